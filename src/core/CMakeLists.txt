@@ -1,0 +1,1 @@
+partita_library(core SOURCES dtype.cpp PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX)
