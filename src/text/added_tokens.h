@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "text/field.h"
+#include "text/normalizers.h"
+#include "text/subword_model.h"
+#include "text/trie.h"
+
+namespace partita {
+
+// Tokens that are cut out of the text whole, before the other stages see it.
+class AddedTokens {
+ public:
+  struct Token {
+    std::string text;  // normalized, if the token is matched in normalized text
+    bool lstrip, rstrip, single_word, normalized;
+    bool skipped_in_decoding;
+  };
+  enum class Pass { kRawText, kNormalizedText };
+
+  // From tokenizer.json's "added_tokens". As in tokenizers, the file's ids do not count: a token has its id in `model`
+  // or else the next free one.
+  AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer);
+
+  // Appends the ids of the pass's tokens, and calls `encode_rest` in order on each non-empty stretch around them.
+  void encode(const Fragment& input, Pass pass, std::vector<int32_t>& ids,
+              const std::function<void(Fragment)>& encode_rest) const;
+
+  // Null if `id` is not an added token.
+  const Token* find(int32_t id) const;
+
+  // Of the model and these tokens together.
+  int32_t vocabulary_size() const { return vocabulary_size_; }
+
+ private:
+  std::map<int32_t, Token> tokens_;
+  Trie raw_, normalized_;
+  int32_t vocabulary_size_;
+};
+
+}  // namespace partita

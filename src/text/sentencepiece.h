@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace partita {
+
+// The parts of a spiece.model that a tokenizer needs.
+struct SentencePieceModel {
+  enum class Kind { kNormal = 1, kUnknown = 2, kControl = 3, kUserDefined = 4 };
+  struct Piece {
+    std::string text;  // valid UTF-8
+    float score = 0;
+    Kind kind = Kind::kNormal;
+  };
+
+  std::vector<Piece> pieces;
+  std::string charsmap;  // empty where text is not normalized
+};
+
+// Refuses all but unigram models without byte fallback.
+SentencePieceModel read_sentencepiece(const std::filesystem::path& path);
+
+}  // namespace partita

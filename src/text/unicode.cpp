@@ -1,0 +1,87 @@
+#include "text/unicode.h"
+
+#include <utf8proc.h>
+
+namespace partita {
+namespace {
+
+// -1 where `text` does not start with a character.
+int32_t first_code_point(std::string_view text) {
+  int32_t code = -1;
+  utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), static_cast<utf8proc_ssize_t>(text.size()), &code);
+  return code;
+}
+
+bool within(int32_t code, int32_t first, int32_t last) { return first <= code && code <= last; }
+
+// Older utf8proc tables lack the combining marks of Unicode 16 and 17. Those of three bytes can end a grapheme short
+// enough for a CharacterMap, so an old mark stands in for them.
+int32_t with_known_grapheme_class(int32_t code) {
+  constexpr int32_t kCombiningAcute = 0x301;
+  return code == 0x897 || within(code, 0x1ACF, 0x1ADD) || within(code, 0x1AE0, 0x1AEB) ? kCombiningAcute : code;
+}
+
+}  // namespace
+
+size_t find_invalid_utf8(std::string_view text) {
+  for (size_t at = 0; at < text.size();) {
+    const int32_t code = first_code_point(text.substr(at));
+    if (code < 0) return at;
+    at += code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+  }
+  return std::string_view::npos;
+}
+
+std::string_view first_character(std::string_view text) {
+  size_t size = 1;
+  while (size < text.size() && is_continuation_byte(text[size])) ++size;
+  return text.substr(0, size);
+}
+
+std::string_view last_character(std::string_view text) {
+  size_t start = text.empty() ? 0 : text.size() - 1;
+  while (start > 0 && is_continuation_byte(text[start])) --start;
+  return text.substr(start);
+}
+
+std::string_view first_grapheme(std::string_view text) {
+  int32_t state = 0;
+  int32_t previous = with_known_grapheme_class(first_code_point(text));
+  size_t size = first_character(text).size();
+  while (size < text.size()) {
+    const int32_t next = with_known_grapheme_class(first_code_point(text.substr(size)));
+    if (utf8proc_grapheme_break_stateful(previous, next, &state)) break;
+    previous = next;
+    size += first_character(text.substr(size)).size();
+  }
+  return text.substr(0, size);
+}
+
+bool is_space(std::string_view character) {
+  const int32_t code = first_code_point(character);
+  if (code <= 0x85) return code == ' ' || within(code, '\t', '\r') || code == 0x85;
+  return within(utf8proc_category(code), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+}
+
+bool is_word_character(std::string_view character) {
+  if (character.empty()) return false;
+  const int32_t code = first_code_point(character);
+  const utf8proc_category_t category = utf8proc_category(code);
+  const bool letter_mark_or_digit = within(category, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL);
+  const bool joiner = within(code, 0x200C, 0x200D);
+  const bool enclosed_letter = within(code, 0x24B6, 0x24E9) || within(code, 0x1F130, 0x1F149) ||
+                               within(code, 0x1F150, 0x1F169) || within(code, 0x1F170, 0x1F189);
+  return letter_mark_or_digit || category == UTF8PROC_CATEGORY_PC || joiner || enclosed_letter;
+}
+
+std::string_view trim_start(std::string_view text) {
+  while (is_space(first_character(text))) text.remove_prefix(first_character(text).size());
+  return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+  while (is_space(last_character(text))) text.remove_suffix(last_character(text).size());
+  return text;
+}
+
+}  // namespace partita
