@@ -12,7 +12,7 @@ namespace partita {
 namespace {
 
 // tokenizers rounds a decimal's digits to a double and then scales it by a power of ten. That leaves a quarter of T5's
-// scores one unit off in the last place, and those units decide between "0" "00" and "00" "0".
+// scores one unit off in the last place, and those units decide between two orders of the same pieces.
 double round_twice(double value) {
   std::array<char, 32> text{};
   std::to_chars(text.data(), text.data() + text.size() - 1, std::abs(value), std::chars_format::scientific);

@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
+
 namespace partita {
 namespace {
 
@@ -13,6 +15,18 @@ int32_t first_code_point(std::string_view text) {
 }
 
 bool within(int32_t code, int32_t first, int32_t last) { return first <= code && code <= last; }
+
+// Word characters that utf8proc's categories miss: the joiners and enclosed letters, then what Unicode 15.1 and 16
+// added, so that the answer is the same with utf8proc 2.8 and 2.9 as in tokenizers.
+constexpr int32_t kOtherWordRanges[][2] = {
+    {0x200C, 0x200D},   {0x24B6, 0x24E9},   {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189},
+    {0x897, 0x897},     {0x1C89, 0x1C8A},   {0xA7CB, 0xA7CD},   {0xA7DA, 0xA7DC},   {0x105C0, 0x105F3},
+    {0x10D40, 0x10D65}, {0x10D69, 0x10D6D}, {0x10D6F, 0x10D85}, {0x10EC2, 0x10EC4}, {0x10EFC, 0x10EFC},
+    {0x11380, 0x11389}, {0x1138B, 0x1138B}, {0x1138E, 0x1138E}, {0x11390, 0x113B5}, {0x113B7, 0x113C0},
+    {0x113C2, 0x113C2}, {0x113C5, 0x113C5}, {0x113C7, 0x113CA}, {0x113CC, 0x113D3}, {0x113E1, 0x113E2},
+    {0x116D0, 0x116E3}, {0x11BC0, 0x11BE0}, {0x11BF0, 0x11BF9}, {0x11F5A, 0x11F5A}, {0x13460, 0x143FA},
+    {0x16100, 0x16139}, {0x16D40, 0x16D6C}, {0x16D70, 0x16D79}, {0x18CFF, 0x18CFF}, {0x1CCF0, 0x1CCF9},
+    {0x1E5D0, 0x1E5FA}, {0x2EBF0, 0x2EE5D}};
 
 // Older utf8proc tables lack the combining marks of Unicode 16 and 17. Those of three bytes can end a grapheme short
 // enough for a CharacterMap, so an old mark stands in for them.
@@ -68,10 +82,9 @@ bool is_word_character(std::string_view character) {
   const int32_t code = first_code_point(character);
   const utf8proc_category_t category = utf8proc_category(code);
   const bool letter_mark_or_digit = within(category, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL);
-  const bool joiner = within(code, 0x200C, 0x200D);
-  const bool enclosed_letter = within(code, 0x24B6, 0x24E9) || within(code, 0x1F130, 0x1F149) ||
-                               within(code, 0x1F150, 0x1F169) || within(code, 0x1F170, 0x1F189);
-  return letter_mark_or_digit || category == UTF8PROC_CATEGORY_PC || joiner || enclosed_letter;
+  return letter_mark_or_digit || category == UTF8PROC_CATEGORY_PC ||
+         std::any_of(std::begin(kOtherWordRanges), std::end(kOtherWordRanges),
+                     [code](const auto& range) { return within(code, range[0], range[1]); });
 }
 
 std::string_view trim_start(std::string_view text) {
