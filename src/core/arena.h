@@ -1,0 +1,34 @@
+#pragma once
+
+#include "core/device.h"
+#include "core/tensor.h"
+
+namespace partita {
+
+// Lays tensors end to end in one allocation. Without a device it only counts, so the code that takes the memory
+// also says how much is needed.
+class Arena {
+ public:
+  Arena() = default;
+  Arena(Device& device, int64_t bytes) : buffer_(device.allocate(bytes)), capacity_(bytes) {}
+
+  // An arena of exactly the size that `layout(arena)` takes, laid out by it.
+  template <typename Layout>
+  static Arena fitted(Device& device, Layout layout) {
+    Arena counter;
+    layout(counter);
+    Arena arena(device, counter.used());
+    layout(arena);
+    return arena;
+  }
+
+  Tensor take(DType dtype, int64_t rows, int64_t cols);
+  int64_t used() const { return used_; }
+
+ private:
+  Buffer buffer_;
+  int64_t capacity_ = 0;
+  int64_t used_ = 0;
+};
+
+}  // namespace partita

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace partita {
+
+// A point in a stream's order. Waiting refers to the latest `record` before the call.
+class Event {
+ public:
+  virtual ~Event() = default;
+};
+
+// Work on one stream runs in order; streams run beside each other.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  virtual void record(Event& event) = 0;
+  virtual void wait(Event& event) = 0;
+  virtual void synchronize() = 0;
+};
+
+// Captured work of both streams, launched on the compute stream.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch() = 0;
+};
+
+using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+struct MemoryInfo {
+  int64_t total = 0;
+  int64_t free = 0;
+};
+
+class Device {
+ public:
+  static constexpr int64_t kAlignment = 256;
+
+  virtual ~Device() = default;
+
+  virtual std::string kind() const = 0;  // "cpu", "cuda"
+  virtual std::string name() const = 0;
+  virtual MemoryInfo memory() const = 0;
+  // On the CPU, the peak resident set. On a GPU, the most that was allocated at once.
+  virtual int64_t peak_memory_bytes() = 0;
+
+  // Zeroed, and aligned to kAlignment. A buffer must not outlive its device.
+  virtual Buffer allocate(int64_t bytes) = 0;
+
+  // Both are ordered on the compute stream, and return once they are done with the host memory.
+  virtual void upload(void* target, const void* host, int64_t bytes) = 0;
+  virtual void download(void* host, const void* source, int64_t bytes) = 0;
+
+  virtual Stream& compute() = 0;
+  virtual Stream& transfer() = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  virtual bool supports_graphs() const = 0;
+  // Records what `work` enqueues without running it. Transfer work must start from, and rejoin, the compute stream.
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;
+
+  template <typename T>
+  void write(const Tensor& target, const std::vector<T>& values) {
+    if (!values.empty()) upload(target.data, values.data(), static_cast<int64_t>(std::span(values).size_bytes()));
+  }
+
+  // `source` is dense.
+  template <typename T>
+  std::vector<T> read(const Tensor& source) {
+    std::vector<T> values(source.bytes() / sizeof(T));
+    if (!values.empty()) download(values.data(), source.data, source.bytes());
+    return values;
+  }
+};
+
+}  // namespace partita

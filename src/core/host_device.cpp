@@ -1,0 +1,131 @@
+#include "core/host_device.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "core/error.h"
+
+namespace partita {
+namespace {
+
+// Reached when `stream` has finished `task_count` tasks; without a stream, already reached.
+struct HostEvent final : Event {
+  WorkerStream* stream = nullptr;
+  int64_t task_count = 0;
+};
+
+class InlineStream final : public Stream {
+ public:
+  void record(Event& event) override { static_cast<HostEvent&>(event).stream = nullptr; }
+  void wait(Event& event) override {
+    const auto& point = static_cast<HostEvent&>(event);
+    if (point.stream != nullptr) point.stream->wait_for(point.task_count);
+  }
+  void synchronize() override {}
+};
+
+// The value of a "Key: N kB" line under /proc.
+int64_t proc_bytes(const char* path, const std::string& key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) return std::stoll(line.substr(key.size())) * 1024;
+  }
+  throw Error("{} has no {}", path, key);
+}
+
+}  // namespace
+
+WorkerStream::WorkerStream() : thread_([this] { work(); }) {}
+
+WorkerStream::~WorkerStream() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+void WorkerStream::enqueue(std::function<void()> task) {
+  {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+    ++enqueued_;
+  }
+  changed_.notify_all();
+}
+
+void WorkerStream::wait_for(int64_t task_count) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return finished_ >= task_count || failure_; });
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+void WorkerStream::record(Event& event) {
+  auto& point = static_cast<HostEvent&>(event);
+  point.stream = this;
+  point.task_count = enqueued_;
+}
+
+void WorkerStream::wait(Event& event) {
+  const auto& point = static_cast<HostEvent&>(event);
+  if (point.stream == nullptr || point.stream == this) return;
+  enqueue([stream = point.stream, count = point.task_count] { stream->wait_for(count); });
+}
+
+void WorkerStream::work() {
+  std::unique_lock lock(mutex_);
+  while (!failure_) {
+    changed_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
+    if (stopping_) return;
+    const std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    std::exception_ptr failure;
+    try {
+      task();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    failure_ = failure;
+    ++finished_;
+    changed_.notify_all();
+  }
+}
+
+HostDevice::HostDevice() : compute_(std::make_unique<InlineStream>()) {}
+
+MemoryInfo HostDevice::memory() const {
+  MemoryInfo info{proc_bytes("/proc/meminfo", "MemTotal:"), proc_bytes("/proc/meminfo", "MemAvailable:")};
+  // A container's limit; the file reads "max" when there is none.
+  if (int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    info = {std::min(info.total, limit), std::min(info.free, limit)};
+  }
+  return info;
+}
+
+int64_t HostDevice::peak_memory_bytes() { return proc_bytes("/proc/self/status", "VmHWM:"); }
+
+Buffer HostDevice::allocate(int64_t bytes) {
+  const size_t length = std::max<int64_t>(bytes, 1);
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw Error("out of memory: cannot allocate {} bytes", bytes);  // NOLINT(*-int-to-ptr)
+  madvise(pages, length, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(pages), [length](std::byte* start) { munmap(start, length); }};
+}
+
+void HostDevice::upload(void* target, const void* host, int64_t bytes) { std::memcpy(target, host, bytes); }
+
+void HostDevice::download(void* host, const void* source, int64_t bytes) { std::memcpy(host, source, bytes); }
+
+std::unique_ptr<Event> HostDevice::make_event() { return std::make_unique<HostEvent>(); }
+
+std::unique_ptr<Graph> HostDevice::capture(const std::function<void()>& /*work*/) {
+  throw Error("the CPU cannot capture graphs");
+}
+
+}  // namespace partita

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+#include "core/weight_ops.h"
+
+namespace partita {
+
+using ParameterId = int32_t;
+using UnitId = int32_t;
+
+// Consecutive rows of one checkpoint tensor.
+struct Piece {
+  std::string name;
+  std::vector<int64_t> stored_shape;
+  int64_t first_row = 0;
+  int64_t rows = 0;
+};
+
+// A matrix made of its pieces, one above the other. A vector is one row.
+struct Parameter {
+  std::vector<Piece> pieces;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  std::optional<UnitId> unit;  // without one, it is small and every rank keeps it whole
+
+  int64_t size() const { return rows * cols; }
+};
+
+// A unit is the set of matrices that are gathered together.
+struct ParameterTable {
+  std::vector<Parameter> parameters;
+  std::vector<std::string> unit_names;
+};
+
+// Where weights come from: a checkpoint, or a generator.
+class WeightReader {
+ public:
+  virtual ~WeightReader() = default;
+  // Fills `host`, which is dense, with the named tensor's rows from `first_row` on, in `host`'s type.
+  virtual void read_rows(const std::string& name, int64_t first_row, const Tensor& host) const = 0;
+};
+
+// What a model sees of its weights. It asks for operations, and never learns where a matrix lies.
+class ParameterSource {
+ public:
+  virtual ~ParameterSource() = default;
+  // A parameter that belongs to no unit.
+  virtual Tensor replicated(ParameterId id) const = 0;
+
+ private:
+  friend class Lease;
+  virtual void acquire(UnitId unit) = 0;
+  virtual void release() noexcept = 0;  // book-keeping only: it starts no collective
+  virtual void linear(ParameterId weight, const LinearOp& op) = 0;
+  virtual void embed(ParameterId table, const EmbedOp& op) = 0;
+};
+
+// The right to use one unit's matrices. One lease is held at a time.
+class Lease {
+ public:
+  Lease(ParameterSource& source, UnitId unit) : source_(source) { source_.acquire(unit); }
+  ~Lease() { source_.release(); }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  void linear(ParameterId weight, const LinearOp& op) const { source_.linear(weight, op); }
+  void embed(ParameterId table, const EmbedOp& op) const { source_.embed(table, op); }
+
+ private:
+  ParameterSource& source_;
+};
+
+}  // namespace partita

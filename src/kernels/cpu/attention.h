@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/ops.h"
+
+namespace partita::cpu {
+
+void attend(const AttentionOp& op);
+void attend_step(const StepAttentionOp& op);
+
+}  // namespace partita::cpu

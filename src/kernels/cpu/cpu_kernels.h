@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/kernels.h"
+
+namespace partita {
+
+// Kernels on main memory, run on the calling thread and its OpenMP team.
+std::unique_ptr<Kernels> make_cpu_kernels();
+
+}  // namespace partita

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace partita::cpu {
+
+// fp32 working memory that grows to its largest use and then stays.
+class Scratch {
+ public:
+  Tensor matrix(int64_t rows, int64_t cols) {
+    if (static_cast<int64_t>(values_.size()) < rows * cols) values_.resize(rows * cols);
+    return Tensor::dense(values_.data(), DType::f32, rows, cols);
+  }
+
+  // `source` itself if it is fp32, otherwise a copy that is.
+  Tensor widened(const Tensor& source) {
+    return source.dtype == DType::f32 ? source : copy(source, matrix(source.rows, source.cols));
+  }
+
+  static Tensor copy(const Tensor& source, const Tensor& target) {
+    for (int64_t i = 0; i < source.rows; ++i) {
+      convert(source.row<void>(i), source.dtype, target.row<void>(i), target.dtype, source.cols);
+    }
+    return target;
+  }
+
+ private:
+  std::vector<float> values_;
+};
+
+}  // namespace partita::cpu

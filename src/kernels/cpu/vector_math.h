@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/tensor.h"
+#include "core/weight_ops.h"
+
+// Single-threaded loops, compiled for several instruction sets and chosen at run time.
+namespace partita::cpu {
+
+// output[i, j] = dot(row i of `input`, row j of `weight`). `input` and `output` are fp32; `weight` is fp32 or bf16.
+// An output's value does not depend on the other rows of either matrix.
+void dot_rows(const Tensor& input, const Tensor& weight, const Tensor& output);
+
+// output = sum over i of factors[i] * row i of `matrix`, which is fp32 or bf16.
+void combine_rows(const float* factors, const Tensor& matrix, float* output);
+
+// NaNs may be passed over.
+float maximum(const float* values, int64_t count);
+
+// Replaces each value by exp(value - shift), and returns their sum.
+float exponentiate(float* values, int64_t count, float shift);
+
+void activate(float* values, int64_t count, Activation activation);
+
+}  // namespace partita::cpu

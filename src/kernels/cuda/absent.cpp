@@ -1,0 +1,10 @@
+#include "core/error.h"
+#include "kernels/cuda/cuda_backend.h"
+
+namespace partita {
+
+GpuCount count_gpus() { return {0, "this program was built without CUDA"}; }
+
+CudaBackend make_cuda_backend(int /*gpu*/) { throw InputError("{}", count_gpus().why_none); }
+
+}  // namespace partita

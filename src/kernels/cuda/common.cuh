@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+#include "core/weight_ops.h"
+#include "kernels/cuda/queue.h"
+
+namespace partita::cuda {
+
+using bf16 = __nv_bfloat16;
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+// Launching
+
+template <typename... Parameters, typename... Arguments>
+void launch(Queue& queue, void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes,
+            const Arguments&... arguments) {
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const unsigned attribute_count = queue.can_overlap && queue.follows_kernel ? 1 : 0;
+  const cudaLaunchConfig_t config{grid, dim3(threads), shared_bytes, queue.stream, &overlap, attribute_count};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+  queue.follows_kernel = true;
+}
+
+// Calls `body` with a value of the type that `dtype` names.
+template <typename Body>
+void with_type(DType dtype, Body body) {
+  dtype == DType::f32 ? body(float{}) : body(bf16{});
+}
+
+// Whether every row can be read sixteen bytes at a time.
+inline bool rows_aligned(const Tensor& tensor) {
+  return (reinterpret_cast<uintptr_t>(tensor.data) | tensor.stride * size_of(tensor.dtype)) % 16 == 0;
+}
+
+// Lets the next kernel start loading its weights.
+__device__ inline void admit_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Every block calls this before it writes anything, reads an activation or returns.
+__device__ inline void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Loads and stores
+
+template <typename T>
+__device__ inline T* row_of(const Tensor& tensor, int64_t row) {
+  return reinterpret_cast<T*>(tensor.data) + row * tensor.stride;
+}
+
+__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+template <typename T>
+struct alignas(16) Eight {
+  T values[8];
+
+  __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
+};
+
+// The first `count` of eight values, and zeros after them.
+template <typename T>
+__device__ inline Eight<T> load_eight(const T* source, int count, bool aligned) {
+  if (aligned && count >= 8) return *reinterpret_cast<const Eight<T>*>(source);
+  Eight<T> eight;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) eight.values[i] = i < count ? source[i] : static_cast<T>(0.0F);
+  return eight;
+}
+
+template <typename T>
+__device__ inline void store_eight(T* target, const Eight<T>& eight, int count, bool aligned) {
+  if (aligned && count >= 8) {
+    *reinterpret_cast<Eight<T>*>(target) = eight;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (i < count) target[i] = eight.values[i];
+  }
+}
+
+// Arithmetic
+
+struct Sum {
+  __device__ float operator()(float left, float right) const { return left + right; }
+};
+
+struct Maximum {
+  __device__ float operator()(float left, float right) const { return fmaxf(left, right); }
+};
+
+// Over each aligned run of kLanes lanes; all of them get the result.
+template <int kLanes = kWarp, typename Combine>
+__device__ inline float reduce_lanes(float value, Combine combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+// Every thread gets the result.
+template <int kThreads, typename Combine>
+__device__ inline float reduce_block(float value, Combine combine) {
+  __shared__ float partial[kThreads / kWarp];
+  value = reduce_lanes(value, combine);
+  if (threadIdx.x % kWarp == 0) partial[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = reduce_lanes<kThreads / kWarp>(partial[threadIdx.x % (kThreads / kWarp)], combine);
+  __syncthreads();
+  return value;
+}
+
+__device__ inline float apply(Activation activation, float x) {
+  switch (activation) {
+    case Activation::relu:
+      return x < 0 ? 0 : x;
+    case Activation::gelu:
+      return 0.5F * x * (1 + erff(x * 0.7071067811865476F));
+    case Activation::gelu_tanh:
+      return 0.5F * x * (1 + tanhf(0.7978845608028654F * x * (1 + 0.044715F * x * x)));
+    case Activation::silu:
+      return x / (1 + expf(-x));
+    default:
+      return x;
+  }
+}
+
+__device__ inline uint32_t pack(float low, float high) {
+  const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+  return *reinterpret_cast<const uint32_t*>(&pair);
+}
+
+// sums += a * b on tensor cores, for bf16 matrices a [16, 16] and b [16, 8]. With g = lane / 4 and t = lane % 4:
+//   a0: row g, columns 2t and 2t + 1     a1: row g + 8     a2, a3: the same rows, columns + 8
+//   b0: column g, rows 2t and 2t + 1     b1: rows + 8
+//   sums[0], sums[1]: row g, columns 2t and 2t + 1     sums[2], sums[3]: row g + 8
+__device__ inline void mma(float (&sums)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
+                           uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+
+}  // namespace partita::cuda

@@ -1,0 +1,70 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <array>
+
+#include "core/error.h"
+#include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/product.h"
+
+namespace partita {
+namespace {
+
+class CudaKernels final : public Kernels {
+ public:
+  explicit CudaKernels(cuda::CudaDevice& device) : queue_(device.compute().queue()), product_(device) {
+    queue_.can_overlap = cuda::kernels_can_overlap();
+  }
+
+ private:
+  bool run_fused_linear(const Tensor& weight, const LinearOp& op) override {
+    return cuda::try_few_rows_linear(queue_, weight, op);
+  }
+  void run_product(const Tensor& input, const Tensor& weight, const Tensor& output, bool accumulate) override {
+    product_.run(queue_, input, weight, output, accumulate);
+  }
+  void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) override {
+    cuda::activate(queue_, product, activation, gated, output);
+  }
+  void run_embed(const Tensor& table, const EmbedOp& op) override { cuda::embed(queue_, table, op); }
+  void run_normalize(const Tensor& input, const RmsNorm& norm, const Tensor& output) override {
+    cuda::normalize(queue_, input, norm, output);
+  }
+  void run_attend(const AttentionOp& op) override {
+    if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
+  }
+  void run_attend_step(const StepAttentionOp& op) override { cuda::attend_step(queue_, op); }
+  void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
+  void run_pick_greedy(const GreedyOp& op) override { cuda::pick_greedy(queue_, op); }
+
+  cuda::Queue& queue_;
+  cuda::Product product_;
+};
+
+}  // namespace
+
+GpuCount count_gpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return {count, ""};
+  return {0, fmt::format("CUDA finds no GPU ({})", cudaGetErrorString(status))};
+}
+
+CudaBackend make_cuda_backend(int gpu) {
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, gpu), "read the GPU's properties");
+  if (properties.major < 8) {
+    throw InputError("GPU {} ({}) has compute capability {}.{}, and 8.0 is needed; pass --device cpu", gpu,
+                     properties.name, properties.major, properties.minor);
+  }
+  cuda::check(cudaSetDevice(gpu), "select the GPU");
+  std::array<char, 32> bus_id{};
+  cuda::check(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), gpu), "identify the GPU");
+
+  auto device = std::make_unique<cuda::CudaDevice>(properties.name);
+  auto kernels = std::make_unique<CudaKernels>(*device);
+  void* transfer_stream = device->transfer().queue().stream;
+  return {std::move(device), std::move(kernels), transfer_stream, bus_id.data()};
+}
+
+}  // namespace partita

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "kernels/cuda/common.cuh"
+#include "kernels/ops.h"
+
+namespace partita::cuda {
+
+// One head's bias by distance, in the block's dynamic shared memory. Without a bias it holds a single zero.
+// It reads only weights, and may be used after the next __syncthreads.
+template <typename T>
+class HeadBias {
+ public:
+  static size_t shared_bytes(const PositionBias& bias) { return (2 * bias.max_distance() + 1) * sizeof(float); }
+
+  __device__ HeadBias(const PositionBias& bias, int head) : reach_(bias.bucket.rows / 2) {
+    extern __shared__ float by_distance[];
+    for (int i = threadIdx.x; i <= 2 * reach_; i += blockDim.x) {
+      by_distance[i] =
+          bias.table.rows == 0 ? 0 : static_cast<float>(row_of<T>(bias.table, *row_of<int32_t>(bias.bucket, i))[head]);
+    }
+    centre_ = by_distance + reach_;
+  }
+
+  __device__ float operator()(int query, int key) const { return centre_[min(max(key - query, -reach_), reach_)]; }
+
+ private:
+  int reach_;
+  const float* centre_;
+};
+
+}  // namespace partita::cuda

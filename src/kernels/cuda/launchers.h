@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/weight_ops.h"
+#include "kernels/cuda/queue.h"
+#include "kernels/ops.h"
+
+// The host side of each .cu file. A `try_` function returns false, having done nothing, for a shape it does not serve.
+namespace partita::cuda {
+
+// Whether the code loaded for this GPU can wait for its predecessor by itself.
+bool kernels_can_overlap();
+
+void embed(Queue& queue, const Tensor& table, const EmbedOp& op);
+void normalize(Queue& queue, const Tensor& input, const RmsNorm& norm, const Tensor& output);
+void activate(Queue& queue, const Tensor& product, Activation activation, bool gated, const Tensor& output);
+bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
+
+bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op);
+void attend(Queue& queue, const AttentionOp& op);
+void attend_step(Queue& queue, const StepAttentionOp& op);
+
+void fold_logits(Queue& queue, const FoldLogitsOp& op);
+void pick_greedy(Queue& queue, const GreedyOp& op);
+
+}  // namespace partita::cuda

@@ -1,0 +1,87 @@
+#include "kernels/cuda/product.h"
+
+#include "core/error.h"
+
+namespace partita::cuda {
+namespace {
+
+constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what cuBLAS advises for Hopper
+
+void check_blas(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) throw Error("cuBLASLt failed: {}", cublasLtGetStatusString(status));
+}
+
+// cuBLAS is column-major, so it sees each of our matrices transposed.
+cublasLtMatrixLayoutOpaque_t layout_of(const Tensor& tensor) {
+  cublasLtMatrixLayoutOpaque_t layout{};
+  check_blas(cublasLtMatrixLayoutInit(&layout, tensor.dtype == DType::f32 ? CUDA_R_32F : CUDA_R_16BF, tensor.cols,
+                                      tensor.rows, tensor.stride));
+  return layout;
+}
+
+// Capped at the widest load, so that where a matrix lies in an arena never changes the algorithm.
+uint32_t alignment_of(const Tensor& tensor) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(tensor.data) | (tensor.stride * size_of(tensor.dtype)) | 16U;
+  return bits & -bits;
+}
+
+template <typename T>
+void prefer(cublasLtMatmulPreferenceOpaque_t& preference, cublasLtMatmulPreferenceAttributes_t attribute, T value) {
+  check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
+}
+
+}  // namespace
+
+Product::Product(Device& device) : workspace_(device.allocate(kWorkspaceBytes)) {
+  check_blas(cublasLtCreate(&handle_));
+}
+
+Product::~Product() { cublasLtDestroy(handle_); }
+
+void Product::run(Queue& queue, const Tensor& input, const Tensor& weight, const Tensor& output, bool accumulate) {
+  cublasLtMatmulDescOpaque_t operation{};
+  check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  const cublasOperation_t transpose = CUBLAS_OP_T;
+  check_blas(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof(transpose)));
+  auto weight_layout = layout_of(weight);
+  auto input_layout = layout_of(input);
+  auto output_layout = layout_of(output);
+
+  const Shape shape{input.rows,
+                    weight.rows,
+                    weight.cols,
+                    input.stride,
+                    weight.stride,
+                    output.stride,
+                    static_cast<int64_t>(weight.dtype),
+                    static_cast<int64_t>(output.dtype),
+                    alignment_of(input),
+                    alignment_of(weight),
+                    alignment_of(output)};
+  auto chosen = algorithms_.find(shape);
+  if (chosen == algorithms_.end()) {
+    cublasLtMatmulPreferenceOpaque_t preference{};
+    check_blas(cublasLtMatmulPreferenceInit(&preference));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    // Split sums are joined in fp32 and in a fixed order.
+    prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(weight));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(input));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(output));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(output));
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    check_blas(cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &weight_layout, &input_layout, &output_layout,
+                                              &output_layout, &preference, 1, &best, &found));
+    if (found == 0) throw Error("cuBLASLt has no {} x {} x {} product", input.rows, weight.rows, weight.cols);
+    chosen = algorithms_.emplace(shape, best.algo).first;
+  }
+
+  const float alpha = 1;
+  const float beta = accumulate ? 1 : 0;
+  check_blas(cublasLtMatmul(handle_, &operation, &alpha, weight.data, &weight_layout, input.data, &input_layout, &beta,
+                            output.data, &output_layout, output.data, &output_layout, &chosen->second, workspace_.get(),
+                            kWorkspaceBytes, queue.stream));
+}
+
+}  // namespace partita::cuda
