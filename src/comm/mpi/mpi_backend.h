@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/collectives.h"
+#include "comm/world.h"
+#include "core/host_device.h"
+
+namespace partita {
+
+// Whether mpirun started this process.
+bool started_by_mpirun();
+
+// Initialises MPI, and finalises it when destroyed.
+std::unique_ptr<World> make_mpi_world();
+
+// Gathers on `stream`'s thread, so that they overlap compute. Collective, and needs a live MPI world.
+std::unique_ptr<Collectives> make_mpi_collectives(WorkerStream& stream);
+
+}  // namespace partita

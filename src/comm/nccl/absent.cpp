@@ -1,0 +1,10 @@
+#include "comm/nccl/nccl_collectives.h"
+#include "core/error.h"
+
+namespace partita {
+
+std::unique_ptr<Collectives> make_nccl_collectives(World& /*world*/, void* /*stream*/, bool /*gpus_are_shared*/) {
+  throw InputError("this program was built without NCCL");
+}
+
+}  // namespace partita
