@@ -1,0 +1,32 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "core/parameters.h"
+#include "io/safetensors.h"
+
+namespace partita {
+
+// The weights of a Hugging Face folder: model.safetensors, or the files that its index names.
+class Checkpoint final : public WeightReader {
+ public:
+  // Reads headers only.
+  explicit Checkpoint(std::filesystem::path folder);
+
+  bool has(const std::string& name) const { return files_by_tensor_.contains(name); }
+  // Throws InputError for the first tensor that is missing, or has the wrong shape or type.
+  void check_against(const ParameterTable& table) const;
+  void read_rows(const std::string& name, int64_t first_row, const Tensor& host) const override;
+
+ private:
+  void open(const std::filesystem::path& path);
+
+  std::filesystem::path folder_;
+  std::deque<SafetensorsFile> files_;
+  std::map<std::string, const SafetensorsFile*> files_by_tensor_;
+};
+
+}  // namespace partita

@@ -1,0 +1,63 @@
+#include "io/process.h"
+
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "core/error.h"
+#include "io/files.h"
+
+namespace partita {
+namespace {
+
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
+  return pointers;
+}
+
+}  // namespace
+
+std::filesystem::path own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+pid_t start_process(const Command& command, int output) {
+  std::vector<std::string> arguments = command.arguments;
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string name(*variable, std::strcspn(*variable, "="));
+    if (!command.environment.contains(name)) variables.emplace_back(*variable);
+  }
+  for (const auto& [name, value] : command.environment) variables.push_back(fmt::format("{}={}", name, value));
+
+  posix_spawn_file_actions_t actions{};
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  pid_t process = 0;
+  const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, nullptr,
+                                   pointers_to(arguments).data(), pointers_to(variables).data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) throw InputError("cannot run {}: {}; is it installed?", arguments.front(), std::strerror(failure));
+  return process;
+}
+
+int wait_for_process(pid_t process) {
+  int status = 0;
+  while (waitpid(process, &status, 0) < 0) {
+    if (errno != EINTR) throw Error("cannot wait for a process: {}", std::strerror(errno));
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+ProcessResult run_process(const Command& command) {
+  const int output = memfd_create("output", MFD_CLOEXEC);
+  ProcessResult result{.status = wait_for_process(start_process(command, output))};
+  result.output = read_file(fmt::format("/proc/self/fd/{}", output));
+  close(output);
+  return result;
+}
+
+}  // namespace partita

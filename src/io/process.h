@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace partita {
+
+std::filesystem::path own_executable();
+
+struct Command {
+  std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them
+  std::map<std::string, std::string> environment;  // laid over this process's
+};
+
+// Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.
+pid_t start_process(const Command& command, int output);
+
+// The exit status, or 128 plus the signal that ended it.
+int wait_for_process(pid_t process);
+
+struct ProcessResult {
+  int status = 0;
+  std::string output;
+};
+
+// Runs a program to its end. Its standard error is this process's.
+ProcessResult run_process(const Command& command);
+
+}  // namespace partita

@@ -1,0 +1,74 @@
+#include "io/safetensors.h"
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "core/error.h"
+#include "io/settings.h"
+
+namespace partita {
+namespace {
+
+constexpr uint64_t kLargestHeader = 100'000'000;  // the format's own limit
+
+std::optional<DType> dtype_named(const std::string& name) {
+  if (name == "F32") return DType::f32;
+  if (name == "BF16") return DType::bf16;
+  if (name == "F16") return DType::f16;
+  return std::nullopt;
+}
+
+SafetensorsFile::Entry parse_entry(const Settings& fields, int64_t data_start, int64_t file_size) {
+  SafetensorsFile::Entry entry{.dtype_name = fields.require<std::string>("dtype")};
+  entry.dtype = dtype_named(entry.dtype_name);
+  entry.shape = fields.integers("shape", 0, Settings::kLargest).value_or(std::vector<int64_t>());
+  const auto range = fields.integers("data_offsets", 0, Settings::kLargest).value_or(std::vector<int64_t>());
+  if (range.size() != 2 || range[0] > range[1]) fields.refuse("data_offsets", "it must be a start and an end");
+  if (range[1] > file_size - data_start) {
+    throw InputError("{} lies past the end of the file, which is incomplete; download it again", fields.origin());
+  }
+  if (entry.dtype) {
+    int64_t bytes = size_of(*entry.dtype);
+    bool overflows = false;
+    for (const int64_t extent : entry.shape) overflows |= __builtin_mul_overflow(bytes, extent, &bytes);
+    if (overflows || bytes != range[1] - range[0]) {
+      fields.refuse("shape", fmt::format("its data has {} bytes", range[1] - range[0]));
+    }
+  }
+  entry.offset = data_start + range[0];
+  return entry;
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(path)) {
+  std::error_code failure;
+  const uint64_t size = std::filesystem::file_size(path_, failure);
+  if (failure) throw InputError("cannot read {}: {}", path_.string(), failure.message());
+  uint64_t length = 0;
+  if (size >= sizeof(length)) read(0, &length, sizeof(length));
+  if (std::memcmp(&length, "version ", sizeof(length)) == 0) {
+    throw InputError("{} is a Git LFS pointer, not the weights; run `git lfs pull`", path_.string());
+  }
+  if (length == 0 || length > kLargestHeader || length + sizeof(length) > size) {
+    throw InputError("{} is not a safetensors file, or is incomplete; download it again", path_.string());
+  }
+  std::string text(length, '\0');
+  read(sizeof(length), text.data(), static_cast<int64_t>(length));
+  const Settings header(parse_json(text, "the header of " + path_.string()), path_.string());
+  for (const auto& item : header.values().items()) {
+    if (item.key() == "__metadata__") continue;
+    entries_[item.key()] = parse_entry(Settings(item.value(), fmt::format("{}: {}", path_.string(), item.key())),
+                                       static_cast<int64_t>(sizeof(length) + length), static_cast<int64_t>(size));
+  }
+}
+
+void SafetensorsFile::read(int64_t offset, void* target, int64_t bytes) const {
+  std::ifstream file(path_, std::ios::binary);
+  if (!file.seekg(offset).read(static_cast<char*>(target), bytes)) {
+    throw InputError("cannot read {}: {}", path_.string(), file.eof() ? "it ends early" : std::strerror(errno));
+  }
+}
+
+}  // namespace partita

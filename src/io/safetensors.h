@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+
+namespace partita {
+
+// One safetensors file: an 8-byte length, a JSON header of that length, and the tensors' bytes.
+class SafetensorsFile {
+ public:
+  struct Entry {
+    std::string dtype_name;
+    std::optional<DType> dtype;  // only for fp32, fp16 and bf16
+    std::vector<int64_t> shape;
+    int64_t offset = 0;  // from the start of the file
+  };
+
+  // Reads the header alone, and checks that every tensor lies inside the file.
+  explicit SafetensorsFile(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+  void read(int64_t offset, void* target, int64_t bytes) const;
+
+ private:
+  std::filesystem::path path_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace partita
