@@ -1,0 +1,178 @@
+#include "partition/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+
+namespace partita {
+namespace {
+
+int64_t streaming_slot_bytes(const Layout& layout, const Plan& plan) {
+  int64_t bytes = 0;
+  for (size_t unit = 0; unit < layout.units.size(); ++unit) {
+    if (!plan.pinned[unit]) bytes = std::max(bytes, layout.units[unit].slot_bytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+int64_t Executor::bytes_needed(const Layout& layout, const Plan& plan) {
+  int64_t bytes = plan.slot_count * streaming_slot_bytes(layout, plan);
+  for (size_t unit = 0; unit < layout.units.size(); ++unit) {
+    if (plan.pinned[unit]) bytes += layout.units[unit].slot_bytes;
+  }
+  return bytes;
+}
+
+Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store,
+                   Schedule schedule, Plan plan)
+    : device_(device),
+      kernels_(kernels),
+      collectives_(collectives),
+      store_(store),
+      layout_(store.layout()),
+      schedule_(std::move(schedule)),
+      plan_(std::move(plan)),
+      pinned_(layout_.units.size()),
+      streaming_(plan_.slot_count),
+      arena_(device, bytes_needed(layout_, plan_)),
+      compute_reached_(device.make_event()) {
+  const auto furnish = [this](Slot& slot, int64_t bytes) {
+    slot.memory = arena_.take(layout_.dtype, 1, bytes / size_of(layout_.dtype)).data;
+    slot.filled = device_.make_event();
+  };
+  for (Slot& slot : streaming_) furnish(slot, streaming_slot_bytes(layout_, plan_));
+  for (size_t unit = 0; unit < pinned_.size(); ++unit) {
+    if (plan_.pinned[unit]) furnish(pinned_[unit], layout_.units[unit].slot_bytes);
+  }
+  for (size_t segment = 0; segment < schedule_.size(); ++segment) {
+    const Mode mode = schedule_[segment].mode;
+    if (first_segments_.emplace(mode, segment).second) ++traces_[mode].recorded;
+  }
+
+  // Warm-up. Nothing waits here: each lease waits for its own unit, so the first pass overlaps these gathers.
+  if (const auto& entry = plan_.segments.front().entry) gather(entry->unit, streaming_[entry->slot]);
+  for (UnitId unit = 0; unit < static_cast<UnitId>(pinned_.size()); ++unit) {
+    if (plan_.pinned[unit] && layout_.units[unit].size > 0) gather(unit, pinned_[unit]);
+  }
+}
+
+void Executor::run(size_t segment, const Pass& pass) {
+  enter(segment);
+  follow(segment, pass);
+}
+
+Executor::Captured Executor::capture(size_t segment, const Pass& pass) {
+  enter(segment);
+  await_all();
+  const GatherCounts before = std::exchange(counts_, {});
+  std::unique_ptr<Graph> graph = device_.capture([&] {
+    follow(segment, pass);
+    await_all();
+  });
+  return {segment, std::move(graph), std::exchange(counts_, before)};
+}
+
+void Executor::replay(const Captured& captured) {
+  enter(captured.segment);
+  await_all();
+  captured.graph->launch();
+  counts_.gathered_bytes += captured.counts.gathered_bytes;
+  counts_.prefetch_misses += captured.counts.prefetch_misses;
+}
+
+void Executor::drain() {
+  device_.transfer().synchronize();
+  device_.compute().synchronize();
+}
+
+// Does nothing when the segments run in the schedule's order, except after a repeating one, which cannot know
+// that its last turn is the last.
+void Executor::enter(size_t segment) {
+  const std::optional<Fetch>& entry = plan_.segments[segment].entry;
+  if (entry && streaming_[entry->slot].unit != entry->unit) issue(*entry);
+}
+
+void Executor::follow(size_t segment, const Pass& pass) {
+  position_ = Position{segment};
+  pass(*this);
+  const Position end = *position_;
+  position_.reset();
+
+  const Mode mode = schedule_[segment].mode;
+  if (end.on_trace && end.use == schedule_[segment].uses.size()) {
+    for (const Fetch& fetch : plan_.segments[segment].fetches.back()) issue(fetch);
+    if (first_segments_.at(mode) == segment) ++traces_[mode].replayed;
+  } else {
+    ++traces_[mode].invalidations;
+    if (schedule_[segment].repeats) enter(segment);
+  }
+}
+
+void Executor::acquire(UnitId unit) {
+  if (!position_ || leased_)
+    throw Error("{} was leased outside a pass, or beside another", layout_.table.unit_names[unit]);
+  Position& at = *position_;
+  const std::vector<UnitId>& uses = schedule_[at.segment].uses;
+  at.on_trace = at.on_trace && at.use < uses.size() && uses[at.use] == unit;
+
+  int slot = 0;
+  if (at.on_trace) {
+    const SegmentPlan& steps = plan_.segments[at.segment];
+    for (const Fetch& fetch : steps.fetches[at.use]) issue(fetch);
+    slot = steps.slots[at.use++];
+  } else if (!plan_.pinned[unit]) {
+    issue({unit, slot, /*on_demand=*/true});
+  }
+  Slot& source = plan_.pinned[unit] ? pinned_[unit] : streaming_[slot];
+  await(source);
+  leased_ = unit;
+  leased_slot_ = &source;
+}
+
+Tensor Executor::whole(ParameterId id) const {
+  const Parameter& parameter = layout_.table.parameters[id];
+  const ParameterLayout& place = layout_.parameters[id];
+  if (parameter.unit != leased_ || (place.sharded && leased_slot_->unit != leased_)) {
+    throw Error("{} is not in the leased unit", parameter.pieces.front().name);
+  }
+  if (!place.sharded) return store_.stored(id);
+  return Tensor::dense(leased_slot_->memory + place.slot_offset, layout_.dtype, parameter.rows, parameter.cols);
+}
+
+void Executor::issue(const Fetch& fetch) {
+  gather(fetch.unit, streaming_[fetch.slot]);
+  if (fetch.on_demand) ++counts_.prefetch_misses;
+}
+
+void Executor::gather(UnitId unit, Slot& slot) {
+  const UnitLayout& contents = layout_.units[unit];
+  std::vector<GatherPart> parts;
+  for (const ParameterId id : contents.sharded) {
+    const Tensor& shard = store_.stored(id);
+    parts.push_back({shard.data, slot.memory + layout_.parameters[id].slot_offset, shard.bytes()});
+  }
+  device_.compute().record(*compute_reached_);
+  device_.transfer().wait(*compute_reached_);
+  collectives_->all_gather(std::move(parts));
+  device_.transfer().record(*slot.filled);
+  slot.awaited = false;
+
+  live_ += contents.size - (slot.unit ? layout_.units[*slot.unit].size : 0);
+  peak_live_ = std::max(peak_live_, live_);
+  slot.unit = unit;
+  counts_.gathered_bytes += contents.foreign_bytes;
+}
+
+void Executor::await(Slot& slot) {
+  if (!std::exchange(slot.awaited, true)) device_.compute().wait(*slot.filled);
+}
+
+void Executor::await_all() {
+  for (Slot& slot : pinned_) await(slot);
+  for (Slot& slot : streaming_) await(slot);
+}
+
+}  // namespace partita

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/collectives.h"
+#include "core/arena.h"
+#include "kernels/kernels.h"
+#include "partition/planner.h"
+#include "partition/shard_store.h"
+
+namespace partita {
+
+struct TraceCounts {
+  int64_t recorded = 0;
+  int64_t replayed = 0;  // passes that began by following the trace
+  int64_t invalidations = 0;
+};
+
+struct GatherCounts {
+  int64_t gathered_bytes = 0;
+  int64_t prefetch_misses = 0;
+};
+
+// Carries out a plan while the model runs, and checks every lease against the trace. A run that departs from its
+// segment counts one invalidation in that segment's mode and gathers on demand to its end; the trace stays as it is.
+//
+// Two streams share the slots. A gather waits for all compute enqueued before it, which covers the slot's last
+// reader, and a lease makes compute wait for its slot's gather.
+class Executor final : public ParameterSource {
+ public:
+  using Pass = std::function<void(ParameterSource&)>;
+
+  struct Captured {
+    size_t segment = 0;
+    std::unique_ptr<Graph> graph;
+    GatherCounts counts;  // of one replay
+  };
+
+  // Starts gathering the pinned units. `collectives` may be null if nothing is sharded.
+  Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store, Schedule schedule,
+           Plan plan);
+
+  static int64_t bytes_needed(const Layout& layout, const Plan& plan);
+
+  void run(size_t segment, const Pass& pass);
+  // Records a repeating segment with its gathers, and does not run it.
+  Captured capture(size_t segment, const Pass& pass);
+  void replay(const Captured& captured);
+  // Waits for gathers that nothing has used. Call it before destroying the executor.
+  void drain();
+
+  const Plan& plan() const { return plan_; }
+  const GatherCounts& counts() const { return counts_; }
+  const std::map<Mode, TraceCounts>& traces() const { return traces_; }
+  int64_t peak_live_bytes() const { return peak_live_ * size_of(layout_.dtype); }
+
+  Tensor replicated(ParameterId id) const override { return store_.stored(id); }
+
+ private:
+  struct Slot {
+    std::byte* memory = nullptr;
+    std::optional<UnitId> unit;
+    std::unique_ptr<Event> filled;
+    bool awaited = true;  // compute is already ordered after the last gather
+  };
+
+  struct Position {
+    size_t segment = 0;
+    size_t use = 0;
+    bool on_trace = true;
+  };
+
+  void acquire(UnitId unit) override;
+  void release() noexcept override { leased_.reset(); }
+  void linear(ParameterId weight, const LinearOp& op) override { kernels_.linear(whole(weight), op); }
+  void embed(ParameterId table, const EmbedOp& op) override { kernels_.embed(whole(table), op); }
+
+  Tensor whole(ParameterId id) const;
+  void enter(size_t segment);
+  void follow(size_t segment, const Pass& pass);
+  void issue(const Fetch& fetch);
+  void gather(UnitId unit, Slot& slot);
+  void await(Slot& slot);
+  void await_all();
+
+  Device& device_;
+  Kernels& kernels_;
+  Collectives* collectives_;
+  const ShardStore& store_;
+  const Layout& layout_;
+  Schedule schedule_;
+  Plan plan_;
+
+  std::vector<Slot> pinned_;  // by unit
+  std::vector<Slot> streaming_;
+  Arena arena_;
+  std::unique_ptr<Event> compute_reached_;
+
+  std::optional<Position> position_;
+  std::optional<UnitId> leased_;
+  const Slot* leased_slot_ = nullptr;
+
+  GatherCounts counts_;
+  std::map<Mode, TraceCounts> traces_;
+  std::map<Mode, size_t> first_segments_;
+  int64_t live_ = 0;
+  int64_t peak_live_ = 0;
+};
+
+}  // namespace partita

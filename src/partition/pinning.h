@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "partition/trace.h"
+
+// Which units stay gathered. On a cycle that does not fit, evicting the least recently used would miss every time;
+// keeping a fixed part and streaming the rest moves the fewest bytes.
+namespace partita {
+
+// For each unit, the most parameters used from one of its uses up to the next. A unit of a repeating segment is
+// measured within that segment.
+std::vector<int64_t> reuse_distances(const Schedule& schedule, const std::vector<int64_t>& unit_sizes);
+
+// Chooses among `eligible` units, up to `room` parameters, those that save the most gathers.
+std::vector<bool> choose_pinned(const Schedule& schedule, const std::vector<int64_t>& unit_sizes,
+                                const std::vector<bool>& eligible, int64_t room);
+
+}  // namespace partita

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "partition/trace.h"
+
+namespace partita {
+
+// In parameters (elements), as DeepSpeed counts.
+struct Budget {
+  static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
+
+  int64_t max_live = kUnlimited;            // gathered copies held at once
+  int64_t max_reuse_distance = kUnlimited;  // a copy is kept only if it is needed again within this
+  int64_t prefetch_bucket = kUnlimited;     // gathered ahead of use, the unit that crosses it included; 0: nothing
+};
+
+// Gathers a unit into a slot, evicting what was there.
+struct Fetch {
+  UnitId unit = 0;
+  int slot = 0;
+  bool on_demand = false;  // the very next lease needs it, so nothing hides the wait
+};
+
+struct SegmentPlan {
+  static constexpr int kNoSlot = -1;
+
+  // What the segment expects in place when it starts. A repeating segment also ends so, which lets a graph replay it.
+  std::optional<Fetch> entry;
+  std::vector<int> slots;                   // for each use; kNoSlot for a pinned unit
+  std::vector<std::vector<Fetch>> fetches;  // issued before each use, and in one last list after them all
+
+  bool communicates() const;
+};
+
+// Pinned units are gathered once and stay. The others pass through a few slots of equal size.
+struct Plan {
+  std::vector<bool> pinned;  // by unit; one that is never gathered counts as pinned
+  int slot_count = 0;
+  std::vector<SegmentPlan> segments;
+
+  int64_t max_live = 0;  // the budget's, raised to the largest unit if it was less
+  // The smallest values with which every unit is gathered only once.
+  int64_t sufficient_live = 0;
+  int64_t sufficient_reuse_distance = 0;
+};
+
+// A pure function, so ranks that pass the same values issue the same collectives.
+Plan make_plan(const Schedule& schedule, const std::vector<int64_t>& unit_sizes, const Budget& budget);
+
+}  // namespace partita
