@@ -6,7 +6,7 @@ option(PARTITA_TESTS "Build the tests" ON)
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 
-foreach(layer core kernels comm io text model partition)
+foreach(layer core kernels comm io text model partition runtime launcher)
   add_subdirectory(src/${layer})
 endforeach()
 

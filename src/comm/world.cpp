@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 namespace partita {
 namespace {
@@ -25,5 +26,19 @@ class SoloWorld final : public World {
 std::unique_ptr<World> make_solo_world() { return std::make_unique<SoloWorld>(); }
 
 void print_error(const std::string& message) { fmt::print(stderr, "partita: error: {}\n", message); }
+
+void check_together(World& world, const std::function<void()>& check) {
+  std::string objection;
+  try {
+    check();
+  } catch (const InputError& error) {
+    objection = error.what();
+  } catch (const std::filesystem::filesystem_error& error) {
+    objection = fmt::format("cannot use {}: {}", error.path1().string(), error.code().message());
+  }
+  for (const std::string& message : world.all_gather(objection)) {
+    if (!message.empty()) throw Refusal("{}", message);
+  }
+}
 
 }  // namespace partita

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
+
+#include "core/error.h"
 
 namespace partita {
 
@@ -27,6 +30,7 @@ class World {
   [[noreturn]] virtual void abort(const std::string& message) = 0;
 
   int64_t minimum(int64_t value) { return -maximum(-value); }
+  void barrier() { maximum(0); }
   bool is_root() const { return placement().rank == 0; }
 };
 
@@ -35,5 +39,15 @@ std::unique_ptr<World> make_solo_world();
 
 // The one form in which errors reach standard error.
 void print_error(const std::string& message);
+
+// Input that every rank has refused. They all unwind together, and one prints the message.
+class Refusal : public Error {
+ public:
+  using Error::Error;
+};
+
+// Runs `check`, which must use no collective. If it throws InputError on any rank, every rank throws the first
+// such message as a Refusal.
+void check_together(World& world, const std::function<void()>& check);
 
 }  // namespace partita

@@ -2,6 +2,7 @@
 
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,6 +24,12 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
 }  // namespace
 
 std::filesystem::path own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::string host_name() {
+  utsname system{};
+  uname(&system);
+  return system.nodename;
+}
 
 pid_t start_process(const Command& command, int output) {
   std::vector<std::string> arguments = command.arguments;

@@ -10,6 +10,7 @@
 namespace partita {
 
 std::filesystem::path own_executable();
+std::string host_name();
 
 struct Command {
   std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them

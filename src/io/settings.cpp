@@ -54,6 +54,17 @@ Json plain_value(const Json& value) {
   return failure == std::errc() && end == text.data() + text.size() && std::isfinite(number) ? Json(number) : value;
 }
 
+std::vector<std::string_view> split_words(std::string_view text) {
+  constexpr std::string_view kSeparators = ", \t\n";
+  std::vector<std::string_view> words;
+  for (size_t start = text.find_first_not_of(kSeparators); start != std::string_view::npos;) {
+    const size_t end = text.find_first_of(kSeparators, start);
+    words.push_back(text.substr(start, end - start));
+    start = text.find_first_not_of(kSeparators, end);
+  }
+  return words;
+}
+
 Settings::Settings(Json values, std::string origin) : values_(std::move(values)), origin_(std::move(origin)) {
   if (!values_.is_object()) throw InputError("{} must hold keys and values, not {}", origin_, quote(values_));
 }

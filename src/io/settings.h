@@ -65,4 +65,7 @@ std::optional<std::string> Settings::get(std::string_view key) const;
 // A value as its plainest type: text that spells a number, a boolean, null or a JSON list becomes that.
 Json plain_value(const Json& value);
 
+// The parts of `text` between commas and white space.
+std::vector<std::string_view> split_words(std::string_view text);
+
 }  // namespace partita

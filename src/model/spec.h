@@ -69,6 +69,7 @@ struct ModelSpec {
   // Labels become decoder inputs by a shift right, behind the start token, with the pad token for ignored ones.
   int32_t decoder_start_token = 0;
   int32_t pad_token = 0;
+  int32_t default_end_token = 0;  // for a config.json that does not mention one
 };
 
 }  // namespace partita

@@ -13,6 +13,10 @@ using TokenIds = std::vector<int32_t>;
 // A label that does not count toward the loss.
 constexpr int32_t kIgnoredLabel = -100;
 
+// Together they keep every offset into a batch within 32 bits.
+constexpr int64_t kLongestRow = 32768;
+constexpr int64_t kLargestBatch = 65535;
+
 // The largest batch of a job. Tokens are totals over a batch's rows.
 struct BatchLimits {
   int64_t rows = 0;

@@ -1,7 +1,10 @@
 #include "kernels/cpu/cpu_kernels.h"
 
+#include <omp.h>
+
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <span>
 
@@ -127,5 +130,9 @@ class CpuKernels final : public Kernels {
 }  // namespace
 
 std::unique_ptr<Kernels> make_cpu_kernels() { return std::make_unique<CpuKernels>(); }
+
+void set_cpu_threads(int threads) {
+  if (std::getenv("OMP_NUM_THREADS") == nullptr) omp_set_num_threads(threads);
+}
 
 }  // namespace partita

@@ -9,4 +9,7 @@ namespace partita {
 // Kernels on main memory, run on the calling thread and its OpenMP team.
 std::unique_ptr<Kernels> make_cpu_kernels();
 
+// Sizes that team, unless OMP_NUM_THREADS does.
+void set_cpu_threads(int threads);
+
 }  // namespace partita

@@ -66,6 +66,7 @@ ModelSpec describe_t5(const Settings& config, const HasTensor& has_tensor) {
       .embedding = "shared.weight",
       .encoder = stack(config, "encoder", layers),
       .decoder = stack(config, "decoder", config.integer("num_decoder_layers", 1, kDeepest).value_or(layers))};
+  spec.default_end_token = 1;
   spec.pad_token = static_cast<int32_t>(config.integer("pad_token_id", 0, spec.vocabulary - 1).value_or(0));
   spec.decoder_start_token =
       static_cast<int32_t>(config.integer("decoder_start_token_id", 0, spec.vocabulary - 1).value_or(spec.pad_token));

@@ -1,0 +1,5 @@
+partita_library(launcher SOURCES command_line.cpp commands.cpp spawn.cpp PUBLIC partita_runtime)
+
+add_executable(partita main.cpp)
+target_compile_definitions(partita PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
+target_link_libraries(partita PRIVATE partita_launcher partita_comm_mpi partita_kernels_cuda)

@@ -1,0 +1,85 @@
+#include "launcher/command_line.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "runtime/job/keys.h"
+#include "runtime/workload.h"
+
+namespace partita {
+namespace {
+
+using Cursor = std::vector<std::string>::const_iterator;
+
+bool is_flag(const std::string& word) { return word.starts_with("--"); }
+
+// The word after a bare boolean may be the job file.
+bool looks_like_file(const std::string& word) { return word.find_first_of("./") != std::string::npos; }
+
+// Moves `next` past the words that the flag takes.
+Json take_value(const std::string& name, Cursor& next, Cursor end) {
+  const Key* key = find_key(name);
+  const bool has_word = next != end && !is_flag(*next);
+  if (key == nullptr || key->arity == Arity::optional_boolean) {
+    return has_word && !(key != nullptr && looks_like_file(*next)) ? Json(*next++) : Json(true);
+  }
+  if (!has_word) throw InputError("--{} needs a value", name);
+  if (key->arity == Arity::one || next + 1 == end || is_flag(next[1])) return *next++;
+  Json list = Json::array();
+  while (next != end && !is_flag(*next)) list.push_back(*next++);
+  return list;
+}
+
+}  // namespace
+
+CommandLine parse_command_line(const std::vector<std::string>& arguments) {
+  CommandLine line;
+  Json flags = Json::object();
+  for (auto next = arguments.begin(); next != arguments.end();) {
+    const std::string& word = *next++;
+    if (word == "--help" || word == "-h") {
+      line.wants_help = true;
+    } else if (word == "--version") {
+      line.wants_version = true;
+    } else if (!is_flag(word)) {
+      line.words.push_back(word);
+    } else {
+      const size_t equals = word.find('=');
+      std::string name = word.substr(0, equals).substr(2);
+      std::replace(name.begin(), name.end(), '-', '_');
+      const Key* negated = name.starts_with("no_") && find_key(name) == nullptr ? find_key(name.substr(3)) : nullptr;
+      if (equals != std::string::npos) {
+        flags[name] = word.substr(equals + 1);
+      } else if (negated != nullptr && negated->arity == Arity::optional_boolean) {
+        flags[std::string(negated->name)] = false;
+      } else {
+        flags[name] = take_value(name, next, arguments.end());
+      }
+    }
+  }
+  line.flags = Settings(std::move(flags), "the command line");
+  return line;
+}
+
+std::string help_text() {
+  std::string text = fmt::format(R"(Evaluates Hugging Face models with ZeRO-3 parameter sharding.
+
+Usage:
+  partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and ROUGE too
+  partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of these workloads: {}
+
+JOB is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under mpirun.
+Exit status: 0 done, 1 failed while running, 2 refused before any work began.
+)",
+                                 fmt::join(Workload::names(), ", "));
+  for (const KeyGroup& group : documented_keys()) {
+    text += fmt::format("\n{}:\n", group.title);
+    for (const Key& key : group.keys) text += fmt::format("  --{:<28}{}\n", key.name, key.help);
+  }
+  return text;
+}
+
+}  // namespace partita

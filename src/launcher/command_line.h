@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/settings.h"
+
+namespace partita {
+
+struct CommandLine {
+  std::vector<std::string> words;  // what is not a flag: the command, then its job or workload
+  Settings flags;
+  bool wants_help = false;
+  bool wants_version = false;
+};
+
+// Flags are written as transformers takes them: --key value, --key=value, hyphens for underscores, and a boolean
+// bare, with a value, or as --no_key.
+CommandLine parse_command_line(const std::vector<std::string>& arguments);
+
+std::string help_text();
+
+}  // namespace partita

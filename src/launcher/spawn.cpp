@@ -1,0 +1,64 @@
+#include "launcher/spawn.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+
+#include "comm/world.h"
+#include "io/process.h"
+#include "runtime/progress.h"
+
+namespace partita {
+namespace {
+
+constexpr int kSignalled = 128;
+
+std::atomic<pid_t> mpirun{0};
+std::atomic<int> received_signal{0};
+
+std::string argument_variable(size_t index) { return fmt::format("PARTITA_ARGUMENT_{}", index); }
+
+// mpirun ends its ranks and cleans up on SIGTERM.
+void pass_on(int signal) {
+  received_signal = signal;
+  if (mpirun > 0) kill(mpirun, SIGTERM);
+}
+
+}  // namespace
+
+std::vector<std::string> own_arguments(int count, char** values) {
+  std::vector<std::string> arguments(values + 1, values + count);
+  if (!arguments.empty()) return arguments;
+  while (const char* word = std::getenv(argument_variable(arguments.size()).c_str())) arguments.emplace_back(word);
+  return arguments;
+}
+
+int spawn_ranks(int ranks, const std::vector<std::string>& arguments) {
+  Command command{{"mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--bind-to", "none", "-n",
+                   std::to_string(ranks), own_executable().string()}};
+  // mpirun reads ":" and some flags even after the program's name, so the user's words travel apart from them.
+  for (size_t i = 0; i < arguments.size(); ++i) command.environment[argument_variable(i)] = arguments[i];
+  if (isatty(STDERR_FILENO) != 0) command.environment[kTerminalVariable] = "1";
+
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(signal, pass_on) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
+  }
+  mpirun = start_process(command, STDOUT_FILENO);
+  const int status = wait_for_process(mpirun);
+
+  if (received_signal != 0) return kSignalled + received_signal;
+  if (status <= 2) return status;  // a rank has said why
+  if (status > kSignalled) {
+    const int signal = status - kSignalled;
+    print_error(fmt::format("a rank was ended by signal {} ({}){}", signal, strsignal(signal),
+                            signal == SIGKILL ? "; the system may have run out of memory" : ""));
+  } else {
+    print_error(fmt::format("mpirun failed with status {}", status));
+  }
+  return 1;
+}
+
+}  // namespace partita

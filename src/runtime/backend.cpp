@@ -1,0 +1,62 @@
+#include "runtime/backend.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "comm/mpi/mpi_backend.h"
+#include "comm/nccl/nccl_collectives.h"
+#include "core/host_device.h"
+#include "io/process.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cuda/cuda_backend.h"
+
+namespace partita {
+namespace {
+
+// The ranks of this host that name the same resource.
+int count_sharers(World& world, const std::string& resource) {
+  const std::string mine = host_name() + '/' + resource;
+  const std::vector<std::string> all = world.all_gather(mine);
+  return static_cast<int>(std::count(all.begin(), all.end(), mine));
+}
+
+// Threads beyond the cores, or beyond a container's quota, spin against each other.
+int threads_for_rank(World& world) {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof(cores), &cores);
+  int64_t threads = CPU_COUNT(&cores) / count_sharers(world, {reinterpret_cast<const char*>(&cores), sizeof(cores)});
+  if (int64_t quota = 0, period = 0; std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
+    threads = std::min(threads, quota / period / world.placement().local_size);
+  }
+  return static_cast<int>(std::max<int64_t>(threads, 1));
+}
+
+Backend open_cpu(World& world) {
+  auto device = std::make_unique<HostDevice>();
+  auto collectives = world.placement().size > 1 ? make_mpi_collectives(device->worker()) : nullptr;
+  return {std::move(device), make_cpu_kernels(), std::move(collectives), world.placement().local_size};
+}
+
+Backend open_gpu(World& world, int gpu) {
+  CudaBackend cuda;
+  check_together(world, [&] { cuda = make_cuda_backend(gpu); });
+  const int sharers = count_sharers(world, cuda.bus_id);
+  const bool any_is_shared = world.maximum(sharers) > 1;
+  auto collectives =
+      world.placement().size > 1 ? make_nccl_collectives(world, cuda.transfer_stream, any_is_shared) : nullptr;
+  return {std::move(cuda.device), std::move(cuda.kernels), std::move(collectives), sharers};
+}
+
+}  // namespace
+
+Backend open_backend(World& world, std::optional<int> gpu) {
+  if (world.maximum(gpu ? 1 : 0) != world.minimum(gpu ? 1 : 0)) {
+    throw Refusal("some ranks see a GPU and some do not; pass --device cpu, or give every rank a GPU");
+  }
+  set_cpu_threads(threads_for_rank(world));
+  return gpu ? open_gpu(world, *gpu) : open_cpu(world);
+}
+
+}  // namespace partita

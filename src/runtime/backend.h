@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "comm/collectives.h"
+#include "comm/world.h"
+#include "core/device.h"
+#include "kernels/kernels.h"
+
+namespace partita {
+
+// What one rank computes and communicates with.
+struct Backend {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Kernels> kernels;
+  std::unique_ptr<Collectives> collectives;  // null on one rank
+  int sharers = 1;                           // the ranks that use this device's memory, this one included
+};
+
+// Collective. Without a `gpu`, the CPU.
+Backend open_backend(World& world, std::optional<int> gpu);
+
+}  // namespace partita

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "io/layered_settings.h"
+
+// Every key that a job may hold.
+namespace partita {
+
+// How many command-line words follow the key's flag.
+enum class Arity { optional_boolean, one, several };
+
+struct Key {
+  std::string_view name;
+  Arity arity = Arity::one;
+  std::string_view help;  // empty for a key that is known only so that it can be reported or refused
+};
+
+struct KeyGroup {
+  std::string_view title;
+  std::vector<Key> keys;
+};
+
+// The keys that Partita applies.
+const std::vector<KeyGroup>& documented_keys();
+
+// Null if the key is unknown.
+const Key* find_key(std::string_view name);
+
+// Refuses unknown keys, and values that ask for something that is not implemented.
+void check_keys(const LayeredSettings& job);
+
+// A setting whose every value but one would change the results in a way that is not implemented.
+struct FixedSetting {
+  std::string_view name;
+  Json neutral;  // null if it has to be absent
+  std::string_view remedy;
+};
+
+// Those of GenerationConfig.
+std::span<const FixedSetting> fixed_generation_settings();
+
+void require_neutral(const Setting& setting, const FixedSetting& fixed);
+
+}  // namespace partita

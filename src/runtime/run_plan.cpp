@@ -1,0 +1,117 @@
+#include "runtime/run_plan.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/host_device.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "partition/executor.h"
+
+namespace partita {
+namespace {
+
+constexpr int64_t kDefaultBatchSize = 8;
+
+// Left for what is not planned: libraries' scratch, graphs and communication buffers.
+int64_t reserve_of(const MemoryInfo& memory) { return std::min(memory.total / 16, int64_t{1} << 30); }
+
+double gibibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
+
+int64_t largest_slot(const Layout& layout) {
+  int64_t bytes = 0;
+  for (const UnitLayout& unit : layout.units) bytes = std::max(bytes, unit.slot_bytes);
+  return bytes;
+}
+
+// Returns the bytes of the shards and the workspace.
+int64_t cut_batches(const Task& task, const MemoryInfo& memory, RunPlan& run) {
+  for (int64_t size = task.batch_size.value_or(kDefaultBatchSize);; size /= 2) {
+    run.batches = make_batches(task.dataset.examples, size);
+    run.limits = limits_of(task.dataset.examples, run.batches, task.generation ? task.generation->max_new_tokens : 0);
+    const int64_t bytes = ShardStore::bytes_needed(run.layout) +
+                          Workspace::bytes_needed(task.model->spec(), run.layout.dtype, run.limits);
+    if (task.batch_size || size == 1 || bytes + 2 * largest_slot(run.layout) + reserve_of(memory) <= memory.total) {
+      return bytes;
+    }
+  }
+}
+
+// The plan for the largest budget, up to the user's, whose copies fit in `room` bytes.
+Plan fit_gathers(const RunPlan& run, Budget budget, int64_t room) {
+  const int64_t element = size_of(run.layout.dtype);
+  budget.max_live = std::min(budget.max_live, room / element);
+  while (true) {
+    Plan plan = make_plan(run.schedule, run.layout.unit_sizes(), budget);
+    // Slots are a little larger than their parameters, for padding.
+    const int64_t excess = Executor::bytes_needed(run.layout, plan) - room;
+    if (excess <= 0) return plan;
+    budget.max_live -= ceil_div(excess, element);
+  }
+}
+
+void explain_gathers(const Budget& budget, int64_t room, RunPlan& run) {
+  const Plan& plan = run.gathers;
+  if (plan.max_live > budget.max_live) {
+    run.notices.push_back(fmt::format("stage3_max_live_parameters is raised from {} to {}, the size of the largest unit",
+                                      budget.max_live, plan.max_live));
+  }
+  if (plan.slot_count == 0) return;
+
+  const int64_t whole = Executor::bytes_needed(run.layout, make_plan(run.schedule, run.layout.unit_sizes(), {}));
+  if (whole > room) {
+    run.notices.push_back(
+        fmt::format("weights are gathered again as they are needed: keeping them takes {:.2f} GiB a rank, and {:.2f} "
+                    "GiB of memory is left",
+                    gibibytes(whole), gibibytes(room)));
+    return;
+  }
+  std::vector<std::string> changes;
+  if (budget.max_live < plan.sufficient_live) {
+    changes.push_back(fmt::format("stage3_max_live_parameters to {}", plan.sufficient_live));
+  }
+  if (budget.max_reuse_distance < plan.sufficient_reuse_distance) {
+    changes.push_back(fmt::format("stage3_max_reuse_distance to {}", plan.sufficient_reuse_distance));
+  }
+  run.notices.push_back(
+      fmt::format("the budget forces weights to be gathered again, though memory would hold them; to stop that, set {}",
+                  fmt::join(changes, " and ")));
+}
+
+}  // namespace
+
+Schedule record_schedule(const Model& model, bool generates) {
+  HostDevice host;
+  const std::unique_ptr<Kernels> kernels = make_cpu_kernels();
+  const Workspace empty(host, model.spec(), DType::f32, {});
+  Schedule schedule;
+  const auto record = [&](Mode mode, bool repeats, const std::function<void(const Pass&)>& work) {
+    schedule.push_back(record_segment(mode, repeats, [&](ParameterSource& source) { work({source, *kernels, empty}); }));
+  };
+  record(generates ? Mode::generate : Mode::forward, false, [&](const Pass& pass) { model.encode(pass); });
+  if (generates) record(Mode::generate, true, [&](const Pass& pass) { model.step(pass, 0); });
+  record(Mode::forward, false, [&](const Pass& pass) { model.score(pass); });
+  return schedule;
+}
+
+RunPlan plan_run(const Task& task, const Placement& placement, const MemoryInfo& memory) {
+  const Sharding& sharding = task.engine.sharding;
+  RunPlan run{.layout = Layout(task.model->parameters(), task.engine.dtype, placement.rank, placement.size,
+                               sharding.persistence_threshold),
+              .schedule = record_schedule(*task.model, task.generation.has_value())};
+  const int64_t fixed = cut_batches(task, memory, run) + reserve_of(memory);
+  const int64_t room = memory.free - fixed;
+  if (room < largest_slot(run.layout)) {
+    throw InputError(
+        "the job needs {:.2f} GiB a rank, of which {:.2f} GiB is weights, and {:.2f} GiB is free; use more GPUs, bf16, "
+        "a smaller per_device_eval_batch_size (now {}) or shorter lengths",
+        gibibytes(fixed + largest_slot(run.layout)), gibibytes(ShardStore::bytes_needed(run.layout)),
+        gibibytes(memory.free), run.limits.rows);
+  }
+  run.gathers = fit_gathers(run, sharding.budget, room);
+  explain_gathers(sharding.budget, room, run);
+  return run;
+}
+
+}  // namespace partita

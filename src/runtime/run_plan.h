@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/world.h"
+#include "partition/layout.h"
+#include "partition/planner.h"
+#include "runtime/batching.h"
+#include "runtime/job/task.h"
+
+namespace partita {
+
+// What a batch goes through. Generation and the loss share one encoder pass.
+enum class Phase { encode, step, score };
+
+// Everything that is decided before a weight is read. Ranks differ only in the rows that their layouts own.
+struct RunPlan {
+  Layout layout;
+  Schedule schedule;
+  std::vector<Batch> batches;
+  BatchLimits limits;
+  Plan gathers;
+  std::vector<std::string> notices;
+
+  size_t segment_of(Phase phase) const {
+    return phase == Phase::score ? schedule.size() - 1 : static_cast<size_t>(phase);
+  }
+};
+
+// A dry run of the model's code, in the order of the phases.
+Schedule record_schedule(const Model& model, bool generates);
+
+// `memory` is one rank's share, and must be the same on every rank. Its total decides the batch size, which
+// changes rounding; what is free decides only how many weights stay gathered. Throws InputError if the task cannot fit.
+RunPlan plan_run(const Task& task, const Placement& placement, const MemoryInfo& memory);
+
+}  // namespace partita

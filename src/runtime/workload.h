@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/job/task.h"
+
+namespace partita {
+
+// A benchmark of benchmarks/workloads.json: a real model's shape, with random weights and tokens.
+class Workload {
+ public:
+  static std::vector<std::string> names();
+
+  explicit Workload(const std::string& name);
+
+  // Its job keys, which flags may override.
+  Settings job() const { return definition_.section("job"); }
+  // One batch for each rank.
+  Task make_task(const LayeredSettings& job, int ranks) const;
+
+ private:
+  Settings definition_;
+};
+
+}  // namespace partita
