@@ -1,3 +1,24 @@
 find_package(GTest REQUIRED)
 
-add_subdirectory(text)
+# One GoogleTest program for each folder.
+function(partita_tests folder)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  list(TRANSFORM ARG_SOURCES PREPEND ${folder}/)
+  add_executable(${folder}_tests ${ARG_SOURCES})
+  target_link_libraries(${folder}_tests PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
+endfunction()
+
+partita_tests(text SOURCES rouge_test.cpp tokenizer_test.cpp LIBRARIES partita_text partita_io)
+partita_tests(kernels SOURCES attention_test.cpp harness.cpp linear_test.cpp logits_test.cpp
+  LIBRARIES partita_kernels_cpu partita_kernels_cuda)
+
+# Without bf16 instructions, oneDNN takes other paths.
+add_test(NAME kernels_avx2 COMMAND kernels_tests --gtest_brief=1 --gtest_filter=*/cpu_*)
+set_tests_properties(kernels_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
+
+# What the Python tests use to reach below the command line.
+add_executable(text_probe tools/text_probe.cpp)
+target_link_libraries(text_probe PRIVATE partita_text nlohmann_json::nlohmann_json)
+add_executable(logits_probe tools/logits_probe.cpp)
+target_link_libraries(logits_probe PRIVATE partita_launcher partita_comm_mpi partita_kernels_cuda)

@@ -41,7 +41,7 @@ int spawn_ranks(int ranks, const std::vector<std::string>& arguments) {
                    std::to_string(ranks), own_executable().string()}};
   // mpirun reads ":" and some flags even after the program's name, so the user's words travel apart from them.
   for (size_t i = 0; i < arguments.size(); ++i) command.environment[argument_variable(i)] = arguments[i];
-  if (isatty(STDERR_FILENO) != 0) command.environment[kTerminalVariable] = "1";
+  if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
 
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(signal, pass_on) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup

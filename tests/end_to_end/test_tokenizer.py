@@ -1,7 +1,6 @@
 """The tokenizer against tokenizers (tokenizer.json) and transformers (spiece.model, truncation, decoding)."""
 
 import json
-import os
 import random
 import shutil
 import subprocess
@@ -9,14 +8,11 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
+from support import BIN, DATA, FLAN, T5, model_folder
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
-REPO = Path(__file__).resolve().parents[2]
-PROBE = Path(os.environ.get("PARTITA_BIN", REPO / "build" / "bin")) / "text_probe"
-DATA = REPO.parent / "shared" / "data"
-T5, FLAN = "google-t5/t5-small", "google/flan-t5-small"
+PROBE = BIN / "text_probe"
 
 AWKWARD = [
     *["", " ", "   ", "\n", "a", " a", "a ", "  a  b   ", "a\r\nb\r\n", "\ta\tb", "▁", "▁a▁▁b ▁ c"],
@@ -68,11 +64,6 @@ def shared_texts():
         for line in path.read_text(encoding="utf-8").split("\n"):
             texts.update(strings_in(json.loads(line)) if line and path.suffix == ".jsonl" else [line])
     return sorted(texts)
-
-
-@cache
-def model_folder(name):
-    return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "spiece.model"]))
 
 
 def file_tokenizer(folder):

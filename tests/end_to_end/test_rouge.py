@@ -3,22 +3,17 @@
 import csv
 import itertools
 import json
-import os
 import random
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
+from support import BIN, DATA, needs_data
 
-REPO = Path(__file__).resolve().parents[2]
-PROBE = Path(os.environ.get("PARTITA_BIN", REPO / "build" / "bin")) / "text_probe"
-DATA = REPO.parent / "shared" / "data"
+PROBE = BIN / "text_probe"
 SCORER = RougeScorer(["rouge1", "rouge2", "rougeL", "rougeLsum"], use_stemmer=True)
-
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"{DATA} is absent")
 
 
 def probe(requests):

@@ -1,0 +1,43 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from oracle import TINY, Expected, Oracle, random_rows, write_t5
+from support import write_rows
+
+needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    return request.param
+
+
+@dataclass
+class Tiny:
+    folder: Path
+    rows: list
+    oracle: Oracle
+    expected: Expected
+    job: dict
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A small random T5, eleven rows of ids, and the job that evaluates them on the CPU."""
+    folder = write_t5(tmp_path_factory.mktemp("tiny"), TINY)
+    lengths = [(9, 4), (1, 1), (70, 33), (5, 12), (33, 2), (17, 7), (5, 9), (2, 3), (40, 18), (12, 6), (25, 5)]
+    rows = random_rows(lengths, TINY["vocab_size"])
+    oracle = Oracle(folder)
+    job = {
+        "model_name_or_path": folder,
+        "validation_file": write_rows(folder / "rows.jsonl", rows),
+        "device": "cpu",
+        "predict_with_generate": True,
+        "max_new_tokens": 20,
+        "per_device_eval_batch_size": 3,
+    }
+    expected = oracle.evaluate(rows, max_new_tokens=20)
+    assert len({len(tokens) for tokens in expected.tokens}) > 3
+    return Tiny(folder, rows, oracle, expected, job)

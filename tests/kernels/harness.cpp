@@ -1,0 +1,99 @@
+#include "harness.h"
+
+#include <cmath>
+#include <limits>
+
+#include "core/host_device.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cuda/cuda_backend.h"
+
+namespace partita {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+void KernelTest::SetUp() {
+  if (std::get<std::string>(GetParam()) == "cpu") {
+    device_ = std::make_unique<HostDevice>();
+    kernels_ = make_cpu_kernels();
+    return;
+  }
+  if (const GpuCount gpus = count_gpus(); gpus.usable == 0) GTEST_SKIP() << gpus.why_none;
+  CudaBackend cuda = make_cuda_backend(0);
+  device_ = std::move(cuda.device);
+  kernels_ = std::move(cuda.kernels);
+}
+
+Matrix KernelTest::random(int64_t rows, int64_t cols, double deviation) {
+  std::normal_distribution<float> normal(0, static_cast<float>(deviation));
+  Matrix matrix(rows, cols);
+  for (double& value : matrix.values) value = from_bf16(to_bf16(normal(generator_)));
+  return matrix;
+}
+
+Tensor KernelTest::put(const Matrix& matrix, DType type, int64_t gap) {
+  const int64_t stride = matrix.cols + gap;
+  std::vector<float> wide(matrix.rows * stride, kNan);
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    for (int64_t col = 0; col < matrix.cols; ++col) wide[row * stride + col] = static_cast<float>(matrix(row, col));
+  }
+  std::vector<std::byte> bytes(wide.size() * size_of(type));
+  convert(wide.data(), DType::f32, bytes.data(), type, std::ssize(wide));
+  const Tensor whole =
+      Tensor::dense(buffers_.emplace_back(device_->allocate(std::ssize(bytes))).get(), type, matrix.rows, stride);
+  device_->write(whole, bytes);
+  return whole.slice_cols(0, matrix.cols);
+}
+
+Tensor KernelTest::put(const std::vector<int32_t>& values, int64_t cols) {
+  const Tensor tensor = Tensor::dense(buffers_.emplace_back(device_->allocate(std::ssize(values) * 4)).get(),
+                                      DType::i32, std::ssize(values) / cols, cols);
+  device_->write(tensor, values);
+  return tensor;
+}
+
+Tensor KernelTest::poisoned(int64_t rows, int64_t cols, DType type, int64_t gap) {
+  return put(Matrix(rows, cols, kNan), type, gap);
+}
+
+Matrix KernelTest::get(const Tensor& tensor) {
+  const auto bytes = device_->read<std::byte>(tensor.reshaped(tensor.rows, tensor.stride));
+  std::vector<float> wide(tensor.rows * tensor.stride);
+  convert(bytes.data(), tensor.dtype, wide.data(), DType::f32, std::ssize(wide));
+  Matrix matrix(tensor.rows, tensor.cols);
+  int64_t strays = 0;
+  for (int64_t i = 0; i < std::ssize(wide); ++i) {
+    if (i % tensor.stride < tensor.cols) {
+      matrix(i / tensor.stride, i % tensor.stride) = wide[i];
+    } else if (!std::isnan(wide[i])) {
+      ++strays;
+    }
+  }
+  EXPECT_EQ(strays, 0) << "values were written between rows";
+  return matrix;
+}
+
+void KernelTest::expect_close(const Tensor& actual, const Matrix& expected, DType precision) {
+  // bf16 rounds by up to 2^-9, and an operation rounds up to three times.
+  const double tolerance = precision == DType::f32 ? 2e-5 : 2e-2;
+  const Matrix values = get(actual);
+  ASSERT_EQ(values.rows, expected.rows);
+  ASSERT_EQ(values.cols, expected.cols);
+  for (int64_t row = 0; row < values.rows; ++row) {
+    double squares = 0;
+    for (int64_t col = 0; col < values.cols; ++col) squares += expected(row, col) * expected(row, col);
+    const double typical = std::sqrt(squares / static_cast<double>(values.cols));
+    for (int64_t col = 0; col < values.cols; ++col) {
+      ASSERT_NEAR(values(row, col), expected(row, col), tolerance * (typical + std::abs(expected(row, col))))
+          << "at row " << row << ", column " << col;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, KernelTest,
+                         testing::Combine(testing::Values("cpu", "cuda"), testing::Values(DType::f32, DType::bf16)),
+                         [](const auto& test) {
+                           return std::get<std::string>(test.param) + "_" +
+                                  std::string(name_of(std::get<DType>(test.param)));
+                         });
+
+}  // namespace partita
