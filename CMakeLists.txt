@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(Partita VERSION 0.1.0 LANGUAGES C CXX)
 
-option(PARTITA_TESTS "Build the tests" ON)
+option(PARTITA_TESTS "Build the tests, which need GoogleTest" OFF)
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)

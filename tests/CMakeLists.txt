@@ -12,6 +12,8 @@ endfunction()
 partita_tests(text SOURCES rouge_test.cpp tokenizer_test.cpp LIBRARIES partita_text partita_io)
 partita_tests(kernels SOURCES attention_test.cpp harness.cpp linear_test.cpp logits_test.cpp
   LIBRARIES partita_kernels_cpu partita_kernels_cuda)
+partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)
+partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp LIBRARIES partita_launcher)
 
 # Without bf16 instructions, oneDNN takes other paths.
 add_test(NAME kernels_avx2 COMMAND kernels_tests --gtest_brief=1 --gtest_filter=*/cpu_*)

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <map>
+#include <numeric>
 #include <tuple>
 
 namespace partita {
@@ -44,6 +46,20 @@ std::vector<Worth> worth_of_units(const Schedule& schedule, size_t unit_count) {
   return worth;
 }
 
+// Units that nothing uses come last.
+std::vector<size_t> in_order_of_use(const Schedule& schedule, size_t unit_count) {
+  std::vector<size_t> first_use(unit_count, std::numeric_limits<size_t>::max());
+  size_t time = 0;
+  for (const Segment& segment : schedule) {
+    for (const UnitId unit : segment.uses) first_use[unit] = std::min(first_use[unit], time++);
+  }
+  std::vector<size_t> units(unit_count);
+  std::iota(units.begin(), units.end(), 0);
+  std::stable_sort(units.begin(), units.end(),
+                   [&](size_t left, size_t right) { return first_use[left] < first_use[right]; });
+  return units;
+}
+
 }  // namespace
 
 std::vector<int64_t> reuse_distances(const Schedule& schedule, const std::vector<int64_t>& unit_sizes) {
@@ -61,7 +77,7 @@ std::vector<bool> choose_pinned(const Schedule& schedule, const std::vector<int6
                                 const std::vector<bool>& eligible, int64_t room) {
   const std::vector<Worth> worth = worth_of_units(schedule, unit_sizes.size());
   std::map<Worth, std::vector<size_t>, std::greater<>> tiers;
-  for (size_t unit = 0; unit < unit_sizes.size(); ++unit) {
+  for (const size_t unit : in_order_of_use(schedule, unit_sizes.size())) {
     if (eligible[unit]) tiers[worth[unit]].push_back(unit);
   }
 

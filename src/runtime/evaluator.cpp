@@ -51,7 +51,8 @@ std::vector<RowResult> Evaluator::run_batch(const Batch& batch, const std::vecto
   workspace.set_labels(labels);
 
   engine_.run(Phase::encode, [&](const Pass& pass) { engine_.model().encode(pass); });
-  std::vector<Generated> generated = generator_ ? generator_->generate(rows_by_rank) : std::vector<Generated>(batch.size());
+  std::vector<Generated> generated =
+      generator_ ? generator_->generate(rows_by_rank) : std::vector<Generated>(batch.size());
   engine_.run(Phase::score, [&](const Pass& pass) { engine_.model().score(pass); });
 
   const auto summaries =

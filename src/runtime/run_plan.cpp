@@ -54,8 +54,9 @@ Plan fit_gathers(const RunPlan& run, Budget budget, int64_t room) {
 void explain_gathers(const Budget& budget, int64_t room, RunPlan& run) {
   const Plan& plan = run.gathers;
   if (plan.max_live > budget.max_live) {
-    run.notices.push_back(fmt::format("stage3_max_live_parameters is raised from {} to {}, the size of the largest unit",
-                                      budget.max_live, plan.max_live));
+    run.notices.push_back(
+        fmt::format("stage3_max_live_parameters is raised from {} to {}, the size of the largest unit", budget.max_live,
+                    plan.max_live));
   }
   if (plan.slot_count == 0) return;
 
@@ -87,7 +88,9 @@ Schedule record_schedule(const Model& model, bool generates) {
   const Workspace empty(host, model.spec(), DType::f32, {});
   Schedule schedule;
   const auto record = [&](Mode mode, bool repeats, const std::function<void(const Pass&)>& work) {
-    schedule.push_back(record_segment(mode, repeats, [&](ParameterSource& source) { work({source, *kernels, empty}); }));
+    schedule.push_back(record_segment(mode, repeats, [&](ParameterSource& source) {
+      work({source, *kernels, empty});
+    }));
   };
   record(generates ? Mode::generate : Mode::forward, false, [&](const Pass& pass) { model.encode(pass); });
   if (generates) record(Mode::generate, true, [&](const Pass& pass) { model.step(pass, 0); });

@@ -87,7 +87,8 @@ Task Workload::make_task(const LayeredSettings& job, int ranks) const {
   uint64_t drawn = 0;
   const auto random_tokens = [&](std::string_view length_key) {
     TokenIds tokens(definition_.integer(length_key, 1, kLongestRow).value());
-    for (int32_t& token : tokens) token = static_cast<int32_t>(random_bits(~seed, drawn++) % task.model->spec().vocabulary);
+    for (int32_t& token : tokens)
+      token = static_cast<int32_t>(random_bits(~seed, drawn++) % task.model->spec().vocabulary);
     return tokens;
   };
   for (int64_t row = 0; row < task.batch_size.value() * ranks; ++row) {

@@ -32,7 +32,9 @@ TINY = {
 def random_weights(config, device):
     """Every branch matters to the result, which is not so with transformers' own initial values."""
     with torch.device("meta"):
-        shapes = {name: value.shape for name, value in T5ForConditionalGeneration(T5Config(**config)).named_parameters()}
+        shapes = {
+            name: value.shape for name, value in T5ForConditionalGeneration(T5Config(**config)).named_parameters()
+        }
     if not config.get("tie_word_embeddings", True):
         shapes["lm_head.weight"] = shapes["shared.weight"]
     generator = torch.Generator(device).manual_seed(0)
@@ -53,7 +55,9 @@ def write_t5(folder, config, dtype=torch.float32, files=1, device="cpu"):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     weights = {name: values.to(dtype).cpu() for name, values in random_weights(config, device)}
-    names = [f"model-{n + 1:05}-of-{files:05}.safetensors" for n in range(files)] if files > 1 else ["model.safetensors"]
+    names = (
+        [f"model-{n + 1:05}-of-{files:05}.safetensors" for n in range(files)] if files > 1 else ["model.safetensors"]
+    )
     places = {tensor: names[index % files] for index, tensor in enumerate(weights)}
     for file in names:
         part = {tensor: values for tensor, values in weights.items() if places[tensor] == file}
@@ -100,7 +104,9 @@ class Oracle:
         # Its cache has one layer for each encoder layer.
         settings["use_cache"] = self.model.config.num_decoder_layers <= self.model.config.num_layers
         sources = [self.batch_of(row["input_ids"]) for row in rows]
-        return [self.model.generate(ids, attention_mask=torch.ones_like(ids), **settings)[0, 1:].tolist() for ids in sources]
+        return [
+            self.model.generate(ids, attention_mask=torch.ones_like(ids), **settings)[0, 1:].tolist() for ids in sources
+        ]
 
     def evaluate(self, rows, **settings):
         return Expected(self.generate(rows, **settings), self.loss(rows))

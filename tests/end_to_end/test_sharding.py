@@ -59,7 +59,9 @@ def test_room_for_three_blocks_needs_no_gather_on_demand(one_rank, sharded, rank
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_bf16_does_not_depend_on_the_ranks(sharded, ranks):
-    assert sharded(ranks, zero3(max_live_parameters=2 * BLOCK), bf16=True).answers == sharded(1, None, bf16=True).answers
+    assert (
+        sharded(ranks, zero3(max_live_parameters=2 * BLOCK), bf16=True).answers == sharded(1, None, bf16=True).answers
+    )
 
 
 def test_a_budget_under_one_unit_is_raised(one_rank, sharded):

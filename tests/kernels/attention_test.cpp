@@ -63,9 +63,9 @@ TEST_P(KernelTest, AttendsWithinPackedSequences) {
     bool causal, biased;
   };
   const std::vector<int32_t> lengths{1, 65, 7, 64, 133};
-  for (const Case& test : {Case{"encoder", lengths, lengths, false, true},
-                           Case{"decoder", {17, 0, 130, 1}, {17, 0, 130, 1}, true, true},
-                           Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, false}}) {
+  for (const Case& test :
+       {Case{"encoder", lengths, lengths, false, true}, Case{"decoder", {17, 0, 130, 1}, {17, 0, 130, 1}, true, true},
+        Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, false}}) {
     for (const Heads& heads : kHeads) {
       SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
       const auto query_offsets = offsets_of(test.query_lengths);
@@ -77,11 +77,10 @@ TEST_P(KernelTest, AttendsWithinPackedSequences) {
         return Sequences{put(offsets_of(each)), std::ssize(each), *std::max_element(each.begin(), each.end())};
       };
       const Tensor output = poisoned(problem.queries.rows, heads.width(), dtype(), 8);
-      kernels_->attend({heads,
-                        test.biased ? PositionBias{put(problem.bias, dtype()), put(reversed_buckets())} : PositionBias{},
-                        test.causal, sequences(test.query_lengths), sequences(test.key_lengths),
-                        put(problem.queries, dtype(), 16), put(problem.keys, dtype(), 8), put(problem.values, dtype()),
-                        output});
+      kernels_->attend(
+          {heads, test.biased ? PositionBias{put(problem.bias, dtype()), put(reversed_buckets())} : PositionBias{},
+           test.causal, sequences(test.query_lengths), sequences(test.key_lengths), put(problem.queries, dtype(), 16),
+           put(problem.keys, dtype(), 8), put(problem.values, dtype()), output});
 
       Matrix expected(problem.queries.rows, heads.width());
       for (size_t sequence = 0; sequence < test.query_lengths.size(); ++sequence) {
@@ -145,11 +144,19 @@ TEST_P(KernelTest, AttendsWithHugeScores) {
 
   const Tensor query = put(Matrix(1, 64, 4), dtype());
   const Tensor whole = poisoned(1, 64, dtype());
-  kernels_->attend(
-      {heads, {}, false, {put({0, 1}), 1, 1}, {put({0, 100}), 1, 100}, query, put(keys, dtype()), put(values, dtype()), whole});
+  kernels_->attend({heads,
+                    {},
+                    false,
+                    {put({0, 1}), 1, 1},
+                    {put({0, 100}), 1, 100},
+                    query,
+                    put(keys, dtype()),
+                    put(values, dtype()),
+                    whole});
   expect_close(whole, expected, DType::f32);
   const Tensor step = poisoned(1, 64, dtype());
-  kernels_->attend_step({heads, {}, put({0}), put({100}), query, put(keys, dtype()), put(values, dtype()), {}, {}, step});
+  kernels_->attend_step(
+      {heads, {}, put({0}), put({100}), query, put(keys, dtype()), put(values, dtype()), {}, {}, step});
   expect_close(step, expected, DType::f32);
 }
 

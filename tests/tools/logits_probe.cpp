@@ -54,7 +54,8 @@ void probe(Engine& engine, const Task& task, const Batch& batch, std::map<std::s
       device, [&](Arena& room) { logits = room.take(DType::f32, std::ssize(inputs), model.spec().vocabulary); });
   engine.run(Phase::score, [&](const Pass& pass) { model.label_logits(pass, logits); });
   for (int64_t row = 0; row < rows; ++row) {
-    append(files[fmt::format("whole.{}", batch[row])], device, logits.slice_rows(offsets[row], std::ssize(labels[row])));
+    append(files[fmt::format("whole.{}", batch[row])], device,
+           logits.slice_rows(offsets[row], std::ssize(labels[row])));
   }
 }
 

@@ -56,7 +56,8 @@ class RowReader {
     const std::vector<int64_t> ids = *row.integers("input_ids", 0, vocabulary_ - 1);
     const auto mask = row.integers("attention_mask", 0, 1).value_or(std::vector<int64_t>(ids.size(), 1));
     if (mask.size() != ids.size()) {
-      throw InputError("{}: attention_mask has {} entries, but input_ids has {}", row.origin(), mask.size(), ids.size());
+      throw InputError("{}: attention_mask has {} entries, but input_ids has {}", row.origin(), mask.size(),
+                       ids.size());
     }
     TokenIds visible;
     for (size_t i = 0; i < ids.size(); ++i) {

@@ -1,0 +1,108 @@
+#include <numeric>
+#include <random>
+
+#include "core/error.h"
+#include "model/table_builder.h"
+#include "simulated_rank.h"
+
+namespace partita {
+namespace {
+
+// Unit i is the one matrix i.
+ParameterTable table_of(const std::vector<int64_t>& sizes) {
+  TableBuilder builder;
+  for (size_t unit = 0; unit < sizes.size(); ++unit) {
+    builder.add_matrix(builder.add_unit(std::to_string(unit)), {std::to_string(unit)}, sizes[unit], 1);
+  }
+  return builder.table();
+}
+
+void run(SimulatedRank& rank, size_t segment, const std::vector<UnitId>& uses) {
+  rank.executor.run(segment, [&](ParameterSource& source) {
+    for (const UnitId unit : uses) {
+      Lease(source, unit).linear(unit, {.output = Tensor::dense(nullptr, DType::f32, 1, 1)});
+      EXPECT_EQ(rank.last_weight, SimulatedRank::mark_of(std::to_string(unit)));
+    }
+  });
+}
+
+void run_batch(SimulatedRank& rank, const Schedule& schedule, int turns) {
+  for (size_t segment = 0; segment < schedule.size(); ++segment) {
+    for (int turn = 0; turn < (schedule[segment].repeats ? turns : 1); ++turn) {
+      run(rank, segment, schedule[segment].uses);
+    }
+  }
+}
+
+const Schedule kSchedule{{Mode::generate, false, {0, 1, 2, 3}},
+                         {Mode::generate, true, {0, 4, 5, 6, 7, 0}},
+                         {Mode::forward, false, {0, 4, 5, 6, 7, 0}}};
+const std::vector<int64_t> kSizes(8, 100);
+
+TEST(Executor, KeepsRandomTracesWithinTheirBudgets) {
+  for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 generator(seed);
+    const auto draw = [&](int least, int most) { return std::uniform_int_distribution(least, most)(generator); };
+    std::vector<int64_t> sizes(draw(1, 12));
+    for (int64_t& size : sizes) size = draw(1, 100);
+    Schedule schedule(draw(1, 4));
+    for (Segment& segment : schedule) {
+      segment = {draw(0, 1) == 0 ? Mode::forward : Mode::generate, draw(0, 2) == 0, std::vector<UnitId>(draw(1, 15))};
+      for (UnitId& unit : segment.uses) unit = draw(0, static_cast<int>(sizes.size()) - 1);
+    }
+    const auto limit = [&] { return draw(0, 3) == 0 ? Budget::kUnlimited : draw(0, 3) * int64_t{draw(0, 250)}; };
+    const Budget budget{limit(), limit(), limit()};
+
+    SimulatedRank rank(table_of(sizes), schedule, budget, draw(1, 8) / 4.0);
+    for (int batch = 0; batch < 3; ++batch) run_batch(rank, schedule, draw(0, 3));
+    const int64_t largest = *std::max_element(sizes.begin(), sizes.end());
+    EXPECT_LE(rank.executor.peak_live_bytes() / 4, std::max(budget.max_live, largest));
+    for (const auto& [mode, counts] : rank.executor.traces()) EXPECT_EQ(counts.invalidations, 0);
+    if (budget.max_live >= 1200 && budget.max_reuse_distance == Budget::kUnlimited) {
+      EXPECT_LE(rank.executor.counts().gathered_bytes, rank.layout.model_bytes / 2);
+    }
+  }
+}
+
+TEST(Executor, PinsWhatItCanOfACycleThatDoesNotFit) {
+  std::vector<UnitId> uses(20);
+  std::iota(uses.begin(), uses.end(), 0);
+  SimulatedRank rank(table_of(std::vector<int64_t>(20, 100)), {{Mode::generate, true, uses}}, {.max_live = 1500}, 1);
+  const int64_t before = rank.executor.counts().gathered_bytes;
+  run(rank, 0, uses);
+  // Thirteen units stay and two slots take turns. Half of each other unit comes from the other rank.
+  EXPECT_EQ(rank.executor.counts().gathered_bytes - before, 7 * 50 * 4);
+}
+
+TEST(Executor, CountsAWrongOrderOnceInItsOwnMode) {
+  const std::vector<std::vector<UnitId>> wrong_orders{{0, 4, 6, 5, 7, 0}, {0, 4}, {0, 4, 5, 6, 7, 0, 2}, {3, 2, 1}};
+  for (const int64_t max_live : {100, 300, 800}) {
+    for (const size_t wrong_segment : {1, 2}) {
+      for (const std::vector<UnitId>& wrong : wrong_orders) {
+        SimulatedRank rank(table_of(kSizes), kSchedule, {.max_live = max_live}, 1);
+        for (size_t segment = 0; segment < kSchedule.size(); ++segment) {
+          run(rank, segment, segment == wrong_segment ? wrong : kSchedule[segment].uses);
+        }
+        run_batch(rank, kSchedule, 2);
+        const int64_t misses = rank.executor.counts().prefetch_misses;
+        run_batch(rank, kSchedule, 2);
+
+        for (const auto& [mode, counts] : rank.executor.traces()) {
+          EXPECT_EQ(counts.invalidations, mode == kSchedule[wrong_segment].mode ? 1 : 0);
+          EXPECT_EQ(counts.recorded, 1);
+        }
+        EXPECT_LE(rank.executor.peak_live_bytes(), 4 * max_live);
+        EXPECT_EQ(rank.executor.counts().prefetch_misses > misses, max_live == 100);
+      }
+    }
+  }
+}
+
+TEST(Executor, RefusesAWeightOutsideTheLease) {
+  SimulatedRank rank(table_of(kSizes), kSchedule, {}, 1);
+  EXPECT_THROW(rank.executor.run(0, [](ParameterSource& source) { Lease(source, 0).linear(1, {}); }), Error);
+}
+
+}  // namespace
+}  // namespace partita

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+
+#include "comm/simulated/simulated_link.h"
+#include "partition/executor.h"
+
+namespace partita {
+
+// Rank 0 of two, on a virtual clock. A product takes a second for each weight, and fails the test if it overlaps a
+// gather into the memory that it reads.
+class SimulatedRank final : public Kernels, private Collectives, private WeightReader {
+ public:
+  // `link_cost` is the seconds that a gather takes for each weight.
+  SimulatedRank(ParameterTable table, const Schedule& schedule, const Budget& budget, double link_cost)
+      : layout(std::move(table), DType::f32, 0, 2, 0),
+        link_(device, 2, {2 / link_cost}),
+        store_(device, layout, *this),
+        executor(device, *this, this, store_, schedule, make_plan(schedule, layout.unit_sizes(), budget)) {}
+
+  // What every weight of the named tensor holds.
+  static float mark_of(const std::string& name) { return static_cast<float>(std::hash<std::string>()(name) % 1000003); }
+
+  SimulatedDevice device;
+  Layout layout;
+  float last_weight = 0;
+
+ private:
+  struct Access {
+    double filled_at = 0;
+    double read_until = 0;
+  };
+
+  void read_rows(const std::string& name, int64_t /*first_row*/, const Tensor& host) const override {
+    std::fill_n(host.row<float>(), host.rows * host.cols, mark_of(name));
+  }
+
+  void all_gather(std::vector<GatherPart> parts) override {
+    const double start = device.transfer().now();
+    link_.all_gather(parts);
+    for (const GatherPart& part : parts) {
+      std::copy_n(part.shard, sizeof(float), part.whole);
+      EXPECT_GE(start, accesses_[part.whole].read_until) << "a gather overwrote weights in use";
+      accesses_[part.whole].filled_at = device.transfer().now();
+    }
+  }
+
+  void use(const Tensor& weight, double seconds) {
+    EXPECT_GE(device.compute().now(), accesses_[weight.data].filled_at) << "weights were used before they arrived";
+    device.compute().spend(seconds);
+    accesses_[weight.data].read_until = device.compute().now();
+    last_weight = *weight.row<float>();
+  }
+
+  void run_product(const Tensor&, const Tensor& weight, const Tensor&, bool) override {
+    use(weight, static_cast<double>(weight.rows * weight.cols));
+  }
+  void run_embed(const Tensor& table, const EmbedOp&) override { use(table, 0); }
+  void run_activate(const Tensor&, Activation, bool, const Tensor&) override {}
+  void run_normalize(const Tensor&, const RmsNorm&, const Tensor&) override {}
+  void run_attend(const AttentionOp&) override {}
+  void run_attend_step(const StepAttentionOp&) override {}
+  void run_fold_logits(const FoldLogitsOp&) override {}
+  void run_pick_greedy(const GreedyOp&) override {}
+
+  SimulatedLink link_;
+  std::map<const std::byte*, Access> accesses_;
+  ShardStore store_;
+
+ public:
+  Executor executor;
+};
+
+}  // namespace partita

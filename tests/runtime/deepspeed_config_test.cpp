@@ -1,0 +1,56 @@
+#include "runtime/job/deepspeed_config.h"
+
+#include "expect_refusal.h"
+
+namespace partita {
+namespace {
+
+EngineSettings read(const std::string& config, const std::string& other_keys = "") {
+  return read_engine_settings(job_of(fmt::format(R"({{{} "deepspeed": {}}})", other_keys, config)), 4096);
+}
+
+Sharding stage3(const std::string& keys) {
+  return read(fmt::format(R"({{"zero_optimization": {{"stage": 3, {}}}}})", keys)).sharding;
+}
+
+TEST(DeepSpeedConfig, FillsAutoAsTransformersDoes) {
+  const Sharding sharding =
+      stage3(R"("stage3_prefetch_bucket_size": "auto", "stage3_param_persistence_threshold": "auto")");
+  EXPECT_EQ(sharding.budget.prefetch_bucket, 15'099'494);
+  EXPECT_EQ(sharding.persistence_threshold, 40'960);
+}
+
+TEST(DeepSpeedConfig, RoundsSizesDown) {
+  const Budget budget = stage3(R"("stage3_prefetch_bucket_size": 15099494.4, "stage3_max_live_parameters": 1e9,
+                                  "max_reuse_distance": "2.5e3")")
+                            .budget;
+  EXPECT_EQ(budget.prefetch_bucket, 15'099'494);
+  EXPECT_EQ(budget.max_live, 1'000'000'000);
+  EXPECT_EQ(budget.max_reuse_distance, 2500);
+  EXPECT_EQ(stage3(R"("stage3_max_live_parameters": 1e30)").budget.max_live, Budget::kUnlimited);
+}
+
+TEST(DeepSpeedConfig, RefusesWhatItCannotRead) {
+  expect_refusal([] { stage3(R"("stage3_max_live_parameters": -1)"); }, {"stage3_max_live_parameters", "-1"});
+  expect_refusal([] { stage3(R"("stage3_max_live_parameters": "lots")"); }, {"lots"});
+  expect_refusal([] { stage3(R"("stage3_max_live_params": 1)"); }, {"stage3_max_live_params", "live_parameters"});
+  expect_refusal([] { stage3(R"("stage3_max_live_parameters": 1, "max_live_parameters": 2)"); }, {"keep one"});
+  expect_refusal([] { read(R"({"zero_optimisation": {}})"); }, {"zero_optimisation", "zero_optimization"});
+  expect_refusal([] { read(R"({"zero_optimization": {"stage": 4}})"); }, {"stage is 4"});
+}
+
+TEST(DeepSpeedConfig, AgreesWithTheJobOnPrecision) {
+  EXPECT_EQ(read(R"({"bf16": {"enabled": true}})").dtype, DType::bf16);
+  EXPECT_EQ(read(R"({"bf16": {"enabled": "auto"}})").dtype, DType::f32);
+  EXPECT_EQ(read(R"({"bf16": {"enabled": "auto"}, "fp16": {"enabled": "auto"}})", R"("bf16": true,)").dtype,
+            DType::bf16);
+  expect_refusal([] { read(R"({"bf16": {"enabled": false}})", R"("bf16": true,)"); }, {"false", "true in the job"});
+}
+
+TEST(DeepSpeedConfig, ListsKeysWithNoEffect) {
+  EXPECT_THAT(read(R"({"optimizer": {}, "zero_optimization": {"stage": 3, "overlap_comm": true}})").unused,
+              testing::ElementsAre("optimizer", "zero_optimization.overlap_comm"));
+}
+
+}  // namespace
+}  // namespace partita
