@@ -3,6 +3,7 @@
 The program embeds this file and runs it as: python -c TEXT NAME settings|weights REVISION CACHE_DIR
 """
 
+import logging
 import sys
 
 PATTERNS = {
@@ -13,10 +14,9 @@ PATTERNS = {
 
 def fetch(name: str, files: str, revision: str, cache_dir: str) -> str:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import logging
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    logging.set_verbosity(logging.ERROR)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if files == "settings" or not sys.stderr.isatty():
         disable_progress_bars()
     return snapshot_download(

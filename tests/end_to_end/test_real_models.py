@@ -82,7 +82,7 @@ def test_the_demo_job_by_hub_name_and_under_a_small_budget(tmp_path, monkeypatch
 
 
 def test_ways_to_name_the_source_and_target(tmp_path):
-    pairs = [("The house is {small}.", "Das Haus ist klein."), ("Good morning, Zoë!", "Guten Morgen, Zoë!")]
+    pairs = [("The house is {small}.", "Das Haus ist klein."), ("Good morning, René!", "Guten Morgen, René!")]
     prefix = "translate English to German: "
     ids = [{"input_ids": encode(T5, prefix + en, 99), "labels": encode(T5, de, 99)} for en, de in pairs]
     expected = Oracle(model_folder(T5)).evaluate(ids, max_new_tokens=12)
