@@ -78,7 +78,7 @@ template <>
 std::optional<bool> Settings::get(std::string_view key) const {
   if (!has(key)) return std::nullopt;
   const Json value = plain_value(*find(key));
-  if (value == 0 || value == 1) return value == 1;
+  if (const auto number = whole_number(value, 0, 1)) return *number == 1;
   if (!value.is_boolean()) refuse(key, "it must be true or false");
   return value.get<bool>();
 }

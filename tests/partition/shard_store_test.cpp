@@ -14,7 +14,7 @@ namespace {
 // Tensor "a" holds 0, 1, 2, ... and "b" holds 1000, 1001, ...
 struct CountingReader final : WeightReader {
   void read_rows(const std::string& name, int64_t first_row, const Tensor& host) const override {
-    const int64_t first = 1000 * (name[0] - 'a') + first_row * host.cols;
+    const int64_t first = int64_t{1000} * (name[0] - 'a') + first_row * host.cols;
     std::iota(host.row<float>(), host.row<float>(host.rows), static_cast<float>(first));
     for (int64_t row = 0; row < host.rows; ++row) ++reads[{name, first_row + row}];
   }
