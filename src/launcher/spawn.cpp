@@ -37,11 +37,18 @@ std::vector<std::string> own_arguments(int count, char** values) {
 }
 
 int spawn_ranks(int ranks, const std::vector<std::string>& arguments) {
-  Command command{{"mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet", "--bind-to", "none", "-n",
-                   std::to_string(ranks), own_executable().string()}};
+  Command command{{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", std::to_string(ranks),
+                   own_executable().string()}};
   // mpirun reads ":" and some flags even after the program's name, so the user's words travel apart from them.
   for (size_t i = 0; i < arguments.size(); ++i) command.environment[argument_variable(i)] = arguments[i];
   if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
+
+  // Open MPI 4's and 5's names for saying nothing of a failed rank. The ranks are on one host, and need no network.
+  for (const auto& [name, value] : {std::pair{"OMPI_MCA_orte_execute_quiet", "1"},
+                                    {"PRTE_MCA_prte_execute_quiet", "1"},
+                                    {"OMPI_MCA_btl", "^tcp,openib"}}) {
+    if (std::getenv(name) == nullptr) command.environment.emplace(name, value);
+  }
 
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(signal, pass_on) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
@@ -51,7 +58,7 @@ int spawn_ranks(int ranks, const std::vector<std::string>& arguments) {
 
   if (received_signal != 0) return kSignalled + received_signal;
   if (status <= 2) return status;  // a rank has said why
-  if (status > kSignalled) {
+  if (status > kSignalled && status < kSignalled + NSIG) {
     const int signal = status - kSignalled;
     print_error(fmt::format("a rank was ended by signal {} ({}){}", signal, strsignal(signal),
                             signal == SIGKILL ? "; the system may have run out of memory" : ""));

@@ -132,7 +132,7 @@ float Maximum(const float* values, int64_t count) {
 template <class Tag, class Vector>
 HWY_INLINE Vector exp_of(Tag tag, Vector x) {
   const Vector bounded = hn::Min(hn::Max(x, hn::Set(tag, -87.0F)), hn::Set(tag, 87.0F));
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(tag, bounded));
+  return hn::IfThenElse(hn::Eq(x, x), hn::Exp(tag, bounded), x);
 }
 
 float Exponentiate(float* values, int64_t count, float shift) {
