@@ -9,24 +9,22 @@ namespace partita {
 AddedTokens::AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer)
     : vocabulary_size_(model.size()) {
   if (list.is_null()) return;
-  std::map<std::string, int32_t> ids;
   for (const Field& entry : list.items()) {
     const std::string content = entry["content"].text();
     if (content.empty()) continue;
-    if (!ids.contains(content)) {
+    if (!ids_.contains(content)) {
       const std::optional<int32_t> known = model.find(content);
-      ids[content] = known ? *known : vocabulary_size_++;
+      ids_[content] = known ? *known : vocabulary_size_++;
     }
     const bool special = entry["special"].flag_or(false);
     const bool normalized = entry["normalized"].flag_or(!special);
-    const std::string text = normalized ? normalizer({content}).text : content;
-    tokens_[ids[content]] = {.text = text,
-                             .lstrip = entry["lstrip"].flag_or(false),
-                             .rstrip = entry["rstrip"].flag_or(false),
-                             .single_word = entry["single_word"].flag_or(false),
-                             .normalized = normalized,
-                             // tokenizers knows a special token by its spelling, and misses a respelled one.
-                             .skipped_in_decoding = special && text == content};
+    tokens_[ids_[content]] = {.content = content,
+                              .text = normalized ? normalizer({content}).text : content,
+                              .lstrip = entry["lstrip"].flag_or(false),
+                              .rstrip = entry["rstrip"].flag_or(false),
+                              .single_word = entry["single_word"].flag_or(false),
+                              .normalized = normalized,
+                              .special = special};
   }
   std::vector<Trie::Entry> raw, normalized;
   for (const auto& [id, token] : tokens_) (token.normalized ? normalized : raw).emplace_back(token.text, id);

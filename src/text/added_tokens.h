@@ -16,9 +16,9 @@ namespace partita {
 class AddedTokens {
  public:
   struct Token {
+    std::string content;
     std::string text;  // normalized, if the token is matched in normalized text
-    bool lstrip, rstrip, single_word, normalized;
-    bool skipped_in_decoding;
+    bool lstrip, rstrip, single_word, normalized, special;
   };
   enum class Pass { kRawText, kNormalizedText };
 
@@ -33,11 +33,15 @@ class AddedTokens {
   // Null if `id` is not an added token.
   const Token* find(int32_t id) const;
 
+  // `content` must be that of an added token.
+  int32_t id_of(const std::string& content) const { return ids_.at(content); }
+
   // Of the model and these tokens together.
   int32_t vocabulary_size() const { return vocabulary_size_; }
 
  private:
   std::map<int32_t, Token> tokens_;
+  std::map<std::string, int32_t> ids_;
   Trie raw_, normalized_;
   int32_t vocabulary_size_;
 };

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "io/json.h"
+#include "text/unicode.h"
 
 namespace partita {
 
@@ -32,6 +33,11 @@ std::vector<std::string> Field::keys() const {
 const std::string& Field::text() const {
   if (!value_->is_string()) refuse_value("a string");
   return value_->get_ref<const std::string&>();
+}
+
+const std::string& Field::character() const {
+  if (text().empty() || first_character(text()) != text()) refuse_value("one character");
+  return text();
 }
 
 bool Field::flag_or(bool fallback) const {

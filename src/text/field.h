@@ -24,6 +24,7 @@ class Field {
 
   const std::string& text() const;
   std::string text_or(const std::string& fallback) const { return is_null() ? fallback : text(); }
+  const std::string& character() const;
   bool flag_or(bool fallback) const;
   int32_t index() const;      // 0 .. 2^31 - 1
   std::string bytes() const;  // base64 text, or a binary value

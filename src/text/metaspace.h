@@ -3,7 +3,6 @@
 #include <string>
 
 #include "text/field.h"
-#include "text/unicode.h"
 
 namespace partita {
 
@@ -11,8 +10,8 @@ namespace partita {
 struct Metaspace {
   enum class Prepend { kAlways, kFirst, kNever };
 
-  explicit Metaspace(const Field& stage) : marker(stage["replacement"].text()), split(stage["split"].flag_or(true)) {
-    if (marker.empty() || first_character(marker) != marker) stage["replacement"].refuse_value("one character");
+  explicit Metaspace(const Field& stage)
+      : marker(stage["replacement"].character()), split(stage["split"].flag_or(true)) {
     // Older files have add_prefix_space in place of prepend_scheme, and some have both.
     const bool add_prefix_space = stage["add_prefix_space"].flag_or(true);
     const Field scheme = stage["prepend_scheme"];

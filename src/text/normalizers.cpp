@@ -13,6 +13,19 @@ Normalizer precompiled(const Field& stage) {
   };
 }
 
+Normalizer composition(bool compatibility) {
+  return [compatibility](const Fragment& input) {
+    return Fragment{compose(input.text, compatibility), input.starts_input};
+  };
+}
+
+Normalizer prepend(const Field& stage) {
+  return [prefix = stage["prepend"].text()](Fragment fragment) {
+    if (!fragment.text.empty()) fragment.text.insert(0, prefix);
+    return fragment;
+  };
+}
+
 Normalizer replace(const Field& stage) {
   return [pattern = Regex(stage["pattern"]), content = stage["content"].text()](const Fragment& input) {
     Fragment output{"", input.starts_input};
@@ -50,11 +63,13 @@ Normalizer sequence(const std::vector<Field>& stages) {
 Normalizer make_normalizer(const Field& stage) {
   if (stage.is_null()) return sequence({});
   const std::string type = stage["type"].text();
+  if (type == "NFC" || type == "NFKC") return composition(type == "NFKC");
   if (type == "Precompiled") return precompiled(stage);
+  if (type == "Prepend") return prepend(stage);
   if (type == "Replace") return replace(stage);
   if (type == "Strip") return strip(stage);
   if (type == "Sequence") return sequence(stage["normalizers"].items());
-  stage["type"].refuse_unsupported("Precompiled, Replace, Strip, Sequence");
+  stage["type"].refuse_unsupported("NFC, NFKC, Precompiled, Prepend, Replace, Strip, Sequence");
 }
 
 }  // namespace partita

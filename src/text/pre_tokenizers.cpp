@@ -1,22 +1,46 @@
 #include "text/pre_tokenizers.h"
 
+#include "text/byte_symbols.h"
 #include "text/metaspace.h"
+#include "text/splitting.h"
 #include "text/unicode.h"
 
 namespace partita {
 namespace {
 
-void split_at_whitespace(const Fragment& input, std::vector<Fragment>& words) {
-  for (std::string_view rest = trim_start(input.text); !rest.empty();) {
-    size_t size = 0;
-    while (size < rest.size()) {
-      const std::string_view character = first_character(rest.substr(size));
-      if (is_space(character)) break;
-      size += character.size();
+PreTokenizer split_at_characters(bool (*test)(std::string_view), SplitBehavior behavior) {
+  return [test, behavior](const Fragment& input, std::vector<Fragment>& words) {
+    for (const std::string_view word : split(input.text, find_characters(input.text, test), behavior)) {
+      words.push_back(input.slice(word));
     }
-    words.push_back(input.slice(rest.substr(0, size)));
-    rest = trim_start(rest.substr(size));
-  }
+  };
+}
+
+PreTokenizer digits(const Field& stage) {
+  const bool individual = stage["individual_digits"].flag_or(false);
+  return split_at_characters(is_number, individual ? SplitBehavior::kIsolated : SplitBehavior::kContiguous);
+}
+
+PreTokenizer split_at_pattern(const Field& stage) {
+  return [pattern = Regex(stage["pattern"]), behavior = read_split_behavior(stage["behavior"]),
+          invert = stage["invert"].flag_or(false)](const Fragment& input, std::vector<Fragment>& words) {
+    for (const std::string_view word : split(input.text, pattern.find_all(input.text), behavior, invert)) {
+      words.push_back(input.slice(word));
+    }
+  };
+}
+
+PreTokenizer byte_level(const Field& stage) {
+  const nlohmann::json gpt2_words = {
+      {"Regex", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"}};
+  return [pattern = Regex(Field(gpt2_words, "ByteLevel")), splits = stage["use_regex"].flag_or(true),
+          wants_space = stage["add_prefix_space"].flag_or(true)](const Fragment& input, std::vector<Fragment>& words) {
+    const std::string text = wants_space && !input.text.starts_with(' ') ? ' ' + input.text : input.text;
+    const auto matches = splits ? pattern.find_all(text) : std::vector<Regex::Match>();
+    for (const std::string_view word : split(text, matches, SplitBehavior::kIsolated)) {
+      words.push_back({to_byte_symbols(word), input.starts_input && word.data() == text.data()});
+    }
+  };
 }
 
 PreTokenizer metaspace(const Field& stage) {
@@ -54,10 +78,14 @@ PreTokenizer sequence(const std::vector<Field>& stages) {
 PreTokenizer make_pre_tokenizer(const Field& stage) {
   if (stage.is_null()) return sequence({});
   const std::string type = stage["type"].text();
+  if (type == "ByteLevel") return byte_level(stage);
+  if (type == "Digits") return digits(stage);
   if (type == "Metaspace") return metaspace(stage);
-  if (type == "WhitespaceSplit") return split_at_whitespace;
+  if (type == "Punctuation") return split_at_characters(is_punctuation, read_split_behavior(stage["behavior"]));
+  if (type == "Split") return split_at_pattern(stage);
+  if (type == "WhitespaceSplit") return split_at_characters(is_space, SplitBehavior::kRemoved);
   if (type == "Sequence") return sequence(stage["pretokenizers"].items());
-  stage["type"].refuse_unsupported("Metaspace, WhitespaceSplit, Sequence");
+  stage["type"].refuse_unsupported("ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
 }
 
 }  // namespace partita

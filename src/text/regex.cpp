@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "text/pattern_syntax.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -24,14 +25,15 @@ std::string error_message(int error) {
 Regex::Regex(const Field& pattern) {
   const bool literal = !pattern["String"].is_null();
   const Field source = pattern[literal ? "String" : "Regex"];
+  const std::optional<std::string> text = literal ? source.text() : to_pcre2_syntax(source.text());
+  if (!text) source.refuse("has && or [^ inside a character class, which is not supported");
   // In the Oniguruma syntax that tokenizers uses, ^ and $ match at every line. \C could split a character.
   const uint32_t syntax = literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
   int error = 0;
   size_t offset = 0;
-  code_.reset(
-      pcre2_compile(code_units(source.text()), source.text().size(), PCRE2_UTF | syntax, &error, &offset, nullptr),
-      pcre2_code_free);
-  if (!code_) source.refuse(fmt::format("is not a valid pattern: {} at offset {}", error_message(error), offset));
+  code_.reset(pcre2_compile(code_units(*text), text->size(), PCRE2_UTF | syntax, &error, &offset, nullptr),
+              pcre2_code_free);
+  if (!code_) source.refuse(fmt::format("is not a valid pattern: {}", error_message(error)));
 }
 
 std::vector<Regex::Match> Regex::find_all(std::string_view text) const {

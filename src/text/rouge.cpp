@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/error.h"
 #include "text/ascii.h"
 #include "text/porter_stemmer.h"
 #include "text/sentences.h"
@@ -136,6 +137,19 @@ RougeScores rouge(std::string_view reference, std::string_view prediction) {
           .rouge2 = overlap_score(bigrams(wanted.words), bigrams(given.words)),
           .rougeL = f_measure(common_subsequence(wanted.words, given.words).size(), wanted.words, given.words),
           .rougeLsum = f_measure(count_shared(covered_words(wanted, given), given.words), wanted.words, given.words)};
+}
+
+RougeScores rouge(const std::vector<std::string>& references, std::string_view prediction) {
+  if (references.empty()) throw InputError("ROUGE needs a reference for each prediction");
+  RougeScores best{};
+  for (const std::string& reference : references) {
+    const RougeScores scores = rouge(reference, prediction);
+    for (const auto measure :
+         {&RougeScores::rouge1, &RougeScores::rouge2, &RougeScores::rougeL, &RougeScores::rougeLsum}) {
+      best.*measure = std::max(best.*measure, scores.*measure);
+    }
+  }
+  return best;
 }
 
 }  // namespace partita

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace partita {
 
@@ -11,5 +13,8 @@ struct RougeScores {
 
 // As rouge-score's RougeScorer(use_stemmer=True); rougeLsum takes its sentences from split_sentences().
 RougeScores rouge(std::string_view reference, std::string_view prediction);
+
+// As score_multi: each measure takes its own best reference. There must be at least one.
+RougeScores rouge(const std::vector<std::string>& references, std::string_view prediction);
 
 }  // namespace partita

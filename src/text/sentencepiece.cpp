@@ -35,30 +35,28 @@ SentencePieceModel::Piece read_piece(std::string_view message, const std::string
   return piece;
 }
 
-void check_trainer_spec(std::string_view message, const std::string& file) {
-  constexpr uint64_t kUnigram = 1;
-  constexpr uint64_t kBpe = 2;
-  for (const ProtobufField& field : fields_of(message, file)) {
-    if (field.number == kModelType && field.varint != kUnigram) {
-      throw InputError("{}: model_type is {}, which is not supported (supported: UNIGRAM)", file,
-                       field.varint == kBpe ? "BPE" : "WORD or CHAR");
-    }
-    if (field.number == kByteFallback && field.varint != 0) {
-      throw InputError("{}: byte_fallback is true, which is not supported (supported: false)", file);
-    }
-  }
+using Algorithm = SentencePieceModel::Algorithm;
+
+std::string_view name_of(Algorithm algorithm) {
+  return algorithm == Algorithm::kUnigram ? "UNIGRAM" : algorithm == Algorithm::kBpe ? "BPE" : "WORD or CHAR";
 }
 
 }  // namespace
 
-SentencePieceModel read_sentencepiece(const std::filesystem::path& path) {
+SentencePieceModel read_sentencepiece(const std::filesystem::path& path, Algorithm expected) {
   const std::string file = path.string();
   const std::string content = read_file(path);
   SentencePieceModel model;
+  Algorithm algorithm = Algorithm::kUnigram;
   bool has_normalizer_spec = false;
   for (const ProtobufField& field : fields_of(content, file)) {
     if (field.number == kPiece) model.pieces.push_back(read_piece(field.bytes, file));
-    if (field.number == kTrainerSpec) check_trainer_spec(field.bytes, file);
+    if (field.number == kTrainerSpec) {
+      for (const ProtobufField& option : fields_of(field.bytes, file)) {
+        if (option.number == kModelType) algorithm = static_cast<Algorithm>(option.varint);
+        if (option.number == kByteFallback) model.byte_fallback = option.varint != 0;
+      }
+    }
     if (field.number != kNormalizerSpec) continue;
     has_normalizer_spec = true;
     for (const ProtobufField& option : fields_of(field.bytes, file)) {
@@ -67,6 +65,10 @@ SentencePieceModel read_sentencepiece(const std::filesystem::path& path) {
   }
   // It follows the pieces, so this catches a file cut between two of them.
   if (!has_normalizer_spec) throw InputError("{} is cut short: it has no normalizer_spec", file);
+  if (algorithm != expected) {
+    throw InputError("{}: model_type is {}, which is not supported (supported: {})", file, name_of(algorithm),
+                     name_of(expected));
+  }
   return model;
 }
 

@@ -19,7 +19,7 @@ class Tokenizer {
     bool truncated = false;
   };
 
-  // Whether `folder` holds tokenizer.json or spiece.model.
+  // Whether `folder` holds tokenizer.json, spiece.model, tokenizer.model, or vocab.json with merges.txt.
   static bool exists_in(const std::filesystem::path& folder);
 
   // Throws InputError naming the file and the cause.
@@ -32,6 +32,22 @@ class Tokenizer {
   // With special tokens, which `max_length` counts and a cut keeps. Throws InputError if `text` is not UTF-8 or the
   // special tokens alone exceed `max_length`.
   Encoding encode(std::string_view text, std::optional<int64_t> max_length = {}) const;
+
+  // Without special tokens around the text, and uncut. Throws InputError if `text` is not UTF-8.
+  std::vector<int32_t> encode_plain(std::string_view text) const;
+
+  // How many special tokens encode() puts before the text.
+  int64_t leading_specials() const;
+
+  // The highest id plus one, added tokens included.
+  int32_t size() const;
+
+  // transformers' eos_token_id, if the folder or the tokenizer class gives one.
+  std::optional<int32_t> end_token() const;
+
+  // The bytes that a token adds in the middle of a text, which may be part of a character. A special token gives its
+  // text, and an id outside the vocabulary nothing.
+  std::string token_bytes(int32_t id) const;
 
   // Skips special tokens and ids outside the vocabulary. Always valid UTF-8.
   std::string decode(std::span<const int32_t> ids) const;

@@ -3,6 +3,13 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "core/error.h"
+#include "text/ascii.h"
+#include "text/unicode_versions.h"
 
 namespace partita {
 namespace {
@@ -18,7 +25,7 @@ bool within(int32_t code, int32_t first, int32_t last) { return first <= code &&
 
 // Word characters that utf8proc's categories miss: the joiners and enclosed letters, then what Unicode 15.1 and 16
 // added, so that the answer is the same with utf8proc 2.8 and 2.9 as in tokenizers.
-constexpr int32_t kOtherWordRanges[][2] = {
+constexpr CodeRange kOtherWordRanges[] = {
     {0x200C, 0x200D},   {0x24B6, 0x24E9},   {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189},
     {0x897, 0x897},     {0x1C89, 0x1C8A},   {0xA7CB, 0xA7CD},   {0xA7DA, 0xA7DC},   {0x105C0, 0x105F3},
     {0x10D40, 0x10D65}, {0x10D69, 0x10D6D}, {0x10D6F, 0x10D85}, {0x10EC2, 0x10EC4}, {0x10EFC, 0x10EFC},
@@ -35,7 +42,42 @@ int32_t with_known_grapheme_class(int32_t code) {
   return code == 0x897 || within(code, 0x1ACF, 0x1ADD) || within(code, 0x1AE0, 0x1AEB) ? kCombiningAcute : code;
 }
 
+// The size of the longest start of `bytes` that more bytes could make a character, or else 1.
+size_t broken_character_size(std::string_view bytes) {
+  for (const size_t size : {3, 2}) {
+    if (size > bytes.size()) continue;
+    const std::string padded = std::string(bytes.substr(0, size)) + "\x80\x80";
+    const int32_t code = first_code_point(padded);
+    if (code >= 0 && to_utf8(code).size() > size) return size;
+  }
+  return 1;
+}
+
+std::string compose_with_utf8proc(std::string_view text, bool compatibility) {
+  const int options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | (compatibility ? UTF8PROC_COMPAT : 0);
+  uint8_t* bytes = nullptr;
+  const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &bytes,
+                                             static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<uint8_t, decltype(&std::free)> owner(bytes, std::free);
+  if (size < 0) throw Error("cannot normalize the text: {}", utf8proc_errmsg(size));
+  return {bytes, bytes + size};
+}
+
 }  // namespace
+
+std::string to_utf8(int32_t code) {
+  std::array<uint8_t, 4> bytes{};
+  return {bytes.data(), bytes.data() + utf8proc_encode_char(code, bytes.data())};
+}
+
+std::string repair_utf8(std::string_view bytes) {
+  std::string text;
+  for (size_t at = find_invalid_utf8(bytes); at != std::string_view::npos; at = find_invalid_utf8(bytes)) {
+    text.append(bytes.substr(0, at)).append(kReplacementCharacter);
+    bytes.remove_prefix(at + broken_character_size(bytes.substr(at)));
+  }
+  return text.append(bytes);
+}
 
 size_t find_invalid_utf8(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
@@ -44,6 +86,13 @@ size_t find_invalid_utf8(std::string_view text) {
     at += code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
   }
   return std::string_view::npos;
+}
+
+std::vector<std::string_view> characters_of(std::string_view text) {
+  std::vector<std::string_view> characters;
+  characters.reserve(text.size());
+  for (; !text.empty(); text.remove_prefix(characters.back().size())) characters.push_back(first_character(text));
+  return characters;
 }
 
 std::string_view first_character(std::string_view text) {
@@ -82,9 +131,32 @@ bool is_word_character(std::string_view character) {
   const int32_t code = first_code_point(character);
   const utf8proc_category_t category = utf8proc_category(code);
   const bool letter_mark_or_digit = within(category, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL);
-  return letter_mark_or_digit || category == UTF8PROC_CATEGORY_PC ||
-         std::any_of(std::begin(kOtherWordRanges), std::end(kOtherWordRanges),
-                     [code](const auto& range) { return within(code, range[0], range[1]); });
+  return letter_mark_or_digit || category == UTF8PROC_CATEGORY_PC || is_among(kOtherWordRanges, code);
+}
+
+bool is_number(std::string_view character) {
+  const int32_t code = first_code_point(character);
+  return within(utf8proc_category(code), UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO) || is_among(kNewerNumbers, code) ||
+         is_among(kNewestNumbers, code);
+}
+
+bool is_punctuation(std::string_view character) {
+  const int32_t code = first_code_point(character);
+  if (code < 0x80) return within(code, '!', '~') && !is_ascii_alphanumeric(character.front());
+  const bool in_category = within(utf8proc_category(code), UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+  return in_category ? !is_among(kLaterPunctuation, code) : is_among(kFormerPunctuation, code);
+}
+
+std::string compose(std::string_view text, bool compatibility) {
+  std::string result;
+  size_t done = 0;
+  for (const std::string_view character : characters_of(text)) {
+    if (character.size() == 1 || !is_among(kNeverNormalized, first_code_point(character))) continue;
+    const size_t at = character.data() - text.data();
+    result.append(compose_with_utf8proc(text.substr(done, at - done), compatibility)).append(character);
+    done = at + character.size();
+  }
+  return result.append(compose_with_utf8proc(text.substr(done), compatibility));
 }
 
 std::string_view trim_start(std::string_view text) {

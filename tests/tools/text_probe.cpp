@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "text/bleu.h"
 #include "text/porter_stemmer.h"
 #include "text/rouge.h"
 #include "text/sentences.h"
@@ -14,20 +15,44 @@ namespace {
 
 using nlohmann::json;
 
+json to_json(const RougeScores& scores) {
+  return {
+      {"rouge1", scores.rouge1}, {"rouge2", scores.rouge2}, {"rougeL", scores.rougeL}, {"rougeLsum", scores.rougeLsum}};
+}
+
+// In hexadecimal, since a token may hold part of a character.
+json token_bytes(const Tokenizer& tokenizer, const std::vector<int32_t>& ids) {
+  json result = json::array();
+  for (const int32_t id : ids) {
+    std::string digits;
+    for (const char byte : tokenizer.token_bytes(id)) digits += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+    result.push_back(digits);
+  }
+  return result;
+}
+
+json describe(const Tokenizer& tokenizer) {
+  const std::optional<int32_t> end_token = tokenizer.end_token();
+  return {{"size", tokenizer.size()},
+          {"leading_specials", tokenizer.leading_specials()},
+          {"end_token", end_token ? json(*end_token) : json()}};
+}
+
 json answer(const json& request, const std::optional<Tokenizer>& tokenizer) {
   const auto text = [&request](const char* key) -> const std::string& {
     return request.at(key).get_ref<const std::string&>();
   };
   if (request.contains("stem")) return porter_stem(text("stem"));
   if (request.contains("sentences")) return split_sentences(text("sentences"));
-  if (request.contains("reference")) {
-    const RougeScores scores = rouge(text("reference"), text("prediction"));
-    return {{"rouge1", scores.rouge1},
-            {"rouge2", scores.rouge2},
-            {"rougeL", scores.rougeL},
-            {"rougeLsum", scores.rougeLsum}};
+  if (request.contains("predictions")) return corpus_bleu(request["predictions"], request.at("references"));
+  if (request.contains("reference")) return to_json(rouge(text("reference"), text("prediction")));
+  if (request.contains("references")) {
+    return to_json(rouge(request["references"].get<std::vector<std::string>>(), text("prediction")));
   }
   if (!tokenizer) throw InputError("this request needs a tokenizer folder as the argument");
+  if (request.contains("describe")) return describe(*tokenizer);
+  if (request.contains("token_bytes")) return token_bytes(*tokenizer, request["token_bytes"]);
+  if (request.contains("encode_plain")) return tokenizer->encode_plain(text("encode_plain"));
   if (request.contains("decode")) return tokenizer->decode(request["decode"].get<std::vector<int32_t>>());
   std::optional<int64_t> max_length;
   if (request.contains("max_length")) max_length = request["max_length"].get<int64_t>();

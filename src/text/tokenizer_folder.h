@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "text/field.h"
+#include "text/tokenizer_class.h"
+
+namespace partita {
+
+// What a folder's tokenizer files say together, whichever kind they are.
+struct TokenizerRecipe {
+  nlohmann::json stages;  // in the form of tokenizer.json, with the added tokens of all files
+  std::string origin;     // the file that errors in `stages` name
+  TokenizerClass kind = TokenizerClass::kGeneric;
+
+  // The texts of added tokens. The first two frame a text where there is no tokenizer.json to say so.
+  std::optional<std::string> opening_token, closing_token, end_token;
+};
+
+bool has_tokenizer_files(const std::filesystem::path& folder);
+
+// `config` is the folder's tokenizer_config.json or null.
+TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Field& config);
+
+}  // namespace partita
