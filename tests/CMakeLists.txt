@@ -9,7 +9,8 @@ function(partita_tests folder)
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
 endfunction()
 
-partita_tests(text SOURCES rouge_test.cpp tokenizer_test.cpp LIBRARIES partita_text partita_io)
+partita_tests(text SOURCES bleu_test.cpp bpe_test.cpp rouge_test.cpp tokenizer_test.cpp
+  LIBRARIES partita_text partita_io)
 partita_tests(kernels SOURCES attention_test.cpp harness.cpp linear_test.cpp logits_test.cpp
   LIBRARIES partita_kernels_cpu partita_kernels_cuda)
 partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)

@@ -89,6 +89,17 @@ def test_published_scores():
         assert scores[row["case"]][row["metric"]] == pytest.approx(float(row["fmeasure"]), abs=1e-5), row
 
 
+def test_several_references():
+    generator = random.Random(9)
+
+    def text():
+        return " ".join(generator.choices(["a", "b", "c", "runs", "running", "\n"], k=generator.randint(0, 12)))
+
+    rows = [([text() for _ in range(generator.randint(1, 4))], text()) for _ in range(500)]
+    expected = [{name: score.fmeasure for name, score in SCORER.score_multi(*row).items()} for row in rows]
+    assert probe({"references": references, "prediction": prediction} for references, prediction in rows) == expected
+
+
 def test_swapped_sentences():
     first, second = "The bridge closes on Monday, e.g. for buses.", "Ferries will carry the walkers instead!"
     [scores] = our_scores([(f"{first} {second}", f"{second} {first}")])

@@ -1,109 +1,25 @@
-"""The tokenizer against tokenizers (tokenizer.json) and transformers (spiece.model, truncation, decoding)."""
+"""T5's tokenizer against tokenizers (tokenizer.json) and transformers (spiece.model, truncation, decoding)."""
 
 import json
 import random
 import shutil
-import subprocess
-from functools import cache
-from pathlib import Path
 
 import pytest
-from support import BIN, DATA, FLAN, T5, model_folder
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_tokenizers, processors
+from support import FLAN, T5, model_folder
+from tokenizer_support import (
+    AWKWARD,
+    assert_decodes_like,
+    assert_encodes_like,
+    assert_properties_agree,
+    assert_saved_file_agrees,
+    file_tokenizer,
+    probe,
+    random_texts,
+    run_probe,
+    shared_texts,
+)
+from tokenizers import AddedToken, Regex, decoders, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
-
-PROBE = BIN / "text_probe"
-
-AWKWARD = [
-    *["", " ", "   ", "\n", "a", " a", "a ", "  a  b   ", "a\r\nb\r\n", "\ta\tb", "▁", "▁a▁▁b ▁ c"],
-    *["Crème brûlée, Ångström, Straße, İstanbul", "e\u0301 a\u0308\u0323 \u0301x", "ª\u0301 ²\u0308 \u00a0\u0301 ¨a"],
-    *["ª\u0897 ²\u1ad0 ½\u1ae5", "👩\u200d👩\u200d👧 🏳\ufe0f\u200d🌈 👍🏽 🇫🇷🇩🇪 ™\ufe0f", "日本語のテキスト ｶﾞｷﾞ"],
-    *[
-        "한국어 \u1112\u1161\u11ab",
-        "क्षि \u0958\u094d\u0958",
-        "\u0600١٢ ﷺ",
-        "ﬁ ＡＢＣ ① ㍿ …",
-        "a\x00b\x01c\x1fd\x7f\x85e",
-    ],
-    *["a\u00a0b\u2003c\u2028d\u3000e\u200bf\ufeffg\u1680h\x0bi", "\ufffd\U0010ffff\ue000", "☃☃ ☃a☃"],
-    *["</s>", "a</s>b", "a </s> b", " <pad><pad> ", "<unk>☃", "<extra_id_1><extra_id_10> <extra_id_100>", "</s"],
-    *["＜/s＞", "＜unk＞☃", "☃＜unk＞", "a ＜extra_id_0＞"],
-    # Runs have cuts whose scores differ only by rounding.
-    *[lead + symbol * count for symbol in "0.-*1a!_" for count in range(1, 14) for lead in ("", "x", "7,")],
-]
-
-
-def random_texts(count, extra=()):
-    generator = random.Random(7)
-    ranges = [(0, 0x7F), (0x20, 0x7E), (0x80, 0x24F), (0x300, 0x36F), (0x370, 0x1FFF), (0x2000, 0x33FF)]
-    ranges += [(0x3400, 0xD7FF), (0xE000, 0xFFFF), (0x1F000, 0x1FAFF), (0x10000, 0x10FFFF)]
-    fragments = [" ", " ", "  ", "\n", "\r\n", "\u200d", "▁", "the", "ing", "000", "</s>", "<extra_id_7>", *extra]
-
-    def part():
-        if generator.random() < 0.5:
-            return generator.choice(fragments)
-        return chr(generator.randint(*generator.choice(ranges)))
-
-    return ["".join(part() for _ in range(generator.randint(1, 16))) for _ in range(count)]
-
-
-def strings_in(value):
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return [text for item in value for text in strings_in(item)]
-    return [value] if isinstance(value, str) else []
-
-
-@cache
-def shared_texts():
-    if not DATA.is_dir():
-        pytest.skip(f"{DATA} is absent")
-    texts = set()
-    for path in filter(Path.is_file, DATA.rglob("*")):
-        for line in path.read_text(encoding="utf-8").split("\n"):
-            texts.update(strings_in(json.loads(line)) if line and path.suffix == ".jsonl" else [line])
-    return sorted(texts)
-
-
-def file_tokenizer(folder):
-    return Tokenizer.from_file(str(folder / "tokenizer.json"))
-
-
-def run_probe(folder, requests):
-    lines = "".join(json.dumps(request) + "\n" for request in requests)
-    return subprocess.run([PROBE, folder], input=lines.encode(), capture_output=True, timeout=60)
-
-
-def probe(folder, requests):
-    result = run_probe(folder, requests)
-    assert result.returncode == 0, result.stderr
-    return [json.loads(line) for line in result.stdout.splitlines()]
-
-
-def assert_all_equal(inputs, actual, expected):
-    assert inputs
-    wrong = [case for case in zip(inputs, actual, expected, strict=True) if case[1] != case[2]]
-    assert not wrong, f"{len(wrong)} differ; the shortest: {min(wrong, key=lambda case: len(case[0]))!a}"
-
-
-def assert_encodes_like(oracle, folder, texts):
-    actual = [reply["ids"] for reply in probe(folder, [{"encode": text} for text in texts])]
-    assert_all_equal(texts, actual, [encoding.ids for encoding in oracle.encode_batch(texts)])
-    return actual
-
-
-def assert_decodes_like(oracle, folder, rows):
-    actual = probe(folder, [{"decode": ids} for ids in rows])
-    assert_all_equal(rows, actual, [oracle.decode(ids, skip_special_tokens=True) for ids in rows])
-
-
-def assert_saved_file_agrees(tokenizer, folder, texts):
-    tokenizer.save(str(folder / "tokenizer.json"))
-    oracle = file_tokenizer(folder)
-    oracle.no_truncation()
-    oracle.no_padding()
-    assert_decodes_like(oracle, folder, assert_encodes_like(oracle, folder, texts))
 
 
 def copy_with_config(name, files, folder, **changes):
@@ -139,6 +55,10 @@ def test_decoding(name):
     rows += [generator.choices(pool, k=8) for _ in range(1000)]
     rows += [generator.choices(range(32128), k=8) for _ in range(1000)]
     assert_decodes_like(oracle, model_folder(name), rows)
+
+
+def test_properties():
+    assert_properties_agree(AutoTokenizer.from_pretrained(model_folder(T5)), model_folder(T5))
 
 
 @pytest.mark.parametrize("side", ["right", "left"])

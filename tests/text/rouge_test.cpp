@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "core/error.h"
 #include "text/porter_stemmer.h"
 #include "text/sentences.h"
 
@@ -46,6 +47,8 @@ TEST(Rouge, OnlyLsumForgivesSwappedSentences) {
   EXPECT_EQ(scores.rougeL, 0.4615384615384615);
   EXPECT_EQ(scores.rougeLsum, 0.923076923076923);
 }
+
+TEST(Rouge, NeedsAReference) { EXPECT_THROW(rouge(std::vector<std::string>(), "a"), InputError); }
 
 TEST(Rouge, IsZeroWithoutWords) {
   for (const RougeScores& scores : {rouge("", "a b"), rouge("a b", "?!"), rouge("", "")}) {

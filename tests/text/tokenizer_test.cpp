@@ -1,12 +1,4 @@
-#include "text/tokenizer.h"
-
-#include <gtest/gtest.h>
-
-#include <cstdlib>
-#include <fstream>
-
-#include "core/error.h"
-#include "io/json.h"
+#include "tokenizer_fixture.h"
 
 namespace partita {
 namespace {
@@ -51,42 +43,12 @@ std::string tiny_spiece_model(const std::string& trainer_spec = "") {
   return model + protobuf_field(2, trainer_spec) + protobuf_field(3, "");
 }
 
-class TokenizerTest : public testing::Test {
+class TokenizerTest : public TokenizerFixture {
  protected:
-  void SetUp() override {
-    std::string name = testing::TempDir() + "tokenizer-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    folder_ = name;
-  }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
-
-  void write(const char* name, std::string_view content) const { std::ofstream(folder_ / name) << content; }
-
-  void write_patched(std::string_view patch) const {
-    Json document = Json::parse(kTinyTokenizer);
-    document.merge_patch(Json::parse(patch));
-    write("tokenizer.json", document.dump());
-  }
-
   Tokenizer load_tiny() const {
     write("tokenizer.json", kTinyTokenizer);
     return Tokenizer::load(folder_);
   }
-
-  testing::AssertionResult is_refused(std::string_view part) const {
-    try {
-      Tokenizer::load(folder_);
-      return testing::AssertionFailure() << "loads, but should fail with: " << part;
-    } catch (const InputError& error) {
-      const std::string message = error.what();
-      if (message.starts_with(folder_.string()) && message.find(part) != std::string::npos) {
-        return testing::AssertionSuccess();
-      }
-      return testing::AssertionFailure() << "\"" << message << "\" lacks the path or: " << part;
-    }
-  }
-
-  std::filesystem::path folder_;
 };
 
 TEST_F(TokenizerTest, Encodes) {
@@ -121,24 +83,32 @@ TEST_F(TokenizerTest, Decodes) {
 
 TEST_F(TokenizerTest, NeedsATokenizerFile) {
   EXPECT_FALSE(Tokenizer::exists_in(folder_));
-  EXPECT_TRUE(is_refused("tokenizer.json or spiece.model"));
-  write("spiece.model", "");
-  EXPECT_TRUE(Tokenizer::exists_in(folder_));
+  EXPECT_TRUE(is_refused("tokenizer.json, spiece.model, tokenizer.model, or vocab.json with merges.txt"));
+  write("vocab.json", "");
+  EXPECT_FALSE(Tokenizer::exists_in(folder_));
+  for (const char* name : {"spiece.model", "tokenizer.model", "merges.txt"}) {
+    write(name, "");
+    EXPECT_TRUE(Tokenizer::exists_in(folder_)) << name;
+    std::filesystem::remove(folder_ / name);
+  }
 }
 
 TEST_F(TokenizerTest, RefusesByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"model": {"type": "BPE"}})", "model is of type \"BPE\""},
-      {R"({"model": {"type": null, "vocab": {}, "merges": []}})", "model is of type \"BPE\""},
+      {R"({"model": {"type": "WordLevel"}})", "model is of type \"WordLevel\""},
+      {R"({"model": {"type": null, "vocab": {}}})", "model is of type \"WordPiece\""},
       {R"({"model": {"byte_fallback": true}})", "model.byte_fallback is true"},
       {R"({"model": {"vocab": []}})", "model.unk_id must be an id"},
       {R"({"model": {"vocab": [["a"]]}})", "model.vocab[0] must be a piece and its score"},
-      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}]}})", "normalizers[0].type is \"NFC\""},
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFD"}]}})", "normalizers[0].type is \"NFD\""},
       {R"({"normalizer": {"pattern": {"Regex": "("}}})", "Regex is not a valid pattern"},
+      {R"({"normalizer": {"pattern": {"Regex": "[a[^b]]"}}})", "inside a character class"},
+      {R"({"normalizer": {"pattern": {"Regex": "[a-z&&b]"}}})", "inside a character class"},
+      {R"({"pre_tokenizer": {"type": "Punctuation", "behavior": "Kept"}})", "behavior is \"Kept\""},
       {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "?"}})", "must be base64"},
       {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAEAAA=="}})", "size it declares"},
       {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAAkAAIA="}})", "points outside"},
-      {R"({"pre_tokenizer": {"type": "ByteLevel"}})", "pre_tokenizer.type is \"ByteLevel\""},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre_tokenizer.type is \"Whitespace\""},
       {R"({"pre_tokenizer": {"prepend_scheme": "last"}})", "prepend_scheme is \"last\""},
       {R"({"pre_tokenizer": {"replacement": ""}})", "replacement must be one character"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "post_processor.type is \"BertProcessing\""},
@@ -146,7 +116,7 @@ TEST_F(TokenizerTest, RefusesByName) {
       {R"({"post_processor": {"special_tokens": {"</s>": {"ids": [8]}}}})", "ids[0] must be an id"},
       {R"({"decoder": {"type": "WordPiece"}})", "decoder.type is \"WordPiece\""}};
   for (const auto& [patch, message] : cases) {
-    write_patched(patch);
+    write_patched(kTinyTokenizer, patch);
     EXPECT_TRUE(is_refused(message));
   }
 }
@@ -163,26 +133,7 @@ TEST_F(TokenizerTest, RefusesMalformedJson) {
   EXPECT_TRUE(is_refused("tokenizer_config.json: truncation_side must be a string"));
 }
 
-TEST_F(TokenizerTest, AnyWrongValueIsRefusedOrHarmless) {
-  const Json original = Json::parse(kTinyTokenizer);
-  const Json leaves = original.flatten();
-  int refusals = 0;
-  for (const auto& leaf : leaves.items()) {
-    for (Json::json_pointer key(leaf.key()); !key.empty(); key.pop_back()) {
-      for (const Json& wrong : Json::parse(R"([null, true, -1, 1e300, 1e-320, "", [], {}])")) {
-        Json document = original;
-        document[key] = wrong;
-        write("tokenizer.json", document.dump());
-        try {
-          EXPECT_FALSE(Tokenizer::load(folder_).encode("a  é</s>").ids.empty()) << key.to_string();
-        } catch (const InputError&) {
-          ++refusals;
-        }
-      }
-    }
-  }
-  EXPECT_GT(refusals, 0);
-}
+TEST_F(TokenizerTest, AnyWrongValueIsRefusedOrHarmless) { expect_wrong_values_refused_or_harmless(kTinyTokenizer); }
 
 TEST_F(TokenizerTest, SpieceModelGainsSentinelsInReverse) {
   write("spiece.model", tiny_spiece_model());
@@ -209,6 +160,15 @@ TEST_F(TokenizerTest, RefusesOtherSpieceModels) {
   EXPECT_TRUE(is_refused("not a T5 vocabulary"));
   write("tokenizer_config.json", R"({"tokenizer_class": "PegasusTokenizer"})");
   EXPECT_TRUE(is_refused("tokenizer_class is \"PegasusTokenizer\""));
+}
+
+TEST_F(TokenizerTest, RefusesOtherLlamaModels) {
+  write("tokenizer.model", tiny_spiece_model());
+  EXPECT_TRUE(is_refused("tokenizer.model: model_type is UNIGRAM"));
+  write("tokenizer.model", tiny_spiece_model("\x18\x02"));
+  EXPECT_TRUE(is_refused("tokenizer.model: byte_fallback is false"));
+  write("tokenizer_config.json", R"({"tokenizer_class": "GemmaTokenizer"})");
+  EXPECT_TRUE(is_refused("tokenizer_class is \"GemmaTokenizer\""));
 }
 
 }  // namespace

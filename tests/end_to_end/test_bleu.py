@@ -1,0 +1,60 @@
+"""Corpus BLEU against sacrebleu."""
+
+import itertools
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+from sacrebleu import BLEU
+from support import BIN, DATA, needs_data, read_rows
+
+# From 3.12, Python's sum() compensates for rounding, which can move the last digit.
+ROUNDING = 0 if sys.version_info < (3, 12) else 1e-14
+
+
+def oracle_score(predictions, references):
+    streams = list(itertools.zip_longest(*references))
+    return BLEU(force=True).corpus_score(predictions, streams).score
+
+
+def assert_scores_equal(corpora):
+    lines = "".join(json.dumps({"predictions": left, "references": right}) + "\n" for left, right in corpora)
+    result = subprocess.run([BIN / "text_probe"], input=lines.encode(), capture_output=True, check=True, timeout=60)
+    scores = list(map(json.loads, result.stdout.splitlines()))
+    assert any(scores)
+    for corpus, score in zip(corpora, scores, strict=True):
+        assert score == pytest.approx(oracle_score(*corpus), rel=ROUNDING, abs=0), corpus
+
+
+@needs_data
+def test_shared_data():
+    summaries = read_rows(DATA / "scitldr" / "validation.jsonl")
+    german = [row["translation"]["de"] for row in read_rows(DATA / "multi30k" / "validation.jsonl")]
+    assert_scores_equal(
+        [
+            ([row["text"] for row in summaries], [row["references"] for row in summaries]),
+            ([row["references"][0] for row in summaries], [row["references"][1:] or [""] for row in summaries]),
+            (german[1:], [[text] for text in german[:-1]]),
+        ]
+    )
+
+
+def test_short_and_empty_texts():
+    texts = ["", " ", "a", "a b c", "a b c d", "A b c d", "d c b a", "a b x c d", "a a a a a", "w x y z", "a b c d e f"]
+    assert_scores_equal([([one], [[two, three]]) for one, two, three in itertools.product(texts, repeat=3)])
+
+
+def test_word_splitting():
+    generator = random.Random(11)
+    parts = [*map(chr, range(0x7F)), *"..,,--  \n\n0011ab" * 4, *"é日٣\x85\xa0\u2028\u3000\u180e\u200b"]
+    parts += ["<skipped>", "&amp;", "&quot;", "&lt;", "&gt;", "lt;", "quot;", "-\n"] * 2
+
+    def row():
+        words = generator.choices(parts, k=generator.randint(0, 24))
+        references = ["".join(word for word in words if generator.random() < 0.9) for _ in range(3)]
+        return "".join(words), references[: generator.randint(1, 3)]
+
+    corpora = [[row() for _ in range(generator.randint(1, 3))] for _ in range(2000)]
+    assert_scores_equal([tuple(zip(*rows, strict=True)) for rows in corpora])
