@@ -12,8 +12,9 @@ namespace partita {
 
 // What a folder's tokenizer files say together, whichever kind they are.
 struct TokenizerRecipe {
-  nlohmann::json stages;  // in the form of tokenizer.json, with the added tokens of all files
-  std::string origin;     // the file that errors in `stages` name
+  nlohmann::json stages =
+      nlohmann::json::object();  // in the form of tokenizer.json, with the added tokens of all files
+  std::string origin;            // the file that errors in `stages` name
   TokenizerClass kind = TokenizerClass::kGeneric;
 
   // The texts of added tokens. The first two frame a text where there is no tokenizer.json to say so.
