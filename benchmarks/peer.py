@@ -8,28 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSeq2SeqLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 WORKLOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
+NOT_FOR_GENERATE = {"bf16", "per_device_eval_batch_size", "predict_with_generate"}
 
 
 def time_steps(workload: dict[str, Any], cache: str, count: int) -> list[float]:
     job = workload["job"]
     with torch.device("cuda"):
         config = AutoConfig.for_model(**workload["model"])
-        model = AutoModelForSeq2SeqLM.from_config(config, dtype=torch.bfloat16 if job["bf16"] else torch.float32).eval()
+        kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        model = kind.from_config(config, dtype=torch.bfloat16 if job["bf16"] else torch.float32).eval()
         sources, labels = (
             torch.randint(config.vocab_size, (job["per_device_eval_batch_size"], workload[length]))
             for length in ("source_tokens", "target_tokens")
         )
     inputs = {"input_ids": sources, "attention_mask": torch.ones_like(sources)}
-    lengths = {key: job[key] for key in ("min_new_tokens", "max_new_tokens")}
+    settings = {key: value for key, value in job.items() if key not in NOT_FOR_GENERATE}
     seconds = []
     with torch.no_grad():
         for _ in range(count):
             start = time.perf_counter()
-            model.generate(**inputs, **lengths, cache_implementation=cache).tolist()
-            model(**inputs, labels=labels).loss.item()
+            model.generate(**inputs, **settings, cache_implementation=cache).tolist()
+            if labels.numel() > 0:
+                model(**inputs, labels=labels).loss.item()
             seconds.append(time.perf_counter() - start)
     return seconds
 

@@ -37,14 +37,14 @@ install_build_packages() {
   fi
 }
 
-# install_requirements NAME: puts requirements/NAME.txt into .venv.
+# install_requirements NAME [PIP ARGUMENT]...: puts requirements/NAME.txt into .venv.
 install_requirements() {
   local stamp=.venv/installed-$1 wanted
   wanted=$(cat requirements/*.txt | cksum)
   [[ -e $stamp && $(<"$stamp") == "$wanted" ]] && return 0
   say "Installing requirements/$1.txt into .venv"
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
-  .venv/bin/pip install --quiet --disable-pip-version-check --requirement "requirements/$1.txt"
+  .venv/bin/pip install --quiet --disable-pip-version-check --requirement "requirements/$1.txt" "${@:2}"
   echo "$wanted" >"$stamp"
 }
 

@@ -13,6 +13,9 @@ void convert_from(const Source* source, Widen widen, void* target, DType to, int
     auto* wide = static_cast<float*>(target);
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) wide[i] = widen(source[i]);
+  } else if (to == DType::f16) {
+    auto* narrow = static_cast<uint16_t*>(target);
+    for (int64_t i = 0; i < count; ++i) narrow[i] = to_f16(widen(source[i]));
   } else {
     auto* narrow = static_cast<uint16_t*>(target);
 #pragma omp simd
@@ -36,19 +39,22 @@ std::string_view name_of(DType dtype) {
   return "int32";
 }
 
-float from_f16(uint16_t bits) {
-  const uint32_t sign = static_cast<uint32_t>(bits & 0x8000U) << 16;
-  const uint32_t shifted = static_cast<uint32_t>(bits & 0x7FFFU) << 13;
-  if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(sign | 0x7F800000U | shifted);
-  // The exponent biases differ by 112; the product also normalises subnormals.
-  return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(std::bit_cast<float>(shifted) * 0x1p112F));
+uint16_t to_f16(float value) {
+  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000U;
+  const uint32_t bits = std::bit_cast<uint32_t>(value) & 0x7FFFFFFFU;
+  const auto size = std::bit_cast<float>(bits);
+  if (bits > 0x7F800000U) return 0x7E00U;
+  if (size >= 65520) return sign | 0x7C00U;
+  // The last place of 0.5 is fp16's smallest step, so the sum rounds a subnormal.
+  if (size < 0x1p-14F) return sign | (std::bit_cast<uint32_t>(size + 0.5F) - std::bit_cast<uint32_t>(0.5F));
+  return sign | ((bits - (112U << 23) + 0xFFFU + ((bits >> 13) & 1U)) >> 13);
 }
 
 void convert(const void* source, DType from, void* target, DType to, int64_t count) {
   const auto* halves = static_cast<const uint16_t*>(source);
   if (from == to) {
     std::memcpy(target, source, count * size_of(to));
-  } else if (from == DType::i32 || (to != DType::f32 && to != DType::bf16)) {
+  } else if (from == DType::i32 || to == DType::i32) {
     throw Error("cannot convert {} to {}", name_of(from), name_of(to));
   } else if (from == DType::f32) {
     const auto identity = [](float value) { return value; };

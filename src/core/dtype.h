@@ -12,18 +12,32 @@ constexpr int64_t size_of(DType dtype) { return dtype == DType::bf16 || dtype ==
 
 std::string_view name_of(DType dtype);
 
-inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
+constexpr float from_bf16(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
 
-// Rounds to nearest, ties to even.
+constexpr float from_f16(uint16_t bits) {
+  const uint32_t sign = static_cast<uint32_t>(bits & 0x8000U) << 16;
+  const uint32_t shifted = static_cast<uint32_t>(bits & 0x7FFFU) << 13;
+  if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(sign | 0x7F800000U | shifted);
+  // The exponent biases differ by 112; the product also normalises subnormals.
+  return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(std::bit_cast<float>(shifted) * 0x1p112F));
+}
+
+// Both round to nearest, ties to even.
 inline uint16_t to_bf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
   return static_cast<uint16_t>(is_nan ? 0x7FC0U : (bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
 }
+uint16_t to_f16(float value);
 
-float from_f16(uint16_t bits);
+// One of an array of floating values.
+constexpr float value_at(const void* values, DType dtype, int64_t index) {
+  if (dtype == DType::f32) return static_cast<const float*>(values)[index];
+  const uint16_t bits = static_cast<const uint16_t*>(values)[index];
+  return dtype == DType::bf16 ? from_bf16(bits) : from_f16(bits);
+}
 
-// Converts host values from any floating type to fp32 or bf16.
+// Converts host values between floating types.
 void convert(const void* source, DType from, void* target, DType to, int64_t count);
 
 }  // namespace partita

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,15 +15,20 @@ namespace partita {
 using ParameterId = int32_t;
 using UnitId = int32_t;
 
-// Consecutive rows of one checkpoint tensor.
+// Consecutive rows of one checkpoint tensor. Rows past its end, by which a vocabulary has grown, are its mean row.
 struct Piece {
   std::string name;
   std::vector<int64_t> stored_shape;
   int64_t first_row = 0;
   int64_t rows = 0;
+  bool transposed = false;  // the rows are the tensor's columns
+
+  int64_t stored_size() const {
+    return std::accumulate(stored_shape.begin(), stored_shape.end(), int64_t{1}, std::multiplies<>());
+  }
 };
 
-// A matrix made of its pieces, one above the other. A vector is one row.
+// A matrix made of its pieces, one above the other. A vector is one column.
 struct Parameter {
   std::vector<Piece> pieces;
   int64_t rows = 0;
@@ -41,8 +48,8 @@ struct ParameterTable {
 class WeightReader {
  public:
   virtual ~WeightReader() = default;
-  // Fills `host`, which is dense, with the named tensor's rows from `first_row` on, in `host`'s type.
-  virtual void read_rows(const std::string& name, int64_t first_row, const Tensor& host) const = 0;
+  // Fills `host`, which is dense, with rows of the piece's tensor from `first_row` on, in `host`'s type.
+  virtual void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const = 0;
 };
 
 // What a model sees of its weights. It asks for operations, and never learns where a matrix lies.

@@ -4,22 +4,28 @@
 
 #include "core/tensor.h"
 
-// The operations that read a sharded weight. T is the weight's type: fp32 or bf16.
+// The operations that read a sharded weight. T is the weight's type: fp32, bf16 or fp16.
 namespace partita {
 
 enum class Activation { none, relu, gelu, gelu_tanh, silu };
 
-// x * weight * scale / sqrt(mean(x^2) + epsilon)
-struct RmsNorm {
-  Tensor weight;  // T [1, width]
+// `layer` takes the row's mean away first, and `none` only changes the type.
+enum class NormKind { none, rms, layer };
+
+// x * weight * scale / sqrt(mean(x^2) + epsilon) + bias
+struct Norm {
+  NormKind kind = NormKind::none;
+  Tensor weight;  // T [1, width], or empty
+  Tensor bias;    // the same
   float epsilon = 0;
   float scale = 1;
 };
 
-// output (+)= activation(norm(input) * weight^T), for a weight of [n, k].
+// output (+)= activation(norm(input) * weight^T + bias), for a weight of [n, k].
 struct LinearOp {
   Tensor input;  // [rows, k]: fp32 with a norm, otherwise T
-  std::optional<RmsNorm> norm;
+  std::optional<Norm> norm;
+  Tensor bias;    // T [1, n], or empty
   Tensor output;  // [rows, n], or [rows, n / 2] when gated: T or fp32, and T with an activation
   Activation activation = Activation::none;
   bool gated = false;       // activation(first half of the product) * second half
@@ -28,11 +34,13 @@ struct LinearOp {
   Tensor product_scratch;   // T, room for [rows, n]; needed with an activation
 };
 
-// output[i] = table[ids[i] - first_id]. Rows whose id is outside this table are left as they are.
+// output[i] (+)= scale * table[ids[i] - first_id]. Rows whose id is outside this table are left as they are.
 struct EmbedOp {
   Tensor ids;  // int32 [rows, 1]
   int64_t first_id = 0;
   Tensor output;  // fp32 [rows, width]
+  float scale = 1;
+  bool accumulate = false;
 };
 
 }  // namespace partita

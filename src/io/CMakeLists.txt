@@ -1,6 +1,8 @@
 partita_library(io
-  SOURCES checkpoint.cpp config_file.cpp files.cpp hub.cpp json.cpp json_lines.cpp layered_settings.cpp process.cpp
-          safetensors.cpp settings.cpp
+  SOURCES checkpoint.cpp config_file.cpp conversion.cpp files.cpp hub.cpp json.cpp layered_settings.cpp process.cpp
+          python.cpp row_files.cpp safetensors.cpp settings.cpp
   PUBLIC partita_core nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::YAML)
-partita_embed(partita_io ${PROJECT_SOURCE_DIR}/python/fetch_from_hub.py)
+foreach(script convert_pickles fetch_from_hub runner)
+  partita_embed(partita_io ${PROJECT_SOURCE_DIR}/python/${script}.py)
+endforeach()

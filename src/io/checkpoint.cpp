@@ -1,5 +1,7 @@
 #include "io/checkpoint.h"
 
+#include <algorithm>
+#include <cstring>
 #include <set>
 
 #include "core/error.h"
@@ -9,9 +11,16 @@ namespace partita {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+bool Checkpoint::exists_in(const fs::path& folder) {
+  return fs::exists(folder / kSingleFile) || fs::exists(folder / kIndexFile);
+}
+
 Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
-  const fs::path single = folder_ / "model.safetensors";
-  const fs::path index = folder_ / "model.safetensors.index.json";
+  const fs::path single = folder_ / kSingleFile;
+  const fs::path index = folder_ / kIndexFile;
   if (fs::exists(single)) {
     open(single);
   } else if (fs::exists(index)) {
@@ -24,10 +33,8 @@ Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
     }
     for (const fs::path& name : names) open(folder_ / name);
   } else {
-    throw InputError(
-        "{} has no model.safetensors or model.safetensors.index.json; if its weights are in pytorch_model.bin, "
-        "load them with transformers and call save_pretrained",
-        folder_.string());
+    throw InputError("{} has no weights: neither {}, {} nor pytorch_model.bin", folder_.string(), kSingleFile,
+                     kIndexFile);
   }
 }
 
@@ -56,19 +63,50 @@ void Checkpoint::check_against(const ParameterTable& table) const {
   }
 }
 
-void Checkpoint::read_rows(const std::string& name, int64_t first_row, const Tensor& host) const {
+void Checkpoint::read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const {
+  if (piece.transposed) return read_columns(piece, first_row, host);
+  const int64_t stored = std::clamp<int64_t>(piece.stored_size() / host.cols - first_row, 0, host.rows);
+  if (stored > 0) read(piece.name, first_row * host.cols, stored * host.cols, host.data, host.dtype);
+  if (stored == host.rows) return;
+  const std::vector<float> mean = mean_row(piece, host.cols);
+  for (int64_t row = stored; row < host.rows; ++row) {
+    convert(mean.data(), DType::f32, host.row<void>(row), host.dtype, host.cols);
+  }
+}
+
+void Checkpoint::read(const std::string& name, int64_t first, int64_t count, void* target, DType dtype) const {
   const SafetensorsFile& file = *files_by_tensor_.at(name);
   const SafetensorsFile::Entry& entry = file.entries().at(name);
   const DType stored = entry.dtype.value();
-  const int64_t count = host.rows * host.cols;
-  const int64_t offset = entry.offset + first_row * host.cols * size_of(stored);
-  if (stored == host.dtype) {
-    file.read(offset, host.data, host.bytes());
-    return;
-  }
+  const int64_t offset = entry.offset + first * size_of(stored);
+  if (stored == dtype) return file.read(offset, target, count * size_of(dtype));
   std::vector<std::byte> bytes(count * size_of(stored));
-  file.read(offset, bytes.data(), static_cast<int64_t>(bytes.size()));
-  convert(bytes.data(), stored, host.data, host.dtype, count);
+  file.read(offset, bytes.data(), std::ssize(bytes));
+  convert(bytes.data(), stored, target, dtype, count);
+}
+
+void Checkpoint::read_columns(const Piece& piece, int64_t first_column, const Tensor& host) const {
+  const int64_t element = size_of(host.dtype);
+  std::vector<std::byte> run(host.rows * element);
+  for (int64_t col = 0; col < host.cols; ++col) {
+    read(piece.name, col * piece.stored_shape.back() + first_column, host.rows, run.data(), host.dtype);
+    for (int64_t row = 0; row < host.rows; ++row) {
+      std::memcpy(host.row<std::byte>(row) + col * element, &run[row * element], element);
+    }
+  }
+}
+
+std::vector<float> Checkpoint::mean_row(const Piece& piece, int64_t cols) const {
+  const int64_t size = piece.stored_size();
+  std::vector<double> sums(cols);
+  std::vector<float> run(cols * 256);
+  for (int64_t first = 0; first < size; first += std::ssize(run)) {
+    const int64_t count = std::min(std::ssize(run), size - first);
+    read(piece.name, first, count, run.data(), DType::f32);
+    for (int64_t i = 0; i < count; ++i) sums[i % cols] += run[i];
+  }
+  for (double& sum : sums) sum *= static_cast<double>(cols) / static_cast<double>(size);
+  return {sums.begin(), sums.end()};
 }
 
 }  // namespace partita

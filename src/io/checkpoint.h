@@ -13,16 +13,22 @@ namespace partita {
 // The weights of a Hugging Face folder: model.safetensors, or the files that its index names.
 class Checkpoint final : public WeightReader {
  public:
+  static bool exists_in(const std::filesystem::path& folder);
+
   // Reads headers only.
   explicit Checkpoint(std::filesystem::path folder);
 
   bool has(const std::string& name) const { return files_by_tensor_.contains(name); }
   // Throws InputError for the first tensor that is missing, or has the wrong shape or type.
   void check_against(const ParameterTable& table) const;
-  void read_rows(const std::string& name, int64_t first_row, const Tensor& host) const override;
+  void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const override;
 
  private:
   void open(const std::filesystem::path& path);
+  // `count` values from the tensor's `first` on.
+  void read(const std::string& name, int64_t first, int64_t count, void* target, DType dtype) const;
+  void read_columns(const Piece& piece, int64_t first_column, const Tensor& host) const;
+  std::vector<float> mean_row(const Piece& piece, int64_t cols) const;
 
   std::filesystem::path folder_;
   std::deque<SafetensorsFile> files_;

@@ -1,10 +1,9 @@
 #include "io/hub.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/error.h"
-#include "io/process.h"
+#include "io/python.h"
 
 namespace partita {
 namespace {
@@ -14,13 +13,6 @@ namespace fs = std::filesystem;
 constexpr const char* kFetchScript =
 #include "fetch_from_hub.py.inc"
     ;
-
-// PARTITA_PYTHON, else the .venv of the checkout that holds build/bin/partita, else python3.
-std::string python() {
-  if (const char* chosen = std::getenv("PARTITA_PYTHON")) return chosen;
-  const fs::path beside = own_executable().parent_path().parent_path().parent_path() / ".venv/bin/python";
-  return fs::exists(beside) ? beside.string() : "python3";
-}
 
 bool could_be_hub_name(const std::string& name) {
   return !name.empty() && name.find_first_of("./~") != 0 && !name.ends_with('/') &&
@@ -34,18 +26,12 @@ fs::path locate_model(const std::string& name_or_path, HubFiles files, const Hub
   if (fs::exists(name_or_path)) throw InputError("{} is a file; name the model's folder", name_or_path);
   if (!could_be_hub_name(name_or_path)) throw InputError("there is no model folder {}", name_or_path);
 
-  // -I: a module in the working directory must not stand in for the client.
-  Command command{{python(), "-I", "-c", kFetchScript, name_or_path,
-                   files == HubFiles::settings ? "settings" : "weights", options.revision.value_or(""),
+  Command command{{name_or_path, files == HubFiles::settings ? "settings" : "weights", options.revision.value_or(""),
                    options.cache_dir.value_or("")}};
   // Other users can read a command line, but not the environment.
   if (options.token) command.environment["HF_TOKEN"] = *options.token;
-  const ProcessResult result = run_process(command);
-  if (result.status != 0) {
-    throw InputError("{} is not a folder, and cannot be fetched from the Hugging Face hub: {}", name_or_path,
-                     result.output);
-  }
-  return result.output;
+  return run_python(kFetchScript, command,
+                    name_or_path + " is not a folder, and cannot be fetched from the Hugging Face hub");
 }
 
 }  // namespace partita

@@ -19,6 +19,16 @@ std::optional<std::string_view> Setting::choice(std::initializer_list<std::strin
   refuse(fmt::format("it must be one of: {}", fmt::join(choices, ", ")));
 }
 
+std::vector<std::string> Setting::texts() const {
+  if (!*this) return {};
+  const auto is_texts = [](const Json& list) {
+    return list.is_array() && std::all_of(list.begin(), list.end(), [](const Json& item) { return item.is_string(); });
+  };
+  if (const Json list = plain_value(value()); is_texts(list)) return list.get<std::vector<std::string>>();
+  if (!value().is_string()) refuse("it must be text, or a list of texts");
+  return {value().get<std::string>()};
+}
+
 Setting LayeredSettings::any_of(std::initializer_list<std::string_view> spellings) const {
   for (const std::string_view key : spellings) read_.emplace(key);
   for (const Settings& layer : layers_) {

@@ -29,6 +29,8 @@ class Setting {
   std::optional<std::vector<int64_t>> integers(int64_t least, int64_t most) const {
     return layer_->integers(key_, least, most);
   }
+  // One text or a list of them, which a flag may spell as JSON.
+  std::vector<std::string> texts() const;
   // One of `choices`, in any letter case.
   std::optional<std::string_view> choice(std::initializer_list<std::string_view> choices) const;
 

@@ -8,6 +8,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include "core/error.h"
 #include "io/files.h"
@@ -43,10 +44,16 @@ pid_t start_process(const Command& command, int output) {
   posix_spawn_file_actions_t actions{};
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  const int input = command.input ? memfd_create("input", MFD_CLOEXEC) : -1;
+  if (command.input) {
+    std::ofstream(fmt::format("/proc/self/fd/{}", input)) << *command.input;
+    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  }
   pid_t process = 0;
   const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, nullptr,
                                    pointers_to(arguments).data(), pointers_to(variables).data());
   posix_spawn_file_actions_destroy(&actions);
+  if (command.input) close(input);
   if (failure != 0) throw InputError("cannot run {}: {}; is it installed?", arguments.front(), std::strerror(failure));
   return process;
 }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ std::string host_name();
 struct Command {
   std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them
   std::map<std::string, std::string> environment;  // laid over this process's
+  std::optional<std::string> input;                // its standard input, if not this process's
 };
 
 // Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.

@@ -2,7 +2,6 @@
 
 #include <cerrno>
 #include <cstring>
-#include <fstream>
 
 #include "core/error.h"
 #include "io/settings.h"
@@ -46,6 +45,8 @@ SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(p
   std::error_code failure;
   const uint64_t size = std::filesystem::file_size(path_, failure);
   if (failure) throw InputError("cannot read {}: {}", path_.string(), failure.message());
+  file_.rdbuf()->pubsetbuf(nullptr, 0);  // reads are large, or far apart
+  file_.open(path_, std::ios::binary);
   uint64_t length = 0;
   if (size >= sizeof(length)) read(0, &length, sizeof(length));
   if (std::memcmp(&length, "version ", sizeof(length)) == 0) {
@@ -65,9 +66,8 @@ SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(p
 }
 
 void SafetensorsFile::read(int64_t offset, void* target, int64_t bytes) const {
-  std::ifstream file(path_, std::ios::binary);
-  if (!file.seekg(offset).read(static_cast<char*>(target), bytes)) {
-    throw InputError("cannot read {}: {}", path_.string(), file.eof() ? "it ends early" : std::strerror(errno));
+  if (!file_.seekg(offset).read(static_cast<char*>(target), bytes)) {
+    throw InputError("cannot read {}: {}", path_.string(), file_.eof() ? "it ends early" : std::strerror(errno));
   }
 }
 

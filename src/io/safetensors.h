@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <optional>
 #include <string>
@@ -30,6 +31,7 @@ class SafetensorsFile {
 
  private:
   std::filesystem::path path_;
+  mutable std::ifstream file_;
   std::map<std::string, Entry> entries_;
 };
 

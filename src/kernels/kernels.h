@@ -2,6 +2,7 @@
 
 #include "core/weight_ops.h"
 #include "kernels/ops.h"
+#include "kernels/search/search_op.h"
 
 namespace partita {
 
@@ -15,9 +16,14 @@ class Kernels {
   void embed(const Tensor& table, const EmbedOp& op) {
     if (!op.output.empty()) run_embed(table, op);
   }
-  // fp32 input, T output.
-  void normalize(const Tensor& input, const RmsNorm& norm, const Tensor& output) {
-    if (!output.empty()) run_normalize(input, norm, output);
+  void normalize(const NormOp& op) {
+    if (!op.output.empty()) run_normalize(op);
+  }
+  void rotate(const RotaryOp& op) {
+    if (!op.vectors.empty()) run_rotate(op);
+  }
+  void copy(const Tensor& source, const Tensor& target) {
+    if (!source.empty()) run_copy(source, target);
   }
   void attend(const AttentionOp& op) {
     if (!op.output.empty()) run_attend(op);
@@ -28,22 +34,24 @@ class Kernels {
   void fold_logits(const FoldLogitsOp& op) {
     if (!op.logits.empty()) run_fold_logits(op);
   }
-  void pick_greedy(const GreedyOp& op) {
-    if (!op.logits.empty()) run_pick_greedy(op);
+  void search(const SearchOp& op) {
+    if (op.row_count > 0) run_search(op);
   }
 
  private:
   // The whole operation in one kernel, if the back end has one for this shape.
   virtual bool run_fused_linear(const Tensor& /*weight*/, const LinearOp& /*op*/) { return false; }
-  // output (+)= input * weight^T, with a T input.
-  virtual void run_product(const Tensor& input, const Tensor& weight, const Tensor& output, bool accumulate) = 0;
+  // An operation with no norm and no activation.
+  virtual void run_product(const Tensor& weight, const LinearOp& op) = 0;
   virtual void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) = 0;
   virtual void run_embed(const Tensor& table, const EmbedOp& op) = 0;
-  virtual void run_normalize(const Tensor& input, const RmsNorm& norm, const Tensor& output) = 0;
+  virtual void run_normalize(const NormOp& op) = 0;
+  virtual void run_rotate(const RotaryOp& op) = 0;
+  virtual void run_copy(const Tensor& source, const Tensor& target) = 0;
   virtual void run_attend(const AttentionOp& op) = 0;
   virtual void run_attend_step(const StepAttentionOp& op) = 0;
   virtual void run_fold_logits(const FoldLogitsOp& op) = 0;
-  virtual void run_pick_greedy(const GreedyOp& op) = 0;
+  virtual void run_search(const SearchOp& op) = 0;
 };
 
 }  // namespace partita

@@ -2,17 +2,26 @@
 
 #include <cstdint>
 
-#include "core/tensor.h"
+#include "core/weight_ops.h"
 
-// The operations that read no sharded weight. T is the model's type. Sequences are packed end to end.
+// The model's operations that read no sharded weight. T is the model's type. Sequences are packed end to end.
 namespace partita {
 
-// Adds table[bucket[clamp(key - query, -max_distance, max_distance) + max_distance], head] to each score.
+struct NormOp {
+  Tensor input;  // fp32 [rows, width]
+  Norm norm;
+  Tensor output;               // T [rows, width]
+  bool updates_input = false;  // the result also replaces the input, unrounded
+};
+
+// What positions add to each score: at most one of two tables.
 struct PositionBias {
   static constexpr int kLargestDistance = 1024;
 
-  Tensor table;   // T [buckets, heads]; empty for no bias
+  // table[bucket[clamp(key - query, -max_distance, max_distance) + max_distance], head]
+  Tensor table;   // T [buckets, heads], or empty
   Tensor bucket;  // int32 [2 * max_distance + 1, 1]
+  Tensor by_key;  // fp32 [heads, positions], or empty
 
   int max_distance() const { return static_cast<int>(bucket.rows / 2); }
 };
@@ -23,8 +32,25 @@ struct Heads {
   int count = 0;
   int size = 0;
   float score_scale = 1;
+  int group = 1;   // neighbouring query heads that share a head of keys and values
+  int window = 0;  // a query sees at most this many keys, the last being its own; 0 for no limit
 
-  int64_t width() const { return static_cast<int64_t>(count) * size; }
+  constexpr int64_t width() const { return static_cast<int64_t>(count) * size; }
+  constexpr int64_t key_width() const { return width() / group; }
+  constexpr int first_key(int query) const { return window > 0 && query >= window ? query - window + 1 : 0; }
+};
+
+// Turns pairs of each head's first 2 * frequencies.cols values by position * frequency, in place.
+struct RotaryOp {
+  Heads heads;
+  Tensor vectors;            // T [rows, heads.width() + heads.key_width()]: queries, then keys
+  Tensor positions;          // int32 [rows, 1]
+  Tensor frequencies;        // fp32 [1, pairs]
+  bool interleaved = false;  // a pair is two neighbours, and not one value from each half
+  float factor = 1;          // on the turned values
+  // RMS norms over each head, applied first. They need every value to be turned.
+  Norm query_norm;
+  Norm key_norm;
 };
 
 // Sequence s has rows offsets[s] to offsets[s + 1].
@@ -32,6 +58,17 @@ struct Sequences {
   Tensor offsets;  // int32 [count + 1, 1]
   int64_t count = 0;
   int64_t longest = 0;
+};
+
+// Each is T [rows, heads.key_width()].
+struct KeyValues {
+  Tensor keys;
+  Tensor values;
+
+  // Of a matrix that holds keys beside values.
+  static KeyValues halves(const Tensor& both) {
+    return {both.slice_cols(0, both.cols / 2), both.slice_cols(both.cols / 2, both.cols / 2)};
+  }
 };
 
 // Every query of a sequence attends to that sequence's keys, of which there is at least one.
@@ -42,23 +79,27 @@ struct AttentionOp {
   Sequences query_sequences;
   Sequences key_sequences;
   Tensor queries;  // T [query rows, heads.width()]
-  Tensor keys;     // T [key rows, heads.width()]
-  Tensor values;   // as keys
-  Tensor output;   // as queries
+  KeyValues memory;
+  Tensor output;  // as queries
 };
 
-// One query a row, placed at its last key. Lengths are read on the device, so a captured step can be replayed.
+// One query a row. Its keys are its source's, which rows may share, followed by its own; either part may be absent.
+// Lengths are read on the device, so a captured step can be replayed.
 struct StepAttentionOp {
   Heads heads;
   PositionBias bias;
-  Tensor key_starts;  // int32 [rows, 1]: each row's first row in `keys`
-  Tensor key_counts;  // int32 [rows, 1]
-  Tensor queries;     // T [rows, heads.width()]
-  Tensor keys;        // T [any, heads.width()]
-  Tensor values;      // as keys
-  Tensor new_keys;    // as queries, or empty: stored as each row's last key before it attends
-  Tensor new_values;  // as new_keys
-  Tensor output;      // as queries
+  Tensor queries;  // T [rows, heads.width()]
+  Tensor output;   // as queries
+
+  KeyValues source;
+  Tensor source_starts;   // int32 [rows, 1]; empty for no source
+  Tensor source_lengths;  // the same
+
+  Tensor positions;  // int32 [rows, 1], counting the source; empty for no keys of the row's own
+  KeyValues fresh;   // [rows]: those of that position, which are also stored in the cache
+  KeyValues cache;   // row r's own key i is at r * capacity + i
+  int64_t capacity = 0;
+  Tensor owners;  // int32 [rows, capacity]: the row that stored each earlier key; empty if each row stored its own
 };
 
 // A row's cross-entropy is maximum + log(sum) - label_logit, once the whole vocabulary is folded in.
@@ -74,19 +115,6 @@ struct FoldLogitsOp {
   int64_t first_id = 0;
   Tensor labels;     // int32 [rows, 1]
   Tensor summaries;  // fp32 [rows, 3], a LogitSummary a row
-};
-
-enum class RowState : int32_t { running = 0, ended, full, not_finite };
-
-// Appends each running row's likeliest token, the lowest id among equals.
-struct GreedyOp {
-  Tensor logits;      // fp32 [rows, vocabulary]
-  Tensor end_tokens;  // int32 [any, 1]
-  int min_new_tokens = 0;
-  Tensor states;   // int32 [rows, 1], a RowState a row
-  Tensor inputs;   // int32 [rows, 1]: the token to feed next
-  Tensor lengths;  // int32 [rows, 1]: tokens fed, with that one; for a stopped row, tokens generated
-  Tensor history;  // int32 [rows, max_new_tokens]
 };
 
 }  // namespace partita

@@ -1,4 +1,6 @@
-partita_library(launcher SOURCES command_line.cpp commands.cpp spawn.cpp PUBLIC partita_runtime)
+partita_library(launcher
+  SOURCES bench.cpp command_line.cpp console.cpp evaluate.cpp score.cpp spawn.cpp verify.cpp
+  PUBLIC partita_runtime)
 
 add_executable(partita main.cpp)
 target_compile_definitions(partita PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")

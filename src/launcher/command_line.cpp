@@ -65,19 +65,23 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
 }
 
 std::string help_text() {
-  std::string text = fmt::format(R"(Evaluates Hugging Face models with ZeRO-3 parameter sharding.
+  std::string text =
+      fmt::format(R"(Evaluates Hugging Face models, and generates from them, with ZeRO-3 parameter sharding.
 
 Usage:
-  partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and ROUGE too
+  partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and text metrics too
+  partita generate [JOB] [--KEY VALUE]...       predictions for test_file, or for --prompt TEXT
+  partita score --predictions F --references F  text metrics for existing files
+  partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance
   partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of these workloads: {}
 
 JOB is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under mpirun.
 Exit status: 0 done, 1 failed while running, 2 refused before any work began.
 )",
-                                 fmt::join(Workload::names(), ", "));
+                  fmt::join(Workload::names(), ", "));
   for (const KeyGroup& group : documented_keys()) {
     text += fmt::format("\n{}:\n", group.title);
-    for (const Key& key : group.keys) text += fmt::format("  --{:<28}{}\n", key.name, key.help);
+    for (const Key& key : group.keys) text += fmt::format("  --{:<30}{}\n", key.name, key.help);
   }
   return text;
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <exception>
 #include <filesystem>
+#include <map>
 
 #include "comm/mpi/mpi_backend.h"
 #include "io/config_file.h"
@@ -18,6 +19,15 @@ namespace {
 
 constexpr int kRefused = 2;
 
+const std::map<std::string, decltype(&run_evaluate)>& commands() {
+  static const std::map<std::string, decltype(&run_evaluate)> all{{"bench", run_bench},
+                                                                  {"evaluate", run_evaluate},
+                                                                  {"generate", run_generate},
+                                                                  {"score", run_score},
+                                                                  {"verify", run_verify}};
+  return all;
+}
+
 struct Request {
   std::string answer;  // help or the version; nothing else is then set
   std::string command;
@@ -31,8 +41,8 @@ Request read_request(const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
   if (line.wants_help) return {help_text()};
   if (line.wants_version) return {"partita " PARTITA_VERSION "\n"};
-  if (line.words.empty() || (line.words[0] != "evaluate" && line.words[0] != "bench")) {
-    throw InputError("{}; the commands are evaluate and bench, and --help describes them",
+  if (line.words.empty() || !commands().contains(line.words[0])) {
+    throw InputError("{}; --help describes the commands",
                      line.words.empty() ? "no command is given" : "there is no command " + quote(line.words[0]));
   }
   if (line.words.size() > 2) {
@@ -53,7 +63,7 @@ Request read_request(const std::vector<std::string>& arguments) {
   }
   request.job = LayeredSettings(std::move(layers));
   check_keys(request.job);
-  request.slots = read_slots(request.job, count_gpus);
+  if (request.command != "score") request.slots = read_slots(request.job, count_gpus);
   return request;
 }
 
@@ -71,15 +81,12 @@ int run(World& world, const std::vector<std::string>& arguments) {
   });
   if (status_of_ranks) return *status_of_ranks;
 
-  const Invocation call{world, request.job, request.slots.gpu_of(placement.local_rank)};
-  if (request.command == "evaluate") {
-    run_evaluate(call);
-  } else if (request.command == "bench") {
-    run_bench(call, request.subject, request.workload);
-  } else if (world.is_root()) {
-    fmt::print("{}", request.answer);
+  if (request.command.empty()) {
+    if (world.is_root()) fmt::print("{}", request.answer);
+    return 0;
   }
-  return 0;
+  return commands().at(request.command)(
+      {world, request.job, request.slots.gpu_of(placement.local_rank), request.subject, request.workload});
 }
 
 // Any exception but a Refusal ends the job from here, with nothing unwound: it may have struck one rank alone,

@@ -1,83 +1,68 @@
 #pragma once
 
-#include <string>
-#include <variant>
+#include "model/weights.h"
 
-#include "core/parameters.h"
-#include "kernels/kernels.h"
-#include "model/spec.h"
-#include "model/table_builder.h"
-#include "model/workspace.h"
-
+// The branches of a block.
 namespace partita {
 
-// What any part of a model runs on.
-struct Pass {
-  ParameterSource& parameters;
-  Kernels& kernels;
-  const Workspace& workspace;
-};
-
-// The residual's rows are whole sequences, or the next position of each row of a batch.
-using Rows = std::variant<Sequences, StepInputs>;
-
-// One stage's call: the branch adds its result to `residual`.
-struct StageCall {
+// What a stack's self-attention layers share.
+struct StackContext {
   const Pass& pass;
-  const Lease& lease;
   const Rows& rows;
-  Tensor residual;
-  RmsNorm norm;
-  PositionBias bias;
   bool causal = false;
-  int block = 0;
+  PositionBias bias;
+  std::optional<RotaryOp> rotary;  // less what each layer knows
 };
 
-// Where a layer declares its weights.
-struct BlockScope {
-  TableBuilder& table;
-  UnitId unit;
-  std::string prefix;
-  int64_t hidden;
+// A branch reads norm(input), or without a norm a T input, and adds its result to `residual`.
+struct BranchCall {
+  const StackContext& stack;
+  const Lease& lease;
+  int block = 0;
+  Tensor input;
+  std::optional<Norm> norm;
+  Tensor residual;
 };
 
 class SelfAttention {
  public:
-  SelfAttention(const SelfAttentionSpec& spec, const BlockScope& scope);
-  void forward(const StageCall& call) const;
+  SelfAttention(const SelfAttentionSpec& spec, const Scope& scope, int64_t hidden);
+  void forward(const BranchCall& call) const;
 
  private:
   Heads heads_;
-  ParameterId query_key_value_;
-  ParameterId output_;
+  Linear query_key_value_;
+  Linear output_;
+  NormLayer query_norm_;
+  NormLayer key_norm_;
 };
 
 class CrossAttention {
  public:
-  CrossAttention(const CrossAttentionSpec& spec, const BlockScope& scope);
-  // Fills this block's cross cache from the encoder's output.
+  CrossAttention(const CrossAttentionSpec& spec, const Scope& scope, int64_t hidden);
+  // Fills this block's source cache from the encoder's output.
   void project_source(const Pass& pass, int block) const;
-  void forward(const StageCall& call) const;
+  void forward(const BranchCall& call) const;
 
  private:
   Heads heads_;
-  ParameterId query_;
-  ParameterId output_;
+  Linear query_;
+  Linear output_;
   UnitId source_unit_;  // apart from the block's, since a decode step does not need it
-  ParameterId key_value_;
+  Linear key_value_;
 };
 
 class Mlp {
  public:
-  Mlp(const MlpSpec& spec, const BlockScope& scope);
-  void forward(const StageCall& call) const;
+  Mlp(const MlpSpec& spec, const Scope& scope, int64_t hidden);
+  void forward(const BranchCall& call) const;
 
  private:
   int64_t width_;
   Activation activation_;
   bool gated_;
-  ParameterId up_;
-  ParameterId down_;
+  Linear up_;
+  Linear down_;
 };
 
 }  // namespace partita

@@ -1,39 +1,44 @@
 #pragma once
 
+#include <map>
+
 #include "model/stack.h"
-#include "model/vocabulary.h"
 
 namespace partita {
 
-// An encoder-decoder. It holds no weights and no activations. Each method leases the same units in the same order
-// whatever the batch, an empty one included.
+// A decoder, with or without an encoder. It holds no weights and no activations. Each method leases the same units
+// in the same order whatever the batch, an empty one included.
 class Model {
  public:
   explicit Model(ModelSpec spec);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
 
   const ModelSpec& spec() const { return spec_; }
   const ParameterTable& parameters() const { return table_.table(); }
 
-  // Runs the encoder on the workspace's sources, and fills the cross caches that the other methods read.
+  // Fills the workspace's source caches and features: from the encoder, or without one from the decoder.
   void encode(const Pass& pass) const;
-  // The workspace's summaries, one for each label.
+  // The workspace's summaries, one for each label that counts.
   void score(const Pass& pass) const;
-  // fp32 [label tokens, vocabulary].
+  // Their logits: fp32 [labels, vocabulary].
   void label_logits(const Pass& pass, const Tensor& logits) const;
-  // Feeds one token a row, and returns fp32 [rows, vocabulary].
-  Tensor step(const Pass& pass, int64_t rows) const;
+  // Feeds one token to each row of the first `sources`, and fills the workspace's features and logits.
+  void step(const Pass& pass, int64_t sources) const;
 
  private:
-  // Returns the residual.
-  Tensor decode(const Pass& pass, const Tensor& ids, const Rows& rows) const;
-  RmsNorm head_norm(const Pass& pass) const;
+  Tensor decode(const Pass& pass, const Rows& rows) const;
+  // What the head reads: T [rows, embedding width], in `room`.
+  Tensor features_of(const Pass& pass, const Tensor& residual, const Tensor& room) const;
+  Tensor label_features(const Pass& pass) const;
 
   ModelSpec spec_;
   TableBuilder table_;
-  Stack encoder_;
+  std::optional<Stack> encoder_;
   Stack decoder_;
-  Vocabulary embedding_;
-  Vocabulary head_;
+  std::optional<Projection> project_out_;
+  std::map<std::string, RowTable> vocabularies_;  // by tensor, so that tied ones are one
+  std::optional<ParameterId> head_bias_;
 };
 
 }  // namespace partita

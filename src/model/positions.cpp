@@ -1,11 +1,12 @@
 #include "model/positions.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace partita {
 
-std::vector<int32_t> position_buckets(const BucketedBiasSpec& spec, bool causal) {
+std::vector<int32_t> position_buckets(const BucketedPositions& spec, bool causal) {
   const int per_direction = causal ? spec.buckets : spec.buckets / 2;
   const int exact = per_direction / 2;
   // In fp32 and in this order, as the models were trained: some distances fall exactly on a bucket's edge.
@@ -22,6 +23,22 @@ std::vector<int32_t> position_buckets(const BucketedBiasSpec& spec, bool causal)
     buckets.push_back(causal ? 0 : per_direction + bucket_of(distance));
   }
   return buckets;
+}
+
+std::vector<float> alibi_biases(const AlibiPositions& spec, int64_t positions) {
+  const auto rounded = [&](float value) { return spec.rounds_to_bf16 ? from_bf16(to_bf16(value)) : value; };
+  // A power of two of the heads have slopes that fall evenly to 2^-8, and the others lie between those.
+  const auto even_heads = static_cast<int>(std::bit_floor(static_cast<unsigned>(spec.heads)));
+  std::vector<float> biases;
+  for (int head = 0; head < spec.heads; ++head) {
+    const bool between = head >= even_heads;
+    const auto base = static_cast<float>(std::exp2((between ? -4.0 : -8.0) / even_heads));
+    const float slope = rounded(std::pow(base, static_cast<float>(between ? 2 * (head - even_heads) + 1 : head + 1)));
+    for (int64_t key = 0; key < positions; ++key) {
+      biases.push_back(spec.scale * rounded(slope * rounded(static_cast<float>(key))));
+    }
+  }
+  return biases;
 }
 
 }  // namespace partita

@@ -5,43 +5,99 @@
 #include <variant>
 #include <vector>
 
-#include "core/weight_ops.h"
 #include "kernels/ops.h"
 
-// A model's structure, with the checkpoint's name for each weight. Names inside a block follow the block's prefix.
+// A model's structure, with the checkpoint's name for each weight. A module's tensors are <name>.weight and
+// <name>.bias. Names inside a block follow the block's.
 namespace partita {
 
-struct AttentionWeights {
-  std::string query, key, value, output;
+struct LinearSpec {
+  std::string name;
+  bool has_bias = false;
+  bool transposed = false;  // stored as [inputs, outputs]
+};
+
+struct NormSpec {
+  std::string name;
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+  bool has_weight = true;  // a layer norm then has a bias too
+};
+
+struct SeparateProjections {
+  LinearSpec query, key, value;
+};
+
+// One matrix of `groups` equal parts, each with its queries, then its keys, then its values.
+struct FusedProjections {
+  LinearSpec all;
+  int groups = 1;
 };
 
 struct SelfAttentionSpec {
   Heads heads;
-  AttentionWeights weights;
+  std::variant<SeparateProjections, FusedProjections> inputs;
+  LinearSpec output;
+  std::optional<NormSpec> query_norm, key_norm;  // over each head, before rotary positions
 };
 
 struct CrossAttentionSpec {
   Heads heads;
-  AttentionWeights weights;
+  SeparateProjections inputs;
+  LinearSpec output;
 };
 
 // down(activation(up(x)) * factor(x))
 struct MlpSpec {
   int64_t width = 0;
   Activation activation = Activation::relu;
-  std::string up;
-  std::optional<std::string> factor;
-  std::string down;
+  LinearSpec up;
+  LinearSpec down;
+  std::optional<LinearSpec> factor;
 };
 
-// x += branch(norm(x))
+using BranchSpec = std::variant<SelfAttentionSpec, CrossAttentionSpec, MlpSpec>;
+
+enum class NormPlace {
+  before,     // x += branches(norm(x))
+  after,      // x = norm(x + branch(x))
+  replacing,  // x = norm(x), and then x += branch(x)
+};
+
 struct StageSpec {
-  std::string norm;
-  std::variant<SelfAttentionSpec, CrossAttentionSpec, MlpSpec> branch;
+  std::vector<NormSpec> norms;  // one for all branches, or one for each
+  std::vector<BranchSpec> branches;
+  NormPlace place = NormPlace::before;
+};
+
+struct BlockSpec {
+  std::string name;
+  std::vector<StageSpec> stages;
+};
+
+// A table of vectors that are added to the embeddings. Position p is row p + offset.
+struct LearnedPositions {
+  std::string table;
+  int64_t count = 0;
+  int64_t offset = 0;
+};
+
+// As in RotaryOp.
+struct RotaryPositions {
+  std::vector<float> frequencies;
+  bool interleaved = false;
+  float factor = 1;
+};
+
+// Each head adds scale * slope * key to its scores.
+struct AlibiPositions {
+  int heads = 0;
+  float scale = 1;
+  bool rounds_to_bf16 = false;  // the slope, the key's position and their product
 };
 
 // A learned bias for each head and bucket of distances, shared by a stack's self-attention layers.
-struct BucketedBiasSpec {
+struct BucketedPositions {
   std::string table;
   int buckets = 0;
   int max_distance = 0;
@@ -49,27 +105,46 @@ struct BucketedBiasSpec {
 };
 
 struct StackSpec {
-  std::string block_prefix;  // followed by the block's number and a dot
-  int blocks = 0;
-  std::vector<StageSpec> stages;
-  BucketedBiasSpec positions;
-  bool causal = false;
-  std::string final_norm;
+  std::string embedding;  // a tensor's name
+  float embedding_scale = 1;
+  std::optional<LinearSpec> project_in;
+  std::variant<LearnedPositions, RotaryPositions, AlibiPositions, BucketedPositions> positions;
+  std::optional<NormSpec> embedding_norm;
+  std::vector<BlockSpec> blocks;
+  std::optional<NormSpec> final_norm;
+  bool causal = true;
+};
+
+struct NamedShape {
+  std::string name;
+  std::vector<int64_t> shape;
+};
+
+// What transformers takes for a config.json that does not mention them.
+struct DefaultTokens {
+  std::optional<int32_t> end;
+  std::optional<int32_t> forced_end;
 };
 
 struct ModelSpec {
   int64_t hidden = 0;
-  int64_t vocabulary = 0;
-  float norm_epsilon = 0;
-  std::string embedding;
-  std::string head;      // the embedding's name when they are tied
-  float head_scale = 1;  // on the head's input
-  StackSpec encoder;
+  int64_t embedding_width = 0;  // `hidden`, unless it is projected in and out
+  int64_t stored_vocabulary = 0;
+  int64_t vocabulary = 0;  // more than is stored, if the tokenizer has more
+  std::optional<int64_t> position_limit;
+
+  std::optional<StackSpec> encoder;
   StackSpec decoder;
-  // Labels become decoder inputs by a shift right, behind the start token, with the pad token for ignored ones.
+  std::optional<LinearSpec> project_out;
+  std::string head;  // a tensor's name: the embedding's when they are tied
+  std::optional<NamedShape> head_bias;
+  float head_scale = 1;  // on the decoder's final norm
+
+  DefaultTokens default_tokens;
+  // With an encoder, labels become decoder inputs by a shift right, behind the start token, with the pad token for
+  // ignored ones.
   int32_t decoder_start_token = 0;
   int32_t pad_token = 0;
-  int32_t default_end_token = 0;  // for a config.json that does not mention one
 };
 
 }  // namespace partita

@@ -1,40 +1,34 @@
 #pragma once
 
-#include <variant>
 #include <vector>
 
-#include "model/layers.h"
+#include "model/block.h"
+#include "model/row_table.h"
 
 namespace partita {
 
-// An encoder or a decoder: blocks of residual stages, each block one unit.
+// An encoder or a decoder, from token embeddings to its last block.
 class Stack {
  public:
+  // The specs must outlive it.
   Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table);
 
-  // Updates `residual` in place. `buckets` is the workspace's table for this stack.
-  void forward(const Pass& pass, const Rows& rows, const Tensor& buckets, const Tensor& residual) const;
+  // Returns the residual: fp32 [rows, hidden].
+  Tensor forward(const Pass& pass, const Rows& rows, const RowTable& embedding) const;
   void project_source(const Pass& pass) const;
-  RmsNorm final_norm(const Pass& pass) const { return {pass.parameters.replicated(final_norm_), epsilon_}; }
+  Norm final_norm(const Pass& pass) const { return final_norm_.bind(pass); }
 
  private:
-  using Branch = std::variant<SelfAttention, CrossAttention, Mlp>;
+  void embed(const Pass& pass, const PackedTokens& tokens, const RowTable& embedding, const Tensor& residual) const;
 
-  struct Stage {
-    ParameterId norm;
-    Branch branch;
-  };
-
-  struct Block {
-    UnitId unit;
-    std::vector<Stage> stages;
-  };
-
+  const StackSpec& spec_;
+  int64_t embedding_width_;
   std::vector<Block> blocks_;
-  ParameterId bias_table_;
-  ParameterId final_norm_;
-  float epsilon_;
-  bool causal_;
+  NormLayer embedding_norm_;
+  NormLayer final_norm_;
+  std::optional<Projection> project_in_;
+  std::optional<RowTable> learned_positions_;
+  std::optional<ParameterId> bucket_biases_;
 };
 
 }  // namespace partita

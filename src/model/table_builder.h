@@ -11,19 +11,14 @@ namespace partita {
 class TableBuilder {
  public:
   UnitId add_unit(std::string name);
-
-  // The named tensors, each [rows, cols], one above the other: one product then serves them all.
-  ParameterId add_matrix(UnitId unit, const std::vector<std::string>& names, int64_t rows, int64_t cols);
-  ParameterId add_rows(UnitId unit, Piece piece);
-  // A vector, or a small table.
-  ParameterId add_replicated(std::string name, std::vector<int64_t> shape);
+  // Without a unit, every rank keeps it whole.
+  ParameterId add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit);
+  ParameterId add_vector(std::string name, int64_t size) { return add({{std::move(name), {size}, 0, size}}, 1, {}); }
 
   int64_t largest_unit() const;
   const ParameterTable& table() const { return table_; }
 
  private:
-  ParameterId add(std::vector<Piece> pieces, std::optional<UnitId> unit);
-
   ParameterTable table_;
 };
 

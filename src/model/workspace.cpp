@@ -10,103 +10,130 @@ namespace {
 // The loss holds at most this many logits at once, however long the batch.
 constexpr int64_t kLossLogits = int64_t{4} << 20;
 
+// The most that any block needs, for each token.
 struct Widths {
+  int64_t norms = 1;
   int64_t expanded = 0;
   int64_t mixed = 0;
-  int64_t self_cache = 0;
-  int64_t cross_cache = 0;
-};
+  int64_t cache = 0;
 
-Widths widths_of(const StackSpec& stack) {
-  Widths widths;
-  const auto cover = [&](int64_t width, int products) {
-    widths.expanded = std::max(widths.expanded, width * products);
-    widths.mixed = std::max(widths.mixed, width);
-  };
-  for (const StageSpec& stage : stack.stages) {
-    if (const auto* self = std::get_if<SelfAttentionSpec>(&stage.branch)) {
-      cover(self->heads.width(), 3);
-      widths.self_cache = 2 * self->heads.width();
-    } else if (const auto* cross = std::get_if<CrossAttentionSpec>(&stage.branch)) {
-      cover(cross->heads.width(), 1);
-      widths.cross_cache = 2 * cross->heads.width();
-    } else {
-      const auto& mlp = std::get<MlpSpec>(stage.branch);
-      cover(mlp.width, mlp.factor ? 2 : 1);
+  void cover(const StackSpec& stack) {
+    for (const BlockSpec& block : stack.blocks) {
+      for (const StageSpec& stage : block.stages) {
+        norms = std::max(norms, std::ssize(stage.norms));
+        for (const BranchSpec& branch : stage.branches) std::visit([this](const auto& spec) { cover(spec); }, branch);
+      }
     }
   }
-  return widths;
+
+ private:
+  void cover(const MlpSpec& mlp) {
+    expanded = std::max(expanded, mlp.width * (mlp.factor ? 2 : 1));
+    mixed = std::max(mixed, mlp.width);
+  }
+
+  void cover(const auto& attention) {
+    cache = 2 * attention.heads.key_width();
+    expanded = std::max(expanded, attention.heads.width() + cache);
+    mixed = std::max(mixed, attention.heads.width());
+  }
+};
+
+Tensor take_position_table(Arena& arena, const StackSpec& stack, int64_t longest) {
+  if (const auto* bucketed = std::get_if<BucketedPositions>(&stack.positions)) {
+    return arena.take(DType::i32, 2 * int64_t{bucketed->max_distance} + 1, 1);
+  }
+  if (const auto* rotary = std::get_if<RotaryPositions>(&stack.positions)) {
+    return arena.take(DType::f32, 1, std::ssize(rotary->frequencies));
+  }
+  const auto* alibi = std::get_if<AlibiPositions>(&stack.positions);
+  return alibi != nullptr ? arena.take(DType::f32, alibi->heads, longest) : Tensor();
+}
+
+void fill_position_table(Device& device, const StackSpec& stack, const Tensor& table) {
+  if (const auto* bucketed = std::get_if<BucketedPositions>(&stack.positions)) {
+    device.write(table, position_buckets(*bucketed, stack.causal));
+  } else if (const auto* rotary = std::get_if<RotaryPositions>(&stack.positions)) {
+    device.write(table, rotary->frequencies);
+  } else if (const auto* alibi = std::get_if<AlibiPositions>(&stack.positions)) {
+    device.write(table, alibi_biases(*alibi, table.cols));
+  }
 }
 
 Workspace::Tensors take_tensors(Arena& arena, const ModelSpec& spec, DType dtype, const BatchLimits& limits) {
   const auto integers = [&](int64_t count) { return arena.take(DType::i32, count, 1); };
-  const auto buckets = [&](const StackSpec& stack) { return integers(2 * int64_t{stack.positions.max_distance} + 1); };
-  const Widths encoder = widths_of(spec.encoder);
-  const Widths decoder = widths_of(spec.decoder);
-  const int64_t rows = limits.rows;
-  const int64_t tokens = std::max({limits.source_tokens, limits.label_tokens, rows});
-  const int64_t loss_logits = std::min(limits.label_tokens * spec.vocabulary, kLossLogits);
+  const auto packed = [&](int64_t tokens) {
+    return PackedTokens{
+        integers(tokens).slice_rows(0, 0), integers(tokens).slice_rows(0, 0), {integers(limits.sources + 1)}};
+  };
+  Widths widths;
+  if (spec.encoder) widths.cover(*spec.encoder);
+  widths.cover(spec.decoder);
+  const int64_t rows = limits.step_rows();
+  const int64_t tokens = std::max({limits.source_tokens, limits.target_tokens, rows});
+  const int64_t widest = std::max(spec.hidden, spec.embedding_width);
+  const int64_t loss_logits = std::min(limits.target_tokens * spec.vocabulary, kLossLogits);
 
   Workspace::Tensors tensors{
-      .sources = {integers(limits.source_tokens).slice_rows(0, 0), {integers(rows + 1)}},
-      .targets = {integers(limits.label_tokens).slice_rows(0, 0), {integers(rows + 1)}},
-      .labels = integers(limits.label_tokens),
-      .summaries = arena.take(DType::f32, limits.label_tokens, sizeof(LogitSummary) / sizeof(float)),
-      .step = {integers(rows), integers(rows), integers(rows), integers(rows), integers(rows)},
-      .encoder_buckets = buckets(spec.encoder),
-      .decoder_buckets = buckets(spec.decoder),
+      .sources = packed(limits.source_tokens),
+      .targets = packed(limits.target_tokens),
+      .labelled_rows = integers(limits.target_tokens).slice_rows(0, 0),
+      .labels = integers(limits.target_tokens),
+      .summaries = arena.take(DType::f32, limits.target_tokens, sizeof(LogitSummary) / sizeof(float)),
+      .step = {packed(rows), integers(rows), integers(rows),
+               arena.take(DType::i32, limits.reorders ? rows : 0, limits.steps)},
+      .encoder_positions = spec.encoder ? take_position_table(arena, *spec.encoder, limits.longest) : Tensor(),
+      .decoder_positions = take_position_table(arena, spec.decoder, limits.longest),
       .residual = arena.take(DType::f32, tokens, spec.hidden),
-      .normed = arena.take(dtype, tokens, spec.hidden),
-      .encoded = arena.take(dtype, limits.source_tokens, spec.hidden),
-      .expanded = arena.take(dtype, tokens, std::max(encoder.expanded, decoder.expanded)),
-      .mixed = arena.take(dtype, tokens, std::max(encoder.mixed, decoder.mixed)),
+      .spare = arena.take(DType::f32, spec.decoder.project_in ? tokens : limits.target_tokens, widest),
+      .normed = arena.take(dtype, widths.norms * tokens, widest).reshaped(widths.norms * tokens, spec.hidden),
+      .source_features = arena.take(dtype, limits.source_tokens, spec.embedding_width),
+      .features = arena.take(dtype, std::max(limits.target_tokens, rows), spec.embedding_width),
+      .expanded = arena.take(dtype, tokens, widths.expanded),
+      .mixed = arena.take(dtype, tokens, widths.mixed),
       .logits = arena.take(DType::f32, 1, std::max(rows * spec.vocabulary, loss_logits)),
   };
-  for (int block = 0; block < spec.decoder.blocks; ++block) {
-    tensors.self_caches.push_back(arena.take(dtype, rows * limits.new_tokens, decoder.self_cache));
-    tensors.cross_caches.push_back(arena.take(dtype, limits.source_tokens, decoder.cross_cache));
+  for (size_t block = 0; block < spec.decoder.blocks.size(); ++block) {
+    tensors.source_caches.push_back(arena.take(dtype, limits.source_tokens, widths.cache));
+    tensors.step_caches.push_back(arena.take(dtype, rows * limits.steps, widths.cache));
   }
   return tensors;
 }
 
-TokenIds joined(std::span<const TokenIds> rows) {
+// Leaves out the last `withheld` tokens of each row, and returns the offsets.
+TokenIds pack(Device& device, std::span<const TokenIds> rows, int32_t withheld, PackedTokens& packed) {
   TokenIds ids;
-  for (const TokenIds& row : rows) ids.insert(ids.end(), row.begin(), row.end());
-  return ids;
-}
-
-// Returns the offsets.
-TokenIds pack(Device& device, std::span<const TokenIds> rows, PackedTokens& packed) {
+  TokenIds positions;
   TokenIds offsets{0};
-  packed.sequences.count = static_cast<int64_t>(rows.size());
+  packed.sequences.count = std::ssize(rows);
   packed.sequences.longest = 0;
   for (const TokenIds& row : rows) {
-    offsets.push_back(offsets.back() + static_cast<int32_t>(row.size()));
-    packed.sequences.longest = std::max(packed.sequences.longest, static_cast<int64_t>(row.size()));
+    const auto length = static_cast<int32_t>(row.size()) - withheld;
+    ids.insert(ids.end(), row.begin(), row.begin() + length);
+    for (int32_t position = 0; position < length; ++position) positions.push_back(position);
+    offsets.push_back(offsets.back() + length);
+    packed.sequences.longest = std::max<int64_t>(packed.sequences.longest, length);
   }
-  packed.ids.rows = offsets.back();
-  device.write(packed.ids, joined(rows));
+  packed.ids.rows = packed.positions.rows = offsets.back();
+  device.write(packed.ids, ids);
+  device.write(packed.positions, positions);
   device.write(packed.sequences.offsets, offsets);
   return offsets;
 }
 
 }  // namespace
 
-StepInputs StepInputs::first_rows(int64_t rows) const {
-  return {tokens.slice_rows(0, rows), lengths.slice_rows(0, rows), cache_starts.slice_rows(0, rows),
-          source_starts.slice_rows(0, rows), source_lengths.slice_rows(0, rows)};
-}
-
 Workspace::Workspace(Device& device, const ModelSpec& spec, DType dtype, const BatchLimits& limits)
     : device_(device),
-      decoder_start_token_(spec.decoder_start_token),
-      pad_token_(spec.pad_token),
+      limits_(limits),
+      sources_are_prompts_(!spec.encoder),
       arena_(Arena::fitted(device, [&](Arena& arena) { tensors_ = take_tensors(arena, spec, dtype, limits); })) {
-  device.write(tensors_.encoder_buckets, position_buckets(spec.encoder.positions, spec.encoder.causal));
-  device.write(tensors_.decoder_buckets, position_buckets(spec.decoder.positions, spec.decoder.causal));
-  TokenIds cache_starts(limits.rows);
-  for (int64_t row = 0; row < limits.rows; ++row) cache_starts[row] = static_cast<int32_t>(row * limits.new_tokens);
-  device.write(tensors_.step.cache_starts, cache_starts);
+  if (spec.encoder) fill_position_table(device, *spec.encoder, tensors_.encoder_positions);
+  fill_position_table(device, spec.decoder, tensors_.decoder_positions);
+  TokenIds offsets(limits.sources + 1);
+  for (int64_t source = 0; source <= limits.sources; ++source)
+    offsets[source] = static_cast<int32_t>(source * limits.width);
+  device.write(tensors_.step.tokens.sequences.offsets, offsets);
 }
 
 int64_t Workspace::bytes_needed(const ModelSpec& spec, DType dtype, const BatchLimits& limits) {
@@ -116,23 +143,40 @@ int64_t Workspace::bytes_needed(const ModelSpec& spec, DType dtype, const BatchL
 }
 
 void Workspace::set_sources(std::span<const TokenIds> rows) {
-  TokenIds starts = pack(device_, rows, tensors_.sources);
-  starts.pop_back();
+  const TokenIds offsets = pack(device_, rows, sources_are_prompts_ ? 1 : 0, tensors_.sources);
+  TokenIds starts;
   TokenIds lengths;
-  for (const TokenIds& row : rows) lengths.push_back(static_cast<int32_t>(row.size()));
+  for (size_t source = 0; limits_.steps > 0 && source < rows.size(); ++source) {
+    starts.insert(starts.end(), limits_.width, offsets[source]);
+    lengths.insert(lengths.end(), limits_.width, offsets[source + 1] - offsets[source]);
+  }
   device_.write(tensors_.step.source_starts, starts);
   device_.write(tensors_.step.source_lengths, lengths);
 }
 
-void Workspace::set_labels(std::span<const TokenIds> rows) {
-  std::vector<TokenIds> inputs(rows.begin(), rows.end());
-  for (TokenIds& row : inputs) {
-    row.insert(row.begin(), decoder_start_token_);
-    row.pop_back();
-    std::replace(row.begin(), row.end(), kIgnoredLabel, pad_token_);
+void Workspace::set_targets(std::span<const TokenIds> inputs, std::span<const TokenIds> labels) {
+  pack(device_, inputs, 0, tensors_.targets);
+  TokenIds places;
+  TokenIds counted;
+  int32_t place = 0;
+  for (const TokenIds& row : labels) {
+    for (const int32_t label : row) {
+      if (label != kIgnoredLabel) {
+        places.push_back(place);
+        counted.push_back(label);
+      }
+      ++place;
+    }
   }
-  pack(device_, inputs, tensors_.targets);
-  device_.write(tensors_.labels, joined(rows));
+  tensors_.labelled_rows.rows = std::ssize(places);
+  device_.write(tensors_.labelled_rows, places);
+  device_.write(tensors_.labels, counted);
+}
+
+PackedTokens Workspace::step_tokens(int64_t sources) const {
+  const auto& [ids, positions, sequences] = tensors_.step.tokens;
+  const int64_t rows = sources * limits_.width;
+  return {ids.slice_rows(0, rows), positions.slice_rows(0, rows), {sequences.offsets, sources, limits_.width}};
 }
 
 }  // namespace partita

@@ -17,73 +17,87 @@ constexpr int32_t kIgnoredLabel = -100;
 constexpr int64_t kLongestRow = 32768;
 constexpr int64_t kLargestBatch = 65535;
 
-// The largest batch of a job. Tokens are totals over a batch's rows.
+// The largest batch of a job. Tokens are totals over a batch.
 struct BatchLimits {
-  int64_t rows = 0;
+  int64_t sources = 0;
   int64_t source_tokens = 0;
-  int64_t label_tokens = 0;
-  int64_t new_tokens = 0;  // for one row; 0 without generation
+  int64_t target_tokens = 0;
+  int64_t longest = 0;  // the positions of any one sequence, decode steps included
+
+  int64_t width = 1;  // a decode step's rows for each source
+  int64_t steps = 0;
+  bool reorders = false;  // a row may take over another's past
+
+  int64_t step_rows() const { return steps > 0 ? sources * width : 0; }
 };
 
 // Token sequences on the device, end to end.
 struct PackedTokens {
-  Tensor ids;  // int32 [tokens, 1]
+  Tensor ids;        // int32 [tokens, 1]
+  Tensor positions;  // the same
   Sequences sequences;
 };
 
-// What a decode step reads from the device; each is int32 [rows, 1].
+// What a decode step reads from the device; see StepAttentionOp.
 struct StepInputs {
-  Tensor tokens;
-  Tensor lengths;  // tokens fed so far, with this one
-  Tensor cache_starts;
+  PackedTokens tokens;
   Tensor source_starts;
   Tensor source_lengths;
-
-  StepInputs first_rows(int64_t rows) const;
+  Tensor owners;
 };
 
 // Every activation and cache, allocated once for the largest batch. T is the model's type. The residual stream is
-// fp32 whatever T is: it sums dozens of branches, and T5's values grow large.
+// fp32 whatever T is: it sums dozens of branches, and its values can grow past fp16's range.
 class Workspace {
  public:
   Workspace(Device& device, const ModelSpec& spec, DType dtype, const BatchLimits& limits);
 
   static int64_t bytes_needed(const ModelSpec& spec, DType dtype, const BatchLimits& limits);
 
-  // Takes a batch's sources, and points the decode step at them.
+  // Takes a batch's encoder inputs or prompts, and points the decode step at them. A prompt's last token is left for
+  // the first step to feed.
   void set_sources(std::span<const TokenIds> rows);
-  // Takes its labels, and the decoder inputs that go with them.
-  void set_labels(std::span<const TokenIds> rows);
+  // Takes the decoder's inputs, and the label that should follow each.
+  void set_targets(std::span<const TokenIds> inputs, std::span<const TokenIds> labels);
+
+  bool sources_are_prompts() const { return sources_are_prompts_; }
+  const BatchLimits& limits() const { return limits_; }
+  PackedTokens step_tokens(int64_t sources) const;
 
   struct Tensors {
     PackedTokens sources;
     PackedTokens targets;
-    Tensor labels;     // int32, beside targets.ids
-    Tensor summaries;  // fp32 [label tokens, 3]
+    // One row for each label that counts.
+    Tensor labelled_rows;  // int32: its place among the targets
+    Tensor labels;         // int32
+    Tensor summaries;      // fp32, a LogitSummary
     StepInputs step;
 
-    Tensor encoder_buckets;
-    Tensor decoder_buckets;
+    // Buckets, frequencies or biases, as the stack's positions need.
+    Tensor encoder_positions;
+    Tensor decoder_positions;
 
-    Tensor residual;  // fp32 [tokens, hidden]
-    Tensor normed;    // T [tokens, hidden]
-    Tensor encoded;   // T [source tokens, hidden]
+    Tensor residual;         // fp32 [tokens, hidden]
+    Tensor spare;            // fp32: embeddings before their projection, or the labelled rows of the residual
+    Tensor normed;           // T [tokens, hidden], for each norm of a stage
+    Tensor source_features;  // T [source tokens, embedding width]: the last stack's output for the sources
+    Tensor features;         // T [any, embedding width]: the head's input
     // T, shaped by each layer as it needs: a branch's first product, and what its last product reads.
     Tensor expanded;
     Tensor mixed;
     Tensor logits;  // fp32, shaped by its user; holds at least a step's [rows, vocabulary]
 
-    // T [any, 2 * width], keys beside values, for each decoder block.
-    std::vector<Tensor> self_caches;   // row r's positions start at r * new_tokens
-    std::vector<Tensor> cross_caches;  // beside sources.ids
+    // T, keys beside values, for each decoder block.
+    std::vector<Tensor> source_caches;  // beside sources.ids
+    std::vector<Tensor> step_caches;
   };
 
   const Tensors* operator->() const { return &tensors_; }
 
  private:
   Device& device_;
-  int32_t decoder_start_token_;
-  int32_t pad_token_;
+  BatchLimits limits_;
+  bool sources_are_prompts_;
   Tensors tensors_;
   Arena arena_;
 };

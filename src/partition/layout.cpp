@@ -1,8 +1,6 @@
 #include "partition/layout.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 
 #include "core/device.h"
 
@@ -10,10 +8,8 @@ namespace partita {
 namespace {
 
 bool persists(const Parameter& parameter, int64_t threshold) {
-  return std::all_of(parameter.pieces.begin(), parameter.pieces.end(), [threshold](const Piece& piece) {
-    return std::accumulate(piece.stored_shape.begin(), piece.stored_shape.end(), int64_t{1}, std::multiplies<>()) <=
-           threshold;
-  });
+  return std::all_of(parameter.pieces.begin(), parameter.pieces.end(),
+                     [threshold](const Piece& piece) { return piece.stored_size() <= threshold; });
 }
 
 }  // namespace

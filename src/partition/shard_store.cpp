@@ -25,7 +25,7 @@ void load(Device& device, const WeightReader& reader, const Parameter& parameter
     const int64_t end = std::min(piece_start + piece.rows, place.first_row + place.owned_rows);
     for (int64_t row = std::max(piece_start, place.first_row); row < end; row += rows_at_once) {
       const Tensor host = Tensor::dense(staging.data(), stored.dtype, std::min(rows_at_once, end - row), stored.cols);
-      reader.read_rows(piece.name, piece.first_row + row - piece_start, host);
+      reader.read_rows(piece, piece.first_row + row - piece_start, host);
       device.upload(stored.row<void>(row - place.first_row), host.data, host.bytes());
     }
     piece_start += piece.rows;

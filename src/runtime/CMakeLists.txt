@@ -1,8 +1,10 @@
 partita_library(runtime
   SOURCES
-    job/columns.cpp job/dataset.cpp job/deepspeed_config.cpp job/generation_settings.cpp job/keys.cpp job/slots.cpp
-    job/task.cpp
-    backend.cpp batching.cpp engine.cpp evaluator.cpp generator.cpp progress.cpp results.cpp run_plan.cpp workload.cpp
+    job/columns.cpp job/dataset.cpp job/deepspeed_config.cpp job/generation_settings.cpp job/keys.cpp
+    job/metric_names.cpp job/row_reader.cpp job/slots.cpp job/task.cpp
+    backend.cpp batching.cpp engine.cpp evaluator.cpp generator.cpp progress.cpp results.cpp run_plan.cpp search.cpp
+    text_metrics.cpp verifier.cpp workload.cpp
   PUBLIC partita_model partita_partition partita_text
   PRIVATE partita_comm_mpi partita_comm_nccl partita_kernels_cpu partita_kernels_cuda OpenMP::OpenMP_CXX)
 partita_embed(partita_runtime ${PROJECT_SOURCE_DIR}/benchmarks/workloads.json)
+partita_embed(partita_runtime ${PROJECT_SOURCE_DIR}/python/reference_outputs.py)

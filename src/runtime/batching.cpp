@@ -11,7 +11,8 @@ std::vector<Batch> make_batches(const std::vector<Example>& examples, int64_t ba
   std::iota(order.begin(), order.end(), 0);
   const auto key = [&](int64_t index) {
     const Example& example = examples[index];
-    return std::tuple(-std::ssize(example.source), std::tie(example.source, example.labels), index);
+    return std::tuple(-std::ssize(example.source), -std::ssize(example.inputs),
+                      std::tie(example.source, example.inputs, example.labels, example.random_stream), index);
   };
   std::sort(order.begin(), order.end(), [&](int64_t left, int64_t right) { return key(left) < key(right); });
 
@@ -22,18 +23,26 @@ std::vector<Batch> make_batches(const std::vector<Example>& examples, int64_t ba
   return batches;
 }
 
-BatchLimits limits_of(const std::vector<Example>& examples, const std::vector<Batch>& batches, int64_t new_tokens) {
-  BatchLimits limits{.new_tokens = new_tokens};
+BatchLimits limits_of(const Task& task, const std::vector<Batch>& batches) {
+  BatchLimits limits;
+  if (task.generation) {
+    limits.width = task.generation->rules.width;
+    limits.reorders = task.generation->rules.strategy != Strategy::single;
+  }
   for (const Batch& batch : batches) {
     int64_t source_tokens = 0;
-    int64_t label_tokens = 0;
+    int64_t target_tokens = 0;
     for (const int64_t index : batch) {
-      source_tokens += std::ssize(examples[index].source);
-      label_tokens += std::ssize(examples[index].labels);
+      const Example& example = task.dataset.examples[index];
+      const int64_t steps = task.generation ? task.generation->steps_for(example.max_new_tokens) : 0;
+      source_tokens += std::ssize(example.source);
+      target_tokens += std::ssize(example.inputs);
+      limits.steps = std::max(limits.steps, steps);
+      limits.longest = std::max({limits.longest, std::ssize(example.source) + steps, std::ssize(example.inputs)});
     }
-    limits.rows = std::max(limits.rows, std::ssize(batch));
+    limits.sources = std::max(limits.sources, std::ssize(batch));
     limits.source_tokens = std::max(limits.source_tokens, source_tokens);
-    limits.label_tokens = std::max(limits.label_tokens, label_tokens);
+    limits.target_tokens = std::max(limits.target_tokens, target_tokens);
   }
   return limits;
 }

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "model/workspace.h"
-#include "runtime/job/dataset.h"
+#include "runtime/job/task.h"
 
 namespace partita {
 
@@ -14,6 +14,6 @@ using Batch = std::vector<int64_t>;
 // same, and so is its rounding, for any file order and any number of ranks.
 std::vector<Batch> make_batches(const std::vector<Example>& examples, int64_t batch_size);
 
-BatchLimits limits_of(const std::vector<Example>& examples, const std::vector<Batch>& batches, int64_t new_tokens);
+BatchLimits limits_of(const Task& task, const std::vector<Batch>& batches);
 
 }  // namespace partita

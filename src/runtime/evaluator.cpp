@@ -1,5 +1,6 @@
 #include "runtime/evaluator.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -7,9 +8,22 @@
 
 namespace partita {
 
+// For the ranks to exchange.
+void to_json(Json& packed, const RowResult& result) {
+  packed = {result.loss, result.has_last_word};
+  for (const auto& [tokens, state, score] : result.sequences) packed.push_back({tokens, state, score});
+}
+
+void from_json(const Json& packed, RowResult& result) {
+  result = {packed[0].get<double>(), packed[1].get<bool>()};
+  for (auto item = packed.begin() + 2; item != packed.end(); ++item) {
+    result.sequences.push_back({item->at(0).get<TokenIds>(), item->at(1).get<RowState>(), item->at(2).get<float>()});
+  }
+}
+
 Evaluator::Evaluator(World& world, Backend& backend, const Task& task, const RunPlan& plan)
     : world_(world), examples_(task.dataset.examples), engine_(backend, task, plan) {
-  if (task.generation) generator_.emplace(world, engine_, *task.generation);
+  if (task.generation) generator_.emplace(world, engine_, task);
 }
 
 Evaluation Evaluator::evaluate(const std::function<void(int64_t)>& on_progress) {
@@ -23,55 +37,70 @@ Evaluation Evaluator::evaluate(const std::function<void(int64_t)>& on_progress) 
   Json mine = Json::array();
   int64_t dealt = 0;
   for (size_t first = 0; first < batches.size(); first += placement.size) {
-    std::vector<int64_t> rows_by_rank(placement.size);
-    for (size_t rank = 0; rank < rows_by_rank.size() && first + rank < batches.size(); ++rank) {
-      rows_by_rank[rank] = std::ssize(batches[first + rank]);
+    std::vector<int64_t> sizes_by_rank(placement.size);
+    for (size_t rank = 0; rank < sizes_by_rank.size() && first + rank < batches.size(); ++rank) {
+      sizes_by_rank[rank] = std::ssize(batches[first + rank]);
     }
-    const Batch batch = rows_by_rank[placement.rank] > 0 ? batches[first + placement.rank] : Batch();
-    const std::vector<RowResult> results = run_batch(batch, rows_by_rank);
-    for (size_t row = 0; row < batch.size(); ++row) {
-      const auto& [loss, generated] = results[row];
-      mine.push_back({batch[row], loss, generated.tokens, generated.state});
-    }
-    dealt = std::accumulate(rows_by_rank.begin(), rows_by_rank.end(), dealt);
+    const Batch batch = sizes_by_rank[placement.rank] > 0 ? batches[first + placement.rank] : Batch();
+    const std::vector<RowResult> results = run_batch(batch, sizes_by_rank);
+    for (size_t row = 0; row < batch.size(); ++row) mine.push_back({batch[row], results[row]});
+    dealt = std::accumulate(sizes_by_rank.begin(), sizes_by_rank.end(), dealt);
     on_progress(dealt);
   }
   return {share(mine), stopwatch.seconds(), capture_seconds() - captured_before};
 }
 
-std::vector<RowResult> Evaluator::run_batch(const Batch& batch, const std::vector<int64_t>& rows_by_rank) {
+std::vector<RowResult> Evaluator::run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank) {
+  std::vector<const Example*> examples;
   std::vector<TokenIds> sources;
+  for (const int64_t index : batch) sources.push_back(examples.emplace_back(&examples_[index])->source);
+  std::vector<RowResult> results(batch.size());
+  if (engine_.plan().has(Phase::encode)) {
+    engine_.workspace().set_sources(sources);
+    engine_.run(Phase::encode, [&](const Pass& pass) { engine_.model().encode(pass); });
+  }
+  if (generator_) {
+    auto generated = generator_->generate(examples, sizes_by_rank);
+    for (size_t row = 0; row < batch.size(); ++row) results[row].sequences = std::move(generated[row]);
+  }
+  if (engine_.plan().has(Phase::score)) score(examples, results);
+
+  const auto failed = [](const Generated& sequence) { return sequence.state == RowState::not_finite; };
+  for (size_t row = 0; row < batch.size(); ++row) {
+    const RowResult& result = results[row];
+    if (std::isfinite(result.loss) && std::none_of(result.sequences.begin(), result.sequences.end(), failed)) continue;
+    throw Error("the model's output is not finite for the row of index {}; {}", batch[row],
+                engine_.plan().layout.dtype == DType::f16 ? "its values may pass fp16's range of 65504, so use bf16"
+                                                          : "check its weights for NaN or infinity");
+  }
+  return results;
+}
+
+void Evaluator::score(std::span<const Example* const> batch, std::vector<RowResult>& results) {
+  std::vector<TokenIds> inputs;
   std::vector<TokenIds> labels;
-  for (const int64_t index : batch) {
-    sources.push_back(examples_[index].source);
-    labels.push_back(examples_[index].labels);
+  for (const Example* example : batch) {
+    inputs.push_back(example->inputs);
+    labels.push_back(example->labels);
   }
   Workspace& workspace = engine_.workspace();
-  workspace.set_sources(sources);
-  workspace.set_labels(labels);
-
-  engine_.run(Phase::encode, [&](const Pass& pass) { engine_.model().encode(pass); });
-  std::vector<Generated> generated =
-      generator_ ? generator_->generate(rows_by_rank) : std::vector<Generated>(batch.size());
+  workspace.set_targets(inputs, labels);
   engine_.run(Phase::score, [&](const Pass& pass) { engine_.model().score(pass); });
 
   const auto summaries =
-      engine_.device().read<LogitSummary>(workspace->summaries.slice_rows(0, workspace->targets.ids.rows));
+      engine_.device().read<LogitSummary>(workspace->summaries.slice_rows(0, workspace->labelled_rows.rows));
   auto summary = summaries.begin();
-  std::vector<RowResult> results;
   for (size_t row = 0; row < batch.size(); ++row) {
-    double loss = 0;
-    for (const int32_t label : labels[row]) {
+    RowResult& result = results[row];
+    result.has_last_word = true;
+    for (int64_t place = 0; place < std::ssize(labels[row]); ++place) {
+      if (labels[row][place] == kIgnoredLabel) continue;
       const auto [maximum, sum, label_logit] = *summary++;
-      if (label != kIgnoredLabel) loss += double{maximum} - label_logit + std::log(double{sum});
+      result.loss += double{maximum} - label_logit + std::log(double{sum});
+      const bool in_last_word = place >= batch[row]->last_word_start && place < batch[row]->last_word_end;
+      if (in_last_word && label_logit < maximum) result.has_last_word = false;
     }
-    if (!std::isfinite(loss) || generated[row].state == RowState::not_finite) {
-      throw Error("the model's output is not finite for the row of index {}; check its weights for NaN or infinity",
-                  batch[row]);
-    }
-    results.push_back({loss, std::move(generated[row])});
   }
-  return results;
 }
 
 std::vector<RowResult> Evaluator::share(const Json& mine) {
@@ -79,9 +108,7 @@ std::vector<RowResult> Evaluator::share(const Json& mine) {
   Json::to_cbor(mine, packed);
   std::vector<RowResult> rows(examples_.size());
   for (const std::string& part : world_.all_gather(packed)) {
-    for (const Json& row : Json::from_cbor(part)) {
-      rows[row[0].get<size_t>()] = {row[1].get<double>(), {row[2].get<TokenIds>(), row[3].get<RowState>()}};
-    }
+    for (const Json& row : Json::from_cbor(part)) row[1].get_to(rows[row[0].get<size_t>()]);
   }
   return rows;
 }

@@ -9,8 +9,9 @@
 namespace partita {
 
 struct RowResult {
-  double loss = 0;  // summed over the row's labels
-  Generated generated;
+  double loss = 0;             // summed over the row's labels
+  bool has_last_word = false;  // each of its tokens was the likeliest
+  std::vector<Generated> sequences;
 };
 
 struct Evaluation {
@@ -33,7 +34,8 @@ class Evaluator {
   const std::optional<Generator>& generator() const { return generator_; }
 
  private:
-  std::vector<RowResult> run_batch(const Batch& batch, const std::vector<int64_t>& rows_by_rank);
+  std::vector<RowResult> run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank);
+  void score(std::span<const Example* const> batch, std::vector<RowResult>& results);
   std::vector<RowResult> share(const Json& mine);
 
   World& world_;

@@ -18,8 +18,10 @@ std::string clock_text(double seconds) {
 
 }  // namespace
 
-ProgressBar::ProgressBar(int64_t total)
-    : total_(total), on_terminal_(isatty(STDERR_FILENO) != 0 || std::getenv(kTerminalVariable) != nullptr) {
+ProgressBar::ProgressBar(const char* activity, int64_t total)
+    : activity_(activity),
+      total_(total),
+      on_terminal_(isatty(STDERR_FILENO) != 0 || std::getenv(kTerminalVariable) != nullptr) {
   if (on_terminal_) show(0);
 }
 
@@ -27,7 +29,7 @@ void ProgressBar::show(int64_t done) {
   const double now = stopwatch_.seconds();
   if (done > 0 && done < total_ && now - shown_at_ < (on_terminal_ ? 0.1 : 10)) return;
   shown_at_ = now;
-  std::string line = fmt::format("evaluating {:3}% [{:<{}}] {}/{} rows, {}", 100 * done / total_,
+  std::string line = fmt::format("{} {:3}% [{:<{}}] {}/{} rows, {}", activity_, 100 * done / total_,
                                  std::string(kWidth * done / total_, '#'), kWidth, done, total_, clock_text(now));
   if (done > 0 && done < total_) {
     line += fmt::format(", {} left", clock_text(now * static_cast<double>(total_ - done) / static_cast<double>(done)));

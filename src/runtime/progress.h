@@ -12,10 +12,11 @@ constexpr const char* kTerminalVariable = "PARTITA_STDERR_IS_TERMINAL";
 // On standard error: one line that is redrawn on a terminal, and a line every few seconds in a log.
 class ProgressBar {
  public:
-  explicit ProgressBar(int64_t total);
+  ProgressBar(const char* activity, int64_t total);
   void show(int64_t done);
 
  private:
+  const char* activity_;
   int64_t total_;
   bool on_terminal_;
   Stopwatch stopwatch_;

@@ -1,8 +1,9 @@
 #include "runtime/results.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "text/rouge.h"
+#include "runtime/text_metrics.h"
 
 namespace partita {
 namespace {
@@ -18,23 +19,41 @@ TokenCounts count_tokens(const Task& task, const Evaluation& evaluation) {
   for (size_t index = 0; index < evaluation.rows.size(); ++index) {
     counts.source += std::ssize(task.dataset.examples[index].source);
     counts.label += count_labels(task.dataset.examples[index]);
-    counts.generated += std::ssize(evaluation.rows[index].generated.tokens);
+    for (const Generated& sequence : evaluation.rows[index].sequences) counts.generated += std::ssize(sequence.tokens);
   }
   return counts;
 }
 
-void add_rouge(const Json& predictions, Json& metrics) {
-  RougeScores sums{};
-  for (const Json& row : predictions) {
-    const RougeScores scores = rouge(row["reference"].get<std::string>(), row["prediction"].get<std::string>());
-    sums = {sums.rouge1 + scores.rouge1, sums.rouge2 + scores.rouge2, sums.rougeL + scores.rougeL,
-            sums.rougeLsum + scores.rougeLsum};
+const char* finish_reason(RowState state) {
+  switch (state) {
+    case RowState::ended:
+      return "eos";
+    case RowState::stopped:
+      return "stop";
+    case RowState::timed_out:
+      return "time";
+    default:
+      return "length";
   }
-  const auto percent = [&](double sum) { return 100 * sum / static_cast<double>(predictions.size()); };
-  metrics["eval_rouge1"] = percent(sums.rouge1);
-  metrics["eval_rouge2"] = percent(sums.rouge2);
-  metrics["eval_rougeL"] = percent(sums.rougeL);
-  metrics["eval_rougeLsum"] = percent(sums.rougeLsum);
+}
+
+Json describe(const Task& task, const Generated& sequence) {
+  Json fields = Json::object();
+  if (task.tokenizer) fields["prediction"] = task.tokenizer->decode(sequence.tokens);
+  fields["finish_reason"] = finish_reason(sequence.state);
+  if (task.generation->rules.strategy == Strategy::beam) fields["score"] = sequence.score;
+  fields["token_ids"] = sequence.tokens;
+  return fields;
+}
+
+Json score_predictions(const Task& task, const std::string& prefix, const Json& predictions) {
+  std::vector<std::string> texts;
+  std::vector<std::vector<std::string>> references;
+  for (size_t index = 0; index < predictions.size(); ++index) {
+    texts.push_back(predictions[index]["prediction"].get<std::string>());
+    references.push_back(task.dataset.examples[index].references);
+  }
+  return score_texts(task.metrics, prefix, texts, references);
 }
 
 // `other` has the same keys as `largest`.
@@ -50,15 +69,15 @@ Json list_predictions(const Task& task, const Evaluation& evaluation) {
   Json predictions = Json::array();
   for (size_t index = 0; task.generation && index < evaluation.rows.size(); ++index) {
     const Example& example = task.dataset.examples[index];
-    const Generated& generated = evaluation.rows[index].generated;
+    const std::vector<Generated>& sequences = evaluation.rows[index].sequences;
     Json row{{"index", index}};
-    if (task.tokenizer) {
-      row["input"] = example.input.value();
-      row["reference"] = example.reference.value();
-      row["prediction"] = task.tokenizer->decode(generated.tokens);
+    if (example.input) row["input"] = *example.input;
+    if (!example.references.empty()) {
+      row["reference"] = example.references.size() == 1 ? Json(example.references.front()) : Json(example.references);
     }
-    row["finish_reason"] = generated.state == RowState::ended ? "eos" : "length";
-    row["token_ids"] = generated.tokens;
+    row.update(describe(task, sequences.front()));
+    for (size_t i = 0; sequences.size() > 1 && i < sequences.size(); ++i)
+      row["sequences"].push_back(describe(task, sequences[i]));
     predictions.push_back(std::move(row));
   }
   return predictions;
@@ -67,14 +86,27 @@ Json list_predictions(const Task& task, const Evaluation& evaluation) {
 Json compute_metrics(const Task& task, const Evaluation& evaluation, const Json& predictions) {
   const TokenCounts tokens = count_tokens(task, evaluation);
   const auto samples = static_cast<double>(evaluation.rows.size());
+  const std::string prefix = task.purpose == Purpose::generate ? "predict_" : "eval_";
   double loss = 0;
-  for (const RowResult& row : evaluation.rows) loss += row.loss;
+  double last_words = 0;
+  for (const RowResult& row : evaluation.rows) {
+    loss += row.loss;
+    last_words += row.has_last_word ? 1 : 0;
+  }
 
-  Json metrics{{"eval_loss", loss / static_cast<double>(tokens.label)}, {"eval_samples", evaluation.rows.size()}};
-  if (task.generation) metrics["eval_gen_len"] = static_cast<double>(tokens.generated) / samples;
-  if (task.generation && task.tokenizer) add_rouge(predictions, metrics);
-  metrics["eval_runtime"] = evaluation.seconds;
-  metrics["eval_samples_per_second"] = samples / evaluation.seconds;
+  Json metrics = Json::object();
+  if (task.dataset.has_loss) {
+    loss /= static_cast<double>(tokens.label);
+    metrics[prefix + "loss"] = loss;
+    if (!task.model->spec().encoder) metrics[prefix + "perplexity"] = std::exp(loss);
+  }
+  metrics[prefix + "samples"] = evaluation.rows.size();
+  if (task.generation)
+    metrics[prefix + "gen_len"] = static_cast<double>(tokens.generated) / samples / task.generation->returned;
+  if (task.metrics.last_word) metrics[prefix + "last_word"] = last_words / samples;
+  if (task.metrics.need_text()) metrics.update(score_predictions(task, prefix, predictions));
+  metrics[prefix + "runtime"] = evaluation.seconds;
+  metrics[prefix + "samples_per_second"] = samples / evaluation.seconds;
   return metrics;
 }
 
@@ -95,7 +127,7 @@ Json compile_report(World& world, const Task& task, const Evaluator& evaluator, 
               {"device", engine.device().kind()},
               {"device_name", engine.device().name()},
               {"dtype", name_of(layout.dtype)},
-              {"batch_size", engine.plan().limits.rows},
+              {"batch_size", engine.plan().limits.sources},
               {"parameter_bytes", layout.model_bytes},
               {"shard_bytes", layout.owned_bytes},
               {"gathered_bytes", executor.counts().gathered_bytes},

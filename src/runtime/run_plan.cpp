@@ -8,6 +8,7 @@
 #include "core/host_device.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "partition/executor.h"
+#include "runtime/search.h"
 
 namespace partita {
 namespace {
@@ -25,13 +26,28 @@ int64_t largest_slot(const Layout& layout) {
   return bytes;
 }
 
-// Returns the bytes of the shards and the workspace.
+std::vector<Phase> phases_of(const Task& task) {
+  std::vector<Phase> phases;
+  if (task.generation || task.model->spec().encoder) phases.push_back(Phase::encode);
+  if (task.generation) phases.push_back(Phase::step);
+  if (task.dataset.has_loss) phases.push_back(Phase::score);
+  return phases;
+}
+
+// Returns the bytes of the shards, the workspace and the search.
 int64_t cut_batches(const Task& task, const MemoryInfo& memory, RunPlan& run) {
   for (int64_t size = task.batch_size.value_or(kDefaultBatchSize);; size /= 2) {
     run.batches = make_batches(task.dataset.examples, size);
-    run.limits = limits_of(task.dataset.examples, run.batches, task.generation ? task.generation->max_new_tokens : 0);
+    run.limits = limits_of(task, run.batches);
+    if (run.limits.step_rows() > kLargestBatch) {
+      if (!task.batch_size) continue;
+      throw InputError(
+          "a batch of {} with {} sequences each is more than the limit of {} rows; lower per_device_eval_batch_size",
+          run.limits.sources, run.limits.width, kLargestBatch);
+    }
     const int64_t bytes = ShardStore::bytes_needed(run.layout) +
-                          Workspace::bytes_needed(task.model->spec(), run.layout.dtype, run.limits);
+                          Workspace::bytes_needed(task.model->spec(), run.layout.dtype, run.limits) +
+                          (task.generation ? Search::bytes_needed(task, run.limits) : 0);
     if (task.batch_size || size == 1 || bytes + 2 * largest_slot(run.layout) + reserve_of(memory) <= memory.total) {
       return bytes;
     }
@@ -82,19 +98,21 @@ void explain_gathers(const Budget& budget, int64_t room, RunPlan& run) {
 
 }  // namespace
 
-Schedule record_schedule(const Model& model, bool generates) {
+Schedule record_schedule(const Model& model, const std::vector<Phase>& phases) {
   HostDevice host;
   const std::unique_ptr<Kernels> kernels = make_cpu_kernels();
   const Workspace empty(host, model.spec(), DType::f32, {});
+  const bool generates = std::count(phases.begin(), phases.end(), Phase::step) > 0;
   Schedule schedule;
-  const auto record = [&](Mode mode, bool repeats, const std::function<void(const Pass&)>& work) {
-    schedule.push_back(record_segment(mode, repeats, [&](ParameterSource& source) {
-      work({source, *kernels, empty});
+  for (const Phase phase : phases) {
+    const Mode mode = generates && phase != Phase::score ? Mode::generate : Mode::forward;
+    schedule.push_back(record_segment(mode, phase == Phase::step, [&](ParameterSource& source) {
+      const Pass pass{source, *kernels, empty};
+      if (phase == Phase::encode) model.encode(pass);
+      if (phase == Phase::step) model.step(pass, 0);
+      if (phase == Phase::score) model.score(pass);
     }));
-  };
-  record(generates ? Mode::generate : Mode::forward, false, [&](const Pass& pass) { model.encode(pass); });
-  if (generates) record(Mode::generate, true, [&](const Pass& pass) { model.step(pass, 0); });
-  record(Mode::forward, false, [&](const Pass& pass) { model.score(pass); });
+  }
   return schedule;
 }
 
@@ -102,7 +120,8 @@ RunPlan plan_run(const Task& task, const Placement& placement, const MemoryInfo&
   const Sharding& sharding = task.engine.sharding;
   RunPlan run{.layout = Layout(task.model->parameters(), task.engine.dtype, placement.rank, placement.size,
                                sharding.persistence_threshold),
-              .schedule = record_schedule(*task.model, task.generation.has_value())};
+              .phases = phases_of(task),
+              .schedule = record_schedule(*task.model, phases_of(task))};
   const int64_t fixed = cut_batches(task, memory, run) + reserve_of(memory);
   const int64_t room = memory.free - fixed;
   if (room < largest_slot(run.layout)) {
@@ -110,7 +129,7 @@ RunPlan plan_run(const Task& task, const Placement& placement, const MemoryInfo&
         "the job needs {:.2f} GiB a rank, of which {:.2f} GiB is weights, and {:.2f} GiB is free; use more GPUs, bf16, "
         "a smaller per_device_eval_batch_size (now {}) or shorter lengths",
         gibibytes(fixed + largest_slot(run.layout)), gibibytes(ShardStore::bytes_needed(run.layout)),
-        gibibytes(memory.free), run.limits.rows);
+        gibibytes(memory.free), run.limits.sources);
   }
   run.gathers = fit_gathers(run, sharding.budget, room);
   explain_gathers(sharding.budget, room, run);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -11,25 +12,26 @@
 
 namespace partita {
 
-// What a batch goes through. Generation and the loss share one encoder pass.
+// What a batch goes through. Generation and the loss share one encoder pass; without an encoder, `encode` reads the
+// prompts.
 enum class Phase { encode, step, score };
 
 // Everything that is decided before a weight is read. Ranks differ only in the rows that their layouts own.
 struct RunPlan {
   Layout layout;
-  Schedule schedule;
+  std::vector<Phase> phases;
+  Schedule schedule;  // a segment for each phase
   std::vector<Batch> batches;
   BatchLimits limits;
   Plan gathers;
   std::vector<std::string> notices;
 
-  size_t segment_of(Phase phase) const {
-    return phase == Phase::score ? schedule.size() - 1 : static_cast<size_t>(phase);
-  }
+  size_t segment_of(Phase phase) const { return std::find(phases.begin(), phases.end(), phase) - phases.begin(); }
+  bool has(Phase phase) const { return segment_of(phase) < phases.size(); }
 };
 
-// A dry run of the model's code, in the order of the phases.
-Schedule record_schedule(const Model& model, bool generates);
+// A dry run of the model's code.
+Schedule record_schedule(const Model& model, const std::vector<Phase>& phases);
 
 // `memory` is one rank's share, and must be the same on every rank. Its total decides the batch size, which
 // changes rounding; what is free decides only how many weights stay gathered. Throws InputError if the task cannot fit.

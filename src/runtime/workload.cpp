@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/random.h"
 #include "model/families/registry.h"
 
 namespace partita {
@@ -17,37 +18,31 @@ const Settings& definitions() {
   return all;
 }
 
-// SplitMix64's output for one position of one stream.
-uint64_t random_bits(uint64_t stream, uint64_t position) {
-  uint64_t bits = stream + (position + 1) * 0x9E3779B97F4A7C15U;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-  return bits ^ (bits >> 31);
-}
-
-// Vectors are ones, and matrices are uniform with a variance of 1 / columns. A value depends only on its place.
+// Norms' weights are ones, and the rest is uniform: matrices with a variance of 1 / columns, and biases smaller.
+// A value depends only on its place.
 class RandomWeights final : public WeightReader {
  public:
   RandomWeights(const ParameterTable& table, uint64_t seed) {
     for (const Parameter& parameter : table.parameters) {
       for (const Piece& piece : parameter.pieces) {
-        tensors_.emplace(piece.name, Entry{random_bits(seed, tensors_.size()), piece.stored_shape.size() == 1});
+        tensors_.emplace(piece.name, Entry{random_bits(seed, tensors_.size()),
+                                           piece.stored_shape.size() == 1 && piece.name.ends_with("weight")});
       }
     }
   }
 
-  void read_rows(const std::string& name, int64_t first_row, const Tensor& host) const override {
-    const Entry& entry = tensors_.at(name);
-    const float scale = std::sqrt(3 / static_cast<float>(host.cols)) * 0x1p-31F;
+  void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const override {
+    const Entry& entry = tensors_.at(piece.name);
+    const float scale = (host.cols == 1 ? 0.02F : std::sqrt(3 / static_cast<float>(host.cols))) * 0x1p-31F;
 #pragma omp parallel for
     for (int64_t row = 0; row < host.rows; ++row) {
       for (int64_t col = 0; col < host.cols; ++col) {
         const auto bits = static_cast<int32_t>(random_bits(entry.stream, (first_row + row) * host.cols + col));
-        const float value = entry.is_vector ? 1 : static_cast<float>(bits) * scale;
+        const float value = entry.is_ones ? 1 : static_cast<float>(bits) * scale;
         if (host.dtype == DType::f32) {
           host.row<float>(row)[col] = value;
         } else {
-          host.row<uint16_t>(row)[col] = to_bf16(value);
+          host.row<uint16_t>(row)[col] = host.dtype == DType::bf16 ? to_bf16(value) : to_f16(value);
         }
       }
     }
@@ -56,7 +51,7 @@ class RandomWeights final : public WeightReader {
  private:
   struct Entry {
     uint64_t stream;
-    bool is_vector;
+    bool is_ones;
   };
 
   std::map<std::string, Entry> tensors_;
@@ -81,19 +76,22 @@ Task Workload::make_task(const LayeredSettings& job, int ranks) const {
   task.model = std::make_unique<Model>(
       describe_model(config, [&](const std::string& tensor) { return !tied || tensor != "lm_head.weight"; }));
   task.weights = std::make_unique<RandomWeights>(task.model->parameters(), seed);
-  read_task_settings(
-      job, task.model->spec(), [&] { return Settings(config); }, task);
+  const ModelSpec& spec = task.model->spec();
+  read_task_settings(job, config, spec, task);
+  if (task.generation && !task.generation->stop_strings.empty())
+    job["stop_strings"].refuse("a workload has no tokenizer");
 
-  uint64_t drawn = 0;
-  const auto random_tokens = [&](std::string_view length_key) {
-    TokenIds tokens(definition_.integer(length_key, 1, kLongestRow).value());
-    for (int32_t& token : tokens)
-      token = static_cast<int32_t>(random_bits(~seed, drawn++) % task.model->spec().vocabulary);
-    return tokens;
-  };
+  const int64_t source_tokens = definition_.integer("source_tokens", 1).value();
+  const int64_t target_tokens = definition_.integer("target_tokens", 0).value();
+  task.dataset.has_loss = target_tokens > 0;
+  if (!task.dataset.has_loss && !task.generation)
+    throw InputError("{} has no loss, so it must generate", definition_.origin());
   for (int64_t row = 0; row < task.batch_size.value() * ranks; ++row) {
-    task.dataset.examples.push_back({random_tokens("source_tokens"), random_tokens("target_tokens")});
+    Example& example =
+        task.dataset.examples.emplace_back(random_example(spec, random_bits(~seed, row), source_tokens, target_tokens));
+    if (task.generation) limit_generation(example, *task.generation, spec);
   }
+  assign_random_streams(task.dataset.examples, seed);
   return task;
 }
 

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from oracle import TINY, Expected, Oracle, random_rows, write_t5
+from models import TINY, random_rows, write_model
+from oracle import Expected, Oracle
 from support import write_rows
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
@@ -26,9 +27,9 @@ class Tiny:
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A small random T5, eleven rows of ids, and the job that evaluates them on the CPU."""
-    folder = write_t5(tmp_path_factory.mktemp("tiny"), TINY)
+    folder = write_model(tmp_path_factory.mktemp("tiny"), TINY)
     lengths = [(9, 4), (1, 1), (70, 33), (5, 12), (33, 2), (17, 7), (5, 9), (2, 3), (40, 18), (12, 6), (25, 5)]
-    rows = random_rows(lengths, TINY["vocab_size"])
+    rows = random_rows(lengths, TINY)
     oracle = Oracle(folder)
     job = {
         "model_name_or_path": folder,

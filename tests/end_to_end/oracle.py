@@ -1,80 +1,15 @@
-"""Random T5 folders, and what transformers makes of them. It sees each row alone."""
+"""What transformers makes of a model folder, and comparing with it. It sees each row alone."""
 
-import json
-import random
 from dataclasses import dataclass
 
+import numpy
+import pytest
 import torch
-from safetensors.torch import save_file
-from transformers import T5Config, T5ForConditionalGeneration
+from models import model_class
+from support import BIN, MPIRUN, flags, run, write_rows
+from transformers import AutoConfig
 
-# No size divides by 2, 3 and 8 alike, and the vocabulary spans several units.
-TINY = {
-    "model_type": "t5",
-    "vocab_size": 1003,
-    "d_model": 44,
-    "d_kv": 10,
-    "num_heads": 5,
-    "d_ff": 71,
-    "num_layers": 3,
-    "num_decoder_layers": 3,
-    "feed_forward_proj": "gated-gelu",
-    "tie_word_embeddings": False,
-    "relative_attention_num_buckets": 16,
-    "relative_attention_max_distance": 24,
-    "decoder_start_token_id": 0,
-    "pad_token_id": 0,
-    # Enough of them that rows end at many lengths.
-    "eos_token_id": list(range(1, 60)),
-}
-
-
-def random_weights(config, device):
-    """Every branch matters to the result, which is not so with transformers' own initial values."""
-    with torch.device("meta"):
-        shapes = {
-            name: value.shape for name, value in T5ForConditionalGeneration(T5Config(**config)).named_parameters()
-        }
-    if not config.get("tie_word_embeddings", True):
-        shapes["lm_head.weight"] = shapes["shared.weight"]
-    generator = torch.Generator(device).manual_seed(0)
-    for name, shape in shapes.items():
-        values = torch.randn(shape, generator=generator, device=device)
-        if len(shape) == 1:
-            values = 1 + values / 5
-        elif name == "shared.weight":
-            values /= 5
-        elif name.endswith(".q.weight"):
-            values *= 2 * (shape[1] * config["d_kv"]) ** -0.5
-        elif "relative_attention_bias" not in name:
-            values *= shape[1] ** -0.5
-        yield name, values
-
-
-def write_t5(folder, config, dtype=torch.float32, files=1, device="cpu"):
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(config))
-    weights = {name: values.to(dtype).cpu() for name, values in random_weights(config, device)}
-    names = (
-        [f"model-{n + 1:05}-of-{files:05}.safetensors" for n in range(files)] if files > 1 else ["model.safetensors"]
-    )
-    places = {tensor: names[index % files] for index, tensor in enumerate(weights)}
-    for file in names:
-        part = {tensor: values for tensor, values in weights.items() if places[tensor] == file}
-        save_file(part, folder / file, metadata={"format": "pt"})
-    if files > 1:
-        (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
-    return folder
-
-
-def random_rows(lengths, vocabulary, seed=0):
-    """`lengths` holds a (source, labels) pair for each row."""
-    generator = random.Random(seed)
-
-    def tokens(count):
-        return [generator.randrange(vocabulary) for _ in range(count)]
-
-    return [{"input_ids": tokens(source), "labels": tokens(labels)} for source, labels in lengths]
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass
@@ -86,27 +21,40 @@ class Expected:
 class Oracle:
     def __init__(self, folder, dtype=torch.float32, device="cpu"):
         self.device = device
-        self.model = T5ForConditionalGeneration.from_pretrained(folder, dtype=dtype).to(device).eval()
+        config = AutoConfig.from_pretrained(folder)
+        self.has_encoder = config.is_encoder_decoder
+        self.model = model_class(config).from_pretrained(folder, dtype=dtype).to(device).eval()
 
     @torch.no_grad()
     def forward(self, row):
         return self.model(**{key: self.batch_of(row[key]) for key in ("input_ids", "labels")}, use_cache=False)
 
     def logits(self, rows):
-        return torch.cat([self.forward(row).logits[0].float().cpu() for row in rows])
+        """For each row, the logits that a label follows."""
+        return [self.forward(row).logits[0, : None if self.has_encoder else -1].float().cpu() for row in rows]
 
     def loss(self, rows):
-        counts = [sum(label != -100 for label in row["labels"]) for row in rows]
+        counts = [sum(label != -100 for label in row["labels"][0 if self.has_encoder else 1 :]) for row in rows]
         total = sum(self.forward(row).loss.item() * count for row, count in zip(rows, counts, strict=True) if count)
         return total / sum(counts)
 
+    def search(self, row, **settings):
+        """Each returned sequence's new tokens, and its score if it is a beam."""
+        config = self.model.config
+        if config.model_type == "t5" and config.num_decoder_layers > config.num_layers:
+            settings["use_cache"] = False  # its cache has one layer for each encoder layer
+        ids = self.batch_of(row["input_ids"])
+        output = self.model.generate(
+            ids, attention_mask=torch.ones_like(ids), return_dict_in_generate=True, output_scores=True, **settings
+        )
+        sequences = output.sequences[:, 1 if self.has_encoder else ids.shape[1] :].tolist()
+        if "beam_indices" not in output:
+            return [(tokens, None) for tokens in sequences]
+        lengths = (output.beam_indices >= 0).sum(dim=1).tolist()
+        return [(sequences[i][:length], output.sequences_scores[i].item()) for i, length in enumerate(lengths)]
+
     def generate(self, rows, **settings):
-        # Its cache has one layer for each encoder layer.
-        settings["use_cache"] = self.model.config.num_decoder_layers <= self.model.config.num_layers
-        sources = [self.batch_of(row["input_ids"]) for row in rows]
-        return [
-            self.model.generate(ids, attention_mask=torch.ones_like(ids), **settings)[0, 1:].tolist() for ids in sources
-        ]
+        return [self.search(row, **settings)[0][0] for row in rows]
 
     def evaluate(self, rows, **settings):
         return Expected(self.generate(rows, **settings), self.loss(rows))
@@ -119,3 +67,52 @@ def assert_matches(outputs, expected):
     assert outputs.tokens == expected.tokens
     assert abs(outputs.metrics["eval_loss"] - expected.loss) < 1e-4
     assert outputs.report["trace_invalidations"] == 0
+
+
+def assert_same_search(outputs, expected):
+    """`expected` holds Oracle.search's result for each row."""
+    for row, sequences in zip(outputs.predictions, expected, strict=True):
+        ours = row.get("sequences", [row])
+        assert [each["token_ids"] for each in ours] == [tokens for tokens, _ in sequences]
+        for each, (_, score) in zip(ours, sequences, strict=True):
+            assert each.get("score") == (None if score is None else pytest.approx(score, rel=1e-4))
+        assert row["token_ids"] == ours[0]["token_ids"]
+
+
+def our_logits(folder, model, rows, ranks=1, **keys):
+    """For each row, the logits from one pass; and those from decode steps, which leave out a prompt."""
+    keys |= {
+        "model_name_or_path": model,
+        "validation_file": write_rows(folder / "probe.jsonl", rows),
+        "output_dir": folder,
+    }
+    result = run(*([*MPIRUN, ranks] if ranks > 1 else []), BIN / "logits_probe", *flags(keys))
+    assert result.returncode == 0, result.stderr
+    return [
+        [torch.from_numpy(numpy.fromfile(folder / f"{kind}.{i}", numpy.float32)) for i in range(len(rows))]
+        for kind in ("whole", "stepwise")
+    ]
+
+
+def paired(ours, theirs):
+    """Both as [positions, vocabulary], over the last positions of each row that `ours` has."""
+    ours = [flat.view(-1, other.shape[1]) for flat, other in zip(ours, theirs, strict=True)]
+    assert all(2 * len(mine) >= len(other) for mine, other in zip(ours, theirs, strict=True))
+    return torch.cat(ours), torch.cat([other[-len(mine) :] for mine, other in zip(ours, theirs, strict=True)])
+
+
+def check_fp32(folder, model, rows, exact, ranks=1, **keys):
+    for logits in our_logits(folder, model, rows, ranks, **keys):
+        ours, theirs = paired(logits, exact)
+        worst = ((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).max().item()
+        print(f"fp32 error: {worst:.2e}")
+        assert worst < 1e-4
+
+
+def check_16_bits(folder, model, rows, exact, name, device, **keys):
+    rounded = Oracle(model, DTYPES[name], device).logits(rows)
+    for logits in our_logits(folder, model, rows, device=device, **{name: True}, **keys):
+        ours, truth = paired(logits, exact)
+        our_error, their_error = ((each - truth).norm() / truth.norm() for each in (ours, paired(logits, rounded)[1]))
+        print(f"{name} error: ours {our_error:.2e}, transformers' {their_error:.2e}")
+        assert 1e-5 < our_error <= 1.5 * their_error

@@ -17,6 +17,7 @@ SHARED = REPO.parent / "shared"
 DATA = SHARED / "data"
 DEMO_ROWS = REPO / "examples" / "demo" / "rows.jsonl"
 T5, FLAN = "google-t5/t5-small", "google/flan-t5-small"
+BART, GPT2, SMOLLM = "facebook/bart-large-cnn", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]
 HANG_SECONDS = 900
 
@@ -77,14 +78,19 @@ class Outputs:
         return [line for line in self.stderr.splitlines() if line.startswith("partita: note: ")]
 
 
-def evaluate(folder, *words, before=(), **keys):
-    """Runs `partita evaluate` with one thread a rank, since threads may change rounding."""
-    command = [*before, PARTITA, "evaluate", *words, *flags(keys | {"output_dir": folder})]
-    result = run(*command, env=os.environ | {"OMP_NUM_THREADS": "1"})
+def evaluate(folder, *words, before=(), command="evaluate", **keys):
+    """Runs a job with one thread a rank, since threads may change rounding."""
+    (folder / "predictions.jsonl").unlink(missing_ok=True)
+    words = [*before, PARTITA, command, *words, *flags(keys | {"output_dir": folder})]
+    result = run(*words, env=os.environ | {"OMP_NUM_THREADS": "1"})
     assert result.returncode == 0, result.stdout + result.stderr
     metrics, report = (json.loads((folder / f"{name}.json").read_text()) for name in ("metrics", "report"))
     predictions = read_rows(folder / "predictions.jsonl") if (folder / "predictions.jsonl").exists() else None
     return Outputs(metrics, report, predictions, result.stdout, result.stderr)
+
+
+def generate(folder, *words, **keys):
+    return evaluate(folder, *words, command="generate", **keys)
 
 
 def the_error(result, status):

@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from oracle import TINY, assert_matches
+from models import TINY
+from oracle import assert_matches
 from support import DEMO_ROWS, PARTITA, SHARED, T5, evaluate, flags, model_folder, run, the_error, zero3
 
 REAL_CONFIGS = sorted((SHARED / "deepspeed-configs").glob("*.json"))
@@ -58,14 +59,12 @@ def test_data_saved_on_windows(tmp_path, tiny):
 
 
 @pytest.mark.parametrize("path", REAL_CONFIGS, ids=lambda path: path.stem)
-def test_real_deepspeed_configs(tmp_path, tiny, refusal, path):
+def test_real_deepspeed_configs(tmp_path, tiny, path):
     config = json.loads(path.read_text())
-    if config.get("fp16", {}).get("enabled") is True:
-        assert "use bf16" in refusal(deepspeed=path)
-        return
     outputs = evaluate(tmp_path, **tiny.job, deepspeed=path, num_ranks=2)
     assert outputs.metrics["eval_loss"] == pytest.approx(tiny.expected.loss, rel=1e-2)
-    assert outputs.report["dtype"] == ("bf16" if config.get("bf16", {}).get("enabled") is True else "fp32")
+    enabled = [name for name in ("bf16", "fp16") if config.get(name, {}).get("enabled") is True]
+    assert [outputs.report["dtype"]] == (enabled or ["fp32"])
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from oracle import TINY, random_rows, write_t5
+from models import FAMILIES, random_rows, write_model
 from support import BIN, evaluate, run, write_rows
 
 pytestmark = [
@@ -23,10 +23,20 @@ def test_kernels(tool):
     assert "SKIPPED" not in result.stdout
 
 
-@pytest.mark.parametrize("bf16", [False, True])
-def test_an_evaluation(tmp_path, bf16):
-    model = write_t5(tmp_path / "model", TINY | {"d_model": 128, "d_kv": 64, "d_ff": 264})
-    rows = write_rows(tmp_path / "rows.jsonl", random_rows([(150, 70), (1, 1), (37, 5)], TINY["vocab_size"]))
-    keys = {"model_name_or_path": model, "validation_file": rows, "device": "cuda", "num_ranks": 1, "bf16": bf16}
-    outputs = evaluate(tmp_path, before=sanitizer("memcheck"), predict_with_generate=True, max_new_tokens=8, **keys)
-    assert "ERROR SUMMARY: 0 errors" in outputs.stdout
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("t5", {}),
+        ("distilbart", {"bf16": True, "num_beams": 3, "no_repeat_ngram_size": 2, "repetition_penalty": 1.2}),
+        ("opt-350m", {"fp16": True, "penalty_alpha": 0.5, "top_k": 3}),
+        ("qwen3", {"bf16": True, "do_sample": True, "top_p": 0.9, "typical_p": 0.9, "num_beams": 2}),
+        ("falcon-alibi", {"do_sample": True, "eta_cutoff": 0.01, "num_return_sequences": 2}),
+    ],
+)
+def test_an_evaluation(tmp_path, tool, name, settings):
+    model = write_model(tmp_path / "model", FAMILIES[name])
+    rows = write_rows(tmp_path / "rows.jsonl", random_rows([(150, 70), (1, 1), (37, 5)], FAMILIES[name]))
+    keys = {"model_name_or_path": model, "validation_file": rows, "device": "cuda", "num_ranks": 1} | settings
+    outputs = evaluate(tmp_path, before=sanitizer(tool), predict_with_generate=True, max_new_tokens=4, **keys)
+    assert "0 errors" in outputs.stdout

@@ -4,7 +4,8 @@ import random
 import re
 
 import pytest
-from oracle import TINY, assert_matches
+from models import TINY
+from oracle import assert_matches
 from support import evaluate, write_rows, zero3
 
 WIDTH = TINY["num_heads"] * TINY["d_kv"]

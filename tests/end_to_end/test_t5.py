@@ -2,11 +2,11 @@
 
 import shutil
 
-import numpy
 import pytest
 import torch
-from oracle import TINY, Oracle, assert_matches, random_rows, write_t5
-from support import BIN, MPIRUN, evaluate, flags, run, write_rows, zero3
+from models import TINY, random_rows, write_model
+from oracle import Oracle, assert_matches, check_16_bits, check_fp32
+from support import evaluate, write_rows, zero3
 
 # Sizes that the tensor-core kernels take.
 ALIGNED = TINY | {"d_model": 128, "d_kv": 64, "num_heads": 3, "d_ff": 264, "vocab_size": 3000}
@@ -31,48 +31,15 @@ VARIANTS = {
 LENGTHS = [(150, 70), (1, 1), (37, 5), (8, 30), (64, 3)]
 
 
-def our_logits(folder, model, rows, ranks=1, **keys):
-    """The logits at every label: from one pass, and from decode steps."""
-    keys |= {
-        "model_name_or_path": model,
-        "validation_file": write_rows(folder / "probe.jsonl", rows),
-        "predict_with_generate": True,
-        "max_new_tokens": max(len(row["labels"]) for row in rows),
-        "output_dir": folder,
-    }
-    result = run(*([*MPIRUN, ranks] if ranks > 1 else []), BIN / "logits_probe", *flags(keys))
-    assert result.returncode == 0, result.stderr
-
-    def read(kind):
-        values = numpy.concatenate([numpy.fromfile(folder / f"{kind}.{i}", numpy.float32) for i in range(len(rows))])
-        return torch.from_numpy(values).view(sum(len(row["labels"]) for row in rows), -1)
-
-    return read("whole"), read("stepwise")
-
-
-def worst_error(logits, exact):
-    return ((logits - exact).norm(dim=1) / exact.norm(dim=1)).max().item()
-
-
-def check_bf16(folder, model, rows, exact, device, **keys):
-    theirs = (Oracle(model, torch.bfloat16, device).logits(rows) - exact).norm() / exact.norm()
-    for logits in our_logits(folder, model, rows, device=device, bf16=True, **keys):
-        ours = (logits - exact).norm() / exact.norm()
-        print(f"bf16 error: ours {ours:.2e}, transformers' {theirs:.2e}")
-        assert 1e-4 < ours <= 1.5 * theirs
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_fp32_logits_tokens_and_loss(tmp_path, device, variant):
     config, dtype, files = VARIANTS[variant]
-    model = write_t5(tmp_path / "model", config, dtype, files)
-    rows = random_rows(LENGTHS, config["vocab_size"])
+    model = write_model(tmp_path / "model", config, dtype, files)
+    rows = random_rows(LENGTHS, config)
     oracle = Oracle(model)
     assert torch.equal(oracle.model.lm_head.weight, oracle.model.shared.weight) == config["tie_word_embeddings"]
 
-    exact = oracle.logits(rows)
-    for logits in our_logits(tmp_path, model, rows, device=device):
-        assert worst_error(logits, exact) < 1e-4
+    check_fp32(tmp_path, model, rows, oracle.logits(rows), device=device)
     job = {"model_name_or_path": model, "validation_file": write_rows(tmp_path / "rows.jsonl", rows), "device": device}
     outputs = evaluate(tmp_path / "out", **job, predict_with_generate=True, max_new_tokens=40, num_ranks=1)
     assert_matches(outputs, oracle.evaluate(rows, max_new_tokens=40))
@@ -83,25 +50,26 @@ def test_fp32_logits_tokens_and_loss(tmp_path, device, variant):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_sharded_logits(tmp_path, tiny, device, ranks):
     keys = {"device": device, "deepspeed": zero3(max_live_parameters=40_000)}
-    for logits in our_logits(tmp_path, tiny.folder, tiny.rows[:4], ranks, **keys):
-        assert worst_error(logits, tiny.oracle.logits(tiny.rows[:4])) < 1e-4
+    rows = tiny.rows[:4]
+    check_fp32(tmp_path, tiny.folder, rows, tiny.oracle.logits(rows), ranks, **keys)
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 20])
 @pytest.mark.parametrize("config", [TINY, ALIGNED], ids=["unaligned", "aligned"])
 def test_bf16_is_as_accurate_as_transformers(tmp_path, device, config, batch_size):
-    model = write_t5(tmp_path / "model", config)
-    rows = random_rows(LENGTHS * 4, config["vocab_size"])
-    check_bf16(tmp_path, model, rows, Oracle(model).logits(rows), device, per_device_eval_batch_size=batch_size)
+    model = write_model(tmp_path / "model", config)
+    rows = random_rows(LENGTHS * 4, config)
+    check_16_bits(
+        tmp_path, model, rows, Oracle(model).logits(rows), "bf16", device, per_device_eval_batch_size=batch_size
+    )
 
 
 @pytest.mark.parametrize("config", [VARIANTS["original"][0], TINY], ids=["tied", "untied"])
 def test_a_folder_that_transformers_saved(tmp_path, config):
-    oracle = Oracle(write_t5(tmp_path / "first", config))
+    oracle = Oracle(write_model(tmp_path / "first", config))
     oracle.model.save_pretrained(tmp_path / "saved", max_shard_size="300KB")
-    rows = random_rows(LENGTHS, config["vocab_size"])
-    whole, _ = our_logits(tmp_path, tmp_path / "saved", rows, device="cpu")
-    assert worst_error(whole, Oracle(tmp_path / "saved").logits(rows)) < 1e-4
+    rows = random_rows(LENGTHS, config)
+    check_fp32(tmp_path, tmp_path / "saved", rows, oracle.logits(rows), device="cpu")
 
 
 @pytest.mark.parametrize(
@@ -162,15 +130,13 @@ def test_the_loss_alone(tmp_path, tiny):
 @pytest.mark.slow
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_at_the_size_of_t0_3b(tmp_path):
-    model = write_t5(tmp_path / "model", T0_3B, torch.bfloat16, files=2, device="cuda")
-    rows = random_rows([(512, 128), (301, 45)], T0_3B["vocab_size"])
+    model = write_model(tmp_path / "model", T0_3B, torch.bfloat16, files=2, device="cuda")
+    rows = random_rows([(512, 128), (301, 45)], T0_3B)
     oracle = Oracle(model, device="cuda")
     exact = oracle.logits(rows)
-    for logits in our_logits(tmp_path, model, rows, device="cuda"):
-        print(f"fp32 error: {worst_error(logits, exact):.2e}")
-        assert worst_error(logits, exact) < 1e-4
+    check_fp32(tmp_path, model, rows, exact, device="cuda")
     job = {"model_name_or_path": model, "validation_file": write_rows(tmp_path / "rows.jsonl", rows), "num_ranks": 1}
     outputs = evaluate(tmp_path / "out", **job, device="cuda", predict_with_generate=True, max_new_tokens=64)
     assert_matches(outputs, oracle.evaluate(rows, max_new_tokens=64))
-    check_bf16(tmp_path, model, rows, exact, "cuda", per_device_eval_batch_size=1)
+    check_16_bits(tmp_path, model, rows, exact, "bf16", "cuda", per_device_eval_batch_size=1)
     shutil.rmtree(model)

@@ -10,9 +10,13 @@ namespace partita {
 namespace {
 
 // Either side of each kernel's limits on size and alignment.
-const std::vector<Heads> kHeads{{3, 64, 1}, {2, 8, 0.5F}, {2, 13, 1}, {1, 72, 0.25F}, {2, 128, 1}, {1, 256, 0.5F}};
+const std::vector<Heads> kHeads{{3, 64, 1},     {4, 8, 0.5F, 2}, {2, 13, 1},
+                                {1, 72, 0.25F}, {3, 128, 1, 3},  {1, 256, 0.5F}};
 
 constexpr int kReach = 20;
+constexpr int kLongest = 600;
+
+enum class Bias { none, by_distance, by_key };
 
 // A bucket of its own for each distance, in reverse.
 std::vector<int32_t> reversed_buckets() {
@@ -24,29 +28,38 @@ std::vector<int32_t> reversed_buckets() {
 struct Problem {
   Heads heads;
   Matrix queries, keys, values;
-  Matrix bias;  // no rows: none
+  Bias kind;
+  Matrix bias;
 
-  // One query, at `position`, against `count` keys from `first`.
-  void attend(int64_t row, int64_t position, int64_t first, int64_t count, Matrix& output) const {
+  // The query of `row`, at `position`, against the keys of these rows.
+  void attend(int64_t row, int64_t position, const std::vector<int64_t>& key_rows, Matrix& output) const {
     for (int64_t head = 0; head < heads.count; ++head) {
       const int64_t start = head * heads.size;
-      std::vector<double> weights(count);
-      for (int64_t key = 0; key < count; ++key) {
+      const int64_t key_start = head / heads.group * heads.size;
+      std::vector<double> weights(key_rows.size());
+      for (int64_t key = 0; key < std::ssize(key_rows); ++key) {
         double score = 0;
-        for (int64_t col = start; col < start + heads.size; ++col) score += queries(row, col) * keys(first + key, col);
+        for (int i = 0; i < heads.size; ++i) score += queries(row, start + i) * keys(key_rows[key], key_start + i);
         score *= heads.score_scale;
-        if (bias.rows > 0) score += bias(kReach - std::clamp<int64_t>(key - position, -kReach, kReach), head);
-        weights[key] = std::exp(score);
+        if (kind == Bias::by_distance)
+          score += bias(kReach - std::clamp<int64_t>(key - position, -kReach, kReach), head);
+        if (kind == Bias::by_key) score += bias(head, key);
+        weights[key] = heads.window > 0 && position - key >= heads.window ? 0 : std::exp(score);
       }
       const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-      for (int64_t key = 0; key < count; ++key) {
-        for (int64_t col = start; col < start + heads.size; ++col) {
-          output(row, col) += weights[key] / total * values(first + key, col);
-        }
+      for (size_t key = 0; key < key_rows.size(); ++key) {
+        for (int i = 0; i < heads.size; ++i)
+          output(row, start + i) += weights[key] / total * values(key_rows[key], key_start + i);
       }
     }
   }
 };
+
+std::vector<int64_t> range(int64_t first, int64_t count) {
+  std::vector<int64_t> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  return rows;
+}
 
 std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
   std::vector<int32_t> offsets(lengths.size() + 1);
@@ -54,39 +67,65 @@ std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
   return offsets;
 }
 
-}  // namespace
+class AttentionTest : public KernelTest {
+ protected:
+  Problem make_problem(Heads heads, int window, int64_t queries, int64_t keys, Bias kind) {
+    heads.window = window;
+    return {heads,
+            random(queries, heads.width(), 2 / std::sqrt(heads.size)),
+            random(keys, heads.key_width()),
+            random(keys, heads.key_width()),
+            kind,
+            kind == Bias::by_key ? random(heads.count, kLongest, 2) : random(2 * kReach + 1, heads.count, 2)};
+  }
 
-TEST_P(KernelTest, AttendsWithinPackedSequences) {
+  PositionBias bias_of(const Problem& problem) {
+    if (problem.kind == Bias::by_key) return {.by_key = put(problem.bias, DType::f32)};
+    return problem.kind == Bias::none ? PositionBias()
+                                      : PositionBias{put(problem.bias, dtype()), put(reversed_buckets())};
+  }
+
+  Sequences sequences(const std::vector<int32_t>& lengths) {
+    return {put(offsets_of(lengths)), std::ssize(lengths), *std::max_element(lengths.begin(), lengths.end())};
+  }
+};
+
+TEST_P(AttentionTest, WithinPackedSequences) {
   struct Case {
     const char* name;
     std::vector<int32_t> query_lengths, key_lengths;
-    bool causal, biased;
+    bool causal;
+    Bias bias;
+    int window = 0;
   };
-  const std::vector<int32_t> lengths{1, 65, 7, 64, 133};
+  const std::vector<int32_t> lengths{1, 65, 7, 0, 64, 203};
   for (const Case& test :
-       {Case{"encoder", lengths, lengths, false, true}, Case{"decoder", {17, 0, 130, 1}, {17, 0, 130, 1}, true, true},
-        Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, false}}) {
+       {Case{"encoder", lengths, lengths, false, Bias::by_distance},
+        Case{"decoder", lengths, lengths, true, Bias::by_distance},
+        Case{"plain decoder", lengths, lengths, true, Bias::none}, Case{"ALiBi", lengths, lengths, true, Bias::by_key},
+        Case{"short window", lengths, lengths, true, Bias::by_key, 3},
+        Case{"long window", lengths, lengths, true, Bias::none, 150},
+        Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, Bias::none}}) {
     for (const Heads& heads : kHeads) {
       SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
       const auto query_offsets = offsets_of(test.query_lengths);
       const auto key_offsets = offsets_of(test.key_lengths);
-      const Problem problem{heads, random(query_offsets.back(), heads.width(), 2 / std::sqrt(heads.size)),
-                            random(key_offsets.back(), heads.width()), random(key_offsets.back(), heads.width()),
-                            random(test.biased ? 2 * kReach + 1 : 0, heads.count, 2)};
-      const auto sequences = [&](const std::vector<int32_t>& each) {
-        return Sequences{put(offsets_of(each)), std::ssize(each), *std::max_element(each.begin(), each.end())};
-      };
+      const Problem problem = make_problem(heads, test.window, query_offsets.back(), key_offsets.back(), test.bias);
       const Tensor output = poisoned(problem.queries.rows, heads.width(), dtype(), 8);
-      kernels_->attend(
-          {heads, test.biased ? PositionBias{put(problem.bias, dtype()), put(reversed_buckets())} : PositionBias{},
-           test.causal, sequences(test.query_lengths), sequences(test.key_lengths), put(problem.queries, dtype(), 16),
-           put(problem.keys, dtype(), 8), put(problem.values, dtype()), output});
+      kernels_->attend({problem.heads,
+                        bias_of(problem),
+                        test.causal,
+                        sequences(test.query_lengths),
+                        sequences(test.key_lengths),
+                        put(problem.queries, dtype(), 16),
+                        {put(problem.keys, dtype(), 8), put(problem.values, dtype())},
+                        output});
 
       Matrix expected(problem.queries.rows, heads.width());
       for (size_t sequence = 0; sequence < test.query_lengths.size(); ++sequence) {
         for (int64_t position = 0; position < test.query_lengths[sequence]; ++position) {
-          problem.attend(query_offsets[sequence] + position, position, key_offsets[sequence],
-                         test.causal ? position + 1 : test.key_lengths[sequence], expected);
+          const int64_t seen = test.causal ? position + 1 : test.key_lengths[sequence];
+          problem.attend(query_offsets[sequence] + position, position, range(key_offsets[sequence], seen), expected);
         }
       }
       expect_close(output, expected, dtype());
@@ -94,47 +133,73 @@ TEST_P(KernelTest, AttendsWithinPackedSequences) {
   }
 }
 
-TEST_P(KernelTest, AttendsToACacheAndExtendsIt) {
-  const std::vector<int32_t> starts{0, 600, 10, 50};
-  const std::vector<int32_t> counts{1, 257, 33, 512};
-  for (const Heads& heads : kHeads) {
-    for (const bool extends : {false, true}) {
-      SCOPED_TRACE(fmt::format("head size {}, extends {}", heads.size, extends));
-      Problem problem{heads, random(4, heads.width(), 2 / std::sqrt(heads.size)), random(857, heads.width()),
-                      random(857, heads.width()), random(extends ? 2 * kReach + 1 : 0, heads.count, 2)};
-      StepAttentionOp op{.heads = heads,
-                         .key_starts = put(starts),
-                         .key_counts = put(counts),
-                         .queries = put(problem.queries, dtype(), 8),
-                         .keys = put(problem.keys, dtype(), 16),
-                         .values = put(problem.values, dtype()),
-                         .output = poisoned(4, heads.width(), dtype(), 8)};
-      if (extends) {
-        const Matrix new_keys = random(4, heads.width());
-        const Matrix new_values = random(4, heads.width());
-        op.bias = {put(problem.bias, dtype()), put(reversed_buckets())};
-        op.new_keys = put(new_keys, dtype());
-        op.new_values = put(new_values, dtype(), 8);
-        for (int64_t row = 0; row < 4; ++row) {
-          for (int64_t col = 0; col < heads.width(); ++col) {
-            problem.keys(starts[row] + counts[row] - 1, col) = new_keys(row, col);
-            problem.values(starts[row] + counts[row] - 1, col) = new_values(row, col);
+TEST_P(AttentionTest, ToASourceAndACache) {
+  struct Case {
+    const char* name;
+    std::vector<int32_t> source_lengths, own_lengths;
+    Bias bias;
+    bool reordered = false;
+    int window = 0;
+  };
+  // One matrix holds the rows' caches, and then the sources.
+  constexpr int kRows = 4;
+  constexpr int32_t kCapacity = 270;
+  constexpr int32_t kSources = kRows * kCapacity;
+  const std::vector<int32_t> starts{kSources, kSources + 9, kSources + 9, kSources + 40};
+  for (const Case& test :
+       {Case{"cross", {1, 257, 33, 300}, {}, Bias::none}, Case{"own", {}, {1, 270, 33, 2}, Bias::by_distance},
+        Case{"beams", {}, {257, 257, 257, 257}, Bias::by_distance, true},
+        Case{"prompt and beams", {0, 300, 300, 5}, {40, 40, 40, 40}, Bias::by_key, true},
+        Case{"window", {0, 300, 7, 5}, {1, 9, 270, 16}, Bias::by_key, false, 20}}) {
+    for (const Heads& heads : kHeads) {
+      SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
+      Problem problem = make_problem(heads, test.window, kRows, kSources + 340, test.bias);
+      const KeyValues memory{put(problem.keys, dtype(), 16), put(problem.values, dtype())};
+      StepAttentionOp op{problem.heads, bias_of(problem), put(problem.queries, dtype(), 8),
+                         poisoned(kRows, heads.width(), dtype(), 8)};
+      std::vector<std::vector<int64_t>> key_rows(kRows);
+      if (!test.source_lengths.empty()) {
+        op.source = memory;
+        op.source_starts = put(starts);
+        op.source_lengths = put(test.source_lengths);
+        for (int row = 0; row < kRows; ++row) key_rows[row] = range(starts[row], test.source_lengths[row]);
+      }
+      if (!test.own_lengths.empty()) {
+        const Matrix keys = random(kRows, heads.key_width());
+        const Matrix values = random(kRows, heads.key_width());
+        std::vector<int32_t> owners(kSources, -1);
+        std::vector<int32_t> positions;
+        for (int32_t row = 0; row < kRows; ++row) {
+          for (int32_t key = 0; key < test.own_lengths[row]; ++key) {
+            const bool moved = test.reordered && key + 1 < test.own_lengths[row];
+            if (moved) owners[row * kCapacity + key] = (row + key / 3) % kRows;
+            key_rows[row].push_back((moved ? owners[row * kCapacity + key] : row) * kCapacity + key);
+          }
+          positions.push_back(static_cast<int32_t>(key_rows[row].size()) - 1);
+          for (int64_t col = 0; col < keys.cols; ++col) {
+            problem.keys(key_rows[row].back(), col) = keys(row, col);
+            problem.values(key_rows[row].back(), col) = values(row, col);
           }
         }
+        op.positions = put(positions);
+        op.fresh = {put(keys, dtype()), put(values, dtype(), 8)};
+        op.cache = memory;
+        op.capacity = kCapacity;
+        if (test.reordered) op.owners = put(owners, kCapacity);
       }
       kernels_->attend_step(op);
 
-      Matrix expected(4, heads.width());
-      for (int64_t row = 0; row < 4; ++row) problem.attend(row, counts[row] - 1, starts[row], counts[row], expected);
+      Matrix expected(kRows, heads.width());
+      for (int row = 0; row < kRows; ++row) problem.attend(row, std::ssize(key_rows[row]) - 1, key_rows[row], expected);
       expect_close(op.output, expected, dtype());
-      EXPECT_TRUE(get(op.keys).values == problem.keys.values);
-      EXPECT_TRUE(get(op.values).values == problem.values.values);
+      EXPECT_TRUE(get(memory.keys).values == problem.keys.values);
+      EXPECT_TRUE(get(memory.values).values == problem.values.values);
     }
   }
 }
 
 // T5 does not scale its scores, so they can pass the range of exp.
-TEST_P(KernelTest, AttendsWithHugeScores) {
+TEST_P(AttentionTest, WithHugeScores) {
   const Heads heads{1, 64, 1};
   Matrix keys(100, 64, -4);
   for (int64_t col = 0; col < 64; ++col) keys(77, col) = 4;
@@ -143,21 +208,16 @@ TEST_P(KernelTest, AttendsWithHugeScores) {
   for (int64_t col = 0; col < 64; ++col) expected(0, col) = values(77, col);
 
   const Tensor query = put(Matrix(1, 64, 4), dtype());
+  const KeyValues memory{put(keys, dtype()), put(values, dtype())};
   const Tensor whole = poisoned(1, 64, dtype());
-  kernels_->attend({heads,
-                    {},
-                    false,
-                    {put({0, 1}), 1, 1},
-                    {put({0, 100}), 1, 100},
-                    query,
-                    put(keys, dtype()),
-                    put(values, dtype()),
-                    whole});
+  kernels_->attend({heads, {}, false, sequences({1}), sequences({100}), query, memory, whole});
   expect_close(whole, expected, DType::f32);
   const Tensor step = poisoned(1, 64, dtype());
-  kernels_->attend_step(
-      {heads, {}, put({0}), put({100}), query, put(keys, dtype()), put(values, dtype()), {}, {}, step});
+  kernels_->attend_step({heads, {}, query, step, memory, put({0}), put({100})});
   expect_close(step, expected, DType::f32);
 }
 
+INSTANTIATE_TEST_SUITE_P(On, AttentionTest, KernelTest::all_settings(), KernelTest::name_of_setting);
+
+}  // namespace
 }  // namespace partita

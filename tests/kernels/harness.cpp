@@ -26,7 +26,10 @@ void KernelTest::SetUp() {
 Matrix KernelTest::random(int64_t rows, int64_t cols, double deviation) {
   std::normal_distribution<float> normal(0, static_cast<float>(deviation));
   Matrix matrix(rows, cols);
-  for (double& value : matrix.values) value = from_bf16(to_bf16(normal(generator_)));
+  for (double& value : matrix.values) {
+    value = from_bf16(to_bf16(normal(generator_)));
+    if (std::abs(value) < 0x1p-14) value = 0;
+  }
   return matrix;
 }
 
@@ -73,8 +76,8 @@ Matrix KernelTest::get(const Tensor& tensor) {
 }
 
 void KernelTest::expect_close(const Tensor& actual, const Matrix& expected, DType precision) {
-  // bf16 rounds by up to 2^-9, and an operation rounds up to three times.
-  const double tolerance = precision == DType::f32 ? 2e-5 : 2e-2;
+  // bf16 rounds by up to 2^-9 and fp16 by 2^-12, and an operation rounds up to three times.
+  const double tolerance = precision == DType::f32 ? 2e-5 : precision == DType::f16 ? 2.5e-3 : 2e-2;
   const Matrix values = get(actual);
   ASSERT_EQ(values.rows, expected.rows);
   ASSERT_EQ(values.cols, expected.cols);
@@ -89,11 +92,6 @@ void KernelTest::expect_close(const Tensor& actual, const Matrix& expected, DTyp
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(On, KernelTest,
-                         testing::Combine(testing::Values("cpu", "cuda"), testing::Values(DType::f32, DType::bf16)),
-                         [](const auto& test) {
-                           return std::get<std::string>(test.param) + "_" +
-                                  std::string(name_of(std::get<DType>(test.param)));
-                         });
+INSTANTIATE_TEST_SUITE_P(On, KernelTest, KernelTest::all_settings(), KernelTest::name_of_setting);
 
 }  // namespace partita

@@ -29,11 +29,19 @@ struct Matrix {
 // One test body for each back end and type. Each tensor has an allocation of its own, so that a sanitizer sees a
 // stray access.
 class KernelTest : public testing::TestWithParam<std::tuple<std::string, DType>> {
+ public:
+  static auto all_settings() {
+    return testing::Combine(testing::Values("cpu", "cuda"), testing::Values(DType::f32, DType::bf16, DType::f16));
+  }
+  static std::string name_of_setting(const testing::TestParamInfo<ParamType>& test) {
+    return std::get<std::string>(test.param) + "_" + std::string(name_of(std::get<DType>(test.param)));
+  }
+
  protected:
   void SetUp() override;
 
   static DType dtype() { return std::get<DType>(GetParam()); }
-  // Normal values that bf16 holds exactly.
+  // Normal values that bf16 and fp16 both hold exactly.
   Matrix random(int64_t rows, int64_t cols, double deviation = 1);
 
   // `gap` columns of NaN follow each row.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "harness.h"
 
@@ -32,8 +33,16 @@ Matrix product(const Matrix& input, const Matrix& weight) {
   return output;
 }
 
-Matrix normalized(Matrix input, const Matrix& weight, const RmsNorm& norm) {
+Matrix with_bias(Matrix matrix, const Matrix& bias) {
+  for (size_t i = 0; i < matrix.values.size(); ++i) matrix.values[i] += bias.values[i % matrix.cols];
+  return matrix;
+}
+
+Matrix normalized(Matrix input, const Matrix& weight, const Norm& norm) {
   for (int64_t row = 0; row < input.rows; ++row) {
+    const double mean =
+        std::accumulate(&input(row, 0), &input(row, 0) + input.cols, 0.0) / static_cast<double>(input.cols);
+    for (int64_t col = 0; norm.kind == NormKind::layer && col < input.cols; ++col) input(row, col) -= mean;
     double squares = 0;
     for (int64_t col = 0; col < input.cols; ++col) squares += input(row, col) * input(row, col);
     const double factor = norm.scale / std::sqrt(squares / static_cast<double>(input.cols) + norm.epsilon);
@@ -76,6 +85,10 @@ TEST_P(KernelTest, Multiplies) {
       const Tensor output = poisoned(shape.rows, shape.width, output_type, shape.gap);
       kernels_->linear(put(weight, dtype()), {.input = put(input, dtype(), shape.gap), .output = output});
       expect_close(output, product(input, weight), output_type);
+      const Matrix bias = random(1, shape.width, 9);
+      kernels_->linear(put(weight, dtype()),
+                       {.input = put(input, dtype()), .bias = put(bias, dtype()), .output = output});
+      expect_close(output, with_bias(product(input, weight), bias), output_type);
     }
   }
 }
@@ -87,8 +100,10 @@ TEST_P(KernelTest, AddsAProductToTheResidualInFp32) {
     const Matrix weight = random(shape.width, shape.depth);
     const Matrix residual = random(shape.rows, shape.width, 30);
     const Tensor output = put(residual, DType::f32, shape.gap);
-    kernels_->linear(put(weight, dtype()), {.input = put(input, dtype()), .output = output, .accumulate = true});
-    Matrix expected = product(input, weight);
+    const Matrix bias = random(1, shape.width, 9);
+    kernels_->linear(put(weight, dtype()),
+                     {.input = put(input, dtype()), .bias = put(bias, dtype()), .output = output, .accumulate = true});
+    Matrix expected = with_bias(product(input, weight), bias);
     for (size_t i = 0; i < expected.values.size(); ++i) expected.values[i] += residual.values[i];
     expect_close(output, expected, DType::f32);
   }
@@ -104,16 +119,20 @@ TEST_P(KernelTest, NormalizesMultipliesAndActivates) {
         for (double& value : input.values) value = std::copysign(0x1p17, value);
         const Matrix gain = random(1, shape.depth);
         const Matrix weight = random(shape.width * (gated ? 2 : 1), shape.depth, 2 / std::sqrt(shape.depth));
-        const RmsNorm norm{put(gain, dtype()), 1e-6F, 0.5F};
+        const Matrix bias = random(1, weight.rows);
+        const Norm norm{NormKind::rms, put(gain, dtype()), {}, 1e-6F, 0.5F};
         const Tensor output = poisoned(shape.rows, shape.width, dtype(), shape.gap);
         kernels_->linear(put(weight, dtype()), {.input = put(input, DType::f32, shape.gap),
                                                 .norm = norm,
+                                                .bias = put(bias, dtype()),
                                                 .output = output,
                                                 .activation = activation,
                                                 .gated = gated,
                                                 .norm_scratch = poisoned(shape.rows, shape.depth, dtype()),
                                                 .product_scratch = poisoned(shape.rows, weight.rows, dtype())});
-        expect_close(output, activated(product(normalized(input, gain, norm), weight), activation, gated), dtype());
+        expect_close(output,
+                     activated(with_bias(product(normalized(input, gain, norm), weight), bias), activation, gated),
+                     dtype());
       }
     }
   }
@@ -125,9 +144,9 @@ TEST_P(KernelTest, NormalizesWithEpsilon) {
     const Matrix input = random(shape.rows, shape.depth, 0.1);
     const Matrix gain = random(1, shape.depth);
     const Matrix weight = random(shape.width, shape.depth);
-    const RmsNorm norm{put(gain, dtype()), 0.02F};
+    const Norm norm{NormKind::rms, put(gain, dtype()), {}, 0.02F};
     const Tensor normed = poisoned(shape.rows, shape.depth, dtype(), shape.gap);
-    kernels_->normalize(put(input, DType::f32), norm, normed);
+    kernels_->normalize({put(input, DType::f32), norm, normed});
     expect_close(normed, normalized(input, gain, norm), dtype());
 
     const Tensor logits = poisoned(shape.rows, shape.width, DType::f32, shape.gap);
@@ -136,6 +155,34 @@ TEST_P(KernelTest, NormalizesWithEpsilon) {
                                             .output = logits,
                                             .norm_scratch = poisoned(shape.rows, shape.depth, dtype())});
     expect_close(logits, product(normalized(input, gain, norm), weight), dtype());
+  }
+}
+
+TEST_P(KernelTest, AppliesALayerNormInPlace) {
+  for (const Shape& shape : kShapes) {
+    for (const bool affine : {true, false}) {
+      SCOPED_TRACE(describe(shape));
+      const Matrix input = with_bias(random(shape.rows, shape.depth), Matrix(1, shape.depth, 3));
+      const Matrix gain = affine ? random(1, shape.depth) : Matrix(1, shape.depth, 1);
+      const Matrix bias = affine ? random(1, shape.depth) : Matrix(1, shape.depth);
+      const Norm norm{NormKind::layer, affine ? put(gain, dtype()) : Tensor(), affine ? put(bias, dtype()) : Tensor(),
+                      0.1F};
+      const NormOp op{put(input, DType::f32), norm, poisoned(shape.rows, shape.depth, dtype(), shape.gap), true};
+      kernels_->normalize(op);
+      expect_close(op.input, with_bias(normalized(input, gain, norm), bias), DType::f32);
+      expect_close(op.output, with_bias(normalized(input, gain, norm), bias), dtype());
+    }
+  }
+}
+
+TEST_P(KernelTest, ConvertsAndCopies) {
+  for (const Shape& shape : kShapes) {
+    const Matrix values = random(shape.rows, shape.depth);
+    const Tensor converted = poisoned(shape.rows, shape.depth, dtype());
+    const Tensor copied = poisoned(shape.rows, shape.depth, dtype(), shape.gap);
+    kernels_->normalize({put(values, DType::f32), {}, converted});
+    kernels_->copy(converted, copied);
+    EXPECT_TRUE(get(copied).values == values.values) << describe(shape);
   }
 }
 
@@ -148,6 +195,11 @@ TEST_P(KernelTest, EmbedsOnlyTheIdsOfItsRange) {
     kernels_->embed(put(table, dtype()), {put(ids), 100, output});
     for (const int64_t row : {0, 1, 4, 5}) {
       for (int64_t col = 0; col < width; ++col) expected(row, col) = table(ids[row] - 100, col);
+    }
+    EXPECT_EQ(get(output).values, expected.values);
+    kernels_->embed(put(table, dtype()), {put(ids), 100, output, /*scale=*/3, /*accumulate=*/true});
+    for (const int64_t row : {0, 1, 4, 5}) {
+      for (int64_t col = 0; col < width; ++col) expected(row, col) *= 4;
     }
     EXPECT_EQ(get(output).values, expected.values);
   }

@@ -12,7 +12,8 @@ namespace {
 ParameterTable table_of(const std::vector<int64_t>& sizes) {
   TableBuilder builder;
   for (size_t unit = 0; unit < sizes.size(); ++unit) {
-    builder.add_matrix(builder.add_unit(std::to_string(unit)), {std::to_string(unit)}, sizes[unit], 1);
+    const std::string name = std::to_string(unit);
+    builder.add({{name, {sizes[unit]}, 0, sizes[unit]}}, 1, builder.add_unit(name));
   }
   return builder.table();
 }

@@ -20,11 +20,12 @@ constexpr int64_t kBlock = int64_t{64} * (8 * 64 + 3 * 160);
 // The time of `phases` once warm, over the larger of their compute and their transfers.
 double slowdown(bool generates, const std::vector<Phase>& phases, const Budget& budget, double link_cost) {
   const Model model = scaled_t0();
-  const Schedule schedule = record_schedule(model, generates);
+  const Schedule schedule =
+      record_schedule(model, generates ? std::vector{Phase::encode, Phase::step, Phase::score} : phases);
   SimulatedRank rank(model.parameters(), schedule, budget, link_cost);
-  Workspace workspace(rank.device, model.spec(), DType::f32, {1, 1, 1, 1});
+  Workspace workspace(rank.device, model.spec(), DType::f32, {1, 1, 1, 2, 1, 1});
   workspace.set_sources(std::vector<TokenIds>{{5}});
-  workspace.set_labels(std::vector<TokenIds>{{6}});
+  workspace.set_targets(std::vector<TokenIds>{{0}}, std::vector<TokenIds>{{6}});
   const auto run = [&] {
     for (const Phase phase : phases) {
       const size_t segment = phase == Phase::score ? schedule.size() - 1 : static_cast<size_t>(phase);

@@ -13,10 +13,10 @@ namespace {
 
 // Tensor "a" holds 0, 1, 2, ... and "b" holds 1000, 1001, ...
 struct CountingReader final : WeightReader {
-  void read_rows(const std::string& name, int64_t first_row, const Tensor& host) const override {
-    const int64_t first = int64_t{1000} * (name[0] - 'a') + first_row * host.cols;
+  void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const override {
+    const int64_t first = int64_t{1000} * (piece.name[0] - 'a') + first_row * host.cols;
     std::iota(host.row<float>(), host.row<float>(host.rows), static_cast<float>(first));
-    for (int64_t row = 0; row < host.rows; ++row) ++reads[{name, first_row + row}];
+    for (int64_t row = 0; row < host.rows; ++row) ++reads[{piece.name, first_row + row}];
   }
 
   mutable std::map<std::pair<std::string, int64_t>, int> reads;
@@ -24,8 +24,8 @@ struct CountingReader final : WeightReader {
 
 TEST(ShardStore, RanksReadEachRowOnceBetweenThem) {
   TableBuilder builder;
-  const ParameterId stacked = builder.add_matrix(builder.add_unit("unit"), {"a", "b"}, 5, 3);
-  const ParameterId vector = builder.add_replicated("c", {7});
+  const ParameterId stacked = builder.add({{"a", {5, 3}, 0, 5}, {"b", {5, 3}, 0, 5}}, 3, builder.add_unit("unit"));
+  const ParameterId vector = builder.add_vector("c", 7);
   std::vector<float> expected(30);
   std::iota(expected.begin(), expected.begin() + 15, 0.0F);
   std::iota(expected.begin() + 15, expected.end(), 1000.0F);
@@ -44,7 +44,7 @@ TEST(ShardStore, RanksReadEachRowOnceBetweenThem) {
     }
     gathered.resize(30);
     EXPECT_EQ(gathered, expected);
-    EXPECT_EQ(reader.reads.size(), 11);
+    EXPECT_EQ(reader.reads.size(), 17);
     for (const auto& [row, count] : reader.reads) EXPECT_EQ(count, row.first == "c" ? ranks : 1);
   }
 }

@@ -34,8 +34,8 @@ class SimulatedRank final : public Kernels, private Collectives, private WeightR
     double read_until = 0;
   };
 
-  void read_rows(const std::string& name, int64_t /*first_row*/, const Tensor& host) const override {
-    std::fill_n(host.row<float>(), host.rows * host.cols, mark_of(name));
+  void read_rows(const Piece& piece, int64_t /*first_row*/, const Tensor& host) const override {
+    std::fill_n(host.row<float>(), host.rows * host.cols, mark_of(piece.name));
   }
 
   void all_gather(std::vector<GatherPart> parts) override {
@@ -55,16 +55,18 @@ class SimulatedRank final : public Kernels, private Collectives, private WeightR
     last_weight = *weight.row<float>();
   }
 
-  void run_product(const Tensor&, const Tensor& weight, const Tensor&, bool) override {
+  void run_product(const Tensor& weight, const LinearOp&) override {
     use(weight, static_cast<double>(weight.rows * weight.cols));
   }
   void run_embed(const Tensor& table, const EmbedOp&) override { use(table, 0); }
   void run_activate(const Tensor&, Activation, bool, const Tensor&) override {}
-  void run_normalize(const Tensor&, const RmsNorm&, const Tensor&) override {}
+  void run_normalize(const NormOp&) override {}
+  void run_rotate(const RotaryOp&) override {}
+  void run_copy(const Tensor&, const Tensor&) override {}
   void run_attend(const AttentionOp&) override {}
   void run_attend_step(const StepAttentionOp&) override {}
   void run_fold_logits(const FoldLogitsOp&) override {}
-  void run_pick_greedy(const GreedyOp&) override {}
+  void run_search(const SearchOp&) override {}
 
   SimulatedLink link_;
   std::map<const std::byte*, Access> accesses_;

@@ -42,6 +42,8 @@ TEST(DeepSpeedConfig, RefusesWhatItCannotRead) {
 TEST(DeepSpeedConfig, AgreesWithTheJobOnPrecision) {
   EXPECT_EQ(read(R"({"bf16": {"enabled": true}})").dtype, DType::bf16);
   EXPECT_EQ(read(R"({"bf16": {"enabled": "auto"}})").dtype, DType::f32);
+  EXPECT_EQ(read(R"({"fp16": {"enabled": true}})").dtype, DType::f16);
+  expect_refusal([] { read(R"({"fp16": {"enabled": true}})", R"("bf16": true,)"); }, {"keep one"});
   EXPECT_EQ(read(R"({"bf16": {"enabled": "auto"}, "fp16": {"enabled": "auto"}})", R"("bf16": true,)").dtype,
             DType::bf16);
   expect_refusal([] { read(R"({"bf16": {"enabled": false}})", R"("bf16": true,)"); }, {"false", "true in the job"});

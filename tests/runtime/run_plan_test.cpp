@@ -47,8 +47,8 @@ TEST(RunPlan, RefusesAJobThatCannotFit) {
 TEST(RunPlan, ChoosesTheBatchSizeFromTotalMemoryAlone) {
   Task task = t0_task(16);
   task.batch_size.reset();
-  EXPECT_EQ(plan(task, 1, 80 * kGibibyte, 8 * kGibibyte).limits.rows, 8);
-  EXPECT_EQ(plan(task, 1, 13 * kGibibyte / 2, 13 * kGibibyte / 2).limits.rows, 4);
+  EXPECT_EQ(plan(task, 1, 80 * kGibibyte, 8 * kGibibyte).limits.sources, 8);
+  EXPECT_EQ(plan(task, 1, 13 * kGibibyte / 2, 13 * kGibibyte / 2).limits.sources, 4);
   expect_refusal([&] { plan(task, 1, 80 * kGibibyte, 13 * kGibibyte / 2); }, {"(now 8)"});
 }
 

@@ -1,5 +1,6 @@
-// Takes evaluate's flags, and writes the logits at each row's labels as fp32 files in output_dir: whole.<index>
-// from one pass over the labels, and stepwise.<index> from decode steps that are fed them.
+// Takes evaluate's flags, and writes the logits after each of a row's decoder inputs as fp32 files in output_dir:
+// whole.<index> from one pass, and stepwise.<index> from decode steps. Without an encoder, the first half of the inputs
+// is the prompt, and the steps start at its last token.
 #include <algorithm>
 #include <filesystem>
 
@@ -20,50 +21,57 @@ void append(std::string& file, Device& device, const Tensor& logits) {
 
 // Every rank runs every batch, which keeps them in step.
 void probe(Engine& engine, const Task& task, const Batch& batch, std::map<std::string, std::string>& files) {
-  std::vector<TokenIds> sources;
-  std::vector<TokenIds> labels;
-  for (const int64_t index : batch) {
-    sources.push_back(task.dataset.examples[index].source);
-    labels.push_back(task.dataset.examples[index].labels);
-  }
   Device& device = engine.device();
   const Model& model = engine.model();
   Workspace& workspace = engine.workspace();
-  workspace.set_sources(sources);
-  workspace.set_labels(labels);
-  const auto inputs = device.read<int32_t>(workspace->targets.ids);
-  const auto offsets = device.read<int32_t>(workspace->targets.sequences.offsets);
   const int64_t rows = std::ssize(batch);
+  std::vector<TokenIds> sources;
+  std::vector<TokenIds> inputs;
+  TokenIds positions;
+  for (const int64_t index : batch) {
+    const Example& example = task.dataset.examples[index];
+    sources.push_back(example.source);
+    inputs.push_back(example.inputs);
+    positions.push_back(model.spec().encoder ? 0 : static_cast<int32_t>(example.source.size()) - 1);
+  }
+  workspace.set_sources(sources);
   engine.run(Phase::encode, [&](const Pass& pass) { model.encode(pass); });
 
-  for (int32_t position = 0; position < workspace->targets.sequences.longest; ++position) {
+  for (std::vector<bool> running(rows, true); std::count(running.begin(), running.end(), true) > 0;) {
     TokenIds tokens(rows);
-    for (int64_t row = 0; row < rows; ++row) tokens[row] = inputs[std::min(offsets[row] + position, offsets[rows] - 1)];
-    device.write(workspace->step.tokens, tokens);
-    device.write(workspace->step.lengths, TokenIds(rows, position + 1));
-    Tensor logits;
-    engine.run(Phase::step, [&](const Pass& pass) { logits = model.step(pass, rows); });
+    for (int64_t row = 0; row < rows; ++row) tokens[row] = inputs[row][positions[row]];
+    device.write(workspace->step.tokens.ids, tokens);
+    device.write(workspace->step.tokens.positions, positions);
+    engine.run(Phase::step, [&](const Pass& pass) { model.step(pass, rows); });
+    const Tensor logits = workspace->logits.reshaped(rows, model.spec().vocabulary);
     for (int64_t row = 0; row < rows; ++row) {
-      if (position >= std::ssize(labels[row])) continue;
-      append(files[fmt::format("stepwise.{}", batch[row])], device, logits.slice_rows(row, 1));
+      if (running[row]) append(files[fmt::format("stepwise.{}", batch[row])], device, logits.slice_rows(row, 1));
+      running[row] = positions[row] + 1 < std::ssize(inputs[row]);
+      if (running[row]) ++positions[row];
     }
   }
 
+  workspace.set_targets(inputs, inputs);
   Tensor logits;
-  const Arena arena = Arena::fitted(
-      device, [&](Arena& room) { logits = room.take(DType::f32, std::ssize(inputs), model.spec().vocabulary); });
+  const Arena arena = Arena::fitted(device, [&](Arena& room) {
+    logits = room.take(DType::f32, workspace->targets.ids.rows, model.spec().vocabulary);
+  });
   engine.run(Phase::score, [&](const Pass& pass) { model.label_logits(pass, logits); });
-  for (int64_t row = 0; row < rows; ++row) {
-    append(files[fmt::format("whole.{}", batch[row])], device,
-           logits.slice_rows(offsets[row], std::ssize(labels[row])));
+  for (int64_t row = 0, first = 0; row < rows; first += std::ssize(inputs[row++])) {
+    append(files[fmt::format("whole.{}", batch[row])], device, logits.slice_rows(first, std::ssize(inputs[row])));
   }
 }
 
 void run(const std::vector<std::string>& arguments) {
   const std::unique_ptr<World> world = started_by_mpirun() ? make_mpi_world() : make_solo_world();
   const LayeredSettings job({parse_command_line(arguments).flags});
-  const Task task = load_task(job);
-  if (!task.generation) throw Error("the decode steps need --predict_with_generate");
+  Task task = load_task(job, Purpose::evaluate);
+  task.generation.emplace();
+  for (Example& example : task.dataset.examples) {
+    const int64_t prompt = task.model->spec().encoder ? 1 : std::ssize(example.inputs) / 2 + 1;
+    if (!task.model->spec().encoder) example.source.assign(example.inputs.begin(), example.inputs.begin() + prompt);
+    example.max_new_tokens = std::ssize(example.inputs) - prompt + 1;
+  }
   Backend backend = open_backend(*world, read_slots(job, count_gpus).gpu_of(world->placement().local_rank));
   const RunPlan plan = agree_on_plan(*world, backend, task);
   Engine engine(backend, task, plan);

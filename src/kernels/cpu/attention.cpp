@@ -9,22 +9,23 @@
 namespace partita::cpu {
 namespace {
 
-// One head's bias, by distance.
 class HeadBias {
  public:
-  HeadBias(const PositionBias& bias, int head, Scratch& scratch) : reach_(bias.max_distance()) {
+  HeadBias(const PositionBias& bias, int head, Scratch& scratch)
+      : reach_(bias.max_distance()), by_key_(bias.by_key.row<float>(head)) {
     if (bias.table.empty()) return;
     auto* values = scratch.matrix(1, bias.bucket.rows).row<float>();
-    const Tensor column = bias.table.slice_cols(head, 1);
     for (int64_t i = 0; i < bias.bucket.rows; ++i) {
-      const int32_t bucket = bias.bucket.row<int32_t>()[i];
-      values[i] = column.dtype == DType::f32 ? *column.row<float>(bucket) : from_bf16(*column.row<uint16_t>(bucket));
+      values[i] = value_at(bias.table.row<void>(bias.bucket.row<int32_t>()[i]), bias.table.dtype, head);
     }
     centre_ = values + reach_;
   }
 
-  void add(float* scores, int64_t count, int64_t query) const {
+  // scores[0] is that of key `first`.
+  void add(float* scores, int64_t first, int64_t count, int64_t query) const {
+    for (int64_t i = 0; by_key_ != nullptr && i < count; ++i) scores[i] += by_key_[first + i];
     if (centre_ == nullptr) return;
+    query -= first;
     const int64_t near = std::clamp<int64_t>(query - reach_, 0, count);
     const int64_t far = std::clamp<int64_t>(query + reach_, near, count);
     for (int64_t key = 0; key < near; ++key) scores[key] += centre_[-reach_];
@@ -35,6 +36,7 @@ class HeadBias {
 
  private:
   int64_t reach_;
+  const float* by_key_;
   const float* centre_ = nullptr;
 };
 
@@ -51,53 +53,98 @@ Tensor head_rows(const Tensor& tensor, const Heads& heads, int head, int64_t fir
   return tensor.slice_rows(first, count).slice_cols(static_cast<int64_t>(head) * heads.size, heads.size);
 }
 
+KeyValues head_rows(const KeyValues& all, const Heads& heads, int query_head, int64_t first, int64_t count) {
+  const int head = query_head / heads.group;
+  return {head_rows(all.keys, heads, head, first, count), head_rows(all.values, heads, head, first, count)};
+}
+
+// A tile of queries: `weigh(scores, i)` turns query i's scores into weights.
+void attend_tile(const Tensor& queries, const KeyValues& memory, float score_scale, const Tensor& output, auto weigh) {
+  // With so few queries, packing the keys for oneDNN costs more than the product.
+  constexpr int64_t kFewQueries = 8;
+  static thread_local Scratch key_scratch, score_scratch, result_scratch;
+  const Tensor scores = score_scratch.matrix(queries.rows, memory.keys.rows);
+  const Tensor result = result_scratch.matrix(queries.rows, queries.cols);
+  if (queries.rows <= kFewQueries) {
+    dot_rows(queries, memory.keys, scores);
+    scale(scores.row<float>(), scores.rows * scores.cols, score_scale);
+    std::fill_n(result.row<float>(), result.rows * result.cols, 0.0F);
+    for (int i = 0; i < queries.rows; ++i) {
+      weigh(scores.row<float>(i), i);
+      combine_rows(scores.row<float>(i), memory.values, result.row<float>(i));
+    }
+  } else {
+    multiply(queries, key_scratch.widened(memory.keys), /*transpose_right=*/true, score_scale, scores, false);
+    for (int i = 0; i < queries.rows; ++i) weigh(scores.row<float>(i), i);
+    multiply(scores, key_scratch.widened(memory.values), /*transpose_right=*/false, 1, result, false);
+  }
+  Scratch::copy(result, output);
+}
+
 void attend_head(const AttentionOp& op, int64_t sequence, int head) {
-  constexpr int64_t kQueryTile = 96;  // bounds the scores held at once
-  static thread_local Scratch query_scratch, key_scratch, value_scratch, score_scratch, result_scratch, bias_scratch;
+  constexpr int kQueryTile = 96;  // bounds the scores held at once
+  static thread_local Scratch query_scratch, bias_scratch;
+  const Heads& heads = op.heads;
   const int32_t* query_range = op.query_sequences.offsets.row<int32_t>(sequence);
   const int32_t* key_range = op.key_sequences.offsets.row<int32_t>(sequence);
-  const int64_t query_count = query_range[1] - query_range[0];
-  const int64_t key_count = key_range[1] - key_range[0];
-  const Tensor keys = key_scratch.widened(head_rows(op.keys, op.heads, head, key_range[0], key_count));
-  const Tensor values = value_scratch.widened(head_rows(op.values, op.heads, head, key_range[0], key_count));
+  const int query_count = query_range[1] - query_range[0];
   const HeadBias bias(op.bias, head, bias_scratch);
 
-  for (int64_t first = 0; first < query_count; first += kQueryTile) {
-    const int64_t rows = std::min(kQueryTile, query_count - first);
-    const int64_t seen = op.causal ? first + rows : key_count;
-    const Tensor queries = query_scratch.widened(head_rows(op.queries, op.heads, head, query_range[0] + first, rows));
-    const Tensor scores = score_scratch.matrix(rows, seen);
-    multiply(queries, keys.slice_rows(0, seen), /*transpose_right=*/true, op.heads.score_scale, scores, false);
-    for (int64_t i = 0; i < rows; ++i) {
-      auto* row = scores.row<float>(i);
-      const int64_t visible = op.causal ? first + i + 1 : seen;
-      bias.add(row, visible, first + i);
-      softmax(row, visible);
-      std::fill(row + visible, row + seen, 0.0F);
-    }
-    const Tensor result = result_scratch.matrix(rows, op.heads.size);
-    multiply(scores, values.slice_rows(0, seen), /*transpose_right=*/false, 1, result, false);
-    Scratch::copy(result, head_rows(op.output, op.heads, head, query_range[0] + first, rows));
+  for (int first = 0; first < query_count; first += kQueryTile) {
+    const int rows = std::min(kQueryTile, query_count - first);
+    const int first_key = heads.first_key(first);
+    const int seen = (op.causal ? first + rows : key_range[1] - key_range[0]) - first_key;
+    attend_tile(query_scratch.widened(head_rows(op.queries, heads, head, query_range[0] + first, rows)),
+                head_rows(op.memory, heads, head, key_range[0] + first_key, seen), heads.score_scale,
+                head_rows(op.output, heads, head, query_range[0] + first, rows), [&](float* scores, int i) {
+                  const int begin = heads.first_key(first + i) - first_key;
+                  const int end = op.causal ? first + i + 1 - first_key : seen;
+                  bias.add(scores + begin, first_key + begin, end - begin, first + i);
+                  softmax(scores + begin, end - begin);
+                  std::fill(scores, scores + begin, 0.0F);
+                  std::fill(scores + end, scores + seen, 0.0F);
+                });
+  }
+}
+
+int source_length(const StepAttentionOp& op, int64_t row) {
+  return op.source_lengths.empty() ? 0 : *op.source_lengths.row<int32_t>(row);
+}
+
+// Calls `visit(position, keys and values)` for each run of a row's keys that lie together, from `first` to `end`.
+void for_each_run(const StepAttentionOp& op, int64_t row, int head, int first, int end, auto visit) {
+  const int shared = source_length(op, row);
+  if (first < shared) {
+    visit(first, head_rows(op.source, op.heads, head, *op.source_starts.row<int32_t>(row) + first, shared - first));
+  }
+  const auto owner = [&](int key) -> int64_t {
+    return op.owners.empty() || key == end - 1 ? row : op.owners.row<int32_t>(row)[key - shared];
+  };
+  for (int key = std::max(first, shared), next = key; key < end; key = next) {
+    while (next < end && owner(next) == owner(key)) ++next;
+    visit(key, head_rows(op.cache, op.heads, head, owner(key) * op.capacity + key - shared, next - key));
   }
 }
 
 void attend_step_head(const StepAttentionOp& op, int64_t row, int head) {
   static thread_local Scratch query_scratch, score_scratch, result_scratch, bias_scratch;
-  const int64_t start = *op.key_starts.row<int32_t>(row);
-  const int64_t count = *op.key_counts.row<int32_t>(row);
-  const Tensor keys = head_rows(op.keys, op.heads, head, start, count);
-  const Tensor values = head_rows(op.values, op.heads, head, start, count);
-  if (!op.new_keys.empty()) {
-    Scratch::copy(head_rows(op.new_keys, op.heads, head, row, 1), keys.slice_rows(count - 1, 1));
-    Scratch::copy(head_rows(op.new_values, op.heads, head, row, 1), values.slice_rows(count - 1, 1));
-  }
-  const Tensor scores = score_scratch.matrix(1, count);
-  dot_rows(query_scratch.widened(head_rows(op.queries, op.heads, head, row, 1)), keys, scores);
-  scale(scores.row<float>(), count, op.heads.score_scale);
-  HeadBias(op.bias, head, bias_scratch).add(scores.row<float>(), count, count - 1);
-  softmax(scores.row<float>(), count);
+  const int end = op.positions.empty() ? source_length(op, row) : *op.positions.row<int32_t>(row) + 1;
+  const int first = op.heads.first_key(end - 1);
+  const Tensor query = query_scratch.widened(head_rows(op.queries, op.heads, head, row, 1));
+  const Tensor scores = score_scratch.matrix(1, end - first);
+  auto* weights = scores.row<float>();
+  for_each_run(op, row, head, first, end, [&](int key, const KeyValues& run) {
+    dot_rows(query, run.keys, scores.slice_cols(key - first, run.keys.rows));
+  });
+  scale(weights, scores.cols, op.heads.score_scale);
+  HeadBias(op.bias, head, bias_scratch).add(weights, first, scores.cols, end - 1);
+  softmax(weights, scores.cols);
+
   const Tensor result = result_scratch.matrix(1, op.heads.size);
-  combine_rows(scores.row<float>(), values, result.row<float>());
+  std::fill_n(result.row<float>(), result.cols, 0.0F);
+  for_each_run(op, row, head, first, end, [&](int key, const KeyValues& run) {
+    combine_rows(weights + key - first, run.values, result.row<float>());
+  });
   Scratch::copy(result, head_rows(op.output, op.heads, head, row, 1));
 }
 
@@ -111,6 +158,11 @@ void attend(const AttentionOp& op) {
 }
 
 void attend_step(const StepAttentionOp& op) {
+  for (int64_t row = 0; row < op.positions.rows; ++row) {
+    const int64_t place = row * op.capacity + *op.positions.row<int32_t>(row) - source_length(op, row);
+    Scratch::copy(op.fresh.keys.slice_rows(row, 1), op.cache.keys.slice_rows(place, 1));
+    Scratch::copy(op.fresh.values.slice_rows(row, 1), op.cache.values.slice_rows(place, 1));
+  }
 #pragma omp parallel for collapse(2) schedule(static)
   for (int64_t row = 0; row < op.queries.rows; ++row) {
     for (int head = 0; head < op.heads.count; ++head) attend_step_head(op, row, head);

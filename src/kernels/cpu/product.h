@@ -2,17 +2,17 @@
 
 #include <memory>
 
-#include "core/tensor.h"
+#include "core/weight_ops.h"
 
 namespace partita::cpu {
 
-// output (+)= input * weight^T
+// output (+)= input * weight^T + bias
 class Product {
  public:
   Product();
   ~Product();
 
-  void run(const Tensor& input, const Tensor& weight, const Tensor& output, bool accumulate);
+  void run(const Tensor& weight, const LinearOp& op);
 
  private:
   class NativeBf16;

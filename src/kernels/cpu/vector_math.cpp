@@ -32,6 +32,12 @@ HWY_INLINE auto load(Tag tag, const uint16_t* source) {
   return hn::BitCast(tag, hn::ShiftLeft<16>(bits));
 }
 
+template <class Tag>
+HWY_INLINE auto load(Tag tag, const hwy::float16_t* source) {
+  return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), source));
+}
+
+HWY_INLINE float widen(hwy::float16_t value) { return from_f16(std::bit_cast<uint16_t>(value)); }
 HWY_INLINE float widen(float value) { return value; }
 HWY_INLINE float widen(uint16_t bits) { return from_bf16(bits); }
 
@@ -93,6 +99,7 @@ void dot_rows_as(const Tensor& input, const Tensor& weight, const Tensor& output
 }
 
 void DotRows(const Tensor& input, const Tensor& weight, const Tensor& output) {
+  if (weight.dtype == DType::f16) return dot_rows_as<hwy::float16_t>(input, weight, output);
   weight.dtype == DType::f32 ? dot_rows_as<float>(input, weight, output) : dot_rows_as<uint16_t>(input, weight, output);
 }
 
@@ -100,7 +107,7 @@ template <typename T>
 void combine_rows_as(const float* factors, const Tensor& matrix, float* output) {
   const Floats tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  std::fill_n(output, matrix.cols, 0.0F);
+
   for (int64_t i = 0; i < matrix.rows; ++i) {
     const T* row = matrix.row<T>(i);
     const auto factor = hn::Set(tag, factors[i]);
@@ -113,6 +120,7 @@ void combine_rows_as(const float* factors, const Tensor& matrix, float* output) 
 }
 
 void CombineRows(const float* factors, const Tensor& matrix, float* output) {
+  if (matrix.dtype == DType::f16) return combine_rows_as<hwy::float16_t>(factors, matrix, output);
   matrix.dtype == DType::f32 ? combine_rows_as<float>(factors, matrix, output)
                              : combine_rows_as<uint16_t>(factors, matrix, output);
 }

@@ -8,11 +8,11 @@
 // Single-threaded loops, compiled for several instruction sets and chosen at run time.
 namespace partita::cpu {
 
-// output[i, j] = dot(row i of `input`, row j of `weight`). `input` and `output` are fp32; `weight` is fp32 or bf16.
+// output[i, j] = dot(row i of `input`, row j of `weight`). `input` and `output` are fp32.
 // An output's value does not depend on the other rows of either matrix.
 void dot_rows(const Tensor& input, const Tensor& weight, const Tensor& output);
 
-// output = sum over i of factors[i] * row i of `matrix`, which is fp32 or bf16.
+// output += sum over i of factors[i] * row i of `matrix`.
 void combine_rows(const float* factors, const Tensor& matrix, float* output);
 
 // NaNs may be passed over.

@@ -5,7 +5,7 @@ endif()
 
 partita_library(kernels_cuda
   SOURCES attention.cu attention_mma.cu attention_step.cu cuda_backend.cpp cuda_device.cpp few_rows_linear.cu logits.cu
-          product.cpp rowwise.cu
+          product.cpp rotary.cu rowwise.cu search.cu
   PUBLIC partita_kernels
   PRIVATE CUDA::cudart_static CUDA::cublasLt)
 set(nvcc_flags --expt-relaxed-constexpr -lineinfo)

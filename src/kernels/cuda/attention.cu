@@ -50,12 +50,12 @@ __global__ void __launch_bounds__(kThreads) attention_kernel(const AttentionOp o
   float total[kWarpQueries] = {};
   float result[kWarpQueries][kSlices * 2] = {};
 #pragma unroll
-  for (int q = 0; q < kWarpQueries; ++q) maximum[q] = -INFINITY;
+  for (int q = 0; q < kWarpQueries; ++q) maximum[q] = kNoScore;
 
-  for (int first_key = 0; first_key < tile.key_count; first_key += kKeys) {
+  for (int first_key = tile.first_key; first_key < tile.key_count; first_key += kKeys) {
     float score[kWarpQueries] = {};
     for (int slice = 0; slice < kSlices; ++slice) {
-      stage_keys(tile.keys, op.keys.stride, first_key, slice);
+      stage_keys(tile.keys, op.memory.keys.stride, first_key, slice);
 #pragma unroll 16
       for (int col = 0; col < kSlice; ++col) {
 #pragma unroll
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kThreads) attention_kernel(const AttentionOp o
     }
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
-      stage_keys(tile.values, op.values.stride, first_key, slice);
+      stage_keys(tile.values, op.memory.values.stride, first_key, slice);
 #pragma unroll 8
       for (int key = 0; key < kKeys; ++key) {
 #pragma unroll

@@ -1,4 +1,4 @@
-// bf16 attention on tensor cores. A warp owns 16 queries; their scores for a tile of keys stay in registers, where
+// 16-bit attention on tensor cores. A warp owns 16 queries; their scores for a tile of keys stay in registers, where
 // the first product leaves them in the layout that the second one reads (see `mma`).
 #include "kernels/cuda/attention_tile.cuh"
 #include "kernels/cuda/head_bias.cuh"
@@ -13,8 +13,8 @@ constexpr int kKeys = 64;
 constexpr int kPadding = 8;  // puts the eight rows of a matrix load on different banks
 
 // Starts copying a tile into shared memory, with zeros past `rows` and `cols`.
-template <int kStride>
-__device__ void start_staging(bf16 (&target)[kKeys][kStride], const bf16* source, int64_t stride, int rows, int cols) {
+template <typename T, int kStride>
+__device__ void start_staging(T (&target)[kKeys][kStride], const T* source, int64_t stride, int rows, int cols) {
   constexpr int kPieces = (kStride - kPadding) / 8;
 #pragma unroll
   for (int i = 0; i < kKeys * kPieces / kThreads; ++i) {
@@ -35,7 +35,7 @@ __device__ inline void finish_staging() {
 
 // Four 8 x 8 matrices; lane i names row i % 8 of matrix i / 8.
 template <bool kTranspose>
-__device__ inline uint4 load_matrices(const bf16* row) {
+__device__ inline uint4 load_matrices(const void* row) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
   uint4 bits;
   if constexpr (kTranspose) {
@@ -52,14 +52,14 @@ __device__ inline uint4 load_matrices(const bf16* row) {
   return bits;
 }
 
-template <int kSize>
+template <typename T, int kSize>
 __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const AttentionOp op) {
-  __shared__ alignas(16) bf16 keys[kKeys][kSize + kPadding];
-  __shared__ alignas(16) bf16 values[kKeys][kSize + kPadding];
+  __shared__ alignas(16) T keys[kKeys][kSize + kPadding];
+  __shared__ alignas(16) T values[kKeys][kSize + kPadding];
   admit_successor();
-  const HeadBias<bf16> bias(op.bias, blockIdx.y);
+  const HeadBias<T> bias(op.bias, blockIdx.y);
   await_predecessor();
-  const AttentionTile<bf16, kQueries> tile(op);
+  const AttentionTile<T, kQueries> tile(op);
   if (tile.empty()) return;
 
   const int lane = threadIdx.x % kWarp;
@@ -67,7 +67,8 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
   const int size = op.heads.size;
   const int low_query = tile.first_query + threadIdx.x / kWarp * 16 + lane / 4;  // the lane's other is 8 further
 
-  start_staging(keys, tile.keys, op.keys.stride, tile.key_count, size);
+  start_staging(keys, tile.keys + tile.first_key * op.memory.keys.stride, op.memory.keys.stride,
+                tile.key_count - tile.first_key, size);
   uint32_t queries[kSize / 16][4];
 #pragma unroll
   for (int step = 0; step < kSize / 16; ++step) {
@@ -81,13 +82,13 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
     }
   }
 
-  float maximum[2] = {-INFINITY, -INFINITY};
+  float maximum[2] = {kNoScore, kNoScore};
   float total[2] = {};
   float result[kSize / 8][4] = {};
-  for (int first_key = 0; first_key < tile.key_count; first_key += kKeys) {
+  for (int first_key = tile.first_key; first_key < tile.key_count; first_key += kKeys) {
     const int keys_left = tile.key_count - first_key;
     finish_staging();
-    start_staging(values, tile.values + first_key * op.values.stride, op.values.stride, keys_left, size);
+    start_staging(values, tile.values + first_key * op.memory.values.stride, op.memory.values.stride, keys_left, size);
 
     float scores[kKeys / 8][4] = {};
 #pragma unroll
@@ -96,22 +97,30 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
       for (int step = 0; step < kSize / 16; step += 2) {
         const uint4 key = load_matrices<false>(&keys[n * 8 + lane % 8][step * 16 + lane / 8 * 8]);
         const uint32_t* query = queries[step];
-        mma(scores[n], query[0], query[1], query[2], query[3], key.x, key.y);
+        mma<T>(scores[n], query[0], query[1], query[2], query[3], key.x, key.y);
         query = queries[step + 1];
-        mma(scores[n], query[0], query[1], query[2], query[3], key.z, key.w);
+        mma<T>(scores[n], query[0], query[1], query[2], query[3], key.z, key.w);
       }
     }
 
+    const bool is_plain = !bias.exists() && tile.all_see(first_key, first_key + kKeys);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int query = low_query + half * 8;
       float new_maximum = maximum[half];
+      const auto adjust_scores = [&](auto adjust) {
 #pragma unroll
-      for (int i = 0; i < kKeys / 4; ++i) {
-        const int key = first_key + i / 2 * 8 + pair + i % 2;
-        float& score = scores[i / 2][half * 2 + i % 2];
-        score = tile.sees(query, key) ? score * op.heads.score_scale + bias(query, key) : -INFINITY;
-        new_maximum = fmaxf(new_maximum, score);
+        for (int i = 0; i < kKeys / 4; ++i) {
+          float& score = scores[i / 2][half * 2 + i % 2];
+          score = adjust(score * op.heads.score_scale, first_key + i / 2 * 8 + pair + i % 2);
+          new_maximum = fmaxf(new_maximum, score);
+        }
+      };
+      if (is_plain) {
+        adjust_scores([](float score, int) { return score; });
+      } else {
+        adjust_scores(
+            [&](float score, int key) { return tile.sees(query, key) ? score + bias(query, key) : -INFINITY; });
       }
       new_maximum = reduce_lanes<4>(new_maximum, Maximum());
       const float decay = __expf(maximum[half] - new_maximum);
@@ -129,19 +138,20 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
 
     finish_staging();
     if (keys_left > kKeys) {
-      start_staging(keys, tile.keys + (first_key + kKeys) * op.keys.stride, op.keys.stride, keys_left - kKeys, size);
+      start_staging(keys, tile.keys + (first_key + kKeys) * op.memory.keys.stride, op.memory.keys.stride,
+                    keys_left - kKeys, size);
     }
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
       const float* left = scores[step * 2];
       const float* right = scores[step * 2 + 1];
-      const uint32_t weights[4] = {pack(left[0], left[1]), pack(left[2], left[3]), pack(right[0], right[1]),
-                                   pack(right[2], right[3])};
+      const uint32_t weights[4] = {pack<T>(left[0], left[1]), pack<T>(left[2], left[3]), pack<T>(right[0], right[1]),
+                                   pack<T>(right[2], right[3])};
 #pragma unroll
       for (int n = 0; n < kSize / 8; n += 2) {
         const uint4 value = load_matrices<true>(&values[step * 16 + lane % 16][n * 8 + lane / 16 * 8]);
-        mma(result[n], weights[0], weights[1], weights[2], weights[3], value.x, value.y);
-        mma(result[n + 1], weights[0], weights[1], weights[2], weights[3], value.z, value.w);
+        mma<T>(result[n], weights[0], weights[1], weights[2], weights[3], value.x, value.y);
+        mma<T>(result[n + 1], weights[0], weights[1], weights[2], weights[3], value.z, value.w);
       }
     }
   }
@@ -154,7 +164,7 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
     for (int n = 0; n < kSize / 8; ++n) {
       if (query < tile.query_count && n * 8 < size) {
         *reinterpret_cast<uint32_t*>(tile.output + query * op.output.stride + n * 8 + pair) =
-            pack(result[n][half * 2] * scale, result[n][half * 2 + 1] * scale);
+            pack<T>(result[n][half * 2] * scale, result[n][half * 2 + 1] * scale);
       }
     }
   }
@@ -163,12 +173,14 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
 }  // namespace
 
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op) {
-  if (op.output.dtype != DType::bf16 || op.heads.size % 8 != 0 || op.heads.size > 128 || !rows_aligned(op.queries) ||
-      !rows_aligned(op.keys) || !rows_aligned(op.values) || !rows_aligned(op.output)) {
+  if (op.output.dtype == DType::f32 || op.heads.size % 8 != 0 || op.heads.size > 128 || !rows_aligned(op.queries) ||
+      !rows_aligned(op.memory.keys) || !rows_aligned(op.memory.values) || !rows_aligned(op.output)) {
     return false;
   }
-  launch(queue, op.heads.size <= 64 ? attention_mma_kernel<64> : attention_mma_kernel<128>,
-         AttentionTile<bf16, kQueries>::grid(op), kThreads, HeadBias<bf16>::shared_bytes(op.bias), op);
+  with_narrow_type(op.output.dtype, [&]<typename T>(T) {
+    launch(queue, op.heads.size <= 64 ? attention_mma_kernel<T, 64> : attention_mma_kernel<T, 128>,
+           AttentionTile<T, kQueries>::grid(op), kThreads, HeadBias<T>::shared_bytes(op.bias), op);
+  });
   return true;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "core/weight_ops.h"
 #include "kernels/cuda/queue.h"
@@ -10,6 +12,7 @@
 namespace partita::cuda {
 
 using bf16 = __nv_bfloat16;
+using f16 = __half;
 
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xFFFFFFFFU;
@@ -28,10 +31,15 @@ void launch(Queue& queue, void (*kernel)(Parameters...), dim3 grid, int threads,
   queue.follows_kernel = true;
 }
 
-// Calls `body` with a value of the type that `dtype` names.
+// Each calls `body` with a value of the type that `dtype` names.
+template <typename Body>
+void with_narrow_type(DType dtype, Body body) {
+  dtype == DType::bf16 ? body(bf16{}) : body(f16{});
+}
+
 template <typename Body>
 void with_type(DType dtype, Body body) {
-  dtype == DType::f32 ? body(float{}) : body(bf16{});
+  dtype == DType::f32 ? body(float{}) : with_narrow_type(dtype, body);
 }
 
 // Whether every row can be read sixteen bytes at a time.
@@ -93,6 +101,9 @@ __device__ inline void store_eight(T* target, const Eight<T>& eight, int count, 
 
 // Arithmetic
 
+// A running maximum starts here. It is finite, so that seeing none of a run of keys needs no special case.
+constexpr float kNoScore = -1e30F;
+
 struct Sum {
   __device__ float operator()(float left, float right) const { return left + right; }
 };
@@ -102,8 +113,8 @@ struct Maximum {
 };
 
 // Over each aligned run of kLanes lanes; all of them get the result.
-template <int kLanes = kWarp, typename Combine>
-__device__ inline float reduce_lanes(float value, Combine combine) {
+template <int kLanes = kWarp, typename Value, typename Combine>
+__device__ inline Value reduce_lanes(Value value, Combine combine) {
 #pragma unroll
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
@@ -112,9 +123,9 @@ __device__ inline float reduce_lanes(float value, Combine combine) {
 }
 
 // Every thread gets the result.
-template <int kThreads, typename Combine>
-__device__ inline float reduce_block(float value, Combine combine) {
-  __shared__ float partial[kThreads / kWarp];
+template <int kThreads, typename Value, typename Combine>
+__device__ inline Value reduce_block(Value value, Combine combine) {
+  __shared__ Value partial[kThreads / kWarp];
   value = reduce_lanes(value, combine);
   if (threadIdx.x % kWarp == 0) partial[threadIdx.x / kWarp] = value;
   __syncthreads();
@@ -138,20 +149,33 @@ __device__ inline float apply(Activation activation, float x) {
   }
 }
 
+template <typename T>
 __device__ inline uint32_t pack(float low, float high) {
-  const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
-  return *reinterpret_cast<const uint32_t*>(&pair);
+  if constexpr (std::is_same_v<T, bf16>) {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return *reinterpret_cast<const uint32_t*>(&pair);
+  } else {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return *reinterpret_cast<const uint32_t*>(&pair);
+  }
 }
 
-// sums += a * b on tensor cores, for bf16 matrices a [16, 16] and b [16, 8]. With g = lane / 4 and t = lane % 4:
+// sums += a * b on tensor cores, for 16-bit matrices a [16, 16] and b [16, 8]. With g = lane / 4 and t = lane % 4:
 //   a0: row g, columns 2t and 2t + 1     a1: row g + 8     a2, a3: the same rows, columns + 8
 //   b0: column g, rows 2t and 2t + 1     b1: rows + 8
 //   sums[0], sums[1]: row g, columns 2t and 2t + 1     sums[2], sums[3]: row g + 8
+template <typename T>
 __device__ inline void mma(float (&sums)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
                            uint32_t b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  if constexpr (std::is_same_v<T, bf16>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  }
 }
 
 }  // namespace partita::cuda

@@ -20,22 +20,20 @@ class CudaKernels final : public Kernels {
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override {
     return cuda::try_few_rows_linear(queue_, weight, op);
   }
-  void run_product(const Tensor& input, const Tensor& weight, const Tensor& output, bool accumulate) override {
-    product_.run(queue_, input, weight, output, accumulate);
-  }
+  void run_product(const Tensor& weight, const LinearOp& op) override { product_.run(queue_, weight, op); }
   void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) override {
     cuda::activate(queue_, product, activation, gated, output);
   }
   void run_embed(const Tensor& table, const EmbedOp& op) override { cuda::embed(queue_, table, op); }
-  void run_normalize(const Tensor& input, const RmsNorm& norm, const Tensor& output) override {
-    cuda::normalize(queue_, input, norm, output);
-  }
+  void run_normalize(const NormOp& op) override { cuda::normalize(queue_, op); }
+  void run_rotate(const RotaryOp& op) override { cuda::rotate(queue_, op); }
+  void run_copy(const Tensor& source, const Tensor& target) override { cuda::copy(queue_, source, target); }
   void run_attend(const AttentionOp& op) override {
     if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
   }
   void run_attend_step(const StepAttentionOp& op) override { cuda::attend_step(queue_, op); }
   void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
-  void run_pick_greedy(const GreedyOp& op) override { cuda::pick_greedy(queue_, op); }
+  void run_search(const SearchOp& op) override { cuda::step_search(queue_, op); }
 
   cuda::Queue& queue_;
   cuda::Product product_;

@@ -1,4 +1,4 @@
-// A whole LinearOp in one kernel, for up to eight bf16 rows. Its time is the time to read the weight, so a block
+// A whole LinearOp in one kernel, for up to eight 16-bit rows. Its time is the time to read the weight, so a block
 // loads its first weights while the previous kernel is still running.
 //
 // A block makes 16 columns of the product, and its warps split the sum. The weights are the tensor cores' left
@@ -19,7 +19,7 @@ constexpr int kRound = kWarps * kSpan;     // and that a block does
 constexpr int kStagedStride = kSpan + 32;  // puts neighbouring rows on different banks
 static_assert(kSpan == kWarp * 8, "a lane stages eight inputs a round");
 
-__device__ inline uint4 load_weights(const bf16* address, bool in_range) {
+__device__ inline uint4 load_weights(const void* address, bool in_range) {
   uint4 bits{};
   if (in_range) {
     asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4];"
@@ -29,35 +29,36 @@ __device__ inline uint4 load_weights(const bf16* address, bool in_range) {
   return bits;
 }
 
-// Eight inputs in bf16. A norm's weight is applied here; its factor, which needs the whole row, scales the product.
-template <bool kNorm>
+// Eight inputs. An RMS norm's weight is applied here; its factor, which needs the whole row, scales the product.
+template <typename T, bool kNorm>
 __device__ inline uint4 load_inputs(const Tensor& input, int row, int col, const uint4& norm_bits, float& squares) {
   if (col >= input.cols) return {};
   if constexpr (kNorm) {
     const auto x = *reinterpret_cast<const Eight<float>*>(row_of<float>(input, row) + col);
-    const auto& weight = reinterpret_cast<const Eight<bf16>&>(norm_bits);
+    const auto& weight = reinterpret_cast<const Eight<T>&>(norm_bits);
 #pragma unroll
     for (int i = 0; i < 8; ++i) squares += x[i] * x[i];
-    return {pack(x[0] * weight[0], x[1] * weight[1]), pack(x[2] * weight[2], x[3] * weight[3]),
-            pack(x[4] * weight[4], x[5] * weight[5]), pack(x[6] * weight[6], x[7] * weight[7])};
+    return {pack<T>(x[0] * weight[0], x[1] * weight[1]), pack<T>(x[2] * weight[2], x[3] * weight[3]),
+            pack<T>(x[4] * weight[4], x[5] * weight[5]), pack<T>(x[6] * weight[6], x[7] * weight[7])};
   } else {
-    return *reinterpret_cast<const uint4*>(row_of<bf16>(input, row) + col);
+    return *reinterpret_cast<const uint4*>(row_of<T>(input, row) + col);
   }
 }
 
 struct Arguments {
   Tensor weight;
   Tensor input;
-  RmsNorm norm;
+  Norm norm;
+  Tensor bias;
   Tensor output;
   Activation activation;
   bool gated;
   bool accumulate;
 };
 
-template <bool kNorm, int kRows>
+template <typename T, bool kNorm, int kRows>
 __global__ void __launch_bounds__(kWarps* kWarp, 2) few_rows_kernel(const Arguments op) {
-  __shared__ alignas(16) bf16 staged[kWarps][kRows][kStagedStride];
+  __shared__ alignas(16) T staged[kWarps][kRows][kStagedStride];
   __shared__ float partial[kWarps][kMaxRows][kColumns + 1];
   __shared__ float partial_squares[kWarps][kRows];
   admit_successor();
@@ -73,9 +74,9 @@ __global__ void __launch_bounds__(kWarps* kWarp, 2) few_rows_kernel(const Argume
   const int first_col = blockIdx.x * (op.gated ? kColumns / 2 : kColumns);
   const int low_row = min(first_col + group, width - 1);
   const int high_row = op.gated ? low_row + width : min(first_col + group + 8, width - 1);
-  const bf16* low = row_of<bf16>(op.weight, low_row);
-  const bf16* high = row_of<bf16>(op.weight, high_row);
-  const bf16* norm_weight = row_of<bf16>(op.norm.weight, 0);
+  const T* low = row_of<T>(op.weight, low_row);
+  const T* high = row_of<T>(op.weight, high_row);
+  const T* norm_weight = row_of<T>(op.norm.weight, 0);
 
   const int quarter = lane % 4 * 8;
   int start = warp * kSpan;
@@ -88,13 +89,17 @@ __global__ void __launch_bounds__(kWarps* kWarp, 2) few_rows_kernel(const Argume
     low_bits[i] = load_weights(low + col, col < depth);
     high_bits[i] = load_weights(high + col, col < depth);
   }
-  await_predecessor();
-
-  // The thread that finishes an output reads its old value now, beside the inputs.
+  // The thread that finishes an output reads its bias now, and its old value beside the inputs.
   const int out_row = threadIdx.x / kColumns;
   const int out_offset = threadIdx.x % kColumns;
   const int out_col = first_col + out_offset;
   const bool finishes = out_row < rows && out_col < width && !(op.gated && out_offset >= kColumns / 2);
+  const auto bias_at = [&](int col) {
+    return finishes && col < op.bias.cols ? static_cast<float>(row_of<T>(op.bias, 0)[col]) : 0;
+  };
+  const float bias = bias_at(out_col);
+  const float factor_bias = bias_at(width + out_col);
+  await_predecessor();
   const float old_value = finishes && op.accumulate ? row_of<float>(op.output, out_row)[out_col] : 0;
 
   float sums[4] = {};
@@ -104,7 +109,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, 2) few_rows_kernel(const Argume
     for (int row = 0; row < kRows; ++row) {
       const int col = row < rows ? start + lane * 8 : depth;
       *reinterpret_cast<uint4*>(&staged[warp][row][lane * 8]) =
-          load_inputs<kNorm>(op.input, row, col, norm_bits, squares[row]);
+          load_inputs<T, kNorm>(op.input, row, col, norm_bits, squares[row]);
     }
     __syncwarp();
     const int next = start + kRound;
@@ -112,8 +117,8 @@ __global__ void __launch_bounds__(kWarps* kWarp, 2) few_rows_kernel(const Argume
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const uint4 x = *reinterpret_cast<const uint4*>(&staged[warp][group % kRows][i * 32 + quarter]);
-      mma(sums, low_bits[i].x, high_bits[i].x, low_bits[i].y, high_bits[i].y, x.x, x.y);
-      mma(sums, low_bits[i].z, high_bits[i].z, low_bits[i].w, high_bits[i].w, x.z, x.w);
+      mma<T>(sums, low_bits[i].x, high_bits[i].x, low_bits[i].y, high_bits[i].y, x.x, x.y);
+      mma<T>(sums, low_bits[i].z, high_bits[i].z, low_bits[i].w, high_bits[i].w, x.z, x.w);
       const int col = next + i * 32 + quarter;
       low_bits[i] = load_weights(low + col, col < depth);
       high_bits[i] = load_weights(high + col, col < depth);
@@ -143,33 +148,40 @@ __global__ void __launch_bounds__(kWarps* kWarp, 2) few_rows_kernel(const Argume
     if constexpr (kNorm) row_squares += partial_squares[source][out_row];
   }
   const float scale = kNorm ? op.norm.scale * rsqrtf(row_squares / depth + op.norm.epsilon) : 1;
-  value = apply(op.activation, value * scale);
-  if (op.gated) value *= gate_factor * scale;
+  value = apply(op.activation, value * scale + bias);
+  if (op.gated) value *= gate_factor * scale + factor_bias;
   if (op.output.dtype == DType::f32) {
     row_of<float>(op.output, out_row)[out_col] = old_value + value;
   } else {
-    row_of<bf16>(op.output, out_row)[out_col] = static_cast<bf16>(value);
+    row_of<T>(op.output, out_row)[out_col] = static_cast<T>(value);
   }
 }
 
-template <bool kNorm>
+template <typename T, bool kNorm>
 auto kernel_for(int64_t rows) {
-  if (rows == 1) return few_rows_kernel<kNorm, 1>;
-  return rows <= 4 ? few_rows_kernel<kNorm, 4> : few_rows_kernel<kNorm, kMaxRows>;
+  if (rows == 1) return few_rows_kernel<T, kNorm, 1>;
+  return rows <= 4 ? few_rows_kernel<T, kNorm, 4> : few_rows_kernel<T, kNorm, kMaxRows>;
+}
+
+// Inputs are rounded before they are scaled, which fp16 lacks the range for.
+bool can_fuse(const Norm& norm) {
+  return norm.kind == NormKind::rms && norm.weight.dtype == DType::bf16 && norm.bias.empty() &&
+         rows_aligned(norm.weight);
 }
 
 }  // namespace
 
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op) {
-  if (weight.dtype != DType::bf16 || op.input.rows > kMaxRows || weight.cols % 8 != 0 || !rows_aligned(weight) ||
-      !rows_aligned(op.input) || (op.norm && !rows_aligned(op.norm->weight))) {
+  if (weight.dtype == DType::f32 || op.input.rows > kMaxRows || weight.cols % 8 != 0 || !rows_aligned(weight) ||
+      !rows_aligned(op.input) || (op.norm && !can_fuse(*op.norm))) {
     return false;
   }
-  const Arguments arguments{weight,   op.input,     op.norm.value_or(RmsNorm{}), op.output, op.activation,
+  const Arguments arguments{weight,   op.input,     op.norm.value_or(Norm{}), op.bias, op.output, op.activation,
                             op.gated, op.accumulate};
-  const unsigned blocks = ceil_div(weight.rows, kColumns);
-  launch(queue, op.norm ? kernel_for<true>(op.input.rows) : kernel_for<false>(op.input.rows), blocks, kWarps * kWarp, 0,
-         arguments);
+  with_narrow_type(weight.dtype, [&]<typename T>(T) {
+    launch(queue, op.norm ? kernel_for<bf16, true>(op.input.rows) : kernel_for<T, false>(op.input.rows),
+           ceil_div(weight.rows, kColumns), kWarps * kWarp, 0, arguments);
+  });
   return true;
 }
 

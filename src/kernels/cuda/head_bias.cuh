@@ -5,14 +5,15 @@
 
 namespace partita::cuda {
 
-// One head's bias by distance, in the block's dynamic shared memory. Without a bias it holds a single zero.
+// One head's bias. The part by distance is in the block's dynamic shared memory: a single zero if there is none.
 // It reads only weights, and may be used after the next __syncthreads.
 template <typename T>
 class HeadBias {
  public:
   static size_t shared_bytes(const PositionBias& bias) { return (2 * bias.max_distance() + 1) * sizeof(float); }
 
-  __device__ HeadBias(const PositionBias& bias, int head) : reach_(bias.bucket.rows / 2) {
+  __device__ HeadBias(const PositionBias& bias, int head)
+      : reach_(bias.bucket.rows / 2), by_key_(row_of<float>(bias.by_key, head)) {
     extern __shared__ float by_distance[];
     for (int i = threadIdx.x; i <= 2 * reach_; i += blockDim.x) {
       by_distance[i] =
@@ -21,10 +22,14 @@ class HeadBias {
     centre_ = by_distance + reach_;
   }
 
-  __device__ float operator()(int query, int key) const { return centre_[min(max(key - query, -reach_), reach_)]; }
+  __device__ bool exists() const { return reach_ > 0 || by_key_ != nullptr; }
+  __device__ float operator()(int query, int key) const {
+    return by_key_ != nullptr ? by_key_[key] : centre_[min(max(key - query, -reach_), reach_)];
+  }
 
  private:
   int reach_;
+  const float* by_key_;
   const float* centre_;
 };
 

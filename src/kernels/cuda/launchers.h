@@ -3,6 +3,7 @@
 #include "core/weight_ops.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/ops.h"
+#include "kernels/search/search_op.h"
 
 // The host side of each .cu file. A `try_` function returns false, having done nothing, for a shape it does not serve.
 namespace partita::cuda {
@@ -11,7 +12,11 @@ namespace partita::cuda {
 bool kernels_can_overlap();
 
 void embed(Queue& queue, const Tensor& table, const EmbedOp& op);
-void normalize(Queue& queue, const Tensor& input, const RmsNorm& norm, const Tensor& output);
+void normalize(Queue& queue, const NormOp& op);
+void rotate(Queue& queue, const RotaryOp& op);
+void copy(Queue& queue, const Tensor& source, const Tensor& target);
+// To each row of an fp32 `output`.
+void add_bias(Queue& queue, const Tensor& bias, const Tensor& output);
 void activate(Queue& queue, const Tensor& product, Activation activation, bool gated, const Tensor& output);
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 
@@ -20,6 +25,6 @@ void attend(Queue& queue, const AttentionOp& op);
 void attend_step(Queue& queue, const StepAttentionOp& op);
 
 void fold_logits(Queue& queue, const FoldLogitsOp& op);
-void pick_greedy(Queue& queue, const GreedyOp& op);
+void step_search(Queue& queue, const SearchOp& op);
 
 }  // namespace partita::cuda

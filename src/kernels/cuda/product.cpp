@@ -1,6 +1,7 @@
 #include "kernels/cuda/product.h"
 
 #include "core/error.h"
+#include "kernels/cuda/launchers.h"
 
 namespace partita::cuda {
 namespace {
@@ -14,8 +15,10 @@ void check_blas(cublasStatus_t status) {
 // cuBLAS is column-major, so it sees each of our matrices transposed.
 cublasLtMatrixLayoutOpaque_t layout_of(const Tensor& tensor) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  check_blas(cublasLtMatrixLayoutInit(&layout, tensor.dtype == DType::f32 ? CUDA_R_32F : CUDA_R_16BF, tensor.cols,
-                                      tensor.rows, tensor.stride));
+  const cudaDataType type = tensor.dtype == DType::f32    ? CUDA_R_32F
+                            : tensor.dtype == DType::bf16 ? CUDA_R_16BF
+                                                          : CUDA_R_16F;
+  check_blas(cublasLtMatrixLayoutInit(&layout, type, tensor.cols, tensor.rows, tensor.stride));
   return layout;
 }
 
@@ -30,6 +33,11 @@ void prefer(cublasLtMatmulPreferenceOpaque_t& preference, cublasLtMatmulPreferen
   check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
 }
 
+template <typename T>
+void describe(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t attribute, T value) {
+  check_blas(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof(value)));
+}
+
 }  // namespace
 
 Product::Product(Device& device) : workspace_(device.allocate(kWorkspaceBytes)) {
@@ -38,11 +46,18 @@ Product::Product(Device& device) : workspace_(device.allocate(kWorkspaceBytes)) 
 
 Product::~Product() { cublasLtDestroy(handle_); }
 
-void Product::run(Queue& queue, const Tensor& input, const Tensor& weight, const Tensor& output, bool accumulate) {
+void Product::run(Queue& queue, const Tensor& weight, const LinearOp& op) {
+  const Tensor& input = op.input;
+  const Tensor& output = op.output;
   cublasLtMatmulDescOpaque_t operation{};
   check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-  const cublasOperation_t transpose = CUBLAS_OP_T;
-  check_blas(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof(transpose)));
+  describe(operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  // cuBLASLt takes a bias of the output's type only.
+  const bool fuses_bias = !op.bias.empty() && op.bias.dtype == output.dtype;
+  if (fuses_bias) {
+    describe(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    describe(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(op.bias.data));
+  }
   auto weight_layout = layout_of(weight);
   auto input_layout = layout_of(input);
   auto output_layout = layout_of(output);
@@ -57,7 +72,8 @@ void Product::run(Queue& queue, const Tensor& input, const Tensor& weight, const
                     static_cast<int64_t>(output.dtype),
                     alignment_of(input),
                     alignment_of(weight),
-                    alignment_of(output)};
+                    alignment_of(output),
+                    fuses_bias ? 1 : 0};
   auto chosen = algorithms_.find(shape);
   if (chosen == algorithms_.end()) {
     cublasLtMatmulPreferenceOpaque_t preference{};
@@ -78,10 +94,11 @@ void Product::run(Queue& queue, const Tensor& input, const Tensor& weight, const
   }
 
   const float alpha = 1;
-  const float beta = accumulate ? 1 : 0;
+  const float beta = op.accumulate ? 1 : 0;
   check_blas(cublasLtMatmul(handle_, &operation, &alpha, weight.data, &weight_layout, input.data, &input_layout, &beta,
                             output.data, &output_layout, output.data, &output_layout, &chosen->second, workspace_.get(),
                             kWorkspaceBytes, queue.stream));
+  if (!op.bias.empty() && !fuses_bias) add_bias(queue, op.bias, output);
 }
 
 }  // namespace partita::cuda

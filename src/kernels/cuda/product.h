@@ -6,12 +6,13 @@
 #include <map>
 
 #include "core/device.h"
+#include "core/weight_ops.h"
 #include "kernels/cuda/queue.h"
 
 namespace partita::cuda {
 
-// output (+)= input * weight^T through cuBLASLt, summed in fp32. The algorithm follows from the shape, never from
-// timing, and fp32 is never rounded to TF32.
+// output (+)= input * weight^T + bias through cuBLASLt, summed in fp32. The algorithm follows from the shape, never
+// from timing, and fp32 is never rounded to TF32.
 class Product {
  public:
   explicit Product(Device& device);
@@ -19,10 +20,10 @@ class Product {
   Product(const Product&) = delete;
   Product& operator=(const Product&) = delete;
 
-  void run(Queue& queue, const Tensor& input, const Tensor& weight, const Tensor& output, bool accumulate);
+  void run(Queue& queue, const Tensor& weight, const LinearOp& op);
 
  private:
-  using Shape = std::array<int64_t, 11>;
+  using Shape = std::array<int64_t, 12>;
 
   cublasLtHandle_t handle_ = nullptr;
   Buffer workspace_;

@@ -2,85 +2,76 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "model/families/registry.h"
+#include "model/families/family.h"
 
 namespace partita {
 namespace {
 
-constexpr int64_t kWidest = int64_t{1} << 24;
-constexpr int64_t kDeepest = 4096;
+SeparateProjections inputs(const std::string& module) { return {{module + ".q"}, {module + ".k"}, {module + ".v"}}; }
 
-AttentionWeights attention_weights(const std::string& prefix) {
-  return {prefix + "q.weight", prefix + "k.weight", prefix + "v.weight", prefix + "o.weight"};
-}
-
-MlpSpec mlp(const Settings& config, const std::string& prefix) {
+MlpSpec mlp(const Source& source, const std::string& module) {
   constexpr std::string_view kGated = "gated-";
-  const auto kind = config.get<std::string>("feed_forward_proj").value_or("relu");
+  const auto kind = source.config.get<std::string>("feed_forward_proj").value_or("relu");
   std::string activation = kind.starts_with(kGated) ? kind.substr(kGated.size()) : kind;
   if (kind == "gated-gelu") activation = "gelu_new";
 
-  MlpSpec spec{.width = config.integer("d_ff", 1, kWidest).value_or(2048),
-               .activation = activation_named(config.get<std::string>("dense_act_fn").value_or(activation), config),
-               .up = prefix + "wi.weight",
-               .down = prefix + "wo.weight"};
-  if (config.get<bool>("is_gated_act").value_or(kind.starts_with(kGated))) {
-    spec.up = prefix + "wi_0.weight";
-    spec.factor = prefix + "wi_1.weight";
+  MlpSpec spec{
+      source.size({"d_ff"}, 2048), source.activation("dense_act_fn", activation), {module + ".wi"}, {module + ".wo"}};
+  if (source.flag("is_gated_act", kind.starts_with(kGated))) {
+    spec.up = {module + ".wi_0"};
+    spec.factor = {module + ".wi_1"};
   }
   return spec;
 }
 
-StackSpec stack(const Settings& config, const std::string& name, int64_t blocks) {
-  const Heads heads{static_cast<int>(config.integer("num_heads", 1, kDeepest).value_or(8)),
-                    static_cast<int>(config.integer("d_kv", 1, Heads::kLargestSize).value_or(64))};
-  const auto buckets = config.integer("relative_attention_num_buckets", 4, 255).value_or(32);
+StackSpec stack(const Source& source, const std::string& name, int blocks, const std::string& embedding) {
+  const int head_count = source.count({"num_heads"}, 8);
+  Heads heads = source.heads(0, head_count, head_count, source.size({"d_kv"}, 64));
+  heads.score_scale = 1;
+  const auto buckets = source.config.integer("relative_attention_num_buckets", 4, 255).value_or(32);
   const auto reach =
-      config.integer("relative_attention_max_distance", buckets / 2 + 1, PositionBias::kLargestDistance).value_or(128);
+      source.config.integer("relative_attention_max_distance", buckets / 2 + 1, PositionBias::kLargestDistance);
+  const auto norm = [&](const std::string& module) {
+    return NormSpec{module, NormKind::rms, source.number("layer_norm_epsilon", 1e-6)};
+  };
 
-  StackSpec spec{.block_prefix = name + ".block.",
-                 .blocks = static_cast<int>(blocks),
-                 .positions = {name + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight",
-                               static_cast<int>(buckets), static_cast<int>(reach), heads.count},
-                 .causal = name == "decoder",
-                 .final_norm = name + ".final_layer_norm.weight"};
-  spec.stages.push_back(
-      {"layer.0.layer_norm.weight", SelfAttentionSpec{heads, attention_weights("layer.0.SelfAttention.")}});
+  StackSpec spec{
+      .embedding = embedding,
+      .positions = BucketedPositions{name + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight",
+                                     static_cast<int>(buckets), static_cast<int>(reach.value_or(128)), heads.count},
+      .final_norm = norm(name + ".final_layer_norm"),
+      .causal = name == "decoder"};
+  std::vector<StageSpec> stages{
+      {{norm("layer.0.layer_norm")},
+       {SelfAttentionSpec{heads, inputs("layer.0.SelfAttention"), {"layer.0.SelfAttention.o"}}}}};
   if (spec.causal) {
-    spec.stages.push_back(
-        {"layer.1.layer_norm.weight", CrossAttentionSpec{heads, attention_weights("layer.1.EncDecAttention.")}});
+    stages.push_back({{norm("layer.1.layer_norm")},
+                      {CrossAttentionSpec{heads, inputs("layer.1.EncDecAttention"), {"layer.1.EncDecAttention.o"}}}});
   }
-  const std::string last = fmt::format("layer.{}.", spec.stages.size());
-  spec.stages.push_back({last + "layer_norm.weight", mlp(config, last + "DenseReluDense.")});
+  const std::string last = fmt::format("layer.{}", stages.size());
+  stages.push_back({{norm(last + ".layer_norm")}, {mlp(source, last + ".DenseReluDense")}});
+  for (int block = 0; block < blocks; ++block) spec.blocks.push_back({fmt::format("{}.block.{}", name, block), stages});
   return spec;
 }
 
 }  // namespace
 
-ModelSpec describe_t5(const Settings& config, const HasTensor& has_tensor) {
-  const int64_t layers = config.integer("num_layers", 1, kDeepest).value_or(6);
-  ModelSpec spec{
-      .hidden = config.integer("d_model", 1, kWidest).value_or(512),
-      .vocabulary = config.integer("vocab_size", 1, kWidest).value_or(32128),
-      .norm_epsilon = static_cast<float>(config.get<double>("layer_norm_epsilon").value_or(1e-6)),
-      .embedding = "shared.weight",
-      .encoder = stack(config, "encoder", layers),
-      .decoder = stack(config, "decoder", config.integer("num_decoder_layers", 1, kDeepest).value_or(layers))};
-  spec.default_end_token = 1;
-  spec.pad_token = static_cast<int32_t>(config.integer("pad_token_id", 0, spec.vocabulary - 1).value_or(0));
-  spec.decoder_start_token =
-      static_cast<int32_t>(config.integer("decoder_start_token_id", 0, spec.vocabulary - 1).value_or(spec.pad_token));
-
-  // A file keeps a tied tensor under any one of its names.
-  for (const char* alias : {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"}) {
-    if (!has_tensor(spec.embedding) && has_tensor(alias)) spec.embedding = alias;
-  }
-  // transformers 5 writes tie_word_embeddings as true for every T5, so only the file says whether the head is
-  // its own. The flag's other meaning, a scaled head input, moved to scale_decoder_outputs.
-  spec.head = has_tensor("lm_head.weight") ? "lm_head.weight" : spec.embedding;
-  if (config.get<bool>("scale_decoder_outputs").value_or(config.get<bool>("tie_word_embeddings").value_or(true))) {
+ModelSpec describe_t5(const Source& source) {
+  ModelSpec spec = source.start(source.size({"d_model"}, 512), 32128,
+                                {"shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}, true);
+  const std::string embedding = spec.decoder.embedding;
+  // transformers 5 ties every T5 whose file has no head. The flag's other meaning, a scaled head input, moved to
+  // scale_decoder_outputs.
+  if (!source.has(spec.head)) spec.head = embedding;
+  if (source.flag("scale_decoder_outputs", source.flag("tie_word_embeddings", true))) {
     spec.head_scale = 1 / std::sqrt(static_cast<float>(spec.hidden));
   }
+  const int layers = source.count({"num_layers"}, 6);
+  spec.encoder = stack(source, "encoder", layers, embedding);
+  spec.decoder = stack(source, "decoder", source.count({"num_decoder_layers"}, layers), embedding);
+  spec.default_tokens.end = 1;
+  spec.pad_token = source.token("pad_token_id", 0, spec);
+  spec.decoder_start_token = source.token("decoder_start_token_id", spec.pad_token, spec);
   return spec;
 }
 

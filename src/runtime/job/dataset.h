@@ -1,31 +1,27 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "io/layered_settings.h"
-#include "model/workspace.h"
-#include "text/tokenizer.h"
+#include "runtime/job/row_reader.h"
 
 namespace partita {
-
-struct Example {
-  TokenIds source;  // never empty
-  TokenIds labels;
-  // As the file has them, before any prefix or cut; absent for a row of ids without a tokenizer.
-  std::optional<std::string> input;
-  std::optional<std::string> reference;
-};
 
 struct Dataset {
   std::vector<Example> examples;
   int64_t cut_sources = 0;
   int64_t cut_targets = 0;
+  int64_t dropped_tokens = 0;  // after the last whole block
+  bool has_loss = false;       // every row has a target
+  bool has_references = false;
 };
 
-// The job's validation_file. Without a `tokenizer`, every row must hold ids.
-Dataset load_dataset(const LayeredSettings& job, const Tokenizer* tokenizer, int64_t vocabulary);
+// The job's validation_file or, if targets are not needed, its prompt or test_file.
+Dataset load_dataset(const LayeredSettings& job, const RowNeeds& needs);
+
+// Gives each example a stream from the seed, its source and the number of like sources before it, which no order of
+// the file changes.
+void assign_random_streams(std::vector<Example>& examples, uint64_t seed);
 
 // The labels that count toward the loss.
 int64_t count_labels(const Example& example);

@@ -93,10 +93,10 @@ DType read_dtype(const LayeredSettings& job, const LayeredSettings& config) {
   const auto section = [&](const Setting& found) { return config.layers().front().section(found.key()); };
   const Settings fp16 = section(config["fp16"]);
   const Settings bf16 = section(config.any_of({"bf16", "bfloat16"}));
-  if (const auto setting = enabled_by(job_switch("fp16"), {fp16, "enabled"})) {
-    setting->refuse("fp16 arithmetic is not supported; use bf16, which also reads fp16 weights");
-  }
-  return enabled_by(job_switch("bf16"), {bf16, "enabled"}) ? DType::bf16 : DType::f32;
+  const std::optional<Setting> wants_fp16 = enabled_by(job_switch("fp16"), {fp16, "enabled"});
+  const bool wants_bf16 = enabled_by(job_switch("bf16"), {bf16, "enabled"}).has_value();
+  if (wants_fp16 && wants_bf16) wants_fp16->refuse("bf16 is on too; keep one");
+  return wants_fp16 ? DType::f16 : wants_bf16 ? DType::bf16 : DType::f32;
 }
 
 }  // namespace

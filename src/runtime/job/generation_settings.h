@@ -3,22 +3,45 @@
 #include <filesystem>
 
 #include "io/layered_settings.h"
+#include "kernels/search/search_op.h"
 #include "model/spec.h"
 #include "model/workspace.h"
 
 namespace partita {
 
+struct Length {
+  int64_t tokens = 0;
+  bool counts_prompt = false;  // or, with an encoder, the decoder's start token
+  std::string key;
+  bool is_stated = false;  // by the job; any other gives way to the model's limit on positions
+
+  int64_t new_tokens(int64_t prompt) const { return tokens - (counts_prompt ? prompt : 0); }
+};
+
 struct GenerationSettings {
-  int64_t max_new_tokens = 0;
-  int64_t min_new_tokens = 0;
+  SearchRules rules;
+  int returned = 1;  // sequences for each source
+  Length max_length;
+  Length min_length;
+  std::optional<double> max_time;
+  uint64_t seed = 0;
+
   int32_t start_token = 0;
   TokenIds end_tokens;
+  TokenIds forced_end_tokens;
+  TokenIds suppressed;
+  TokenIds suppressed_first;
+  std::vector<TokenIds> bad_words;
+  std::vector<std::string> stop_strings;
+
+  // Contrastive search feeds even the last token, to judge it.
+  int64_t steps_for(int64_t new_tokens) const { return new_tokens + (rules.strategy == Strategy::contrastive ? 1 : 0); }
 };
 
 // The settings that a checkpoint brings: the job's generation_config if it names one, else the folder's
 // generation_config.json, else the model's `config`.
 Settings stored_generation_settings(const LayeredSettings& job, const std::filesystem::path& folder,
-                                    const Settings& config);
+                                    const Settings& config, const ModelSpec& spec);
 
 // The job's keys, laid over `stored`. A setting that is not implemented is refused, wherever it comes from.
 GenerationSettings read_generation_settings(const LayeredSettings& job, const Settings& stored, const ModelSpec& spec);

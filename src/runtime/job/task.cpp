@@ -1,7 +1,9 @@
 #include "runtime/job/task.h"
 
 #include "core/error.h"
+#include "core/random.h"
 #include "io/checkpoint.h"
+#include "io/conversion.h"
 #include "io/hub.h"
 #include "model/families/registry.h"
 
@@ -26,49 +28,88 @@ std::optional<Tokenizer> load_tokenizer(const LayeredSettings& job, const fs::pa
   return Tokenizer::exists_in(model_folder) ? std::optional(Tokenizer::load(model_folder)) : std::nullopt;
 }
 
-void check_metrics(const Setting& metrics, bool has_tokenizer) {
-  if (!metrics) return;
-  for (const Json& item : metrics.value().is_array() ? metrics.value() : Json::array({metrics.value()})) {
-    if (!item.is_string()) metrics.refuse("it must hold names");
-    for (const std::string_view name : split_words(item.get_ref<const std::string&>())) {
-      if (name != "rouge" && name != "ROUGE") metrics.refuse("the only supported metric is rouge");
-      if (!has_tokenizer) metrics.refuse("text metrics need a tokenizer; name one with tokenizer_name");
-    }
+std::optional<int32_t> completion_end(const Task& task, const Settings& config, const ModelSpec& spec) {
+  if (spec.encoder || !task.tokenizer) return std::nullopt;
+  if (const auto token = task.tokenizer->end_token()) return token;
+  const auto ends = config.integers("eos_token_id", 0, spec.vocabulary - 1);
+  return ends && !ends->empty() ? std::optional<int32_t>(ends->front()) : std::nullopt;
+}
+
+void load_data(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task) {
+  const Setting metrics = job["metrics"];
+  const std::optional<MetricNames> named = read_metric_names(metrics);
+  if (named && !task.tokenizer) metrics.refuse("text metrics need a tokenizer; name one with tokenizer_name");
+  if (task.generation && !task.generation->stop_strings.empty() && !task.tokenizer) {
+    throw InputError("stop_strings needs a tokenizer; name one with tokenizer_name");
   }
+  const bool needs_targets = task.purpose != Purpose::generate;
+  task.dataset = load_dataset(
+      job, {spec, task.tokenizer ? &*task.tokenizer : nullptr, task.generation ? &*task.generation : nullptr,
+            completion_end(task, config, spec), needs_targets, needs_targets && named && named->last_word});
+  if (task.generation) assign_random_streams(task.dataset.examples, task.generation->seed);
+
+  const bool has_texts = task.generation && task.dataset.has_references;
+  if (named && named->need_text() && needs_targets && !has_texts) {
+    metrics.refuse("that needs predict_with_generate, and a target in every row");
+  }
+  task.metrics = named.value_or(MetricNames{.rouge = true, .bleu = static_cast<bool>(job["target_lang"])});
+  if (!has_texts) task.metrics = {.last_word = task.metrics.last_word};
+  task.metrics.last_word &= needs_targets;
 }
 
 }  // namespace
 
-void read_task_settings(const LayeredSettings& job, const ModelSpec& spec,
-                        const std::function<Settings()>& stored_generation, Task& task) {
+void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task) {
   task.engine = read_engine_settings(job, spec.hidden);
   task.batch_size = job["per_device_eval_batch_size"].integer(1, kLargestBatch);
-  if (!job["prediction_loss_only"].flag().value_or(false) && job["predict_with_generate"].flag().value_or(false)) {
-    task.generation = read_generation_settings(job, stored_generation(), spec);
+  if (task.purpose == Purpose::generate ||
+      (task.purpose == Purpose::evaluate && !job["prediction_loss_only"].flag().value_or(false) &&
+       job["predict_with_generate"].flag().value_or(false))) {
+    task.generation = read_generation_settings(job, stored_generation_settings(job, task.folder, config, spec), spec);
   }
 }
 
-Task load_task(const LayeredSettings& job) {
+Task load_task(const LayeredSettings& job, Purpose purpose) {
   const std::string name = job.require("model_name_or_path");
   const HubOptions hub = hub_options(job);
-  const fs::path folder = locate_model(name, HubFiles::settings, hub);
-  const Settings config(read_json_object(folder / "config.json"), (folder / "config.json").string());
+  Task task{purpose, locate_model(name, HubFiles::settings, hub)};
+  const Settings config(read_json_object(task.folder / "config.json"), (task.folder / "config.json").string());
   // Which tensors the checkpoint holds changes only their names.
-  const ModelSpec outline = describe_model(config, [](const std::string&) { return true; });
+  ModelSpec outline = describe_model(config, [](const std::string&) { return true; });
 
-  Task task;
-  read_task_settings(
-      job, outline, [&] { return stored_generation_settings(job, folder, config); }, task);
-  task.tokenizer = load_tokenizer(job, folder, hub);
-  if (task.generation) check_metrics(job["metrics"], task.tokenizer.has_value());
-  task.dataset = load_dataset(job, task.tokenizer ? &*task.tokenizer : nullptr, outline.vocabulary);
+  const bool has_data = purpose != Purpose::verify || job["validation_file"];
+  if (has_data) task.tokenizer = load_tokenizer(job, task.folder, hub);
+  if (task.tokenizer) outline.vocabulary = std::max<int64_t>(outline.vocabulary, task.tokenizer->size());
+  read_task_settings(job, config, outline, task);
+  if (has_data) {
+    load_data(job, config, outline, task);
+  } else {
+    const int64_t length = std::min<int64_t>(48, outline.position_limit.value_or(kLongestRow));
+    task.dataset = {
+        {random_example(outline, job["seed"].integer(0).value_or(42), outline.encoder ? length : 0, length)}};
+    task.dataset.has_loss = true;
+  }
 
-  auto checkpoint = std::make_unique<Checkpoint>(locate_model(name, HubFiles::weights, hub));
-  task.model = std::make_unique<Model>(
-      describe_model(config, [&](const std::string& tensor) { return checkpoint->has(tensor); }));
+  auto checkpoint = std::make_unique<Checkpoint>(folder_of_safetensors(locate_model(name, HubFiles::weights, hub)));
+  ModelSpec spec = describe_model(config, [&](const std::string& tensor) { return checkpoint->has(tensor); });
+  spec.vocabulary = outline.vocabulary;
+  task.model = std::make_unique<Model>(std::move(spec));
   checkpoint->check_against(task.model->parameters());
   task.weights = std::move(checkpoint);
   return task;
+}
+
+Example random_example(const ModelSpec& spec, uint64_t stream, int64_t source_tokens, int64_t target_tokens) {
+  uint64_t drawn = 0;
+  const auto tokens = [&](int64_t count) {
+    TokenIds ids(count);
+    for (int32_t& id : ids) id = static_cast<int32_t>(random_bits(stream, drawn++) % spec.vocabulary);
+    return ids;
+  };
+  Example example{.source = tokens(source_tokens), .labels = tokens(target_tokens)};
+  example.inputs = example.labels;
+  align_labels(example, spec);
+  return example;
 }
 
 }  // namespace partita

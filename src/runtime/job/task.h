@@ -8,27 +8,35 @@
 #include "model/model.h"
 #include "runtime/job/dataset.h"
 #include "runtime/job/deepspeed_config.h"
-#include "runtime/job/generation_settings.h"
+#include "runtime/job/metric_names.h"
 
 namespace partita {
 
-// An evaluation, checked and ready to load. It is the same on every rank.
+// `verify` needs no data: without a validation_file it makes a row up.
+enum class Purpose { evaluate, generate, verify };
+
+// A job, checked and ready to load. It is the same on every rank.
 struct Task {
+  Purpose purpose = Purpose::evaluate;
+  std::filesystem::path folder;
   std::unique_ptr<const Model> model;
   std::unique_ptr<const WeightReader> weights;
   std::optional<Tokenizer> tokenizer;
   Dataset dataset;
   EngineSettings engine;
   std::optional<GenerationSettings> generation;
+  MetricNames metrics;
   std::optional<int64_t> batch_size;
 };
 
 // Reads the job's model folder and data, but no weights. It throws InputError for whatever it cannot run, and fetches
 // a hub model's weights only once all else has passed.
-Task load_task(const LayeredSettings& job);
+Task load_task(const LayeredSettings& job, Purpose purpose);
 
-// The parts of a task that need no file but the model's config and generation settings.
-void read_task_settings(const LayeredSettings& job, const ModelSpec& spec,
-                        const std::function<Settings()>& stored_generation, Task& task);
+// The parts of a task that need no file but the model's `config` and what is in the task's folder.
+void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task);
+
+// Random tokens, with labels if `target_tokens` is not 0.
+Example random_example(const ModelSpec& spec, uint64_t stream, int64_t source_tokens, int64_t target_tokens);
 
 }  // namespace partita

@@ -1,0 +1,41 @@
+"""Returns transformers' fp32 outputs of the named blocks, and its logits, end to end.
+
+Standard input holds the folder, the names, and a pair of source and decoder inputs for each row.
+"""
+
+import json
+import sys
+from typing import Any
+
+import torch
+import transformers
+
+
+def main() -> bytes:
+    request = json.load(sys.stdin)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    has_encoder = transformers.AutoConfig.from_pretrained(request["folder"]).is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+    model = kind.from_pretrained(request["folder"], dtype=torch.float32).eval()
+
+    outputs: dict[str, list[torch.Tensor]] = {name: [] for name in request["names"]}
+    # A checkpoint's names may lack the base model's prefix.
+    modules = dict(model.base_model.named_modules()) | dict(model.named_modules())
+    for name in outputs.keys() - {"logits"}:
+
+        def keep(module: Any, inputs: Any, output: Any, name: str = name) -> None:
+            outputs[name].append((output[0] if isinstance(output, tuple) else output).clone())
+
+        modules[name].register_forward_hook(keep)
+
+    with torch.no_grad():
+        for source, inputs in request["rows"]:
+            ids = {"input_ids": source, "decoder_input_ids": inputs} if has_encoder else {"input_ids": inputs}
+            if inputs:
+                outputs["logits"].append(
+                    model(**{key: torch.tensor([row]) for key, row in ids.items()}, use_cache=False).logits
+                )
+            elif has_encoder:
+                model.get_encoder()(torch.tensor([source]))
+    return b"".join(part.numpy().tobytes() for parts in outputs.values() for part in parts)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/ops.h"
+
+// Operations in which each row stands alone.
+namespace partita::cpu {
+
+void embed(const Tensor& table, const EmbedOp& op);
+void normalize(const NormOp& op);
+void activate(const Tensor& product, Activation activation, bool gated, const Tensor& output);
+void rotate(const RotaryOp& op);
+void fold_logits(const FoldLogitsOp& op);
+
+}  // namespace partita::cpu

@@ -1,0 +1,183 @@
+#pragma once
+
+#include "kernels/search/sequence.h"
+#include "kernels/search/team.h"
+
+// The second half of a step: one search takes its next tokens from its rows' candidates. A search that stops keeps its
+// inputs, so that further steps change nothing.
+namespace partita::search {
+
+constexpr void append(const SearchOp& op, int64_t row, int32_t token, RowState outcome) {
+  SearchRow& state = op.rows[row];
+  op.history[row][++state.length] = token;
+  state.state = outcome;
+  if (outcome != RowState::running) return;
+  op.tokens[row] = token;
+  ++op.positions[row];
+}
+
+constexpr RowState outcome_of(const SearchOp& op, const Candidate& candidate) {
+  return outcome_of(op, candidate.row, sequence_of(op, candidate.row), candidate.token,
+                    op.rows[candidate.row].length + 1);
+}
+
+constexpr void stop(const SearchOp& op, int64_t first, RowState state) {
+  for (int64_t row = first; row < first + op.rules.width; ++row) op.rows[row].state = state;
+}
+
+// Each row becomes its chosen candidate: that row's past, and then the token. No key or value is moved.
+template <typename Team>
+PARTITA_ON_DEVICE void follow_chosen(Team& team, const SearchOp& op, int64_t first) {
+  const int length = op.rows[first].length;
+  const int64_t end = first + op.rules.width;
+  team.each(length + 1, [&](int position) {
+    const auto permute = [&](const Table<int32_t>& table) {
+      for (int64_t row = first; row < end; ++row) {
+        op.scratch[row][position] = std::bit_cast<float>(table[op.chosen[row].row][position]);
+      }
+      for (int64_t row = first; row < end; ++row)
+        table[row][position] = std::bit_cast<int32_t>(op.scratch[row][position]);
+    };
+    for (int64_t row = first; row < end && position == length; ++row)
+      op.owners[row][position] = static_cast<int32_t>(row);
+    permute(op.history);
+    permute(op.owners);
+  });
+  team.each(op.rules.width, [&](int offset) {
+    op.rows[first + offset].score = op.chosen[first + offset].score;
+    append(op, first + offset, op.chosen[first + offset].token, RowState::running);
+  });
+}
+
+// Beam search
+
+PARTITA_ON_DEVICE inline float length_penalized(const SearchOp& op, float score, int length) {
+  return score / static_cast<float>(pow(static_cast<double>(length), op.rules.length_penalty));
+}
+
+constexpr int64_t worst_hypothesis(const SearchOp& op, int64_t first) {
+  int64_t worst = first;
+  for (int64_t row = first; row < first + op.rules.width; ++row) {
+    if (op.hypotheses[row].score < op.hypotheses[worst].score) worst = row;
+  }
+  return worst;
+}
+
+PARTITA_ON_DEVICE inline void offer_hypothesis(const SearchOp& op, int64_t first, const Candidate& candidate) {
+  const int length = op.rows[first].length + 1;
+  const float score = length_penalized(op, candidate.score, length);
+  const int64_t place = worst_hypothesis(op, first);
+  if (score <= op.hypotheses[place].score) return;
+  op.hypotheses[place] = {score, length, candidate.outcome};
+  for (int i = 1; i < length; ++i) op.hypothesis_tokens[place][i - 1] = op.history[candidate.row][i];
+  op.hypothesis_tokens[place][length - 1] = candidate.token;
+}
+
+// The best of all rows' candidates, in order. Until beams are chosen, `chosen` counts what each row has given.
+constexpr void merge_candidates(const SearchOp& op, int64_t first, Candidate* merged) {
+  const int64_t end = first + op.rules.width;
+  const auto taken = [&](int64_t row) -> int32_t& { return op.chosen[row].token; };
+  for (int64_t row = first; row < end; ++row) taken(row) = 0;
+  for (int64_t place = 0; place < op.merged.cols; ++place) {
+    const Candidate* best = nullptr;
+    for (int64_t row = first; row < end; ++row) {
+      const Candidate* next = op.candidates[row] + taken(row);
+      if (taken(row) < op.candidates.cols && (best == nullptr || next->key > best->key)) best = next;
+    }
+    merged[place] = *best;
+    ++taken(best->row);
+  }
+}
+
+PARTITA_ON_DEVICE inline void choose_beams(const SearchOp& op, int64_t first) {
+  const SearchRules& rules = op.rules;
+  Candidate* merged = op.merged[first / rules.width];
+  merge_candidates(op, first, merged);
+  bool any_goes_on = false;
+  for (int64_t place = 0; place < op.merged.cols; ++place) {
+    Candidate& candidate = merged[place];
+    candidate.outcome = outcome_of(op, candidate);
+    if (candidate.outcome == RowState::running) {
+      any_goes_on = true;
+    } else {
+      if (place < rules.width) offer_hypothesis(op, first, candidate);
+      candidate.score += kHopeless;
+    }
+  }
+  for (int beam = 0; beam < rules.width; ++beam) {
+    int64_t best = beam;
+    for (int64_t place = beam; place < op.merged.cols; ++place) {
+      if (merged[place].score > merged[best].score) best = place;
+    }
+    op.chosen[first + beam] = merged[best];
+    merged[best] = merged[beam];
+  }
+
+  const SearchRow& state = op.rows[first];
+  const bool longest_is_best = rules.early_stopping == EarlyStopping::never && rules.length_penalty > 0;
+  const float hope =
+      length_penalized(op, op.chosen[first].score, longest_is_best ? state.max_length : state.length + 1);
+  const Hypothesis& worst = op.hypotheses[worst_hypothesis(op, first)];
+  const bool has_enough = rules.early_stopping == EarlyStopping::when_full && worst.state != RowState::running;
+  if (!any_goes_on || has_enough || hope <= worst.score) stop(op, first, RowState::ended);
+}
+
+// Contrastive search. Each row has tried one candidate for the last place; the winner's own candidates come next.
+
+constexpr void choose_by_contrast(const SearchOp& op, int64_t first, int64_t winner) {
+  const int length = op.rows[first].length;
+  Sequence before = sequence_of(op, winner);
+  --before.rest.count;
+  const int32_t token = op.history[winner][length];
+  const RowState outcome = length == 0 ? RowState::running : outcome_of(op, winner, before, token, length);
+  if (outcome != RowState::running) {
+    op.history[first][length] = token;
+    stop(op, first, outcome);
+  }
+  for (int offset = 0; offset < op.rules.width; ++offset) op.chosen[first + offset] = op.candidates[winner][offset];
+}
+
+template <typename Team>
+PARTITA_ON_DEVICE void advance_by_contrast(Team& team, const SearchOp& op, int64_t first) {
+  const int length = op.rows[first].length;
+  const float alpha = op.rules.penalty_alpha;
+  int64_t winner = first;
+  float best = -kInfinity;
+  for (int64_t row = first; row < first + op.rules.width && length > 0; ++row) {
+    const float merit = (1 - alpha) * expf(op.rows[row].score) - alpha * op.rows[row].similarity;
+    if (merit <= best || op.rows[row].score == -kInfinity) continue;
+    best = merit;
+    winner = row;
+  }
+  const Features& features = op.features;
+  float* kept = features.of_history[first / op.rules.width] + length * features.width;
+  team.each(static_cast<int>(features.width),
+            [&](int i) { kept[i] = value_at(features.of_step, features.dtype, winner * features.width + i); });
+  team.once([&] { choose_by_contrast(op, first, winner); });
+}
+
+template <typename Team>
+PARTITA_ON_DEVICE void advance(Team& team, const SearchOp& op, int64_t search) {
+  const int64_t first = search * op.rows_of_a_search();
+  const auto is_stopped = [&](int offset) { return op.rows[first + offset].state == RowState::running ? 0.0F : 1.0F; };
+  if (op.rules.strategy == Strategy::single) {
+    team.once([&] {
+      if (is_stopped(0) == 0) append(op, first, op.candidates[first]->token, outcome_of(op, *op.candidates[first]));
+    });
+    return;
+  }
+  if (team.max(op.rules.width, is_stopped) > 0) {
+    // One row that is not finite stops them all.
+    const auto is_running = [&](int offset) { return 1 - is_stopped(offset); };
+    if (team.max(op.rules.width, is_running) > 0) team.once([&] { stop(op, first, RowState::not_finite); });
+    return;
+  }
+  if (op.rules.strategy == Strategy::beam) {
+    team.once([&] { choose_beams(op, first); });
+  } else {
+    advance_by_contrast(team, op, first);
+  }
+  if (team.max(1, is_stopped) == 0) follow_chosen(team, op, first);
+}
+
+}  // namespace partita::search

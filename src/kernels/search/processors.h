@@ -1,0 +1,141 @@
+#pragma once
+
+#include "kernels/search/sequence.h"
+#include "kernels/search/team.h"
+
+// transformers' logits processors, in its order, on one row's scores.
+namespace partita::search {
+
+template <typename Team>
+class Processors {
+ public:
+  PARTITA_ON_DEVICE Processors(Team& team, const SearchOp& op, int64_t row)
+      : team_(team),
+        rules_(op.rules),
+        lists_(op.lists),
+        scores_(op.logits[row]),
+        vocabulary_(static_cast<int>(op.logits.cols)),
+        scratch_(op.scratch[row]),
+        state_(op.rows[row]),
+        sequence_(sequence_of(op, row)),
+        source_(source_of(op, row)) {}
+
+  PARTITA_ON_DEVICE void apply() {
+    if (rules_.strategy == Strategy::beam) normalize();
+    if (rules_.repetition_penalty != 1) penalize_repetition();
+    if (rules_.no_repeat_ngram_size > 0) ban_ngrams_of(sequence_, rules_.no_repeat_ngram_size);
+    if (rules_.encoder_no_repeat_ngram_size > 0) ban_ngrams_of(source_, rules_.encoder_no_repeat_ngram_size);
+    if (lists_.bad_words.count > 0) ban_bad_words();
+    if (state_.length < state_.min_length) ban(lists_.end_tokens);
+
+    const bool forces_first = rules_.forced_bos_token_id >= 0 && sequence_.size() == state_.length + 1;
+    if (forces_first && state_.length == 0) force({&rules_.forced_bos_token_id, 1});
+    if (state_.length + 1 == state_.max_length) force(lists_.forced_end_tokens);
+    ban(lists_.suppressed);
+    if (state_.length == (forces_first ? 1 : 0)) ban(lists_.suppressed_first);
+
+    if (rules_.do_sample) warp();
+    if (rules_.renormalize_logits || rules_.strategy == Strategy::contrastive) normalize();
+  }
+
+ private:
+  PARTITA_ON_DEVICE float log_total() { return team_.log_sum_exp(scores_, vocabulary_); }
+
+  PARTITA_ON_DEVICE void normalize() {
+    const float shift = log_total();
+    if (shift > -kInfinity) team_.each(vocabulary_, [&](int id) { scores_[id] -= shift; });
+  }
+
+  // A token that occurs twice is penalized once, so all scores are read before any is written.
+  PARTITA_ON_DEVICE void penalize_repetition() {
+    const float penalty = rules_.repetition_penalty;
+    team_.each(sequence_.size(), [&](int i) { scratch_[i] = scores_[sequence_[i]]; });
+    team_.each(sequence_.size(),
+               [&](int i) { scores_[sequence_[i]] = scratch_[i] < 0 ? scratch_[i] * penalty : scratch_[i] / penalty; });
+  }
+
+  PARTITA_ON_DEVICE void ban_ngrams_of(const Sequence& text, int size) {
+    team_.each(text.size() - size + 1, [&](int first) {
+      if (sequence_.ends_with(text, first, size - 1)) scores_[text[first + size - 1]] = -kInfinity;
+    });
+  }
+
+  PARTITA_ON_DEVICE void ban_bad_words() {
+    team_.each(lists_.bad_words.count, [&](int index) {
+      const IdList word = lists_.bad_words[index];
+      // transformers passes over a word that is longer than the sequence so far.
+      if (word.count <= sequence_.size() && sequence_.ends_with(word, 0, word.count - 1)) {
+        scores_[word[word.count - 1]] = -kInfinity;
+      }
+    });
+  }
+
+  PARTITA_ON_DEVICE void ban(const IdList& tokens) {
+    if (tokens.count > 0) team_.each(tokens.count, [&](int i) { scores_[tokens[i]] = -kInfinity; });
+  }
+
+  PARTITA_ON_DEVICE void force(const IdList& tokens) {
+    if (tokens.count > 0) team_.each(vocabulary_, [&](int id) { scores_[id] = tokens.contains(id) ? 0 : -kInfinity; });
+  }
+
+  PARTITA_ON_DEVICE void warp() {
+    const auto score = [&](int id) { return scores_[id]; };
+    if (rules_.temperature != 1) team_.each(vocabulary_, [&](int id) { scores_[id] /= rules_.temperature; });
+    if (rules_.top_k > 0) keep(score, nth_largest(score, rules_.top_k));
+    if (rules_.top_p < 1) keep_mass(score, rules_.top_p);
+    if (rules_.min_p > 0) keep(score, team_.max(vocabulary_, score) + logf(rules_.min_p));
+    if (rules_.typical_p < 1) {
+      const float typical = log_total() - entropy();
+      keep_mass([&](int id) { return -fabsf(scores_[id] - typical); }, rules_.typical_p);
+    }
+    if (rules_.epsilon_cutoff > 0) keep(score, log_total() + logf(rules_.epsilon_cutoff));
+    if (rules_.eta_cutoff > 0) {
+      const float log_eta = logf(rules_.eta_cutoff);
+      const float least = fminf(log_eta, log_eta / 2 - entropy());
+      keep(score, log_total() + least);
+    }
+  }
+
+  PARTITA_ON_DEVICE float entropy() {
+    const float shift = log_total();
+    return team_.sum(vocabulary_, [&](int id) {
+      return scores_[id] > -kInfinity ? (shift - scores_[id]) * expf(scores_[id] - shift) : 0;
+    });
+  }
+
+  template <typename Key>
+  PARTITA_ON_DEVICE float nth_largest(Key key, int place) {
+    if (place == 1) return team_.max(vocabulary_, key);
+    const auto one = [](int) { return 1.0F; };
+    return team_.threshold(vocabulary_, key, one, static_cast<float>(place));
+  }
+
+  template <typename Key>
+  PARTITA_ON_DEVICE void keep_mass(Key key, float mass) {
+    const float shift = log_total();
+    const auto probability = [&](int id) { return expf(scores_[id] - shift); };
+    keep(key, team_.threshold(vocabulary_, key, probability, mass));
+  }
+
+  // Bans tokens whose key is under `least`. A beam is left enough tokens that one of them does not end it.
+  template <typename Key>
+  PARTITA_ON_DEVICE void keep(Key key, float least) {
+    const int ends = lists_.end_tokens.count > 0 ? lists_.end_tokens.count : 1;
+    least = fminf(least, nth_largest(key, rules_.strategy == Strategy::beam ? ends + 1 : 1));
+    team_.each(vocabulary_, [&](int id) {
+      if (key(id) < least) scores_[id] = -kInfinity;
+    });
+  }
+
+  Team& team_;
+  const SearchRules& rules_;
+  const SearchLists& lists_;
+  float* scores_;
+  int vocabulary_;
+  float* scratch_;
+  SearchRow state_;
+  Sequence sequence_;
+  Sequence source_;
+};
+
+}  // namespace partita::search

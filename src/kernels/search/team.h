@@ -1,0 +1,45 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+// The search is written once, for a team that works on one row or one source: a block of GPU threads, or one CPU
+// thread. Every member makes the same calls, each of which returns once all have finished it:
+//
+//   each(n, body)                   body(i) for i under n, in any order
+//   once(body)                      body(), on one member
+//   sum(n, term), max(n, term)
+//   log_sum_exp(values, n)
+//   best(n, key, count, emit)       emit(place, i) for the `count` largest keys, the lowest i first among equals
+//   threshold(n, key, weight, goal) the largest key whose weight, with that of all larger keys, reaches the goal;
+//                                   minus infinity if none does
+#ifdef __CUDACC__
+#define PARTITA_ON_DEVICE __device__
+#else
+#define PARTITA_ON_DEVICE
+#endif
+
+namespace partita::search {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Bits that sort as the values do.
+constexpr uint32_t ordered_bits(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value + 0.0F);
+  return (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
+}
+
+constexpr float from_ordered_bits(uint32_t bits) {
+  return std::bit_cast<float>((bits >> 31) != 0 ? bits & 0x7FFFFFFFU : ~bits);
+}
+
+// Larger for a larger key, and then for a lower index. It is never 0.
+constexpr uint64_t rank_of(float key, int index) {
+  return uint64_t{ordered_bits(key)} << 32 | ~static_cast<uint32_t>(index);
+}
+
+constexpr int index_of(uint64_t rank) { return static_cast<int>(~static_cast<uint32_t>(rank)); }
+
+}  // namespace partita::search

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "launcher/commands.h"
+#include "runtime/backend.h"
+#include "runtime/run_plan.h"
+
+// What the commands say and write in the same way.
+namespace partita {
+
+void print_note(const std::string& text);
+void print_unread_keys(const LayeredSettings& job);
+// On rank 0, once the job's keys have all been read.
+void print_notices(const Invocation& call, const Task& task, const Backend& backend, const RunPlan& plan);
+
+std::string as_text(const Json& object);
+void print_result(const std::string& text);
+
+// Collective. Refuses a folder that cannot be written: better to learn now than after the work.
+void prepare_output(World& world, const std::filesystem::path& folder);
+
+}  // namespace partita

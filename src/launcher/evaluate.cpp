@@ -1,0 +1,63 @@
+#include "io/files.h"
+#include "launcher/console.h"
+#include "runtime/progress.h"
+#include "runtime/results.h"
+
+namespace partita {
+namespace {
+
+std::string texts_of(const Json& row) {
+  std::string texts;
+  for (const Json& sequence : row.value("sequences", Json::array({row}))) {
+    texts += sequence["prediction"].get<std::string>() + "\n";
+  }
+  return texts;
+}
+
+int run_task(const Invocation& call, Purpose purpose) {
+  World& world = call.world;
+  Task task;
+  std::optional<std::filesystem::path> folder;
+  bool is_one_prompt = false;
+  bool shows_progress = false;
+  check_together(world, [&] {
+    is_one_prompt = purpose == Purpose::generate && call.job["prompt"];
+    folder = call.job["output_dir"].text();
+    if (!folder && !is_one_prompt) folder = "trainer_output";
+    shows_progress = !call.job["disable_tqdm"].flag().value_or(is_one_prompt) && world.is_root();
+    task = load_task(call.job, purpose);
+  });
+  Backend backend = open_backend(world, call.gpu);
+  const RunPlan plan = agree_on_plan(world, backend, task);
+  if (folder) prepare_output(world, *folder);
+  print_notices(call, task, backend, plan);
+
+  Evaluator evaluator(world, backend, task, plan);
+  std::optional<ProgressBar> progress;
+  if (shows_progress)
+    progress.emplace(purpose == Purpose::generate ? "generating" : "evaluating", std::ssize(task.dataset.examples));
+  const Evaluation evaluation = evaluator.evaluate([&](int64_t done) {
+    if (progress) progress->show(done);
+  });
+  const Json report = compile_report(world, task, evaluator, evaluation);
+  if (!world.is_root()) return 0;
+
+  const Json predictions = list_predictions(task, evaluation);
+  const Json metrics = compute_metrics(task, evaluation, predictions);
+  print_result(is_one_prompt ? texts_of(predictions.front()) : as_text(metrics));
+  if (!folder) return 0;
+  std::string lines;
+  for (const Json& row : predictions) lines += row.dump() + "\n";
+  if (task.generation) write_file_atomically(*folder / "predictions.jsonl", lines);
+  write_file_atomically(*folder / "report.json", as_text(report));
+  write_file_atomically(*folder / "metrics.json", as_text(metrics));
+  return 0;
+}
+
+}  // namespace
+
+int run_evaluate(const Invocation& call) { return run_task(call, Purpose::evaluate); }
+
+int run_generate(const Invocation& call) { return run_task(call, Purpose::generate); }
+
+}  // namespace partita

@@ -1,0 +1,88 @@
+#include "model/families/family.h"
+
+#include <cmath>
+#include <map>
+
+#include "core/error.h"
+
+namespace partita {
+namespace {
+
+template <typename Value>
+const Value& look_up(const std::map<std::string, Value>& known, const std::string& name, std::string_view what,
+                     const Settings& config) {
+  if (const auto found = known.find(name); found != known.end()) return found->second;
+  std::string names;
+  for (const auto& entry : known) names += (names.empty() ? "" : ", ") + entry.first;
+  throw InputError("{}: {} \"{}\" is not supported; the supported ones are: {}", config.origin(), what, name, names);
+}
+
+}  // namespace
+
+ModelSpec describe_model(const Settings& config, const HasTensor& has_tensor) {
+  static const std::map<std::string, decltype(&describe_t5)> families{
+      {"bart", describe_bart},   {"bloom", describe_bloom}, {"falcon", describe_falcon}, {"gpt2", describe_gpt2},
+      {"gptj", describe_gptj},   {"llama", describe_llama}, {"mistral", describe_llama}, {"opt", describe_opt},
+      {"qwen2", describe_llama}, {"qwen3", describe_llama}, {"t5", describe_t5}};
+  const auto describe = look_up(families, config.require<std::string>("model_type"), "model_type", config);
+  if (config.has("quantization_config")) {
+    throw InputError("{}: quantization_config is not supported; use fp32, fp16 or bf16 weights", config.origin());
+  }
+  return describe({config, has_tensor});
+}
+
+Activation Source::activation(std::string_view key, const std::string& fallback) const {
+  static const std::map<std::string, Activation> activations{{"relu", Activation::relu},
+                                                             {"gelu", Activation::gelu},
+                                                             {"gelu_new", Activation::gelu_tanh},
+                                                             {"gelu_fast", Activation::gelu_tanh},
+                                                             {"gelu_pytorch_tanh", Activation::gelu_tanh},
+                                                             {"silu", Activation::silu},
+                                                             {"swish", Activation::silu}};
+  return look_up(activations, config.get<std::string>(key).value_or(fallback), "the activation", config);
+}
+
+void Source::forbid(std::string_view key) const {
+  if (flag(key, false)) config.refuse(key, "only false is supported");
+}
+
+Heads Source::heads(int64_t hidden, int count, int key_count, std::optional<int64_t> size) const {
+  if ((!size && hidden % count != 0) || count % key_count != 0) {
+    throw InputError("{}: {} attention heads must divide the hidden size {}, and be a multiple of the {} key heads",
+                     config.origin(), count, hidden, key_count);
+  }
+  const int64_t each = size.value_or(hidden / count);
+  if (each < 1 || each > Heads::kLargestSize) {
+    throw InputError("{}: attention heads have size {}, and the limit is {}", config.origin(), each,
+                     Heads::kLargestSize);
+  }
+  return {count, static_cast<int>(each), static_cast<float>(1 / std::sqrt(each)), count / key_count};
+}
+
+std::string Source::tied(std::initializer_list<std::string> names) const {
+  for (const std::string& name : names) {
+    if (has(name)) return name;
+  }
+  return *names.begin();
+}
+
+ModelSpec Source::start(int64_t hidden, int64_t vocabulary, std::initializer_list<std::string> embeddings,
+                        bool is_tied) const {
+  const std::string head = "lm_head.weight";
+  ModelSpec spec{hidden, hidden, size({"vocab_size"}, vocabulary)};
+  spec.vocabulary = spec.stored_vocabulary;
+  is_tied = flag("tie_word_embeddings", is_tied);
+  spec.decoder.embedding = is_tied ? tied({tied(embeddings), head}) : tied(embeddings);
+  // As in transformers 5, a head that the file holds is used whatever the config says.
+  spec.head = is_tied && !has(head) ? spec.decoder.embedding : head;
+  return spec;
+}
+
+int64_t Source::integer(Spellings keys, int64_t fallback, int64_t most) const {
+  for (const std::string_view key : keys) {
+    if (const auto value = config.integer(key, 1, most)) return *value;
+  }
+  return fallback;
+}
+
+}  // namespace partita

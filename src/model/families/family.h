@@ -1,0 +1,63 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "model/families/registry.h"
+
+namespace partita {
+
+// A config.json and its checkpoint, as a family reads them. Fallbacks are transformers' defaults.
+class Source {
+ public:
+  Source(const Settings& settings, const HasTensor& has_tensor) : config(settings), has(has_tensor) {}
+
+  // The first of a key's spellings that is there.
+  using Spellings = std::initializer_list<std::string_view>;
+  int64_t size(Spellings keys, int64_t fallback) const { return integer(keys, fallback, int64_t{1} << 24); }
+  int count(Spellings keys, int fallback) const { return static_cast<int>(integer(keys, fallback, 4096)); }
+  bool flag(std::string_view key, bool fallback) const { return config.get<bool>(key).value_or(fallback); }
+  float number(std::string_view key, double fallback) const {
+    return static_cast<float>(config.get<double>(key).value_or(fallback));
+  }
+  int32_t token(std::string_view key, int32_t fallback, const ModelSpec& spec) const {
+    return static_cast<int32_t>(config.integer(key, 0, spec.vocabulary - 1).value_or(fallback));
+  }
+  Activation activation(std::string_view key, const std::string& fallback) const;
+  // Refuses a flag that is true.
+  void forbid(std::string_view key) const;
+
+  // Scores are scaled by 1 / sqrt(size), which is hidden / count unless it is given.
+  Heads heads(int64_t hidden, int count, int key_count, std::optional<int64_t> size = {}) const;
+
+  // `prefix` if the checkpoint has prefix + `tensor`, and otherwise none: it was saved without its head.
+  std::string base(const std::string& prefix, const std::string& tensor) const {
+    return has(tensor) && !has(prefix + tensor) ? "" : prefix;
+  }
+  // A file keeps a tied tensor under any one of its names.
+  std::string tied(std::initializer_list<std::string> names) const;
+
+  // The sizes, the decoder's embedding (the first of `embeddings` that is there) and the head.
+  ModelSpec start(int64_t hidden, int64_t vocabulary, std::initializer_list<std::string> embeddings, bool tied) const;
+
+  const Settings& config;
+  const HasTensor& has;
+
+ private:
+  int64_t integer(Spellings keys, int64_t fallback, int64_t most) const;
+};
+
+// From rope_parameters, or transformers 4's rope_theta and rope_scaling. It sets the decoder's positions.
+void read_rotary(const Source& source, int head_size, int64_t default_positions, ModelSpec& spec);
+std::vector<float> rotary_frequencies(double base, int size);
+
+// One for each family.
+ModelSpec describe_bart(const Source& source);
+ModelSpec describe_bloom(const Source& source);
+ModelSpec describe_falcon(const Source& source);
+ModelSpec describe_gpt2(const Source& source);
+ModelSpec describe_gptj(const Source& source);
+ModelSpec describe_llama(const Source& source);
+ModelSpec describe_opt(const Source& source);
+ModelSpec describe_t5(const Source& source);
+
+}  // namespace partita

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "model/weights.h"
+
+namespace partita {
+
+// An embedding, a head or a table of positions. It is often several blocks large, so it is cut by rows into units no
+// larger than those declared before it: no budget has to hold it whole, and gathers stay even.
+class RowTable {
+ public:
+  RowTable(TableBuilder& table, const Piece& whole);
+
+  void embed(const Pass& pass, EmbedOp op) const;
+  // `features` is T, `bias` is T [1, vocabulary] or empty, and `logits` is fp32 [rows, vocabulary].
+  void project(const Pass& pass, const Tensor& features, const Tensor& bias, const Tensor& logits) const;
+  // The workspace's summaries for its labels, without ever holding all the logits.
+  void summarize(const Pass& pass, const Tensor& features, const Tensor& bias) const;
+
+ private:
+  struct Range {
+    UnitId unit;
+    ParameterId rows;
+    int64_t first_id;
+    int64_t count;
+
+    Tensor part_of(const Tensor& bias) const { return bias.empty() ? bias : bias.slice_cols(first_id, count); }
+  };
+
+  std::vector<Range> ranges_;
+};
+
+}  // namespace partita

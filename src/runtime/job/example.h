@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/workspace.h"
+
+namespace partita {
+
+struct Example {
+  TokenIds source;  // the encoder's input, or the prompt; empty only if nothing reads it
+  // What the loss feeds the decoder, and the token that should follow each input.
+  TokenIds inputs;
+  TokenIds labels;
+  int64_t last_word_start = 0;  // among the labels, if a metric needs it
+  int64_t last_word_end = 0;
+
+  int64_t min_new_tokens = 0;
+  int64_t max_new_tokens = 0;
+  uint64_t random_stream = 0;
+
+  // As the file has them, before any prefix or cut; absent for a row of ids without a tokenizer.
+  std::optional<std::string> input;
+  std::vector<std::string> references;
+};
+
+}  // namespace partita

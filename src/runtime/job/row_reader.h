@@ -1,0 +1,55 @@
+#pragma once
+
+#include "runtime/job/columns.h"
+#include "runtime/job/example.h"
+#include "runtime/job/generation_settings.h"
+#include "text/tokenizer.h"
+
+namespace partita {
+
+// What a job's rows are for.
+struct RowNeeds {
+  const ModelSpec& spec;
+  const Tokenizer* tokenizer = nullptr;            // without one, every row must hold ids
+  const GenerationSettings* generation = nullptr;  // null for the loss alone
+  std::optional<int32_t> end_token;                // closes a decoder-only model's completion
+  bool targets = true;                             // otherwise they are optional
+  bool last_word = false;
+};
+
+// Turns a row of a data file into an example, whose labels are as transformers takes them.
+class RowReader {
+ public:
+  struct Result {
+    Example example;
+    bool has_target = false;
+    bool source_is_cut = false;
+    bool target_is_cut = false;
+  };
+
+  // Plain rows have only the column "text". Rows that will be joined into blocks may have any length.
+  RowReader(const LayeredSettings& job, const RowNeeds& needs, bool plain, bool joined);
+
+  Result read(const Settings& row);
+
+ private:
+  void read_ids(const Settings& row, Result& result) const;
+  void read_text(const std::string& source, Result& result) const;
+  void mark_last_word(const std::string& text, int64_t offset, Example& example) const;
+  void check_lengths(const Example& example) const;
+
+  const RowNeeds& needs_;
+  Columns columns_;
+  bool joined_;
+  std::string prefix_;
+  std::optional<int64_t> source_limit_;
+  std::optional<int64_t> target_limit_;
+};
+
+// Sets the example's lengths of generation. Throws InputError if they cannot be met.
+void limit_generation(Example& example, const GenerationSettings& settings, const ModelSpec& spec);
+
+// Shifts labels as transformers takes them, so that each input is beside the token that should follow it.
+void align_labels(Example& example, const ModelSpec& spec);
+
+}  // namespace partita

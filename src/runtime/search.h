@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/search/search_op.h"
+#include "runtime/job/task.h"
+
+namespace partita {
+
+struct Generated {
+  TokenIds tokens;
+  RowState state = RowState::running;
+  float score = 0;  // of a beam
+};
+
+// The state of a batch's search. All of it lives on the device, so that a step needs nothing from the host.
+class Search {
+ public:
+  // The arguments must outlive it.
+  Search(Device& device, const Task& task, const Workspace& workspace);
+
+  static int64_t bytes_needed(const Task& task, const BatchLimits& limits);
+
+  // For the examples whose sources the workspace holds.
+  void start(std::span<const Example* const> batch);
+  // What turns the workspace's logits into its next inputs.
+  const SearchOp& step() const { return op_; }
+  // The next step is then every row's last.
+  void run_out_of_time();
+  bool is_running() const;
+  // For each example, its returned sequences.
+  std::vector<std::vector<Generated>> results() const;
+
+ private:
+  template <typename T>
+  void write(const T* target, const std::vector<T>& values) const;
+  template <typename T>
+  std::vector<T> read(const T* source, int64_t count) const;
+  std::vector<Generated> finished_rows() const;
+  std::vector<Generated> finished_beams() const;
+
+  Device& device_;
+  const GenerationSettings& settings_;
+  SearchOp op_;
+  Arena arena_;
+};
+
+}  // namespace partita

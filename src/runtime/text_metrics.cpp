@@ -1,0 +1,49 @@
+#include "runtime/text_metrics.h"
+
+#include <algorithm>
+
+#include "text/bleu.h"
+#include "text/rouge.h"
+
+namespace partita {
+namespace {
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
+  return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
+}
+
+}  // namespace
+
+Json score_texts(const MetricNames& names, const std::string& prefix, const std::vector<std::string>& predictions,
+                 const std::vector<std::vector<std::string>>& references) {
+  const auto count = static_cast<double>(predictions.size());
+  Json metrics = Json::object();
+  if (names.rouge) {
+    RougeScores sums{};
+    for (size_t row = 0; row < predictions.size(); ++row) {
+      const RougeScores scores = rouge(references[row], predictions[row]);
+      sums = {sums.rouge1 + scores.rouge1, sums.rouge2 + scores.rouge2, sums.rougeL + scores.rougeL,
+              sums.rougeLsum + scores.rougeLsum};
+    }
+    metrics[prefix + "rouge1"] = 100 * sums.rouge1 / count;
+    metrics[prefix + "rouge2"] = 100 * sums.rouge2 / count;
+    metrics[prefix + "rougeL"] = 100 * sums.rougeL / count;
+    metrics[prefix + "rougeLsum"] = 100 * sums.rougeLsum / count;
+  }
+  if (names.bleu) metrics[prefix + "bleu"] = corpus_bleu(predictions, references);
+  if (names.exact_match) {
+    double matches = 0;
+    for (size_t row = 0; row < predictions.size(); ++row) {
+      const auto is_match = [&](const std::string& reference) {
+        return trimmed(reference) == trimmed(predictions[row]);
+      };
+      if (std::any_of(references[row].begin(), references[row].end(), is_match)) ++matches;
+    }
+    metrics[prefix + "exact_match"] = matches / count;
+  }
+  return metrics;
+}
+
+}  // namespace partita

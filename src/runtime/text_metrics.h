@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/job/metric_names.h"
+
+namespace partita {
+
+// The metrics that compare texts, under keys that start with `prefix`. Each row has at least one reference.
+Json score_texts(const MetricNames& names, const std::string& prefix, const std::vector<std::string>& predictions,
+                 const std::vector<std::vector<std::string>>& references);
+
+}  // namespace partita

@@ -1,0 +1,97 @@
+#include "runtime/verifier.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/error.h"
+#include "io/files.h"
+#include "io/python.h"
+
+namespace partita {
+namespace {
+
+constexpr const char* kReferenceScript =
+#include "reference_outputs.py.inc"
+    ;
+
+double distance(const std::vector<float>& ours, const float* theirs) {
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < ours.size(); ++i) {
+    error += std::pow(double{ours[i]} - theirs[i], 2);
+    size += std::pow(double{theirs[i]}, 2);
+  }
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+}  // namespace
+
+std::vector<Output> collect_outputs(Engine& engine, const Task& task) {
+  const Model& model = engine.model();
+  std::vector<Output> outputs;
+  const auto append = [&](const std::string& name, const Tensor& tensor) {
+    auto output = std::find_if(outputs.begin(), outputs.end(), [&](const Output& other) { return other.name == name; });
+    if (output == outputs.end()) output = outputs.insert(output, {name});
+    const std::vector<float> values = engine.device().read<float>(tensor);
+    output->values.insert(output->values.end(), values.begin(), values.end());
+  };
+  const auto observed = [&](Pass pass) {
+    pass.observer = append;
+    return pass;
+  };
+
+  for (const Batch& batch : engine.plan().batches) {
+    std::vector<TokenIds> sources;
+    std::vector<TokenIds> inputs;
+    for (const int64_t index : batch) {
+      sources.push_back(task.dataset.examples[index].source);
+      inputs.push_back(task.dataset.examples[index].inputs);
+    }
+    if (engine.plan().has(Phase::encode)) {
+      engine.workspace().set_sources(sources);
+      engine.run(Phase::encode, [&](const Pass& pass) { model.encode(observed(pass)); });
+    }
+    // Any labels will do, so long as all count.
+    engine.workspace().set_targets(inputs, inputs);
+    Tensor logits;
+    const Arena room = Arena::fitted(engine.device(), [&](Arena& arena) {
+      logits = arena.take(DType::f32, engine.workspace()->targets.ids.rows, model.spec().vocabulary);
+    });
+    engine.run(Phase::score, [&](const Pass& pass) { model.label_logits(observed(pass), logits); });
+    for (int64_t row = 0; row < logits.rows; ++row) {
+      append("logits", logits.slice_rows(row, 1).slice_cols(0, model.spec().stored_vocabulary));
+    }
+  }
+  return outputs;
+}
+
+std::vector<double> compare_with_transformers(const std::vector<Output>& ours, const Task& task, const RunPlan& plan,
+                                              const std::filesystem::path& folder) {
+  Json request{{"folder", folder.string()}};
+  size_t count = 0;
+  for (const Output& output : ours) {
+    request["names"].push_back(output.name);
+    count += output.values.size();
+  }
+  for (const Batch& batch : plan.batches) {
+    for (const int64_t index : batch) {
+      request["rows"].push_back({task.dataset.examples[index].source, task.dataset.examples[index].inputs});
+    }
+  }
+  const std::string bytes =
+      run_python(kReferenceScript, {.input = request.dump()}, "transformers cannot run " + folder.string());
+  if (bytes.size() != count * sizeof(float)) throw InputError("{} is a model of another shape", folder.string());
+  std::vector<float> theirs(count);
+  std::memcpy(theirs.data(), bytes.data(), bytes.size());
+
+  std::vector<double> distances;
+  const float* next = theirs.data();
+  for (const Output& output : ours) {
+    distances.push_back(distance(output.values, next));
+    next += output.values.size();
+  }
+  return distances;
+}
+
+}  // namespace partita
