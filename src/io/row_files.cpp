@@ -10,8 +10,8 @@
 namespace partita {
 namespace {
 
-void for_each_line(const std::filesystem::path& path, int64_t max_rows, bool keeps_blanks, auto visit) {
-  const std::string text = read_text_file(path);
+void for_each_line(const RowFile& file, int64_t max_rows, bool keeps_blanks, auto visit) {
+  const std::string& text = file.text;
   int64_t rows = 0;
   int64_t number = 0;
   for (size_t start = 0; start < text.size() && rows < max_rows;) {
@@ -21,17 +21,19 @@ void for_each_line(const std::filesystem::path& path, int64_t max_rows, bool kee
     start = end + 1;
     ++number;
     if (!keeps_blanks && line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    visit(line, fmt::format("{}, line {}", path.string(), number), end < text.size());
+    visit(line, fmt::format("{}, line {}", file.name, number), end < text.size());
     ++rows;
   }
 }
 
 }  // namespace
 
+RowFile::RowFile(const std::filesystem::path& path) : name(path.string()), text(read_text_file(path)) {}
+
 bool is_plain_text(const std::filesystem::path& path) { return strcasecmp(path.extension().c_str(), ".txt") == 0; }
 
-void for_each_json_line(const std::filesystem::path& path, int64_t max_rows, const RowVisitor& visit) {
-  for_each_line(path, max_rows, false, [&](std::string_view line, const std::string& origin, bool /*has_break*/) {
+void for_each_json_line(const RowFile& file, int64_t max_rows, const RowVisitor& visit) {
+  for_each_line(file, max_rows, false, [&](std::string_view line, const std::string& origin, bool /*has_break*/) {
     if (line[line.find_first_not_of(" \t")] != '{') {
       throw InputError(
           "{} is {}, but the file must be JSON Lines in UTF-8, with one {{...}} object on each line, or plain text "
@@ -42,8 +44,8 @@ void for_each_json_line(const std::filesystem::path& path, int64_t max_rows, con
   });
 }
 
-void for_each_text_line(const std::filesystem::path& path, int64_t max_rows, bool verbatim, const RowVisitor& visit) {
-  for_each_line(path, max_rows, verbatim, [&](std::string_view line, const std::string& origin, bool has_break) {
+void for_each_text_line(const RowFile& file, int64_t max_rows, bool verbatim, const RowVisitor& visit) {
+  for_each_line(file, max_rows, verbatim, [&](std::string_view line, const std::string& origin, bool has_break) {
     visit({{{"text", std::string(line) + (verbatim && has_break ? "\n" : "")}}, origin});
   });
 }

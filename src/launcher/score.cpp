@@ -19,20 +19,21 @@ using Texts = std::vector<std::string>;
 std::vector<Texts> read_texts(const std::string& path, const Texts& columns,
                               const std::optional<std::string>& language) {
   std::vector<Texts> rows;
-  const std::string content = read_text_file(path);
+  const RowFile file(path);
+  const std::string& content = file.text;
   if (const size_t at = find_invalid_utf8(content); at != std::string::npos) {
     throw InputError("{}, line {} is not valid UTF-8", path,
                      1 + std::count(content.begin(), content.begin() + at, '\n'));
   }
   const size_t first = content.find_first_not_of(" \t\r\n");
   if (is_plain_text(path) || first == std::string::npos || content[first] != '{') {
-    for_each_text_line(path, Settings::kLargest, /*verbatim=*/true, [&](const Settings& row) {
+    for_each_text_line(file, Settings::kLargest, /*verbatim=*/true, [&](const Settings& row) {
       std::string& text = rows.emplace_back(1, row.require<std::string>("text")).front();
       if (text.ends_with('\n')) text.pop_back();
     });
     return rows;
   }
-  for_each_json_line(path, Settings::kLargest, [&](const Settings& row) {
+  for_each_json_line(file, Settings::kLargest, [&](const Settings& row) {
     if (language && row.has("translation")) return rows.push_back(texts_in(row.section("translation"), *language));
     const auto column =
         std::find_if(columns.begin(), columns.end(), [&](const std::string& name) { return row.has(name); });

@@ -120,8 +120,8 @@ RunPlan plan_run(const Task& task, const Placement& placement, const MemoryInfo&
   const Sharding& sharding = task.engine.sharding;
   RunPlan run{.layout = Layout(task.model->parameters(), task.engine.dtype, placement.rank, placement.size,
                                sharding.persistence_threshold),
-              .phases = phases_of(task),
-              .schedule = record_schedule(*task.model, phases_of(task))};
+              .phases = phases_of(task)};
+  run.schedule = record_schedule(*task.model, run.phases);
   const int64_t fixed = cut_batches(task, memory, run) + reserve_of(memory);
   const int64_t room = memory.free - fixed;
   if (room < largest_slot(run.layout)) {

@@ -28,7 +28,7 @@ class Builder {
     const int64_t candidates = std::min(spec.vocabulary, has_beams ? beam_candidates : contrasts ? rules.width : 1);
     return {
         .rules = rules,
-        .lists = lists_of(task),
+        .lists = lists_of(settings),
         .features = {.dtype = task.engine.dtype,
                      .width = spec.embedding_width,
                      .of_history = table<float>(contrasts ? limits.sources : 0, limits.steps * spec.embedding_width)},
@@ -68,15 +68,10 @@ class Builder {
     return {list(ids).ids, list(offsets).ids, static_cast<int>(runs.size())};
   }
 
-  SearchLists lists_of(const Task& task) {
-    const GenerationSettings& settings = *task.generation;
-    std::vector<std::string> token_bytes(settings.stop_strings.empty() ? 0 : task.model->spec().vocabulary);
-    for (size_t id = 0; id < token_bytes.size(); ++id)
-      token_bytes[id] = task.tokenizer->token_bytes(static_cast<int32_t>(id));
-    return {list(settings.end_tokens), list(settings.forced_end_tokens),
-            list(settings.suppressed), list(settings.suppressed_first),
-            lists(settings.bad_words), lists(settings.stop_strings),
-            lists(token_bytes)};
+  SearchLists lists_of(const GenerationSettings& settings) {
+    return {list(settings.end_tokens),       list(settings.forced_end_tokens), list(settings.suppressed),
+            list(settings.suppressed_first), lists(settings.bad_words),        lists(settings.stop_strings),
+            lists(settings.token_bytes)};
   }
 
   Arena& arena_;

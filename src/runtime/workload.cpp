@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <vector>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -36,15 +37,13 @@ class RandomWeights final : public WeightReader {
     const float scale = (host.cols == 1 ? 0.02F : std::sqrt(3 / static_cast<float>(host.cols))) * 0x1p-31F;
 #pragma omp parallel for
     for (int64_t row = 0; row < host.rows; ++row) {
+      static thread_local std::vector<float> values;
+      values.resize(host.cols);
       for (int64_t col = 0; col < host.cols; ++col) {
         const auto bits = static_cast<int32_t>(random_bits(entry.stream, (first_row + row) * host.cols + col));
-        const float value = entry.is_ones ? 1 : static_cast<float>(bits) * scale;
-        if (host.dtype == DType::f32) {
-          host.row<float>(row)[col] = value;
-        } else {
-          host.row<uint16_t>(row)[col] = host.dtype == DType::bf16 ? to_bf16(value) : to_f16(value);
-        }
+        values[col] = entry.is_ones ? 1 : static_cast<float>(bits) * scale;
       }
+      convert(values.data(), DType::f32, host.row<void>(row), host.dtype, host.cols);
     }
   }
 

@@ -5,12 +5,10 @@ import random
 import unicodedata
 
 import pytest
+from support import BART, GPT2, SMOLLM
 from tokenizer_families import (
-    BART,
     BUILT,
     GALACTICA_MARK,
-    GPT2,
-    SMOL,
     byte_level,
     isolate,
     llama2,
@@ -39,7 +37,7 @@ BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", 
 CHARACTERS = [*map(chr, itertools.chain(range(0xD800), range(0xE000, 0x34000), range(0xE0000, 0xE0200)))]
 
 
-@pytest.fixture(scope="module", params=[GPT2, BART, SMOL, *BUILT])
+@pytest.fixture(scope="module", params=[GPT2, BART, SMOLLM, *BUILT])
 def folder(request, tmp_path_factory):
     name = request.param
     return write_family(name, tmp_path_factory.mktemp(name)) if name in BUILT else tokenizer_folder(name)

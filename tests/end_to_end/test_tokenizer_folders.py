@@ -3,10 +3,8 @@
 import shutil
 
 import pytest
+from support import BART, GPT2, SMOLLM
 from tokenizer_families import (
-    BART,
-    GPT2,
-    SMOL,
     byte_level,
     sentencepiece_model,
     to_bytes,
@@ -24,7 +22,7 @@ def token(content, **flags):
     return {"content": content, "lstrip": False, "rstrip": False, "single_word": False, "normalized": False} | flags
 
 
-@pytest.mark.parametrize("name", [GPT2, BART, SMOL])
+@pytest.mark.parametrize("name", [GPT2, BART, SMOLLM])
 def test_published_folder_without_tokenizer_json(name, tmp_path):
     shutil.copytree(
         tokenizer_folder(name), tmp_path, ignore=shutil.ignore_patterns("tokenizer.json"), dirs_exist_ok=True

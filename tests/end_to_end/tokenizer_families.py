@@ -13,7 +13,6 @@ from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Punctuation,
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX as QWEN2_WORDS
 from transformers.tokenization_utils_base import generate_merges
 
-GPT2, BART, SMOL = "openai-community/gpt2", "facebook/bart-large-cnn", "HuggingFaceTB/SmolLM2-135M-Instruct"
 GALACTICA_MARK = "SPL1T-TH1S-Pl3A5E"
 GALACTICA_SYMBOLS = r"""[\(\)\[\]\{\}]|([!"\#\$%\&'\*\+,\-\./:;<=>\?\\\^_`\|\~])\1*"""
 

@@ -9,9 +9,6 @@ ModelSpec describe_bloom(const Source& source) {
       source.start(source.size({"n_embed", "hidden_size"}, 64), 250880, {base + "word_embeddings.weight"}, true);
   // With these, transformers leaves out two biases.
   if (source.count({"pretraining_tp"}, 1) > 1) source.forbid("slow_but_exact");
-  const auto norm = [&](const std::string& module) {
-    return NormSpec{module, NormKind::layer, source.number("layer_norm_epsilon", 1e-5)};
-  };
   const int head_count = source.count({"num_attention_heads", "n_head"}, 8);
   const SelfAttentionSpec attention{source.heads(spec.hidden, head_count, head_count),
                                     FusedProjections{{"self_attention.query_key_value", true}, head_count},
@@ -20,13 +17,13 @@ ModelSpec describe_bloom(const Source& source) {
   const NormPlace place =
       source.flag("apply_residual_connection_post_layernorm", false) ? NormPlace::replacing : NormPlace::before;
   for (int block = 0; block < source.count({"num_hidden_layers", "n_layer"}, 2); ++block) {
-    spec.decoder.blocks.push_back(
-        {fmt::format("{}h.{}", base, block),
-         {{{norm("input_layernorm")}, {attention}, place}, {{norm("post_attention_layernorm")}, {mlp}, place}}});
+    spec.decoder.blocks.push_back({fmt::format("{}h.{}", base, block),
+                                   {{{source.layer_norm("input_layernorm")}, {attention}, place},
+                                    {{source.layer_norm("post_attention_layernorm")}, {mlp}, place}}});
   }
   spec.decoder.positions = AlibiPositions{head_count};
-  spec.decoder.embedding_norm = norm(base + "word_embeddings_layernorm");
-  spec.decoder.final_norm = norm(base + "ln_f");
+  spec.decoder.embedding_norm = source.layer_norm(base + "word_embeddings_layernorm");
+  spec.decoder.final_norm = source.layer_norm(base + "ln_f");
   spec.default_tokens.end = 2;
   return spec;
 }

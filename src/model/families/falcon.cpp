@@ -8,9 +8,6 @@ ModelSpec describe_falcon(const Source& source) {
   const std::string base = source.base("transformer.", "ln_f.weight");
   ModelSpec spec =
       source.start(source.size({"n_embed", "hidden_size"}, 4544), 65024, {base + "word_embeddings.weight"}, true);
-  const auto norm = [&](const std::string& module) {
-    return NormSpec{module, NormKind::layer, source.number("layer_norm_epsilon", 1e-5)};
-  };
   const auto linear = [&](const char* module) { return LinearSpec{module, source.flag("bias", false)}; };
   const bool is_new = source.flag("new_decoder_architecture", false);
   const int head_count = source.count({"num_attention_heads"}, 71);
@@ -22,12 +19,13 @@ ModelSpec describe_falcon(const Source& source) {
   const MlpSpec mlp{source.size({"ffn_hidden_size"}, 4 * spec.hidden), source.activation("activation", "gelu"),
                     linear("mlp.dense_h_to_4h"), linear("mlp.dense_4h_to_h")};
 
-  std::vector<StageSpec> stages{{{norm("input_layernorm")}, {attention, mlp}}};
+  std::vector<StageSpec> stages{{{source.layer_norm("input_layernorm")}, {attention, mlp}}};
   if (!source.flag("parallel_attn", true)) {
     source.forbid("new_decoder_architecture");
-    stages = {{{norm("input_layernorm")}, {attention}}, {{norm("post_attention_layernorm")}, {mlp}}};
+    stages = {{{source.layer_norm("input_layernorm")}, {attention}},
+              {{source.layer_norm("post_attention_layernorm")}, {mlp}}};
   } else if (is_new && source.count({"num_ln_in_parallel_attn"}, 2) == 2) {
-    stages.front().norms = {norm("ln_attn"), norm("ln_mlp")};
+    stages.front().norms = {source.layer_norm("ln_attn"), source.layer_norm("ln_mlp")};
   }
   for (int block = 0; block < source.count({"num_hidden_layers"}, 32); ++block) {
     spec.decoder.blocks.push_back({fmt::format("{}h.{}", base, block), stages});
@@ -39,7 +37,7 @@ ModelSpec describe_falcon(const Source& source) {
   } else {
     read_rotary(source, attention.heads.size, 2048, spec);
   }
-  spec.decoder.final_norm = norm(base + "ln_f");
+  spec.decoder.final_norm = source.layer_norm(base + "ln_f");
   spec.default_tokens.end = 11;
   return spec;
 }

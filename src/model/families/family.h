@@ -23,6 +23,9 @@ class Source {
     return static_cast<int32_t>(config.integer(key, 0, spec.vocabulary - 1).value_or(fallback));
   }
   Activation activation(std::string_view key, const std::string& fallback) const;
+  NormSpec layer_norm(const std::string& module) const {
+    return {module, NormKind::layer, number("layer_norm_epsilon", 1e-5)};
+  }
   // Refuses a flag that is true.
   void forbid(std::string_view key) const;
 

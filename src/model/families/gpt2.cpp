@@ -7,9 +7,6 @@ ModelSpec describe_gpt2(const Source& source) {
   source.forbid("add_cross_attention");
   const std::string base = source.base("transformer.", "wpe.weight");
   ModelSpec spec = source.start(source.size({"hidden_size", "n_embd"}, 768), 50257, {base + "wte.weight"}, true);
-  const auto norm = [&](const std::string& module) {
-    return NormSpec{module, NormKind::layer, source.number("layer_norm_epsilon", 1e-5)};
-  };
   const auto linear = [](const char* module) { return LinearSpec{module, /*has_bias=*/true, /*transposed=*/true}; };
   const int head_count = source.count({"num_attention_heads", "n_head"}, 12);
   const MlpSpec mlp{source.size({"n_inner"}, 4 * spec.hidden), source.activation("activation_function", "gelu_new"),
@@ -20,12 +17,12 @@ ModelSpec describe_gpt2(const Source& source) {
     if (!source.flag("scale_attn_weights", true)) heads.score_scale = 1;
     if (source.flag("scale_attn_by_inverse_layer_idx", false)) heads.score_scale /= static_cast<float>(block + 1);
     const SelfAttentionSpec attention{heads, FusedProjections{linear("attn.c_attn")}, linear("attn.c_proj")};
-    spec.decoder.blocks.push_back(
-        {fmt::format("{}h.{}", base, block), {{{norm("ln_1")}, {attention}}, {{norm("ln_2")}, {mlp}}}});
+    spec.decoder.blocks.push_back({fmt::format("{}h.{}", base, block),
+                                   {{{source.layer_norm("ln_1")}, {attention}}, {{source.layer_norm("ln_2")}, {mlp}}}});
   }
   spec.position_limit = source.size({"max_position_embeddings", "n_positions"}, 1024);
   spec.decoder.positions = LearnedPositions{base + "wpe.weight", *spec.position_limit};
-  spec.decoder.final_norm = norm(base + "ln_f");
+  spec.decoder.final_norm = source.layer_norm(base + "ln_f");
   spec.default_tokens.end = 50256;
   return spec;
 }

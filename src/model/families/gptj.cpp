@@ -6,9 +6,6 @@ namespace partita {
 ModelSpec describe_gptj(const Source& source) {
   const std::string base = source.base("transformer.", "ln_f.weight");
   ModelSpec spec = source.start(source.size({"hidden_size", "n_embd"}, 4096), 50400, {base + "wte.weight"}, false);
-  const auto norm = [&](const std::string& module) {
-    return NormSpec{module, NormKind::layer, source.number("layer_norm_epsilon", 1e-5)};
-  };
   const int head_count = source.count({"num_attention_heads", "n_head"}, 16);
   const SelfAttentionSpec attention{source.heads(spec.hidden, head_count, head_count),
                                     SeparateProjections{{"attn.q_proj"}, {"attn.k_proj"}, {"attn.v_proj"}},
@@ -18,7 +15,8 @@ ModelSpec describe_gptj(const Source& source) {
                     {"mlp.fc_in", true},
                     {"mlp.fc_out", true}};
   for (int block = 0; block < source.count({"num_hidden_layers", "n_layer"}, 28); ++block) {
-    spec.decoder.blocks.push_back({fmt::format("{}h.{}", base, block), {{{norm("ln_1")}, {attention, mlp}}}});
+    spec.decoder.blocks.push_back(
+        {fmt::format("{}h.{}", base, block), {{{source.layer_norm("ln_1")}, {attention, mlp}}}});
   }
 
   const int turned = source.count({"rotary_dim"}, source.config.values().contains("rotary_dim") ? 1 : 64);
@@ -28,7 +26,7 @@ ModelSpec describe_gptj(const Source& source) {
   }
   spec.decoder.positions = RotaryPositions{rotary_frequencies(10000, turned), /*interleaved=*/true};
   spec.position_limit = source.size({"max_position_embeddings", "n_positions"}, 2048);
-  spec.decoder.final_norm = norm(base + "ln_f");
+  spec.decoder.final_norm = source.layer_norm(base + "ln_f");
   spec.head_bias = {"lm_head.bias", {spec.vocabulary}};
   spec.default_tokens.end = 50256;
   return spec;

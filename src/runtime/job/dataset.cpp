@@ -31,7 +31,7 @@ void cut_into_blocks(Dataset& dataset, int64_t size, int64_t most) {
 
 std::optional<int64_t> block_size_of(const LayeredSettings& job, const RowNeeds& needs) {
   if (needs.spec.encoder || needs.generation != nullptr || needs.last_word) return std::nullopt;
-  return job["block_size"].integer(2, std::min(kLongestRow, needs.spec.position_limit.value_or(kLongestRow)));
+  return job["block_size"].integer(2, most_positions(needs.spec));
 }
 
 }  // namespace
@@ -60,9 +60,9 @@ Dataset load_dataset(const LayeredSettings& job, const RowNeeds& needs) {
   if (prompt) {
     add({{{"text", *prompt}}, path});
   } else if (is_plain) {
-    for_each_text_line(path, rows, block_size && job["keep_linebreaks"].flag().value_or(true), add);
+    for_each_text_line(RowFile(path), rows, block_size && job["keep_linebreaks"].flag().value_or(true), add);
   } else {
-    for_each_json_line(path, rows, add);
+    for_each_json_line(RowFile(path), rows, add);
   }
   if (dataset.examples.empty()) throw InputError("{} has no rows", path);
   if (block_size) cut_into_blocks(dataset, *block_size, most);

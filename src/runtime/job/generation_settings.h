@@ -33,6 +33,7 @@ struct GenerationSettings {
   TokenIds suppressed_first;
   std::vector<TokenIds> bad_words;
   std::vector<std::string> stop_strings;
+  std::vector<std::string> token_bytes;  // by id; only with stop strings
 
   // Contrastive search feeds even the last token, to judge it.
   int64_t steps_for(int64_t new_tokens) const { return new_tokens + (rules.strategy == Strategy::contrastive ? 1 : 0); }

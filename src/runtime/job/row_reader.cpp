@@ -34,10 +34,6 @@ Columns::Targets targets_for(const RowNeeds& needs) {
   return needs.spec.encoder ? Columns::Targets::required : Columns::Targets::all_or_none;
 }
 
-int64_t most_positions(const ModelSpec& spec) {
-  return std::min(kLongestRow, spec.position_limit.value_or(kLongestRow));
-}
-
 }  // namespace
 
 RowReader::RowReader(const LayeredSettings& job, const RowNeeds& needs, bool plain, bool joined)
@@ -171,6 +167,10 @@ void RowReader::check_lengths(const Example& example) const {
   check(example.inputs, "the row",
         example.references.empty() ? "max_source_length or block_size" : "max_source_length");
   check(example.labels, "the target", "max_target_length");
+}
+
+int64_t most_positions(const ModelSpec& spec) {
+  return std::min(kLongestRow, spec.position_limit.value_or(kLongestRow));
 }
 
 void limit_generation(Example& example, const GenerationSettings& settings, const ModelSpec& spec) {

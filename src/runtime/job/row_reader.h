@@ -46,6 +46,9 @@ class RowReader {
   std::optional<int64_t> target_limit_;
 };
 
+// The longest row that both the model and the workspace take.
+int64_t most_positions(const ModelSpec& spec);
+
 // Sets the example's lengths of generation. Throws InputError if they cannot be met.
 void limit_generation(Example& example, const GenerationSettings& settings, const ModelSpec& spec);
 

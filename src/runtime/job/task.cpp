@@ -39,8 +39,11 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
   const Setting metrics = job["metrics"];
   const std::optional<MetricNames> named = read_metric_names(metrics);
   if (named && !task.tokenizer) metrics.refuse("text metrics need a tokenizer; name one with tokenizer_name");
-  if (task.generation && !task.generation->stop_strings.empty() && !task.tokenizer) {
-    throw InputError("stop_strings needs a tokenizer; name one with tokenizer_name");
+  if (task.generation && !task.generation->stop_strings.empty()) {
+    if (!task.tokenizer) throw InputError("stop_strings needs a tokenizer; name one with tokenizer_name");
+    for (int32_t id = 0; id < spec.vocabulary; ++id) {
+      task.generation->token_bytes.push_back(task.tokenizer->token_bytes(id));
+    }
   }
   const bool needs_targets = task.purpose != Purpose::generate;
   task.dataset = load_dataset(
@@ -84,7 +87,7 @@ Task load_task(const LayeredSettings& job, Purpose purpose) {
   if (has_data) {
     load_data(job, config, outline, task);
   } else {
-    const int64_t length = std::min<int64_t>(48, outline.position_limit.value_or(kLongestRow));
+    const int64_t length = std::min<int64_t>(48, most_positions(outline));
     task.dataset = {
         {random_example(outline, job["seed"].integer(0).value_or(42), outline.encoder ? length : 0, length)}};
     task.dataset.has_loss = true;
