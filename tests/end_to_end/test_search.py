@@ -11,6 +11,8 @@ import pytest
 from models import FAMILIES, random_rows, write_model
 from oracle import Oracle, assert_same_search
 from support import PARTITA, REPO, flags, generate, run, the_error, write_rows, zero3
+from tokenizers import Tokenizer, decoders, models
+from transformers import PreTrainedTokenizerFast
 
 TRANSFORMERS4 = Path(os.environ.get("PARTITA_TRANSFORMERS4", REPO / ".venv" / "transformers4"))
 # With so few tokens, runs repeat and rows end often.
@@ -87,6 +89,23 @@ def test_beams_that_swap_places_equal_decoding_without_a_cache(tmp_path, case, d
 )
 def test_constraints(tmp_path, case, device, settings, num_beams):
     case.check(tmp_path, device, **{"max_new_tokens": 15, "num_beams": num_beams} | settings)
+
+
+@pytest.mark.parametrize("num_beams", [1, 3])
+def test_stop_strings_inside_and_across_tokens(tmp_path, device, num_beams):
+    case = make_case(tmp_path / "model", FAMILIES["llama"] | SMALL | {"eos_token_id": None})
+    pieces = [*"abcdef", *(left + right for left in "abcd" for right in "abcd"), "fea"]
+    stages = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, []))
+    stages.decoder = decoders.Fuse()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=stages)
+    tokenizer.save_pretrained(tmp_path / "model")
+
+    settings = {"stop_strings": ["fe", "ddadd", "cacac"], "max_new_tokens": 12}
+    settings |= {"num_beams": num_beams, "num_return_sequences": num_beams, "length_penalty": 0.5}
+    outputs = generate(tmp_path, **case.job | {"device": device}, **settings)
+    assert_same_search(outputs, [case.oracle.search(row, tokenizer=tokenizer, **settings) for row in case.rows])
+    sequences = [each for row in outputs.predictions for each in row.get("sequences", [row])]
+    assert {each["finish_reason"] for each in sequences} == {"stop", "length"}
 
 
 def test_more_beams_than_tokens_in_a_candidate_list(tmp_path, llama):

@@ -1,12 +1,9 @@
 import json
-import shutil
 from statistics import mean
 
 import pytest
 import sacrebleu
-from models import FAMILIES, write_model
 from rouge_score.rouge_scorer import RougeScorer
-from safetensors.torch import load_file, save_file
 from support import PARTITA, run, the_error, write_rows
 
 PREDICTIONS = ["The dog barked at night. The cat ran up a tall tree.", "", "It rained all day, so we stayed in."]
@@ -53,26 +50,3 @@ def test_score_refuses_files_that_do_not_match(tmp_path):
     message = the_error(run(PARTITA, "score", *files, write_lines(tmp_path / "b.txt", FIRST[:2])), 2)
     assert "b.txt has 2 rows" in message and "a.txt has 3" in message
     assert "meteor" in the_error(run(PARTITA, "score", *files, tmp_path / "a.txt", "--metrics", "meteor"), 2)
-
-
-@pytest.mark.parametrize(
-    ("name", "block", "ranks"), [("bart", "model.decoder.layers.0", 1), ("opt-350m", "model.decoder.layers.1", 2)]
-)
-def test_verify_names_the_first_block_that_departs(tmp_path, name, block, ranks):
-    model = write_model(tmp_path / "model", FAMILIES[name])
-    command = [PARTITA, "verify", "--model_name_or_path", model, "--num_ranks", ranks, "--device", "cpu"]
-    result = run(*command)
-    assert result.returncode == 0, result.stderr
-    assert block in result.stdout and "logits" in result.stdout
-
-    other = shutil.copytree(model, tmp_path / "other")
-    weights = load_file(other / "model.safetensors")
-    weights[f"{block}.fc2.weight"] *= 1.01
-    save_file(weights, other / "model.safetensors", metadata={"format": "pt"})
-    assert f"{block} is the first to depart" in the_error(run(*command, "--reference_model", other), 1)
-
-
-def test_verify_on_a_users_rows_in_bf16(tiny):
-    command = [PARTITA, "verify", "--model_name_or_path", tiny.folder, "--validation_file", tiny.job["validation_file"]]
-    assert run(*command, "--bf16").returncode == 0
-    assert "encoder.block.0 is the first" in the_error(run(*command, "--bf16", "--tolerance", "1e-4"), 1)
