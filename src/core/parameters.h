@@ -34,6 +34,7 @@ struct Parameter {
   int64_t rows = 0;
   int64_t cols = 0;
   std::optional<UnitId> unit;  // without one, it is small and every rank keeps it whole
+  bool trains = true;          // false for what torch calls a buffer
 
   int64_t size() const { return rows * cols; }
 };

@@ -43,4 +43,13 @@ struct EmbedOp {
   bool accumulate = false;
 };
 
+// table_gradient[ids[i] - first_id] += scale * output_gradient[i], for the ids inside this table. Ids may repeat.
+struct EmbedBackwardOp {
+  Tensor ids;  // int32 [rows, 1]
+  int64_t first_id = 0;
+  Tensor output_gradient;  // fp32 [rows, width]
+  float scale = 1;
+  int32_t padding_id = -1;  // gets no gradient, as torch's padding_idx
+};
+
 }  // namespace partita

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/dropout.h"
 #include "core/weight_ops.h"
 
 // The model's operations that read no sharded weight. T is the model's type. Sequences are packed end to end.
@@ -12,6 +13,7 @@ struct NormOp {
   Norm norm;
   Tensor output;               // T [rows, width]
   bool updates_input = false;  // the result also replaces the input, unrounded
+  Tensor kept_input;           // fp32, or empty: gets a copy of the input, for backward
 };
 
 // What positions add to each score: at most one of two tables.
@@ -81,6 +83,22 @@ struct AttentionOp {
   Tensor queries;  // T [query rows, heads.width()]
   KeyValues memory;
   Tensor output;  // as queries
+  // For training.
+  Dropout dropout;  // of the weights; its keys are the queries'
+  Tensor log_sums;  // fp32 [query rows, heads.count], or empty: what backward needs of each softmax
+};
+
+struct AttentionBackwardOp {
+  AttentionOp forward;  // as it ran, with its output and log_sums
+  Tensor output_gradient;
+  // T, and written whole: the keys of a sequence without queries get zeros.
+  Tensor query_gradient;
+  KeyValues memory_gradient;
+  Tensor bias_gradient;  // fp32 [buckets, heads], added to; empty without a table
+  Tensor scratch;        // fp32, dense, of at least scratch_size
+
+  // In values, for at most `sequences` with `query_rows` queries in all.
+  static int64_t scratch_size(const Heads& heads, int max_distance, int64_t sequences, int64_t query_rows);
 };
 
 // One query a row. Its keys are its source's, which rows may share, followed by its own; either part may be absent.
@@ -107,6 +125,7 @@ struct LogitSummary {
   float maximum;
   float sum;  // of exp(logit - maximum)
   float label_logit;
+  float total;  // of the logits, for label smoothing
 };
 
 // Folds one range of the vocabulary into each row's summary. The range from id 0 comes first, and starts it afresh.
@@ -114,7 +133,7 @@ struct FoldLogitsOp {
   Tensor logits;  // fp32 [rows, range]
   int64_t first_id = 0;
   Tensor labels;     // int32 [rows, 1]
-  Tensor summaries;  // fp32 [rows, 3], a LogitSummary a row
+  Tensor summaries;  // fp32 [rows, 4], a LogitSummary a row
 };
 
 }  // namespace partita

@@ -95,7 +95,7 @@ void Evaluator::score(std::span<const Example* const> batch, std::vector<RowResu
     result.has_last_word = true;
     for (int64_t place = 0; place < std::ssize(labels[row]); ++place) {
       if (labels[row][place] == kIgnoredLabel) continue;
-      const auto [maximum, sum, label_logit] = *summary++;
+      const auto [maximum, sum, label_logit, total] = *summary++;
       result.loss += double{maximum} - label_logit + std::log(double{sum});
       const bool in_last_word = place >= batch[row]->last_word_start && place < batch[row]->last_word_end;
       if (in_last_word && label_logit < maximum) result.has_last_word = false;

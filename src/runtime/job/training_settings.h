@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/training/learning_rate.h"
+#include "runtime/training/loss_scaler.h"
+
+namespace partita {
+
+struct OptimizerSettings {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  bool decoupled = true;           // AdamW; otherwise the decay joins the gradient
+  bool decays_everything = false;  // otherwise biases and norms are left alone, as by transformers' Trainer
+  bool corrects_bias = true;
+  double max_gradient_norm = 1;  // 0: no clipping
+};
+
+// When something recurs during training.
+struct Cadence {
+  enum class Kind { never, steps, epoch, best };  // `best` is for saving: after an evaluation that beats all before
+
+  Kind kind = Kind::never;
+  double steps = 0;  // below 1, a share of all the steps
+
+  // `step` counts from 1.
+  bool is_due(int64_t step, int64_t total_steps, bool ends_epoch) const;
+};
+
+struct BestModelSettings {
+  std::string metric;  // with its eval_ prefix
+  bool greater_is_better = false;
+  bool loads_at_end = false;
+};
+
+// What a job and its DeepSpeed config say together about training.
+struct TrainingSettings {
+  int64_t micro_batch = 8;  // rows for each rank
+  int64_t accumulation = 1;
+  std::optional<int64_t> max_steps;  // takes the place of `epochs`
+  double epochs = 3;
+  bool shuffles = true;
+  bool drops_last = false;  // an epoch's last step, if its batch is short
+  uint64_t seed = 42;
+  uint64_t data_seed = 42;
+
+  OptimizerSettings optimizer;
+  LearningRate learning_rate;
+  LossScaler::Settings loss_scale;  // a constant 1, except in fp16
+  bool recomputes = false;          // gradient_checkpointing
+
+  Cadence logging;
+  bool logs_first_step = false;
+  Cadence evaluation;
+  bool evaluates_on_start = false;
+  double evaluation_delay = 0;  // in the unit of `evaluation`
+  Cadence saving;
+  std::optional<int64_t> save_total_limit;
+  bool saves_only_model = false;
+  std::optional<BestModelSettings> best;
+};
+
+}  // namespace partita
