@@ -10,6 +10,23 @@
 
 namespace partita {
 
+Setting Setting::absent(std::string_view key) {
+  static const Settings kEmpty;
+  return {kEmpty, key};
+}
+
+std::optional<double> Setting::number(double least, double most) const {
+  const std::optional<double> given = number();
+  if (!given || (*given >= least && *given <= most)) return given;
+  refuse(most == kNoLimit ? fmt::format("it must be at least {}", least)
+                          : fmt::format("it must be from {} to {}", least, most));
+}
+
+std::optional<double> Setting::positive(double most) const {
+  if (number().value_or(1) <= 0) refuse("it must be above 0");
+  return number(0, most);
+}
+
 std::optional<std::string_view> Setting::choice(std::initializer_list<std::string_view> choices) const {
   const std::optional<std::string> given = text();
   if (!given) return std::nullopt;
@@ -42,8 +59,7 @@ Setting LayeredSettings::any_of(std::initializer_list<std::string_view> spelling
     }
     if (found) return *found;
   }
-  static const Settings kEmpty;
-  return {kEmpty, *spellings.begin()};
+  return Setting::absent(*spellings.begin());
 }
 
 std::string LayeredSettings::require(std::string_view key) const {

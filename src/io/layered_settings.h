@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <limits>
 #include <set>
 #include <string>
 #include <string_view>
@@ -13,7 +14,10 @@ namespace partita {
 // One key, in the layer that gave it. It is false if none did.
 class Setting {
  public:
+  static constexpr double kNoLimit = std::numeric_limits<double>::infinity();
+
   Setting(const Settings& layer, std::string_view key) : layer_(&layer), key_(key) {}
+  static Setting absent(std::string_view key);
 
   explicit operator bool() const { return layer_->has(key_); }
   const Json& value() const { return *layer_->find(key_); }
@@ -22,6 +26,8 @@ class Setting {
 
   std::optional<bool> flag() const { return layer_->get<bool>(key_); }
   std::optional<double> number() const { return layer_->get<double>(key_); }
+  std::optional<double> number(double least, double most = kNoLimit) const;
+  std::optional<double> positive(double most = kNoLimit) const;
   std::optional<std::string> text() const { return layer_->get<std::string>(key_); }
   std::optional<int64_t> integer(int64_t least, int64_t most = Settings::kLargest) const {
     return layer_->integer(key_, least, most);
@@ -55,6 +61,8 @@ class LayeredSettings {
 
   const std::vector<Settings>& layers() const { return layers_; }
   std::vector<std::string> unread() const;
+  // For a key that was read, and turned out to have no effect.
+  void mark_unread(std::string_view key) const { read_.erase(std::string(key)); }
 
  private:
   std::vector<Settings> layers_;

@@ -126,6 +126,12 @@ void Settings::refuse(std::string_view key, std::string_view expectation) const 
   throw InputError("{}: {} is {}, but {}", origin_, key, quote(has(key) ? *find(key) : Json()), expectation);
 }
 
+void Settings::require_known(const std::vector<std::string_view>& known) const {
+  for (const auto& item : values_.items()) {
+    if (std::count(known.begin(), known.end(), item.key()) == 0) refuse_unknown(item.key(), known);
+  }
+}
+
 void Settings::refuse_unknown(std::string_view key, const std::vector<std::string_view>& known) const {
   const std::string_view start = key.substr(0, 100);
   const auto nearest = std::min_element(known.begin(), known.end(), [&](std::string_view left, std::string_view right) {

@@ -45,6 +45,8 @@ class Settings {
 
   // "<origin>: <key> is <value>, but <expectation>"
   [[noreturn]] void refuse(std::string_view key, std::string_view expectation) const;
+  // Refuses the first key that is not one of `known`.
+  void require_known(const std::vector<std::string_view>& known) const;
   // Names the nearest of `known`.
   [[noreturn]] void refuse_unknown(std::string_view key, const std::vector<std::string_view>& known) const;
 

@@ -23,9 +23,8 @@ bool looks_like_file(const std::string& word) { return word.find_first_of("./") 
 Json take_value(const std::string& name, Cursor& next, Cursor end) {
   const Key* key = find_key(name);
   const bool has_word = next != end && !is_flag(*next);
-  if (key == nullptr || key->arity == Arity::optional_boolean) {
-    return has_word && !(key != nullptr && looks_like_file(*next)) ? Json(*next++) : Json(true);
-  }
+  if (key == nullptr || key->arity == Arity::optional) return has_word ? Json(*next++) : Json(true);
+  if (key->arity == Arity::optional_boolean) return has_word && !looks_like_file(*next) ? Json(*next++) : Json(true);
   if (!has_word) throw InputError("--{} needs a value", name);
   if (key->arity == Arity::one || next + 1 == end || is_flag(next[1])) return *next++;
   Json list = Json::array();
@@ -66,11 +65,13 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
 
 std::string help_text() {
   std::string text =
-      fmt::format(R"(Evaluates Hugging Face models, and generates from them, with ZeRO-3 parameter sharding.
+      fmt::format(R"(Fine-tunes and evaluates Hugging Face models, and generates from them, with ZeRO sharding.
 
 Usage:
   partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and text metrics too
   partita generate [JOB] [--KEY VALUE]...       predictions for test_file, or for --prompt TEXT
+  partita train [JOB] [--KEY VALUE]...          fine-tunes on train_file, evaluating on the way
+  partita export CHECKPOINT DIR                 a Hugging Face folder from a sharded checkpoint
   partita score --predictions F --references F  text metrics for existing files
   partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance
   partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of these workloads: {}

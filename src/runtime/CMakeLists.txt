@@ -2,6 +2,8 @@ partita_library(runtime
   SOURCES
     job/columns.cpp job/dataset.cpp job/deepspeed_config.cpp job/generation_settings.cpp job/keys.cpp
     job/metric_names.cpp job/row_reader.cpp job/slots.cpp job/task.cpp
+    job/config_section.cpp job/offload_settings.cpp job/optimizer_settings.cpp job/schedule_settings.cpp
+    job/training_settings.cpp training/learning_rate.cpp training/loss_scaler.cpp
     backend.cpp batching.cpp engine.cpp evaluator.cpp generator.cpp progress.cpp results.cpp run_plan.cpp search.cpp
     text_metrics.cpp verifier.cpp workload.cpp
   PUBLIC partita_model partita_partition partita_text

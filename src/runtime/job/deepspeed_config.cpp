@@ -1,9 +1,12 @@
 #include "runtime/job/deepspeed_config.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
 #include "io/config_file.h"
+#include "runtime/job/config_section.h"
+#include "runtime/job/keys.h"
 
 namespace partita {
 namespace {
@@ -18,7 +21,8 @@ constexpr std::string_view kTopKeys = R"(
   prescale_gradients progressive_layer_drop scheduler seq_parallel_communication_data_type sparse_attention
   sparse_gradients steps_per_print tensor_parallel tensorboard timers torch_autocast train_batch_size
   train_micro_batch_size_per_gpu use_data_before_expert_parallelism vocabulary_size wall_clock_breakdown wandb
-  weight_quantization zero_allow_untested_optimizer zero_force_ds_cpu_optimizer zero_optimization)";
+  weight_quantization zero_allow_untested_optimizer zero_force_ds_cpu_optimizer zero_optimization
+  allgather_size datastates_ckpt quantize_training)";
 constexpr std::string_view kZeroKeys = R"(
   allgather_bucket_size allgather_partitions allgather_sequential contiguous_gradients cpu_offload cpu_offload_param
   cpu_offload_params cpu_offload_use_pin_memory elastic_checkpoint enable_sanity_checks
@@ -33,36 +37,30 @@ constexpr std::string_view kZeroKeys = R"(
   stage3_prefetch_bucket_size stage3_use_all_reduce_for_fetch_params sub_group_size use_all_reduce_for_fetch_params
   use_multi_rank_bucket_allreduce zenflow zero_hpz_partition_size zero_quantized_gradients
   zero_quantized_nontrainable_weights zero_quantized_weights zeropp_loco_param)";
-
-void refuse_unknown_keys(const Settings& section, const std::vector<std::string_view>& known) {
-  for (const auto& item : section.values().items()) {
-    if (std::count(known.begin(), known.end(), item.key()) == 0) section.refuse_unknown(item.key(), known);
-  }
-}
+// Of fp16 and bf16 together, since people copy one section into the other.
+constexpr std::string_view kPrecisionKeys = R"(
+  auto_cast bf16_master_weights_and_grads bf16_optimizer_states check_grad_overflow consecutive_hysteresis enabled
+  fp16_master_weights_and_grads fp16_opt_level hysteresis immediate_grad_update initial_scale_power loss_scale
+  loss_scale_window min_loss_scale opt_level)";
 
 Settings open_config(const Setting& deepspeed) {
-  const std::string origin = deepspeed.origin() + ": deepspeed";
-  if (deepspeed.value().is_object()) return {deepspeed.value(), origin};
-  const std::string text = *deepspeed.text();
-  return text.starts_with('{') ? Settings(parse_json(text, origin), origin) : read_config_file(text);
-}
-
-bool is_auto(const Setting& setting) { return setting && setting.value() == "auto"; }
-
-// A fraction is rounded down: people paste 0.9 * hidden * hidden as it comes.
-int64_t count_of(const Setting& setting, int64_t if_auto, int64_t if_absent) {
-  if (!setting) return if_absent;
-  if (is_auto(setting)) return if_auto;
-  const Json value = plain_value(setting.value());
-  if (!value.is_number() || value < 0) setting.refuse("it must be a number of at least 0, or \"auto\"");
-  return value.get<double>() >= 0x1p63 ? Budget::kUnlimited : static_cast<int64_t>(value.get<double>());
+  const bool is_path =
+      deepspeed && deepspeed.value().is_string() && !deepspeed.value().get<std::string>().starts_with('{');
+  const Settings file =
+      is_path ? read_config_file(deepspeed.value().get<std::string>()) : read_inline_config(deepspeed);
+  Json values = file.values();
+  // The oldest configs only switch ZeRO on, which means stage 1.
+  if (const Json* zero = file.find("zero_optimization"); zero != nullptr && plain_value(*zero).is_boolean()) {
+    values["zero_optimization"] = {{"stage", plain_value(*zero).get<bool>() ? 1 : 0}};
+  }
+  return {std::move(values), file.origin()};
 }
 
 Sharding default_sharding(int64_t hidden) { return {.persistence_threshold = 10 * hidden}; }
 
-Sharding read_sharding(const LayeredSettings& zero, int64_t hidden) {
-  const Setting stage = zero["stage"];
-  if (!is_auto(stage) && stage.integer(0, 3).value_or(0) < 3) return {.persistence_threshold = Budget::kUnlimited};
+Sharding read_sharding(const ConfigSection& zero, int64_t hidden) {
+  const auto stage = static_cast<int>(is_auto(zero["stage"]) ? 3 : zero["stage"].integer(0, 3).value_or(0));
+  if (stage < 3) return {.persistence_threshold = Budget::kUnlimited, .stage = stage};
 
   const auto setting = [&](const std::string& name) { return zero.any_of({"stage3_" + name, name}); };
   const auto auto_bucket = static_cast<int64_t>(0.9 * static_cast<double>(hidden) * static_cast<double>(hidden));
@@ -75,51 +73,79 @@ Sharding read_sharding(const LayeredSettings& zero, int64_t hidden) {
 
 // Returns the setting that turns a precision on, if one does.
 std::optional<Setting> enabled_by(const Setting& in_job, const Setting& in_config) {
-  const bool config_decides = in_config && !is_auto(in_config);
-  if (config_decides && in_job && in_job.flag() != in_config.flag()) {
-    in_config.refuse(fmt::format("{} is {} in {}; make them agree, or write \"auto\"", in_job.key(), *in_job.flag(),
-                                 in_job.origin()));
-  }
+  const bool config_decides = is_stated(in_config);
+  if (config_decides && in_job && in_job.flag() != in_config.flag()) refuse_contradiction(in_config, in_job);
   const Setting& decider = config_decides ? in_config : in_job;
   return decider.flag().value_or(false) ? std::optional(decider) : std::nullopt;
 }
 
-DType read_dtype(const LayeredSettings& job, const LayeredSettings& config) {
+DType read_dtype(const LayeredSettings& job, const ConfigSection& config, bool heeds_full_eval) {
   const auto job_switch = [&](const std::string& name) {
-    const Setting full_eval = job[name + "_full_eval"];
     const Setting plain = job[name];
-    return full_eval.flag().value_or(false) ? full_eval : plain;
+    return heeds_full_eval && job[name + "_full_eval"].flag().value_or(false) ? job[name + "_full_eval"] : plain;
   };
-  const auto section = [&](const Setting& found) { return config.layers().front().section(found.key()); };
-  const Settings fp16 = section(config["fp16"]);
-  const Settings bf16 = section(config.any_of({"bf16", "bfloat16"}));
-  const std::optional<Setting> wants_fp16 = enabled_by(job_switch("fp16"), {fp16, "enabled"});
-  const bool wants_bf16 = enabled_by(job_switch("bf16"), {bf16, "enabled"}).has_value();
+  const ConfigSection& fp16 = config.section("fp16", kPrecisionKeys);
+  const ConfigSection& bf16 = config.section(config.any_of({"bf16", "bfloat16"}).key(), kPrecisionKeys);
+  const std::optional<Setting> wants_fp16 = enabled_by(job_switch("fp16"), fp16["enabled"]);
+  const bool wants_bf16 = enabled_by(job_switch("bf16"), bf16["enabled"]).has_value();
   if (wants_fp16 && wants_bf16) wants_fp16->refuse("bf16 is on too; keep one");
   return wants_fp16 ? DType::f16 : wants_bf16 ? DType::bf16 : DType::f32;
 }
 
+LossScaler::Settings read_loss_scale(const ConfigSection& fp16) {
+  if (const double fixed = fp16.stated("loss_scale").number(0, 0x1p64).value_or(0); fixed > 0) return {fixed};
+  LossScaler::Settings scale{std::exp2(fp16.stated("initial_scale_power").integer(0, 64).value_or(16)), true};
+  scale.window = fp16.stated("loss_scale_window").integer(1).value_or(scale.window);
+  scale.hysteresis = fp16.stated("hysteresis").integer(1).value_or(scale.hysteresis);
+  scale.consecutive_hysteresis = fp16.stated("consecutive_hysteresis").flag().value_or(false);
+  scale.minimum = fp16.stated("min_loss_scale").positive().value_or(scale.minimum);
+  return scale;
+}
+
+// Passing over these would train with another precision, batch or gradient than the config asks for.
+void refuse_other_training(const ConfigSection& config) {
+  constexpr std::pair<std::string_view, std::string_view> kRemedies[] = {
+      {"amp", "use fp16 or bf16"}, {"torch_autocast", "use fp16 or bf16"}, {"elasticity", "set train_batch_size"}};
+  for (const auto& [key, remedy] : kRemedies) {
+    const Settings section = config.layers().front().section(key);
+    if (const Setting enabled(section, "enabled"); !is_auto(enabled)) require_neutral(enabled, {"", false, remedy});
+  }
+  require_neutral(config.stated("gradient_allreduce_op"), {"", "mean", "the loss is a mean over all ranks' tokens"});
+}
+
+// DeepSpeed passes over a ZeRO key that is misplaced at the top, and real configs have them.
+std::vector<std::string> list_unused(const ConfigSection& config) {
+  const std::vector<std::string_view> zero_keys = split_words(kZeroKeys);
+  std::vector<std::string> paths = config.unused();
+  for (std::string& path : paths) {
+    if (std::count(zero_keys.begin(), zero_keys.end(), path) > 0) path += " (it belongs in zero_optimization)";
+  }
+  return paths;
+}
+
 }  // namespace
 
-EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden) {
+EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks) {
   if (job["decode_strategy"].choice({"auto", "gather", "in_place"}) == "in_place") {
     job["decode_strategy"].refuse("decoding on shards in place is not supported; use auto or gather");
   }
   const Setting deepspeed = job["deepspeed"];
-  if (!deepspeed) return {read_dtype(job, LayeredSettings({Settings()})), default_sharding(hidden)};
+  const ConfigSection config(open_config(deepspeed), fmt::format("{} {}", kZeroKeys, kTopKeys));
+  const ConfigSection& zero = config.section("zero_optimization", kZeroKeys);
 
-  const Settings file = open_config(deepspeed);
-  const LayeredSettings config({file});
-  const LayeredSettings zero({file.section(config["zero_optimization"].key())});
-  std::vector<std::string_view> known = split_words(kZeroKeys);
-  refuse_unknown_keys(zero.layers().front(), known);
-  // DeepSpeed passes over a ZeRO key that is misplaced at the top, and real configs have them.
-  for (const std::string_view key : split_words(kTopKeys)) known.push_back(key);
-  refuse_unknown_keys(file, known);
-
-  EngineSettings settings{read_dtype(job, config), read_sharding(zero, hidden)};
-  settings.unused = config.unread();
-  for (const std::string& key : zero.unread()) settings.unused.push_back("zero_optimization." + key);
+  // Under transformers, bf16_full_eval and fp16_full_eval reach training only through a DeepSpeed config.
+  EngineSettings settings{read_dtype(job, config, /*heeds_full_eval=*/deepspeed || !training_ranks),
+                          deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden)};
+  settings.label_smoothing = job["label_smoothing_factor"].number(0, 1).value_or(0);
+  settings.offload = read_offload_settings(config, zero);
+  if (training_ranks) {
+    refuse_other_training(config);
+    TrainingSettings& training = settings.training.emplace(read_training_settings(job, config, *training_ranks));
+    if (settings.dtype == DType::f16) training.loss_scale = read_loss_scale(config.section("fp16", kPrecisionKeys));
+  } else {
+    require_neutral(job["dataloader_drop_last"], {"", false, "every row is evaluated; use max_eval_samples for fewer"});
+  }
+  settings.unused = list_unused(config);
   return settings;
 }
 

@@ -7,12 +7,15 @@
 #include "core/dtype.h"
 #include "io/layered_settings.h"
 #include "partition/planner.h"
+#include "runtime/job/offload_settings.h"
+#include "runtime/job/training_settings.h"
 
 namespace partita {
 
 struct Sharding {
   Budget budget;
-  int64_t persistence_threshold = 0;
+  int64_t persistence_threshold = 0;  // unlimited below stage 3
+  int stage = 3;
 };
 
 // What a job and its DeepSpeed config say together.
@@ -20,10 +23,16 @@ struct EngineSettings {
   DType dtype = DType::f32;
   Sharding sharding;
   std::vector<std::string> unused;  // keys of the DeepSpeed config that have no effect
+  double label_smoothing = 0;       // of evaluation's loss too
+  OffloadSettings offload;
+  std::optional<TrainingSettings> training;
 };
 
 // `hidden` is the model's hidden size, from which transformers fills "auto". Without a DeepSpeed config, the
 // result is stage 3 with no limit but memory.
-EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden);
+//
+// Training keys are read only with `training_ranks`, so without it they stay in job.unread() and in `unused`. A command
+// that trains passes it in every call, and calls LearningRate::check once it knows the number of steps.
+EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks = {});
 
 }  // namespace partita

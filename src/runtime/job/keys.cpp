@@ -1,6 +1,5 @@
 #include "runtime/job/keys.h"
 
-#include <algorithm>
 #include <map>
 
 #include "core/error.h"
@@ -14,29 +13,27 @@ constexpr Arity kSwitch = Arity::optional_boolean;
 constexpr std::string_view kOtherSwitches = R"(
   auto_find_batch_size average_tokens_across_devices batch_eval_metrics bf16_full_eval bind_cores_to_rank
   dataloader_in_order dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers
-  ddp_find_unused_parameters ddp_static_graph disable_compile do_eval do_predict do_train enable_jit_checkpoint
-  eval_do_concat_batches eval_on_start eval_use_gather_object fp16_full_eval full_determinism gradient_checkpointing
-  greater_is_better group_by_length hub_always_push hub_private_repo ignore_data_skip include_inputs_for_metrics
-  include_tokens_per_second load_best_model_at_end log_on_each_node logging_first_step logging_nan_inf_filter
-  low_cpu_mem_usage low_memory no_cuda output_attentions output_hidden_states output_logits output_scores
-  overwrite_cache overwrite_output_dir pad_to_max_length prediction_loss_only remove_unused_columns
-  resize_position_embeddings restore_callback_states_from_checkpoint return_dict_in_generate save_on_each_node
-  save_only_model save_safetensors skip_memory_metrics sortish_sampler streaming tf32 torch_compile
-  trust_remote_code use_cache use_cpu use_fast_tokenizer use_liger_kernel)";
+  ddp_find_unused_parameters ddp_static_graph disable_compile dispatch_batches do_eval do_predict do_train
+  enable_jit_checkpoint eval_do_concat_batches eval_use_gather_object fp16_full_eval full_determinism
+  group_by_length hub_always_push hub_private_repo ignore_data_skip include_inputs_for_metrics
+  include_tokens_per_second jit_mode_eval log_on_each_node logging_nan_inf_filter low_cpu_mem_usage low_memory
+  no_cuda output_attentions output_hidden_states output_logits output_scores overwrite_cache pad_to_max_length
+  prediction_loss_only remove_unused_columns resize_position_embeddings restore_callback_states_from_checkpoint
+  return_dict_in_generate save_on_each_node save_safetensors skip_memory_metrics sortish_sampler streaming tf32
+  torch_compile tpu_metrics_debug trust_remote_code use_cache use_cpu use_fast_tokenizer use_ipex
+  use_legacy_prediction_loop use_liger_kernel use_mps_device)";
 constexpr std::string_view kOtherValues = R"(
-  accelerator_config adam_beta1 adam_beta2 adam_epsilon bos_token_id cache_config cache_implementation
-  compile_config data_seed dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor
-  dataset_config_name ddp_backend ddp_bucket_cap_mb ddp_timeout debug dtype eval_accumulation_steps eval_delay
-  eval_steps eval_strategy evaluation_strategy fp16_opt_level fsdp fsdp_config generation_max_length
-  generation_num_beams gradient_accumulation_steps gradient_checkpointing_kwargs hub_model_id hub_revision
-  hub_strategy hub_token include_num_input_tokens_seen lang learning_rate length_column_name liger_kernel_config
-  local_rank log_level log_level_replica logging_dir logging_steps logging_strategy lr_scheduler_kwargs
-  lr_scheduler_type master_addr master_port max_grad_norm max_steps max_train_samples metric_for_best_model
-  model_type neftune_noise_alpha num_gpus num_train_epochs optim optim_args optim_target_modules pad_token_id
-  parallelism_config per_device_train_batch_size preprocessing_num_workers project resume_from_checkpoint run_name
-  save_steps save_strategy save_total_limit summary_column torch_compile_backend torch_compile_mode torch_dtype
-  torch_empty_cache_steps trackio_bucket_id trackio_space_id trackio_static_space_id train_file
-  train_sampling_strategy use_auth_token validation_split_percentage warmup_ratio warmup_steps weight_decay)";
+  accelerator_config bos_token_id cache_config cache_implementation compile_config
+  dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor dataset_config_name
+  ddp_backend ddp_bucket_cap_mb ddp_timeout debug dtype eval_accumulation_steps evaluation_strategy fp16_backend
+  fp16_opt_level fsdp fsdp_config fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap generation_max_length
+  generation_num_beams gradient_checkpointing_kwargs half_precision_backend hub_model_id hub_revision hub_strategy
+  hub_token include_num_input_tokens_seen lang length_column_name liger_kernel_config local_rank log_level
+  log_level_replica logging_dir master_addr master_port model_type mp_parameters num_gpus optim_args pad_token_id
+  parallelism_config past_index per_gpu_eval_batch_size per_gpu_train_batch_size preprocessing_num_workers project
+  push_to_hub_model_id push_to_hub_organization push_to_hub_token ray_scope run_name sharded_ddp summary_column
+  torch_compile_backend torch_compile_mode torch_dtype torch_empty_cache_steps torchdynamo tp_size tpu_num_cores
+  trackio_bucket_id trackio_space_id trackio_static_space_id use_auth_token validation_split_percentage xpu_backend)";
 constexpr std::string_view kOtherLists = "include_for_metrics label_names report_to";
 
 std::span<const FixedSetting> fixed_job_settings() {
@@ -46,9 +43,7 @@ std::span<const FixedSetting> fixed_job_settings() {
       {"config_overrides", nullptr, "edit the model's config.json"},
       {"hostfile", nullptr, "start ranks on several hosts with mpirun"},
       {"num_nodes", 1, "start ranks on several hosts with mpirun"},
-      {"label_smoothing_factor", 0, "set it to 0 for the plain loss"},
       {"ignore_pad_token_for_loss", true, "rows are never padded, so leave it true"},
-      {"dataloader_drop_last", false, "every row is evaluated; use max_eval_samples for fewer"},
       {"push_to_hub", false, "upload output_dir with the hub's own client"},
   };
   return settings;
@@ -59,7 +54,7 @@ std::map<std::string_view, Key> index_keys() {
   for (const KeyGroup& group : documented_keys()) {
     for (const Key& key : group.keys) keys.emplace(key.name, key);
   }
-  for (const auto& settings : {fixed_job_settings(), fixed_generation_settings()}) {
+  for (const auto& settings : {fixed_job_settings(), fixed_generation_settings(), fixed_training_settings()}) {
     for (const FixedSetting& fixed : settings) {
       keys.emplace(fixed.name, Key{fixed.name, fixed.neutral.is_boolean() ? kSwitch : Arity::one});
     }
@@ -97,7 +92,8 @@ const std::vector<KeyGroup>& documented_keys() {
         {"deepspeed", kOne, "a DeepSpeed config: a JSON or YAML file, or inline"},
         {"decode_strategy", kOne, "auto (default) or gather"}}},
       {"Data",
-       {{"validation_file", kOne, "for evaluate: JSON Lines of text or of ids, or *.txt"},
+       {{"train_file", kOne, "for train: JSON Lines of text or of ids, or *.txt"},
+        {"validation_file", kOne, "for evaluate, and evaluation while training: the same"},
         {"test_file", kOne, "for generate: the same, with or without targets"},
         {"prompt", kOne, "for generate: one text, in place of test_file"},
         {"text_column", kOne, "default: text, or the first of two columns"},
@@ -111,6 +107,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"val_max_target_length", kOne, "takes the place of max_target_length"},
         {"block_size", kOne, "joins a decoder-only model's rows, and cuts them into blocks"},
         {"keep_linebreaks", kSwitch, "of a *.txt file that is cut into blocks; default true"},
+        {"max_train_samples", kOne, "train only on the first rows"},
         {"max_eval_samples", kOne, "evaluate only the first rows"},
         {"max_predict_samples", kOne, "generate only for the first rows"}}},
       {"Evaluation",
@@ -119,6 +116,46 @@ const std::vector<KeyGroup>& documented_keys() {
         {"metrics", Arity::several, "rouge (default), bleu, exact_match, last_word"},
         {"output_dir", kOne, "default trainer_output"},
         {"disable_tqdm", kSwitch, "show no progress"}}},
+      {"Training",
+       {{"per_device_train_batch_size", kOne, "default 8"},
+        {"gradient_accumulation_steps", kOne, "batches in a step; default 1"},
+        {"num_train_epochs", kOne, "default 3"},
+        {"max_steps", kOne, "takes the place of num_train_epochs"},
+        {"train_sampling_strategy", kOne, "random (default) or sequential"},
+        {"data_seed", kOne, "of the order of rows; default: seed"},
+        {"dataloader_drop_last", kSwitch, "leave out an epoch's last step if it is short of rows"},
+        {"label_smoothing_factor", kOne, "of evaluation's loss too; default 0"},
+        {"gradient_checkpointing", kSwitch, "compute each block again in backward, to save memory"}}},
+      {"Optimizer",
+       {{"optim", kOne, "adamw_torch, or another name for AdamW"},
+        {"learning_rate", kOne, "default 5e-5"},
+        {"weight_decay", kOne, "default 0"},
+        {"adam_beta1", kOne, "default 0.9"},
+        {"adam_beta2", kOne, "default 0.999"},
+        {"adam_epsilon", kOne, "default 1e-8"},
+        {"max_grad_norm", kOne, "default 1, and 0 for no clipping"},
+        {"lr_scheduler_type", kOne, "linear (default), cosine, constant, or another of transformers'"},
+        {"lr_scheduler_kwargs", kOne, "its options, as {\"min_lr\": 1e-6}"},
+        {"warmup_steps", kOne, "steps, or under 1 a share of them all; default 0"},
+        {"warmup_ratio", kOne, "a share of all the steps"}}},
+      {"While training",
+       {{"logging_strategy", kOne, "steps (default), epoch or no"},
+        {"logging_steps", kOne, "steps, or under 1 a share of them all; default 500"},
+        {"logging_first_step", kSwitch, "log step 1 too"},
+        {"eval_strategy", kOne, "also evaluation_strategy; no (default), steps or epoch"},
+        {"eval_steps", kOne, "default: logging_steps"},
+        {"eval_delay", kOne, "steps or epochs before the first evaluation"},
+        {"eval_on_start", kSwitch, "evaluate before the first step"}}},
+      {"Checkpoints",
+       {{"save_strategy", kOne, "steps (default), epoch, best or no"},
+        {"save_steps", kOne, "default 500"},
+        {"save_total_limit", kOne, "the most checkpoints to keep"},
+        {"save_only_model", kSwitch, "leave out the optimizer, which resuming needs"},
+        {"resume_from_checkpoint", Arity::optional, "a checkpoint; bare, the latest in output_dir"},
+        {"overwrite_output_dir", kSwitch, "start afresh though output_dir holds checkpoints"},
+        {"metric_for_best_model", kOne, "an evaluation's metric, as rouge1; default loss"},
+        {"greater_is_better", kSwitch, "default true, except for a loss or perplexity"},
+        {"load_best_model_at_end", kSwitch, "end with the best checkpoint's weights"}}},
       {"Generation",
        {{"max_new_tokens", kOne, "the most tokens to generate"},
         {"max_length", kOne, "also generation_max_length; counts the start token too"},
@@ -136,7 +173,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"early_stopping", kSwitch, "true, false (default) or never"},
         {"penalty_alpha", kOne, "with top_k, contrastive search"},
         {"do_sample", kSwitch, "sample, with or without beams"},
-        {"seed", kOne, "of samples, and of a workload's weights; default 42"},
+        {"seed", kOne, "of samples, dropout, row order and a workload's weights; default 42"},
         {"temperature", kOne, "divides the logits"},
         {"top_k", kOne, "keeps the likeliest tokens; default 50, and 0 for all"},
         {"top_p", kOne, "keeps the likeliest tokens up to this probability"},
@@ -183,6 +220,16 @@ std::span<const FixedSetting> fixed_generation_settings() {
   return settings;
 }
 
+std::span<const FixedSetting> fixed_training_settings() {
+  static const std::vector<FixedSetting> settings{
+      {"adafactor", false, "train with AdamW"},
+      {"neftune_noise_alpha", nullptr, "leave it out"},
+      {"optim_target_modules", nullptr, "every parameter is trained"},
+      {"split_batches", false, "divide per_device_train_batch_size by the number of ranks"},
+  };
+  return settings;
+}
+
 const Key* find_key(std::string_view name) {
   const auto found = all_keys().find(name);
   return found == all_keys().end() ? nullptr : &found->second;
@@ -197,14 +244,9 @@ void require_neutral(const Setting& setting, const FixedSetting& fixed) {
 }
 
 void check_keys(const LayeredSettings& job) {
-  for (const Settings& layer : job.layers()) {
-    for (const auto& item : layer.values().items()) {
-      if (find_key(item.key()) != nullptr) continue;
-      std::vector<std::string_view> names;
-      for (const auto& entry : all_keys()) names.push_back(entry.first);
-      layer.refuse_unknown(item.key(), names);
-    }
-  }
+  std::vector<std::string_view> names;
+  for (const auto& entry : all_keys()) names.push_back(entry.first);
+  for (const Settings& layer : job.layers()) layer.require_known(names);
   for (const FixedSetting& fixed : fixed_job_settings()) require_neutral(job[fixed.name], fixed);
 }
 

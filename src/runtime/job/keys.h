@@ -8,8 +8,8 @@
 // Every key that a job may hold.
 namespace partita {
 
-// How many command-line words follow the key's flag.
-enum class Arity { optional_boolean, one, several };
+// How many command-line words follow the key's flag. An optional one is true if it is left out.
+enum class Arity { optional_boolean, one, several, optional };
 
 struct Key {
   std::string_view name;
@@ -40,6 +40,8 @@ struct FixedSetting {
 
 // Those of GenerationConfig.
 std::span<const FixedSetting> fixed_generation_settings();
+// Those that matter only to training.
+std::span<const FixedSetting> fixed_training_settings();
 
 void require_neutral(const Setting& setting, const FixedSetting& fixed);
 

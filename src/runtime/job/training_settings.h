@@ -8,6 +8,9 @@
 
 namespace partita {
 
+class ConfigSection;
+class LayeredSettings;
+
 struct OptimizerSettings {
   double beta1 = 0.9;
   double beta2 = 0.999;
@@ -25,8 +28,9 @@ struct Cadence {
 
   Kind kind = Kind::never;
   double steps = 0;  // below 1, a share of all the steps
+  bool includes_last_step = false;
 
-  // `step` counts from 1.
+  // `step` counts from 1. Never true for `best`.
   bool is_due(int64_t step, int64_t total_steps, bool ends_epoch) const;
 };
 
@@ -62,5 +66,8 @@ struct TrainingSettings {
   bool saves_only_model = false;
   std::optional<BestModelSettings> best;
 };
+
+// All but the loss scale, which goes with the precision: see read_engine_settings.
+TrainingSettings read_training_settings(const LayeredSettings& job, const ConfigSection& config, int ranks);
 
 }  // namespace partita
