@@ -9,7 +9,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 SETTINGS = ["config.json", "generation_config.json", "*token*.json", "vocab.json", "merges.txt"]
-SETTINGS += ["spiece.model", "tokenizer.model"]
+SETTINGS += ["spiece.model", "tokenizer.model", "chat_template.jinja"]
 SAFETENSORS = ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"]
 PICKLES = ["pytorch_model.bin", "pytorch_model*-of-*.bin", "pytorch_model.bin.index.json"]
 

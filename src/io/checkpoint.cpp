@@ -1,18 +1,15 @@
 #include "io/checkpoint.h"
 
-#include <algorithm>
 #include <cstring>
 #include <set>
 
 #include "core/error.h"
+#include "io/grown_rows.h"
 #include "io/settings.h"
 
 namespace partita {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
 
 bool Checkpoint::exists_in(const fs::path& folder) {
   return fs::exists(folder / kSingleFile) || fs::exists(folder / kIndexFile);
@@ -65,13 +62,9 @@ void Checkpoint::check_against(const ParameterTable& table) const {
 
 void Checkpoint::read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const {
   if (piece.transposed) return read_columns(piece, first_row, host);
-  const int64_t stored = std::clamp<int64_t>(piece.stored_size() / host.cols - first_row, 0, host.rows);
-  if (stored > 0) read(piece.name, first_row * host.cols, stored * host.cols, host.data, host.dtype);
-  if (stored == host.rows) return;
-  const std::vector<float> mean = mean_row(piece, host.cols);
-  for (int64_t row = stored; row < host.rows; ++row) {
-    convert(mean.data(), DType::f32, host.row<void>(row), host.dtype, host.cols);
-  }
+  read_grown_rows(piece.stored_size() / host.cols, first_row, host, [&](int64_t first, const Tensor& rows) {
+    read(piece.name, first * rows.cols, rows.rows * rows.cols, rows.data, rows.dtype);
+  });
 }
 
 void Checkpoint::read(const std::string& name, int64_t first, int64_t count, void* target, DType dtype) const {
@@ -94,19 +87,6 @@ void Checkpoint::read_columns(const Piece& piece, int64_t first_column, const Te
       std::memcpy(host.row<std::byte>(row) + col * element, &run[row * element], element);
     }
   }
-}
-
-std::vector<float> Checkpoint::mean_row(const Piece& piece, int64_t cols) const {
-  const int64_t size = piece.stored_size();
-  std::vector<double> sums(cols);
-  std::vector<float> run(cols * 256);
-  for (int64_t first = 0; first < size; first += std::ssize(run)) {
-    const int64_t count = std::min(std::ssize(run), size - first);
-    read(piece.name, first, count, run.data(), DType::f32);
-    for (int64_t i = 0; i < count; ++i) sums[i % cols] += run[i];
-  }
-  for (double& sum : sums) sum *= static_cast<double>(cols) / static_cast<double>(size);
-  return {sums.begin(), sums.end()};
 }
 
 }  // namespace partita

@@ -13,6 +13,9 @@ namespace partita {
 // The weights of a Hugging Face folder: model.safetensors, or the files that its index names.
 class Checkpoint final : public WeightReader {
  public:
+  static constexpr const char* kSingleFile = "model.safetensors";
+  static constexpr const char* kIndexFile = "model.safetensors.index.json";
+
   static bool exists_in(const std::filesystem::path& folder);
 
   // Reads headers only.
@@ -28,7 +31,6 @@ class Checkpoint final : public WeightReader {
   // `count` values from the tensor's `first` on.
   void read(const std::string& name, int64_t first, int64_t count, void* target, DType dtype) const;
   void read_columns(const Piece& piece, int64_t first_column, const Tensor& host) const;
-  std::vector<float> mean_row(const Piece& piece, int64_t cols) const;
 
   std::filesystem::path folder_;
   std::deque<SafetensorsFile> files_;

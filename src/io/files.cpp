@@ -1,5 +1,6 @@
 #include "io/files.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,6 +18,10 @@ struct FileCloser {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 using File = std::unique_ptr<std::FILE, FileCloser>;
+
+[[noreturn]] void fail_to_write(const std::filesystem::path& path, int cause) {
+  throw Error("cannot write {}: {}", path.string(), std::strerror(cause));
+}
 
 }  // namespace
 
@@ -52,7 +57,38 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view c
   }
   const int cause = errno;
   if (file) std::remove(partial.c_str());
-  throw Error("cannot write {}: {}", path.string(), std::strerror(cause));
+  fail_to_write(path, cause);
+}
+
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail_to_write(path_, errno);
+}
+
+OutputFile::~OutputFile() { close(descriptor_); }
+
+void OutputFile::write(int64_t offset, const void* source, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = pwrite(descriptor_, static_cast<const char*>(source) + done, bytes - done, offset + done);
+    if (count >= 0) {
+      done += count;
+    } else if (errno != EINTR) {
+      fail_to_write(path_, errno);
+    }
+  }
+}
+
+void OutputFile::sync() const {
+  if (fsync(descriptor_) != 0) fail_to_write(path_, errno);
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail_to_write(folder, errno);
+  const int cause = fsync(descriptor) == 0 ? 0 : errno;
+  close(descriptor);
+  // Some network file systems have nothing to sync, and say so with EINVAL.
+  if (cause != 0 && cause != EINVAL) fail_to_write(folder, cause);
 }
 
 }  // namespace partita

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/tensor.h"
 #include "io/settings.h"
 
 namespace partita {
@@ -11,10 +12,15 @@ namespace {
 
 constexpr uint64_t kLargestHeader = 100'000'000;  // the format's own limit
 
+const char* stored_name(DType dtype) {
+  if (dtype == DType::f32) return "F32";
+  return dtype == DType::bf16 ? "BF16" : "F16";
+}
+
 std::optional<DType> dtype_named(const std::string& name) {
-  if (name == "F32") return DType::f32;
-  if (name == "BF16") return DType::bf16;
-  if (name == "F16") return DType::f16;
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (name == stored_name(dtype)) return dtype;
+  }
   return std::nullopt;
 }
 
@@ -69,6 +75,21 @@ void SafetensorsFile::read(int64_t offset, void* target, int64_t bytes) const {
   if (!file_.seekg(offset).read(static_cast<char*>(target), bytes)) {
     throw InputError("cannot read {}: {}", path_.string(), file_.eof() ? "it ends early" : std::strerror(errno));
   }
+}
+
+std::string safetensors_header(const std::vector<std::pair<std::string, std::vector<int64_t>>>& shapes, DType dtype) {
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  int64_t offset = 0;
+  for (const auto& [name, shape] : shapes) {
+    int64_t bytes = size_of(dtype);
+    for (const int64_t extent : shape) bytes *= extent;
+    header[name] = {{"dtype", stored_name(dtype)}, {"shape", shape}, {"data_offsets", {offset, offset + bytes}}};
+    offset += bytes;
+  }
+  std::string text = header.dump();
+  text.resize(round_up(std::ssize(text), sizeof(uint64_t)), ' ');  // aligns the data
+  const uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
 }
 
 }  // namespace partita

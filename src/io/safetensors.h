@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/dtype.h"
@@ -34,5 +35,8 @@ class SafetensorsFile {
   mutable std::ifstream file_;
   std::map<std::string, Entry> entries_;
 };
+
+// What precedes the data in a file of these tensors, which lie end to end in this order.
+std::string safetensors_header(const std::vector<std::pair<std::string, std::vector<int64_t>>>& shapes, DType dtype);
 
 }  // namespace partita

@@ -1,5 +1,5 @@
 partita_library(launcher
-  SOURCES bench.cpp command_line.cpp console.cpp evaluate.cpp score.cpp spawn.cpp verify.cpp
+  SOURCES bench.cpp command_line.cpp console.cpp evaluate.cpp export.cpp score.cpp spawn.cpp verify.cpp
   PUBLIC partita_runtime)
 
 add_executable(partita main.cpp)

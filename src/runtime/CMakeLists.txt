@@ -6,6 +6,7 @@ partita_library(runtime
     job/training_settings.cpp training/learning_rate.cpp training/loss_scaler.cpp
     backend.cpp batching.cpp engine.cpp evaluator.cpp generator.cpp progress.cpp results.cpp run_plan.cpp search.cpp
     text_metrics.cpp verifier.cpp workload.cpp
+    training/checkpoint_saver.cpp training/saved_state.cpp
   PUBLIC partita_model partita_partition partita_text
   PRIVATE partita_comm_mpi partita_comm_nccl partita_kernels_cpu partita_kernels_cuda OpenMP::OpenMP_CXX)
 partita_embed(partita_runtime ${PROJECT_SOURCE_DIR}/benchmarks/workloads.json)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+
+namespace partita {
+
+// The checkpoints of one output folder. Each change is a series of renames, so wherever a process is killed, every
+// checkpoint is either whole and found, or a leftover under another name. One process makes the changes.
+class CheckpointFolders {
+ public:
+  explicit CheckpointFolders(std::filesystem::path output_dir) : output_dir_(std::move(output_dir)) {}
+
+  // Partita's whole checkpoints, by step.
+  std::map<int64_t, std::filesystem::path> list() const;
+  // checkpoint-STEP, unless a kill came while that was moved aside for a new one.
+  std::filesystem::path folder_of(int64_t step) const;
+  // Where a checkpoint is written.
+  std::filesystem::path partial_of(int64_t step) const;
+
+  // Makes the partial folder the checkpoint, in place of any other of that step.
+  void commit(int64_t step) const;
+  void remove(int64_t step) const;
+  // Removes leftovers, and moves back a checkpoint whose replacement never came.
+  void clean() const;
+
+ private:
+  std::filesystem::path output_dir_;
+};
+
+}  // namespace partita

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/state_part.h"
+#include "io/json.h"
+
+// What a sharded checkpoint holds, and where. docs/checkpoints.md gives the format.
+namespace partita {
+
+// A Hugging Face tensor, kept as a matrix of rows.
+struct SavedTensor {
+  std::vector<int64_t> shape;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  bool transposed = false;  // the rows are the tensor's columns
+
+  bool operator==(const SavedTensor&) const = default;
+};
+
+using SavedTensors = std::map<std::string, SavedTensor>;
+
+// The tensors that a table's pieces come from, with the rows by which a vocabulary has grown.
+SavedTensors tensors_of(const ParameterTable& table);
+
+struct TensorRun {
+  std::string tensor;
+  int64_t first_row = 0;
+  int64_t rows = 0;
+};
+
+// The same rows, in the same order.
+std::vector<TensorRun> tensor_runs_of(const ParameterTable& table, const std::vector<RowRun>& runs);
+
+// What one rank wrote: a block file for each part, with the runs end to end.
+struct Shard {
+  std::vector<TensorRun> runs;
+  std::vector<std::string> checksums;  // of each file's table, in the order of kStateParts
+
+  static std::string file_name(StatePart part, int64_t rank);
+  static Shard from_json(const Json& fields);
+  Json to_json() const;
+};
+
+struct Manifest {
+  static constexpr const char* kFileName = "partita_checkpoint.json";
+  static constexpr int kVersion = 1;
+
+  DType dtype = DType::f32;
+  Json progress;
+  SavedTensors tensors;
+  std::map<std::string, std::string> copies;  // further tensors that an export needs, and the one that each repeats
+  std::vector<Shard> shards;
+
+  static bool exists_in(const std::filesystem::path& folder);
+  // Both throw unless the shards hold every row of every tensor once.
+  static Manifest read(const std::filesystem::path& folder);
+  void write(const std::filesystem::path& folder) const;
+};
+
+}  // namespace partita

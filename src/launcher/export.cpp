@@ -1,0 +1,42 @@
+#include "launcher/export.h"
+
+#include "io/export.h"
+#include "launcher/console.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path find_checkpoint(const fs::path& place) {
+  if (ShardedCheckpoint::exists_in(place)) return place;
+  if (!fs::is_directory(place)) throw InputError("there is no folder {}", place.string());
+  if (const auto latest = ShardedCheckpoint::latest_in(place)) return *latest;
+  throw InputError("{} has neither {} nor a checkpoint-N folder with one; name a folder that `partita train` wrote",
+                   place.string(), Manifest::kFileName);
+}
+
+DType chosen_dtype(const LayeredSettings& job, DType trained) {
+  const std::optional<bool> bf16 = job["bf16"].flag();
+  const std::optional<bool> fp16 = job["fp16"].flag();
+  if (bf16 == true && fp16 == true) throw InputError("bf16 and fp16 are both set; keep one of the two");
+  if (bf16 == true) return DType::bf16;
+  if (fp16 == true) return DType::f16;
+  return bf16.has_value() || fp16.has_value() ? DType::f32 : trained;
+}
+
+}  // namespace
+
+int export_checkpoint(World& world, const LayeredSettings& job, const fs::path& checkpoint, const fs::path& folder) {
+  check_together(world, [&] {
+    if (!world.is_root()) return;
+    const ShardedCheckpoint source(find_checkpoint(checkpoint));
+    const DType dtype = chosen_dtype(job, source.dtype());
+    print_unread_keys(job);
+    export_model(source, folder, dtype);
+    print_result(fmt::format("exported {} to {}, in {}\n", source.folder().string(), folder.string(), name_of(dtype)));
+  });
+  return 0;
+}
+
+}  // namespace partita

@@ -1,0 +1,166 @@
+#include "runtime/training/checkpoint_saver.h"
+
+#include <algorithm>
+
+#include "io/export.h"
+#include "model/families/saved_form.h"
+
+namespace partita {
+
+namespace fs = std::filesystem;
+
+CheckpointSaver::CheckpointSaver(World& world, fs::path output_dir, const ModelFiles& files, SavedState state,
+                                 std::optional<int64_t> total_limit)
+    : world_(world),
+      output_dir_(std::move(output_dir)),
+      folders_(output_dir_),
+      state_(std::move(state)),
+      total_limit_(total_limit),
+      outline_{.dtype = state_.dtype, .tensors = tensors_of(state_.table)} {
+  if (!world_.is_root()) return;
+  check_export_folder(output_dir_);
+  CompanionFiles& companions = companions_.emplace(files.model_folder, files.tokenizer_folder);
+  SavedForm form = saved_form(
+      {companions.config(), (files.model_folder / "config.json").string()},
+      [this](const std::string& name) { return outline_.tensors.contains(name); }, files.vocabulary);
+  companions.config() = std::move(form.config);
+  companions.set_dtype(state_.dtype);
+  outline_.copies = std::move(form.copies);
+}
+
+void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step) {
+  finish();
+  const fs::path folder = start_folder(step);
+  std::vector<Snapshot> snapshots;
+  for (const StatePart part : kStateParts) {
+    if (part == StatePart::weights || !weights_only) snapshots.emplace_back(state_, part);
+  }
+  pending_ = {step, std::move(progress), best_step};
+  saved_steps_.insert(step);
+  background_ = std::async(
+      std::launch::async, [this, folder, rank = world_.placement().rank, snapshots = std::move(snapshots)]() mutable {
+        std::vector<std::string> checksums(snapshots.size());
+        for (size_t i = 0; i < snapshots.size(); ++i) {
+          checksums[i] = std::move(snapshots[i]).write(folder / Shard::file_name(kStateParts.at(i), rank));
+        }
+        return describe_shard(std::move(checksums));
+      });
+}
+
+void CheckpointSaver::poll() {
+  if (!pending_) return;
+  const bool is_busy = background_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout;
+  if (world_.maximum(is_busy ? 1 : 0) == 0) advance(*pending_);
+}
+
+void CheckpointSaver::finish() {
+  while (pending_) advance(*pending_);
+}
+
+void CheckpointSaver::export_to_output(std::optional<int64_t> step) {
+  finish();
+  const auto export_from = [this](const fs::path& folder) {
+    export_model(ShardedCheckpoint(folder), output_dir_, state_.dtype);
+  };
+  if (step) {
+    return on_root([&] {
+      folders_.clean();
+      export_from(folder_of(*step));
+    });
+  }
+  // The rows meet on the disk, in a checkpoint that is never committed.
+  constexpr int64_t kAnyStep = 0;
+  const fs::path folder = start_folder(kAnyStep);
+  const std::vector<std::string> shards = together([&] {
+    const fs::path path = folder / Shard::file_name(StatePart::weights, world_.placement().rank);
+    return describe_shard({write_live_weights(state_, path)});
+  });
+  on_root([&] {
+    complete_folder(kAnyStep, {}, shards);
+    export_from(folder);
+    folders_.clean();
+  });
+}
+
+std::vector<std::string> CheckpointSaver::together(const std::function<std::string()>& work) {
+  std::string result;
+  std::string failure;
+  try {
+    result = work();
+  } catch (const fs::filesystem_error& error) {
+    failure = fmt::format("cannot write {}: {}", error.path1().string(), error.code().message());
+  } catch (const Error& error) {
+    failure = error.what();
+  }
+  for (const std::string& message : world_.all_gather(failure)) {
+    if (message.empty()) continue;
+    pending_.reset();
+    throw Error("{}", message);
+  }
+  return world_.all_gather(result);
+}
+
+void CheckpointSaver::on_root(const std::function<void()>& work) {
+  together([&] {
+    if (world_.is_root()) work();
+    return std::string();
+  });
+}
+
+fs::path CheckpointSaver::start_folder(int64_t step) {
+  fs::path folder = folders_.partial_of(step);
+  on_root([&] {
+    folders_.clean();
+    fs::create_directories(folder);
+  });
+  together([&] {
+    if (fs::is_directory(folder)) return std::string();
+    throw Error("rank {} cannot see {}; output_dir must be on a file system that all ranks share",
+                world_.placement().rank, folder.string());
+  });
+  return folder;
+}
+
+std::string CheckpointSaver::describe_shard(std::vector<std::string> checksums) const {
+  return Shard{tensor_runs_of(state_.table, state_.runs), std::move(checksums)}.to_json().dump();
+}
+
+void CheckpointSaver::complete_folder(int64_t step, Json progress, const std::vector<std::string>& shards) const {
+  Manifest manifest = outline_;
+  manifest.progress = std::move(progress);
+  for (const std::string& shard : shards) manifest.shards.push_back(Shard::from_json(Json::parse(shard)));
+  if (companions_) companions_->write(folders_.partial_of(step));
+  manifest.write(folders_.partial_of(step));
+}
+
+void CheckpointSaver::advance(Pending& pending) {
+  std::vector<std::string> shards = together([this] { return background_.get(); });
+  if (pending.is_written) return pending_.reset();
+  pending.is_written = true;
+  const bool is_root = world_.is_root();
+  background_ = std::async(is_root ? std::launch::async : std::launch::deferred,
+                           [this, is_root, pending, shards = std::move(shards)] {
+                             if (is_root) {
+                               complete_folder(pending.step, pending.progress, shards);
+                               folders_.commit(pending.step);
+                               rotate(pending.step, pending.best_step);
+                             }
+                             return std::string();
+                           });
+}
+
+void CheckpointSaver::rotate(int64_t latest, std::optional<int64_t> best) const {
+  if (!total_limit_ || *total_limit_ <= 0) return;
+  std::vector<int64_t> steps;
+  for (const auto& entry : folders_.list()) steps.push_back(entry.first);
+  // Oldest first: whatever its step, an earlier run's checkpoint is older than any of this run's.
+  std::ranges::stable_partition(steps, [this](int64_t step) { return !saved_steps_.contains(step); });
+  int64_t excess = std::ssize(steps) - *total_limit_;
+  for (const int64_t step : steps) {
+    if (excess <= 0 || step == latest || step == best) continue;
+    folders_.remove(step);
+    --excess;
+  }
+}
+
+}  // namespace partita

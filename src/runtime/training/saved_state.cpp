@@ -1,0 +1,65 @@
+#include "runtime/training/saved_state.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+
+#include "io/block_file.h"
+
+namespace partita {
+namespace {
+
+constexpr int64_t kValuesAtOnce = int64_t{1} << 20;  // a whole number of pages
+constexpr int64_t kValueBytes = sizeof(float);
+
+}  // namespace
+
+std::string write_live_weights(const SavedState& state, const std::filesystem::path& path) {
+  BlockFileWriter file(path);
+  std::vector<float> band;
+  for (const RowRun& run : state.runs) {
+    const int64_t cols = state.table.parameters[run.id].cols;
+    const int64_t band_rows = std::max<int64_t>(1, kValuesAtOnce / cols);
+    for (int64_t done = 0; done < run.rows; done += band_rows) {
+      const RowRun rows{run.id, run.first_row + done, std::min(band_rows, run.rows - done)};
+      band.resize(rows.rows * cols);
+      state.read(StatePart::weights, rows, band.data());
+      file.append(band.data(), std::ssize(band) * kValueBytes);
+    }
+  }
+  return file.finish();
+}
+
+void Snapshot::Unmap::operator()(float* values) const { munmap(values, bytes); }
+
+Snapshot::Snapshot(const SavedState& state, StatePart part) {
+  for (const RowRun& run : state.runs) size_ += run.rows * state.table.parameters[run.id].cols;
+  if (size_ == 0) return;
+  // malloc would keep freed memory resident. A fresh mapping holds zeros.
+  const size_t bytes = size_ * kValueBytes;
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  values_ = {static_cast<float*>(memory), Unmap{bytes}};
+  madvise(memory, bytes, MADV_HUGEPAGE);  // training waits for the page faults
+
+  float* next = values_.get();
+  for (const RowRun& run : state.runs) {
+    const Parameter& parameter = state.table.parameters[run.id];
+    if (run.rows > 0 && (parameter.trains || part == StatePart::weights)) state.read(part, run, next);
+    next += run.rows * parameter.cols;
+  }
+}
+
+std::string Snapshot::write(const std::filesystem::path& path) && {
+  const auto values = std::move(values_);
+  BlockFileWriter file(path);
+  for (int64_t done = 0; done < size_; done += kValuesAtOnce) {
+    const int64_t bytes = std::min(kValuesAtOnce, size_ - done) * kValueBytes;
+    file.append(values.get() + done, bytes);
+    madvise(values.get() + done, bytes, MADV_DONTNEED);
+  }
+  return file.finish();
+}
+
+}  // namespace partita

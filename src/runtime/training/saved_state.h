@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/state_part.h"
+
+namespace partita {
+
+// One rank's share of the training state.
+struct SavedState {
+  const ParameterTable& table;
+  DType dtype;               // the type trained in
+  std::vector<RowRun> runs;  // over all ranks, they cover every row of every parameter once
+  // Fills `host` with the dense rows of a run, or of any part of one. It is called only inside the saver's methods,
+  // on their thread, and never for the moments of a parameter that does not train.
+  std::function<void(StatePart, const RowRun&, float* host)> read;
+};
+
+// Writes the weights to a block file, a few megabytes at a time, and returns the file's checksum.
+std::string write_live_weights(const SavedState& state, const std::filesystem::path& path);
+
+// A copy of one part, which any thread may write while training goes on.
+class Snapshot {
+ public:
+  Snapshot(const SavedState& state, StatePart part);
+
+  // As write_live_weights. The memory goes back to the system as it is written.
+  std::string write(const std::filesystem::path& path) &&;
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(float* values) const;
+  };
+
+  int64_t size_ = 0;
+  std::unique_ptr<float, Unmap> values_;
+};
+
+}  // namespace partita
