@@ -21,7 +21,7 @@ class TrainingKernels {
     if (!op.output.empty()) run_drop(op);
   }
   void multiply(const MultiplyOp& op) {
-    if (!op.left.empty()) run_multiply(op);
+    if (!op.left.empty() && !op.right.empty()) run_multiply(op);
   }
   // Adds the rows of `input`, T or fp32, to the one fp32 row of `sums`.
   void sum_rows(const Tensor& input, const Tensor& sums) {

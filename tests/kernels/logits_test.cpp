@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "harness.h"
 
@@ -13,7 +14,7 @@ TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
   Ids labels{0, 1099, 1100, 1100, 3000, -100};
   labels.resize(19, 1104);
   const Tensor all = put(logits, DType::f32);
-  const Tensor summaries = poisoned(19, 3, DType::f32);
+  const Tensor summaries = poisoned(19, 4, DType::f32);
   for (const auto& [first, count] : {std::pair{0, 1100}, {1100, 5}, {1105, 1896}}) {
     kernels_->fold_logits({all.slice_cols(first, count), first, put(labels), summaries});
   }
@@ -23,6 +24,8 @@ TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
     double sum = 0;
     for (int64_t id = 0; id < logits.cols; ++id) sum += std::exp(logits(row, id));
     EXPECT_NEAR(double{folded[row].maximum} + std::log(double{folded[row].sum}), std::log(sum), 2e-5) << row;
+    const double total = std::accumulate(&logits(row, 0), &logits(row, 0) + logits.cols, 0.0);
+    EXPECT_NEAR(folded[row].total, total, 1e-3 + 1e-6 * std::abs(total)) << row;
     if (labels[row] < 0) continue;
     EXPECT_EQ(folded[row].label_logit, static_cast<float>(logits(row, labels[row]))) << row;
   }

@@ -7,7 +7,8 @@ namespace partita::cpu {
 
 void embed(const Tensor& table, const EmbedOp& op);
 void normalize(const NormOp& op);
-void activate(const Tensor& product, Activation activation, bool gated, const Tensor& output);
+void activate(const Tensor& product, Activation activation, bool gated, const Tensor& output,
+              const Dropout& dropout = {});
 void rotate(const RotaryOp& op);
 void fold_logits(const FoldLogitsOp& op);
 

@@ -19,6 +19,10 @@ class Scratch {
     return source.dtype == DType::f32 ? source : copy(source, matrix(source.rows, source.cols));
   }
 
+  Tensor copy_of_row(const Tensor& source, int64_t row) {
+    return copy(source.slice_rows(row, 1), matrix(1, source.cols));
+  }
+
   static Tensor copy(const Tensor& source, const Tensor& target) {
     for (int64_t i = 0; i < source.rows; ++i) {
       convert(source.row<void>(i), source.dtype, target.row<void>(i), target.dtype, source.cols);

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/formulas.h"
+
 // Narrower x86 targets only lengthen the build: such CPUs take the portable loops.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
 #undef HWY_TARGET_INCLUDE
@@ -136,6 +138,17 @@ float Maximum(const float* values, int64_t count) {
   return result;
 }
 
+float SumOf(const float* values, int64_t count) {
+  const Floats tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  auto sums = hn::Zero(tag);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) sums = hn::Add(sums, load(tag, values + i));
+  float sum = total(sums);
+  for (; i < count; ++i) sum += values[i];
+  return sum;
+}
+
 // Highway's Exp is undefined outside about [-104, 88], and turns NaN into 0.
 template <class Tag, class Vector>
 HWY_INLINE Vector exp_of(Tag tag, Vector x) {
@@ -158,19 +171,25 @@ float Exponentiate(float* values, int64_t count, float shift) {
   return sum;
 }
 
-// x * sigmoid(x * (linear + cubic * x^2))
 template <class Tag>
-HWY_INLINE void sigmoid_gate(Tag tag, float* values, float linear, float cubic) {
-  const auto x = load(tag, values);
-  const auto slope = hn::MulAdd(hn::Mul(x, x), hn::Set(tag, -cubic), hn::Set(tag, -linear));
-  hn::StoreU(hn::Div(x, hn::Add(hn::Set(tag, 1.0F), exp_of(tag, hn::Mul(x, slope)))), tag, values);
+HWY_INLINE void sigmoid_gate(Tag tag, float* values, float* slopes, int64_t i, SigmoidGate gate) {
+  const auto one = hn::Set(tag, 1.0F);
+  const auto x = load(tag, values + i);
+  const auto square = hn::Mul(x, x);
+  const auto power = exp_of(tag, hn::Mul(x, hn::MulAdd(square, hn::Set(tag, -gate.cubic), hn::Set(tag, -gate.linear))));
+  const auto value = hn::Div(x, hn::Add(one, power));
+  hn::StoreU(value, tag, values + i);
+  if (slopes == nullptr) return;
+  const auto sigmoid = hn::Div(one, hn::Add(one, power));
+  const auto inner_slope = hn::MulAdd(square, hn::Set(tag, 3 * gate.cubic), hn::Set(tag, gate.linear));
+  hn::StoreU(hn::MulAdd(hn::Mul(value, hn::Sub(one, sigmoid)), inner_slope, sigmoid), tag, slopes + i);
 }
 
-void SigmoidGate(float* values, int64_t count, float linear, float cubic) {
+void ApplyGate(float* values, float* slopes, int64_t count, SigmoidGate gate) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(Floats()));
   int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) sigmoid_gate(Floats(), values + i, linear, cubic);
-  for (; i < count; ++i) sigmoid_gate(OneFloat(), values + i, linear, cubic);
+  for (; i + lanes <= count; i += lanes) sigmoid_gate(Floats(), values, slopes, i, gate);
+  for (; i < count; ++i) sigmoid_gate(OneFloat(), values, slopes, i, gate);
 }
 
 }  // namespace partita::cpu::HWY_NAMESPACE
@@ -183,7 +202,8 @@ HWY_EXPORT(DotRows);
 HWY_EXPORT(CombineRows);
 HWY_EXPORT(Maximum);
 HWY_EXPORT(Exponentiate);
-HWY_EXPORT(SigmoidGate);
+HWY_EXPORT(SumOf);
+HWY_EXPORT(ApplyGate);
 
 void dot_rows(const Tensor& input, const Tensor& weight, const Tensor& output) {
   HWY_DYNAMIC_DISPATCH(DotRows)(input, weight, output);
@@ -199,25 +219,30 @@ float exponentiate(float* values, int64_t count, float shift) {
   return HWY_DYNAMIC_DISPATCH(Exponentiate)(values, count, shift);
 }
 
-void activate(float* values, int64_t count, Activation activation) {
-  // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3).
-  constexpr float kGeluSlope = 1.5957691216057308F;
-  constexpr float kInverseRootTwo = 0.7071067811865476F;
+float sum_of(const float* values, int64_t count) { return HWY_DYNAMIC_DISPATCH(SumOf)(values, count); }
+
+void activate(float* values, int64_t count, Activation activation, float* slopes) {
+  const int64_t slope_count = slopes == nullptr ? 0 : count;
   switch (activation) {
     case Activation::none:
+      std::fill_n(slopes, slope_count, 1.0F);
       break;
     case Activation::relu:
+#pragma omp simd
+      for (int64_t i = 0; i < slope_count; ++i) slopes[i] = values[i] > 0 ? 1 : 0;
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) values[i] = values[i] < 0 ? 0 : values[i];
       break;
     case Activation::gelu:
-      for (int64_t i = 0; i < count; ++i) values[i] *= 0.5F * (1 + std::erf(values[i] * kInverseRootTwo));
+      for (int64_t i = 0; i < count; ++i) {
+        const float share = normal_below(values[i]);
+        if (slopes != nullptr) slopes[i] = share + values[i] * normal_density(values[i]);
+        values[i] *= share;
+      }
       break;
     case Activation::gelu_tanh:
-      HWY_DYNAMIC_DISPATCH(SigmoidGate)(values, count, kGeluSlope, kGeluSlope * 0.044715F);
-      break;
     case Activation::silu:
-      HWY_DYNAMIC_DISPATCH(SigmoidGate)(values, count, 1, 0);
+      HWY_DYNAMIC_DISPATCH(ApplyGate)(values, slopes, count, SigmoidGate::of(activation));
       break;
   }
 }

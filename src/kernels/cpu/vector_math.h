@@ -21,6 +21,9 @@ float maximum(const float* values, int64_t count);
 // Replaces each value by exp(value - shift), and returns their sum.
 float exponentiate(float* values, int64_t count, float shift);
 
-void activate(float* values, int64_t count, Activation activation);
+float sum_of(const float* values, int64_t count);
+
+// `slopes`, unless null, gets the activation's derivative at each value.
+void activate(float* values, int64_t count, Activation activation, float* slopes = nullptr);
 
 }  // namespace partita::cpu

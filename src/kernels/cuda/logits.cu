@@ -12,10 +12,15 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const FoldLogitsO
   await_predecessor();
   const float* logits = row_of<float>(op.logits, blockIdx.x);
   auto* stored = reinterpret_cast<LogitSummary*>(row_of<float>(op.summaries, blockIdx.x));
-  const LogitSummary before = op.first_id == 0 ? LogitSummary{-INFINITY, 0, 0} : *stored;
+  const LogitSummary before = op.first_id == 0 ? LogitSummary{-INFINITY, 0, 0, 0} : *stored;
 
   float maximum = before.maximum;
-  for (int id = threadIdx.x; id < op.logits.cols; id += kThreads) maximum = fmaxf(maximum, logits[id]);
+  float total = 0;
+  for (int id = threadIdx.x; id < op.logits.cols; id += kThreads) {
+    maximum = fmaxf(maximum, logits[id]);
+    total += logits[id];
+  }
+  total = reduce_block<kThreads>(total, Sum());
   maximum = reduce_block<kThreads>(maximum, Maximum());
   float sum = 0;
   for (int id = threadIdx.x; id < op.logits.cols; id += kThreads) sum += expf(logits[id] - maximum);
@@ -24,7 +29,7 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const FoldLogitsO
   if (threadIdx.x != 0) return;
   const int64_t label = *row_of<int32_t>(op.labels, blockIdx.x) - op.first_id;
   *stored = {maximum, before.sum * expf(before.maximum - maximum) + sum,
-             label >= 0 && label < op.logits.cols ? logits[label] : before.label_logit};
+             label >= 0 && label < op.logits.cols ? logits[label] : before.label_logit, before.total + total};
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ __global__ void normalize_kernel(NormOp op, bool aligned) {
     Eight<float> x = load_eight(source + col, width - col, aligned);
     const Eight<T> weight = load_eight(row_of<T>(norm.weight, 0) + col, norm.weight.cols - col, aligned);
     const Eight<T> bias = load_eight(row_of<T>(norm.bias, 0) + col, norm.bias.cols - col, aligned);
+    if (op.kept_input.rows > 0) store_eight(row_of<float>(op.kept_input, blockIdx.x) + col, x, width - col, aligned);
     Eight<T> y;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -120,8 +121,8 @@ void embed(Queue& queue, const Tensor& table, const EmbedOp& op) {
 }
 
 void normalize(Queue& queue, const NormOp& op) {
-  const bool aligned =
-      rows_aligned(op.input) && rows_aligned(op.norm.weight) && rows_aligned(op.norm.bias) && rows_aligned(op.output);
+  const bool aligned = rows_aligned(op.input) && rows_aligned(op.norm.weight) && rows_aligned(op.norm.bias) &&
+                       rows_aligned(op.output) && rows_aligned(op.kept_input);
   with_type(op.output.dtype,
             [&]<typename T>(T) { launch(queue, normalize_kernel<T>, op.output.rows, kThreads, 0, op, aligned); });
 }

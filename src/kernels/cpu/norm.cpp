@@ -1,0 +1,85 @@
+#include "kernels/cpu/norm.h"
+
+#include <cmath>
+
+#include "kernels/cpu/backward.h"
+#include "kernels/cpu/rows.h"
+#include "kernels/cpu/rowwise.h"
+#include "kernels/cpu/vector_math.h"
+
+namespace partita::cpu {
+namespace {
+
+float mean_product(const Tensor& row, float* other) {
+  float sum = 0;
+  dot_rows(row, Tensor::dense(other, DType::f32, 1, row.cols), Tensor::dense(&sum, DType::f32, 1, 1));
+  return sum / static_cast<float>(row.cols);
+}
+
+void subtract_mean(float* values, int64_t count) {
+  const float mean = sum_of(values, count) / static_cast<float>(count);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) values[i] -= mean;
+}
+
+}  // namespace
+
+WideNorm::WideNorm(const Norm& norm) : norm_(norm) {
+  norm_.weight = weight_.widened(norm.weight);
+  norm_.bias = bias_.widened(norm.bias);
+}
+
+float WideNorm::center(const Tensor& row) const {
+  if (norm_.kind == NormKind::layer) subtract_mean(row.row<float>(), row.cols);
+  return std::sqrt(mean_product(row, row.row<float>()) + norm_.epsilon);
+}
+
+void WideNorm::apply(const Tensor& row) const {
+  if (norm_.kind == NormKind::none) return;
+  auto* x = row.row<float>();
+  const float factor = norm_.scale / center(row);
+#pragma omp simd
+  for (int64_t i = 0; i < row.cols; ++i) x[i] *= factor;
+  multiply_by(norm_.weight.row<float>(), x, norm_.weight.cols);
+  add(norm_.bias.row<float>(), x, norm_.bias.cols);
+}
+
+void WideNorm::backward(const Tensor& input, float* gradient, float* weight_gradient) const {
+  if (norm_.kind == NormKind::none) return;
+  auto* x = input.row<float>();
+  const float inverse = 1 / center(input);
+  const float scale = norm_.scale;
+#pragma omp simd
+  for (int64_t i = 0; i < input.cols; ++i) {
+    x[i] *= inverse;
+    weight_gradient[i] += scale * gradient[i] * x[i];
+  }
+  multiply_by(norm_.weight.row<float>(), gradient, norm_.weight.cols);
+  const float along = mean_product(input, gradient);
+  if (norm_.kind == NormKind::layer) subtract_mean(gradient, input.cols);
+#pragma omp simd
+  for (int64_t i = 0; i < input.cols; ++i) gradient[i] = scale * inverse * (gradient[i] - along * x[i]);
+}
+
+void normalize(const NormOp& op) {
+  const WideNorm norm(op.norm);
+  for_each_row(op.input, [&](int64_t row, const Tensor& values) {
+    if (!op.kept_input.empty()) store_row(values, op.kept_input, row);
+    norm.apply(values);
+    store_row(values, op.output, row);
+    if (op.updates_input) store_row(values, op.input, row);
+  });
+}
+
+void normalize_backward(const NormBackwardOp& op) {
+  const WideNorm norm(op.norm);
+  sum_over_rows(op.output_gradient, op.input.cols, {op.weight_gradient, op.bias_gradient},
+                [&](int64_t row, const Tensor& gradient, const Tensor& sums) {
+                  static thread_local Scratch input;
+                  add(gradient.row<float>(), sums.row<float>(1), op.bias_gradient.cols);
+                  norm.backward(input.copy_of_row(op.input, row), gradient.row<float>(), sums.row<float>(0));
+                  store_row(gradient, op.input_gradient, row, op.accumulate);
+                });
+}
+
+}  // namespace partita::cpu
