@@ -1,5 +1,7 @@
 #include "kernels/kernels.h"
 
+#include "kernels/attention_scratch.h"
+
 namespace partita {
 
 void Kernels::linear(const Tensor& weight, const LinearOp& op) {
@@ -17,6 +19,10 @@ void Kernels::linear(const Tensor& weight, const LinearOp& op) {
     run_product(weight, {.input = op.input, .bias = op.bias, .output = product});
     run_activate(product, op.activation, op.gated, op.output);
   }
+}
+
+int64_t AttentionBackwardOp::scratch_size(const Heads& heads, int max_distance, int64_t sequences, int64_t query_rows) {
+  return AttentionScratch(heads, max_distance, sequences, query_rows).size();
 }
 
 }  // namespace partita

@@ -28,6 +28,10 @@ class Kernels {
   void attend(const AttentionOp& op) {
     if (!op.output.empty()) run_attend(op);
   }
+  // Keys get their zeros even if there is no query at all.
+  void attend_backward(const AttentionBackwardOp& op) {
+    if (!op.memory_gradient.keys.empty()) run_attend_backward(op);
+  }
   void attend_step(const StepAttentionOp& op) {
     if (!op.output.empty()) run_attend_step(op);
   }
@@ -49,6 +53,7 @@ class Kernels {
   virtual void run_rotate(const RotaryOp& op) = 0;
   virtual void run_copy(const Tensor& source, const Tensor& target) = 0;
   virtual void run_attend(const AttentionOp& op) = 0;
+  virtual void run_attend_backward(const AttentionBackwardOp& op) = 0;
   virtual void run_attend_step(const StepAttentionOp& op) = 0;
   virtual void run_fold_logits(const FoldLogitsOp& op) = 0;
   virtual void run_search(const SearchOp& op) = 0;

@@ -25,7 +25,7 @@ struct PositionBias {
   Tensor bucket;  // int32 [2 * max_distance + 1, 1]
   Tensor by_key;  // fp32 [heads, positions], or empty
 
-  int max_distance() const { return static_cast<int>(bucket.rows / 2); }
+  constexpr int max_distance() const { return static_cast<int>(bucket.rows / 2); }
 };
 
 struct Heads {

@@ -1,94 +1,11 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
-#include "harness.h"
+#include "attention_problem.h"
 
 namespace partita {
 namespace {
 
-// Either side of each kernel's limits on size and alignment.
-const std::vector<Heads> kHeads{{3, 64, 1},     {4, 8, 0.5F, 2}, {2, 13, 1},
-                                {1, 72, 0.25F}, {3, 128, 1, 3},  {1, 256, 0.5F}};
-
-constexpr int kReach = 20;
-constexpr int kLongest = 600;
-
-enum class Bias { none, by_distance, by_key };
-
-// A bucket of its own for each distance, in reverse.
-std::vector<int32_t> reversed_buckets() {
-  std::vector<int32_t> buckets(2 * kReach + 1);
-  std::iota(buckets.rbegin(), buckets.rend(), 0);
-  return buckets;
-}
-
-struct Problem {
-  Heads heads;
-  Matrix queries, keys, values;
-  Bias kind;
-  Matrix bias;
-
-  // The query of `row`, at `position`, against the keys of these rows.
-  void attend(int64_t row, int64_t position, const std::vector<int64_t>& key_rows, Matrix& output) const {
-    for (int64_t head = 0; head < heads.count; ++head) {
-      const int64_t start = head * heads.size;
-      const int64_t key_start = head / heads.group * heads.size;
-      std::vector<double> weights(key_rows.size());
-      for (int64_t key = 0; key < std::ssize(key_rows); ++key) {
-        double score = 0;
-        for (int i = 0; i < heads.size; ++i) score += queries(row, start + i) * keys(key_rows[key], key_start + i);
-        score *= heads.score_scale;
-        if (kind == Bias::by_distance)
-          score += bias(kReach - std::clamp<int64_t>(key - position, -kReach, kReach), head);
-        if (kind == Bias::by_key) score += bias(head, key);
-        weights[key] = heads.window > 0 && position - key >= heads.window ? 0 : std::exp(score);
-      }
-      const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-      for (size_t key = 0; key < key_rows.size(); ++key) {
-        for (int i = 0; i < heads.size; ++i)
-          output(row, start + i) += weights[key] / total * values(key_rows[key], key_start + i);
-      }
-    }
-  }
-};
-
-std::vector<int64_t> range(int64_t first, int64_t count) {
-  std::vector<int64_t> rows(count);
-  std::iota(rows.begin(), rows.end(), first);
-  return rows;
-}
-
-std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
-  std::vector<int32_t> offsets(lengths.size() + 1);
-  std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
-  return offsets;
-}
-
-class AttentionTest : public KernelTest {
- protected:
-  Problem make_problem(Heads heads, int window, int64_t queries, int64_t keys, Bias kind) {
-    heads.window = window;
-    return {heads,
-            random(queries, heads.width(), 2 / std::sqrt(heads.size)),
-            random(keys, heads.key_width()),
-            random(keys, heads.key_width()),
-            kind,
-            kind == Bias::by_key ? random(heads.count, kLongest, 2) : random(2 * kReach + 1, heads.count, 2)};
-  }
-
-  PositionBias bias_of(const Problem& problem) {
-    if (problem.kind == Bias::by_key) return {.by_key = put(problem.bias, DType::f32)};
-    return problem.kind == Bias::none ? PositionBias()
-                                      : PositionBias{put(problem.bias, dtype()), put(reversed_buckets())};
-  }
-
-  Sequences sequences(const std::vector<int32_t>& lengths) {
-    return {put(offsets_of(lengths)), std::ssize(lengths), *std::max_element(lengths.begin(), lengths.end())};
-  }
-};
+using AttentionTest = AttentionFixture;
 
 TEST_P(AttentionTest, WithinPackedSequences) {
   struct Case {

@@ -64,6 +64,7 @@ class SimulatedRank final : public Kernels, private Collectives, private WeightR
   void run_rotate(const RotaryOp&) override {}
   void run_copy(const Tensor&, const Tensor&) override {}
   void run_attend(const AttentionOp&) override {}
+  void run_attend_backward(const AttentionBackwardOp&) override {}
   void run_attend_step(const StepAttentionOp&) override {}
   void run_fold_logits(const FoldLogitsOp&) override {}
   void run_search(const SearchOp&) override {}

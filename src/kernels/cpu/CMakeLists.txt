@@ -1,5 +1,5 @@
 partita_library(kernels_cpu
-  SOURCES attention.cpp cpu_kernels.cpp product.cpp rowwise.cpp search.cpp vector_math.cpp
+  SOURCES attention.cpp attention_backward.cpp cpu_kernels.cpp product.cpp rowwise.cpp search.cpp vector_math.cpp
   PUBLIC partita_kernels
   PRIVATE oneDNN OpenMP::OpenMP_CXX PkgConfig::HIGHWAY)
 target_sources(partita_kernels_cpu PRIVATE backward.cpp norm.cpp optimizer.cpp rotary.cpp training_kernels.cpp)

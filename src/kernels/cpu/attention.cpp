@@ -1,7 +1,9 @@
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "kernels/cpu/attention_head.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector_math.h"
@@ -9,53 +11,17 @@
 namespace partita::cpu {
 namespace {
 
-class HeadBias {
- public:
-  HeadBias(const PositionBias& bias, int head, Scratch& scratch)
-      : reach_(bias.max_distance()), by_key_(bias.by_key.row<float>(head)) {
-    if (bias.table.empty()) return;
-    auto* values = scratch.matrix(1, bias.bucket.rows).row<float>();
-    for (int64_t i = 0; i < bias.bucket.rows; ++i) {
-      values[i] = value_at(bias.table.row<void>(bias.bucket.row<int32_t>()[i]), bias.table.dtype, head);
-    }
-    centre_ = values + reach_;
-  }
-
-  // scores[0] is that of key `first`.
-  void add(float* scores, int64_t first, int64_t count, int64_t query) const {
-    for (int64_t i = 0; by_key_ != nullptr && i < count; ++i) scores[i] += by_key_[first + i];
-    if (centre_ == nullptr) return;
-    query -= first;
-    const int64_t near = std::clamp<int64_t>(query - reach_, 0, count);
-    const int64_t far = std::clamp<int64_t>(query + reach_, near, count);
-    for (int64_t key = 0; key < near; ++key) scores[key] += centre_[-reach_];
-#pragma omp simd
-    for (int64_t key = near; key < far; ++key) scores[key] += centre_[key - query];
-    for (int64_t key = far; key < count; ++key) scores[key] += centre_[reach_];
-  }
-
- private:
-  int64_t reach_;
-  const float* by_key_;
-  const float* centre_ = nullptr;
-};
-
 void scale(float* values, int64_t count, float factor) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) values[i] *= factor;
 }
 
-void softmax(float* scores, int64_t count) {
-  scale(scores, count, 1 / exponentiate(scores, count, maximum(scores, count)));
-}
-
-Tensor head_rows(const Tensor& tensor, const Heads& heads, int head, int64_t first, int64_t count) {
-  return tensor.slice_rows(first, count).slice_cols(static_cast<int64_t>(head) * heads.size, heads.size);
-}
-
-KeyValues head_rows(const KeyValues& all, const Heads& heads, int query_head, int64_t first, int64_t count) {
-  const int head = query_head / heads.group;
-  return {head_rows(all.keys, heads, head, first, count), head_rows(all.values, heads, head, first, count)};
+// Returns the log of the sum of the scores' exponentials.
+float softmax(float* scores, int64_t count) {
+  const float largest = maximum(scores, count);
+  const float sum = exponentiate(scores, count, largest);
+  scale(scores, count, 1 / sum);
+  return largest + std::log(sum);
 }
 
 // A tile of queries: `weigh(scores, i)` turns query i's scores into weights.
@@ -82,28 +48,30 @@ void attend_tile(const Tensor& queries, const KeyValues& memory, float score_sca
 }
 
 void attend_head(const AttentionOp& op, int64_t sequence, int head) {
-  constexpr int kQueryTile = 96;  // bounds the scores held at once
-  static thread_local Scratch query_scratch, bias_scratch;
+  static thread_local Scratch query_scratch, bias_scratch, factor_scratch;
   const Heads& heads = op.heads;
-  const int32_t* query_range = op.query_sequences.offsets.row<int32_t>(sequence);
-  const int32_t* key_range = op.key_sequences.offsets.row<int32_t>(sequence);
-  const int query_count = query_range[1] - query_range[0];
+  const SequenceRows queries(op.query_sequences, sequence);
+  const SequenceRows keys(op.key_sequences, sequence);
   const HeadBias bias(op.bias, head, bias_scratch);
 
-  for (int first = 0; first < query_count; first += kQueryTile) {
-    const int rows = std::min(kQueryTile, query_count - first);
-    const int first_key = heads.first_key(first);
-    const int seen = (op.causal ? first + rows : key_range[1] - key_range[0]) - first_key;
-    attend_tile(query_scratch.widened(head_rows(op.queries, heads, head, query_range[0] + first, rows)),
-                head_rows(op.memory, heads, head, key_range[0] + first_key, seen), heads.score_scale,
-                head_rows(op.output, heads, head, query_range[0] + first, rows), [&](float* scores, int i) {
-                  const int begin = heads.first_key(first + i) - first_key;
-                  const int end = op.causal ? first + i + 1 - first_key : seen;
-                  bias.add(scores + begin, first_key + begin, end - begin, first + i);
-                  softmax(scores + begin, end - begin);
-                  std::fill(scores, scores + begin, 0.0F);
-                  std::fill(scores + end, scores + seen, 0.0F);
-                });
+  for (int first = 0; first < queries.count; first += QueryTile::kMostRows) {
+    const QueryTile tile(op, first, queries.count, keys.count);
+    const auto weigh = [&](float* scores, int i) {
+      const int64_t row = queries.start + first + i;
+      const int first_key = tile.first_key + tile.begin(i);
+      const int count = tile.end(i) - tile.begin(i);
+      float* seen = scores + tile.begin(i);
+      bias.add(seen, first_key, count, first + i);
+      const float log_sum = softmax(seen, count);
+      if (!op.log_sums.empty()) op.log_sums.row<float>(row)[head] = log_sum;
+      if (op.dropout.exists()) {
+        multiply_each(seen, dropout_factors(op.dropout, row, head, first_key, count, factor_scratch), count);
+      }
+      tile.zero_unseen(scores, i);
+    };
+    attend_tile(query_scratch.widened(head_rows(op.queries, heads, head, queries.start + first, tile.rows)),
+                head_rows(op.memory, heads, head, keys.start + tile.first_key, tile.seen), heads.score_scale,
+                head_rows(op.output, heads, head, queries.start + first, tile.rows), weigh);
   }
 }
 

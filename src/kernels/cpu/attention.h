@@ -5,6 +5,7 @@
 namespace partita::cpu {
 
 void attend(const AttentionOp& op);
+void attend_backward(const AttentionBackwardOp& op);
 void attend_step(const StepAttentionOp& op);
 
 }  // namespace partita::cpu

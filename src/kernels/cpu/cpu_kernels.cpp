@@ -23,6 +23,7 @@ class CpuKernels final : public Kernels {
   void run_rotate(const RotaryOp& op) override { cpu::rotate(op); }
   void run_copy(const Tensor& source, const Tensor& target) override { cpu::Scratch::copy(source, target); }
   void run_attend(const AttentionOp& op) override { cpu::attend(op); }
+  void run_attend_backward(const AttentionBackwardOp& op) override { cpu::attend_backward(op); }
   void run_attend_step(const StepAttentionOp& op) override { cpu::attend_step(op); }
   void run_fold_logits(const FoldLogitsOp& op) override { cpu::fold_logits(op); }
   void run_search(const SearchOp& op) override { cpu::step_search(op); }

@@ -57,18 +57,24 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
   __shared__ alignas(16) T keys[kKeys][kSize + kPadding];
   __shared__ alignas(16) T values[kKeys][kSize + kPadding];
   admit_successor();
-  const HeadBias<T> bias(op.bias, blockIdx.y);
   await_predecessor();
-  const AttentionTile<T, kQueries> tile(op);
+  const auto tile = AttentionTile<kQueries>::of_block(op);
   if (tile.empty()) return;
+
+  const HeadBias<T> bias(op.bias, tile.head);
+  const auto own = [&](const Tensor& all) { return HeadRows<T>(all, tile.queries, tile.head, op.heads.size).data; };
+  const auto memory = [&](const Tensor& all) {
+    return HeadRows<T>(all, tile.keys, tile.head / op.heads.group, op.heads.size).data;
+  };
+  const Range seen = tile.partners_of_any(tile.first, kQueries);
 
   const int lane = threadIdx.x % kWarp;
   const int pair = lane % 4 * 2;
   const int size = op.heads.size;
-  const int low_query = tile.first_query + threadIdx.x / kWarp * 16 + lane / 4;  // the lane's other is 8 further
+  const int low_query = tile.first + threadIdx.x / kWarp * 16 + lane / 4;  // the lane's other is 8 further
 
-  start_staging(keys, tile.keys + tile.first_key * op.memory.keys.stride, op.memory.keys.stride,
-                tile.key_count - tile.first_key, size);
+  start_staging(keys, memory(op.memory.keys) + seen.first * op.memory.keys.stride, op.memory.keys.stride,
+                seen.end - seen.first, size);
   uint32_t queries[kSize / 16][4];
 #pragma unroll
   for (int step = 0; step < kSize / 16; ++step) {
@@ -76,19 +82,20 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
     for (int i = 0; i < 4; ++i) {
       const int query = low_query + i % 2 * 8;
       const int col = step * 16 + i / 2 * 8 + pair;
-      const bool inside = query < tile.query_count && col < size;
+      const bool inside = query < tile.queries.count && col < size;
       queries[step][i] =
-          inside ? *reinterpret_cast<const uint32_t*>(tile.queries + query * op.queries.stride + col) : 0;
+          inside ? *reinterpret_cast<const uint32_t*>(own(op.queries) + query * op.queries.stride + col) : 0;
     }
   }
 
   float maximum[2] = {kNoScore, kNoScore};
   float total[2] = {};
   float result[kSize / 8][4] = {};
-  for (int first_key = tile.first_key; first_key < tile.key_count; first_key += kKeys) {
-    const int keys_left = tile.key_count - first_key;
+  for (int first_key = seen.first; first_key < seen.end; first_key += kKeys) {
+    const int keys_left = seen.end - first_key;
     finish_staging();
-    start_staging(values, tile.values + first_key * op.memory.values.stride, op.memory.values.stride, keys_left, size);
+    start_staging(values, memory(op.memory.values) + first_key * op.memory.values.stride, op.memory.values.stride,
+                  keys_left, size);
 
     float scores[kKeys / 8][4] = {};
 #pragma unroll
@@ -103,7 +110,7 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
       }
     }
 
-    const bool is_plain = !bias.exists() && tile.all_see(first_key, first_key + kKeys);
+    const bool is_plain = !bias.exists() && tile.partners_of_all(tile.first, kQueries).covers(first_key, kKeys);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int query = low_query + half * 8;
@@ -119,8 +126,9 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
       if (is_plain) {
         adjust_scores([](float score, int) { return score; });
       } else {
-        adjust_scores(
-            [&](float score, int key) { return tile.sees(query, key) ? score + bias(query, key) : -INFINITY; });
+        adjust_scores([&](float score, int key) {
+          return tile.partners(query).holds(key) ? score + bias(query, key) : -INFINITY;
+        });
       }
       new_maximum = reduce_lanes<4>(new_maximum, Maximum());
       const float decay = __expf(maximum[half] - new_maximum);
@@ -138,7 +146,7 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
 
     finish_staging();
     if (keys_left > kKeys) {
-      start_staging(keys, tile.keys + (first_key + kKeys) * op.memory.keys.stride, op.memory.keys.stride,
+      start_staging(keys, memory(op.memory.keys) + (first_key + kKeys) * op.memory.keys.stride, op.memory.keys.stride,
                     keys_left - kKeys, size);
     }
 #pragma unroll
@@ -162,8 +170,8 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
     const float scale = 1 / reduce_lanes<4>(total[half], Sum());
 #pragma unroll
     for (int n = 0; n < kSize / 8; ++n) {
-      if (query < tile.query_count && n * 8 < size) {
-        *reinterpret_cast<uint32_t*>(tile.output + query * op.output.stride + n * 8 + pair) =
+      if (query < tile.queries.count && n * 8 < size) {
+        *reinterpret_cast<uint32_t*>(own(op.output) + query * op.output.stride + n * 8 + pair) =
             pack<T>(result[n][half * 2] * scale, result[n][half * 2 + 1] * scale);
       }
     }
@@ -173,13 +181,14 @@ __global__ void __launch_bounds__(kThreads) attention_mma_kernel(const Attention
 }  // namespace
 
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op) {
-  if (op.output.dtype == DType::f32 || op.heads.size % 8 != 0 || op.heads.size > 128 || !rows_aligned(op.queries) ||
-      !rows_aligned(op.memory.keys) || !rows_aligned(op.memory.values) || !rows_aligned(op.output)) {
+  if (op.dropout.exists() || !op.log_sums.empty() || op.output.dtype == DType::f32 || op.heads.size % 8 != 0 ||
+      op.heads.size > 128 || !rows_aligned(op.queries) || !rows_aligned(op.memory.keys) ||
+      !rows_aligned(op.memory.values) || !rows_aligned(op.output)) {
     return false;
   }
   with_narrow_type(op.output.dtype, [&]<typename T>(T) {
     launch(queue, op.heads.size <= 64 ? attention_mma_kernel<T, 64> : attention_mma_kernel<T, 128>,
-           AttentionTile<T, kQueries>::grid(op), kThreads, HeadBias<T>::shared_bytes(op.bias), op);
+           AttentionTile<kQueries>::grid(op), kThreads, HeadBias<T>::shared_bytes(op.bias), op);
   });
   return true;
 }

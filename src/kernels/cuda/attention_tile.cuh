@@ -1,57 +1,130 @@
 #pragma once
 
-#include <climits>
-
 #include "kernels/cuda/common.cuh"
 #include "kernels/ops.h"
 
 namespace partita::cuda {
 
-// A block's share of an AttentionOp: up to kQueries queries of one sequence, for one head.
-template <typename T, int kQueries>
-struct AttentionTile {
-  static dim3 grid(const AttentionOp& op) {
-    return dim3(op.query_sequences.count * ceil_div(op.query_sequences.longest, kQueries), op.heads.count);
-  }
+enum class Side { queries, keys };
 
-  __device__ explicit AttentionTile(const AttentionOp& op)
-      : causal(op.causal), window(op.heads.window > 0 ? op.heads.window : INT_MAX) {
-    const int tiles = gridDim.x / op.query_sequences.count;
-    const int32_t* query_range = row_of<int32_t>(op.query_sequences.offsets, blockIdx.x / tiles);
-    const int32_t* key_range = row_of<int32_t>(op.key_sequences.offsets, blockIdx.x / tiles);
-    const int col = blockIdx.y * op.heads.size;
-    const int key_col = blockIdx.y / op.heads.group * op.heads.size;
-    first_query = blockIdx.x % tiles * kQueries;
-    first_key = op.heads.first_key(first_query);
-    query_count = query_range[1] - query_range[0];
-    key_count = key_range[1] - key_range[0];
-    if (causal) key_count = min(key_count, first_query + kQueries);
-    queries = row_of<T>(op.queries, query_range[0]) + col;
-    output = row_of<T>(op.output, query_range[0]) + col;
-    keys = row_of<T>(op.memory.keys, key_range[0]) + key_col;
-    values = row_of<T>(op.memory.values, key_range[0]) + key_col;
-  }
+// Of positions in a sequence.
+struct Range {
+  __device__ bool holds(int position) const { return position >= first && position < end; }
+  __device__ bool covers(int start, int count) const { return start >= first && start + count <= end; }
+  __device__ bool meets(int start, int count) const { return start < end && start + count > first; }
 
-  __device__ bool empty() const { return first_query >= query_count; }
-  __device__ bool sees(int query, int key) const {
-    return key < key_count && (!causal || (key <= query && query - key < window));
-  }
-  // Whether every query of the tile sees keys `first` to `end`.
-  __device__ bool all_see(int first, int end) const {
-    return sees(first_query, end - 1) && sees(first_query + kQueries - 1, first);
-  }
-
-  bool causal;
-  int window;
-  int first_query;
-  int first_key;
-  int query_count;  // of the whole sequence
-  int key_count;    // that this tile can see
-  // The head's columns, at the sequence's first row.
-  const T* queries;
-  const T* keys;
-  const T* values;
-  T* output;
+  int first;
+  int end;
 };
+
+// One sequence's rows of the queries or of the keys.
+struct SequenceRows {
+  __device__ SequenceRows(const Sequences& sequences, int index)
+      : start(*row_of<int32_t>(sequences.offsets, index)),
+        count(*row_of<int32_t>(sequences.offsets, index + 1) - start) {}
+
+  int start;
+  int count;
+};
+
+// One head's columns of a sequence's rows.
+template <typename T>
+struct HeadRows {
+  __device__ HeadRows(const Tensor& tensor, const SequenceRows& rows, int head, int head_size)
+      : data(row_of<T>(tensor, rows.start) + head * head_size),
+        stride(static_cast<int>(tensor.stride)),
+        count(rows.count),
+        size(head_size) {}
+
+  __device__ T* operator[](int position) const { return data + static_cast<int64_t>(position) * stride; }
+
+  T* data;
+  int stride;
+  int count;
+  int size;
+};
+
+// A block's share of an attention: up to kRows positions of one side of one sequence, for one head of that side.
+// A query's partners are the keys that it sees, and a key's are the queries that see it.
+template <int kRows, Side kSide = Side::queries>
+class AttentionTile {
+  static constexpr bool kOfKeys = kSide == Side::keys;
+  // Blocks take this many heads at a time, whose rows then stay in the cache, and their longest tiles first.
+  static constexpr int kWave = 32;
+  static constexpr int kNoWindow = 1 << 30;
+
+  static constexpr int head_count(const AttentionOp& op) { return op.heads.count / (kOfKeys ? op.heads.group : 1); }
+  static constexpr const Sequences& sequences(const AttentionOp& op) {
+    return kOfKeys ? op.key_sequences : op.query_sequences;
+  }
+  static constexpr int tile_count(const AttentionOp& op) {
+    return static_cast<int>(ceil_div(sequences(op).longest, kRows));
+  }
+
+ public:
+  static dim3 grid(const AttentionOp& op) { return dim3(sequences(op).count * head_count(op) * tile_count(op)); }
+
+  __device__ static AttentionTile of_block(const AttentionOp& op) {
+    const unsigned heads = head_count(op);
+    const unsigned tiles = tile_count(op);
+    const unsigned earlier = blockIdx.x / (kWave * tiles) * kWave;
+    const unsigned width = min(kWave, static_cast<unsigned>(sequences(op).count) * heads - earlier);
+    const unsigned place = blockIdx.x - earlier * tiles;
+    const unsigned index = earlier + place % width;
+    return AttentionTile(op, index / heads, index % heads, kOfKeys ? place / width : tiles - 1 - place / width);
+  }
+
+  __device__ const SequenceRows& own() const { return kOfKeys ? keys : queries; }
+  __device__ bool empty() const { return first >= own().count; }
+
+  __device__ Range partners(int position) const {
+    if (kOfKeys) return {causal_ ? position : 0, min(queries.count, position + window_)};
+    return {max(0, position - window_ + 1), causal_ ? min(keys.count, position + 1) : keys.count};
+  }
+  // Of `count` positions from `start`, less those past the sequence's end.
+  __device__ Range partners_of_any(int start, int count) const {
+    return start < own().count ? Range{partners(start).first, partners(last(start, count)).end} : Range{0, 0};
+  }
+  __device__ Range partners_of_all(int start, int count) const {
+    return {partners(last(start, count)).first, partners(start).end};
+  }
+
+  int sequence;
+  int head;
+  int first;
+  SequenceRows queries;
+  SequenceRows keys;
+
+ private:
+  __device__ AttentionTile(const AttentionOp& op, int sequence_index, int head_index, int tile)
+      : sequence(sequence_index),
+        head(head_index),
+        first(tile * kRows),
+        queries(op.query_sequences, sequence),
+        keys(op.key_sequences, sequence),
+        causal_(op.causal),
+        window_(op.heads.window > 0 ? min(op.heads.window, kNoWindow) : kNoWindow) {}
+
+  __device__ int last(int start, int count) const { return min(start + count, own().count) - 1; }
+
+  bool causal_;
+  int window_;
+};
+
+// A position past the sequence's end gets the mask of the last one.
+__device__ inline DropoutRow dropout_row(const Dropout& dropout, const SequenceRows& queries, int position, int head) {
+  const int row = queries.start + min(position, queries.count - 1);
+  return DropoutRow(dropout, dropout.exists() ? *row_of<int32_t>(dropout.keys, row) : 0, head);
+}
+
+// Launches a block for each tile. It may take more than the 48 KiB of shared memory that a kernel gets unasked.
+template <typename Tile, typename... Parameters, typename... Arguments>
+void launch_tiles(Queue& queue, void (*kernel)(Parameters...), const AttentionOp& op, int threads, size_t shared_bytes,
+                  const Arguments&... arguments) {
+  if (Tile::grid(op).x == 0) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),
+        "reserve shared memory");
+  launch(queue, kernel, Tile::grid(op), threads, shared_bytes, arguments...);
+}
 
 }  // namespace partita::cuda

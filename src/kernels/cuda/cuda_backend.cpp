@@ -31,6 +31,7 @@ class CudaKernels final : public Kernels {
   void run_attend(const AttentionOp& op) override {
     if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
   }
+  void run_attend_backward(const AttentionBackwardOp& op) override { cuda::attend_backward(queue_, op); }
   void run_attend_step(const StepAttentionOp& op) override { cuda::attend_step(queue_, op); }
   void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
   void run_search(const SearchOp& op) override { cuda::step_search(queue_, op); }

@@ -22,6 +22,7 @@ bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op)
 
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op);
 void attend(Queue& queue, const AttentionOp& op);
+void attend_backward(Queue& queue, const AttentionBackwardOp& op);
 void attend_step(Queue& queue, const StepAttentionOp& op);
 
 void fold_logits(Queue& queue, const FoldLogitsOp& op);

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "kernels/attention_scratch.h"
+#include "kernels/cuda/attention_tile.cuh"
+
+// Backward makes the weights twice: in a pass over tiles of queries, and then in one over tiles of keys. Each
+// gradient is thus summed by one block in a fixed order, and the same inputs give the same bits.
+namespace partita::cuda {
+
+// What the pass over queries leaves of each softmax for the pass over keys.
+struct alignas(8) Softmax {
+  float log_sum;
+  float mean_gradient;  // of the weights, under the weights; the same as output . output_gradient
+};
+
+// An operation with its scratch divided up.
+struct BackwardPass : AttentionBackwardOp {
+  explicit BackwardPass(const AttentionBackwardOp& op)
+      : AttentionBackwardOp(op),
+        softmaxes(AttentionScratch(forward).softmaxes(scratch)),
+        distance_sums(AttentionScratch(forward).distance_sums(scratch)) {}
+
+  __device__ Softmax* softmaxes_of(const SequenceRows& queries, int head) const {
+    return reinterpret_cast<Softmax*>(row_of<float>(softmaxes, head)) + queries.start;
+  }
+  constexpr bool wants_bias_gradient() const { return bias_gradient.rows > 0; }
+
+  Tensor softmaxes;
+  Tensor distance_sums;
+};
+
+// The gradient of one head's bias at each distance, from one strip of queries. One warp makes it, from zeros.
+class DistanceSums {
+ public:
+  __device__ DistanceSums(const BackwardPass& pass, int sequence, const SequenceRows& queries, int first_query,
+                          int head)
+      : reach_(pass.forward.bias.max_distance()) {
+    const int64_t strip =
+        AttentionScratch::first_strip(sequence, queries.start) + first_query / AttentionScratch::kStrip;
+    centre_ = row_of<float>(pass.distance_sums, strip * pass.forward.heads.count + head) + reach_;
+  }
+
+  // A strip meets a distance in at most two tiles of keys, and two terms have the same sum in either order.
+  __device__ void add(int distance, float sum) {
+    if (distance <= -reach_) {
+      before_ += sum;
+    } else if (distance >= reach_) {
+      after_ += sum;
+    } else {
+      atomicAdd(centre_ + distance, sum);
+    }
+  }
+
+  __device__ void finish() const {
+    const float before = reduce_lanes(before_, Sum());
+    const float after = reduce_lanes(after_, Sum());
+    if (threadIdx.x % kWarp != 0) return;
+    centre_[-reach_] += before;
+    centre_[reach_] += after;
+  }
+
+ private:
+  int reach_;
+  float* centre_;
+  float before_ = 0;
+  float after_ = 0;
+};
+
+}  // namespace partita::cuda

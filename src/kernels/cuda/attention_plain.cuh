@@ -1,0 +1,87 @@
+#pragma once
+
+#include "kernels/cuda/attention_tile.cuh"
+
+// The steps of attention in plain fp32 arithmetic. A warp owns a few rows of one side, and meets the other side 32
+// partners at a time. A lane takes one partner for the dot products, and then some columns of the results.
+namespace partita::cuda::plain {
+
+constexpr int kWarps = 4;
+constexpr int kThreads = kWarps * kWarp;
+constexpr int kWarpRows = 4;
+constexpr int kRows = kWarps * kWarpRows;
+constexpr int kSlice = 2 * kWarp;  // columns of a head staged at a time
+constexpr int kMostSlices = Heads::kLargestSize / kSlice;
+
+using Staged = float[kWarp][kSlice + 1];
+
+__device__ inline int first_of_warp() { return threadIdx.x / kWarp * kWarpRows; }
+
+template <typename T, int kCount, int kStride>
+__device__ void stage(float (&target)[kCount][kStride], const HeadRows<T>& source, int first, int slice) {
+  for (int i = threadIdx.x; i < kCount * kSlice; i += kThreads) {
+    const int row = first + i / kSlice;
+    const int col = slice * kSlice + i % kSlice;
+    target[i / kSlice][i % kSlice] = row < source.count && col < source.size ? static_cast<float>(source[row][col]) : 0;
+  }
+}
+
+template <typename T, int kSlices>
+__device__ void stage_own(float (&own)[kSlices][kRows][kSlice], const HeadRows<T>& source, int first) {
+  for (int slice = 0; slice * kSlice < source.size; ++slice) stage(own[slice], source, first, slice);
+}
+
+template <typename T>
+__device__ void stage_partners(Staged& staged, const HeadRows<T>& partners, int first, int slice) {
+  __syncthreads();
+  stage(staged, partners, first, slice);
+  __syncthreads();
+}
+
+// dots[i] += the warp's row i . the lane's partner
+template <typename T, int kSlices>
+__device__ void add_dots(float (&dots)[kWarpRows], const float (&own)[kSlices][kRows][kSlice],
+                         const HeadRows<T>& partners, int first, Staged& staged) {
+  for (int slice = 0; slice < kSlices && slice * kSlice < partners.size; ++slice) {
+    stage_partners(staged, partners, first, slice);
+#pragma unroll 16
+    for (int col = 0; col < kSlice; ++col) {
+#pragma unroll
+      for (int i = 0; i < kWarpRows; ++i) {
+        dots[i] += own[slice][first_of_warp() + i][col] * staged[threadIdx.x % kWarp][col];
+      }
+    }
+  }
+}
+
+// result[i] += the sum over lanes of weights[i] * the lane's partner
+template <typename T, int kCols>
+__device__ void add_partners(float (&result)[kWarpRows][kCols], const float (&weights)[kWarpRows],
+                             const HeadRows<T>& partners, int first, Staged& staged) {
+  const int lane = threadIdx.x % kWarp;
+#pragma unroll
+  for (int slice = 0; slice < kCols / 2; ++slice) {
+    if (slice > 0 && slice * kSlice >= partners.size) break;
+    stage_partners(staged, partners, first, slice);
+#pragma unroll 8
+    for (int partner = 0; partner < kWarp; ++partner) {
+#pragma unroll
+      for (int i = 0; i < kWarpRows; ++i) {
+        const float weight = __shfl_sync(kAllLanes, weights[i], partner);
+        result[i][slice * 2] += weight * staged[partner][lane];
+        result[i][slice * 2 + 1] += weight * staged[partner][lane + kWarp];
+      }
+    }
+  }
+}
+
+template <typename T, int kCols>
+__device__ void store_row(const HeadRows<T>& target, int position, const float (&result)[kCols], float scale) {
+#pragma unroll
+  for (int i = 0; i < kCols; ++i) {
+    const int col = i * kWarp + threadIdx.x % kWarp;
+    if (position < target.count && col < target.size) target[position][col] = static_cast<T>(result[i] * scale);
+  }
+}
+
+}  // namespace partita::cuda::plain

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "harness.h"
+
+namespace partita {
+
+// Either side of each kernel's limits on size and alignment.
+inline const std::vector<Heads> kHeads{{3, 64, 1},     {4, 8, 0.5F, 2}, {2, 13, 1},
+                                       {1, 72, 0.25F}, {3, 128, 1, 3},  {1, 256, 0.5F}};
+
+constexpr int kReach = 20;
+constexpr int kLongest = 600;
+
+enum class Bias { none, by_distance, by_key };
+
+// In reverse. Each distance within reach has a bucket of its own, except for two that share one.
+inline int32_t bucket_of(int64_t distance) {
+  return static_cast<int32_t>(kReach - std::clamp<int64_t>(distance == -9 ? 5 : distance, -kReach, kReach));
+}
+
+inline std::vector<int64_t> range(int64_t first, int64_t count) {
+  std::vector<int64_t> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  return rows;
+}
+
+inline std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
+  std::vector<int32_t> offsets(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
+  return offsets;
+}
+
+struct Problem {
+  Heads heads;
+  Matrix queries, keys, values;
+  Bias kind;
+  Matrix bias;
+
+  // The weights and their log sum, for the query of `row`, at `position`, against the keys of these rows.
+  std::pair<std::vector<double>, double> softmax(int64_t row, int64_t position, int64_t head,
+                                                 const std::vector<int64_t>& key_rows) const {
+    const int64_t start = head * heads.size;
+    const int64_t key_start = head / heads.group * heads.size;
+    std::vector<double> weights(key_rows.size());
+    for (int64_t key = 0; key < std::ssize(key_rows); ++key) {
+      double score = 0;
+      for (int i = 0; i < heads.size; ++i) score += queries(row, start + i) * keys(key_rows[key], key_start + i);
+      score *= heads.score_scale;
+      if (kind == Bias::by_distance) score += bias(bucket_of(key - position), head);
+      if (kind == Bias::by_key) score += bias(head, key);
+      weights[key] = heads.window > 0 && position - key >= heads.window ? 0 : std::exp(score);
+    }
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (double& weight : weights) weight /= total;
+    return {weights, std::log(total)};
+  }
+
+  void attend(int64_t row, int64_t position, const std::vector<int64_t>& key_rows, Matrix& output) const {
+    for (int64_t head = 0; head < heads.count; ++head) {
+      const std::vector<double> weights = softmax(row, position, head, key_rows).first;
+      for (size_t key = 0; key < key_rows.size(); ++key) {
+        for (int i = 0; i < heads.size; ++i) {
+          output(row, head * heads.size + i) +=
+              weights[key] * values(key_rows[key], head / heads.group * heads.size + i);
+        }
+      }
+    }
+  }
+};
+
+class AttentionFixture : public KernelTest {
+ protected:
+  Problem make_problem(Heads heads, int window, int64_t queries, int64_t keys, Bias kind) {
+    heads.window = window;
+    return {heads,
+            random(queries, heads.width(), 2 / std::sqrt(heads.size)),
+            random(keys, heads.key_width()),
+            random(keys, heads.key_width()),
+            kind,
+            kind == Bias::by_key ? random(heads.count, kLongest, 2) : random(2 * kReach + 1, heads.count, 2)};
+  }
+
+  PositionBias bias_of(const Problem& problem) {
+    if (problem.kind == Bias::none) return {};
+    if (problem.kind == Bias::by_key) return {.by_key = put(problem.bias, DType::f32)};
+    std::vector<int32_t> buckets(2 * kReach + 1);
+    for (int distance = -kReach; distance <= kReach; ++distance) buckets[kReach + distance] = bucket_of(distance);
+    return {put(problem.bias, dtype()), put(buckets)};
+  }
+
+  Sequences sequences(const std::vector<int32_t>& lengths) {
+    return {put(offsets_of(lengths)), std::ssize(lengths), *std::max_element(lengths.begin(), lengths.end())};
+  }
+};
+
+}  // namespace partita
