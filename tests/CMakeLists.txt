@@ -14,7 +14,8 @@ partita_tests(text SOURCES bleu_test.cpp bpe_test.cpp rouge_test.cpp tokenizer_t
 partita_tests(kernels SOURCES attention_backward_test.cpp attention_test.cpp harness.cpp linear_test.cpp logits_test.cpp rotary_test.cpp
   LIBRARIES partita_kernels_cpu partita_kernels_cuda)
 partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)
-partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp LIBRARIES partita_launcher)
+partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp training_settings_test.cpp
+  LIBRARIES partita_launcher)
 
 # Without bf16 instructions, oneDNN takes other paths.
 add_test(NAME kernels_avx2 COMMAND kernels_tests --gtest_brief=1 --gtest_filter=*/cpu_*)
@@ -23,6 +24,8 @@ set_tests_properties(kernels_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2
 # What the Python tests use to reach below the command line.
 add_executable(text_probe tools/text_probe.cpp)
 target_link_libraries(text_probe PRIVATE partita_text nlohmann_json::nlohmann_json)
+add_executable(settings_probe tools/settings_probe.cpp)
+target_link_libraries(settings_probe PRIVATE partita_runtime)
 foreach(probe logits_probe search_probe)
   add_executable(${probe} tools/${probe}.cpp)
   target_link_libraries(${probe} PRIVATE partita_launcher partita_comm_mpi partita_kernels_cuda)

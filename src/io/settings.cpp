@@ -12,13 +12,14 @@
 namespace partita {
 namespace {
 
+// Letters to drop and add, so that a name with a word left out is nearer than one with another word.
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> costs(to.size() + 1);
   std::iota(costs.begin(), costs.end(), 0);
   for (const char letter : from) {
     size_t diagonal = costs[0]++;
     for (size_t i = 1; i <= to.size(); ++i) {
-      const size_t substitution = diagonal + (std::tolower(static_cast<unsigned char>(letter)) == to[i - 1] ? 0 : 1);
+      const size_t substitution = diagonal + (std::tolower(static_cast<unsigned char>(letter)) == to[i - 1] ? 0 : 2);
       diagonal = costs[i];
       costs[i] = std::min({substitution, costs[i] + 1, costs[i - 1] + 1});
     }

@@ -54,5 +54,52 @@ TEST(DeepSpeedConfig, ListsKeysWithNoEffect) {
               testing::ElementsAre("optimizer", "zero_optimization.overlap_comm"));
 }
 
+TEST(DeepSpeedConfig, ListsNestedAndMisplacedKeysOnce) {
+  EXPECT_THAT(read(R"({"fp16": {"enabled": false, "loss_scale": 0}, "offload_param": {}, "aio": {"use_gds": true},
+                       "zero_optimization": {"offload_optimizer": {"device": "cpu", "fast_init": true}}})")
+                  .unused,
+              testing::UnorderedElementsAre("fp16.loss_scale", "offload_param (it belongs in zero_optimization)", "aio",
+                                            "zero_optimization.offload_optimizer"));
+}
+
+TEST(DeepSpeedConfig, ReadsTheStageInEachSpelling) {
+  EXPECT_EQ(read_engine_settings(job_of("{}"), 64).sharding.stage, 3);
+  EXPECT_EQ(read("{}").sharding.stage, 0);
+  EXPECT_EQ(read(R"({"zero_optimization": true})").sharding.stage, 1);
+  EXPECT_EQ(read(R"({"zero_optimization": {"stage": "2"}})").sharding.stage, 2);
+  EXPECT_EQ(read(R"({"zero_optimization": {"stage": "auto"}})").sharding.stage, 3);
+}
+
+TEST(DeepSpeedConfig, TakesCommentsAndTrailingCommas) {
+  const Json text = R"({ # "one
+    "zero_optimization": {"offload_param": {"nvme_path": "a\",}#//b"}, "stage": 2, /* two, } */ }, // three
+    "optimizer": {"params": {"betas": [0.9, 0.99,],},},
+  })";
+  const EngineSettings settings = read(text.dump());
+  EXPECT_EQ(settings.sharding.stage, 2);
+  EXPECT_EQ(settings.offload.parameters.nvme_path, "a\",}#//b");
+  for (const Json broken : {"{\n\"aio\": {},,}", "{\n/*", "{\n\"a\\"}) {
+    expect_refusal([&] { read(broken.dump()); }, {"not valid JSON", "line 2"});
+  }
+}
+
+TEST(DeepSpeedConfig, ReadsOffloadKeys) {
+  using Device = OffloadTarget::Device;
+  const OffloadSettings offload = read(R"({"aio": {"thread_count": 4}, "zero_optimization": {
+      "cpu_offload": true, "cpu_offload_use_pin_memory": false,
+      "offload_param": {"device": "nvme", "nvme_path": "disk", "buffer_size": "auto", "buffer_count": 1}}})")
+                                      .offload;
+  EXPECT_EQ(offload.optimizer.device, Device::cpu);
+  EXPECT_FALSE(offload.optimizer.pins_memory);
+  EXPECT_EQ(offload.parameters.device, Device::nvme);
+  EXPECT_EQ(offload.parameters.buffer_count, 1);
+  EXPECT_EQ(offload.buffer_size, 100'000'000);
+  EXPECT_EQ(offload.io_threads, 4);
+  expect_refusal([] { stage3(R"("offload_param": {"device": "disk"})"); }, {"disk", "nvme"});
+  expect_refusal([] { stage3(R"("offload_param": {"device": "nvme"})"); }, {"nvme_path"});
+  expect_refusal([] { stage3(R"("offload_optimizer": {"ratio": 2})"); }, {"ratio is 2"});
+  expect_refusal([] { stage3(R"("cpu_offload": true, "offload_optimizer": {"device": "none"})"); }, {"keep one"});
+}
+
 }  // namespace
 }  // namespace partita

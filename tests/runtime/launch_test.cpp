@@ -51,5 +51,13 @@ TEST(CommandLine, TakesFlagsAsTransformersDoes) {
   expect_refusal([] { parse_command_line({"evaluate", "--output_dir", "--bf16"}); }, {"--output_dir needs a value"});
 }
 
+TEST(CommandLine, ResumesFromAPathOrBare) {
+  const CommandLine line = parse_command_line({"train", "--resume_from_checkpoint", "out/checkpoint-5"});
+  EXPECT_EQ(line.flags.get<std::string>("resume_from_checkpoint"), "out/checkpoint-5");
+  EXPECT_EQ(
+      parse_command_line({"train", "--resume_from_checkpoint", "--bf16"}).flags.get<bool>("resume_from_checkpoint"),
+      true);
+}
+
 }  // namespace
 }  // namespace partita

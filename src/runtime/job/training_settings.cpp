@@ -99,24 +99,29 @@ void read_cadences(const LayeredSettings& job, TrainingSettings& settings) {
 }
 
 // The best model can be loaded only if each save follows an evaluation.
-void require_saves_after_evaluations(const Setting& loads, const Cadence& evaluation, const Cadence& saving) {
+void save_after_evaluations(const Setting& loads, const Cadence& evaluation, Cadence& saving) {
   if (evaluation.kind != saving.kind) {
     loads.refuse("eval_strategy and save_strategy differ; make them the same, or set save_strategy to best");
   }
-  if (saving.kind != Kind::steps) return;
+  if (saving.kind != Kind::steps || saving.steps == 0) return;
   const double multiple = saving.steps / evaluation.steps;
   if ((saving.steps < 1) != (evaluation.steps < 1) || std::abs(multiple - std::round(multiple)) > 1e-9) {
     loads.refuse(
         fmt::format("save_steps, {}, must then be a multiple of eval_steps, {}, and both counts or both shares",
                     saving.steps, evaluation.steps));
   }
+  // Two shares that are rounded apart would no longer be multiples.
+  if (saving.steps < 1) {
+    saving.steps = evaluation.steps;
+    saving.multiple = std::max<int64_t>(1, std::llround(multiple));
+  }
 }
 
-std::optional<BestModelSettings> read_best_model(const LayeredSettings& job, const TrainingSettings& settings) {
+std::optional<BestModelSettings> read_best_model(const LayeredSettings& job, TrainingSettings& settings) {
   const Setting loads = job["load_best_model_at_end"];
   const bool loads_at_end = loads.flag().value_or(false);
   const bool saves_best = settings.saving.kind == Kind::best;
-  if (loads_at_end && !saves_best) require_saves_after_evaluations(loads, settings.evaluation, settings.saving);
+  if (loads_at_end && !saves_best) save_after_evaluations(loads, settings.evaluation, settings.saving);
   if (settings.evaluation.kind == Kind::never) {
     if (saves_best) job["save_strategy"].refuse("nothing is evaluated; set eval_strategy");
     if (loads_at_end) job.mark_unread(loads.key());
@@ -141,7 +146,7 @@ bool Cadence::is_due(int64_t step, int64_t total_steps, bool ends_epoch) const {
   if (kind == Kind::epoch) return ends_epoch || step == total_steps;
   if (kind != Kind::steps) return false;
   const int64_t interval = steps < 1 ? share_of_steps(steps, total_steps) : static_cast<int64_t>(steps);
-  return (interval > 0 && step % interval == 0) || (includes_last_step && step == total_steps);
+  return (interval > 0 && step % (interval * multiple) == 0) || (includes_last_step && step == total_steps);
 }
 
 TrainingSettings read_training_settings(const LayeredSettings& job, const ConfigSection& config, int ranks) {

@@ -29,6 +29,7 @@ struct Cadence {
   Kind kind = Kind::never;
   double steps = 0;  // below 1, a share of all the steps
   bool includes_last_step = false;
+  int64_t multiple = 1;  // of `steps`, once that is rounded
 
   // `step` counts from 1. Never true for `best`.
   bool is_due(int64_t step, int64_t total_steps, bool ends_epoch) const;
