@@ -5,7 +5,9 @@
 
 #include "core/host_device.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/training_kernels.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/training_kernels.h"
 
 namespace partita {
 
@@ -15,12 +17,14 @@ void KernelTest::SetUp() {
   if (std::get<std::string>(GetParam()) == "cpu") {
     device_ = std::make_unique<HostDevice>();
     kernels_ = make_cpu_kernels();
+    training_ = make_cpu_training_kernels();
     return;
   }
   if (const GpuCount gpus = count_gpus(); gpus.usable == 0) GTEST_SKIP() << gpus.why_none;
   CudaBackend cuda = make_cuda_backend(0);
   device_ = std::move(cuda.device);
   kernels_ = std::move(cuda.kernels);
+  training_ = make_cuda_training_kernels(*device_);
 }
 
 Matrix KernelTest::random(int64_t rows, int64_t cols, double deviation) {
@@ -33,7 +37,7 @@ Matrix KernelTest::random(int64_t rows, int64_t cols, double deviation) {
   return matrix;
 }
 
-Tensor KernelTest::put(const Matrix& matrix, DType type, int64_t gap) {
+Tensor KernelTest::put(const Matrix& matrix, DType type, int64_t gap, int64_t offset) {
   const int64_t stride = matrix.cols + gap;
   std::vector<float> wide(matrix.rows * stride, kNan);
   for (int64_t row = 0; row < matrix.rows; ++row) {
@@ -41,8 +45,9 @@ Tensor KernelTest::put(const Matrix& matrix, DType type, int64_t gap) {
   }
   std::vector<std::byte> bytes(wide.size() * size_of(type));
   convert(wide.data(), DType::f32, bytes.data(), type, std::ssize(wide));
-  const Tensor whole =
-      Tensor::dense(buffers_.emplace_back(device_->allocate(std::ssize(bytes))).get(), type, matrix.rows, stride);
+  const int64_t skipped = offset * size_of(type);
+  std::byte* start = buffers_.emplace_back(device_->allocate(skipped + std::ssize(bytes))).get() + skipped;
+  const Tensor whole = Tensor::dense(start, type, matrix.rows, stride);
   device_->write(whole, bytes);
   return whole.slice_cols(0, matrix.cols);
 }
@@ -56,6 +61,12 @@ Tensor KernelTest::put(const std::vector<int32_t>& values, int64_t cols) {
 
 Tensor KernelTest::poisoned(int64_t rows, int64_t cols, DType type, int64_t gap) {
   return put(Matrix(rows, cols, kNan), type, gap);
+}
+
+Dropout KernelTest::dropout_for(int64_t rows, float rate) {
+  std::vector<int32_t> keys(rows);
+  for (int32_t& key : keys) key = static_cast<int32_t>(generator_());
+  return {.rate = rate, .site = 5, .keys = put(keys)};
 }
 
 Matrix KernelTest::get(const Tensor& tensor) {

@@ -10,6 +10,7 @@
 
 #include "core/device.h"
 #include "kernels/kernels.h"
+#include "kernels/training_kernels.h"
 
 namespace partita {
 
@@ -44,10 +45,12 @@ class KernelTest : public testing::TestWithParam<std::tuple<std::string, DType>>
   // Normal values that bf16 and fp16 both hold exactly.
   Matrix random(int64_t rows, int64_t cols, double deviation = 1);
 
-  // `gap` columns of NaN follow each row.
-  Tensor put(const Matrix& matrix, DType type, int64_t gap = 0);
+  // `gap` columns of NaN follow each row, and `offset` values precede the first.
+  Tensor put(const Matrix& matrix, DType type, int64_t gap = 0, int64_t offset = 0);
   Tensor put(const std::vector<int32_t>& values, int64_t cols = 1);
   Tensor poisoned(int64_t rows, int64_t cols, DType type, int64_t gap = 0);
+  // With a key of its own for each row.
+  Dropout dropout_for(int64_t rows, float rate);
   // Also checks that the gaps are untouched.
   Matrix get(const Tensor& tensor);
 
@@ -56,6 +59,7 @@ class KernelTest : public testing::TestWithParam<std::tuple<std::string, DType>>
 
   std::unique_ptr<Device> device_;
   std::unique_ptr<Kernels> kernels_;
+  std::unique_ptr<TrainingKernels> training_;
 
  private:
   std::vector<Buffer> buffers_;

@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "harness.h"
+#include "reference.h"
 
 namespace partita {
 namespace {
@@ -23,16 +23,6 @@ std::string describe(const Shape& shape) {
   return fmt::format("{} rows, width {}, depth {}, gap {}", shape.rows, shape.width, shape.depth, shape.gap);
 }
 
-Matrix product(const Matrix& input, const Matrix& weight) {
-  Matrix output(input.rows, weight.rows);
-  for (int64_t row = 0; row < input.rows; ++row) {
-    for (int64_t col = 0; col < weight.rows; ++col) {
-      for (int64_t k = 0; k < input.cols; ++k) output(row, col) += input(row, k) * weight(col, k);
-    }
-  }
-  return output;
-}
-
 Matrix with_bias(Matrix matrix, const Matrix& bias) {
   for (size_t i = 0; i < matrix.values.size(); ++i) matrix.values[i] += bias.values[i % matrix.cols];
   return matrix;
@@ -49,29 +39,6 @@ Matrix normalized(Matrix input, const Matrix& weight, const Norm& norm) {
     for (int64_t col = 0; col < input.cols; ++col) input(row, col) *= factor * weight(0, col);
   }
   return input;
-}
-
-double activated(Activation activation, double x) {
-  switch (activation) {
-    case Activation::relu:
-      return std::max(x, 0.0);
-    case Activation::gelu:
-      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
-    case Activation::gelu_tanh:
-      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-    default:
-      return x / (1 + std::exp(-x));
-  }
-}
-
-Matrix activated(const Matrix& input, Activation activation, bool gated) {
-  Matrix output(input.rows, gated ? input.cols / 2 : input.cols);
-  for (int64_t row = 0; row < output.rows; ++row) {
-    for (int64_t col = 0; col < output.cols; ++col) {
-      output(row, col) = activated(activation, input(row, col)) * (gated ? input(row, output.cols + col) : 1);
-    }
-  }
-  return output;
 }
 
 }  // namespace
@@ -167,8 +134,10 @@ TEST_P(KernelTest, AppliesALayerNormInPlace) {
       const Matrix bias = affine ? random(1, shape.depth) : Matrix(1, shape.depth);
       const Norm norm{NormKind::layer, affine ? put(gain, dtype()) : Tensor(), affine ? put(bias, dtype()) : Tensor(),
                       0.1F};
-      const NormOp op{put(input, DType::f32), norm, poisoned(shape.rows, shape.depth, dtype(), shape.gap), true};
+      const NormOp op{put(input, DType::f32), norm, poisoned(shape.rows, shape.depth, dtype(), shape.gap), true,
+                      poisoned(shape.rows, shape.depth, DType::f32, affine ? 0 : 1)};
       kernels_->normalize(op);
+      expect_close(op.kept_input, input, DType::f32);
       expect_close(op.input, with_bias(normalized(input, gain, norm), bias), DType::f32);
       expect_close(op.output, with_bias(normalized(input, gain, norm), bias), dtype());
     }

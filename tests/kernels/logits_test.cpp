@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "harness.h"
+#include "reference.h"
 
 namespace partita {
 
@@ -28,6 +29,43 @@ TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
     EXPECT_NEAR(folded[row].total, total, 1e-3 + 1e-6 * std::abs(total)) << row;
     if (labels[row] < 0) continue;
     EXPECT_EQ(folded[row].label_logit, static_cast<float>(logits(row, labels[row]))) << row;
+  }
+}
+
+TEST_P(KernelTest, FindsTheGradientOfASmoothedLossARangeAtATime) {
+  constexpr double kScale = 4096;
+  const Ids labels{0, 1099, 1104, 21103, 21110};
+  const Matrix logits = random(std::ssize(labels), 21111, 2);
+  const auto vocabulary = static_cast<double>(logits.cols);
+  const std::vector<std::pair<int, int>> ranges{{0, 1104}, {1104, 20000}, {21104, 7}};
+  for (const auto& [smoothing, gap] : {std::pair{0.0F, 1}, {0.25F, 1}, {0.25F, 0}}) {
+    const Tensor all = put(logits, DType::f32, gap);
+    const Tensor gradient = poisoned(logits.rows, logits.cols, dtype(), gap);
+    const Tensor summaries = poisoned(logits.rows, 4, DType::f32);
+    const auto folded = [&](int first, int count) {
+      return FoldLogitsOp{all.slice_cols(first, count), first, put(labels), summaries};
+    };
+    for (const auto& [first, count] : ranges) kernels_->fold_logits(folded(first, count));
+    for (const auto& [first, count] : ranges) {
+      training_->logit_gradient(
+          {folded(first, count), logits.cols, smoothing, kScale, gradient.slice_cols(first, count)});
+    }
+
+    const double share = smoothing;
+    Matrix expected(logits.rows, logits.cols);
+    for (int64_t row = 0; row < logits.rows; ++row) {
+      double sum = 0;
+      for (int64_t id = 0; id < logits.cols; ++id) sum += std::exp(logits(row, id));
+      for (int64_t id = 0; id < logits.cols; ++id) {
+        // The terms of the loss that one logit moves.
+        expected(row, id) =
+            kScale * slope_of([&](double step) {
+              const double log_sum = std::log(sum + std::exp(logits(row, id)) * std::expm1(step));
+              return (1 - share) * (log_sum - (id == labels[row] ? step : 0)) + share * (log_sum - step / vocabulary);
+            });
+      }
+    }
+    expect_close(gradient, expected, dtype());
   }
 }
 

@@ -8,6 +8,8 @@ partita_library(kernels_cuda
           product.cpp rotary.cu rowwise.cu search.cu
   PUBLIC partita_kernels
   PRIVATE CUDA::cudart_static CUDA::cublasLt)
+target_sources(partita_kernels_cuda PRIVATE activation.cu drop.cu embed_backward.cu norm_backward.cu optimizer.cu
+                                            sum_rows.cu training_kernels.cpp)
 set(nvcc_flags --expt-relaxed-constexpr -lineinfo)
 foreach(target IN LISTS PARTITA_CUDA_TARGETS)
   list(APPEND nvcc_flags "-gencode=${target}")

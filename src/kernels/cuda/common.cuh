@@ -47,6 +47,11 @@ inline bool rows_aligned(const Tensor& tensor) {
   return (reinterpret_cast<uintptr_t>(tensor.data) | tensor.stride * size_of(tensor.dtype)) % 16 == 0;
 }
 
+template <typename... Tensors>
+bool all_aligned(const Tensors&... tensors) {
+  return (rows_aligned(tensors) && ...);
+}
+
 // Lets the next kernel start loading its weights.
 __device__ inline void admit_successor() {
 #if __CUDA_ARCH__ >= 900
@@ -70,33 +75,46 @@ __device__ inline T* row_of(const Tensor& tensor, int64_t row) {
 
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-template <typename T>
-struct alignas(16) Eight {
-  T values[8];
+template <typename T, int kSize>
+struct alignas(sizeof(T) * kSize < 16 ? sizeof(T) * kSize : 16) Run {
+  T values[kSize];
 
   __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
 };
 
-// The first `count` of eight values, and zeros after them.
+// The first `count` values of a run, and zeros after them.
+template <int kSize, typename T>
+__device__ inline Run<T, kSize> load_run(const T* source, int count, bool aligned) {
+  if (aligned && count >= kSize) return *reinterpret_cast<const Run<T, kSize>*>(source);
+  Run<T, kSize> run;
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) run.values[i] = i < count ? source[i] : static_cast<T>(0.0F);
+  return run;
+}
+
+template <typename T, int kSize>
+__device__ inline void store_run(T* target, const Run<T, kSize>& run, int count, bool aligned) {
+  if (aligned && count >= kSize) {
+    *reinterpret_cast<Run<T, kSize>*>(target) = run;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) {
+    if (i < count) target[i] = run.values[i];
+  }
+}
+
+template <typename T>
+using Eight = Run<T, 8>;
+
 template <typename T>
 __device__ inline Eight<T> load_eight(const T* source, int count, bool aligned) {
-  if (aligned && count >= 8) return *reinterpret_cast<const Eight<T>*>(source);
-  Eight<T> eight;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) eight.values[i] = i < count ? source[i] : static_cast<T>(0.0F);
-  return eight;
+  return load_run<8>(source, count, aligned);
 }
 
 template <typename T>
 __device__ inline void store_eight(T* target, const Eight<T>& eight, int count, bool aligned) {
-  if (aligned && count >= 8) {
-    *reinterpret_cast<Eight<T>*>(target) = eight;
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    if (i < count) target[i] = eight.values[i];
-  }
+  store_run(target, eight, count, aligned);
 }
 
 // Arithmetic

@@ -47,31 +47,41 @@ Product::Product(Device& device) : workspace_(device.allocate(kWorkspaceBytes)) 
 Product::~Product() { cublasLtDestroy(handle_); }
 
 void Product::run(Queue& queue, const Tensor& weight, const LinearOp& op) {
-  const Tensor& input = op.input;
+  run(queue, {.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate},
+      /*transposes_right=*/true, op.bias);
+}
+
+void Product::run(Queue& queue, const MultiplyOp& op, bool transposes_right, const Tensor& bias) {
+  const Tensor& left = op.left;
+  const Tensor& right = op.right;
   const Tensor& output = op.output;
   cublasLtMatmulDescOpaque_t operation{};
   check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-  describe(operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  describe(operation, CUBLASLT_MATMUL_DESC_TRANSA, transposes_right ? CUBLAS_OP_T : CUBLAS_OP_N);
+  describe(operation, CUBLASLT_MATMUL_DESC_TRANSB, op.transposes_left ? CUBLAS_OP_T : CUBLAS_OP_N);
   // cuBLASLt takes a bias of the output's type only.
-  const bool fuses_bias = !op.bias.empty() && op.bias.dtype == output.dtype;
+  const bool fuses_bias = !bias.empty() && bias.dtype == output.dtype;
   if (fuses_bias) {
     describe(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    describe(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(op.bias.data));
+    describe(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(bias.data));
   }
-  auto weight_layout = layout_of(weight);
-  auto input_layout = layout_of(input);
+  auto right_layout = layout_of(right);
+  auto left_layout = layout_of(left);
   auto output_layout = layout_of(output);
 
-  const Shape shape{input.rows,
-                    weight.rows,
-                    weight.cols,
-                    input.stride,
-                    weight.stride,
+  const int64_t depth = op.transposes_left ? left.rows : left.cols;
+  const Shape shape{output.rows,
+                    output.cols,
+                    depth,
+                    op.transposes_left ? 1 : 0,
+                    transposes_right ? 1 : 0,
+                    left.stride,
+                    right.stride,
                     output.stride,
-                    static_cast<int64_t>(weight.dtype),
+                    static_cast<int64_t>(right.dtype),
                     static_cast<int64_t>(output.dtype),
-                    alignment_of(input),
-                    alignment_of(weight),
+                    alignment_of(left),
+                    alignment_of(right),
                     alignment_of(output),
                     fuses_bias ? 1 : 0};
   auto chosen = algorithms_.find(shape);
@@ -81,24 +91,24 @@ void Product::run(Queue& queue, const Tensor& weight, const LinearOp& op) {
     prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
     // Split sums are joined in fp32 and in a fixed order.
     prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(weight));
-    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(input));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(right));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(left));
     prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(output));
     prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(output));
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
-    check_blas(cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &weight_layout, &input_layout, &output_layout,
+    check_blas(cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &right_layout, &left_layout, &output_layout,
                                               &output_layout, &preference, 1, &best, &found));
-    if (found == 0) throw Error("cuBLASLt has no {} x {} x {} product", input.rows, weight.rows, weight.cols);
+    if (found == 0) throw Error("cuBLASLt has no {} x {} x {} product", output.rows, output.cols, depth);
     chosen = algorithms_.emplace(shape, best.algo).first;
   }
 
   const float alpha = 1;
   const float beta = op.accumulate ? 1 : 0;
-  check_blas(cublasLtMatmul(handle_, &operation, &alpha, weight.data, &weight_layout, input.data, &input_layout, &beta,
+  check_blas(cublasLtMatmul(handle_, &operation, &alpha, right.data, &right_layout, left.data, &left_layout, &beta,
                             output.data, &output_layout, output.data, &output_layout, &chosen->second, workspace_.get(),
                             kWorkspaceBytes, queue.stream));
-  if (!op.bias.empty() && !fuses_bias) add_bias(queue, op.bias, output);
+  if (!bias.empty() && !fuses_bias) add_bias(queue, bias, output);
 }
 
 }  // namespace partita::cuda

@@ -6,13 +6,13 @@
 #include <map>
 
 #include "core/device.h"
-#include "core/weight_ops.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/training_ops.h"
 
 namespace partita::cuda {
 
-// output (+)= input * weight^T + bias through cuBLASLt, summed in fp32. The algorithm follows from the shape, never
-// from timing, and fp32 is never rounded to TF32.
+// Products through cuBLASLt, summed in fp32. The algorithm follows from the shape, never from timing, and fp32 is
+// never rounded to TF32.
 class Product {
  public:
   explicit Product(Device& device);
@@ -20,10 +20,14 @@ class Product {
   Product(const Product&) = delete;
   Product& operator=(const Product&) = delete;
 
+  // output (+)= input * weight^T + bias
   void run(Queue& queue, const Tensor& weight, const LinearOp& op);
+  void run(Queue& queue, const MultiplyOp& op) { run(queue, op, /*transposes_right=*/false, /*bias=*/{}); }
 
  private:
-  using Shape = std::array<int64_t, 12>;
+  using Shape = std::array<int64_t, 14>;
+
+  void run(Queue& queue, const MultiplyOp& op, bool transposes_right, const Tensor& bias);
 
   cublasLtHandle_t handle_ = nullptr;
   Buffer workspace_;

@@ -1,25 +1,77 @@
-// Rotary positions: a block for each row, and a warp for each of its heads in turn.
+// Rotary positions, forward and backward. The gradient of a turn is the opposite turn.
+#include <algorithm>
+
 #include "kernels/cuda/common.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/training_launchers.h"
 
 namespace partita::cuda {
 namespace {
 
 constexpr int kThreads = 512;
 
-template <typename T>
-__global__ void __launch_bounds__(kThreads) rotary_kernel(const __grid_constant__ RotaryOp op) {
-  __shared__ float sines[Heads::kLargestSize / 2];
-  __shared__ float cosines[Heads::kLargestSize / 2];
+struct Angles {
+  float sines[Heads::kLargestSize / 2];
+  float cosines[Heads::kLargestSize / 2];
+
+  // The whole block calls this. `direction` is 1 or -1.
+  __device__ void find(const RotaryOp& op, int row, float direction) {
+    if (threadIdx.x < op.frequencies.cols) {
+      const auto position = direction * static_cast<float>(*row_of<int32_t>(op.positions, row));
+      sincosf(position * row_of<float>(op.frequencies, 0)[threadIdx.x], &sines[threadIdx.x], &cosines[threadIdx.x]);
+    }
+    __syncthreads();
+  }
+
+  __device__ float2 turn(int pair, float x, float y) const {
+    return {x * cosines[pair] - y * sines[pair], y * cosines[pair] + x * sines[pair]};
+  }
+};
+
+// Where a pair's two values lie in a head.
+__device__ inline int2 places_of(const RotaryOp& op, int pair) {
+  return op.interleaved ? int2{2 * pair, 2 * pair + 1} : int2{pair, pair + static_cast<int>(op.frequencies.cols)};
+}
+
+// Without norms: a block for each row, and a thread for eight pairs.
+template <typename T, bool kInterleaved>
+__global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ RotaryOp op, float direction) {
+  __shared__ Angles angles;
   admit_successor();
   await_predecessor();
   const int pairs = op.frequencies.cols;
-  if (threadIdx.x < pairs) {
-    const auto position = static_cast<float>(*row_of<int32_t>(op.positions, blockIdx.x));
-    sincosf(position * row_of<float>(op.frequencies, 0)[threadIdx.x], &sines[threadIdx.x], &cosines[threadIdx.x]);
+  const int item = blockIdx.y * blockDim.x + threadIdx.x;
+  const int head_start = item / (pairs / 8) * op.heads.size;
+  const int first = item % (pairs / 8) * 8;
+  const bool works = head_start < op.vectors.cols;
+  T* low = row_of<T>(op.vectors, blockIdx.x) + head_start + (kInterleaved ? 2 * first : first);
+  T* const starts[2] = {low, low + (kInterleaved ? 8 : pairs)};
+  Eight<T> runs[2];
+  if (works) {
+    for (int half = 0; half < 2; ++half) runs[half] = load_eight(starts[half], 8, true);
   }
-  __syncthreads();
+  angles.find(op, blockIdx.x, direction);
+  if (!works) return;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    T& x = kInterleaved ? runs[i / 4].values[i % 4 * 2] : runs[0].values[i];
+    T& y = kInterleaved ? runs[i / 4].values[i % 4 * 2 + 1] : runs[1].values[i];
+    const float2 turned = angles.turn(first + i, static_cast<float>(x) * op.factor, static_cast<float>(y) * op.factor);
+    x = static_cast<T>(turned.x);
+    y = static_cast<T>(turned.y);
+  }
+  for (int half = 0; half < 2; ++half) store_eight(starts[half], runs[half], 8, true);
+}
 
+// Any shape, and the forward's norms: a block for each row, and a warp for each of its heads in turn.
+template <typename T>
+__global__ void __launch_bounds__(kThreads) rotary_kernel(const __grid_constant__ RotaryOp op, float direction) {
+  __shared__ Angles angles;
+  admit_successor();
+  await_predecessor();
+  angles.find(op, blockIdx.x, direction);
+
+  const int pairs = op.frequencies.cols;
   const int lane = threadIdx.x % kWarp;
   const int size = op.heads.size;
   for (int head = threadIdx.x / kWarp; head * size < op.vectors.cols; head += kThreads / kWarp) {
@@ -36,21 +88,100 @@ __global__ void __launch_bounds__(kThreads) rotary_kernel(const __grid_constant_
       return static_cast<float>(values[i]) * scale * (gain != nullptr ? static_cast<float>(gain[i]) : 1);
     };
     for (int pair = lane; pair < pairs; pair += kWarp) {
-      const int low = op.interleaved ? 2 * pair : pair;
-      const int high = low + (op.interleaved ? 1 : pairs);
-      const float x = read(low);
-      const float y = read(high);
-      values[low] = static_cast<T>(x * cosines[pair] - y * sines[pair]);
-      values[high] = static_cast<T>(y * cosines[pair] + x * sines[pair]);
+      const auto [low, high] = places_of(op, pair);
+      const float2 turned = angles.turn(pair, read(low), read(high));
+      values[low] = static_cast<T>(turned.x);
+      values[high] = static_cast<T>(turned.y);
     }
   }
 }
 
+// The backward with norms, laid out in the same way, but a block takes every gridDim.x-th row. Its row of `block_sums`
+// gets its part of the query norm's gradient, and then of the key norm's.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    normed_backward_kernel(const __grid_constant__ RotaryBackwardOp backward, const Tensor block_sums) {
+  constexpr int kWarps = kThreads / kWarp;
+  __shared__ Angles angles;
+  __shared__ float sums[kWarps][2 * Heads::kLargestSize];
+  admit_successor();
+  await_predecessor();
+  const RotaryOp& op = backward.forward;
+  const int pairs = op.frequencies.cols;
+  const int size = op.heads.size;
+  const int lane = threadIdx.x % kWarp;
+  const int warp = threadIdx.x / kWarp;
+  for (int i = lane; i < 2 * size; i += kWarp) sums[warp][i] = 0;
+
+  for (int row = blockIdx.x; row < op.vectors.rows; row += gridDim.x) {
+    angles.find(op, row, -1);
+    for (int head = warp; head * size < op.vectors.cols; head += kWarps) {
+      T* values = row_of<T>(op.vectors, row) + head * size;
+      const T* input = row_of<T>(backward.input, row) + head * size;
+      const bool is_query = head < op.heads.count;
+      const Norm& norm = is_query ? op.query_norm : op.key_norm;
+      const T* gain = row_of<T>(norm.weight, 0);
+      // Calls `body(i, input, gain, gradient of the norm's output)` for each of this lane's values.
+      const auto each = [&](auto body) {
+        for (int pair = lane; pair < pairs; pair += kWarp) {
+          const auto [low, high] = places_of(op, pair);
+          const float2 slopes = angles.turn(pair, values[low], values[high]);
+          body(low, input[low], gain != nullptr ? static_cast<float>(gain[low]) : 1, slopes.x * op.factor);
+          body(high, input[high], gain != nullptr ? static_cast<float>(gain[high]) : 1, slopes.y * op.factor);
+        }
+      };
+      float inverse = 1;
+      float along = 0;
+      if (gain != nullptr) {
+        float squares = 0;
+        each([&](int /*i*/, float x, float weight, float slope) {
+          squares += x * x;
+          along += x * weight * slope;
+        });
+        inverse = rsqrtf(reduce_lanes(squares, Sum()) / size + norm.epsilon);
+        along = reduce_lanes(along, Sum()) / size * inverse * inverse;
+      }
+      each([&](int i, float x, float weight, float slope) {
+        sums[warp][is_query ? i : size + i] += inverse * x * slope;
+        values[i] = static_cast<T>(inverse * (weight * slope - along * x));
+      });
+    }
+    __syncthreads();
+  }
+  if (threadIdx.x >= 2 * size) return;
+  float total = 0;
+  for (int source = 0; source < kWarps; ++source) total += sums[source][threadIdx.x];
+  row_of<float>(block_sums, blockIdx.x)[threadIdx.x] = total;
+}
+
+bool has_norms(const RotaryOp& op) { return !op.query_norm.weight.empty() || !op.key_norm.weight.empty(); }
+
+void turn(Queue& queue, const RotaryOp& op, float direction) {
+  const int64_t pairs = op.frequencies.cols;
+  const bool in_eights = pairs > 0 && pairs % 8 == 0 && op.heads.size % 8 == 0 && rows_aligned(op.vectors);
+  with_type(op.vectors.dtype, [&]<typename T>(T) {
+    if (has_norms(op) || !in_eights)
+      return launch(queue, rotary_kernel<T>, op.vectors.rows, kThreads, 0, op, direction);
+    const int64_t items = op.vectors.cols / op.heads.size * pairs / 8;
+    const int64_t threads = round_up(std::clamp<int64_t>(items, pairs, kThreads), kWarp);
+    launch(queue, op.interleaved ? turn_kernel<T, true> : turn_kernel<T, false>,
+           dim3(op.vectors.rows, ceil_div(items, threads)), threads, 0, op, direction);
+  });
+}
+
 }  // namespace
 
-void rotate(Queue& queue, const RotaryOp& op) {
-  with_type(op.vectors.dtype,
-            [&]<typename T>(T) { launch(queue, rotary_kernel<T>, op.vectors.rows, kThreads, 0, op); });
+void rotate(Queue& queue, const RotaryOp& op) { turn(queue, op, 1); }
+
+void rotate_backward(Queue& queue, const RotaryBackwardOp& op, const BlockSums& scratch) {
+  const RotaryOp& forward = op.forward;
+  if (!has_norms(forward)) return turn(queue, forward, -1);
+  const int64_t size = forward.heads.size;
+  const Tensor sums = scratch.matrix(std::min(forward.vectors.rows, 4 * scratch.multiprocessors), 2 * size);
+  with_type(forward.vectors.dtype,
+            [&]<typename T>(T) { launch(queue, normed_backward_kernel<T>, sums.rows, kThreads, 0, op, sums); });
+  sum_few_rows(queue, sums.slice_cols(0, size), op.query_norm_gradient);
+  sum_few_rows(queue, sums.slice_cols(size, size), op.key_norm_gradient);
 }
 
 }  // namespace partita::cuda

@@ -1,4 +1,4 @@
-// Embedding lookup, norm, activation, bias and copy: a block for each row.
+// Embedding lookup, norm, bias and copy: a block for each row.
 #include "kernels/cuda/common.cuh"
 #include "kernels/cuda/launchers.h"
 
@@ -90,22 +90,6 @@ __global__ void copy_kernel(Tensor source, Tensor target, bool aligned) {
   }
 }
 
-template <typename T>
-__global__ void activate_kernel(Tensor product, Activation activation, bool gated, Tensor output, bool aligned) {
-  admit_successor();
-  await_predecessor();
-  const T* source = row_of<T>(product, blockIdx.x);
-  const int width = output.cols;
-  for (int col = threadIdx.x * 8; col < width; col += kThreads * 8) {
-    const Eight<T> x = load_eight(source + col, width - col, aligned);
-    const Eight<T> factor = load_eight(source + width + col, gated ? width - col : 0, aligned);
-    Eight<T> y;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) y.values[i] = static_cast<T>(apply(activation, x[i]) * (gated ? factor[i] : 1));
-    store_eight(row_of<T>(output, blockIdx.x) + col, y, width - col, aligned);
-  }
-}
-
 }  // namespace
 
 bool kernels_can_overlap() {
@@ -121,8 +105,7 @@ void embed(Queue& queue, const Tensor& table, const EmbedOp& op) {
 }
 
 void normalize(Queue& queue, const NormOp& op) {
-  const bool aligned = rows_aligned(op.input) && rows_aligned(op.norm.weight) && rows_aligned(op.norm.bias) &&
-                       rows_aligned(op.output) && rows_aligned(op.kept_input);
+  const bool aligned = all_aligned(op.input, op.norm.weight, op.norm.bias, op.output, op.kept_input);
   with_type(op.output.dtype,
             [&]<typename T>(T) { launch(queue, normalize_kernel<T>, op.output.rows, kThreads, 0, op, aligned); });
 }
@@ -137,13 +120,6 @@ void copy(Queue& queue, const Tensor& source, const Tensor& target) {
   const bool aligned = rows_aligned(source) && rows_aligned(target);
   with_type(source.dtype,
             [&]<typename T>(T) { launch(queue, copy_kernel<T>, source.rows, kThreads, 0, source, target, aligned); });
-}
-
-void activate(Queue& queue, const Tensor& product, Activation activation, bool gated, const Tensor& output) {
-  const bool aligned = rows_aligned(product) && rows_aligned(output) && output.cols % 8 == 0;
-  with_type(output.dtype, [&]<typename T>(T) {
-    launch(queue, activate_kernel<T>, output.rows, kThreads, 0, product, activation, gated, output, aligned);
-  });
 }
 
 }  // namespace partita::cuda

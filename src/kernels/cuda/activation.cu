@@ -1,0 +1,91 @@
+// An activation with its gate and dropout, forward and backward.
+#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/training_launchers.h"
+#include "kernels/formulas.h"
+
+namespace partita::cuda {
+namespace {
+
+template <int kSize>
+struct Activated {
+  Run<float, kSize> values;
+  Run<float, kSize> slopes;
+};
+
+template <typename T, int kSize>
+__device__ inline Activated<kSize> activated(Activation activation, const Run<T, kSize>& input) {
+  Activated<kSize> result;
+  const auto each = [&](auto value_and_slope) {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      const float2 both = value_and_slope(input[i]);
+      result.values.values[i] = both.x;
+      result.slopes.values[i] = both.y;
+    }
+  };
+  if (activation == Activation::none) {
+    each([](float x) { return float2{x, 1}; });
+  } else if (activation == Activation::relu) {
+    each([](float x) { return float2{x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F}; });
+  } else if (activation == Activation::gelu) {
+    each([](float x) { return float2{x * normal_below(x), normal_below(x) + x * normal_density(x)}; });
+  } else {
+    each([gate = SigmoidGate::of(activation)](float x) {
+      const float sigmoid = __fdividef(1, 1 + __expf(-x * fmaf(x * x, gate.cubic, gate.linear)));
+      return float2{x * sigmoid, sigmoid + x * sigmoid * (1 - sigmoid) * fmaf(x * x, 3 * gate.cubic, gate.linear)};
+    });
+  }
+  return result;
+}
+
+// `factors` is the product's second half, when gated.
+template <typename T, bool kBackward>
+__global__ void __launch_bounds__(kRunThreads)
+    activate_kernel(const ActivateOp op, const Tensor factors, bool aligned) {
+  constexpr int kSize = kRunOf<T>;
+  admit_successor();
+  const Place<kSize> place(op.activated, aligned);
+  await_predecessor();
+  if (place.count == 0) return;
+  const auto input = place.template load<T>(op.product);
+  const auto factor = place.template load<T>(factors, op.gated);
+  const auto gradient = place.template load<T>(op.activated, kBackward);
+  const auto kept = place.dropout_factors(op.dropout);
+  const auto [values, slopes] = activated(op.activation, input);
+
+  Run<float, kSize> output, input_gradient, factor_gradient;
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) {
+    const float gain = (op.gated ? factor[i] : 1) * kept[i];
+    output.values[i] = values[i] * gain;
+    input_gradient.values[i] = gradient[i] * gain * slopes[i];
+    factor_gradient.values[i] = gradient[i] * kept[i] * values[i];
+  }
+  place.template store<T>(op.activated, output);
+  if constexpr (kBackward) {
+    place.template store<T>(op.product, input_gradient);
+    if (op.gated) place.template store<T>(factors, factor_gradient);
+  }
+}
+
+template <bool kBackward>
+void launch_activate(Queue& queue, const ActivateOp& op) {
+  const Tensor factors = op.gated ? op.product.slice_cols(op.activated.cols, op.activated.cols) : Tensor();
+  with_type(op.product.dtype, [&]<typename T>(T) {
+    launch(queue, activate_kernel<T, kBackward>, blocks_for_runs<kRunOf<T>>(op.activated), kRunThreads, 0, op, factors,
+           all_aligned(op.product, factors, op.activated));
+  });
+}
+
+}  // namespace
+
+void activate(Queue& queue, const Tensor& product, Activation activation, bool gated, const Tensor& output) {
+  activate(queue, {.product = product, .activation = activation, .gated = gated, .activated = output});
+}
+
+void activate(Queue& queue, const ActivateOp& op) { launch_activate<false>(queue, op); }
+
+void activate_backward(Queue& queue, const ActivateOp& op) { launch_activate<true>(queue, op); }
+
+}  // namespace partita::cuda
