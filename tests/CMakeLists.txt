@@ -17,6 +17,9 @@ target_sources(kernels_tests PRIVATE kernels/backward_test.cpp kernels/optimizer
 partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)
 partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp training_settings_test.cpp
   LIBRARIES partita_launcher)
+partita_tests(checkpoints SOURCES export_test.cpp format_test.cpp kill_test.cpp saver_test.cpp saving.cpp
+  LIBRARIES partita_runtime ${CMAKE_DL_LIBS})
+target_compile_definitions(checkpoints_tests PRIVATE PARTITA_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/checkpoints")
 
 # Without bf16 instructions, oneDNN takes other paths.
 add_test(NAME kernels_avx2 COMMAND kernels_tests --gtest_brief=1 --gtest_filter=*/cpu_*)

@@ -137,7 +137,7 @@ void publish(const std::vector<WeightFile>& files, const fs::path& staging, cons
   }
   sync_folder(folder);
   if (files.size() > 1) {
-    write_file_atomically(folder / Checkpoint::kIndexFile, index_of(files));
+    fs::rename(staging / Checkpoint::kIndexFile, folder / Checkpoint::kIndexFile);
     sync_folder(folder);
   }
   fs::remove(folder / (files.size() > 1 ? Checkpoint::kSingleFile : Checkpoint::kIndexFile));
@@ -170,6 +170,7 @@ void export_model(const ShardedCheckpoint& checkpoint, const fs::path& folder, D
   fs::create_directories(staging);
   try {
     for (const WeightFile& file : files) write_weights(weights, file, dtype, staging);
+    if (files.size() > 1) write_file_atomically(staging / Checkpoint::kIndexFile, index_of(files));
     companions.write(folder);
   } catch (...) {
     std::error_code ignored;

@@ -30,7 +30,7 @@ CheckpointSaver::CheckpointSaver(World& world, fs::path output_dir, const ModelF
 
 void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step) {
   finish();
-  const fs::path folder = start_folder(step);
+  start_folder(step);
   std::vector<Snapshot> snapshots;
   for (const StatePart part : kStateParts) {
     if (part == StatePart::weights || !weights_only) snapshots.emplace_back(state_, part);
@@ -38,10 +38,10 @@ void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::
   pending_ = {step, std::move(progress), best_step};
   saved_steps_.insert(step);
   background_ = std::async(
-      std::launch::async, [this, folder, rank = world_.placement().rank, snapshots = std::move(snapshots)]() mutable {
+      std::launch::async, [this, rank = world_.placement().rank, snapshots = std::move(snapshots)]() mutable {
         std::vector<std::string> checksums(snapshots.size());
         for (size_t i = 0; i < snapshots.size(); ++i) {
-          checksums[i] = std::move(snapshots[i]).write(folder / Shard::file_name(kStateParts.at(i), rank));
+          checksums[i] = std::move(snapshots[i]).write(partial_ / Shard::file_name(kStateParts.at(i), rank));
         }
         return describe_shard(std::move(checksums));
       });
@@ -69,15 +69,14 @@ void CheckpointSaver::export_to_output(std::optional<int64_t> step) {
     });
   }
   // The rows meet on the disk, in a checkpoint that is never committed.
-  constexpr int64_t kAnyStep = 0;
-  const fs::path folder = start_folder(kAnyStep);
+  start_folder(0);
   const std::vector<std::string> shards = together([&] {
-    const fs::path path = folder / Shard::file_name(StatePart::weights, world_.placement().rank);
+    const fs::path path = partial_ / Shard::file_name(StatePart::weights, world_.placement().rank);
     return describe_shard({write_live_weights(state_, path)});
   });
   on_root([&] {
-    complete_folder(kAnyStep, {}, shards);
-    export_from(folder);
+    complete_folder({}, shards);
+    export_from(partial_);
     folders_.clean();
   });
 }
@@ -95,6 +94,10 @@ std::vector<std::string> CheckpointSaver::together(const std::function<std::stri
   for (const std::string& message : world_.all_gather(failure)) {
     if (message.empty()) continue;
     pending_.reset();
+    // The disk may be full. No rank is still writing, and none may end the job before this is done.
+    std::error_code ignored;
+    if (world_.is_root()) fs::remove_all(partial_, ignored);
+    world_.barrier();
     throw Error("{}", message);
   }
   return world_.all_gather(result);
@@ -107,30 +110,29 @@ void CheckpointSaver::on_root(const std::function<void()>& work) {
   });
 }
 
-fs::path CheckpointSaver::start_folder(int64_t step) {
-  fs::path folder = folders_.partial_of(step);
+void CheckpointSaver::start_folder(int64_t step) {
+  partial_ = folders_.partial_of(step);
   on_root([&] {
     folders_.clean();
-    fs::create_directories(folder);
+    fs::create_directories(partial_);
   });
   together([&] {
-    if (fs::is_directory(folder)) return std::string();
+    if (fs::is_directory(partial_)) return std::string();
     throw Error("rank {} cannot see {}; output_dir must be on a file system that all ranks share",
-                world_.placement().rank, folder.string());
+                world_.placement().rank, partial_.string());
   });
-  return folder;
 }
 
 std::string CheckpointSaver::describe_shard(std::vector<std::string> checksums) const {
   return Shard{tensor_runs_of(state_.table, state_.runs), std::move(checksums)}.to_json().dump();
 }
 
-void CheckpointSaver::complete_folder(int64_t step, Json progress, const std::vector<std::string>& shards) const {
+void CheckpointSaver::complete_folder(Json progress, const std::vector<std::string>& shards) const {
   Manifest manifest = outline_;
   manifest.progress = std::move(progress);
   for (const std::string& shard : shards) manifest.shards.push_back(Shard::from_json(Json::parse(shard)));
-  if (companions_) companions_->write(folders_.partial_of(step));
-  manifest.write(folders_.partial_of(step));
+  if (companions_) companions_->write(partial_);
+  manifest.write(partial_);
 }
 
 void CheckpointSaver::advance(Pending& pending) {
@@ -141,7 +143,7 @@ void CheckpointSaver::advance(Pending& pending) {
   background_ = std::async(is_root ? std::launch::async : std::launch::deferred,
                            [this, is_root, pending, shards = std::move(shards)] {
                              if (is_root) {
-                               complete_folder(pending.step, pending.progress, shards);
+                               complete_folder(pending.progress, shards);
                                folders_.commit(pending.step);
                                rotate(pending.step, pending.best_step);
                              }

@@ -51,9 +51,9 @@ class CheckpointSaver {
   // Every rank's result of `work`.
   std::vector<std::string> together(const std::function<std::string()>& work);
   void on_root(const std::function<void()>& work);
-  std::filesystem::path start_folder(int64_t step);
+  void start_folder(int64_t step);
   std::string describe_shard(std::vector<std::string> checksums) const;
-  void complete_folder(int64_t step, Json progress, const std::vector<std::string>& shards) const;
+  void complete_folder(Json progress, const std::vector<std::string>& shards) const;
   void advance(Pending& pending);
   void rotate(int64_t latest, std::optional<int64_t> best) const;
 
@@ -65,6 +65,7 @@ class CheckpointSaver {
   Manifest outline_;                          // what all checkpoints have in common
   std::optional<CompanionFiles> companions_;  // on rank 0
   std::set<int64_t> saved_steps_;
+  std::filesystem::path partial_;  // the folder being written
   std::optional<Pending> pending_;
   std::future<std::string> background_;  // last, so that it ends before what it reads
 };

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <functional>
+#include <set>
+#include <string>
+
+#include "io/sharded_checkpoint.h"
+#include "runtime/training/checkpoint_saver.h"
+
+namespace partita {
+
+using Names = std::set<std::string>;
+
+Names names_in(const std::filesystem::path& folder);
+
+// Runs `body` on one thread for each rank.
+void on_ranks(int ranks, const std::function<void(World&)>& body);
+
+// Fused, interleaved, transposed and small tensors, and "embedding" and "bias", whose 301 stored rows grow to
+// `vocabulary`. The embedding spans several blocks, and is cut into parameters of `cut` rows.
+ParameterTable sample_table(int64_t cut = 128, int64_t vocabulary = 304, int64_t stored = 301);
+
+// A value that depends on its place in its Hugging Face tensor alone.
+float sample_value(int64_t step, StatePart part, const std::string& tensor, int64_t row, int64_t col);
+
+// Equal runs of each unit's rows, and all small parameters on rank 0. `step` is read at each save.
+SavedState sample_state(const ParameterTable& table, const Placement& placement, const int64_t& step);
+
+// Reads as each of `ranks` ranks would.
+void expect_sample(const ShardedCheckpoint& checkpoint, const ParameterTable& table, int64_t step, int ranks = 1);
+
+// Whether a Hugging Face folder has the weights of that step, rounded to `dtype`.
+bool holds_sample(const std::filesystem::path& folder, const ParameterTable& table, int64_t step, DType dtype);
+
+// A model's folder without weights, and a place for output.
+class Saving : public testing::Test {
+ protected:
+  Saving();
+  ~Saving() override;
+
+  CheckpointSaver saver_of(World& world, const int64_t& step, std::optional<int64_t> total_limit = {}) const;
+  // One run, whose progress is {"step": step}.
+  void save(const std::vector<int64_t>& steps, int ranks = 1, std::optional<int64_t> total_limit = {},
+            std::optional<int64_t> best = {}) const;
+
+  std::filesystem::path root, model, output;
+  ParameterTable table = sample_table();
+};
+
+}  // namespace partita
