@@ -26,7 +26,9 @@ class DropoutRow {
 
   // Sixteen bits for each of the columns 2 * pair and 2 * pair + 1, the first in the low half.
   constexpr uint32_t bits(uint32_t pair) const { return mix(stream_ + pair * 0x9E3779B9U); }
-  constexpr float factor_of(uint32_t sixteen_bits) const { return sixteen_bits >= threshold_ ? gain_ : 0; }
+  constexpr bool keeps(uint32_t sixteen_bits) const { return sixteen_bits >= threshold_; }
+  constexpr float gain() const { return gain_; }
+  constexpr float factor_of(uint32_t sixteen_bits) const { return keeps(sixteen_bits) ? gain_ : 0; }
   constexpr float factor(uint32_t col) const { return factor_of(bits(col / 2) >> (col % 2 * 16) & 0xFFFFU); }
 
  private:

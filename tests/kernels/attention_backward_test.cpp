@@ -164,16 +164,21 @@ class AttentionBackwardTest : public AttentionFixture {
 };
 
 TEST_P(AttentionBackwardTest, WithinPackedSequences) {
-  const std::vector<int32_t> lengths{1, 65, 7, 0, 64, 203};
+  const std::vector<int32_t> lengths{1, 64, 7, 0, 131};
   for (const Case& test : {Case{"encoder", lengths, lengths, false, Bias::by_distance, 0.1F},
                            Case{"decoder", lengths, lengths, true, Bias::by_distance},
                            Case{"plain decoder", lengths, lengths, true, Bias::none},
                            Case{"ALiBi", lengths, lengths, true, Bias::by_key, 0.5F},
                            Case{"short window", lengths, lengths, true, Bias::by_key, 0, 3},
-                           Case{"long window", lengths, lengths, true, Bias::none, 0.25F, 70},
+                           Case{"window", lengths, lengths, true, Bias::none, 0.25F, 70},
                            Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, Bias::none, 0.1F}}) {
     for (const Heads& heads : kHeads) check(test, heads);
   }
+}
+
+// Long enough for tiles that a window leaves out, and others that it holds whole.
+TEST_P(AttentionBackwardTest, WithALongWindow) {
+  check({"decoder", {333}, {333}, true, Bias::by_distance, 0.1F, 150}, {2, 64, 1, 2});
 }
 
 TEST_P(AttentionBackwardTest, WithManyHeadsAndSequences) {

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/attention_head.h"
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/rows.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector_math.h"
 
@@ -65,7 +66,7 @@ void attend_head(const AttentionOp& op, int64_t sequence, int head) {
       const float log_sum = softmax(seen, count);
       if (!op.log_sums.empty()) op.log_sums.row<float>(row)[head] = log_sum;
       if (op.dropout.exists()) {
-        multiply_each(seen, dropout_factors(op.dropout, row, head, first_key, count, factor_scratch), count);
+        multiply_by(dropout_factors(op.dropout, row, head, first_key, count, factor_scratch), seen, count);
       }
       tile.zero_unseen(scores, i);
     };

@@ -3,6 +3,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/attention_head.h"
 #include "kernels/cpu/product.h"
+#include "kernels/cpu/rows.h"
 #include "kernels/cpu/vector_math.h"
 
 namespace partita::cpu {
@@ -65,9 +66,9 @@ void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, co
                                  : nullptr;
       bias.add(weight, first_key, count, first + i);
       exponentiate(weight, count, forward.log_sums.row<float>(row)[head]);
-      if (factors != nullptr) multiply_each(gradient, factors, count);
+      if (factors != nullptr) multiply_by(factors, gradient, count);
       softmax_backward(weight, gradient, count);
-      if (factors != nullptr) multiply_each(weight, factors, count);
+      if (factors != nullptr) multiply_by(factors, weight, count);
       bias.add_gradient(gradient, first_key, count, first + i, by_distance);
       tile.zero_unseen(weights.row<float>(i), i);
       tile.zero_unseen(gradients.row<float>(i), i);

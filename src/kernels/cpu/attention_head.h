@@ -120,9 +120,4 @@ inline const float* dropout_factors(const Dropout& dropout, int64_t row, int hea
   return factors + first % 2;
 }
 
-inline void multiply_each(float* values, const float* factors, int64_t count) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) values[i] *= factors[i];
-}
-
 }  // namespace partita::cpu

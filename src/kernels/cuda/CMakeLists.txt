@@ -4,7 +4,7 @@ if(NOT PARTITA_HAS_CUDA)
 endif()
 
 partita_library(kernels_cuda
-  SOURCES attention.cu attention_backward.cu attention_mma.cu attention_step.cu cuda_backend.cpp cuda_device.cpp few_rows_linear.cu logits.cu
+  SOURCES attention.cu attention_backward.cu attention_memory_gradient.cu attention_mma.cu attention_query_gradient.cu attention_step.cu cuda_backend.cpp cuda_device.cpp few_rows_linear.cu logits.cu
           product.cpp rotary.cu rowwise.cu search.cu
   PUBLIC partita_kernels
   PRIVATE CUDA::cudart_static CUDA::cublasLt)

@@ -11,7 +11,9 @@ using namespace plain;
 using Tile = AttentionTile<kRows>;
 
 template <typename T, int kSlices>
-__global__ void __launch_bounds__(kThreads) attention_kernel(const AttentionOp op) {
+__global__ void __launch_bounds__(kThreads, kSlices == 1   ? 8
+                                            : kSlices == 2 ? 6
+                                                           : 4) attention_kernel(const AttentionOp op) {
   __shared__ float queries[kSlices][kRows][kSlice];
   __shared__ Staged staged;
   admit_successor();
@@ -32,7 +34,7 @@ __global__ void __launch_bounds__(kThreads) attention_kernel(const AttentionOp o
 #pragma unroll
   for (int q = 0; q < kWarpRows; ++q) maximum[q] = kNoScore;
 
-  const Range seen = tile.partners_of_any(tile.first, kRows);
+  const Range seen = tile.partners_of_any();
   for (int first_key = seen.first; first_key < seen.end; first_key += kWarp) {
     float score[kWarpRows] = {};
     add_dots(score, queries, keys, first_key, staged);
@@ -47,9 +49,14 @@ __global__ void __launch_bounds__(kThreads) attention_kernel(const AttentionOp o
       maximum[q] = new_maximum;
       score[q] = expf(logit - new_maximum);
       total[q] = total[q] * decay + reduce_lanes(score[q], Sum());
-      if (op.dropout.exists()) score[q] *= dropout_row(op.dropout, tile.queries, query, tile.head).factor(key);
 #pragma unroll
       for (int i = 0; i < kSlices * 2; ++i) result[q][i] *= decay;
+    }
+    if (op.dropout.exists()) {
+#pragma unroll
+      for (int q = 0; q < kWarpRows; ++q) {
+        score[q] *= dropout_row(op.dropout, tile.queries, first_query + q, tile.head).factor(first_key + lane);
+      }
     }
     add_partners(result, score, values, first_key, staged);
   }

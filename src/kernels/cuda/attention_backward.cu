@@ -1,5 +1,6 @@
 // Attention's backward in plain fp32 arithmetic, for any type and head size, and the gradient of the bias's table.
 #include "kernels/cuda/attention_gradient.cuh"
+#include "kernels/cuda/attention_panels.cuh"
 #include "kernels/cuda/attention_plain.cuh"
 #include "kernels/cuda/head_bias.cuh"
 #include "kernels/cuda/launchers.h"
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(kThreads) query_gradient_kernel(const Backward
 
   float result[kWarpRows][kMostSlices * 2] = {};
   DistanceSums distance_sums(pass, tile.sequence, tile.queries, tile.first, tile.head);
-  const Range seen = tile.partners_of_any(tile.first, kRows);
+  const Range seen = tile.partners_of_any();
   for (int first_key = seen.first; first_key < seen.end; first_key += kWarp) {
     float dots[kWarpRows] = {};
     float gradients[kWarpRows] = {};
@@ -116,7 +117,7 @@ __global__ void __launch_bounds__(kThreads) memory_gradient_kernel(const Backwar
 
   float key_result[kWarpRows][kMostSlices * 2] = {};
   float value_result[kWarpRows][kMostSlices * 2] = {};
-  const Range seeing = tile.partners_of_any(tile.first, kRows);
+  const Range seeing = tile.partners_of_any();
   for (int head = tile.head * op.heads.group; head < (tile.head + 1) * op.heads.group; ++head) {
     __syncthreads();
     const HeadBias<T> bias(op.bias, head);
@@ -173,6 +174,13 @@ __global__ void __launch_bounds__(kBucketThreads) bias_gradient_kernel(const Bac
   if (threadIdx.x == 0) row_of<float>(pass.bias_gradient, bucket)[head] += sum;
 }
 
+bool fits_tensor_cores(const AttentionBackwardOp& op) {
+  const AttentionOp& forward = op.forward;
+  return (forward.heads.size <= warpgroup::kSide || forward.bias.max_distance() <= warpgroup::kLargestWideDistance) &&
+         warpgroup::fits_panels(forward, op.output_gradient, op.query_gradient, op.memory_gradient.keys,
+                                op.memory_gradient.values);
+}
+
 void run_plain_passes(Queue& queue, const BackwardPass& pass) {
   const AttentionOp& op = pass.forward;
   with_type(pass.memory_gradient.keys.dtype, [&]<typename T>(T) {
@@ -190,7 +198,12 @@ void attend_backward(Queue& queue, const AttentionBackwardOp& op) {
     check(cudaMemsetAsync(pass.distance_sums.data, 0, pass.distance_sums.bytes(), queue.stream), "zero a buffer");
     queue.follows_kernel = false;
   }
-  run_plain_passes(queue, pass);
+  if (fits_tensor_cores(op)) {
+    pass_over_queries_on_tensor_cores(queue, pass);
+    pass_over_keys_on_tensor_cores(queue, pass);
+  } else {
+    run_plain_passes(queue, pass);
+  }
   if (pass.wants_bias_gradient()) {
     launch(queue, bias_gradient_kernel, dim3(op.bias_gradient.rows, op.forward.heads.count), kBucketThreads, 0, pass);
   }

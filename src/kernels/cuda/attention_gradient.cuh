@@ -9,7 +9,7 @@ namespace partita::cuda {
 
 // What the pass over queries leaves of each softmax for the pass over keys.
 struct alignas(8) Softmax {
-  float log_sum;
+  float log_sum;        // in base 2 on tensor cores
   float mean_gradient;  // of the weights, under the weights; the same as output . output_gradient
 };
 
@@ -65,5 +65,9 @@ class DistanceSums {
   float before_ = 0;
   float after_ = 0;
 };
+
+// For an operation that `fits_panels`.
+void pass_over_queries_on_tensor_cores(Queue& queue, const BackwardPass& pass);
+void pass_over_keys_on_tensor_cores(Queue& queue, const BackwardPass& pass);
 
 }  // namespace partita::cuda

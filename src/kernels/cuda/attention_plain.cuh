@@ -19,16 +19,20 @@ __device__ inline int first_of_warp() { return threadIdx.x / kWarp * kWarpRows; 
 
 template <typename T, int kCount, int kStride>
 __device__ void stage(float (&target)[kCount][kStride], const HeadRows<T>& source, int first, int slice) {
-  for (int i = threadIdx.x; i < kCount * kSlice; i += kThreads) {
-    const int row = first + i / kSlice;
-    const int col = slice * kSlice + i % kSlice;
-    target[i / kSlice][i % kSlice] = row < source.count && col < source.size ? static_cast<float>(source[row][col]) : 0;
+  const T* corner = source[first] + slice * kSlice;
+  const int rows = source.count - first;
+  const int cols = source.size - slice * kSlice;
+#pragma unroll
+  for (unsigned down = 0; down < kCount; down += kThreads / kSlice) {
+    const int row = down + threadIdx.x / kSlice;
+    const int col = threadIdx.x % kSlice;
+    target[row][col] = row < rows && col < cols ? static_cast<float>(corner[row * source.stride + col]) : 0;
   }
 }
 
 template <typename T, int kSlices>
 __device__ void stage_own(float (&own)[kSlices][kRows][kSlice], const HeadRows<T>& source, int first) {
-  for (int slice = 0; slice * kSlice < source.size; ++slice) stage(own[slice], source, first, slice);
+  for (int slice = 0; slice < kSlices && slice * kSlice < source.size; ++slice) stage(own[slice], source, first, slice);
 }
 
 template <typename T>

@@ -74,20 +74,15 @@ class AttentionTile {
     return AttentionTile(op, index / heads, index % heads, kOfKeys ? place / width : tiles - 1 - place / width);
   }
 
-  __device__ const SequenceRows& own() const { return kOfKeys ? keys : queries; }
   __device__ bool empty() const { return first >= own().count; }
 
   __device__ Range partners(int position) const {
     if (kOfKeys) return {causal_ ? position : 0, min(queries.count, position + window_)};
     return {max(0, position - window_ + 1), causal_ ? min(keys.count, position + 1) : keys.count};
   }
-  // Of `count` positions from `start`, less those past the sequence's end.
-  __device__ Range partners_of_any(int start, int count) const {
-    return start < own().count ? Range{partners(start).first, partners(last(start, count)).end} : Range{0, 0};
-  }
-  __device__ Range partners_of_all(int start, int count) const {
-    return {partners(last(start, count)).first, partners(start).end};
-  }
+  // Of the tile's positions.
+  __device__ Range partners_of_any() const { return {partners(first).first, partners(last()).end}; }
+  __device__ Range partners_of_all() const { return {partners(last()).first, partners(first).end}; }
 
   int sequence;
   int head;
@@ -105,7 +100,8 @@ class AttentionTile {
         causal_(op.causal),
         window_(op.heads.window > 0 ? min(op.heads.window, kNoWindow) : kNoWindow) {}
 
-  __device__ int last(int start, int count) const { return min(start + count, own().count) - 1; }
+  __device__ const SequenceRows& own() const { return kOfKeys ? keys : queries; }
+  __device__ int last() const { return min(first + kRows, own().count) - 1; }
 
   bool causal_;
   int window_;

@@ -10,7 +10,9 @@ namespace partita::cuda {
 template <typename T>
 class HeadBias {
  public:
-  static size_t shared_bytes(const PositionBias& bias) { return (2 * bias.max_distance() + 1) * sizeof(float); }
+  static constexpr size_t shared_bytes(const PositionBias& bias) {
+    return (2 * bias.max_distance() + 1) * sizeof(float);
+  }
 
   __device__ HeadBias(const PositionBias& bias, int head)
       : reach_(bias.bucket.rows / 2), by_key_(row_of<float>(bias.by_key, head)) {
@@ -22,10 +24,12 @@ class HeadBias {
     centre_ = by_distance + reach_;
   }
 
-  __device__ bool exists() const { return reach_ > 0 || by_key_ != nullptr; }
-  __device__ float operator()(int query, int key) const {
-    return by_key_ != nullptr ? by_key_[key] : centre_[min(max(key - query, -reach_), reach_)];
-  }
+  __device__ bool is_by_key() const { return by_key_ != nullptr; }
+  __device__ bool is_by_distance() const { return reach_ > 0; }
+  __device__ bool exists() const { return is_by_key() || is_by_distance(); }
+  __device__ float of_key(int key) const { return by_key_[key]; }
+  __device__ float of_distance(int distance) const { return centre_[min(max(distance, -reach_), reach_)]; }
+  __device__ float operator()(int query, int key) const { return is_by_key() ? of_key(key) : of_distance(key - query); }
 
  private:
   int reach_;

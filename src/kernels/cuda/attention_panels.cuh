@@ -1,0 +1,206 @@
+#pragma once
+
+#include "kernels/cuda/attention_tile.cuh"
+#include "kernels/cuda/head_bias.cuh"
+#include "kernels/cuda/warpgroup.cuh"
+
+// The steps of 16-bit attention on tensor cores. A block owns 64 rows of one side and meets their partners
+// 64 at a time, while the next 64 are copied. A head is one or two panels wide. Scores stay in registers, unscaled.
+namespace partita::cuda::warpgroup {
+
+using QueryTile = AttentionTile<kSide>;
+
+constexpr float kLog2E = 1.4426950408889634F;
+
+// Some GPUs give a block no more shared memory than this, which limits backward's bias for heads of two panels.
+constexpr size_t kMostSharedBytes = 99 * 1024;
+constexpr int kLargestWideDistance = 128;
+
+template <typename... Tensors>
+bool fits_panels(const AttentionOp& op, const Tensors&... others) {
+  return op.memory.keys.dtype != DType::f32 && op.heads.size % 8 == 0 && op.heads.size <= 2 * kSide &&
+         all_aligned(op.queries, op.memory.keys, op.memory.values, op.output, others...);
+}
+
+// A `Shared` follows the bias in dynamic shared memory.
+template <typename T, typename Shared>
+size_t shared_bytes(const PositionBias& bias) {
+  constexpr size_t kBesideBias = alignof(Shared) - sizeof(float) + sizeof(Shared);
+  static_assert((2 * kLargestWideDistance + 1) * sizeof(float) + kBesideBias <= kMostSharedBytes);
+  return HeadBias<T>::shared_bytes(bias) + kBesideBias;
+}
+
+template <typename T, typename Shared>
+__device__ inline Shared& shared_after(const PositionBias& bias) {
+  extern __shared__ float dynamic_shared[];
+  const uint32_t end = shared_address(dynamic_shared) + HeadBias<T>::shared_bytes(bias);
+  return *static_cast<Shared*>(
+      __cvta_shared_to_generic((end + alignof(Shared) - 1) / alignof(Shared) * alignof(Shared)));
+}
+
+__device__ inline float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+// Copies
+
+// Or writes zeros, and reads nothing, if the source does not exist.
+template <typename Value>
+__device__ inline void start_copy(Value& target, const void* source, bool exists) {
+  const int bytes = exists ? sizeof(Value) : 0;
+  if constexpr (sizeof(Value) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&target)), "l"(source), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(&target)), "l"(source),
+                 "r"(bytes), "n"(sizeof(Value))
+                 : "memory");
+  }
+}
+
+// Copies 64 rows from `first`, with zeros past the sequence's end and the head's.
+template <typename T, int kPanels>
+__device__ inline void start_staging(Panel (&target)[kPanels], const HeadRows<T>& source, int first) {
+  const int index = threadIdx.x % 8;
+  const int row = threadIdx.x / 8;
+  const T* values = source[first + row] + index * 8;
+#pragma unroll
+  for (int panel = 0; panel < kPanels; ++panel) {
+    const int rows_left = panel * kSide + index * 8 < source.size ? source.count - first - row : 0;
+#pragma unroll
+    for (int down = 0; down < kSide; down += kThreads / 8) {
+      start_copy((&target[panel].piece(row, index))[down * 8],
+                 values + static_cast<int64_t>(source.stride) * down + panel * kSide, down < rows_left);
+    }
+  }
+}
+
+__device__ inline void finish_staging() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  publish_panels();
+  __syncthreads();
+}
+
+// Writes the block's rows from `first`, each half times its scale. They pass through `spare`, to leave in whole lines.
+template <typename T, int kPanels>
+__device__ inline void store_rows(const HeadRows<T>& target, int first, const Sums (&sums)[kPanels],
+                                  const float (&scales)[2], Panel (&spare)[kPanels]) {
+  __syncthreads();
+#pragma unroll
+  for (int panel = 0; panel < kPanels; ++panel) {
+#pragma unroll
+    for (int i = 0; i < Sums::kCount; i += 2) {
+      const float scale = scales[Sums::half(i)];
+      reinterpret_cast<uint32_t*>(&spare[panel].piece(Sums::row(Sums::half(i)), i / 4))[threadIdx.x % 4] =
+          pack<T>(sums[panel][i] * scale, sums[panel][i + 1] * scale);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int down = 0; down < 16; down += kWarp / 8) {
+      const int row = threadIdx.x / kWarp * 16 + threadIdx.x % kWarp / 8 + down;
+      const int col = panel * kSide + threadIdx.x % 8 * 8;
+      if (first + row < target.count && col < target.size) {
+        *reinterpret_cast<uint4*>(target[first + row] + col) = spare[panel].piece(row, threadIdx.x % 8);
+      }
+    }
+  }
+}
+
+// Scores
+
+// Adds the bias, and takes out the pairs that do not see each other. Rows are the tile's own, and
+// columns the other side from `first_partner`.
+template <typename T, Side kOwn>
+__device__ inline void adjust_scores(Sums& scores, const AttentionTile<kSide, kOwn>& tile, int first_partner,
+                                     const HeadBias<T>& bias, float inverse_scale) {
+  const auto own = [&](int i) { return tile.first + Sums::row(Sums::half(i)); };
+  const auto partner = [&](int i) { return first_partner + Sums::col(i); };
+  constexpr bool kOwnsKeys = kOwn == Side::keys;
+  if (bias.is_by_key()) {
+#pragma unroll
+    for (int i = 0; i < Sums::kCount; ++i) {
+      scores[i] += inverse_scale * bias.of_key(min(kOwnsKeys ? own(i) : partner(i), tile.keys.count - 1));
+    }
+  } else if (bias.is_by_distance()) {
+    const int corner = partner(0) - own(0);
+#pragma unroll
+    for (int i = 0; i < Sums::kCount; ++i) {
+      const int ahead = corner + (Sums::col(i) - Sums::col(0) - Sums::half(i) * 8);
+      scores[i] += inverse_scale * bias.of_distance(kOwnsKeys ? -ahead : ahead);
+    }
+  }
+  if (tile.partners_of_all().covers(first_partner, kSide)) return;
+#pragma unroll
+  for (int i = 0; i < Sums::kCount; ++i) {
+    const Range partners = tile.partners(own(i));
+    const unsigned place = partner(0) - partners.first + (Sums::col(i) - Sums::col(0));
+    if (place >= max(partners.end - partners.first, 0)) scores[i] = -INFINITY;
+  }
+}
+
+// The masks of a thread's two queries.
+class QueryDropout {
+ public:
+  __device__ QueryDropout(const Dropout& dropout, const QueryTile& tile)
+      : rows_{dropout_row(dropout, tile.queries, tile.first + Sums::row(0), tile.head),
+              dropout_row(dropout, tile.queries, tile.first + Sums::row(1), tile.head)} {}
+
+  // `first_key` is even.
+  __device__ void apply(Sums& values, int first_key) const {
+    const uint32_t first_pair = (first_key + Sums::col(0)) / 2U;
+#pragma unroll
+    for (int i = 0; i < Sums::kCount; i += 2) {
+      const DropoutRow& row = rows_[Sums::half(i)];
+      const uint32_t bits = row.bits(first_pair + i / 4 * 4);
+      values[i] *= row.factor_of(bits & 0xFFFFU);
+      values[i + 1] *= row.factor_of(bits >> 16);
+    }
+  }
+
+ private:
+  DropoutRow rows_[2];
+};
+
+// A head's keys and values, on their way through shared memory to a tile of queries.
+template <typename T, int kPanels>
+class KeyStream {
+ public:
+  struct Stage {
+    Panel keys[kPanels];
+    Panel values[kPanels];
+  };
+
+  __device__ KeyStream(const AttentionOp& op, const QueryTile& tile, Stage (&stages)[2])
+      : keys_(op.memory.keys, tile.keys, tile.head / op.heads.group, op.heads.size),
+        values_(op.memory.values, tile.keys, tile.head / op.heads.group, op.heads.size),
+        seen_(tile.partners_of_any()),
+        stages_(stages) {
+    fetch(first());
+  }
+
+  __device__ int first() const { return seen_.first / kSide * kSide; }
+  __device__ int end() const { return seen_.end; }
+
+  // Starts to copy 64 keys over those before last.
+  __device__ void fetch(int first_key) const {
+    if (first_key >= end()) return;
+    start_staging(stage_of(first_key).keys, keys_, first_key);
+    start_staging(stage_of(first_key).values, values_, first_key);
+  }
+  __device__ Stage& await(int first_key) const {
+    finish_staging();
+    return stage_of(first_key);
+  }
+
+ private:
+  __device__ Stage& stage_of(unsigned first_key) const { return stages_[first_key / kSide % 2]; }
+
+  HeadRows<T> keys_;
+  HeadRows<T> values_;
+  Range seen_;
+  Stage* stages_;
+};
+
+}  // namespace partita::cuda::warpgroup
