@@ -15,7 +15,7 @@ struct Shape {
 
 // Either side of each kernel's limits on rows, columns and alignment.
 const std::vector<Shape> kShapes{{1, 64, 0, 0},   {5, 37, 3, 0},   {70, 77, 0, 1},  {3, 2056, 8, 0},
-                                 {2, 4099, 5, 0}, {2, 8200, 0, 0}, {2100, 12, 4, 0}};
+                                 {2, 4099, 5, 0}, {2, 8200, 0, 0}, {4200, 12, 4, 0}};
 
 std::string describe(const Shape& shape) { return fmt::format("{} rows, {} columns", shape.rows, shape.cols); }
 

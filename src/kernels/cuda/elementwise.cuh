@@ -17,11 +17,15 @@ int64_t blocks_for_runs(const Tensor& shape) {
   return ceil_div(shape.rows * ceil_div(shape.cols, kSize), kRunThreads);
 }
 
+// To a 16-bit type.
 template <typename T, int kSize>
 __device__ inline Run<T, kSize> rounded(const Run<float, kSize>& wide) {
   Run<T, kSize> run;
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) run.values[i] = static_cast<T>(wide[i]);
+  for (int i = 0; i < kSize; i += 2) {
+    const uint32_t pair = pack<T>(wide[i], wide[i + 1]);
+    memcpy(&run.values[i], &pair, sizeof(pair));
+  }
   return run;
 }
 

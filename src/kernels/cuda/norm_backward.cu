@@ -24,12 +24,23 @@ __device__ inline float2 sum_block(float first, float second) {
   return {reduce_lanes(warps.x, Sum()), reduce_lanes(warps.y, Sum())};
 }
 
+// Four of a norm's weights, or ones if it has none.
+__device__ inline Run<float, 4> load_weights(const Tensor& weight, int col) {
+  if (weight.rows == 0) return {{1, 1, 1, 1}};
+  if (weight.dtype == DType::f32) return load_run<4>(row_of<float>(weight, 0) + col, weight.cols - col, false);
+  const auto bits = load_run<4>(row_of<uint16_t>(weight, 0) + col, weight.cols - col, false);
+  Run<float, 4> wide;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    wide.values[i] = weight.dtype == DType::bf16 ? from_bf16(bits.values[i]) : from_f16(bits.values[i]);
+  return wide;
+}
+
 // G is the type of the output's gradient. kPlain is for an RMS norm without a bias, which needs fewer registers.
 template <typename G, int kRuns, bool kPlain>
 __global__ void __launch_bounds__(kMostThreads)
     norm_backward_kernel(const NormBackwardOp op, const Tensor weight_sums, const Tensor bias_sums, bool aligned) {
   admit_successor();
-  await_predecessor();
   const Norm& norm = op.norm;
   const int width = op.input.cols;
   const float share = 1.0F / width;
@@ -51,9 +62,8 @@ __global__ void __launch_bounds__(kMostThreads)
   Run<float, 4> weights[kRuns];
   Run<float, 4> weight_sum[kRuns] = {};
   Run<float, 4> bias_sum[kRuns] = {};
-  each_value([&](int run, int i, int col) {
-    weights[run].values[i] = col < norm.weight.cols ? value_at(norm.weight.data, norm.weight.dtype, col) : 1;
-  });
+  each_run([&](int run, int col, int /*count*/) { weights[run] = load_weights(norm.weight, col); });
+  await_predecessor();
 
   for (int row = blockIdx.x; row < op.input.rows; row += gridDim.x) {
     Run<float, 4> x[kRuns];
