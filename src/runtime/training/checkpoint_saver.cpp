@@ -156,7 +156,7 @@ void CheckpointSaver::rotate(int64_t latest, std::optional<int64_t> best) const 
   std::vector<int64_t> steps;
   for (const auto& entry : folders_.list()) steps.push_back(entry.first);
   // Oldest first: whatever its step, an earlier run's checkpoint is older than any of this run's.
-  std::ranges::stable_partition(steps, [this](int64_t step) { return !saved_steps_.contains(step); });
+  std::stable_partition(steps.begin(), steps.end(), [this](int64_t step) { return !saved_steps_.contains(step); });
   int64_t excess = std::ssize(steps) - *total_limit_;
   for (const int64_t step : steps) {
     if (excess <= 0 || step == latest || step == best) continue;
