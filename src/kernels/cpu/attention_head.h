@@ -25,7 +25,8 @@ class HeadBias {
     for (int64_t i = 0; by_key_ != nullptr && i < count; ++i) scores[i] += by_key_[first + i];
     if (centre_ == nullptr) return;
     query -= first;
-    const auto [near, far] = within_reach(count, query);
+    const int64_t near = std::clamp<int64_t>(query - reach_, 0, count);
+    const int64_t far = std::clamp<int64_t>(query + reach_, near, count);
     for (int64_t key = 0; key < near; ++key) scores[key] += centre_[-reach_];
 #pragma omp simd
     for (int64_t key = near; key < far; ++key) scores[key] += centre_[key - query];
@@ -36,7 +37,8 @@ class HeadBias {
   void add_gradient(const float* gradients, int64_t first, int64_t count, int64_t query, float* by_distance) const {
     if (centre_ == nullptr) return;
     query -= first;
-    const auto [near, far] = within_reach(count, query);
+    const int64_t near = std::clamp<int64_t>(query - reach_, 0, count);
+    const int64_t far = std::clamp<int64_t>(query + reach_, near, count);
     by_distance[0] += sum(gradients, near);
 #pragma omp simd
     for (int64_t key = near; key < far; ++key) by_distance[reach_ + key - query] += gradients[key];
@@ -44,10 +46,6 @@ class HeadBias {
   }
 
  private:
-  std::pair<int64_t, int64_t> within_reach(int64_t count, int64_t query) const {
-    return {std::clamp<int64_t>(query - reach_, 0, count), std::clamp<int64_t>(query + reach_, 0, count)};
-  }
-
   static float sum(const float* values, int64_t count) {
     float total = 0;
 #pragma omp simd reduction(+ : total)
