@@ -4,37 +4,75 @@ import argparse
 import json
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 WORKLOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
 NOT_FOR_GENERATE = {"bf16", "per_device_eval_batch_size", "predict_with_generate"}
 
 
-def time_steps(workload: dict[str, Any], cache: str, count: int) -> list[float]:
-    job = workload["job"]
+def build(workload: dict[str, Any], dtype: Any, rows: int) -> tuple[Any, Any, Any]:
+    """The model, its sources and its labels."""
     with torch.device("cuda"):
         config = AutoConfig.for_model(**workload["model"])
         kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-        model = kind.from_config(config, dtype=torch.bfloat16 if job["bf16"] else torch.float32).eval()
         sources, labels = (
-            torch.randint(config.vocab_size, (job["per_device_eval_batch_size"], workload[length]))
-            for length in ("source_tokens", "target_tokens")
+            torch.randint(config.vocab_size, (rows, workload[length])) for length in ("source_tokens", "target_tokens")
         )
+        return kind.from_config(config, dtype=dtype), sources, labels
+
+
+def evaluation_step(workload: dict[str, Any], cache: str) -> Callable[[], None]:
+    job = workload["job"]
+    model, sources, labels = build(workload, torch.bfloat16, job["per_device_eval_batch_size"])
     inputs = {"input_ids": sources, "attention_mask": torch.ones_like(sources)}
     settings = {key: value for key, value in job.items() if key not in NOT_FOR_GENERATE}
-    seconds = []
-    with torch.no_grad():
-        for _ in range(count):
-            start = time.perf_counter()
+    model.eval()
+
+    def step() -> None:
+        with torch.no_grad():
             model.generate(**inputs, **settings, cache_implementation=cache).tolist()
             if labels.numel() > 0:
                 model(**inputs, labels=labels).loss.item()
-            seconds.append(time.perf_counter() - start)
-    return seconds
+
+    return step
+
+
+def training_step(workload: dict[str, Any]) -> Callable[[], None]:
+    """FSDP2 on one rank, with each block and a decoder-only model's loss compiled."""
+    job = workload["job"]
+    model, sources, labels = build(workload, torch.float32, job["per_device_train_batch_size"])
+    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    precision = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+    for module in list(model.modules()):
+        if type(module).__name__ in model._no_split_modules:
+            module.compile()
+            fully_shard(module, mp_policy=precision)
+    fully_shard(model.train(), mp_policy=precision)
+    if sources.numel() == 0:
+        sources = labels
+        model.loss_function = torch.compile(model.loss_function)
+    adam = torch.optim.AdamW(model.parameters(), job["learning_rate"], weight_decay=job["weight_decay"], fused=True)
+
+    def step() -> None:
+        model(input_ids=sources, labels=labels, use_cache=False).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), job["max_grad_norm"])
+        adam.step()
+        adam.zero_grad()
+        torch.cuda.synchronize()
+
+    return step
+
+
+def seconds_of(step: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -44,7 +82,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--warmup", type=int, default=2)
     options = parser.parse_args()
-    seconds = time_steps(WORKLOADS[options.workload], options.cache, options.warmup + options.steps)
+    workload = WORKLOADS[options.workload]
+    trains = workload["job"].get("do_train", False)
+    step = training_step(workload) if trains else evaluation_step(workload, options.cache)
+    seconds = [seconds_of(step) for _ in range(options.warmup + options.steps)]
     milliseconds = [1e3 * each for each in seconds[options.warmup :]]
     figures = {
         "median_ms": statistics.median(milliseconds),
@@ -53,7 +94,10 @@ def main() -> None:
         "first_step_s": seconds[0],
         "peak_gib": torch.cuda.max_memory_allocated() / 2**30,
     }
-    names = {"workload": options.workload, "peer": f"transformers, {options.cache} cache"}
+    names = {
+        "workload": options.workload,
+        "peer": "FSDP2, compiled" if trains else f"transformers, {options.cache} cache",
+    }
     print(json.dumps(names | {key: round(value, 2) for key, value in figures.items()}))
 
 

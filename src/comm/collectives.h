@@ -6,11 +6,18 @@
 
 namespace partita {
 
-// Rank r's shard lands at whole + r * shard_bytes.
+// Rank r's shard lands at whole + r * shard_bytes. It may lie there already.
 struct GatherPart {
   const std::byte* shard = nullptr;
   std::byte* whole = nullptr;
   int64_t shard_bytes = 0;
+};
+
+// Rank r's shard becomes the sum over the ranks of the `count` values at whole + r * count. It may be those values.
+struct ReducePart {
+  const float* whole = nullptr;
+  float* shard = nullptr;
+  int64_t count = 0;
 };
 
 // Collectives on device memory, enqueued on the device's transfer stream. Every rank makes the same calls in order.
@@ -18,6 +25,7 @@ class Collectives {
  public:
   virtual ~Collectives() = default;
   virtual void all_gather(std::vector<GatherPart> parts) = 0;
+  virtual void reduce_scatter(std::vector<ReducePart> parts) = 0;
 };
 
 }  // namespace partita

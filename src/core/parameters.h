@@ -65,6 +65,7 @@ class ParameterSource {
   virtual void acquire(UnitId unit) = 0;
   virtual void release() noexcept = 0;  // book-keeping only: it starts no collective
   virtual void linear(ParameterId weight, const LinearOp& op) = 0;
+  virtual void linear_backward(ParameterId weight, const LinearBackwardOp& op) = 0;
   virtual void embed(ParameterId table, const EmbedOp& op) = 0;
 };
 
@@ -77,6 +78,7 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
 
   void linear(ParameterId weight, const LinearOp& op) const { source_.linear(weight, op); }
+  void linear_backward(ParameterId weight, const LinearBackwardOp& op) const { source_.linear_backward(weight, op); }
   void embed(ParameterId table, const EmbedOp& op) const { source_.embed(table, op); }
 
  private:

@@ -34,6 +34,13 @@ struct LinearOp {
   Tensor product_scratch;   // T, room for [rows, n]; needed with an activation
 };
 
+// input_gradient (+)= output_gradient * weight
+struct LinearBackwardOp {
+  Tensor output_gradient;   // T [rows, n]
+  Tensor input_gradient;    // T or fp32 [rows, k]
+  bool accumulate = false;  // adds to an fp32 gradient
+};
+
 // output[i] (+)= scale * table[ids[i] - first_id]. Rows whose id is outside this table are left as they are.
 struct EmbedOp {
   Tensor ids;  // int32 [rows, 1]

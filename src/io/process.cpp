@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <fstream>
 
@@ -49,9 +50,19 @@ pid_t start_process(const Command& command, int output) {
     std::ofstream(fmt::format("/proc/self/fd/{}", input)) << *command.input;
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   }
+  posix_spawnattr_t attributes{};
+  posix_spawnattr_init(&attributes);
+  if (command.blocked_signal) {
+    sigset_t blocked{};
+    sigemptyset(&blocked);
+    sigaddset(&blocked, *command.blocked_signal);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  }
   pid_t process = 0;
-  const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, nullptr,
+  const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, &attributes,
                                    pointers_to(arguments).data(), pointers_to(variables).data());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (command.input) close(input);
   if (failure != 0) throw InputError("cannot run {}: {}; is it installed?", arguments.front(), std::strerror(failure));

@@ -17,6 +17,7 @@ struct Command {
   std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them
   std::map<std::string, std::string> environment;  // laid over this process's
   std::optional<std::string> input;                // its standard input, if not this process's
+  std::optional<int> blocked_signal;
 };
 
 // Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.

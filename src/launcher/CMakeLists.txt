@@ -1,5 +1,6 @@
 partita_library(launcher
-  SOURCES bench.cpp command_line.cpp console.cpp evaluate.cpp export.cpp score.cpp spawn.cpp verify.cpp
+  SOURCES bench.cpp command_line.cpp console.cpp evaluate.cpp export.cpp score.cpp spawn.cpp stop_signals.cpp
+          train.cpp verify.cpp
   PUBLIC partita_runtime)
 
 add_executable(partita main.cpp)

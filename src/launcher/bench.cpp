@@ -15,6 +15,41 @@ double median_of(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
+struct Timing {
+  std::vector<double> seconds;  // of each step
+  int64_t rows = 0;
+  Json report;
+};
+
+Timing time_evaluation(World& world, const Task& task, Evaluator& evaluator, int64_t steps) {
+  Timing timing{.rows = std::ssize(task.dataset.examples)};
+  Evaluation evaluation;
+  for (int64_t step = 0; step < steps; ++step) {
+    evaluation = evaluator.evaluate([](int64_t) {});
+    timing.seconds.push_back(evaluation.seconds);
+  }
+  timing.report = compile_report(world, task, evaluator, evaluation);
+  return timing;
+}
+
+Timing time_training(World& world, const Task& task, const Evaluator& evaluator, Learner& learner, int64_t steps) {
+  Timing timing;
+  for (int64_t step = 0; step < steps; ++step) {
+    const StepResult result = learner.step(steps);
+    timing.seconds.push_back(result.seconds);
+    timing.rows = std::max(timing.rows, result.rows);
+  }
+  timing.report = compile_training_report(world, task, evaluator, learner.totals());
+  return timing;
+}
+
+Purpose purpose_of(const LayeredSettings& job) {
+  const bool evaluates = static_cast<bool>(job["validation_file"]);
+  const bool generates = !evaluates && (job["test_file"] || job["prompt"]);
+  if (job["do_train"].flag().value_or(!evaluates && !generates && job["train_file"])) return Purpose::train;
+  return generates ? Purpose::generate : Purpose::evaluate;
+}
+
 }  // namespace
 
 int run_bench(const Invocation& call) {
@@ -28,33 +63,27 @@ int run_bench(const Invocation& call) {
     warmup = job["warmup"].integer(0, 1'000'000).value_or(2);
     steps = job["steps"].integer(1, 1'000'000).value_or(5);
     folder = job["output_dir"].text();
-    if (call.workload) {
-      task = call.workload->make_task(job, world.placement().size);
-    } else {
-      const bool generates = !job["validation_file"] && (job["test_file"] || job["prompt"]);
-      task = load_task(job, generates ? Purpose::generate : Purpose::evaluate);
-    }
+    const int ranks = world.placement().size;
+    const Purpose purpose = purpose_of(job);
+    task = call.workload ? call.workload->make_task(job, ranks) : load_task(job, purpose, ranks);
   });
-  Backend backend = open_backend(world, call.gpu);
+  Backend backend = open_backend(world, call.gpu, task.engine.training.has_value());
   const RunPlan plan = agree_on_plan(world, backend, task);
   if (folder) prepare_output(world, *folder);
   print_notices(call, task, backend, plan);
 
   Evaluator evaluator(world, backend, task, plan);
-  Evaluation evaluation;
-  std::vector<double> seconds;
-  for (int64_t step = 0; step < warmup + steps; ++step) {
-    evaluation = evaluator.evaluate([](int64_t) {});
-    seconds.push_back(evaluation.seconds);
-  }
+  std::optional<Learner> learner;
+  if (task.engine.training) learner.emplace(world, backend, evaluator.engine(), task);
+  const auto [seconds, rows, report] = learner ? time_training(world, task, evaluator, *learner, warmup + steps)
+                                               : time_evaluation(world, task, evaluator, warmup + steps);
   const MemoryInfo memory = backend.device->memory();
-  const Json report = compile_report(world, task, evaluator, evaluation);
   if (!world.is_root()) return 0;
 
   const std::vector<double> timed(seconds.begin() + warmup, seconds.end());
   Json result{{"workload", call.subject},
               {"parameters", plan.layout.model_bytes / size_of(plan.layout.dtype)},
-              {"rows", evaluation.rows.size()},
+              {"rows", rows},
               {"median_ms", rounded(1e3 * median_of(timed))},
               {"min_ms", rounded(1e3 * *std::min_element(timed.begin(), timed.end()))},
               {"max_ms", rounded(1e3 * *std::max_element(timed.begin(), timed.end()))},

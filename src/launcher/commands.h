@@ -20,9 +20,10 @@ struct Invocation {
 
 int run_evaluate(const Invocation& call);
 int run_generate(const Invocation& call);
+int run_train(const Invocation& call);
 int run_score(const Invocation& call);
 int run_verify(const Invocation& call);
-// Times the job's evaluation, on the workload's model and rows if there is one.
+// Times the job's evaluation or training step, on the workload's model and rows if there is one.
 int run_bench(const Invocation& call);
 
 }  // namespace partita

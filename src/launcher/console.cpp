@@ -6,8 +6,21 @@
 #include "io/files.h"
 
 namespace partita {
+namespace {
 
 namespace fs = std::filesystem;
+
+void note_cuts(const Dataset& data, std::string_view kind) {
+  if (data.cut_sources + data.cut_targets > 0) {
+    print_note(fmt::format("of {} {}rows, {} are cut to max_source_length and {} to max_target_length",
+                           data.examples.size(), kind, data.cut_sources, data.cut_targets));
+  }
+  if (data.dropped_tokens > 0) {
+    print_note(fmt::format("the last {} {}tokens do not fill a block, and are left out", data.dropped_tokens, kind));
+  }
+}
+
+}  // namespace
 
 void print_note(const std::string& text) { fmt::print(stderr, "partita: note: {}\n", text); }
 
@@ -22,13 +35,8 @@ void print_notices(const Invocation& call, const Task& task, const Backend& back
   if (!task.engine.unused.empty()) {
     print_note(fmt::format("these DeepSpeed keys have no effect here: {}", fmt::join(task.engine.unused, ", ")));
   }
-  const Dataset& data = task.dataset;
-  if (data.cut_sources + data.cut_targets > 0) {
-    print_note(fmt::format("of {} rows, {} are cut to max_source_length and {} to max_target_length",
-                           data.examples.size(), data.cut_sources, data.cut_targets));
-  }
-  if (data.dropped_tokens > 0)
-    print_note(fmt::format("the last {} tokens do not fill a block, and are left out", data.dropped_tokens));
+  note_cuts(task.training_data, "training ");
+  note_cuts(task.dataset, "");
   if (const ModelSpec& spec = task.model->spec(); spec.vocabulary > spec.stored_vocabulary) {
     print_note(
         fmt::format("the vocabulary grows from the checkpoint's {} entries to the tokenizer's {}; each new row is the "
@@ -45,6 +53,15 @@ std::string as_text(const Json& object) { return object.dump(2) + "\n"; }
 void print_result(const std::string& text) {
   fmt::print("{}", text);
   std::fflush(stdout);
+}
+
+void write_results(const fs::path& folder, const Task& task, const Json& predictions, const Json& report,
+                   const Json& metrics) {
+  std::string lines;
+  for (const Json& row : predictions) lines += row.dump() + "\n";
+  if (task.generation) write_file_atomically(folder / "predictions.jsonl", lines);
+  write_file_atomically(folder / "report.json", as_text(report));
+  write_file_atomically(folder / "metrics.json", as_text(metrics));
 }
 
 void prepare_output(World& world, const fs::path& folder) {

@@ -17,6 +17,10 @@ void print_notices(const Invocation& call, const Task& task, const Backend& back
 std::string as_text(const Json& object);
 void print_result(const std::string& text);
 
+// predictions.jsonl if the task generates, report.json, and last metrics.json.
+void write_results(const std::filesystem::path& folder, const Task& task, const Json& predictions, const Json& report,
+                   const Json& metrics);
+
 // Collective. Refuses a folder that cannot be written: better to learn now than after the work.
 void prepare_output(World& world, const std::filesystem::path& folder);
 

@@ -1,4 +1,3 @@
-#include "io/files.h"
 #include "launcher/console.h"
 #include "runtime/progress.h"
 #include "runtime/results.h"
@@ -22,8 +21,7 @@ int run_task(const Invocation& call, Purpose purpose) {
   bool shows_progress = false;
   check_together(world, [&] {
     is_one_prompt = purpose == Purpose::generate && call.job["prompt"];
-    folder = call.job["output_dir"].text();
-    if (!folder && !is_one_prompt) folder = "trainer_output";
+    if (call.job["output_dir"] || !is_one_prompt) folder = output_folder(call.job);
     shows_progress = !call.job["disable_tqdm"].flag().value_or(is_one_prompt) && world.is_root();
     task = load_task(call.job, purpose);
   });
@@ -45,12 +43,7 @@ int run_task(const Invocation& call, Purpose purpose) {
   const Json predictions = list_predictions(task, evaluation);
   const Json metrics = compute_metrics(task, evaluation, predictions);
   print_result(is_one_prompt ? texts_of(predictions.front()) : as_text(metrics));
-  if (!folder) return 0;
-  std::string lines;
-  for (const Json& row : predictions) lines += row.dump() + "\n";
-  if (task.generation) write_file_atomically(*folder / "predictions.jsonl", lines);
-  write_file_atomically(*folder / "report.json", as_text(report));
-  write_file_atomically(*folder / "metrics.json", as_text(metrics));
+  if (folder) write_results(*folder, task, predictions, report, metrics);
   return 0;
 }
 

@@ -10,6 +10,7 @@
 #include "io/config_file.h"
 #include "launcher/command_line.h"
 #include "launcher/commands.h"
+#include "launcher/export.h"
 #include "launcher/spawn.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/slots.h"
@@ -20,18 +21,17 @@ namespace {
 constexpr int kRefused = 2;
 
 const std::map<std::string, decltype(&run_evaluate)>& commands() {
-  static const std::map<std::string, decltype(&run_evaluate)> all{{"bench", run_bench},
-                                                                  {"evaluate", run_evaluate},
-                                                                  {"generate", run_generate},
-                                                                  {"score", run_score},
-                                                                  {"verify", run_verify}};
+  static const std::map<std::string, decltype(&run_evaluate)> all{
+      {"bench", run_bench}, {"evaluate", run_evaluate}, {"generate", run_generate},
+      {"score", run_score}, {"train", run_train},       {"verify", run_verify}};
   return all;
 }
 
 struct Request {
   std::string answer;  // help or the version; nothing else is then set
   std::string command;
-  std::string subject;  // the job file or workload, if any
+  std::string subject;  // the job file, workload or checkpoint, if any
+  std::string target;   // the folder to export to
   std::optional<Workload> workload;
   LayeredSettings job{{}};
   Slots slots;
@@ -41,11 +41,13 @@ Request read_request(const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
   if (line.wants_help) return {help_text()};
   if (line.wants_version) return {"partita " PARTITA_VERSION "\n"};
-  if (line.words.empty() || !commands().contains(line.words[0])) {
+  if (line.words.empty() || (!commands().contains(line.words[0]) && line.words[0] != "export")) {
     throw InputError("{}; --help describes the commands",
                      line.words.empty() ? "no command is given" : "there is no command " + quote(line.words[0]));
   }
-  if (line.words.size() > 2) {
+  const bool exports = line.words[0] == "export";
+  if (exports && line.words.size() != 3) throw InputError("export takes two folders: partita export CHECKPOINT DIR");
+  if (!exports && line.words.size() > 2) {
     throw InputError("{} belongs to no flag; put quotes around a value that holds spaces", quote(line.words[2]));
   }
 
@@ -54,6 +56,8 @@ Request read_request(const std::vector<std::string>& arguments) {
   const std::vector<std::string> workloads = Workload::names();
   if (request.command == "bench" && std::count(workloads.begin(), workloads.end(), request.subject) > 0) {
     layers.push_back(request.workload.emplace(request.subject).job());
+  } else if (exports) {
+    request.target = line.words[2];
   } else if (line.words.size() > 1) {
     if (request.command == "bench" && !std::filesystem::exists(request.subject)) {
       throw InputError("{} is neither a job file nor one of the workloads: {}", quote(request.subject),
@@ -63,7 +67,7 @@ Request read_request(const std::vector<std::string>& arguments) {
   }
   request.job = LayeredSettings(std::move(layers));
   check_keys(request.job);
-  if (request.command != "score") request.slots = read_slots(request.job, count_gpus);
+  if (request.command != "score" && !exports) request.slots = read_slots(request.job, count_gpus);
   return request;
 }
 
@@ -74,7 +78,8 @@ int run(World& world, const std::vector<std::string>& arguments) {
   check_together(world, [&] {
     request = read_request(arguments);
     const Slots& slots = request.slots;
-    if (!started_by_mpirun() && slots.ranks > 1) status_of_ranks = spawn_ranks(slots.ranks, arguments);
+    if (!started_by_mpirun() && slots.ranks > 1)
+      status_of_ranks = spawn_ranks(slots.ranks, arguments, request.command == "train");
     if (started_by_mpirun() && slots.ranks_are_stated && slots.ranks != placement.size) {
       throw InputError("num_ranks is {}, but mpirun started {}; keep one of the two", slots.ranks, placement.size);
     }
@@ -85,6 +90,7 @@ int run(World& world, const std::vector<std::string>& arguments) {
     if (world.is_root()) fmt::print("{}", request.answer);
     return 0;
   }
+  if (request.command == "export") return export_checkpoint(world, request.job, request.subject, request.target);
   return commands().at(request.command)(
       {world, request.job, request.slots.gpu_of(placement.local_rank), request.subject, request.workload});
 }

@@ -14,17 +14,16 @@
 namespace partita {
 namespace {
 
-constexpr int kSignalled = 128;
-
 std::atomic<pid_t> mpirun{0};
 std::atomic<int> received_signal{0};
+std::atomic<bool> ranks_catch_stop{false};
 
 std::string argument_variable(size_t index) { return fmt::format("PARTITA_ARGUMENT_{}", index); }
 
-// mpirun ends its ranks and cleans up on SIGTERM.
+// mpirun passes SIGUSR1 on to its ranks. On SIGTERM or SIGINT it ends them within a second, and cleans up.
 void pass_on(int signal) {
   received_signal = signal;
-  if (mpirun > 0) kill(mpirun, SIGTERM);
+  if (mpirun > 0) kill(mpirun, !ranks_catch_stop ? SIGTERM : signal == SIGTERM || signal == SIGUSR1 ? SIGUSR1 : SIGINT);
 }
 
 }  // namespace
@@ -36,7 +35,7 @@ std::vector<std::string> own_arguments(int count, char** values) {
   return arguments;
 }
 
-int spawn_ranks(int ranks, const std::vector<std::string>& arguments) {
+int spawn_ranks(int ranks, const std::vector<std::string>& arguments, bool ranks_stop_themselves) {
   Command command{{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", std::to_string(ranks),
                    own_executable().string()}};
   // mpirun reads ":" and some flags even after the program's name, so the user's words travel apart from them.
@@ -50,14 +49,17 @@ int spawn_ranks(int ranks, const std::vector<std::string>& arguments) {
     if (std::getenv(name) == nullptr) command.environment.emplace(name, value);
   }
 
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+  ranks_catch_stop = ranks_stop_themselves;
+  // A scheduler may signal every process of a job.
+  if (ranks_stop_themselves) command.blocked_signal = SIGTERM;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
     if (std::signal(signal, pass_on) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
   }
   mpirun = start_process(command, STDOUT_FILENO);
   const int status = wait_for_process(mpirun);
 
-  if (received_signal != 0) return kSignalled + received_signal;
-  if (status <= 2) return status;  // a rank has said why
+  if (received_signal != 0 && !(ranks_stop_themselves && status == 0)) return kSignalled + received_signal;
+  if (status <= 2 || (ranks_stop_themselves && status == kSignalled + SIGTERM)) return status;  // a rank has said why
   if (status > kSignalled && status < kSignalled + NSIG) {
     const int signal = status - kSignalled;
     print_error(fmt::format("a rank was ended by signal {} ({}){}", signal, strsignal(signal),

@@ -13,7 +13,7 @@ Model::Model(ModelSpec spec)
     vocabularies_.try_emplace(name, table_, whole);
   }
   if (const auto& bias = spec_.head_bias)
-    head_bias_ = table_.add({{bias->name, bias->shape, 0, spec_.vocabulary}}, 1, {});
+    head_bias_ = table_.add({{bias->name, bias->shape, 0, spec_.vocabulary}}, 1, {}, bias->trains);
 }
 
 void Model::encode(const Pass& pass) const {
@@ -24,8 +24,7 @@ void Model::encode(const Pass& pass) const {
   }
   const Tensor residual =
       encoder_->forward(pass, {Rows::Kind::whole, workspace->sources}, vocabularies_.at(spec_.encoder->embedding));
-  pass.kernels.normalize(
-      {residual, encoder_->final_norm(pass), workspace->source_features.slice_rows(0, residual.rows)});
+  encoder_->conclude(pass, residual, workspace->source_features.slice_rows(0, residual.rows));
   decoder_.project_source(pass);
 }
 
@@ -45,23 +44,60 @@ void Model::step(const Pass& pass, int64_t sources) const {
                workspace->logits.reshaped(residual.rows, spec_.vocabulary));
 }
 
+void Model::train(const Pass& pass) const {
+  const Workspace& workspace = pass.workspace;
+  const Tape& tape = pass.training->tape;
+  const int64_t source_tokens = workspace->sources.ids.rows;
+  const Tensor source_gradient = tape->source_features.slice_rows(0, source_tokens);
+  if (encoder_) encode(pass);
+  train_head(pass, labelled_residual(pass));
+  pass.training->kernels.clear(source_gradient);
+  decoder_.backward(pass, {Rows::Kind::whole, workspace->targets}, vocabularies_.at(spec_.decoder.embedding));
+  if (!encoder_) return;
+  encoder_->conclude_backward(pass, tape->encoder_output.slice_rows(0, source_tokens), source_gradient,
+                              tape->residual.slice_rows(0, source_tokens));
+  encoder_->backward(pass, {Rows::Kind::whole, workspace->sources}, vocabularies_.at(spec_.encoder->embedding));
+}
+
+void Model::train_head(const Pass& pass, const Tensor& labelled) const {
+  const Workspace& workspace = pass.workspace;
+  const Training& training = *pass.training;
+  const int64_t rows = labelled.rows;
+  const Tensor features = workspace->features.slice_rows(0, rows);
+  const Tensor normed = project_out_ ? workspace->normed.slice_rows(0, rows) : features;
+  decoder_.conclude(pass, labelled, normed);
+  if (project_out_) project_out_->apply(pass, {.input = normed, .output = features});
+
+  const RowTable& head = vocabularies_.at(spec_.head);
+  const Tensor features_gradient = training.tape->normed.reshaped(rows, features.cols);
+  head.summarize(pass, features, pass.vector(head_bias_));
+  head.loss_backward(pass, features, pass.vector(head_bias_), features_gradient, pass.vector_gradient(head_bias_));
+
+  const Tensor gradient = features_gradient.reshaped(rows, spec_.hidden);
+  const Tensor residual_gradient = training.tape->residual.slice_rows(0, workspace->targets.ids.rows);
+  if (project_out_) project_out_->backward(pass, normed, features_gradient, gradient);
+  const bool all_count = rows == residual_gradient.rows;
+  decoder_.conclude_backward(pass, labelled, gradient, all_count ? residual_gradient : gradient);
+  if (all_count) return;
+  training.kernels.clear(residual_gradient);
+  training.kernels.embed_backward(residual_gradient, {.ids = workspace->labelled_rows, .output_gradient = gradient});
+}
+
 Tensor Model::decode(const Pass& pass, const Rows& rows) const {
   return decoder_.forward(pass, rows, vocabularies_.at(spec_.decoder.embedding));
 }
 
 Tensor Model::features_of(const Pass& pass, const Tensor& residual, const Tensor& room) const {
-  Norm norm = decoder_.final_norm(pass);
-  norm.scale = spec_.head_scale;
   const Tensor features = room.slice_rows(0, residual.rows);
   if (project_out_) {
-    project_out_->apply(pass, {.input = residual, .norm = norm, .output = features});
+    project_out_->apply(pass, {.input = residual, .norm = decoder_.final_norm(pass), .output = features});
   } else {
-    pass.kernels.normalize({residual, norm, features});
+    decoder_.conclude(pass, residual, features);
   }
   return features;
 }
 
-Tensor Model::label_features(const Pass& pass) const {
+Tensor Model::labelled_residual(const Pass& pass) const {
   const Workspace& workspace = pass.workspace;
   Tensor residual = decode(pass, {Rows::Kind::whole, workspace->targets});
   if (workspace->labelled_rows.rows < residual.rows) {
@@ -69,7 +105,7 @@ Tensor Model::label_features(const Pass& pass) const {
     pass.kernels.embed(residual, {.ids = workspace->labelled_rows, .output = labelled});
     residual = labelled;
   }
-  return features_of(pass, residual, workspace->features);
+  return residual;
 }
 
 }  // namespace partita

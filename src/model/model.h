@@ -25,12 +25,20 @@ class Model {
   void label_logits(const Pass& pass, const Tensor& logits) const;
   // Feeds one token to each row of the first `sources`, and fills the workspace's features and logits.
   void step(const Pass& pass, int64_t sources) const;
+  // Forward and backward over the workspace's sources and targets, for a pass that trains. It leaves the summaries.
+  void train(const Pass& pass) const;
 
  private:
   Tensor decode(const Pass& pass, const Rows& rows) const;
   // What the head reads: T [rows, embedding width], in `room`.
   Tensor features_of(const Pass& pass, const Tensor& residual, const Tensor& room) const;
-  Tensor label_features(const Pass& pass) const;
+  // Decodes the targets, and returns the rows of the residual whose labels count.
+  Tensor labelled_residual(const Pass& pass) const;
+  Tensor label_features(const Pass& pass) const {
+    return features_of(pass, labelled_residual(pass), pass.workspace->features);
+  }
+  // The loss, and from it the gradient of the decoder's residual.
+  void train_head(const Pass& pass, const Tensor& labelled) const;
 
   ModelSpec spec_;
   TableBuilder table_;

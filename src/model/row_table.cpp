@@ -30,6 +30,14 @@ void RowTable::embed(const Pass& pass, EmbedOp op) const {
   }
 }
 
+void RowTable::embed_backward(const Pass& pass, EmbedBackwardOp op) const {
+  for (const Range& range : ranges_) {
+    pass.training->gradients.add_rows(range.rows, op);
+    pass.training->gradients.finish(range.unit);
+    op.first_id += range.count;
+  }
+}
+
 void RowTable::project(const Pass& pass, const Tensor& features, const Tensor& bias, const Tensor& logits) const {
   for (const Range& range : ranges_) {
     const Tensor part = logits.slice_cols(range.first_id, range.count);
@@ -39,18 +47,47 @@ void RowTable::project(const Pass& pass, const Tensor& features, const Tensor& b
 }
 
 void RowTable::summarize(const Pass& pass, const Tensor& features, const Tensor& bias) const {
-  const Workspace& workspace = pass.workspace;
   for (const Range& range : ranges_) {
-    const Lease lease(pass.parameters, range.unit);
-    const int64_t tile = workspace->logits.cols / range.count;
-    for (int64_t first = 0; first < features.rows; first += tile) {
-      const int64_t rows = std::min(tile, features.rows - first);
-      const Tensor logits = workspace->logits.reshaped(rows, range.count);
-      lease.linear(range.rows,
-                   {.input = features.slice_rows(first, rows), .bias = range.part_of(bias), .output = logits});
-      pass.kernels.fold_logits({logits, range.first_id, workspace->labels.slice_rows(first, rows),
-                                workspace->summaries.slice_rows(first, rows)});
-    }
+    for_each_tile(pass, range, features, bias,
+                  [&](const Lease&, const FoldLogitsOp& tile, int64_t) { pass.kernels.fold_logits(tile); });
+  }
+}
+
+void RowTable::loss_backward(const Pass& pass, const Tensor& features, const Tensor& bias,
+                             const Tensor& features_gradient, const Tensor& bias_gradient) const {
+  const Training& training = *pass.training;
+  const int64_t vocabulary = ranges_.back().first_id + ranges_.back().count;
+  // From the range that was leased last, and may still be gathered.
+  for (auto range = ranges_.rbegin(); range != ranges_.rend(); ++range) {
+    for_each_tile(pass, *range, features, bias, [&](const Lease& lease, const FoldLogitsOp& tile, int64_t first) {
+      const int64_t rows = tile.logits.rows;
+      const Tensor gradient = training.tape->logit_gradient.reshaped(rows, range->count);
+      training.kernels.logit_gradient({tile, vocabulary, training.label_smoothing, training.loss_scale, gradient});
+      lease.linear_backward(range->rows, {gradient, features_gradient.slice_rows(first, rows),
+                                          /*accumulate=*/range != ranges_.rbegin()});
+      training.gradients.add_product(range->rows, gradient, features.slice_rows(first, rows));
+      if (!bias_gradient.empty()) training.kernels.sum_rows(gradient, range->part_of(bias_gradient));
+    });
+    training.gradients.finish(range->unit);
+  }
+}
+
+void RowTable::for_each_tile(const Pass& pass, const Range& range, const Tensor& features, const Tensor& bias,
+                             const std::function<void(const Lease&, const FoldLogitsOp&, int64_t)>& use) {
+  const Lease lease(pass.parameters, range.unit);
+  if (features.empty()) return;
+  const Workspace& workspace = pass.workspace;
+  const Tensor& room = pass.training != nullptr ? pass.training->tape->logits : workspace->logits;
+  const int64_t tile = ceil_div(features.rows, ceil_div(features.rows, room.cols / range.count));
+  for (int64_t first = 0; first < features.rows; first += tile) {
+    const int64_t rows = std::min(tile, features.rows - first);
+    const Tensor logits = room.reshaped(rows, range.count);
+    lease.linear(range.rows,
+                 {.input = features.slice_rows(first, rows), .bias = range.part_of(bias), .output = logits});
+    use(lease,
+        {logits, range.first_id, workspace->labels.slice_rows(first, rows),
+         workspace->summaries.slice_rows(first, rows)},
+        first);
   }
 }
 

@@ -13,10 +13,14 @@ class RowTable {
   RowTable(TableBuilder& table, const Piece& whole);
 
   void embed(const Pass& pass, EmbedOp op) const;
+  void embed_backward(const Pass& pass, EmbedBackwardOp op) const;
   // `features` is T, `bias` is T [1, vocabulary] or empty, and `logits` is fp32 [rows, vocabulary].
   void project(const Pass& pass, const Tensor& features, const Tensor& bias, const Tensor& logits) const;
   // The workspace's summaries for its labels, without ever holding all the logits.
   void summarize(const Pass& pass, const Tensor& features, const Tensor& bias) const;
+  // After `summarize`, whose logits it computes again. `features_gradient` is fp32, and `bias_gradient` may be empty.
+  void loss_backward(const Pass& pass, const Tensor& features, const Tensor& bias, const Tensor& features_gradient,
+                     const Tensor& bias_gradient) const;
 
  private:
   struct Range {
@@ -27,6 +31,10 @@ class RowTable {
 
     Tensor part_of(const Tensor& bias) const { return bias.empty() ? bias : bias.slice_cols(first_id, count); }
   };
+
+  // Computes a range's logits a tile of rows at a time. `use` also gets the tile's first row.
+  static void for_each_tile(const Pass& pass, const Range& range, const Tensor& features, const Tensor& bias,
+                            const std::function<void(const Lease&, const FoldLogitsOp&, int64_t)>& use);
 
   std::vector<Range> ranges_;
 };

@@ -104,6 +104,16 @@ struct BucketedPositions {
   int heads = 0;
 };
 
+// Where training drops values.
+struct DropoutRates {
+  float embedding = 0;  // after its norm
+  float attention = 0;  // the softmax's weights
+  float attention_output = 0;
+  float activation = 0;
+  float mlp_output = 0;  // beside attention, the sum of both
+  float final = 0;       // after the final norm
+};
+
 struct StackSpec {
   std::string embedding;  // a tensor's name
   float embedding_scale = 1;
@@ -113,11 +123,13 @@ struct StackSpec {
   std::vector<BlockSpec> blocks;
   std::optional<NormSpec> final_norm;
   bool causal = true;
+  DropoutRates dropout;
 };
 
 struct NamedShape {
   std::string name;
   std::vector<int64_t> shape;
+  bool trains = true;
 };
 
 // What transformers takes for a config.json that does not mention them.
@@ -139,6 +151,9 @@ struct ModelSpec {
   std::string head;  // a tensor's name: the embedding's when they are tied
   std::optional<NamedShape> head_bias;
   float head_scale = 1;  // on the decoder's final norm
+
+  int32_t padding_id = -1;                 // the embedding that looking it up does not train, if any
+  std::optional<std::string> untrainable;  // why the model can be evaluated but not trained
 
   DefaultTokens default_tokens;
   // With an encoder, labels become decoder inputs by a shift right, behind the start token, with the pad token for

@@ -17,8 +17,8 @@ int64_t TableBuilder::largest_unit() const {
   return *std::max_element(sizes.begin(), sizes.end());
 }
 
-ParameterId TableBuilder::add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit) {
-  Parameter parameter{.cols = cols, .unit = unit};
+ParameterId TableBuilder::add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit, bool trains) {
+  Parameter parameter{.cols = cols, .unit = unit, .trains = trains};
   for (const Piece& piece : pieces) parameter.rows += piece.rows;
   parameter.pieces = std::move(pieces);
   table_.parameters.push_back(std::move(parameter));

@@ -12,7 +12,7 @@ class TableBuilder {
  public:
   UnitId add_unit(std::string name);
   // Without a unit, every rank keeps it whole.
-  ParameterId add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit);
+  ParameterId add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit, bool trains = true);
   ParameterId add_vector(std::string name, int64_t size) { return add({{std::move(name), {size}, 0, size}}, 1, {}); }
 
   int64_t largest_unit() const;

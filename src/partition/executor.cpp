@@ -27,9 +27,10 @@ int64_t Executor::bytes_needed(const Layout& layout, const Plan& plan) {
 }
 
 Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store,
-                   Schedule schedule, Plan plan)
+                   Schedule schedule, Plan plan, TrainingKernels* training)
     : device_(device),
       kernels_(kernels),
+      training_(training),
       collectives_(collectives),
       store_(store),
       layout_(store.layout()),
@@ -38,7 +39,7 @@ Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, c
       pinned_(layout_.units.size()),
       streaming_(plan_.slot_count),
       arena_(device, bytes_needed(layout_, plan_)),
-      compute_reached_(device.make_event()) {
+      order_(device) {
   const auto furnish = [this](Slot& slot, int64_t bytes) {
     slot.memory = arena_.take(layout_.dtype, 1, bytes / size_of(layout_.dtype)).data;
     slot.filled = device_.make_event();
@@ -51,12 +52,24 @@ Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, c
     const Mode mode = schedule_[segment].mode;
     if (first_segments_.emplace(mode, segment).second) ++traces_[mode].recorded;
   }
+  warm_up();
+}
 
-  // Warm-up. Nothing waits here: each lease waits for its own unit, so the first pass overlaps these gathers.
+// Nothing waits here: each lease waits for its own unit, so the next pass overlaps these gathers.
+void Executor::warm_up() {
   if (const auto& entry = plan_.segments.front().entry) gather(entry->unit, streaming_[entry->slot]);
-  for (UnitId unit = 0; unit < static_cast<UnitId>(pinned_.size()); ++unit) {
-    if (plan_.pinned[unit] && layout_.units[unit].size > 0) gather(unit, pinned_[unit]);
+  for (const size_t unit : in_order_of_use(schedule_, pinned_.size())) {
+    if (plan_.pinned[unit] && layout_.units[unit].size > 0) gather(static_cast<UnitId>(unit), pinned_[unit]);
   }
+}
+
+void Executor::change_weights(const std::function<void()>& change) {
+  await_all();  // gathers read the shards
+  change();
+  for (Slot& slot : streaming_) {
+    if (const auto unit = std::exchange(slot.unit, std::nullopt)) live_ -= layout_.units[*unit].size;
+  }
+  warm_up();
 }
 
 void Executor::run(size_t segment, const Pass& pass) {
@@ -132,13 +145,18 @@ void Executor::acquire(UnitId unit) {
   leased_slot_ = &source;
 }
 
+void Executor::linear_backward(ParameterId weight, const LinearBackwardOp& op) {
+  training_->multiply(
+      {.left = op.output_gradient, .right = whole(weight), .output = op.input_gradient, .accumulate = op.accumulate});
+}
+
 Tensor Executor::whole(ParameterId id) const {
   const Parameter& parameter = layout_.table.parameters[id];
   const ParameterLayout& place = layout_.parameters[id];
   if (parameter.unit != leased_ || (place.sharded && leased_slot_->unit != leased_)) {
     throw Error("{} is not in the leased unit", parameter.pieces.front().name);
   }
-  if (!place.sharded) return store_.stored(id);
+  if (!place.sharded) return store_.stored(id).slice_rows(0, parameter.rows);
   return Tensor::dense(leased_slot_->memory + place.slot_offset, layout_.dtype, parameter.rows, parameter.cols);
 }
 
@@ -154,8 +172,7 @@ void Executor::gather(UnitId unit, Slot& slot) {
     const Tensor& shard = store_.stored(id);
     parts.push_back({shard.data, slot.memory + layout_.parameters[id].slot_offset, shard.bytes()});
   }
-  device_.compute().record(*compute_reached_);
-  device_.transfer().wait(*compute_reached_);
+  order_.transfer_after_compute();
   collectives_->all_gather(std::move(parts));
   device_.transfer().record(*slot.filled);
   slot.awaited = false;

@@ -8,7 +8,9 @@
 
 #include "comm/collectives.h"
 #include "core/arena.h"
+#include "core/stream_order.h"
 #include "kernels/kernels.h"
+#include "kernels/training_kernels.h"
 #include "partition/planner.h"
 #include "partition/shard_store.h"
 
@@ -40,9 +42,10 @@ class Executor final : public ParameterSource {
     GatherCounts counts;  // of one replay
   };
 
-  // Starts gathering the pinned units. `collectives` may be null if nothing is sharded.
+  // Starts gathering the pinned units. `collectives` may be null if nothing is sharded, and `training` if no
+  // segment trains.
   Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store, Schedule schedule,
-           Plan plan);
+           Plan plan, TrainingKernels* training = nullptr);
 
   static int64_t bytes_needed(const Layout& layout, const Plan& plan);
 
@@ -50,6 +53,8 @@ class Executor final : public ParameterSource {
   // Records a repeating segment with its gathers, and does not run it.
   Captured capture(size_t segment, const Pass& pass);
   void replay(const Captured& captured);
+  // Collective. `change` alters the stored weights, on the compute stream. Copies are then gathered afresh.
+  void change_weights(const std::function<void()>& change);
   // Waits for gathers that nothing has used. Call it before destroying the executor.
   void drain();
 
@@ -77,9 +82,11 @@ class Executor final : public ParameterSource {
   void acquire(UnitId unit) override;
   void release() noexcept override { leased_.reset(); }
   void linear(ParameterId weight, const LinearOp& op) override { kernels_.linear(whole(weight), op); }
+  void linear_backward(ParameterId weight, const LinearBackwardOp& op) override;
   void embed(ParameterId table, const EmbedOp& op) override { kernels_.embed(whole(table), op); }
 
   Tensor whole(ParameterId id) const;
+  void warm_up();
   void enter(size_t segment);
   void follow(size_t segment, const Pass& pass);
   void issue(const Fetch& fetch);
@@ -89,6 +96,7 @@ class Executor final : public ParameterSource {
 
   Device& device_;
   Kernels& kernels_;
+  TrainingKernels* training_;
   Collectives* collectives_;
   const ShardStore& store_;
   const Layout& layout_;
@@ -98,7 +106,7 @@ class Executor final : public ParameterSource {
   std::vector<Slot> pinned_;  // by unit
   std::vector<Slot> streaming_;
   Arena arena_;
-  std::unique_ptr<Event> compute_reached_;
+  StreamOrder order_;
 
   std::optional<Position> position_;
   std::optional<UnitId> leased_;

@@ -14,19 +14,27 @@ bool persists(const Parameter& parameter, int64_t threshold) {
 
 }  // namespace
 
-Layout::Layout(ParameterTable table_in, DType dtype_in, int rank, int ranks, int64_t persistence_threshold)
-    : table(std::move(table_in)), dtype(dtype_in), units(table.unit_names.size()) {
+Layout::Layout(ParameterTable table_in, DType dtype_in, int rank_in, int ranks_in, int64_t persistence_threshold,
+               int stage_in)
+    : table(std::move(table_in)),
+      dtype(dtype_in),
+      rank(rank_in),
+      ranks(ranks_in),
+      stage(stage_in),
+      units(table.unit_names.size()) {
   for (const Parameter& parameter : table.parameters) {
     const int64_t row_bytes = parameter.cols * size_of(dtype);
-    ParameterLayout place{.owned_rows = parameter.rows, .stored_rows = parameter.rows};
-    if (ranks > 1 && parameter.unit && !persists(parameter, persistence_threshold)) {
+    const auto id = static_cast<ParameterId>(parameters.size());
+    (parameter.unit ? units[*parameter.unit].matrices : small).push_back(id);
+    ParameterLayout place{.owned_rows = parameter.rows, .stored_rows = padded_rows(id)};
+    if (ranks > 1 && stage == 3 && parameter.unit && !persists(parameter, persistence_threshold)) {
       UnitLayout& unit = units[*parameter.unit];
       place.sharded = true;
-      place.stored_rows = ceil_div(parameter.rows, ranks);
-      place.first_row = std::min(parameter.rows, rank * place.stored_rows);
-      place.owned_rows = std::min(place.stored_rows, parameter.rows - place.first_row);
+      place.stored_rows /= ranks;
+      place.first_row = share(id).first;
+      place.owned_rows = share(id).count;
       place.slot_offset = unit.slot_bytes;
-      unit.sharded.push_back(static_cast<ParameterId>(parameters.size()));
+      unit.sharded.push_back(id);
       unit.size += parameter.size();
       unit.slot_bytes += round_up(place.stored_rows * ranks * row_bytes, Device::kAlignment);
       unit.foreign_bytes += (parameter.rows - place.owned_rows) * row_bytes;
@@ -41,6 +49,23 @@ std::vector<int64_t> Layout::unit_sizes() const {
   std::vector<int64_t> sizes(units.size());
   std::transform(units.begin(), units.end(), sizes.begin(), [](const UnitLayout& unit) { return unit.size; });
   return sizes;
+}
+
+int64_t Layout::padded_rows(ParameterId id) const {
+  const Parameter& parameter = table.parameters[id];
+  return round_up(parameter.rows, parameter.unit ? ranks : 1);
+}
+
+RowShare Layout::share(ParameterId id) const {
+  const Parameter& parameter = table.parameters[id];
+  const int64_t run = parameter.unit ? ceil_div(parameter.rows, ranks) : parameter.rows;
+  const int64_t first = std::min(parameter.rows, rank * run);
+  return {first, std::min(run, parameter.rows - first)};
+}
+
+RowShare Layout::updated(ParameterId id) const {
+  const Parameter& parameter = table.parameters[id];
+  return parameter.unit && shards_optimizer() ? share(id) : RowShare{0, parameter.rows};
 }
 
 }  // namespace partita

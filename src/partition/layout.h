@@ -7,6 +7,11 @@
 
 namespace partita {
 
+struct RowShare {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
 // Where one parameter lies. A sharded matrix is cut into equal runs of rows, the last ones short or empty. Every
 // rank stores a full run, so that a gather is one plain all-gather whose result starts with the whole matrix.
 struct ParameterLayout {
@@ -18,23 +23,38 @@ struct ParameterLayout {
 };
 
 struct UnitLayout {
-  std::vector<ParameterId> sharded;
-  int64_t size = 0;           // elements of its sharded parameters, whole; 0 means that it is never gathered
-  int64_t slot_bytes = 0;     // room for a gathered copy, padding included
-  int64_t foreign_bytes = 0;  // what a gather brings from other ranks
+  std::vector<ParameterId> matrices;
+  std::vector<ParameterId> sharded;  // among them
+  int64_t size = 0;                  // elements of its sharded parameters, whole; 0 means that it is never gathered
+  int64_t slot_bytes = 0;            // room for a gathered copy, padding included
+  int64_t foreign_bytes = 0;         // what a gather brings from other ranks
 };
 
 // One rank's share of a model.
 struct Layout {
-  // A matrix stays whole if none of its checkpoint tensors has more than `persistence_threshold` elements.
-  Layout(ParameterTable table, DType dtype, int rank, int ranks, int64_t persistence_threshold);
+  // A matrix stays whole below stage 3, or if none of its checkpoint tensors has more than `persistence_threshold`
+  // elements.
+  Layout(ParameterTable table, DType dtype, int rank, int ranks, int64_t persistence_threshold, int stage = 3);
 
   std::vector<int64_t> unit_sizes() const;
 
+  bool shards_optimizer() const { return ranks > 1 && stage >= 1; }
+  bool shards_gradients() const { return ranks > 1 && stage >= 2; }
+  // A unit's matrix has room for a full run of rows from each rank.
+  int64_t padded_rows(ParameterId id) const;
+  // This rank's run of a unit's matrix, sharded or not. Rank 0 has all of a parameter without a unit.
+  RowShare share(ParameterId id) const;
+  // The rows that this rank's optimizer steps.
+  RowShare updated(ParameterId id) const;
+
   ParameterTable table;
   DType dtype;
+  int rank;
+  int ranks;
+  int stage;  // of ZeRO
   std::vector<ParameterLayout> parameters;
   std::vector<UnitLayout> units;
+  std::vector<ParameterId> small;  // those without a unit
   int64_t model_bytes = 0;
   int64_t owned_bytes = 0;
 };

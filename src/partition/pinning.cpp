@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <map>
-#include <numeric>
 #include <tuple>
 
 namespace partita {
@@ -44,20 +42,6 @@ std::vector<Worth> worth_of_units(const Schedule& schedule, size_t unit_count) {
     for (const UnitId unit : segment.uses) ++(segment.repeats ? worth[unit].repeated_uses : worth[unit].other_uses);
   }
   return worth;
-}
-
-// Units that nothing uses come last.
-std::vector<size_t> in_order_of_use(const Schedule& schedule, size_t unit_count) {
-  std::vector<size_t> first_use(unit_count, std::numeric_limits<size_t>::max());
-  size_t time = 0;
-  for (const Segment& segment : schedule) {
-    for (const UnitId unit : segment.uses) first_use[unit] = std::min(first_use[unit], time++);
-  }
-  std::vector<size_t> units(unit_count);
-  std::iota(units.begin(), units.end(), 0);
-  std::stable_sort(units.begin(), units.end(),
-                   [&](size_t left, size_t right) { return first_use[left] < first_use[right]; });
-  return units;
 }
 
 }  // namespace

@@ -15,8 +15,11 @@ class ShardStore {
 
   static int64_t bytes_needed(const Layout& layout);
 
+  // Replaces the weights.
+  void load(Device& device, const WeightReader& reader) const;
+
   const Layout& layout() const { return layout_; }
-  // [stored_rows, cols]: the whole parameter unless it is sharded.
+  // [stored_rows, cols]: the whole parameter, and its padding, unless it is sharded.
   const Tensor& stored(ParameterId id) const { return stored_[id]; }
 
  private:

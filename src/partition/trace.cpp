@@ -1,5 +1,9 @@
 #include "partition/trace.h"
 
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
 namespace partita {
 namespace {
 
@@ -12,6 +16,7 @@ class Recorder final : public ParameterSource {
   void acquire(UnitId unit) override { uses_.push_back(unit); }
   void release() noexcept override {}
   void linear(ParameterId /*weight*/, const LinearOp& /*op*/) override {}
+  void linear_backward(ParameterId /*weight*/, const LinearBackwardOp& /*op*/) override {}
   void embed(ParameterId /*table*/, const EmbedOp& /*op*/) override {}
 
   std::vector<UnitId>& uses_;
@@ -19,7 +24,22 @@ class Recorder final : public ParameterSource {
 
 }  // namespace
 
-std::string_view name_of(Mode mode) { return mode == Mode::forward ? "forward" : "generate"; }
+std::string_view name_of(Mode mode) {
+  return mode == Mode::forward ? "forward" : mode == Mode::generate ? "generate" : "train";
+}
+
+std::vector<size_t> in_order_of_use(const Schedule& schedule, size_t unit_count) {
+  std::vector<size_t> first_use(unit_count, std::numeric_limits<size_t>::max());
+  size_t time = 0;
+  for (const Segment& segment : schedule) {
+    for (const UnitId unit : segment.uses) first_use[unit] = std::min(first_use[unit], time++);
+  }
+  std::vector<size_t> units(unit_count);
+  std::iota(units.begin(), units.end(), 0);
+  std::stable_sort(units.begin(), units.end(),
+                   [&](size_t left, size_t right) { return first_use[left] < first_use[right]; });
+  return units;
+}
 
 Segment record_segment(Mode mode, bool repeats, const std::function<void(ParameterSource&)>& pass) {
   Segment segment{mode, repeats, {}};

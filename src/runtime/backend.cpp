@@ -10,7 +10,9 @@
 #include "core/host_device.h"
 #include "io/process.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/training_kernels.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/training_kernels.h"
 
 namespace partita {
 namespace {
@@ -51,12 +53,15 @@ Backend open_gpu(World& world, int gpu) {
 
 }  // namespace
 
-Backend open_backend(World& world, std::optional<int> gpu) {
+Backend open_backend(World& world, std::optional<int> gpu, bool trains) {
   if (world.maximum(gpu ? 1 : 0) != world.minimum(gpu ? 1 : 0)) {
     throw Refusal("some ranks see a GPU and some do not; pass --device cpu, or give every rank a GPU");
   }
   set_cpu_threads(threads_for_rank(world));
-  return gpu ? open_gpu(world, *gpu) : open_cpu(world);
+  Backend backend = gpu ? open_gpu(world, *gpu) : open_cpu(world);
+  if (trains)
+    backend.training_kernels = gpu ? make_cuda_training_kernels(*backend.device) : make_cpu_training_kernels();
+  return backend;
 }
 
 }  // namespace partita

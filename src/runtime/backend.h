@@ -7,6 +7,7 @@
 #include "comm/world.h"
 #include "core/device.h"
 #include "kernels/kernels.h"
+#include "kernels/training_kernels.h"
 
 namespace partita {
 
@@ -14,11 +15,12 @@ namespace partita {
 struct Backend {
   std::unique_ptr<Device> device;
   std::unique_ptr<Kernels> kernels;
-  std::unique_ptr<Collectives> collectives;  // null on one rank
-  int sharers = 1;                           // the ranks that use this device's memory, this one included
+  std::unique_ptr<Collectives> collectives;           // null on one rank
+  int sharers = 1;                                    // the ranks that use this device's memory, this one included
+  std::unique_ptr<TrainingKernels> training_kernels;  // null unless it was asked for
 };
 
 // Collective. Without a `gpu`, the CPU.
-Backend open_backend(World& world, std::optional<int> gpu);
+Backend open_backend(World& world, std::optional<int> gpu, bool trains = false);
 
 }  // namespace partita

@@ -8,7 +8,8 @@ Engine::Engine(Backend& backend, const Task& task, const RunPlan& plan)
       plan_(plan),
       workspace_(*backend.device, model_.spec(), plan.layout.dtype, plan.limits),
       store_(*backend.device, plan.layout, *task.weights),
-      executor_(*backend.device, *backend.kernels, backend.collectives.get(), store_, plan.schedule, plan.gathers) {}
+      executor_(*backend.device, *backend.kernels, backend.collectives.get(), store_, plan.schedule, plan.gathers,
+                backend.training_kernels.get()) {}
 
 Executor::Pass Engine::with_weights(const Work& work) {
   return [this, &work](ParameterSource& weights) { work({weights, *backend_.kernels, workspace_}); };

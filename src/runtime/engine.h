@@ -23,11 +23,13 @@ class Engine {
     return executor_.capture(plan_.segment_of(phase), with_weights(work));
   }
   void replay(const Executor::Captured& captured) { executor_.replay(captured); }
+  void change_weights(const std::function<void()>& change) { executor_.change_weights(change); }
   bool communicates(Phase phase) const { return plan_.gathers.segments[plan_.segment_of(phase)].communicates(); }
 
   const Model& model() const { return model_; }
   const RunPlan& plan() const { return plan_; }
   const Executor& executor() const { return executor_; }
+  const ShardStore& store() const { return store_; }
   Device& device() const { return *backend_.device; }
   Workspace& workspace() { return workspace_; }
 

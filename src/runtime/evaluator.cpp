@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/loss.h"
 #include "runtime/stopwatch.h"
 
 namespace partita {
@@ -22,7 +23,7 @@ void from_json(const Json& packed, RowResult& result) {
 }
 
 Evaluator::Evaluator(World& world, Backend& backend, const Task& task, const RunPlan& plan)
-    : world_(world), examples_(task.dataset.examples), engine_(backend, task, plan) {
+    : world_(world), task_(task), examples_(task.dataset.examples), engine_(backend, task, plan) {
   if (task.generation) generator_.emplace(world, engine_, task);
 }
 
@@ -87,18 +88,17 @@ void Evaluator::score(std::span<const Example* const> batch, std::vector<RowResu
   workspace.set_targets(inputs, labels);
   engine_.run(Phase::score, [&](const Pass& pass) { engine_.model().score(pass); });
 
-  const auto summaries =
-      engine_.device().read<LogitSummary>(workspace->summaries.slice_rows(0, workspace->labelled_rows.rows));
-  auto summary = summaries.begin();
+  const std::vector<LogitSummary> summaries = read_summaries(engine_.device(), workspace);
+  auto next = summaries.begin();
   for (size_t row = 0; row < batch.size(); ++row) {
     RowResult& result = results[row];
     result.has_last_word = true;
     for (int64_t place = 0; place < std::ssize(labels[row]); ++place) {
       if (labels[row][place] == kIgnoredLabel) continue;
-      const auto [maximum, sum, label_logit, total] = *summary++;
-      result.loss += double{maximum} - label_logit + std::log(double{sum});
+      const LogitSummary& summary = *next++;
+      result.loss += label_loss(summary, task_);
       const bool in_last_word = place >= batch[row]->last_word_start && place < batch[row]->last_word_end;
-      if (in_last_word && label_logit < maximum) result.has_last_word = false;
+      if (in_last_word && summary.label_logit < summary.maximum) result.has_last_word = false;
     }
   }
 }

@@ -30,6 +30,7 @@ class Evaluator {
   // Collective; every rank gets every row. After each round, `on_progress` gets the rows dealt so far.
   Evaluation evaluate(const std::function<void(int64_t)>& on_progress);
 
+  Engine& engine() { return engine_; }
   const Engine& engine() const { return engine_; }
   const std::optional<Generator>& generator() const { return generator_; }
 
@@ -39,6 +40,7 @@ class Evaluator {
   std::vector<RowResult> share(const Json& mine);
 
   World& world_;
+  const Task& task_;
   const std::vector<Example>& examples_;
   Engine engine_;
   std::optional<Generator> generator_;

@@ -1,5 +1,8 @@
 #include "runtime/results.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -63,6 +66,38 @@ void keep_largest(Json& largest, const Json& other) {
   for (const auto& item : other.items()) keep_largest(largest[item.key()], item.value());
 }
 
+Json report_runtime(World& world, const Evaluator& evaluator) {
+  const Engine& engine = evaluator.engine();
+  const Executor& executor = engine.executor();
+  const Layout& layout = engine.plan().layout;
+  const std::optional<Generator>& generator = evaluator.generator();
+  Json traces = Json::object();
+  int64_t invalidations = 0;
+  for (const auto& [mode, counts] : executor.traces()) {
+    traces[std::string(name_of(mode))] = {
+        {"recorded", counts.recorded}, {"replayed", counts.replayed}, {"invalidations", counts.invalidations}};
+    invalidations += counts.invalidations;
+  }
+
+  Json report{{"ranks", world.placement().size},
+              {"device", engine.device().kind()},
+              {"device_name", engine.device().name()},
+              {"dtype", name_of(layout.dtype)},
+              {"batch_size", engine.plan().limits.sources},
+              {"parameter_bytes", layout.model_bytes},
+              {"shard_bytes", layout.owned_bytes},
+              {"gathered_bytes", executor.counts().gathered_bytes},
+              {"peak_live_parameter_bytes", executor.peak_live_bytes()},
+              {"peak_memory_bytes", engine.device().peak_memory_bytes()},
+              {"trace_invalidations", invalidations},
+              {"traces", traces},
+              {"prefetch_misses", executor.counts().prefetch_misses},
+              {"graphs", generator ? generator->graphs() : 0},
+              {"graph_capture_seconds", generator ? generator->capture_seconds() : 0}};
+  for (const std::string& other : world.all_gather(report.dump())) keep_largest(report, Json::parse(other));
+  return report;
+}
+
 }  // namespace
 
 Json list_predictions(const Task& task, const Evaluation& evaluation) {
@@ -110,42 +145,37 @@ Json compute_metrics(const Task& task, const Evaluation& evaluation, const Json&
   return metrics;
 }
 
+void check_best_metric(const Task& task) {
+  const std::optional<BestModelSettings>& best = task.engine.training.value().best;
+  if (!best || task.dataset.examples.empty()) return;
+  const Evaluation blank{{task.dataset.examples.size(), RowResult{.sequences = {Generated()}}}};
+  const Json metrics = compute_metrics(task, blank, list_predictions(task, blank));
+  if (metrics.contains(best->metric)) return;
+  std::vector<std::string> names;
+  for (const auto& item : metrics.items()) names.push_back(item.key());
+  throw InputError("metric_for_best_model is {}, but evaluation gives only {}; text metrics need predict_with_generate",
+                   best->metric, fmt::join(names, ", "));
+}
+
 Json compile_report(World& world, const Task& task, const Evaluator& evaluator, const Evaluation& evaluation) {
-  const Engine& engine = evaluator.engine();
-  const Executor& executor = engine.executor();
-  const Layout& layout = engine.plan().layout;
-  const std::optional<Generator>& generator = evaluator.generator();
-  Json traces = Json::object();
-  int64_t invalidations = 0;
-  for (const auto& [mode, counts] : executor.traces()) {
-    traces[std::string(name_of(mode))] = {
-        {"recorded", counts.recorded}, {"replayed", counts.replayed}, {"invalidations", counts.invalidations}};
-    invalidations += counts.invalidations;
-  }
-
-  Json report{{"ranks", world.placement().size},
-              {"device", engine.device().kind()},
-              {"device_name", engine.device().name()},
-              {"dtype", name_of(layout.dtype)},
-              {"batch_size", engine.plan().limits.sources},
-              {"parameter_bytes", layout.model_bytes},
-              {"shard_bytes", layout.owned_bytes},
-              {"gathered_bytes", executor.counts().gathered_bytes},
-              {"peak_live_parameter_bytes", executor.peak_live_bytes()},
-              {"peak_memory_bytes", engine.device().peak_memory_bytes()},
-              {"trace_invalidations", invalidations},
-              {"traces", traces},
-              {"prefetch_misses", executor.counts().prefetch_misses},
-              {"graphs", generator ? generator->graphs() : 0},
-              {"graph_capture_seconds", generator ? generator->capture_seconds() : 0}};
-  for (const std::string& other : world.all_gather(report.dump())) keep_largest(report, Json::parse(other));
-
+  Json report = report_runtime(world, evaluator);
   const TokenCounts tokens = count_tokens(task, evaluation);
   report["tokens"] = {{"source", tokens.source}, {"label", tokens.label}, {"generated", tokens.generated}};
-  report["tokens_per_second"] = static_cast<double>(generator ? tokens.generated : tokens.source + tokens.label) /
+  report["tokens_per_second"] = static_cast<double>(task.generation ? tokens.generated : tokens.source + tokens.label) /
                                 (evaluation.seconds - evaluation.capture_seconds);
   report["truncated_sources"] = task.dataset.cut_sources;
   report["truncated_targets"] = task.dataset.cut_targets;
+  return report;
+}
+
+Json compile_training_report(World& world, const Task& task, const Evaluator& evaluator, const TrainingTotals& totals) {
+  Json report = report_runtime(world, evaluator);
+  report["stage"] = task.engine.sharding.stage;
+  report["skipped_steps"] = totals.skipped_steps;
+  report["tokens"] = {{"trained", totals.tokens}};
+  report["tokens_per_second"] = totals.tokens_per_second();
+  report["truncated_sources"] = task.training_data.cut_sources;
+  report["truncated_targets"] = task.training_data.cut_targets;
   return report;
 }
 

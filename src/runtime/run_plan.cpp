@@ -5,10 +5,9 @@
 
 #include <algorithm>
 
-#include "core/host_device.h"
-#include "kernels/cpu/cpu_kernels.h"
 #include "partition/executor.h"
 #include "runtime/search.h"
+#include "runtime/training/learner.h"
 
 namespace partita {
 namespace {
@@ -28,14 +27,25 @@ int64_t largest_slot(const Layout& layout) {
 
 std::vector<Phase> phases_of(const Task& task) {
   std::vector<Phase> phases;
+  if (task.engine.training) phases.push_back(Phase::train);
+  if (task.engine.training && task.dataset.examples.empty()) return phases;
   if (task.generation || task.model->spec().encoder) phases.push_back(Phase::encode);
   if (task.generation) phases.push_back(Phase::step);
   if (task.dataset.has_loss) phases.push_back(Phase::score);
   return phases;
 }
 
-// Returns the bytes of the shards, the workspace and the search.
-int64_t cut_batches(const Task& task, const MemoryInfo& memory, RunPlan& run) {
+// Returns the bytes that training needs beside evaluation's.
+int64_t plan_training(const Task& task, RunPlan& run) {
+  if (!task.engine.training) return 0;
+  const RowOrder order(task.training_data.examples, *task.engine.training, run.layout.ranks);
+  task.engine.training->learning_rate.check(order.total_steps());
+  run.training_limits = order.limits();
+  return Learner::bytes_needed(task, run.layout, run.training_limits);
+}
+
+// Returns `taken`, and the bytes of the shards, the workspace and the search.
+int64_t cut_batches(const Task& task, const MemoryInfo& memory, int64_t taken, RunPlan& run) {
   for (int64_t size = task.batch_size.value_or(kDefaultBatchSize);; size /= 2) {
     run.batches = make_batches(task.dataset.examples, size);
     run.limits = limits_of(task, run.batches);
@@ -45,13 +55,28 @@ int64_t cut_batches(const Task& task, const MemoryInfo& memory, RunPlan& run) {
           "a batch of {} with {} sequences each is more than the limit of {} rows; lower per_device_eval_batch_size",
           run.limits.sources, run.limits.width, kLargestBatch);
     }
-    const int64_t bytes = ShardStore::bytes_needed(run.layout) +
+    const int64_t bytes = taken + ShardStore::bytes_needed(run.layout) +
                           Workspace::bytes_needed(task.model->spec(), run.layout.dtype, run.limits) +
                           (task.generation ? Search::bytes_needed(task, run.limits) : 0);
     if (task.batch_size || size == 1 || bytes + 2 * largest_slot(run.layout) + reserve_of(memory) <= memory.total) {
       return bytes;
     }
   }
+}
+
+[[noreturn]] void refuse_size(const Task& task, const RunPlan& run, int64_t needed, int64_t free) {
+  int64_t model = ShardStore::bytes_needed(run.layout);
+  std::string remedy = fmt::format("a smaller per_device_eval_batch_size (now {})", run.limits.sources);
+  if (task.engine.training) {
+    model += Gradients::bytes_needed(run.layout) + Optimizer::bytes_needed(run.layout);
+    remedy = fmt::format("stage 3, gradient_checkpointing, a smaller per_device_train_batch_size (now {})",
+                         task.engine.training->micro_batch);
+  }
+  throw InputError(
+      "the job needs {:.2f} GiB a rank, of which {:.2f} GiB is weights{}, and {:.2f} GiB is free; use more GPUs, bf16, "
+      "{} or shorter lengths",
+      gibibytes(needed), gibibytes(model), task.engine.training ? ", gradients and optimizer state" : "",
+      gibibytes(free), remedy);
 }
 
 // The plan for the largest budget, up to the user's, whose copies fit in `room` bytes.
@@ -98,39 +123,15 @@ void explain_gathers(const Budget& budget, int64_t room, RunPlan& run) {
 
 }  // namespace
 
-Schedule record_schedule(const Model& model, const std::vector<Phase>& phases) {
-  HostDevice host;
-  const std::unique_ptr<Kernels> kernels = make_cpu_kernels();
-  const Workspace empty(host, model.spec(), DType::f32, {});
-  const bool generates = std::count(phases.begin(), phases.end(), Phase::step) > 0;
-  Schedule schedule;
-  for (const Phase phase : phases) {
-    const Mode mode = generates && phase != Phase::score ? Mode::generate : Mode::forward;
-    schedule.push_back(record_segment(mode, phase == Phase::step, [&](ParameterSource& source) {
-      const Pass pass{source, *kernels, empty};
-      if (phase == Phase::encode) model.encode(pass);
-      if (phase == Phase::step) model.step(pass, 0);
-      if (phase == Phase::score) model.score(pass);
-    }));
-  }
-  return schedule;
-}
-
 RunPlan plan_run(const Task& task, const Placement& placement, const MemoryInfo& memory) {
   const Sharding& sharding = task.engine.sharding;
   RunPlan run{.layout = Layout(task.model->parameters(), task.engine.dtype, placement.rank, placement.size,
-                               sharding.persistence_threshold),
+                               sharding.persistence_threshold, sharding.stage),
               .phases = phases_of(task)};
   run.schedule = record_schedule(*task.model, run.phases);
-  const int64_t fixed = cut_batches(task, memory, run) + reserve_of(memory);
+  const int64_t fixed = cut_batches(task, memory, plan_training(task, run), run) + reserve_of(memory);
   const int64_t room = memory.free - fixed;
-  if (room < largest_slot(run.layout)) {
-    throw InputError(
-        "the job needs {:.2f} GiB a rank, of which {:.2f} GiB is weights, and {:.2f} GiB is free; use more GPUs, bf16, "
-        "a smaller per_device_eval_batch_size (now {}) or shorter lengths",
-        gibibytes(fixed + largest_slot(run.layout)), gibibytes(ShardStore::bytes_needed(run.layout)),
-        gibibytes(memory.free), run.limits.sources);
-  }
+  if (room < largest_slot(run.layout)) refuse_size(task, run, fixed + largest_slot(run.layout), memory.free);
   run.gathers = fit_gathers(run, sharding.budget, room);
   explain_gathers(sharding.budget, room, run);
   return run;

@@ -8,13 +8,10 @@
 #include "partition/layout.h"
 #include "partition/planner.h"
 #include "runtime/batching.h"
+#include "runtime/dry_run.h"
 #include "runtime/job/task.h"
 
 namespace partita {
-
-// What a batch goes through. Generation and the loss share one encoder pass; without an encoder, `encode` reads the
-// prompts.
-enum class Phase { encode, step, score };
 
 // Everything that is decided before a weight is read. Ranks differ only in the rows that their layouts own.
 struct RunPlan {
@@ -25,13 +22,11 @@ struct RunPlan {
   BatchLimits limits;
   Plan gathers;
   std::vector<std::string> notices;
+  BatchLimits training_limits;
 
   size_t segment_of(Phase phase) const { return std::find(phases.begin(), phases.end(), phase) - phases.begin(); }
   bool has(Phase phase) const { return segment_of(phase) < phases.size(); }
 };
-
-// A dry run of the model's code.
-Schedule record_schedule(const Model& model, const std::vector<Phase>& phases);
 
 // `memory` is one rank's share, and must be the same on every rank. Its total decides the batch size, which
 // changes rounding; what is free decides only how many weights stay gathered. Throws InputError if the task cannot fit.

@@ -71,17 +71,24 @@ Task Workload::make_task(const LayeredSettings& job, int ranks) const {
   const bool tied = config.get<bool>("tie_word_embeddings").value_or(true);
   const auto seed = static_cast<uint64_t>(job["seed"].integer(0).value_or(42));
 
-  Task task;
+  Task task{this->job().get<bool>("do_train").value_or(false) ? Purpose::train : Purpose::evaluate};
   task.model = std::make_unique<Model>(
       describe_model(config, [&](const std::string& tensor) { return !tied || tensor != "lm_head.weight"; }));
   task.weights = std::make_unique<RandomWeights>(task.model->parameters(), seed);
   const ModelSpec& spec = task.model->spec();
-  read_task_settings(job, config, spec, task);
+  read_task_settings(job, config, spec, task, ranks);
   if (task.generation && !task.generation->stop_strings.empty())
     job["stop_strings"].refuse("a workload has no tokenizer");
 
-  const int64_t source_tokens = definition_.integer("source_tokens", 1).value();
+  const int64_t source_tokens = definition_.integer("source_tokens", 0).value();
   const int64_t target_tokens = definition_.integer("target_tokens", 0).value();
+  if (const auto& training = task.engine.training) {
+    for (int64_t row = 0; row < training->micro_batch * training->accumulation * ranks; ++row) {
+      task.training_data.examples.push_back(
+          random_example(spec, random_bits(~seed, row), source_tokens, target_tokens));
+    }
+    return task;
+  }
   task.dataset.has_loss = target_tokens > 0;
   if (!task.dataset.has_loss && !task.generation)
     throw InputError("{} has no loss, so it must generate", definition_.origin());

@@ -16,7 +16,7 @@ class Workload {
 
   // Its job keys, which flags may override.
   Settings job() const { return definition_.section("job"); }
-  // One batch for each rank.
+  // One step's rows.
   Task make_task(const LayeredSettings& job, int ranks) const;
 
  private:

@@ -6,6 +6,7 @@ import torch
 from models import TINY, random_rows, write_model
 from oracle import Expected, Oracle
 from support import write_rows
+from training_support import RECIPE, training_rows
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 
@@ -42,3 +43,11 @@ def tiny(tmp_path_factory):
     expected = oracle.evaluate(rows, max_new_tokens=20)
     assert len({len(tokens) for tokens in expected.tokens}) > 3
     return Tiny(folder, rows, oracle, expected, job)
+
+
+@pytest.fixture(scope="session")
+def tiny_training(tiny):
+    """Rows for the small T5, which has dropout, and the job that takes ten steps on them on the CPU."""
+    rows = training_rows(TINY)
+    files = {"model_name_or_path": tiny.folder, "train_file": write_rows(tiny.folder / "train.jsonl", rows)}
+    return rows, RECIPE | files | {"device": "cpu"}

@@ -4,6 +4,7 @@ import pytest
 import torch
 from models import FAMILIES, random_rows, write_model
 from support import BIN, evaluate, run, write_rows
+from training_support import train
 
 pytestmark = [
     pytest.mark.gpu,
@@ -40,3 +41,14 @@ def test_an_evaluation(tmp_path, tool, name, settings):
     keys = {"model_name_or_path": model, "validation_file": rows, "device": "cuda", "num_ranks": 1} | settings
     outputs = evaluate(tmp_path, before=sanitizer(tool), predict_with_generate=True, max_new_tokens=4, **keys)
     assert "0 errors" in outputs.stdout
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("t5", None), ("distilbart", "bf16"), ("opt-350m", "fp16"), ("qwen3", "bf16")]
+)
+def test_training(tmp_path, tool, name, dtype):
+    model = write_model(tmp_path / "model", FAMILIES[name])
+    rows = write_rows(tmp_path / "rows.jsonl", random_rows([(150, 70), (2, 1), (37, 5)], FAMILIES[name]))
+    keys = {"model_name_or_path": model, "train_file": rows, "device": "cuda", "num_ranks": 1, "max_steps": 2}
+    assert "0 errors" in train(tmp_path, before=sanitizer(tool), **keys | ({dtype: True} if dtype else {})).stdout

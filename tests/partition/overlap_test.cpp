@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "model/families/registry.h"
+#include "partition/gradients.h"
 #include "runtime/run_plan.h"
 #include "simulated_rank.h"
 
@@ -46,6 +47,29 @@ double slowdown(bool generates, const std::vector<Phase>& phases, const Budget& 
          std::max(rank.device.compute().busy() - compute.busy(), rank.device.transfer().busy() - transfer.busy());
 }
 
+// The same for the forward and backward of a step of `passes`, after the weights have changed.
+double training_slowdown(int stage, int64_t passes, const Budget& budget, double link_cost) {
+  const Model model = scaled_t0();
+  SimulatedRank rank(model.parameters(), record_schedule(model, {Phase::train}), budget, link_cost, stage);
+  const BatchLimits limits{1, 1, 1, 1};
+  Workspace workspace(rank.device, model.spec(), DType::f32, limits);
+  workspace.set_sources(std::vector<TokenIds>{{5}});
+  workspace.set_targets(std::vector<TokenIds>{{0}}, std::vector<TokenIds>{{6}});
+  const Tape tape(rank.device, model.spec(), DType::f32, limits, /*recomputes=*/false);
+  Gradients gradients(rank.device, rank, rank.collectives(), rank.layout, count_finishes(model));
+  const Training training{rank, gradients, tape};
+  for (int step = 0; step < 3; ++step) {
+    gradients.begin(passes);
+    for (int64_t pass = 0; pass < passes; ++pass) {
+      rank.executor.run(0, [&](ParameterSource& source) { model.train({source, rank, workspace, {}, &training}); });
+    }
+    gradients.complete();
+    rank.executor.change_weights([] {});
+  }
+  EXPECT_EQ(rank.executor.traces().at(Mode::train).invalidations, 0);
+  return rank.device.compute().now() / std::max(rank.device.compute().busy(), rank.device.transfer().busy());
+}
+
 constexpr auto kAutoBucket = static_cast<int64_t>(0.9 * 64 * 64);
 // From a link ten times as fast as compute to one twenty times as slow.
 const std::vector<double> kLinkCosts{0.1, 0.5, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 8.0, 20.0};
@@ -73,6 +97,21 @@ TEST(Overlap, PinnedUnitsAreSpreadAmongStreamedOnes) {
       const Budget budget{.max_live = blocks * kBlock, .prefetch_bucket = kAutoBucket};
       EXPECT_LE(slowdown(false, {encode, score}, budget, link_cost), 1.2);
       EXPECT_LE(slowdown(true, {step}, budget, link_cost), 1.2);
+    }
+  }
+}
+
+// Reductions can hide only behind backward, which is two thirds of a pass.
+TEST(Overlap, BackwardHidesReductions) {
+  for (const int stage : {0, 1, 2, 3}) {
+    for (const int64_t passes : {1, 3}) {
+      for (const int64_t live : {3 * kBlock, Budget::kUnlimited}) {
+        for (const double link_cost : {0.1, 0.5, 0.8}) {
+          SCOPED_TRACE(fmt::format("stage {}, {} passes, {} live, link cost {}", stage, passes, live, link_cost));
+          EXPECT_LE(training_slowdown(stage, passes, {.max_live = live, .prefetch_bucket = kAutoBucket}, link_cost),
+                    1.1);
+        }
+      }
     }
   }
 }

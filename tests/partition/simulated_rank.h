@@ -11,18 +11,20 @@
 namespace partita {
 
 // Rank 0 of two, on a virtual clock. A product takes a second for each weight, and fails the test if it overlaps a
-// gather into the memory that it reads.
-class SimulatedRank final : public Kernels, private Collectives, private WeightReader {
+// gather into the memory that it reads, or a reduction of the memory that it writes.
+class SimulatedRank final : public Kernels, public TrainingKernels, private Collectives, private WeightReader {
  public:
   // `link_cost` is the seconds that a gather takes for each weight.
-  SimulatedRank(ParameterTable table, const Schedule& schedule, const Budget& budget, double link_cost)
-      : layout(std::move(table), DType::f32, 0, 2, 0),
+  SimulatedRank(ParameterTable table, const Schedule& schedule, const Budget& budget, double link_cost, int stage = 3)
+      : layout(std::move(table), DType::f32, 0, 2, 0, stage),
         link_(device, 2, {2 / link_cost}),
         store_(device, layout, *this),
-        executor(device, *this, this, store_, schedule, make_plan(schedule, layout.unit_sizes(), budget)) {}
+        executor(device, *this, this, store_, schedule, make_plan(schedule, layout.unit_sizes(), budget), this) {}
 
   // What every weight of the named tensor holds.
   static float mark_of(const std::string& name) { return static_cast<float>(std::hash<std::string>()(name) % 1000003); }
+
+  Collectives* collectives() { return this; }
 
   SimulatedDevice device;
   Layout layout;
@@ -48,8 +50,18 @@ class SimulatedRank final : public Kernels, private Collectives, private WeightR
     }
   }
 
+  void reduce_scatter(std::vector<ReducePart> parts) override {
+    const double start = device.transfer().now();
+    link_.reduce_scatter(parts);
+    for (const ReducePart& part : parts) {
+      Access& access = accesses_[reinterpret_cast<const std::byte*>(part.whole)];
+      EXPECT_GE(start, access.read_until) << "a gradient was reduced before it was complete";
+      access.filled_at = device.transfer().now();
+    }
+  }
+
   void use(const Tensor& weight, double seconds) {
-    EXPECT_GE(device.compute().now(), accesses_[weight.data].filled_at) << "weights were used before they arrived";
+    EXPECT_GE(device.compute().now(), accesses_[weight.data].filled_at) << "memory was used before its transfer ended";
     device.compute().spend(seconds);
     accesses_[weight.data].read_until = device.compute().now();
     last_weight = *weight.row<float>();
@@ -68,6 +80,22 @@ class SimulatedRank final : public Kernels, private Collectives, private WeightR
   void run_attend_step(const StepAttentionOp&) override {}
   void run_fold_logits(const FoldLogitsOp&) override {}
   void run_search(const SearchOp&) override {}
+
+  void run_multiply(const MultiplyOp& op) override {
+    const Tensor& matrix = op.transposes_left ? op.output : op.right;
+    use(matrix, static_cast<double>(matrix.rows * matrix.cols));
+  }
+  void run_clear(const Tensor& target) override { use(target, 0); }
+  void run_drop(const DropOp& op) override { use(op.input, 0); }
+  void run_embed_backward(const Tensor& table_gradient, const EmbedBackwardOp&) override { use(table_gradient, 0); }
+  void run_sum_rows(const Tensor&, const Tensor&) override {}
+  void run_activate(const ActivateOp&) override {}
+  void run_activate_backward(const ActivateOp&) override {}
+  void run_normalize_backward(const NormBackwardOp&) override {}
+  void run_rotate_backward(const RotaryBackwardOp&) override {}
+  void run_logit_gradient(const LogitGradientOp&) override {}
+  void run_add_squares(const Tensor&, float, const Tensor&) override {}
+  void run_adam(const AdamOp&) override {}
 
   SimulatedLink link_;
   std::map<const std::byte*, Access> accesses_;

@@ -14,7 +14,7 @@ bool started_by_mpirun();
 // Initialises MPI, and finalises it when destroyed.
 std::unique_ptr<World> make_mpi_world();
 
-// Gathers on `stream`'s thread, so that they overlap compute. Collective, and needs a live MPI world.
+// They run on `stream`'s thread, and so overlap compute. Collective, and needs a live MPI world.
 std::unique_ptr<Collectives> make_mpi_collectives(WorkerStream& stream);
 
 }  // namespace partita

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <functional>
+
 #include "comm/mpi/mpi_backend.h"
 #include "comm/mpi/requests.h"
 
@@ -6,25 +9,62 @@ namespace {
 
 class MpiCollectives final : public Collectives {
  public:
-  explicit MpiCollectives(WorkerStream& stream) : stream_(stream), communicator_(mpi::duplicate_world()) {}
+  explicit MpiCollectives(WorkerStream& stream) : stream_(stream), communicator_(mpi::duplicate_world()) {
+    MPI_Comm_rank(communicator_, &rank_);
+    MPI_Comm_size(communicator_, &ranks_);
+  }
   ~MpiCollectives() override { MPI_Comm_free(&communicator_); }
 
   void all_gather(std::vector<GatherPart> parts) override {
-    stream_.enqueue([communicator = communicator_, parts = std::move(parts)] {
+    stream_.enqueue([this, parts = std::move(parts)] {
       std::vector<MPI_Request> requests;
       for (const GatherPart& part : parts) {
         const int count = mpi::count_of(part.shard_bytes);
-        mpi::check(MPI_Iallgather(part.shard, count, MPI_BYTE, part.whole, count, MPI_BYTE, communicator,
-                                  &requests.emplace_back()),
+        const bool in_place = part.shard == part.whole + rank_ * part.shard_bytes;
+        mpi::check(MPI_Iallgather(in_place ? MPI_IN_PLACE : part.shard, count, MPI_BYTE, part.whole, count, MPI_BYTE,
+                                  communicator_, &requests.emplace_back()),
                    "gather weights");
       }
       mpi::finish(requests);
     });
   }
 
+  void reduce_scatter(std::vector<ReducePart> parts) override {
+    stream_.enqueue([this, parts = std::move(parts)] {
+      constexpr int64_t kReceivedValues = int64_t{1} << 21;
+      const int64_t most = ceil_div(kReceivedValues, ranks_);
+      for (const ReducePart& part : parts) {
+        for (int64_t first = 0; first < part.count; first += most) sum(part, first, std::min(most, part.count - first));
+      }
+    });
+  }
+
  private:
+  // MPI's own reductions choose their order, and copy whole operands. This adds in rank order, a stretch at a time.
+  void sum(const ReducePart& part, int64_t first, int64_t count) {
+    received_.resize(std::max<size_t>(received_.size(), count * ranks_));
+    std::vector<MPI_Request> requests;
+    for (int peer = 0; peer < ranks_; ++peer) {
+      mpi::check(MPI_Irecv(&received_[peer * count], mpi::count_of(count), MPI_FLOAT, peer, 0, communicator_,
+                           &requests.emplace_back()),
+                 "receive gradients");
+      mpi::check(MPI_Isend(part.whole + peer * part.count + first, mpi::count_of(count), MPI_FLOAT, peer, 0,
+                           communicator_, &requests.emplace_back()),
+                 "send gradients");
+    }
+    mpi::finish(requests);
+    float* sums = part.shard + first;
+    std::copy_n(received_.data(), count, sums);
+    for (int peer = 1; peer < ranks_; ++peer) {
+      std::transform(sums, sums + count, &received_[peer * count], sums, std::plus<>());
+    }
+  }
+
   WorkerStream& stream_;
   MPI_Comm communicator_;  // its own, since the worker's collectives are not ordered against the main thread's
+  int rank_ = 0;
+  int ranks_ = 1;
+  std::vector<float> received_;
 };
 
 }  // namespace

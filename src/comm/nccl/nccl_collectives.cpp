@@ -33,6 +33,15 @@ class NcclCollectives final : public Collectives {
     check(ncclGroupEnd(), "gather weights");
   }
 
+  void reduce_scatter(std::vector<ReducePart> parts) override {
+    check(ncclGroupStart(), "start a group");
+    for (const ReducePart& part : parts) {
+      check(ncclReduceScatter(part.whole, part.shard, part.count, ncclFloat, ncclSum, communicator_, stream_),
+            "sum gradients");
+    }
+    check(ncclGroupEnd(), "sum gradients");
+  }
+
  private:
   cudaStream_t stream_;
   ncclComm_t communicator_ = nullptr;

@@ -41,14 +41,17 @@ struct LinkSpeed {
   double latency_seconds = 0;
 };
 
-// Charges each gather to the transfer stream, and moves no data.
+// Charges each collective to the transfer stream, and moves no data.
 class SimulatedLink final : public Collectives {
  public:
   SimulatedLink(SimulatedDevice& device, int ranks, LinkSpeed speed) : device_(device), ranks_(ranks), speed_(speed) {}
 
   void all_gather(std::vector<GatherPart> parts) override;
+  void reduce_scatter(std::vector<ReducePart> parts) override;
 
  private:
+  void receive_from_each_rank(int64_t bytes);
+
   SimulatedDevice& device_;
   int ranks_;
   LinkSpeed speed_;

@@ -18,13 +18,19 @@ StackSpec stack(const Source& source, const ModelSpec& model, const std::string&
   const std::string own_embedding = prefix + ".embed_tokens.weight";
   const int head_count = source.count({name + "_attention_heads"}, 16);
   const Heads heads = source.heads(model.hidden, head_count, head_count);
+  const float dropout = source.dropout("dropout", 0.1);
   StackSpec spec{
       .embedding = source.flag("tie_word_embeddings", true) ? model.decoder.embedding
                                                             : source.tied({own_embedding, model.decoder.embedding}),
       .embedding_scale = source.flag("scale_embedding", false) ? static_cast<float>(std::sqrt(model.hidden)) : 1,
       .positions = LearnedPositions{prefix + ".embed_positions.weight", *model.position_limit, 2},
       .embedding_norm = norm(prefix + ".layernorm_embedding"),
-      .causal = name == "decoder"};
+      .causal = name == "decoder",
+      .dropout = {.embedding = dropout,
+                  .attention = source.dropout("attention_dropout", 0),
+                  .attention_output = dropout,
+                  .activation = source.dropout("activation_dropout", 0),
+                  .mlp_output = dropout}};
 
   std::vector<StageSpec> stages;
   const auto add = [&](const std::string& norm_name, const BranchSpec& branch) {
@@ -57,9 +63,10 @@ ModelSpec describe_bart(const Source& source) {
   spec.position_limit = source.size({"max_position_embeddings"}, 1024);
   spec.encoder = stack(source, spec, base, "encoder");
   spec.decoder = stack(source, spec, base, "decoder");
-  if (source.has("final_logits_bias")) spec.head_bias = {"final_logits_bias", {1, spec.vocabulary}};
+  if (source.has("final_logits_bias")) spec.head_bias = {"final_logits_bias", {1, spec.vocabulary}, /*trains=*/false};
   spec.default_tokens = {.end = 2, .forced_end = 2};
-  spec.pad_token = source.token("pad_token_id", 1, spec);
+  spec.padding_id = spec.pad_token = source.token("pad_token_id", 1, spec);
+  for (const char* key : {"encoder_layerdrop", "decoder_layerdrop"}) source.note_layerdrop(key, spec);
   spec.decoder_start_token = source.token("decoder_start_token_id", 2, spec);
   return spec;
 }

@@ -24,6 +24,9 @@ ModelSpec describe_bloom(const Source& source) {
   spec.decoder.positions = AlibiPositions{head_count};
   spec.decoder.embedding_norm = source.layer_norm(base + "word_embeddings_layernorm");
   spec.decoder.final_norm = source.layer_norm(base + "ln_f");
+  const float dropout = source.dropout("hidden_dropout", 0);
+  spec.decoder.dropout = {
+      .attention = source.dropout("attention_dropout", 0), .attention_output = dropout, .mlp_output = dropout};
   spec.default_tokens.end = 2;
   return spec;
 }

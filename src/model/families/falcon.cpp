@@ -31,7 +31,11 @@ ModelSpec describe_falcon(const Source& source) {
     spec.decoder.blocks.push_back({fmt::format("{}h.{}", base, block), stages});
   }
 
+  DropoutRates& dropout = spec.decoder.dropout;
+  dropout = {.attention_output = source.dropout("attention_dropout", 0),
+             .mlp_output = source.dropout("hidden_dropout", 0)};
   if (source.flag("alibi", false)) {
+    dropout.attention = dropout.attention_output;  // transformers drops no weights with rotary positions
     // As on transformers' SDPA path; its eager path adds the bias twice.
     spec.decoder.positions = AlibiPositions{head_count, attention.heads.score_scale, /*rounds_to_bf16=*/true};
   } else {

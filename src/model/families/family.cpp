@@ -42,6 +42,25 @@ Activation Source::activation(std::string_view key, const std::string& fallback)
   return look_up(activations, config.get<std::string>(key).value_or(fallback), "the activation", config);
 }
 
+int32_t Source::padding_id(std::optional<int32_t> fallback, const ModelSpec& spec) const {
+  const Json id = config.values().value("pad_token_id", fallback ? Json(*fallback) : Json());
+  if (!id.is_number_integer()) return -1;
+  return static_cast<int32_t>(id.get<int64_t>() + (id < 0 ? spec.vocabulary : 0));
+}
+
+float Source::dropout(std::string_view key, double fallback) const {
+  const float rate = number(key, fallback);
+  if (!(rate >= 0 && rate < 1)) config.refuse(key, "it must be at least 0 and less than 1");
+  return rate;
+}
+
+void Source::note_layerdrop(std::string_view key, ModelSpec& spec) const {
+  if (const float rate = number(key, 0); rate > 0) {
+    spec.untrainable = fmt::format("{}: {} is {}, but skipping layers at random is not supported; set it to 0",
+                                   config.origin(), key, rate);
+  }
+}
+
 void Source::forbid(std::string_view key) const {
   if (flag(key, false)) config.refuse(key, "only false is supported");
 }

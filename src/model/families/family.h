@@ -22,6 +22,11 @@ class Source {
   int32_t token(std::string_view key, int32_t fallback, const ModelSpec& spec) const {
     return static_cast<int32_t>(config.integer(key, 0, spec.vocabulary - 1).value_or(fallback));
   }
+  // pad_token_id as torch's embedding reads it, where a negative one counts from the end; -1 for none.
+  int32_t padding_id(std::optional<int32_t> fallback, const ModelSpec& spec) const;
+  float dropout(std::string_view key, double fallback) const;
+  // Marks the model untrainable if this rate of skipping layers is above 0.
+  void note_layerdrop(std::string_view key, ModelSpec& spec) const;
   Activation activation(std::string_view key, const std::string& fallback) const;
   NormSpec layer_norm(const std::string& module) const {
     return {module, NormKind::layer, number("layer_norm_epsilon", 1e-5)};
@@ -52,6 +57,9 @@ class Source {
 // From rope_parameters, or transformers 4's rope_theta and rope_scaling. It sets the decoder's positions.
 void read_rotary(const Source& source, int head_size, int64_t default_positions, ModelSpec& spec);
 std::vector<float> rotary_frequencies(double base, int size);
+
+// GPT-2's keys, which GPT-J shares.
+DropoutRates gpt_dropout(const Source& source, double fallback);
 
 // One for each family.
 ModelSpec describe_bart(const Source& source);

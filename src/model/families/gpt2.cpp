@@ -3,6 +3,14 @@
 
 namespace partita {
 
+DropoutRates gpt_dropout(const Source& source, double fallback) {
+  const float residual = source.dropout("resid_pdrop", fallback);
+  return {.embedding = source.dropout("embd_pdrop", fallback),
+          .attention = source.dropout("attn_pdrop", fallback),
+          .attention_output = residual,
+          .mlp_output = residual};
+}
+
 ModelSpec describe_gpt2(const Source& source) {
   source.forbid("add_cross_attention");
   const std::string base = source.base("transformer.", "wpe.weight");
@@ -23,6 +31,7 @@ ModelSpec describe_gpt2(const Source& source) {
   spec.position_limit = source.size({"max_position_embeddings", "n_positions"}, 1024);
   spec.decoder.positions = LearnedPositions{base + "wpe.weight", *spec.position_limit};
   spec.decoder.final_norm = source.layer_norm(base + "ln_f");
+  spec.decoder.dropout = gpt_dropout(source, 0.1);
   spec.default_tokens.end = 50256;
   return spec;
 }

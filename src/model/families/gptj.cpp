@@ -28,6 +28,7 @@ ModelSpec describe_gptj(const Source& source) {
   spec.position_limit = source.size({"max_position_embeddings", "n_positions"}, 2048);
   spec.decoder.final_norm = source.layer_norm(base + "ln_f");
   spec.head_bias = {"lm_head.bias", {spec.vocabulary}};
+  spec.decoder.dropout = gpt_dropout(source, 0);
   spec.default_tokens.end = 50256;
   return spec;
 }

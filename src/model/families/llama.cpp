@@ -74,6 +74,8 @@ ModelSpec describe_llama(const Source& source) {
   }
   read_rotary(source, attention.heads.size, defaults.positions, spec);
   spec.decoder.final_norm = norm(base + "norm");
+  spec.decoder.dropout.attention = source.dropout("attention_dropout", 0);
+  spec.padding_id = source.padding_id(std::nullopt, spec);
   if (!type.starts_with("qwen")) spec.default_tokens.end = 2;
   return spec;
 }

@@ -35,12 +35,14 @@ StackSpec stack(const Source& source, const std::string& name, int blocks, const
     return NormSpec{module, NormKind::rms, source.number("layer_norm_epsilon", 1e-6)};
   };
 
+  const float dropout = source.dropout("dropout_rate", 0.1);
   StackSpec spec{
       .embedding = embedding,
       .positions = BucketedPositions{name + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight",
                                      static_cast<int>(buckets), static_cast<int>(reach.value_or(128)), heads.count},
       .final_norm = norm(name + ".final_layer_norm"),
-      .causal = name == "decoder"};
+      .causal = name == "decoder",
+      .dropout = {dropout, dropout, dropout, dropout, dropout, dropout}};
   std::vector<StageSpec> stages{
       {{norm("layer.0.layer_norm")},
        {SelfAttentionSpec{heads, inputs("layer.0.SelfAttention"), {"layer.0.SelfAttention.o"}}}}};

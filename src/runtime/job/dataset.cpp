@@ -40,9 +40,11 @@ Dataset load_dataset(const LayeredSettings& job, const RowNeeds& needs) {
   const std::optional<std::string> prompt = needs.targets ? std::nullopt : job["prompt"].text();
   if (!needs.targets && !prompt && !job["test_file"])
     throw InputError("there is nothing to generate from; pass --test_file or --prompt");
-  const std::string path = prompt ? "the prompt" : job.require(needs.targets ? "validation_file" : "test_file");
-  const int64_t most =
-      job[needs.targets ? "max_eval_samples" : "max_predict_samples"].integer(1).value_or(Settings::kLargest);
+  const auto [file_key, limit_key] = needs.trains    ? std::pair{"train_file", "max_train_samples"}
+                                     : needs.targets ? std::pair{"validation_file", "max_eval_samples"}
+                                                     : std::pair{"test_file", "max_predict_samples"};
+  const std::string path = prompt ? "the prompt" : job.require(file_key);
+  const int64_t most = job[limit_key].integer(1).value_or(Settings::kLargest);
   const std::optional<int64_t> block_size = block_size_of(job, needs);
   const bool is_plain = prompt || is_plain_text(path);
 
@@ -54,6 +56,10 @@ Dataset load_dataset(const LayeredSettings& job, const RowNeeds& needs) {
     dataset.cut_targets += result.target_is_cut ? 1 : 0;
     dataset.has_loss &= result.has_target;
     dataset.has_references &= !result.example.references.empty();
+    if (needs.trains) {
+      result.example.input.reset();
+      result.example.references.clear();
+    }
     dataset.examples.push_back(std::move(result.example));
   };
   const int64_t rows = block_size ? Settings::kLargest : most;

@@ -16,7 +16,7 @@ struct Dataset {
   bool has_references = false;
 };
 
-// The job's validation_file or, if targets are not needed, its prompt or test_file.
+// The job's train_file, its validation_file or, if targets are not needed, its prompt or test_file.
 Dataset load_dataset(const LayeredSettings& job, const RowNeeds& needs);
 
 // Gives each example a stream from the seed, its source and the number of like sources before it, which no order of

@@ -25,4 +25,7 @@ struct Example {
   std::vector<std::string> references;
 };
 
+// Those that the loss feeds the model.
+inline int64_t count_tokens(const Example& example) { return std::ssize(example.source) + std::ssize(example.inputs); }
+
 }  // namespace partita

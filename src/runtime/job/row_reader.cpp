@@ -42,7 +42,9 @@ RowReader::RowReader(const LayeredSettings& job, const RowNeeds& needs, bool pla
       joined_(joined),
       prefix_(job["source_prefix"].text().value_or("")),
       source_limit_(job["max_source_length"].integer(1)),
-      target_limit_(job[job["val_max_target_length"] ? "val_max_target_length" : "max_target_length"].integer(1)) {}
+      target_limit_(
+          job[!needs.trains && job["val_max_target_length"] ? "val_max_target_length" : "max_target_length"].integer(
+              1)) {}
 
 RowReader::Result RowReader::read(const Settings& row) {
   Result result;

@@ -15,6 +15,7 @@ struct RowNeeds {
   std::optional<int32_t> end_token;                // closes a decoder-only model's completion
   bool targets = true;                             // otherwise they are optional
   bool last_word = false;
+  bool trains = false;
 };
 
 // Turns a row of a data file into an example, whose labels are as transformers takes them.

@@ -2,10 +2,9 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "io/checkpoint.h"
-#include "io/conversion.h"
 #include "io/hub.h"
 #include "model/families/registry.h"
+#include "runtime/job/model_weights.h"
 
 namespace partita {
 namespace {
@@ -20,12 +19,25 @@ HubOptions hub_options(const LayeredSettings& job) {
   return options;
 }
 
-std::optional<Tokenizer> load_tokenizer(const LayeredSettings& job, const fs::path& model_folder,
-                                        const HubOptions& hub) {
-  if (const auto name = job["tokenizer_name"].text()) {
-    return Tokenizer::load(locate_model(*name, HubFiles::settings, hub));
+void load_tokenizer(const LayeredSettings& job, const HubOptions& hub, Task& task) {
+  const auto name = job["tokenizer_name"].text();
+  if (!name && !Tokenizer::exists_in(task.folder)) return;
+  task.tokenizer_folder = name ? locate_model(*name, HubFiles::settings, hub) : task.folder;
+  task.tokenizer = Tokenizer::load(task.tokenizer_folder);
+}
+
+bool evaluates(const LayeredSettings& job, const Task& task) {
+  if (task.purpose == Purpose::verify) return static_cast<bool>(job["validation_file"]);
+  if (!task.engine.training) return true;
+  const TrainingSettings& training = *task.engine.training;
+  if (training.evaluation.kind == Cadence::Kind::never && !training.evaluates_on_start &&
+      !job["do_eval"].flag().value_or(static_cast<bool>(job["validation_file"]))) {
+    return false;
   }
-  return Tokenizer::exists_in(model_folder) ? std::optional(Tokenizer::load(model_folder)) : std::nullopt;
+  if (!job["validation_file"]) {
+    throw InputError("eval_strategy, eval_on_start or do_eval asks for evaluation, but there is no validation_file");
+  }
+  return true;
 }
 
 std::optional<int32_t> completion_end(const Task& task, const Settings& config, const ModelSpec& spec) {
@@ -62,18 +74,26 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
 
 }  // namespace
 
-void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task) {
-  task.engine = read_engine_settings(job, spec.hidden);
+fs::path output_folder(const LayeredSettings& job) { return job["output_dir"].text().value_or("trainer_output"); }
+
+void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
+                        int ranks) {
+  const bool trains = task.purpose == Purpose::train;
+  if (trains && spec.untrainable) throw InputError("{}", *spec.untrainable);
+  task.engine = read_engine_settings(job, spec.hidden, trains ? std::optional(ranks) : std::nullopt);
+  if (trains && !evaluates(job, task)) return;
   task.batch_size = job["per_device_eval_batch_size"].integer(1, kLargestBatch);
   if (task.purpose == Purpose::generate ||
-      (task.purpose == Purpose::evaluate && !job["prediction_loss_only"].flag().value_or(false) &&
+      (task.purpose != Purpose::verify && !job["prediction_loss_only"].flag().value_or(false) &&
        job["predict_with_generate"].flag().value_or(false))) {
     task.generation = read_generation_settings(job, stored_generation_settings(job, task.folder, config, spec), spec);
   }
 }
 
-Task load_task(const LayeredSettings& job, Purpose purpose) {
-  const std::string name = job.require("model_name_or_path");
+Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
+  const std::optional<fs::path> resumed = purpose == Purpose::train ? checkpoint_to_resume(job) : std::nullopt;
+  const std::string name =
+      resumed && !job["model_name_or_path"] ? resumed->string() : job.require("model_name_or_path");
   const HubOptions hub = hub_options(job);
   Task task{purpose, locate_model(name, HubFiles::settings, hub)};
   const Settings config(read_json_object(task.folder / "config.json"), (task.folder / "config.json").string());
@@ -81,24 +101,25 @@ Task load_task(const LayeredSettings& job, Purpose purpose) {
   ModelSpec outline = describe_model(config, [](const std::string&) { return true; });
 
   const bool has_data = purpose != Purpose::verify || job["validation_file"];
-  if (has_data) task.tokenizer = load_tokenizer(job, task.folder, hub);
+  if (has_data) load_tokenizer(job, hub, task);
   if (task.tokenizer) outline.vocabulary = std::max<int64_t>(outline.vocabulary, task.tokenizer->size());
-  read_task_settings(job, config, outline, task);
-  if (has_data) {
-    load_data(job, config, outline, task);
-  } else {
+  read_task_settings(job, config, outline, task, ranks);
+  if (purpose == Purpose::train) {
+    task.training_data = load_dataset(job, {.spec = outline,
+                                            .tokenizer = task.tokenizer ? &*task.tokenizer : nullptr,
+                                            .end_token = completion_end(task, config, outline),
+                                            .trains = true});
+  }
+  if (evaluates(job, task)) load_data(job, config, outline, task);
+  if (!has_data) {
     const int64_t length = std::min<int64_t>(48, most_positions(outline));
     task.dataset = {
         {random_example(outline, job["seed"].integer(0).value_or(42), outline.encoder ? length : 0, length)}};
     task.dataset.has_loss = true;
   }
 
-  auto checkpoint = std::make_unique<Checkpoint>(folder_of_safetensors(locate_model(name, HubFiles::weights, hub)));
-  ModelSpec spec = describe_model(config, [&](const std::string& tensor) { return checkpoint->has(tensor); });
-  spec.vocabulary = outline.vocabulary;
-  task.model = std::make_unique<Model>(std::move(spec));
-  checkpoint->check_against(task.model->parameters());
-  task.weights = std::move(checkpoint);
+  open_weights(resumed ? *resumed : locate_model(name, HubFiles::weights, hub), config, outline.vocabulary, task);
+  if (resumed) task.resumed = &dynamic_cast<const ShardedCheckpoint&>(*task.weights);
   return task;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "io/sharded_checkpoint.h"
 #include "model/model.h"
 #include "runtime/job/dataset.h"
 #include "runtime/job/deepspeed_config.h"
@@ -13,7 +14,7 @@
 namespace partita {
 
 // `verify` needs no data: without a validation_file it makes a row up.
-enum class Purpose { evaluate, generate, verify };
+enum class Purpose { evaluate, generate, verify, train };
 
 // A job, checked and ready to load. It is the same on every rank.
 struct Task {
@@ -22,19 +23,26 @@ struct Task {
   std::unique_ptr<const Model> model;
   std::unique_ptr<const WeightReader> weights;
   std::optional<Tokenizer> tokenizer;
-  Dataset dataset;
+  Dataset dataset;  // to evaluate or generate from; training may have none
   EngineSettings engine;
   std::optional<GenerationSettings> generation;
   MetricNames metrics;
   std::optional<int64_t> batch_size;
+
+  Dataset training_data;
+  std::filesystem::path tokenizer_folder;
+  const ShardedCheckpoint* resumed = nullptr;  // `weights`, if training carries on from them
 };
+
+std::filesystem::path output_folder(const LayeredSettings& job);
 
 // Reads the job's model folder and data, but no weights. It throws InputError for whatever it cannot run, and fetches
 // a hub model's weights only once all else has passed.
-Task load_task(const LayeredSettings& job, Purpose purpose);
+Task load_task(const LayeredSettings& job, Purpose purpose, int ranks = 1);
 
 // The parts of a task that need no file but the model's `config` and what is in the task's folder.
-void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task);
+void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
+                        int ranks = 1);
 
 // Random tokens, with labels if `target_tokens` is not 0.
 Example random_example(const ModelSpec& spec, uint64_t stream, int64_t source_tokens, int64_t target_tokens);

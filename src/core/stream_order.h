@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "core/device.h"
+
+namespace partita {
+
+// Makes one of a device's streams wait for all that the other has been given so far.
+class StreamOrder {
+ public:
+  explicit StreamOrder(Device& device) : device_(device), reached_(device.make_event()) {}
+
+  void transfer_after_compute() { order(device_.compute(), device_.transfer()); }
+  void compute_after_transfer() { order(device_.transfer(), device_.compute()); }
+
+ private:
+  void order(Stream& first, Stream& second) {
+    first.record(*reached_);
+    second.wait(*reached_);
+  }
+
+  Device& device_;
+  std::unique_ptr<Event> reached_;
+};
+
+}  // namespace partita

@@ -1,0 +1,10 @@
+#pragma once
+
+// SIGTERM, as a scheduler sends before it pre-empts a job, and SIGUSR1, which mpirun passes on to its ranks.
+namespace partita {
+
+// From now on they no longer end this process.
+void catch_stop_signals();
+bool stop_was_signalled();
+
+}  // namespace partita

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/device.h"
+#include "partition/layout.h"
+
+namespace partita {
+
+// Reads rows of parameters through one small host buffer.
+class RowLoader {
+ public:
+  // Gets the next rows, and how many came before them.
+  using Take = std::function<void(int64_t done, const Tensor& host)>;
+
+  explicit RowLoader(const WeightReader& reader) : reader_(reader) {}
+
+  void read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take);
+  // Into the first rows of `target`, which is dense.
+  void load(Device& device, const Parameter& parameter, const RowShare& share, const Tensor& target);
+
+ private:
+  const WeightReader& reader_;
+  std::vector<std::byte> staging_;
+};
+
+}  // namespace partita

@@ -1,0 +1,57 @@
+#include "runtime/dry_run.h"
+
+#include <algorithm>
+
+#include "core/host_device.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/training_kernels.h"
+
+namespace partita {
+namespace {
+
+class DryRun {
+ public:
+  explicit DryRun(const Model& model) : finishes(model.parameters().unit_names.size()), model_(model) {}
+
+  Segment record(Phase phase, Mode mode) {
+    return record_segment(mode, phase == Phase::step || phase == Phase::train, [&](ParameterSource& source) {
+      const Training training{*training_kernels_, finishes, tape_};
+      const Pass pass{source, *kernels_, workspace_, {}, phase == Phase::train ? &training : nullptr};
+      if (phase == Phase::encode) model_.encode(pass);
+      if (phase == Phase::step) model_.step(pass, 0);
+      if (phase == Phase::score) model_.score(pass);
+      if (phase == Phase::train) model_.train(pass);
+    });
+  }
+
+  FinishCounter finishes;
+
+ private:
+  const Model& model_;
+  HostDevice host_;
+  std::unique_ptr<Kernels> kernels_ = make_cpu_kernels();
+  std::unique_ptr<TrainingKernels> training_kernels_ = make_cpu_training_kernels();
+  Workspace workspace_{host_, model_.spec(), DType::f32, {}};
+  Tape tape_{host_, model_.spec(), DType::f32, {}, /*recomputes=*/false};
+};
+
+}  // namespace
+
+Schedule record_schedule(const Model& model, const std::vector<Phase>& phases) {
+  DryRun run(model);
+  const bool generates = std::count(phases.begin(), phases.end(), Phase::step) > 0;
+  Schedule schedule;
+  for (const Phase phase : phases) {
+    const Mode evaluation = generates && phase != Phase::score ? Mode::generate : Mode::forward;
+    schedule.push_back(run.record(phase, phase == Phase::train ? Mode::train : evaluation));
+  }
+  return schedule;
+}
+
+std::vector<int64_t> count_finishes(const Model& model) {
+  DryRun run(model);
+  run.record(Phase::train, Mode::train);
+  return run.finishes.counts;
+}
+
+}  // namespace partita

@@ -1,0 +1,173 @@
+#include "runtime/training/learner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/random.h"
+#include "runtime/loss.h"
+#include "runtime/stopwatch.h"
+
+namespace partita {
+namespace {
+
+// In rank order, so that every rank gets the same bits.
+std::array<double, 2> sum_over_ranks(World& world, const std::array<double, 2>& mine) {
+  std::array<double, 2> sums{};
+  for (const std::string& bytes : world.all_gather({reinterpret_cast<const char*>(mine.data()), sizeof(mine)})) {
+    std::array<double, 2> theirs{};
+    std::memcpy(theirs.data(), bytes.data(), sizeof(theirs));
+    sums = {sums[0] + theirs[0], sums[1] + theirs[1]};
+  }
+  return sums;
+}
+
+}  // namespace
+
+void TrainingTotals::add(const StepResult& step) {
+  ++steps;
+  skipped_steps += std::isfinite(step.gradient_norm) ? 0 : 1;
+  rows += step.rows;
+  tokens += step.tokens;
+  loss += step.loss;
+  seconds += step.seconds;
+}
+
+Learner::Learner(World& world, Backend& backend, Engine& engine, const Task& task)
+    : world_(world),
+      engine_(engine),
+      kernels_(*backend.training_kernels),
+      task_(task),
+      settings_(task.engine.training.value()),
+      order_(task.training_data.examples, settings_, world.placement().size),
+      workspace_(engine.device(), task.model->spec(), task.engine.dtype, engine.plan().training_limits),
+      tape_(engine.device(), task.model->spec(), task.engine.dtype, workspace_.limits(), settings_.recomputes),
+      gradients_(engine.device(), kernels_, backend.collectives.get(), engine.plan().layout,
+                 count_finishes(*task.model)),
+      optimizer_(engine.device(), kernels_, backend.collectives.get(), engine.store()),
+      scaler_(settings_.loss_scale) {
+  optimizer_.load(StatePart::weights, *task.weights);
+  if (task.resumed != nullptr) restore(*task.resumed);
+}
+
+int64_t Learner::bytes_needed(const Task& task, const Layout& layout, const BatchLimits& limits) {
+  const ModelSpec& spec = task.model->spec();
+  return Workspace::bytes_needed(spec, layout.dtype, limits) +
+         Tape::bytes_needed(spec, layout.dtype, limits, task.engine.training.value().recomputes) +
+         Gradients::bytes_needed(layout) + Optimizer::bytes_needed(layout);
+}
+
+Json Learner::state() const {
+  return {{"step", steps_},
+          {"updates", updates_},
+          {"epoch", position_.epoch},
+          {"row", position_.row},
+          {"rows", task_.training_data.examples.size()},
+          {"global_batch", order_.global_batch()},
+          {"loss_scale", scaler_.state()}};
+}
+
+void Learner::restore(const ShardedCheckpoint& checkpoint) {
+  for (const StatePart part : {StatePart::first_moment, StatePart::second_moment}) {
+    optimizer_.load(part, checkpoint.reader(part));
+  }
+  const Json& state = checkpoint.progress();
+  steps_ = state.at("step");
+  updates_ = state.at("updates");
+  position_ = {state.at("epoch"), state.at("row")};
+  scaler_.restore(state.at("loss_scale"));
+}
+
+StepResult Learner::step(int64_t total_steps) {
+  const Stopwatch stopwatch;
+  const Batch rows = order_.take(position_);
+  StepResult result{.learning_rate = settings_.learning_rate.at(updates_, total_steps),
+                    .loss_scale = scaler_.scale(),
+                    .rows = std::ssize(rows)};
+  double labels = 0;
+  for (const int64_t row : rows) {
+    labels += static_cast<double>(count_labels(task_.training_data.examples[row]));
+    result.tokens += count_tokens(task_.training_data.examples[row]);
+  }
+  labels = std::max(labels, 1.0);
+  ++steps_;
+
+  const std::vector<Batch> passes = order_.deal(rows, world_.placement().rank);
+  gradients_.begin(std::ssize(passes));
+  double own_loss = 0;
+  for (const Batch& places : passes) own_loss += run_pass(rows, places, static_cast<float>(result.loss_scale / labels));
+  gradients_.complete();
+  const auto [loss, squares] =
+      sum_over_ranks(world_, {own_loss, gradients_.sum_of_squares(static_cast<float>(1 / result.loss_scale))});
+  result.loss = loss / labels;
+  result.gradient_norm = std::sqrt(squares);
+
+  const bool is_fp16 = task_.engine.dtype == DType::f16;
+  const bool overflowed = !std::isfinite(result.gradient_norm);
+  scaler_.update(overflowed);
+  if (!std::isfinite(result.loss) || (overflowed && (!is_fp16 || scaler_.is_exhausted()))) {
+    throw Divergence("the {} is not finite at step {}; {}", std::isfinite(result.loss) ? "gradient" : "loss", steps_,
+                     is_fp16 ? "the model's values may pass fp16's range of 65504, so use bf16"
+                             : "lower learning_rate, or check the weights for NaN or infinity");
+  }
+  if (!overflowed) update(result);
+  engine_.device().compute().synchronize();
+  result.seconds = stopwatch.seconds();
+  totals_.add(result);
+  return result;
+}
+
+double Learner::run_pass(const Batch& rows, const Batch& places, float loss_scale) {
+  std::vector<TokenIds> sources;
+  std::vector<TokenIds> inputs;
+  std::vector<TokenIds> labels;
+  std::vector<uint64_t> streams;
+  for (const int64_t place : places) {
+    const Example& example = task_.training_data.examples[rows[place]];
+    sources.push_back(example.source);
+    inputs.push_back(example.inputs);
+    labels.push_back(example.labels);
+    streams.push_back(random_bits(random_bits(settings_.seed, steps_), place));
+  }
+  if (task_.model->spec().encoder) workspace_.set_sources(sources);
+  workspace_.set_targets(inputs, labels);
+  tape_.set_dropout_keys(streams, sources, labels);
+
+  const Training training{kernels_, gradients_, tape_, loss_scale, static_cast<float>(task_.engine.label_smoothing)};
+  engine_.run(Phase::train, [&](const Pass& pass) {
+    task_.model->train({pass.parameters, pass.kernels, workspace_, {}, &training});
+  });
+  double loss = 0;
+  for (const LogitSummary& summary : read_summaries(engine_.device(), workspace_)) loss += label_loss(summary, task_);
+  return loss;
+}
+
+void Learner::update(const StepResult& step) {
+  const OptimizerSettings& adam = settings_.optimizer;
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  const auto correction = [&, count = static_cast<double>(++updates_)](double beta) {
+    return narrow(adam.corrects_bias ? 1 - std::pow(beta, count) : 1);
+  };
+  // As torch's clip_grad_norm_.
+  const double clip =
+      adam.max_gradient_norm > 0 ? std::min(1.0, adam.max_gradient_norm / (step.gradient_norm + 1e-6)) : 1;
+  const AdamOp rule{.gradient_scale = narrow(clip / step.loss_scale),
+                    .rate = narrow(step.learning_rate),
+                    .beta1 = narrow(adam.beta1),
+                    .beta2 = narrow(adam.beta2),
+                    .beta1_complement = narrow(1 - adam.beta1),
+                    .beta2_complement = narrow(1 - adam.beta2),
+                    .epsilon = narrow(adam.epsilon),
+                    .weight_decay = narrow(adam.weight_decay),
+                    .decoupled = adam.decoupled,
+                    .first_correction = correction(adam.beta1),
+                    .second_correction = correction(adam.beta2)};
+  engine_.change_weights([&] { optimizer_.step(gradients_, rule, adam.decays_everything); });
+}
+
+void Learner::load_weights(const WeightReader& reader) {
+  engine_.change_weights([&] { engine_.store().load(engine_.device(), reader); });
+  optimizer_.load(StatePart::weights, reader);
+}
+
+}  // namespace partita

@@ -1,0 +1,85 @@
+#include "runtime/training/row_order.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/random.h"
+
+namespace partita {
+
+RowOrder::RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks)
+    : examples_(examples), settings_(settings), ranks_(ranks), order_(examples.size()) {
+  if (rows_used() == 0) {
+    throw InputError("dataloader_drop_last leaves no step: there are {} rows, and a step takes {}", examples.size(),
+                     global_batch());
+  }
+}
+
+int64_t RowOrder::rows_used() const {
+  return std::ssize(examples_) - (settings_.drops_last ? std::ssize(examples_) % global_batch() : 0);
+}
+
+int64_t RowOrder::total_steps() const {
+  const auto steps_an_epoch = static_cast<double>(ceil_div(rows_used(), global_batch()));
+  return settings_.max_steps.value_or(static_cast<int64_t>(std::ceil(settings_.epochs * steps_an_epoch)));
+}
+
+double RowOrder::epochs_at(const DataPosition& position) const {
+  return static_cast<double>(position.epoch) + static_cast<double>(position.row) / static_cast<double>(rows_used());
+}
+
+BatchLimits RowOrder::limits() const {
+  BatchLimits limits{.sources = std::min(settings_.micro_batch, std::ssize(examples_))};
+  const auto longest_together = [&](TokenIds Example::*tokens) {
+    std::vector<int64_t> lengths(examples_.size());
+    std::transform(examples_.begin(), examples_.end(), lengths.begin(),
+                   [&](const Example& example) { return std::ssize(example.*tokens); });
+    std::partial_sort(lengths.begin(), lengths.begin() + limits.sources, lengths.end(), std::greater<>());
+    limits.longest = std::max(limits.longest, lengths.front());
+    return std::accumulate(lengths.begin(), lengths.begin() + limits.sources, int64_t{0});
+  };
+  limits.source_tokens = longest_together(&Example::source);
+  limits.target_tokens = longest_together(&Example::inputs);
+  return limits;
+}
+
+Batch RowOrder::take(DataPosition& position) {
+  const auto skip_spent_epoch = [&] {
+    if (position.row >= rows_used()) position = {position.epoch + 1, 0};
+  };
+  skip_spent_epoch();  // a resumed run may have fewer rows
+  if (std::exchange(ordered_epoch_, position.epoch) != position.epoch) {
+    std::iota(order_.begin(), order_.end(), 0);
+    const uint64_t stream = random_bits(~settings_.data_seed, position.epoch);
+    for (size_t i = 1; settings_.shuffles && i < order_.size(); ++i) {
+      std::swap(order_[i], order_[random_bits(stream, i) % (i + 1)]);
+    }
+  }
+  const auto first = order_.begin() + position.row;
+  const int64_t count = std::min(global_batch(), rows_used() - position.row);
+  position.row += count;
+  skip_spent_epoch();
+  return {first, first + count};
+}
+
+std::vector<Batch> RowOrder::deal(const Batch& rows, int rank) const {
+  Batch places(rows.size());
+  std::iota(places.begin(), places.end(), 0);
+  const auto length = [&](int64_t place) { return count_tokens(examples_[rows[place]]); };
+  std::stable_sort(places.begin(), places.end(),
+                   [&](int64_t left, int64_t right) { return length(left) > length(right); });
+
+  std::vector<Batch> passes(ceil_div(std::ssize(rows), settings_.micro_batch * ranks_));
+  const int64_t batches = std::ssize(passes) * ranks_;
+  for (int64_t i = 0; i < std::ssize(places); ++i) {
+    // There and back, so that no batch always gets the longest row of a round.
+    const int64_t batch = i / batches % 2 == 0 ? i % batches : batches - 1 - i % batches;
+    if (batch % ranks_ == rank) passes[batch / ranks_].push_back(places[i]);
+  }
+  return passes;
+}
+
+}  // namespace partita

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/batching.h"
+
+namespace partita {
+
+// How far training has come through its rows.
+struct DataPosition {
+  int64_t epoch = 0;
+  int64_t row = 0;  // in the epoch's order
+};
+
+// Which rows each step trains on. That depends on the seed and the global batch, not on how it is split.
+class RowOrder {
+ public:
+  // The arguments must outlive it. Throws InputError if they leave no step to take.
+  RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks);
+
+  int64_t global_batch() const { return settings_.micro_batch * settings_.accumulation * ranks_; }
+  int64_t total_steps() const;
+  double epochs_at(const DataPosition& position) const;
+  // What any rank's micro-batch stays within.
+  BatchLimits limits() const;
+
+  // Moves `position` past a step's rows, and on to row 0 of the next epoch if they end one.
+  Batch take(DataPosition& position);
+  // For each pass of the step, the places in `rows` that one rank computes. Lengths are spread evenly over the ranks.
+  std::vector<Batch> deal(const Batch& rows, int rank) const;
+
+ private:
+  // An epoch's, less a short batch that is dropped.
+  int64_t rows_used() const;
+
+  const std::vector<Example>& examples_;
+  const TrainingSettings& settings_;
+  int ranks_;
+  int64_t ordered_epoch_ = -1;
+  Batch order_;
+};
+
+}  // namespace partita
