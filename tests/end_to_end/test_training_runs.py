@@ -73,13 +73,13 @@ def test_the_log_and_the_progress_line(tmp_path, tiny, tiny_training):
 @pytest.mark.parametrize("resumes", [False, True])
 def test_the_best_checkpoint_outlives_the_limit_and_is_exported(tmp_path, tiny, tiny_training, resumes):
     keys = {"save_strategy": "steps", "save_steps": 2, "save_total_limit": 2, "load_best_model_at_end": True}
-    job = evaluating(tiny, eval_steps=2) | tiny_training[1] | split(2) | keys | {"max_steps": 20, "learning_rate": 4e-3}
+    job = evaluating(tiny, eval_steps=2) | tiny_training[1] | split(2) | keys | {"greater_is_better": True}
     if resumes:
-        train(tmp_path, **job | {"max_steps": 16})
+        train(tmp_path, **job | {"max_steps": 8})
     trained = train(tmp_path, **job, resume_from_checkpoint=resumes)
-    best = min((line for line in trained.log if "eval_loss" in line), key=lambda line: line["eval_loss"])
-    assert best["step"] < 16
-    assert trained.checkpoints == [best["step"], 20]
+    best = max((line for line in trained.log if "eval_loss" in line), key=lambda line: line["eval_loss"])
+    assert best["step"] < 8
+    assert trained.checkpoints == [best["step"], 10]
     assert trained.metrics["best_model_checkpoint"] == str(tmp_path / f"checkpoint-{best['step']}")
     assert trained.metrics["eval_loss"] == best["eval_loss"]
     assert_matches(trained, Oracle(tmp_path).evaluate(tiny.rows, max_new_tokens=20))

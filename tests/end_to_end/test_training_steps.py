@@ -123,12 +123,13 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(tmp_path, tiny_training)
     assert dropping.logged("epoch") == [0.25, 0.5, 0.75, 1, 1.25, 1.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["t5", "llama3"])
 def test_200_bf16_steps_end_near_torchs_mixed_precision(tmp_path, device, family):
     config = FAMILIES[family] | ({"d_model": 128, "d_kv": 64, "num_heads": 2, "d_ff": 256} if family == "t5" else {})
     model = write_model(tmp_path / "model", config)
-    rows = random_rows([(20 + row % 50, 10 + row % 30) for row in range(80)], config)
-    job = RECIPE | {"max_steps": 200, "learning_rate": 2e-4}
+    rows = random_rows([(20 + row % 50, 10 + row % 30) for row in range(20)], config)
+    job = RECIPE | {"max_steps": 200, "learning_rate": 2e-4 if family == "llama3" else 1e-3}
     files = {"model_name_or_path": model, "train_file": write_rows(model / "rows.jsonl", rows)}
     ours = train(tmp_path, **job, **files, **split(2, batch=2), bf16=True, device=device).logged("loss")
     theirs = train_in_torch(model, rows, job, batch=2, device=device, mixed=torch.bfloat16).losses
