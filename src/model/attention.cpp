@@ -42,6 +42,13 @@ AttentionOp placed(AttentionOp op, const BranchCall& call, const Dropout& dropou
   return op;
 }
 
+// A block's source cache has its gradient in the next block's cache, with which backward has finished.
+Tensor cache_gradient(const Pass& pass, size_t block) {
+  const std::vector<Tensor>& caches = pass.workspace->source_caches;
+  const Tensor& room = block + 1 < caches.size() ? caches[block + 1] : pass.training->tape->source_cache;
+  return room.slice_rows(0, pass.workspace->sources.ids.rows);
+}
+
 // Through the branch's last linear module and its attention.
 void attend_backward(const Linear& output, const BranchCall& call, AttentionBackwardOp op) {
   const Pass& pass = call.stack.pass;
@@ -152,12 +159,11 @@ void CrossAttention::project_source(const Pass& pass, int block) const {
                     .output = pass.workspace->source_caches[block].slice_rows(0, tokens)});
 }
 
-void CrossAttention::project_source_backward(const Pass& pass) const {
+void CrossAttention::project_source_backward(const Pass& pass, int block) const {
   const int64_t tokens = pass.workspace->sources.ids.rows;
-  const Tape& tape = pass.training->tape;
   key_value_.backward(
       pass, Lease(pass.parameters, source_unit_), pass.workspace->source_features.slice_rows(0, tokens),
-      {tape->source_cache.slice_rows(0, tokens), tape->source_features.slice_rows(0, tokens), /*accumulate=*/true});
+      {cache_gradient(pass, block), pass.training->tape->source_features.slice_rows(0, tokens), /*accumulate=*/true});
   pass.training->gradients.finish(source_unit_);
 }
 
@@ -193,11 +199,10 @@ void CrossAttention::forward(const BranchCall& call) const {
 void CrossAttention::backward(const BranchBackward& call) const {
   const Pass& pass = call.forward.stack.pass;
   const Tensor gradient = pass.workspace->expanded.reshaped(call.forward.residual.rows, heads_.width());
-  const Tensor cache_gradient = pass.training->tape->source_cache.slice_rows(0, pass.workspace->sources.ids.rows);
   attend_backward(output_, call.forward,
                   {.forward = attention(call.forward),
                    .query_gradient = gradient,
-                   .memory_gradient = KeyValues::halves(cache_gradient)});
+                   .memory_gradient = KeyValues::halves(cache_gradient(pass, call.forward.block))});
   open_branch_backward(query_, call, gradient);
 }
 

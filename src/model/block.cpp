@@ -52,7 +52,6 @@ void Block::backward(const StackContext& stack, const Tensor& gradient) const {
     }
   }
   stack.pass.training->gradients.finish(unit_);
-  if (const CrossAttention* cross = cross_attention()) cross->project_source_backward(stack.pass);
 }
 
 std::optional<Tensor> Block::kept_input(const StackContext& stack) const {
@@ -136,6 +135,10 @@ void Block::aim(BranchCall& call, const Stage& stage, const StageRecord* record,
 
 void Block::project_source(const Pass& pass) const {
   if (const CrossAttention* cross = cross_attention()) cross->project_source(pass, index_);
+}
+
+void Block::project_source_backward(const Pass& pass) const {
+  if (const CrossAttention* cross = cross_attention()) cross->project_source_backward(pass, index_);
 }
 
 const CrossAttention* Block::cross_attention() const {

@@ -18,6 +18,7 @@ class Block {
   // Turns the gradient of the block's output into that of its input.
   void backward(const StackContext& stack, const Tensor& gradient) const;
   void project_source(const Pass& pass) const;
+  void project_source_backward(const Pass& pass) const;
   bool reads_normed() const { return stages_.front().place == NormPlace::after; }
 
  private:

@@ -79,8 +79,8 @@ class CrossAttention {
   CrossAttention(const CrossAttentionSpec& spec, const LayerScope& scope);
   // Fills this block's source cache from the encoder's output.
   void project_source(const Pass& pass, int block) const;
-  // From the cache's gradient, which `backward` has just left on the tape.
-  void project_source_backward(const Pass& pass) const;
+  // After `backward`. Adds to the gradient of the encoder's output.
+  void project_source_backward(const Pass& pass, int block) const;
   void forward(const BranchCall& call) const;
   void backward(const BranchBackward& call) const;
 

@@ -51,9 +51,10 @@ void Model::train(const Pass& pass) const {
   const Tensor source_gradient = tape->source_features.slice_rows(0, source_tokens);
   if (encoder_) encode(pass);
   train_head(pass, labelled_residual(pass));
-  pass.training->kernels.clear(source_gradient);
   decoder_.backward(pass, {Rows::Kind::whole, workspace->targets}, vocabularies_.at(spec_.decoder.embedding));
   if (!encoder_) return;
+  pass.training->kernels.clear(source_gradient);
+  decoder_.project_source_backward(pass);
   encoder_->conclude_backward(pass, tape->encoder_output.slice_rows(0, source_tokens), source_gradient,
                               tape->residual.slice_rows(0, source_tokens));
   encoder_->backward(pass, {Rows::Kind::whole, workspace->sources}, vocabularies_.at(spec_.encoder->embedding));

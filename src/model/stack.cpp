@@ -99,6 +99,11 @@ void Stack::project_source(const Pass& pass) const {
   for (const Block& block : blocks_) block.project_source(pass);
 }
 
+// Apart from the blocks' backward: between blocks, these small units would be too short to hide a block's transfers.
+void Stack::project_source_backward(const Pass& pass) const {
+  for (const Block& block : blocks_) block.project_source_backward(pass);
+}
+
 void Stack::conclude(const Pass& pass, const Tensor& residual, const Tensor& output) const {
   const bool keeps = pass.training != nullptr && !spec_.causal;
   pass.kernels.normalize({residual, final_norm(pass), output, /*updates_input=*/false,

@@ -18,6 +18,7 @@ class Stack {
   // From the gradient of that residual, which is on the tape.
   void backward(const Pass& pass, const Rows& rows, const RowTable& embedding) const;
   void project_source(const Pass& pass) const;
+  void project_source_backward(const Pass& pass) const;
 
   // The final norm and its dropout, into T. In training, a decoder's rows are those whose labels count.
   void conclude(const Pass& pass, const Tensor& residual, const Tensor& output) const;

@@ -48,7 +48,7 @@ class Tape {
     Tensor product;          // T [tokens, hidden or embedding width]: a last linear module's output
     Tensor normed;           // fp32 [tokens, the same], for each norm of a stage; forward has it as scratch
     Tensor source_features;  // fp32 [source tokens, hidden]
-    Tensor source_cache;     // T: one block's
+    Tensor source_cache;     // T: the last decoder block's
     Tensor logit_gradient;   // T, as `logits`
 
     Tensor logits;  // fp32 [1, any]

@@ -83,6 +83,7 @@ Task Workload::make_task(const LayeredSettings& job, int ranks) const {
   const int64_t source_tokens = definition_.integer("source_tokens", 0).value();
   const int64_t target_tokens = definition_.integer("target_tokens", 0).value();
   if (const auto& training = task.engine.training) {
+    task.generation.reset();
     for (int64_t row = 0; row < training->micro_batch * training->accumulation * ranks; ++row) {
       task.training_data.examples.push_back(
           random_example(spec, random_bits(~seed, row), source_tokens, target_tokens));

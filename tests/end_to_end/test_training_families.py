@@ -57,16 +57,17 @@ def check(folder, family, **keys):
     assert trained.logged("grad_norm") == pytest.approx(family.torch.norms, rel=1e-3)
 
 
-def test_on_one_rank(tmp_path, family, device):
-    check(tmp_path, family, device=device, **split(1))
-
-
 def test_on_three_ranks_that_stream_and_recompute(tmp_path, family, device):
     budget = family.torch.model.num_parameters() // 2
     keys = split(3, accumulation=2, max_live_parameters=budget)
     check(tmp_path, family, device=device, gradient_checkpointing=True, **keys)
 
 
+def test_on_one_rank(tmp_path, family, device):
+    check(tmp_path, family, device=device, **split(1))
+
+
+@pytest.mark.slow
 def test_on_two_ranks_below_stage_three(tmp_path, family, device):
     check(tmp_path, family, device=device, **split(2, stage=family.index % 3, accumulation=1 + family.index % 2 * 2))
 
@@ -77,7 +78,7 @@ def test_every_stage_and_rank_count(tmp_path, family, device, ranks, stage):
     check(tmp_path, family, device=device, **split(ranks, stage))
 
 
-@pytest.mark.parametrize("name", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", ["bf16", pytest.param("fp16", marks=pytest.mark.slow)])
 def test_16_bit_gradients_are_as_near_as_torchs(tmp_path, family, device, name):
     job = family.job | {"max_steps": 1}
     scaled = {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}

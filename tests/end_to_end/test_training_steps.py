@@ -33,7 +33,7 @@ def test_the_loss_is_divided_by_all_labels_of_the_step(tmp_path, tiny, tiny_trai
     assert_follows(trained, train_in_torch(tiny.folder, rows, job, batch=2), tiny.folder)
 
 
-@pytest.mark.parametrize("offload", ["none", "cpu"])
+@pytest.mark.parametrize("offload", ["none", pytest.param("cpu", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("stage", range(4))
 def test_accumulation_of_four(tmp_path, tiny, tiny_training, device, stage, offload):
     rows, job = tiny_training
@@ -83,6 +83,7 @@ def test_label_smoothing_in_training_and_evaluation(tmp_path, tiny, tiny_trainin
     assert trained.metrics["eval_loss"] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_loss_that_takes_several_tiles(tmp_path, device):
     config = FAMILIES["gptj"] | {"vocab_size": 70_001, "n_layer": 1, "n_inner": 40_000}
     model = write_model(tmp_path / "model", config)
@@ -115,8 +116,10 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(tmp_path, tiny_training)
     keys = {"model_name_or_path": model, "learning_rate": 0, "train_sampling_strategy": None, "max_steps": None}
     trained = train(tmp_path, **job | keys, num_train_epochs=2, per_device_train_batch_size=1)
     first, second = trained.logged("loss")[: len(rows)], trained.logged("loss")[len(rows) :]
+    oracle = Oracle(model)
+    alone = [oracle.loss([row]) if max(row["labels"]) >= 0 else 0 for row in rows]
     assert first != second
-    assert sorted(first) == sorted(second) == pytest.approx(sorted(Oracle(model).loss([row]) for row in rows), abs=1e-4)
+    assert sorted(first) == sorted(second) == pytest.approx(sorted(alone), abs=1e-4)
     dropping = train(
         tmp_path, **job | keys, num_train_epochs=1.5, per_device_train_batch_size=6, dataloader_drop_last=True
     )

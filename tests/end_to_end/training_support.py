@@ -74,11 +74,12 @@ def split(ranks, stage=3, accumulation=1, batch=6, **sizes):
 
 
 def training_rows(config, lengths=LENGTHS):
-    """Some labels are ignored, and the padding tokens occur, whose embeddings torch may not train."""
+    """Some labels are ignored, all of one row's too, and the padding tokens occur, whose embeddings torch may not train."""
     rows = random_rows(lengths, config)
     for index, row in enumerate(rows):
         row["input_ids"][:2] = [index % 2, 1][: len(row["input_ids"])]
         row["labels"] = [-100 if index % 3 == 0 and place % 4 == 2 else id for place, id in enumerate(row["labels"])]
+    rows[4]["labels"] = [-100] * len(rows[4]["labels"])
     return rows
 
 
