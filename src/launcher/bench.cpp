@@ -18,7 +18,7 @@ double median_of(std::vector<double> values) {
 struct Timing {
   std::vector<double> seconds;  // of each step
   int64_t rows = 0;
-  Json report;
+  Json report = Json::object();
 };
 
 Timing time_evaluation(World& world, const Task& task, Evaluator& evaluator, int64_t steps) {

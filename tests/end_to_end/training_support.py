@@ -74,7 +74,7 @@ def split(ranks, stage=3, accumulation=1, batch=6, **sizes):
 
 
 def training_rows(config, lengths=LENGTHS):
-    """Some labels are ignored, all of one row's too, and the padding tokens occur, whose embeddings torch may not train."""
+    """Some labels are ignored, and all of one row's. Padding tokens occur, whose embeddings may not train."""
     rows = random_rows(lengths, config)
     for index, row in enumerate(rows):
         row["input_ids"][:2] = [index % 2, 1][: len(row["input_ids"])]
