@@ -27,9 +27,11 @@ Block::Block(const BlockSpec& spec, int index, int64_t hidden, TableBuilder& tab
             return layer_for(layer, {weights, hidden, dropouts});
           },
           branch));
+      if (dropouts.joins_branches() && &branch != &branches.back()) continue;
+      const auto rate =
+          std::holds_alternative<MlpSpec>(branch) ? &DropoutRates::mlp_output : &DropoutRates::attention_output;
+      stage.dropouts.resize(stage.branches.size(), dropouts.add(rate));
     }
-    const bool ends_in_mlp = std::holds_alternative<MlpSpec>(branches.back());
-    stage.dropout = dropouts.add(ends_in_mlp ? &DropoutRates::mlp_output : &DropoutRates::attention_output);
   }
 }
 
@@ -130,7 +132,7 @@ void Block::aim(BranchCall& call, const Stage& stage, const StageRecord* record,
   if (record == nullptr) return;
   if (stage.place == NormPlace::after) call.input = record->branch_input.slice_rows(0, call.residual.rows);
   call.record = &record->branches[branch];
-  call.dropout = call.stack.bind(stage.dropout);
+  call.dropout = call.stack.bind(stage.dropouts[branch]);
 }
 
 void Block::project_source(const Pass& pass) const {

@@ -28,7 +28,7 @@ class Block {
     NormPlace place;
     std::vector<NormLayer> norms;
     std::vector<Branch> branches;
-    Dropout dropout;  // of the branches' sum
+    std::vector<Dropout> dropouts;  // of each branch's result
   };
 
   // Where its input is kept, if backward will compute the block again.

@@ -110,8 +110,9 @@ struct DropoutRates {
   float attention = 0;  // the softmax's weights
   float attention_output = 0;
   float activation = 0;
-  float mlp_output = 0;  // beside attention, the sum of both
-  float final = 0;       // after the final norm
+  float mlp_output = 0;
+  float final = 0;              // after the final norm
+  bool joins_branches = false;  // a stage's branches share the last one's mask
 };
 
 struct StackSpec {

@@ -23,6 +23,7 @@ class DropoutSites {
  public:
   explicit DropoutSites(const DropoutRates& rates) : rates_(rates) {}
   Dropout add(float DropoutRates::*kind) { return rates_.*kind > 0 ? Dropout{rates_.*kind, count_++} : Dropout(); }
+  bool joins_branches() const { return rates_.joins_branches; }
 
  private:
   DropoutRates rates_;

@@ -50,4 +50,6 @@ def tiny_training(tiny):
     """Rows for the small T5, which has dropout, and the job that takes ten steps on them on the CPU."""
     rows = training_rows(TINY)
     files = {"model_name_or_path": tiny.folder, "train_file": write_rows(tiny.folder / "train.jsonl", rows)}
-    return rows, RECIPE | files | {"device": "cpu"}
+    # At Adam's usual epsilon, rounding decides the step of a value whose gradient is nearly 0, and this model
+    # magnifies that from step to step.
+    return rows, RECIPE | files | {"device": "cpu", "adam_epsilon": 1e-6}

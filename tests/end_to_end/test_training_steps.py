@@ -1,16 +1,18 @@
 """What a step computes, however it is split, and in each precision."""
 
+import copy
 import math
 import shutil
 
 import pytest
 import torch
-from models import FAMILIES, TINY, random_rows, write_model
+from models import FAMILIES, TINY, model_class, random_rows, write_model
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
 from support import evaluate, the_error, write_rows
 from training_oracle import summed_loss, train_in_torch
 from training_support import RECIPE, assert_close_tensors, distance, read_state, split, train, try_to_train
+from transformers import AutoConfig
 
 
 def changes(folder, weights):
@@ -129,10 +131,14 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(tmp_path, tiny_training)
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["t5", "llama3"])
 def test_200_bf16_steps_end_near_torchs_mixed_precision(tmp_path, device, family):
-    config = FAMILIES[family] | ({"d_model": 128, "d_kv": 64, "num_heads": 2, "d_ff": 256} if family == "t5" else {})
-    model = write_model(tmp_path / "model", config)
+    sizes = {"d_model": 128, "d_kv": 64, "num_heads": 2, "d_ff": 256} if family == "t5" else {}
+    config = FAMILIES[family] | sizes | {"tie_word_embeddings": True}
+    # transformers' own initial values. From write_model's, any two roundings part ways within 200 steps.
+    torch.manual_seed(0)
+    model, described = tmp_path / "model", AutoConfig.for_model(**copy.deepcopy(config))
+    model_class(described).from_config(described).save_pretrained(model)
     rows = random_rows([(20 + row % 50, 10 + row % 30) for row in range(20)], config)
-    job = RECIPE | {"max_steps": 200, "learning_rate": 2e-4 if family == "llama3" else 1e-3}
+    job = RECIPE | {"max_steps": 200, "learning_rate": 2e-4}
     files = {"model_name_or_path": model, "train_file": write_rows(model / "rows.jsonl", rows)}
     ours = train(tmp_path, **job, **files, **split(2, batch=2), bf16=True, device=device).logged("loss")
     theirs = train_in_torch(model, rows, job, batch=2, device=device, mixed=torch.bfloat16).losses

@@ -38,7 +38,7 @@ def train_in_torch(folder, rows, job, batch=6, device="cpu", mixed=None, kind=to
         {"params": [named[name] for name in named if (name in decaying) == decays], "weight_decay": decay}
         for decays, decay in ((True, job["weight_decay"]), (False, 0))
     ]
-    optimizer = kind(groups, lr=job["learning_rate"])
+    optimizer = kind(groups, lr=job["learning_rate"], eps=job.get("adam_epsilon", 1e-8))
     batches = [rows[first : first + batch] for first in range(0, len(rows), batch)]
     skipped = 0 if model.config.is_encoder_decoder else 1
     for step in range(1, job["max_steps"] + 1):

@@ -33,7 +33,8 @@ ModelSpec describe_falcon(const Source& source) {
 
   DropoutRates& dropout = spec.decoder.dropout;
   dropout = {.attention_output = source.dropout("attention_dropout", 0),
-             .mlp_output = source.dropout("hidden_dropout", 0)};
+             .mlp_output = source.dropout("hidden_dropout", 0),
+             .joins_branches = true};
   if (source.flag("alibi", false)) {
     dropout.attention = dropout.attention_output;  // transformers drops no weights with rotary positions
     // As on transformers' SDPA path; its eager path adds the bias twice.
