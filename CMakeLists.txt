@@ -14,3 +14,5 @@ if(PARTITA_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Unity.cmake)
