@@ -42,10 +42,12 @@ int spawn_ranks(int ranks, const std::vector<std::string>& arguments, bool ranks
   for (size_t i = 0; i < arguments.size(); ++i) command.environment[argument_variable(i)] = arguments[i];
   if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
 
-  // Open MPI 4's and 5's names for saying nothing of a failed rank. The ranks are on one host, and need no network.
+  // Open MPI 4's and 5's names for saying nothing of a failed rank. The ranks are on one host, and looking for
+  // networks would take over a second.
   for (const auto& [name, value] : {std::pair{"OMPI_MCA_orte_execute_quiet", "1"},
                                     {"PRTE_MCA_prte_execute_quiet", "1"},
-                                    {"OMPI_MCA_btl", "^tcp,openib"}}) {
+                                    {"OMPI_MCA_pml", "ob1"},
+                                    {"OMPI_MCA_btl", "^tcp,openib,ofi,uct"}}) {
     if (std::getenv(name) == nullptr) command.environment.emplace(name, value);
   }
 
