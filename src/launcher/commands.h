@@ -14,13 +14,16 @@ struct Invocation {
   World& world;
   const LayeredSettings& job;
   std::optional<int> gpu;
-  std::string subject;  // the job file or workload, if any
+  std::string subject;  // the job file, workload or checkpoint, if any
   std::optional<Workload> workload;
+  std::string target;  // the folder to export to
 };
 
 int run_evaluate(const Invocation& call);
 int run_generate(const Invocation& call);
 int run_train(const Invocation& call);
+// The subject may be an output folder, for its latest checkpoint. False for bf16 or fp16 means fp32.
+int run_export(const Invocation& call);
 int run_score(const Invocation& call);
 int run_verify(const Invocation& call);
 // Times the job's evaluation or training step, on the workload's model and rows if there is one.

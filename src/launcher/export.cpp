@@ -1,5 +1,3 @@
-#include "launcher/export.h"
-
 #include "io/export.h"
 #include "launcher/console.h"
 
@@ -9,9 +7,8 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path find_checkpoint(const fs::path& place) {
-  if (ShardedCheckpoint::exists_in(place)) return place;
   if (!fs::is_directory(place)) throw InputError("there is no folder {}", place.string());
-  if (const auto latest = ShardedCheckpoint::latest_in(place)) return *latest;
+  if (const auto found = ShardedCheckpoint::find(place)) return *found;
   throw InputError("{} has neither {} nor a checkpoint-N folder with one; name a folder that `partita train` wrote",
                    place.string(), Manifest::kFileName);
 }
@@ -27,14 +24,14 @@ DType chosen_dtype(const LayeredSettings& job, DType trained) {
 
 }  // namespace
 
-int export_checkpoint(World& world, const LayeredSettings& job, const fs::path& checkpoint, const fs::path& folder) {
-  check_together(world, [&] {
-    if (!world.is_root()) return;
-    const ShardedCheckpoint source(find_checkpoint(checkpoint));
-    const DType dtype = chosen_dtype(job, source.dtype());
-    print_unread_keys(job);
-    export_model(source, folder, dtype);
-    print_result(fmt::format("exported {} to {}, in {}\n", source.folder().string(), folder.string(), name_of(dtype)));
+int run_export(const Invocation& call) {
+  check_together(call.world, [&] {
+    if (!call.world.is_root()) return;
+    const ShardedCheckpoint source(find_checkpoint(call.subject));
+    const DType dtype = chosen_dtype(call.job, source.dtype());
+    print_unread_keys(call.job);
+    export_model(source, call.target, dtype);
+    print_result(fmt::format("exported {} to {}, in {}\n", source.folder().string(), call.target, name_of(dtype)));
   });
   return 0;
 }

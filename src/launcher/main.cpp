@@ -10,7 +10,6 @@
 #include "io/config_file.h"
 #include "launcher/command_line.h"
 #include "launcher/commands.h"
-#include "launcher/export.h"
 #include "launcher/spawn.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/slots.h"
@@ -20,54 +19,77 @@ namespace {
 
 constexpr int kRefused = 2;
 
-const std::map<std::string, decltype(&run_evaluate)>& commands() {
-  static const std::map<std::string, decltype(&run_evaluate)> all{
-      {"bench", run_bench}, {"evaluate", run_evaluate}, {"generate", run_generate},
-      {"score", run_score}, {"train", run_train},       {"verify", run_verify}};
+struct Subcommand {
+  enum class Operands { job, job_or_workload, two_folders };
+
+  int (*run)(const Invocation&);
+  Operands operands = Operands::job;
+  bool starts_ranks = true;
+  bool ranks_stop_themselves = false;
+};
+
+const std::map<std::string, Subcommand>& subcommands() {
+  using enum Subcommand::Operands;
+  static const std::map<std::string, Subcommand> all{
+      {"bench", {run_bench, job_or_workload}},
+      {"evaluate", {run_evaluate}},
+      {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
+      {"generate", {run_generate}},
+      {"score", {.run = run_score, .starts_ranks = false}},
+      {"train", {.run = run_train, .ranks_stop_themselves = true}},
+      {"verify", {run_verify}}};
   return all;
 }
 
 struct Request {
   std::string answer;  // help or the version; nothing else is then set
-  std::string command;
-  std::string subject;  // the job file, workload or checkpoint, if any
-  std::string target;   // the folder to export to
+  const Subcommand* command = nullptr;
+  std::string subject;
+  std::string target;
   std::optional<Workload> workload;
   LayeredSettings job{{}};
   Slots slots;
 };
 
+// Returns the job keys that the words after the command name, if any.
+std::optional<Settings> read_operands(const std::vector<std::string>& words, Request& request) {
+  using enum Subcommand::Operands;
+  const Subcommand::Operands operands = request.command->operands;
+  if (words.size() > 1) request.subject = words[1];
+  if (operands == two_folders) {
+    if (words.size() != 3) throw InputError("{} takes two folders; --help says which", words[0]);
+    request.target = words[2];
+    return std::nullopt;
+  }
+  if (words.size() > 2) {
+    throw InputError("{} belongs to no flag; put quotes around a value that holds spaces", quote(words[2]));
+  }
+  if (words.size() < 2) return std::nullopt;
+  if (operands == job_or_workload) {
+    const std::vector<std::string> workloads = Workload::names();
+    if (std::count(workloads.begin(), workloads.end(), words[1]) > 0) return request.workload.emplace(words[1]).job();
+    if (!std::filesystem::exists(words[1])) {
+      throw InputError("{} is neither a job file nor one of the workloads: {}", quote(words[1]),
+                       fmt::join(workloads, ", "));
+    }
+  }
+  return read_config_file(words[1]);
+}
+
 Request read_request(const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
   if (line.wants_help) return {help_text()};
   if (line.wants_version) return {"partita " PARTITA_VERSION "\n"};
-  if (line.words.empty() || (!commands().contains(line.words[0]) && line.words[0] != "export")) {
+  if (line.words.empty() || !subcommands().contains(line.words[0])) {
     throw InputError("{}; --help describes the commands",
                      line.words.empty() ? "no command is given" : "there is no command " + quote(line.words[0]));
   }
-  const bool exports = line.words[0] == "export";
-  if (exports && line.words.size() != 3) throw InputError("export takes two folders: partita export CHECKPOINT DIR");
-  if (!exports && line.words.size() > 2) {
-    throw InputError("{} belongs to no flag; put quotes around a value that holds spaces", quote(line.words[2]));
-  }
-
-  Request request{.command = line.words[0], .subject = line.words.size() > 1 ? line.words[1] : ""};
+  Request request{.command = &subcommands().at(line.words[0])};
   std::vector<Settings> layers{std::move(line.flags)};
-  const std::vector<std::string> workloads = Workload::names();
-  if (request.command == "bench" && std::count(workloads.begin(), workloads.end(), request.subject) > 0) {
-    layers.push_back(request.workload.emplace(request.subject).job());
-  } else if (exports) {
-    request.target = line.words[2];
-  } else if (line.words.size() > 1) {
-    if (request.command == "bench" && !std::filesystem::exists(request.subject)) {
-      throw InputError("{} is neither a job file nor one of the workloads: {}", quote(request.subject),
-                       fmt::join(workloads, ", "));
-    }
-    layers.push_back(read_config_file(request.subject));
-  }
+  if (auto keys = read_operands(line.words, request)) layers.push_back(*std::move(keys));
   request.job = LayeredSettings(std::move(layers));
   check_keys(request.job);
-  if (request.command != "score" && !exports) request.slots = read_slots(request.job, count_gpus);
+  if (request.command->starts_ranks) request.slots = read_slots(request.job, count_gpus);
   return request;
 }
 
@@ -79,20 +101,19 @@ int run(World& world, const std::vector<std::string>& arguments) {
     request = read_request(arguments);
     const Slots& slots = request.slots;
     if (!started_by_mpirun() && slots.ranks > 1)
-      status_of_ranks = spawn_ranks(slots.ranks, arguments, request.command == "train");
+      status_of_ranks = spawn_ranks(slots.ranks, arguments, request.command->ranks_stop_themselves);
     if (started_by_mpirun() && slots.ranks_are_stated && slots.ranks != placement.size) {
       throw InputError("num_ranks is {}, but mpirun started {}; keep one of the two", slots.ranks, placement.size);
     }
   });
   if (status_of_ranks) return *status_of_ranks;
 
-  if (request.command.empty()) {
+  if (request.command == nullptr) {
     if (world.is_root()) fmt::print("{}", request.answer);
     return 0;
   }
-  if (request.command == "export") return export_checkpoint(world, request.job, request.subject, request.target);
-  return commands().at(request.command)(
-      {world, request.job, request.slots.gpu_of(placement.local_rank), request.subject, request.workload});
+  return request.command->run({world, request.job, request.slots.gpu_of(placement.local_rank), request.subject,
+                               request.workload, request.target});
 }
 
 // Any exception but a Refusal ends the job from here, with nothing unwound: it may have struck one rank alone,

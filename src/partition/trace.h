@@ -17,6 +17,7 @@ struct Segment {
   Mode mode = Mode::forward;
   bool repeats = false;  // runs many times in a row, as a decode or training step does
   std::vector<UnitId> uses;
+  std::vector<int64_t> finishes;  // by unit, in training: how often a pass finishes its gradient
 };
 
 // The segments in the order that one batch runs them; the next batch starts again at the first.

@@ -11,10 +11,11 @@ namespace {
 
 class DryRun {
  public:
-  explicit DryRun(const Model& model) : finishes(model.parameters().unit_names.size()), model_(model) {}
+  explicit DryRun(const Model& model) : model_(model) {}
 
   Segment record(Phase phase, Mode mode) {
-    return record_segment(mode, phase == Phase::step || phase == Phase::train, [&](ParameterSource& source) {
+    FinishCounter finishes(model_.parameters().unit_names.size());
+    Segment segment = record_segment(mode, phase == Phase::step || phase == Phase::train, [&](ParameterSource& source) {
       const Training training{*training_kernels_, finishes, tape_};
       const Pass pass{source, *kernels_, workspace_, {}, phase == Phase::train ? &training : nullptr};
       if (phase == Phase::encode) model_.encode(pass);
@@ -22,9 +23,9 @@ class DryRun {
       if (phase == Phase::score) model_.score(pass);
       if (phase == Phase::train) model_.train(pass);
     });
+    segment.finishes = std::move(finishes.counts);
+    return segment;
   }
-
-  FinishCounter finishes;
 
  private:
   const Model& model_;
@@ -46,12 +47,6 @@ Schedule record_schedule(const Model& model, const std::vector<Phase>& phases) {
     schedule.push_back(run.record(phase, phase == Phase::train ? Mode::train : evaluation));
   }
   return schedule;
-}
-
-std::vector<int64_t> count_finishes(const Model& model) {
-  DryRun run(model);
-  run.record(Phase::train, Mode::train);
-  return run.finishes.counts;
 }
 
 }  // namespace partita

@@ -14,7 +14,4 @@ enum class Phase { encode, step, score, train };
 
 Schedule record_schedule(const Model& model, const std::vector<Phase>& phases);
 
-// For each unit, how often a training pass finishes its gradient.
-std::vector<int64_t> count_finishes(const Model& model);
-
 }  // namespace partita

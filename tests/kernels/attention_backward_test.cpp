@@ -18,15 +18,6 @@ struct Sums {
   Matrix squares;
 };
 
-struct Case {
-  const char* name;
-  std::vector<int32_t> query_lengths, key_lengths;
-  bool causal;
-  Bias bias;
-  float dropout = 0;
-  int window = 0;
-};
-
 int32_t dropout_key(int64_t row) { return static_cast<int32_t>(row * 7919 - 1000); }
 
 // The chain rule, one query of one head at a time.

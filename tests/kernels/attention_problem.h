@@ -17,6 +17,15 @@ constexpr int kLongest = 600;
 
 enum class Bias { none, by_distance, by_key };
 
+struct Case {
+  const char* name;
+  std::vector<int32_t> query_lengths, key_lengths;
+  bool causal;
+  Bias bias;
+  float dropout = 0;
+  int window = 0;
+};
+
 // In reverse. Each distance within reach has a bucket of its own, except for two that share one.
 inline int32_t bucket_of(int64_t distance) {
   return static_cast<int32_t>(kReach - std::clamp<int64_t>(distance == -9 ? 5 : distance, -kReach, kReach));

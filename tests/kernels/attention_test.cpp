@@ -8,20 +8,13 @@ namespace {
 using AttentionTest = AttentionFixture;
 
 TEST_P(AttentionTest, WithinPackedSequences) {
-  struct Case {
-    const char* name;
-    std::vector<int32_t> query_lengths, key_lengths;
-    bool causal;
-    Bias bias;
-    int window = 0;
-  };
   const std::vector<int32_t> lengths{1, 65, 7, 0, 64, 203};
   for (const Case& test :
        {Case{"encoder", lengths, lengths, false, Bias::by_distance},
         Case{"decoder", lengths, lengths, true, Bias::by_distance},
         Case{"plain decoder", lengths, lengths, true, Bias::none}, Case{"ALiBi", lengths, lengths, true, Bias::by_key},
-        Case{"short window", lengths, lengths, true, Bias::by_key, 3},
-        Case{"long window", lengths, lengths, true, Bias::none, 150},
+        Case{"short window", lengths, lengths, true, Bias::by_key, 0, 3},
+        Case{"long window", lengths, lengths, true, Bias::none, 0, 150},
         Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, Bias::none}}) {
     for (const Heads& heads : kHeads) {
       SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
@@ -51,7 +44,7 @@ TEST_P(AttentionTest, WithinPackedSequences) {
 }
 
 TEST_P(AttentionTest, ToASourceAndACache) {
-  struct Case {
+  struct StepCase {
     const char* name;
     std::vector<int32_t> source_lengths, own_lengths;
     Bias bias;
@@ -63,11 +56,11 @@ TEST_P(AttentionTest, ToASourceAndACache) {
   constexpr int32_t kCapacity = 270;
   constexpr int32_t kSources = kRows * kCapacity;
   const std::vector<int32_t> starts{kSources, kSources + 9, kSources + 9, kSources + 40};
-  for (const Case& test :
-       {Case{"cross", {1, 257, 33, 300}, {}, Bias::none}, Case{"own", {}, {1, 270, 33, 2}, Bias::by_distance},
-        Case{"beams", {}, {257, 257, 257, 257}, Bias::by_distance, true},
-        Case{"prompt and beams", {0, 300, 300, 5}, {40, 40, 40, 40}, Bias::by_key, true},
-        Case{"window", {0, 300, 7, 5}, {1, 9, 270, 16}, Bias::by_key, false, 20}}) {
+  for (const StepCase& test :
+       {StepCase{"cross", {1, 257, 33, 300}, {}, Bias::none}, StepCase{"own", {}, {1, 270, 33, 2}, Bias::by_distance},
+        StepCase{"beams", {}, {257, 257, 257, 257}, Bias::by_distance, true},
+        StepCase{"prompt and beams", {0, 300, 300, 5}, {40, 40, 40, 40}, Bias::by_key, true},
+        StepCase{"window", {0, 300, 7, 5}, {1, 9, 270, 16}, Bias::by_key, false, 20}}) {
     for (const Heads& heads : kHeads) {
       SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
       Problem problem = make_problem(heads, test.window, kRows, kSources + 340, test.bias);

@@ -50,13 +50,14 @@ double slowdown(bool generates, const std::vector<Phase>& phases, const Budget& 
 // The same for the forward and backward of a step of `passes`, after the weights have changed.
 double training_slowdown(int stage, int64_t passes, const Budget& budget, double link_cost) {
   const Model model = scaled_t0();
-  SimulatedRank rank(model.parameters(), record_schedule(model, {Phase::train}), budget, link_cost, stage);
+  const Schedule schedule = record_schedule(model, {Phase::train});
+  SimulatedRank rank(model.parameters(), schedule, budget, link_cost, stage);
   const BatchLimits limits{1, 1, 1, 1};
   Workspace workspace(rank.device, model.spec(), DType::f32, limits);
   workspace.set_sources(std::vector<TokenIds>{{5}});
   workspace.set_targets(std::vector<TokenIds>{{0}}, std::vector<TokenIds>{{6}});
   const Tape tape(rank.device, model.spec(), DType::f32, limits, /*recomputes=*/false);
-  Gradients gradients(rank.device, rank, rank.collectives(), rank.layout, count_finishes(model));
+  Gradients gradients(rank.device, rank, rank.collectives(), rank.layout, schedule.front().finishes);
   const Training training{rank, gradients, tape};
   for (int step = 0; step < 3; ++step) {
     gradients.begin(passes);

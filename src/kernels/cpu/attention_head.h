@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/vector_math.h"
 #include "kernels/ops.h"
 
 // What attention's forward and backward share.
@@ -39,20 +40,13 @@ class HeadBias {
     query -= first;
     const int64_t near = std::clamp<int64_t>(query - reach_, 0, count);
     const int64_t far = std::clamp<int64_t>(query + reach_, near, count);
-    by_distance[0] += sum(gradients, near);
+    by_distance[0] += sum_of(gradients, near);
 #pragma omp simd
     for (int64_t key = near; key < far; ++key) by_distance[reach_ + key - query] += gradients[key];
-    by_distance[2 * reach_] += sum(gradients + far, count - far);
+    by_distance[2 * reach_] += sum_of(gradients + far, count - far);
   }
 
  private:
-  static float sum(const float* values, int64_t count) {
-    float total = 0;
-#pragma omp simd reduction(+ : total)
-    for (int64_t i = 0; i < count; ++i) total += values[i];
-    return total;
-  }
-
   int64_t reach_;
   const float* by_key_;
   const float* centre_ = nullptr;

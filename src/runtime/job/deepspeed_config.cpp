@@ -60,7 +60,7 @@ Sharding default_sharding(int64_t hidden) { return {.persistence_threshold = 10 
 
 Sharding read_sharding(const ConfigSection& zero, int64_t hidden) {
   const auto stage = static_cast<int>(is_auto(zero["stage"]) ? 3 : zero["stage"].integer(0, 3).value_or(0));
-  if (stage < 3) return {.persistence_threshold = Budget::kUnlimited, .stage = stage};
+  if (stage < 3) return {.stage = stage};
 
   const auto setting = [&](const std::string& name) { return zero.any_of({"stage3_" + name, name}); };
   const auto auto_bucket = static_cast<int64_t>(0.9 * static_cast<double>(hidden) * static_cast<double>(hidden));

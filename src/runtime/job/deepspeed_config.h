@@ -14,7 +14,7 @@ namespace partita {
 
 struct Sharding {
   Budget budget;
-  int64_t persistence_threshold = 0;  // unlimited below stage 3
+  int64_t persistence_threshold = 0;
   int stage = 3;
 };
 

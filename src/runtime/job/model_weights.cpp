@@ -48,12 +48,14 @@ bool repeats_tied_head(const Checkpoint& files, const Settings& config, const Mo
 
 }  // namespace
 
+void open_weights(std::unique_ptr<ShardedCheckpoint> files, const Settings& config, int64_t vocabulary, Task& task) {
+  describe_from(*files, config, vocabulary, task);
+  task.weights = std::move(files);
+}
+
 void open_weights(const fs::path& folder, const Settings& config, int64_t vocabulary, Task& task) {
   if (ShardedCheckpoint::exists_in(folder)) {
-    auto files = std::make_unique<ShardedCheckpoint>(folder);
-    describe_from(*files, config, vocabulary, task);
-    task.weights = std::move(files);
-    return;
+    return open_weights(std::make_unique<ShardedCheckpoint>(folder), config, vocabulary, task);
   }
   auto files = std::make_unique<Checkpoint>(folder_of_safetensors(folder));
   describe_from(*files, config, vocabulary, task);
@@ -63,18 +65,19 @@ void open_weights(const fs::path& folder, const Settings& config, int64_t vocabu
   task.weights = std::move(files);
 }
 
-std::optional<fs::path> checkpoint_to_resume(const LayeredSettings& job) {
+std::unique_ptr<ShardedCheckpoint> checkpoint_to_resume(const LayeredSettings& job) {
   const Setting setting = job["resume_from_checkpoint"];
   const Json value = setting ? plain_value(setting.value()) : Json();
-  if (value.is_null() || value == false) return std::nullopt;
+  if (value.is_null() || value == false) return nullptr;
   const fs::path place = value == true ? output_folder(job) : fs::path(*setting.text());
-  std::optional<fs::path> folder = ShardedCheckpoint::exists_in(place) ? place : ShardedCheckpoint::latest_in(place);
+  const std::optional<fs::path> folder = ShardedCheckpoint::find(place);
   if (!folder) setting.refuse(fmt::format("{} is no checkpoint of Partita's, and holds none", place.string()));
-  if (!ShardedCheckpoint(*folder).has(StatePart::second_moment)) {
+  auto checkpoint = std::make_unique<ShardedCheckpoint>(*folder);
+  if (!checkpoint->has(StatePart::second_moment)) {
     setting.refuse(
         fmt::format("{} was saved with save_only_model; start anew from it as model_name_or_path", folder->string()));
   }
-  return folder;
+  return checkpoint;
 }
 
 }  // namespace partita

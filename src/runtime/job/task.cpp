@@ -91,9 +91,9 @@ void read_task_settings(const LayeredSettings& job, const Settings& config, cons
 }
 
 Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
-  const std::optional<fs::path> resumed = purpose == Purpose::train ? checkpoint_to_resume(job) : std::nullopt;
+  std::unique_ptr<ShardedCheckpoint> resumed = purpose == Purpose::train ? checkpoint_to_resume(job) : nullptr;
   const std::string name =
-      resumed && !job["model_name_or_path"] ? resumed->string() : job.require("model_name_or_path");
+      resumed && !job["model_name_or_path"] ? resumed->folder().string() : job.require("model_name_or_path");
   const HubOptions hub = hub_options(job);
   Task task{purpose, locate_model(name, HubFiles::settings, hub)};
   const Settings config(read_json_object(task.folder / "config.json"), (task.folder / "config.json").string());
@@ -118,8 +118,12 @@ Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
     task.dataset.has_loss = true;
   }
 
-  open_weights(resumed ? *resumed : locate_model(name, HubFiles::weights, hub), config, outline.vocabulary, task);
-  if (resumed) task.resumed = &dynamic_cast<const ShardedCheckpoint&>(*task.weights);
+  task.resumed = resumed.get();
+  if (resumed) {
+    open_weights(std::move(resumed), config, outline.vocabulary, task);
+  } else {
+    open_weights(locate_model(name, HubFiles::weights, hub), config, outline.vocabulary, task);
+  }
   return task;
 }
 

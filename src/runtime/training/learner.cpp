@@ -43,7 +43,7 @@ Learner::Learner(World& world, Backend& backend, Engine& engine, const Task& tas
       workspace_(engine.device(), task.model->spec(), task.engine.dtype, engine.plan().training_limits),
       tape_(engine.device(), task.model->spec(), task.engine.dtype, workspace_.limits(), settings_.recomputes),
       gradients_(engine.device(), kernels_, backend.collectives.get(), engine.plan().layout,
-                 count_finishes(*task.model)),
+                 engine.plan().schedule[engine.plan().segment_of(Phase::train)].finishes),
       optimizer_(engine.device(), kernels_, backend.collectives.get(), engine.store()),
       scaler_(settings_.loss_scale) {
   optimizer_.load(StatePart::weights, *task.weights);

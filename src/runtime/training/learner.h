@@ -51,6 +51,7 @@ class Learner {
   void load_weights(const WeightReader& reader);
 
   int64_t steps() const { return steps_; }
+  int64_t total_steps() const { return order_.total_steps(); }
   bool is_between_epochs() const { return position_.row == 0; }
   double epochs() const { return order_.epochs_at(position_); }
   // With the optimizer's, all that a checkpoint needs to carry on.

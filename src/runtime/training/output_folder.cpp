@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "io/checkpoint_folders.h"
+#include "io/export.h"
 
 namespace partita {
 
@@ -15,9 +16,7 @@ bool resumes_in_place(const Task& task, const fs::path& output_dir) {
 
 void check_output_folder(const LayeredSettings& job, const Task& task, const fs::path& output_dir) {
   const bool overwrites = job["overwrite_output_dir"].flag().value_or(false);
-  if (ShardedCheckpoint::exists_in(output_dir)) {
-    throw InputError("output_dir {} is itself a checkpoint; choose another", output_dir.string());
-  }
+  check_export_folder(output_dir);
   if (resumes_in_place(task, output_dir)) return;
   const std::optional<fs::path> latest = ShardedCheckpoint::latest_in(output_dir);
   if (!latest) return;
@@ -29,8 +28,7 @@ void check_output_folder(const LayeredSettings& job, const Task& task, const fs:
   if (!overwrites) {
     throw InputError(
         "output_dir already holds {}; pass --resume_from_checkpoint to carry on from it, --overwrite_output_dir to "
-        "delete "
-        "its checkpoints, or choose another folder",
+        "delete its checkpoints, or choose another folder",
         latest->string());
   }
 }

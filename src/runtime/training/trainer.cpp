@@ -14,7 +14,6 @@ Trainer::Trainer(World& world, Backend& backend, const Task& task, const RunPlan
       task_(task),
       settings_(task.engine.training.value()),
       output_dir_(std::move(output_dir)),
-      total_steps_(RowOrder(task.training_data.examples, settings_, world.placement().size).total_steps()),
       evaluator_(world, backend, task, plan),
       learner_(world, backend, evaluator_.engine(), task) {
   const Optimizer& optimizer = learner_.optimizer();
@@ -45,7 +44,7 @@ void Trainer::restore(const Json& progress) {
 bool Trainer::run(const Hooks& hooks) {
   try {
     if (settings_.evaluates_on_start) evaluate(learner_.steps(), hooks);
-    while (learner_.steps() < total_steps_) {
+    while (learner_.steps() < total_steps()) {
       stop_if_asked(hooks);
       take_step(hooks);
     }
@@ -62,7 +61,7 @@ bool Trainer::run(const Hooks& hooks) {
 }
 
 void Trainer::take_step(const Hooks& hooks) {
-  const StepResult step = learner_.step(total_steps_);
+  const StepResult step = learner_.step(total_steps());
   log_step(step);
   hooks.on_step(step);
 

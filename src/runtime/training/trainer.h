@@ -33,7 +33,7 @@ class Trainer {
   // first; a checkpoint then holds the last step taken.
   bool run(const Hooks& hooks);
 
-  int64_t total_steps() const { return total_steps_; }
+  int64_t total_steps() const { return learner_.total_steps(); }
   const Learner& learner() const { return learner_; }
   const Evaluator& evaluator() const { return evaluator_; }
   const std::optional<Evaluated>& evaluated() const { return evaluated_; }
@@ -58,14 +58,13 @@ class Trainer {
   void conclude(const Hooks& hooks);
   void stop_if_asked(const Hooks& hooks);
   bool is_due(const Cadence& cadence) const {
-    return cadence.is_due(learner_.steps(), total_steps_, learner_.is_between_epochs());
+    return cadence.is_due(learner_.steps(), total_steps(), learner_.is_between_epochs());
   }
 
   World& world_;
   const Task& task_;
   const TrainingSettings& settings_;
   std::filesystem::path output_dir_;
-  int64_t total_steps_;
   Evaluator evaluator_;
   Learner learner_;
   std::optional<CheckpointSaver> saver_;
