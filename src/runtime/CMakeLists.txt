@@ -1,6 +1,7 @@
 partita_library(runtime
   SOURCES
     job/columns.cpp job/config_section.cpp job/dataset.cpp job/deepspeed_config.cpp job/generation_settings.cpp
+    job/hostfile.cpp
     job/keys.cpp job/metric_names.cpp job/model_weights.cpp job/offload_settings.cpp job/optimizer_settings.cpp
     job/row_reader.cpp job/schedule_settings.cpp job/slots.cpp job/task.cpp job/training_settings.cpp
     training/checkpoint_saver.cpp training/learner.cpp training/learning_rate.cpp training/loss_scaler.cpp
