@@ -1,4 +1,4 @@
-partita_library(comm SOURCES world.cpp simulated/simulated_link.cpp PUBLIC partita_core)
+partita_library(comm SOURCES rank_log.cpp world.cpp simulated/simulated_link.cpp PUBLIC partita_core)
 partita_library(comm_mpi SOURCES mpi/mpi_collectives.cpp mpi/mpi_world.cpp mpi/requests.cpp
   PUBLIC partita_comm PRIVATE MPI::MPI_CXX)
 

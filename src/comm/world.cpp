@@ -1,10 +1,14 @@
 #include "comm/world.h"
 
 #include <fmt/core.h>
+#include <sys/utsname.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+
+#include "comm/rank_log.h"
 
 namespace partita {
 namespace {
@@ -25,7 +29,19 @@ class SoloWorld final : public World {
 
 std::unique_ptr<World> make_solo_world() { return std::make_unique<SoloWorld>(); }
 
-void print_error(const std::string& message) { fmt::print(stderr, "partita: error: {}\n", message); }
+void log_error(const std::string& message) { log_for_rank("error: " + message); }
+
+void print_error(const std::string& message) {
+  log_error(message);
+  fmt::print(stderr, "partita: error: {}\n", message);
+}
+
+std::string name_rank(const Placement& placement) {
+  if (!placement.spans_hosts()) return fmt::format("rank {}", placement.rank);
+  utsname system{};
+  uname(&system);
+  return fmt::format("rank {} on {}", placement.rank, system.nodename);
+}
 
 void check_together(World& world, const std::function<void()>& check) {
   std::string objection;
@@ -36,9 +52,13 @@ void check_together(World& world, const std::function<void()>& check) {
   } catch (const std::filesystem::filesystem_error& error) {
     objection = fmt::format("cannot use {}: {}", error.path1().string(), error.code().message());
   }
-  for (const std::string& message : world.all_gather(objection)) {
-    if (!message.empty()) throw Refusal("{}", message);
+  const std::vector<std::string> all = world.all_gather(objection);
+  const auto first = std::find_if(all.begin(), all.end(), [](const std::string& each) { return !each.empty(); });
+  if (first == all.end()) return;
+  if (!world.placement().spans_hosts() || std::count(all.begin(), all.end(), *first) == std::ssize(all)) {
+    throw Refusal("{}", *first);
   }
+  throw Refusal("{}: {}", world.all_gather(name_rank(world.placement()))[first - all.begin()], *first);
 }
 
 }  // namespace partita

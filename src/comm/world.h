@@ -15,6 +15,9 @@ struct Placement {
   int size = 1;
   int local_rank = 0;  // among the ranks of this host
   int local_size = 1;
+  int first_local_rank = 0;  // the lowest rank on this host, which tells hosts apart
+
+  bool spans_hosts() const { return local_size != size; }
 };
 
 // The ranks of a job, and the blocking exchanges by which they agree on small host values.
@@ -37,8 +40,12 @@ class World {
 // One rank, without MPI.
 std::unique_ptr<World> make_solo_world();
 
-// The one form in which errors reach standard error.
+// The one form in which errors reach standard error. They reach this rank's log too.
 void print_error(const std::string& message);
+void log_error(const std::string& message);
+
+// "rank 3", and if the job spans hosts, "rank 3 on worker-1".
+std::string name_rank(const Placement& placement);
 
 // Input that every rank has refused. They all unwind together, and one prints the message.
 class Refusal : public Error {
@@ -47,7 +54,7 @@ class Refusal : public Error {
 };
 
 // Runs `check`, which must use no collective. If it throws InputError on any rank, every rank throws the first
-// such message as a Refusal.
+// such message as a Refusal. Across hosts, a message that not all ranks share names its rank.
 void check_together(World& world, const std::function<void()>& check);
 
 }  // namespace partita

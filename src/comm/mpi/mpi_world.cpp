@@ -29,6 +29,8 @@ class MpiWorld final : public World {
     mpi::check(MPI_Comm_split_type(control_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host), "group ranks by host");
     MPI_Comm_rank(host, &placement_.local_rank);
     MPI_Comm_size(host, &placement_.local_size);
+    placement_.first_local_rank = placement_.rank;
+    MPI_Bcast(&placement_.first_local_rank, 1, MPI_INT, 0, host);
     MPI_Comm_free(&host);
     if (placement_.rank == 0) watcher_ = std::thread([this] { watch(); });
   }
@@ -82,8 +84,9 @@ class MpiWorld final : public World {
   [[noreturn]] void abort(const std::string& message) override {
     // Short enough to be sent at once, with no help from the receiver.
     constexpr size_t kLongest = 2000;
-    const std::string labelled = fmt::format("rank {}: {}", placement_.rank, message.substr(0, kLongest));
+    const std::string labelled = fmt::format("{}: {}", name_rank(placement_), message.substr(0, kLongest));
     if (placement_.rank != 0) {
+      log_error(labelled);
       MPI_Request request = MPI_REQUEST_NULL;
       MPI_Isend(labelled.data(), static_cast<int>(labelled.size()), MPI_BYTE, 0, 0, alarms_, &request);
       for (int wait = 0, sent = 0; wait < 1000; ++wait) {
