@@ -45,6 +45,7 @@ pid_t start_process(const Command& command, int output) {
   posix_spawn_file_actions_t actions{};
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  if (command.joins_errors) posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
   const int input = command.input ? memfd_create("input", MFD_CLOEXEC) : -1;
   if (command.input) {
     std::ofstream(fmt::format("/proc/self/fd/{}", input)) << *command.input;

@@ -18,6 +18,7 @@ struct Command {
   std::map<std::string, std::string> environment;  // laid over this process's
   std::optional<std::string> input;                // its standard input, if not this process's
   std::optional<int> blocked_signal;
+  bool joins_errors = false;  // its standard error goes where its output does
 };
 
 // Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.
@@ -31,7 +32,7 @@ struct ProcessResult {
   std::string output;
 };
 
-// Runs a program to its end. Its standard error is this process's.
+// Runs a program to its end. Its standard error is this process's, unless it is joined.
 ProcessResult run_process(const Command& command);
 
 }  // namespace partita

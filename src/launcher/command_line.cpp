@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "core/error.h"
 #include "runtime/job/keys.h"
@@ -16,15 +17,26 @@ using Cursor = std::vector<std::string>::const_iterator;
 
 bool is_flag(const std::string& word) { return word.starts_with("--"); }
 
+// DeepSpeed's launcher has these.
+std::string long_form(const std::string& word) {
+  static const std::map<std::string, std::string> forms{
+      {"-H", "--hostfile"}, {"-i", "--include"}, {"-e", "--exclude"}, {"-q", "--quiet"}};
+  return forms.contains(word) ? forms.at(word) : word;
+}
+
 // The word after a bare boolean may be the job file.
 bool looks_like_file(const std::string& word) { return word.find_first_of("./") != std::string::npos; }
 
 // Moves `next` past the words that the flag takes.
-Json take_value(const std::string& name, Cursor& next, Cursor end) {
+Json take_value(const std::string& name, Cursor& next, Cursor end, bool precedes_command) {
   const Key* key = find_key(name);
-  const bool has_word = next != end && !is_flag(*next);
+  // As in Python's argparse, a word with a space in it is a value: --launcher_args "--mca btl tcp,self".
+  const bool has_word = next != end && (!is_flag(*next) || next->find(' ') < next->find('='));
   if (key == nullptr || key->arity == Arity::optional) return has_word ? Json(*next++) : Json(true);
-  if (key->arity == Arity::optional_boolean) return has_word && !looks_like_file(*next) ? Json(*next++) : Json(true);
+  if (key->arity == Arity::optional_boolean) {
+    if (!has_word || looks_like_file(*next) || long_form(*next) != *next) return true;
+    return precedes_command && plain_value(*next).is_string() ? Json(true) : Json(*next++);
+  }
   if (!has_word) throw InputError("--{} needs a value", name);
   if (key->arity == Arity::one || next + 1 == end || is_flag(next[1])) return *next++;
   Json list = Json::array();
@@ -38,7 +50,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   CommandLine line;
   Json flags = Json::object();
   for (auto next = arguments.begin(); next != arguments.end();) {
-    const std::string& word = *next++;
+    const std::string word = long_form(*next++);
     if (word == "--help" || word == "-h") {
       line.wants_help = true;
     } else if (word == "--version") {
@@ -55,7 +67,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       } else if (negated != nullptr && negated->arity == Arity::optional_boolean) {
         flags[std::string(negated->name)] = false;
       } else {
-        flags[name] = take_value(name, next, arguments.end());
+        flags[name] = take_value(name, next, arguments.end(), line.words.empty());
       }
     }
   }
@@ -76,7 +88,7 @@ Usage:
   partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance
   partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of these workloads: {}
 
-JOB is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under mpirun.
+JOB is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under mpirun or srun.
 Exit status: 0 done, 1 failed while running, 2 refused before any work began.
 )",
                   fmt::join(Workload::names(), ", "));

@@ -1,4 +1,6 @@
+#include "comm/rank_log.h"
 #include "launcher/console.h"
+#include "launcher/same_job.h"
 #include "runtime/progress.h"
 #include "runtime/results.h"
 
@@ -25,9 +27,11 @@ int run_task(const Invocation& call, Purpose purpose) {
     shows_progress = !call.job["disable_tqdm"].flag().value_or(is_one_prompt) && world.is_root();
     task = load_task(call.job, purpose);
   });
+  require_same_task(world, call.job, task);
   Backend backend = open_backend(world, call.gpu);
   const RunPlan plan = agree_on_plan(world, backend, task);
   if (folder) prepare_output(world, *folder);
+  open_rank_logs(call, folder);
   print_notices(call, task, backend, plan);
 
   Evaluator evaluator(world, backend, task, plan);
@@ -35,6 +39,7 @@ int run_task(const Invocation& call, Purpose purpose) {
   if (shows_progress)
     progress.emplace(purpose == Purpose::generate ? "generating" : "evaluating", std::ssize(task.dataset.examples));
   const Evaluation evaluation = evaluator.evaluate([&](int64_t done) {
+    log_progress(fmt::format("{} of {} rows", done, task.dataset.examples.size()));
     if (progress) progress->show(done);
   });
   const Json report = compile_report(world, task, evaluator, evaluation);

@@ -1,15 +1,22 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 #include <filesystem>
 #include <map>
+#include <thread>
 
-#include "comm/mpi/mpi_backend.h"
+#include "comm/rank_log.h"
 #include "io/config_file.h"
+#include "io/process.h"
 #include "launcher/command_line.h"
 #include "launcher/commands.h"
+#include "launcher/core_binding.h"
+#include "launcher/origin.h"
+#include "launcher/same_job.h"
 #include "launcher/spawn.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/slots.h"
@@ -44,11 +51,11 @@ const std::map<std::string, Subcommand>& subcommands() {
 struct Request {
   std::string answer;  // help or the version; nothing else is then set
   const Subcommand* command = nullptr;
+  std::string name;  // of the command
   std::string subject;
   std::string target;
   std::optional<Workload> workload;
   LayeredSettings job{{}};
-  Slots slots;
 };
 
 // Returns the job keys that the words after the command name, if any.
@@ -84,36 +91,64 @@ Request read_request(const std::vector<std::string>& arguments) {
     throw InputError("{}; --help describes the commands",
                      line.words.empty() ? "no command is given" : "there is no command " + quote(line.words[0]));
   }
-  Request request{.command = &subcommands().at(line.words[0])};
+  Request request{.command = &subcommands().at(line.words[0]), .name = line.words[0]};
   std::vector<Settings> layers{std::move(line.flags)};
   if (auto keys = read_operands(line.words, request)) layers.push_back(*std::move(keys));
   request.job = LayeredSettings(std::move(layers));
   check_keys(request.job);
-  if (request.command->starts_ranks) request.slots = read_slots(request.job, count_gpus);
   return request;
 }
 
-int run(World& world, const std::vector<std::string>& arguments) {
+// The hosts on which this process must start ranks; none if it is to be the only rank.
+std::vector<Host> hosts_to_start(const LayeredSettings& job) {
+  if (std::vector<Host> hosts = choose_hosts(job); !hosts.empty()) return hosts;
+  const Slots slots = read_slots(job, count_gpus);
+  if (slots.ranks == 1) return {};
+  Host here{"localhost"};
+  for (int rank = 0; rank < slots.ranks; ++rank) here.slots.push_back(slots.gpu_of(rank).value_or(rank));
+  return {here};
+}
+
+// Collective. Chooses this rank's GPU, if any, and binds its cores.
+std::optional<int> take_place(World& world, const LayeredSettings& job) {
   const Placement placement = world.placement();
+  const std::optional<std::string> starter = rank_starter();
+  const std::optional<int> given = starter ? take_given_slot(job, placement.rank) : std::nullopt;
+  Slots slots;
+  check_together(world, [&] {
+    slots = given ? read_given_slot(job, count_gpus, *given) : read_slots(job, count_gpus, starter.has_value());
+  });
+  if (starter && !given) check_started_ranks(world, job, slots, *starter);
+  const std::optional<int> gpu = slots.gpu_of(placement.local_rank);
+  log_for_rank(fmt::format("rank {} of {} on {}, slot {}, process {}, device {}", placement.rank, placement.size,
+                           host_name(), given.value_or(placement.local_rank), getpid(),
+                           gpu ? fmt::format("cuda:{}", *gpu) : "cpu"));
+  bind_cores(world, job);
+  return gpu;
+}
+
+int run(World& world, const std::vector<std::string>& arguments) {
+  require_same_program(world);
   Request request;
   std::optional<int> status_of_ranks;
   check_together(world, [&] {
     request = read_request(arguments);
-    const Slots& slots = request.slots;
-    if (!started_by_mpirun() && slots.ranks > 1)
-      status_of_ranks = spawn_ranks(slots.ranks, arguments, request.command->ranks_stop_themselves);
-    if (started_by_mpirun() && slots.ranks_are_stated && slots.ranks != placement.size) {
-      throw InputError("num_ranks is {}, but mpirun started {}; keep one of the two", slots.ranks, placement.size);
+    if (request.command == nullptr || !request.command->starts_ranks || rank_starter()) return;
+    if (const std::vector<Host> hosts = hosts_to_start(request.job); !hosts.empty()) {
+      status_of_ranks =
+          spawn_ranks(prepare_launch(request.job, hosts), arguments, request.command->ranks_stop_themselves);
     }
   });
   if (status_of_ranks) return *status_of_ranks;
 
+  require_same_keys(world, request.workload ? request.name + " " + request.subject : request.name, request.job);
   if (request.command == nullptr) {
     if (world.is_root()) fmt::print("{}", request.answer);
     return 0;
   }
-  return request.command->run({world, request.job, request.slots.gpu_of(placement.local_rank), request.subject,
-                               request.workload, request.target});
+  log_for_rank("partita " PARTITA_VERSION " " + request.name);
+  const std::optional<int> gpu = request.command->starts_ranks ? take_place(world, request.job) : std::nullopt;
+  return request.command->run({world, request.job, gpu, request.subject, request.workload, request.target});
 }
 
 // Any exception but a Refusal ends the job from here, with nothing unwound: it may have struck one rank alone,
@@ -137,13 +172,23 @@ void end_all_ranks() {
 int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
   using namespace partita;
   std::set_terminate(end_all_ranks);
-  if (started_by_mpirun()) the_world = make_mpi_world();
+  try {
+    the_world = join_world();
+  } catch (const InputError& error) {
+    if (is_first_task()) {
+      print_error(error.what());
+    } else {
+      std::this_thread::sleep_for(std::chrono::seconds(1));  // a failure here may end the first before it speaks
+    }
+    return kRefused;
+  }
   int status = kRefused;
   try {
     status = run(*the_world, own_arguments(count, values));
   } catch (const Refusal& refusal) {
-    if (the_world->is_root()) print_error(refusal.what());
+    (the_world->is_root() ? print_error : log_error)(refusal.what());
   }
+  log_for_rank(fmt::format("ended with status {}", status));
   the_world = make_solo_world();
   return status;
 }

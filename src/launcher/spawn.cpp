@@ -1,11 +1,14 @@
 #include "launcher/spawn.h"
 
+#include <fmt/ranges.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "comm/world.h"
 #include "io/process.h"
@@ -13,6 +16,9 @@
 
 namespace partita {
 namespace {
+
+constexpr const char* kSlotsVariable = "PARTITA_SLOTS";
+constexpr const char* kAppliedKeysVariable = "PARTITA_APPLIED_KEYS";
 
 std::atomic<pid_t> mpirun{0};
 std::atomic<int> received_signal{0};
@@ -26,6 +32,41 @@ void pass_on(int signal) {
   if (mpirun > 0) kill(mpirun, !ranks_catch_stop ? SIGTERM : signal == SIGTERM || signal == SIGUSR1 ? SIGUSR1 : SIGINT);
 }
 
+// It lies in memory, where mpirun inherits it, so nothing is left behind however the job ends.
+std::string hostfile_for_mpirun(const std::vector<Host>& hosts) {
+  std::string path = fmt::format("/proc/self/fd/{}", memfd_create("hostfile", 0));
+  std::ofstream file(path);
+  for (const Host& host : hosts) file << host.name << " slots=" << host.slots.size() << '\n';
+  return path;
+}
+
+Command mpirun_command(const Launch& launch, const std::vector<std::string>& arguments) {
+  std::vector<int> slots;
+  for (const Host& host : launch.hosts) slots.insert(slots.end(), host.slots.begin(), host.slots.end());
+  Command command{
+      {"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", std::to_string(slots.size())},
+      launch.environment};
+  std::vector<std::string>& words = command.arguments;
+
+  // mpirun reads ":" and some flags even after the program's name, so the user's words travel apart from them.
+  for (size_t i = 0; i < arguments.size(); ++i) command.environment[argument_variable(i)] = arguments[i];
+  if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
+  command.environment[kAppliedKeysVariable] = fmt::format("{}", fmt::join(launch.applied_keys, ","));
+  command.environment[kSlotsVariable] = fmt::format("{}", fmt::join(slots, ","));
+  if (launch.is_remote) {
+    words.insert(words.end(), {"--hostfile", hostfile_for_mpirun(launch.hosts), "--map-by", "slot", "--wdir",
+                               std::filesystem::current_path().string()});
+    // By name alone: the values, secrets among them, then travel in mpirun's messages and on no command line.
+    for (const auto& variable : command.environment) words.insert(words.end(), {"-x", variable.first});
+  }
+  for (const auto& [name, value] : launch.parameters) {
+    if (std::getenv(name.c_str()) == nullptr) command.environment.emplace(name, value);
+  }
+  words.insert(words.end(), launch.options.begin(), launch.options.end());
+  words.push_back(own_executable().string());
+  return command;
+}
+
 }  // namespace
 
 std::vector<std::string> own_arguments(int count, char** values) {
@@ -35,22 +76,16 @@ std::vector<std::string> own_arguments(int count, char** values) {
   return arguments;
 }
 
-int spawn_ranks(int ranks, const std::vector<std::string>& arguments, bool ranks_stop_themselves) {
-  Command command{{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", std::to_string(ranks),
-                   own_executable().string()}};
-  // mpirun reads ":" and some flags even after the program's name, so the user's words travel apart from them.
-  for (size_t i = 0; i < arguments.size(); ++i) command.environment[argument_variable(i)] = arguments[i];
-  if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
+std::optional<int> take_given_slot(const LayeredSettings& job, int rank) {
+  const char* slots = std::getenv(kSlotsVariable);
+  const char* keys = std::getenv(kAppliedKeysVariable);
+  if (slots == nullptr) return std::nullopt;
+  for (const std::string_view key : split_words(keys != nullptr ? keys : "")) job[key];
+  return std::stoi(std::string(split_words(slots).at(rank)));
+}
 
-  // Open MPI 4's and 5's names for saying nothing of a failed rank. The ranks are on one host, and looking for
-  // networks would take over a second.
-  for (const auto& [name, value] : {std::pair{"OMPI_MCA_orte_execute_quiet", "1"},
-                                    {"PRTE_MCA_prte_execute_quiet", "1"},
-                                    {"OMPI_MCA_pml", "ob1"},
-                                    {"OMPI_MCA_btl", "^tcp,openib,ofi,uct"}}) {
-    if (std::getenv(name) == nullptr) command.environment.emplace(name, value);
-  }
-
+int spawn_ranks(const Launch& launch, const std::vector<std::string>& arguments, bool ranks_stop_themselves) {
+  Command command = mpirun_command(launch, arguments);
   ranks_catch_stop = ranks_stop_themselves;
   // A scheduler may signal every process of a job.
   if (ranks_stop_themselves) command.blocked_signal = SIGTERM;
@@ -67,7 +102,9 @@ int spawn_ranks(int ranks, const std::vector<std::string>& arguments, bool ranks
     print_error(fmt::format("a rank was ended by signal {} ({}){}", signal, strsignal(signal),
                             signal == SIGKILL ? "; the system may have run out of memory" : ""));
   } else {
-    print_error(fmt::format("mpirun failed with status {}", status));
+    print_error(
+        fmt::format("mpirun failed with status {}{}", status,
+                    launch.is_remote ? "; check that every host is up, has Open MPI, and can reach the others" : ""));
   }
   return 1;
 }

@@ -1,6 +1,9 @@
 #include <csignal>
 
+#include "comm/rank_log.h"
+#include "launcher/agreement.h"
 #include "launcher/console.h"
+#include "launcher/same_job.h"
 #include "launcher/spawn.h"
 #include "launcher/stop_signals.h"
 #include "runtime/progress.h"
@@ -62,9 +65,12 @@ int run_train(const Invocation& call) {
     check_best_metric(task);
     check_output_folder(call.job, task, folder);
   });
+  require_same_task(world, call.job, task);
   Backend backend = open_backend(world, call.gpu, /*trains=*/true);
   const RunPlan plan = agree_on_plan(world, backend, task);
   prepare_output(world, folder);
+  require_shared_folder(world, folder);
+  open_rank_logs(call, folder);
   print_notices(call, task, backend, plan);
 
   Trainer trainer(world, backend, task, plan, folder);
@@ -75,6 +81,7 @@ int run_train(const Invocation& call) {
     progress.emplace("training", trainer.total_steps(), "steps", learner.steps());
   }
   const auto on_step = [&](const StepResult& step) {
+    log_progress(fmt::format("step {} of {}, in {:.3f} s", learner.steps(), trainer.total_steps(), step.seconds));
     if (!progress) return;
     progress->show(learner.steps(),
                    fmt::format("loss {:.4f}, {:.0f} tokens/s", step.loss, learner.totals().tokens_per_second()));

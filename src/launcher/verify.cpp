@@ -1,4 +1,5 @@
 #include "launcher/console.h"
+#include "launcher/same_job.h"
 #include "runtime/verifier.h"
 
 namespace partita {
@@ -21,8 +22,10 @@ int run_verify(const Invocation& call) {
     reference = call.job["reference_model"].text().value_or(task.folder);
     if (!std::filesystem::is_directory(reference)) call.job["reference_model"].refuse("it must be a model's folder");
   });
+  require_same_task(world, call.job, task);
   Backend backend = open_backend(world, call.gpu);
   const RunPlan plan = agree_on_plan(world, backend, task);
+  open_rank_logs(call, std::nullopt);
   print_notices(call, task, backend, plan);
 
   // Our weights are freed before transformers loads its own.

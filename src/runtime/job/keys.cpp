@@ -11,7 +11,7 @@ constexpr Arity kSwitch = Arity::optional_boolean;
 
 // transformers' and DeepSpeed's other names, as words apart.
 constexpr std::string_view kOtherSwitches = R"(
-  auto_find_batch_size average_tokens_across_devices batch_eval_metrics bf16_full_eval bind_cores_to_rank
+  auto_find_batch_size average_tokens_across_devices batch_eval_metrics bf16_full_eval
   dataloader_in_order dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers
   ddp_find_unused_parameters ddp_static_graph disable_compile dispatch_batches do_eval do_predict do_train
   enable_jit_checkpoint eval_do_concat_batches eval_use_gather_object fp16_full_eval full_determinism
@@ -21,7 +21,8 @@ constexpr std::string_view kOtherSwitches = R"(
   prediction_loss_only remove_unused_columns resize_position_embeddings restore_callback_states_from_checkpoint
   return_dict_in_generate save_on_each_node save_safetensors skip_memory_metrics sortish_sampler streaming tf32
   torch_compile tpu_metrics_debug trust_remote_code use_cache use_cpu use_fast_tokenizer use_ipex
-  use_legacy_prediction_loop use_liger_kernel use_mps_device)";
+  use_legacy_prediction_loop use_liger_kernel use_mps_device
+  force_multi no_local_rank quiet save_pid)";
 constexpr std::string_view kOtherValues = R"(
   accelerator_config bos_token_id cache_config cache_implementation compile_config
   dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor dataset_config_name
@@ -33,7 +34,8 @@ constexpr std::string_view kOtherValues = R"(
   parallelism_config past_index per_gpu_eval_batch_size per_gpu_train_batch_size preprocessing_num_workers project
   push_to_hub_model_id push_to_hub_organization push_to_hub_token ray_scope run_name sharded_ddp summary_column
   torch_compile_backend torch_compile_mode torch_dtype torch_empty_cache_steps torchdynamo tp_size tpu_num_cores
-  trackio_bucket_id trackio_space_id trackio_static_space_id use_auth_token validation_split_percentage xpu_backend)";
+  trackio_bucket_id trackio_space_id trackio_static_space_id use_auth_token validation_split_percentage xpu_backend
+  node_rank num_accelerators)";
 constexpr std::string_view kOtherLists = "include_for_metrics label_names report_to";
 
 std::span<const FixedSetting> fixed_job_settings() {
@@ -41,8 +43,8 @@ std::span<const FixedSetting> fixed_job_settings() {
       {"dataset_name", nullptr, "save the data set as JSON Lines and pass validation_file"},
       {"config_name", nullptr, "put that config.json in the model's folder"},
       {"config_overrides", nullptr, "edit the model's config.json"},
-      {"hostfile", nullptr, "start ranks on several hosts with mpirun"},
-      {"num_nodes", 1, "start ranks on several hosts with mpirun"},
+      {"no_ssh", false, "start the job once, with a hostfile or under srun or mpirun"},
+      {"elastic_training", false, "resume from a checkpoint on another number of ranks"},
       {"ignore_pad_token_for_loss", true, "rows are never padded, so leave it true"},
       {"push_to_hub", false, "upload output_dir with the hub's own client"},
   };
@@ -86,11 +88,21 @@ const std::vector<KeyGroup>& documented_keys() {
         {"fp16", kSwitch, "compute in fp16"},
         {"device", kOne, "auto (default), cpu or cuda"}}},
       {"Ranks",
-       {{"num_ranks", kOne, "also num_gpus; default: one for each visible GPU, or 1"},
-        {"include", kOne, "the GPUs to use, as localhost:0,2"},
-        {"exclude", kOne, "the GPUs to leave alone, as localhost:1"},
+       {{"num_ranks", kOne, "on each host; also num_gpus; default: one for each GPU or slot, or 1"},
+        {"include", kOne, "the GPUs or slots to use, as localhost:0,2 or worker-0@worker-1:0,2"},
+        {"exclude", kOne, "those to leave alone, in the same form"},
         {"deepspeed", kOne, "a DeepSpeed config: a JSON or YAML file, or inline"},
         {"decode_strategy", kOne, "auto (default) or gather"}}},
+      {"Hosts",
+       {{"hostfile", kOne, "a line for each host, as worker-1 slots=8"},
+        {"num_nodes", kOne, "use only the hostfile's first hosts"},
+        {"ssh_port", kOne, "of the other hosts"},
+        {"no_ssh_check", kSwitch, "do not first try to log in to each host"},
+        {"launcher", kOne, "openmpi, which is the default"},
+        {"launcher_args", kOne, "more options for mpirun, as one text"},
+        {"bind_cores_to_rank", kSwitch, "give each rank of a host its own cores"},
+        {"bind_core_list", kOne, "the cores that they divide, as 0-7,16-23"},
+        {"enable_each_rank_log", kOne, "the folder for rank-N.log; default: output_dir, with several ranks"}}},
       {"Data",
        {{"train_file", kOne, "for train: JSON Lines of text or of ids, or *.txt"},
         {"validation_file", kOne, "for evaluate, and evaluation while training: the same"},
