@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -27,11 +28,27 @@ def build(workload: dict[str, Any], dtype: Any, rows: int) -> tuple[Any, Any, An
         return kind.from_config(config, dtype=dtype), sources, labels
 
 
-def evaluation_step(workload: dict[str, Any], cache: str) -> Callable[[], None]:
+def shard_with_deepspeed(model: Any, config: Path) -> None:
+    import deepspeed
+
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    start_one_rank()
+    keys = json.loads(config.read_text()) | {"bf16": {"enabled": True}, "train_batch_size": 1}
+    deepspeed.initialize(model=model, config=keys)
+    torch.cuda.reset_peak_memory_stats()
+
+
+def start_one_rank() -> None:
+    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+
+
+def evaluation_step(workload: dict[str, Any], cache: str, deepspeed_config: Path | None) -> Callable[[], None]:
     job = workload["job"]
     model, sources, labels = build(workload, torch.bfloat16, job["per_device_eval_batch_size"])
     inputs = {"input_ids": sources, "attention_mask": torch.ones_like(sources)}
     settings = {key: value for key, value in job.items() if key not in NOT_FOR_GENERATE}
+    if deepspeed_config:
+        shard_with_deepspeed(model, deepspeed_config)
     model.eval()
 
     def step() -> None:
@@ -47,7 +64,7 @@ def training_step(workload: dict[str, Any]) -> Callable[[], None]:
     """FSDP2 on one rank, with each block and a decoder-only model's loss compiled."""
     job = workload["job"]
     model, sources, labels = build(workload, torch.float32, job["per_device_train_batch_size"])
-    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    start_one_rank()
     precision = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
     for module in list(model.modules()):
         if type(module).__name__ in model._no_split_modules:
@@ -79,12 +96,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--cache", choices=["static", "dynamic"], default="static", help="static compiles the step")
+    parser.add_argument("--deepspeed", type=Path, help="a config to evaluate under, with the dynamic cache")
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--warmup", type=int, default=2)
     options = parser.parse_args()
     workload = WORKLOADS[options.workload]
     trains = workload["job"].get("do_train", False)
-    step = training_step(workload) if trains else evaluation_step(workload, options.cache)
+    if trains and options.deepspeed:
+        parser.error("--deepspeed is for the workloads that evaluate")
+    cache = "dynamic" if options.deepspeed else options.cache
+    step = training_step(workload) if trains else evaluation_step(workload, cache, options.deepspeed)
     seconds = [seconds_of(step) for _ in range(options.warmup + options.steps)]
     milliseconds = [1e3 * each for each in seconds[options.warmup :]]
     figures = {
@@ -96,7 +117,7 @@ def main() -> None:
     }
     names = {
         "workload": options.workload,
-        "peer": "FSDP2, compiled" if trains else f"transformers, {options.cache} cache",
+        "peer": "FSDP2, compiled" if trains else "DeepSpeed" if options.deepspeed else f"transformers, {cache} cache",
     }
     print(json.dumps(names | {key: round(value, 2) for key, value in figures.items()}))
 

@@ -5,8 +5,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 BUILD_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config python3 python3-venv
-  libdnnl-dev libfmt-dev libhwy-dev libopenmpi-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
-  libhwloc-dev nlohmann-json3-dev openmpi-bin
+  libdnnl-dev libfmt-dev libhwy-dev libopenmpi-dev libpcre2-dev liburing-dev libutf8proc-dev libxxhash-dev
+  libhwloc-dev libyaml-cpp-dev nlohmann-json3-dev openmpi-bin
 )
 
 say() { printf '==> %s\n' "$*" >&2; }

@@ -20,12 +20,23 @@ struct ReducePart {
   int64_t count = 0;
 };
 
+// Each rank sends `bytes` to every rank: to rank r, those at sent + r * stride. Rank r's land at received + r * bytes.
+// With a stride of 0, `sent` is this rank's place in `received`.
+struct Exchange {
+  const std::byte* sent = nullptr;
+  int64_t stride = 0;
+  std::byte* received = nullptr;
+  int64_t bytes = 0;
+};
+
 // Collectives on device memory, enqueued on the device's transfer stream. Every rank makes the same calls in order.
 class Collectives {
  public:
   virtual ~Collectives() = default;
   virtual void all_gather(std::vector<GatherPart> parts) = 0;
   virtual void reduce_scatter(std::vector<ReducePart> parts) = 0;
+  // For small messages that compute is waiting for.
+  virtual void exchange(const Exchange& exchange) = 0;
 };
 
 }  // namespace partita

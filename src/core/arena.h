@@ -10,7 +10,8 @@ namespace partita {
 class Arena {
  public:
   Arena() = default;
-  Arena(Device& device, int64_t bytes) : buffer_(device.allocate(bytes)), capacity_(bytes) {}
+  Arena(Buffer buffer, int64_t bytes) : buffer_(std::move(buffer)), capacity_(bytes) {}
+  Arena(Device& device, int64_t bytes) : Arena(device.allocate(bytes), bytes) {}
 
   // An arena of exactly the size that `layout(arena)` takes, laid out by it.
   template <typename Layout>

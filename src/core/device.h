@@ -25,9 +25,13 @@ class Stream {
   virtual void record(Event& event) = 0;
   virtual void wait(Event& event) = 0;
   virtual void synchronize() = 0;
+  // Within the device's memory, or between it and the host's, which should be pinned.
+  virtual void copy(void* target, const void* source, int64_t bytes) = 0;
+  // Runs host code, which must not use the device. What it throws surfaces when the host next waits for the device.
+  virtual void call(std::function<void()> task) = 0;
 };
 
-// Captured work of both streams, launched on the compute stream.
+// Captured work of any streams, launched on the compute stream.
 class Graph {
  public:
   virtual ~Graph() = default;
@@ -55,6 +59,8 @@ class Device {
 
   // Zeroed, and aligned to kAlignment. A buffer must not outlive its device.
   virtual Buffer allocate(int64_t bytes) = 0;
+  // Zeroed pages of main memory. Streams copy `pinned` ones without holding up the host.
+  virtual Buffer allocate_host(int64_t bytes, bool pinned) = 0;
 
   // Both are ordered on the compute stream, and return once they are done with the host memory.
   virtual void upload(void* target, const void* host, int64_t bytes) = 0;
@@ -62,10 +68,13 @@ class Device {
 
   virtual Stream& compute() = 0;
   virtual Stream& transfer() = 0;
+  // The calling thread, as a stream: its work is done when it is given, and its waits block.
+  virtual Stream& host() = 0;
+  virtual std::unique_ptr<Stream> make_stream() = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
   virtual bool supports_graphs() const = 0;
-  // Records what `work` enqueues without running it. Transfer work must start from, and rejoin, the compute stream.
+  // Records what `work` enqueues without running it. Other streams must start from, and rejoin, compute.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;
 
   template <typename T>

@@ -15,6 +15,7 @@ void convert_from(const Source* source, Widen widen, void* target, DType to, int
     for (int64_t i = 0; i < count; ++i) wide[i] = widen(source[i]);
   } else if (to == DType::f16) {
     auto* narrow = static_cast<uint16_t*>(target);
+#pragma omp simd
     for (int64_t i = 0; i < count; ++i) narrow[i] = to_f16(widen(source[i]));
   } else {
     auto* narrow = static_cast<uint16_t*>(target);
@@ -37,17 +38,6 @@ std::string_view name_of(DType dtype) {
       break;
   }
   return "int32";
-}
-
-uint16_t to_f16(float value) {
-  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000U;
-  const uint32_t bits = std::bit_cast<uint32_t>(value) & 0x7FFFFFFFU;
-  const auto size = std::bit_cast<float>(bits);
-  if (bits > 0x7F800000U) return 0x7E00U;
-  if (size >= 65520) return sign | 0x7C00U;
-  // The last place of 0.5 is fp16's smallest step, so the sum rounds a subnormal.
-  if (size < 0x1p-14F) return sign | (std::bit_cast<uint32_t>(size + 0.5F) - std::bit_cast<uint32_t>(0.5F));
-  return sign | ((bits - (112U << 23) + 0xFFFU + ((bits >> 13) & 1U)) >> 13);
 }
 
 void convert(const void* source, DType from, void* target, DType to, int64_t count) {

@@ -25,6 +25,8 @@ class InlineStream final : public Stream {
     if (point.stream != nullptr) point.stream->wait_for(point.task_count);
   }
   void synchronize() override {}
+  void copy(void* target, const void* source, int64_t bytes) override { std::memcpy(target, source, bytes); }
+  void call(std::function<void()> task) override { task(); }
 };
 
 // The value of a "Key: N kB" line under /proc.
@@ -38,6 +40,23 @@ int64_t proc_bytes(const char* path, const std::string& key) {
 
 }  // namespace
 
+MemoryInfo main_memory() {
+  MemoryInfo info{proc_bytes("/proc/meminfo", "MemTotal:"), proc_bytes("/proc/meminfo", "MemAvailable:")};
+  // A container's limit; the file reads "max" when there is none.
+  if (int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    info = {std::min(info.total, limit), std::min(info.free, limit)};
+  }
+  return info;
+}
+
+Buffer allocate_pages(int64_t bytes) {
+  const size_t length = std::max<int64_t>(bytes, 1);
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw Error("out of memory: cannot allocate {} bytes", bytes);  // NOLINT(*-int-to-ptr)
+  madvise(pages, length, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(pages), [length](std::byte* start) { munmap(start, length); }};
+}
+
 WorkerStream::WorkerStream() : thread_([this] { work(); }) {}
 
 WorkerStream::~WorkerStream() {
@@ -49,13 +68,17 @@ WorkerStream::~WorkerStream() {
   thread_.join();
 }
 
-void WorkerStream::enqueue(std::function<void()> task) {
+void WorkerStream::call(std::function<void()> task) {
   {
     const std::lock_guard lock(mutex_);
     tasks_.push_back(std::move(task));
     ++enqueued_;
   }
   changed_.notify_all();
+}
+
+void WorkerStream::copy(void* target, const void* source, int64_t bytes) {
+  call([=] { std::memcpy(target, source, bytes); });
 }
 
 void WorkerStream::wait_for(int64_t task_count) {
@@ -73,7 +96,7 @@ void WorkerStream::record(Event& event) {
 void WorkerStream::wait(Event& event) {
   const auto& point = static_cast<HostEvent&>(event);
   if (point.stream == nullptr || point.stream == this) return;
-  enqueue([stream = point.stream, count = point.task_count] { stream->wait_for(count); });
+  call([stream = point.stream, count = point.task_count] { stream->wait_for(count); });
 }
 
 void WorkerStream::work() {
@@ -99,24 +122,7 @@ void WorkerStream::work() {
 
 HostDevice::HostDevice() : compute_(std::make_unique<InlineStream>()) {}
 
-MemoryInfo HostDevice::memory() const {
-  MemoryInfo info{proc_bytes("/proc/meminfo", "MemTotal:"), proc_bytes("/proc/meminfo", "MemAvailable:")};
-  // A container's limit; the file reads "max" when there is none.
-  if (int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    info = {std::min(info.total, limit), std::min(info.free, limit)};
-  }
-  return info;
-}
-
 int64_t HostDevice::peak_memory_bytes() { return proc_bytes("/proc/self/status", "VmHWM:"); }
-
-Buffer HostDevice::allocate(int64_t bytes) {
-  const size_t length = std::max<int64_t>(bytes, 1);
-  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw Error("out of memory: cannot allocate {} bytes", bytes);  // NOLINT(*-int-to-ptr)
-  madvise(pages, length, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(pages), [length](std::byte* start) { munmap(start, length); }};
-}
 
 void HostDevice::upload(void* target, const void* host, int64_t bytes) { std::memcpy(target, host, bytes); }
 

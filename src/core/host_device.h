@@ -11,18 +11,23 @@
 
 namespace partita {
 
+// Within a container's limit, if there is one.
+MemoryInfo main_memory();
+Buffer allocate_pages(int64_t bytes);
+
 // A stream of host tasks on its own thread. A task's exception surfaces at the next wait for this stream.
 class WorkerStream final : public Stream {
  public:
   WorkerStream();
   ~WorkerStream() override;
 
-  void enqueue(std::function<void()> task);
   void wait_for(int64_t task_count);
 
   void record(Event& event) override;
   void wait(Event& event) override;
   void synchronize() override { wait_for(enqueued_); }
+  void copy(void* target, const void* source, int64_t bytes) override;
+  void call(std::function<void()> task) override;
 
  private:
   void work();
@@ -44,15 +49,18 @@ class HostDevice : public Device {
 
   std::string kind() const override { return "cpu"; }
   std::string name() const override { return "CPU"; }
-  MemoryInfo memory() const override;
+  MemoryInfo memory() const override { return main_memory(); }
   int64_t peak_memory_bytes() override;
 
-  Buffer allocate(int64_t bytes) override;
+  Buffer allocate(int64_t bytes) override { return allocate_pages(bytes); }
+  Buffer allocate_host(int64_t bytes, bool /*pinned*/) override { return allocate(bytes); }
   void upload(void* target, const void* host, int64_t bytes) override;
   void download(void* host, const void* source, int64_t bytes) override;
 
   Stream& compute() override { return *compute_; }
   Stream& transfer() override { return worker_; }
+  Stream& host() override { return *compute_; }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<WorkerStream>(); }
   WorkerStream& worker() { return worker_; }
   std::unique_ptr<Event> make_event() override;
 

@@ -12,6 +12,8 @@ namespace partita {
 
 // The bytes beside each weight.
 constexpr int64_t master_part_size(DType dtype) { return dtype == DType::f32 ? 0 : dtype == DType::bf16 ? 2 : 4; }
+// A type of that size, to lay them out by.
+constexpr DType master_part_type(DType dtype) { return dtype == DType::bf16 ? DType::bf16 : DType::f32; }
 
 constexpr float master_of(uint16_t bf16_bits, int16_t difference) {
   return std::bit_cast<float>((static_cast<uint32_t>(bf16_bits) << 16) + static_cast<uint32_t>(difference));

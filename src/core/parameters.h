@@ -51,6 +51,8 @@ class WeightReader {
   virtual ~WeightReader() = default;
   // Fills `host`, which is dense, with rows of the piece's tensor from `first_row` on, in `host`'s type.
   virtual void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const = 0;
+  // False for a model that is only planned. Nothing is then read.
+  virtual bool has_values() const { return true; }
 };
 
 // What a model sees of its weights. It asks for operations, and never learns where a matrix lies.

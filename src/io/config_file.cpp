@@ -88,4 +88,9 @@ Settings read_config_file(const std::filesystem::path& path) {
   }
 }
 
+Settings read_named_or_inline_config(const Setting& setting) {
+  const bool is_path = setting && setting.value().is_string() && !setting.value().get<std::string>().starts_with('{');
+  return is_path ? read_config_file(setting.value().get<std::string>()) : read_inline_config(setting);
+}
+
 }  // namespace partita

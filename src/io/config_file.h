@@ -12,5 +12,7 @@ Settings read_config_file(const std::filesystem::path& path);
 
 // A key whose value is an object, or such JSON as text. Empty if the key is absent.
 Settings read_inline_config(const Setting& setting);
+// The same, or the path of a file.
+Settings read_named_or_inline_config(const Setting& setting);
 
 }  // namespace partita

@@ -16,6 +16,12 @@ class Kernels {
   void embed(const Tensor& table, const EmbedOp& op) {
     if (!op.output.empty()) run_embed(table, op);
   }
+  void join(const JoinOp& op) {
+    if (!op.output.empty()) run_join(op);
+  }
+  void pick(const PickOp& op) {
+    if (!op.embed.output.empty()) run_pick(op);
+  }
   void normalize(const NormOp& op) {
     if (!op.output.empty()) run_normalize(op);
   }
@@ -49,6 +55,8 @@ class Kernels {
   virtual void run_product(const Tensor& weight, const LinearOp& op) = 0;
   virtual void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) = 0;
   virtual void run_embed(const Tensor& table, const EmbedOp& op) = 0;
+  virtual void run_join(const JoinOp& op) = 0;
+  virtual void run_pick(const PickOp& op) = 0;
   virtual void run_normalize(const NormOp& op) = 0;
   virtual void run_rotate(const RotaryOp& op) = 0;
   virtual void run_copy(const Tensor& source, const Tensor& target) = 0;

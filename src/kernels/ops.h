@@ -16,6 +16,30 @@ struct NormOp {
   Tensor kept_input;           // fp32, or empty: gets a copy of the input, for backward
 };
 
+// What the ranks computed for this rank's rows, each from its own run of a weight's rows.
+struct RankParts {
+  Tensor values;          // fp32 [ranks * rank_rows, any]: rank r's result for row i is row r * rank_rows + i
+  int64_t rank_rows = 0;  // at least this rank's rows
+  int64_t run = 0;        // the weight's rows on each rank
+};
+
+// Finishes a LinearOp, whose product has its column c in column c % run of rank c / run's part.
+struct JoinOp {
+  RankParts parts;
+  Tensor bias;  // as in LinearOp, like the rest
+  Tensor output;
+  Activation activation = Activation::none;
+  bool gated = false;
+  bool accumulate = false;
+};
+
+// Finishes an EmbedOp on a table of `table_rows`, whose row e was looked up by rank e / run.
+struct PickOp {
+  RankParts parts;
+  int64_t table_rows = 0;
+  EmbedOp embed;
+};
+
 // What positions add to each score: at most one of two tables.
 struct PositionBias {
   static constexpr int kLargestDistance = 1024;

@@ -3,6 +3,7 @@
 
 #include "io/files.h"
 #include "launcher/console.h"
+#include "launcher/same_job.h"
 #include "runtime/results.h"
 
 namespace partita {
@@ -43,13 +44,6 @@ Timing time_training(World& world, const Task& task, const Evaluator& evaluator,
   return timing;
 }
 
-Purpose purpose_of(const LayeredSettings& job) {
-  const bool evaluates = static_cast<bool>(job["validation_file"]);
-  const bool generates = !evaluates && (job["test_file"] || job["prompt"]);
-  if (job["do_train"].flag().value_or(!evaluates && !generates && job["train_file"])) return Purpose::train;
-  return generates ? Purpose::generate : Purpose::evaluate;
-}
-
 }  // namespace
 
 int run_bench(const Invocation& call) {
@@ -67,9 +61,11 @@ int run_bench(const Invocation& call) {
     const Purpose purpose = purpose_of(job);
     task = call.workload ? call.workload->make_task(job, ranks) : load_task(job, purpose, ranks);
   });
+  require_same_task(world, job, task);
   Backend backend = open_backend(world, call.gpu, task.engine.training.has_value());
   const RunPlan plan = agree_on_plan(world, backend, task);
   if (folder) prepare_output(world, *folder);
+  open_rank_logs(call, folder);
   print_notices(call, task, backend, plan);
 
   Evaluator evaluator(world, backend, task, plan);

@@ -83,6 +83,7 @@ Usage:
   partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and text metrics too
   partita generate [JOB] [--KEY VALUE]...       predictions for test_file, or for --prompt TEXT
   partita train [JOB] [--KEY VALUE]...          fine-tunes on train_file, evaluating on the way
+  partita plan [JOB|WORKLOAD] [--KEY VALUE]...  memory, traffic and time on a cluster, without running the job
   partita export CHECKPOINT DIR                 a Hugging Face folder from a sharded checkpoint
   partita score --predictions F --references F  text metrics for existing files
   partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance

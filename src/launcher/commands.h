@@ -24,6 +24,8 @@ int run_generate(const Invocation& call);
 int run_train(const Invocation& call);
 // The subject may be an output folder, for its latest checkpoint. False for bf16 or fp16 means fp32.
 int run_export(const Invocation& call);
+// For the cluster that the job describes, and not for this machine.
+int run_plan(const Invocation& call);
 int run_score(const Invocation& call);
 int run_verify(const Invocation& call);
 // Times the job's evaluation or training step, on the workload's model and rows if there is one.

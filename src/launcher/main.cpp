@@ -42,6 +42,7 @@ const std::map<std::string, Subcommand>& subcommands() {
       {"evaluate", {run_evaluate}},
       {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
       {"generate", {run_generate}},
+      {"plan", {.run = run_plan, .operands = job_or_workload, .starts_ranks = false}},
       {"score", {.run = run_score, .starts_ranks = false}},
       {"train", {.run = run_train, .ranks_stop_themselves = true}},
       {"verify", {run_verify}}};

@@ -64,9 +64,7 @@ void add_values(const Json& object, const std::string& prefix, const std::string
 
 void add_settings(const LayeredSettings& job, const Task& task, Facts& facts) {
   if (const Setting deepspeed = job["deepspeed"]) {
-    const bool is_path = deepspeed.value().is_string() && !deepspeed.text()->starts_with('{');
-    const Settings config = is_path ? read_config_file(*deepspeed.text()) : read_inline_config(deepspeed);
-    add_values(config.values(), "", " in the DeepSpeed config", facts);
+    add_values(read_named_or_inline_config(deepspeed).values(), "", " in the DeepSpeed config", facts);
   }
   if (task.folder.empty()) return;
   const Settings config(read_json_object(task.folder / "config.json"), "config.json");

@@ -21,13 +21,21 @@ int64_t streaming_slot_bytes(const Layout& layout, const Plan& plan) {
 int64_t Executor::bytes_needed(const Layout& layout, const Plan& plan) {
   int64_t bytes = plan.slot_count * streaming_slot_bytes(layout, plan);
   for (size_t unit = 0; unit < layout.units.size(); ++unit) {
-    if (plan.pinned[unit]) bytes += layout.units[unit].slot_bytes;
+    if (plan.pinned[unit] && plan.gathered[unit]) bytes += layout.units[unit].slot_bytes;
+  }
+  return bytes;
+}
+
+TierBytes Executor::buffer_bytes_needed(const Layout& layout, const Schedule& schedule, int64_t step_rows) {
+  TierBytes bytes{.host = Mover::host_bytes_needed(layout.offload, layout.offload.weights == Tier::disk)};
+  for (const Segment& segment : schedule) {
+    if (segment.in_place) bytes.device = InPlace::bytes_needed(layout, segment, step_rows);
   }
   return bytes;
 }
 
 Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store,
-                   Schedule schedule, Plan plan, TrainingKernels* training)
+                   Schedule schedule, Plan plan, TrainingKernels* training, int64_t step_rows)
     : device_(device),
       kernels_(kernels),
       training_(training),
@@ -39,18 +47,21 @@ Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, c
       pinned_(layout_.units.size()),
       streaming_(plan_.slot_count),
       arena_(device, bytes_needed(layout_, plan_)),
-      order_(device) {
+      order_(device),
+      mover_(device, device.transfer(), layout_.offload, layout_.offload.weights == Tier::disk) {
   const auto furnish = [this](Slot& slot, int64_t bytes) {
     slot.memory = arena_.take(layout_.dtype, 1, bytes / size_of(layout_.dtype)).data;
     slot.filled = device_.make_event();
   };
   for (Slot& slot : streaming_) furnish(slot, streaming_slot_bytes(layout_, plan_));
   for (size_t unit = 0; unit < pinned_.size(); ++unit) {
-    if (plan_.pinned[unit]) furnish(pinned_[unit], layout_.units[unit].slot_bytes);
+    if (plan_.pinned[unit] && plan_.gathered[unit]) furnish(pinned_[unit], layout_.units[unit].slot_bytes);
   }
   for (size_t segment = 0; segment < schedule_.size(); ++segment) {
     const Mode mode = schedule_[segment].mode;
     if (first_segments_.emplace(mode, segment).second) ++traces_[mode].recorded;
+    if (schedule_[segment].in_place)
+      in_place_.emplace(device, kernels, *collectives, store, schedule_[segment], step_rows);
   }
   warm_up();
 }
@@ -59,7 +70,7 @@ Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, c
 void Executor::warm_up() {
   if (const auto& entry = plan_.segments.front().entry) gather(entry->unit, streaming_[entry->slot]);
   for (const size_t unit : in_order_of_use(schedule_, pinned_.size())) {
-    if (plan_.pinned[unit] && layout_.units[unit].size > 0) gather(static_cast<UnitId>(unit), pinned_[unit]);
+    if (plan_.pinned[unit] && plan_.gathered[unit]) gather(static_cast<UnitId>(unit), pinned_[unit]);
   }
 }
 
@@ -94,6 +105,7 @@ void Executor::replay(const Captured& captured) {
   captured.graph->launch();
   counts_.gathered_bytes += captured.counts.gathered_bytes;
   counts_.prefetch_misses += captured.counts.prefetch_misses;
+  counts_.exchanged_bytes += captured.counts.exchanged_bytes;
 }
 
 void Executor::drain() {
@@ -129,7 +141,15 @@ void Executor::acquire(UnitId unit) {
     throw Error("{} was leased outside a pass, or beside another", layout_.table.unit_names[unit]);
   Position& at = *position_;
   const std::vector<UnitId>& uses = schedule_[at.segment].uses;
+  if (!schedule_[at.segment].in_place && !plan_.gathered[unit] && layout_.units[unit].size > 0) {
+    throw Error("{} is never gathered, but a pass needs it whole", layout_.table.unit_names[unit]);
+  }
   at.on_trace = at.on_trace && at.use < uses.size() && uses[at.use] == unit;
+  leased_ = unit;
+  if (schedule_[at.segment].in_place) {
+    ++at.use;
+    return;
+  }
 
   int slot = 0;
   if (at.on_trace) {
@@ -141,13 +161,27 @@ void Executor::acquire(UnitId unit) {
   }
   Slot& source = plan_.pinned[unit] ? pinned_[unit] : streaming_[slot];
   await(source);
-  leased_ = unit;
   leased_slot_ = &source;
+}
+
+void Executor::linear(ParameterId weight, const LinearOp& op) {
+  if (!runs_in_place(weight)) return kernels_.linear(whole(weight), op);
+  counts_.exchanged_bytes += in_place_->linear(weight, op);
+}
+
+void Executor::embed(ParameterId table, const EmbedOp& op) {
+  if (!runs_in_place(table)) return kernels_.embed(whole(table), op);
+  counts_.exchanged_bytes += in_place_->embed(table, op);
 }
 
 void Executor::linear_backward(ParameterId weight, const LinearBackwardOp& op) {
   training_->multiply(
       {.left = op.output_gradient, .right = whole(weight), .output = op.input_gradient, .accumulate = op.accumulate});
+}
+
+bool Executor::runs_in_place(ParameterId id) const {
+  return in_place_ && schedule_[position_->segment].in_place && layout_.parameters[id].sharded &&
+         layout_.table.parameters[id].unit == leased_;
 }
 
 Tensor Executor::whole(ParameterId id) const {
@@ -168,12 +202,17 @@ void Executor::issue(const Fetch& fetch) {
 void Executor::gather(UnitId unit, Slot& slot) {
   const UnitLayout& contents = layout_.units[unit];
   std::vector<GatherPart> parts;
+  std::vector<Move> offloaded;
   for (const ParameterId id : contents.sharded) {
-    const Tensor& shard = store_.stored(id);
-    parts.push_back({shard.data, slot.memory + layout_.parameters[id].slot_offset, shard.bytes()});
+    const Stored& shard = store_.place(id);
+    const int64_t bytes = shard.tensor.bytes();
+    std::byte* const whole = slot.memory + layout_.parameters[id].slot_offset;
+    if (shard.tier != Tier::device) offloaded.push_back({shard, whole + layout_.rank * bytes});
+    parts.push_back({shard.tier == Tier::device ? shard.tensor.data : offloaded.back().memory, whole, bytes});
   }
   order_.transfer_after_compute();
-  collectives_->all_gather(std::move(parts));
+  mover_.fetch(offloaded, Tier::device);
+  if (layout_.ranks > 1) collectives_->all_gather(std::move(parts));
   device_.transfer().record(*slot.filled);
   slot.awaited = false;
 

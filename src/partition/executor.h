@@ -11,8 +11,9 @@
 #include "core/stream_order.h"
 #include "kernels/kernels.h"
 #include "kernels/training_kernels.h"
+#include "partition/in_place.h"
+#include "partition/mover.h"
 #include "partition/planner.h"
-#include "partition/shard_store.h"
 
 namespace partita {
 
@@ -25,6 +26,7 @@ struct TraceCounts {
 struct GatherCounts {
   int64_t gathered_bytes = 0;
   int64_t prefetch_misses = 0;
+  int64_t exchanged_bytes = 0;  // activations, in place of weights
 };
 
 // Carries out a plan while the model runs, and checks every lease against the trace. A run that departs from its
@@ -42,13 +44,19 @@ class Executor final : public ParameterSource {
     GatherCounts counts;  // of one replay
   };
 
-  // Starts gathering the pinned units. `collectives` may be null if nothing is sharded, and `training` if no
-  // segment trains.
+  // Starts gathering the pinned units. `collectives` may be null on one rank, and `training` if no segment trains.
+  // A segment that runs in place has at most `step_rows` on a rank.
   Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store, Schedule schedule,
-           Plan plan, TrainingKernels* training = nullptr);
+           Plan plan, TrainingKernels* training = nullptr, int64_t step_rows = 0);
 
+  // Of the gathered copies.
   static int64_t bytes_needed(const Layout& layout, const Plan& plan);
+  static TierBytes buffer_bytes_needed(const Layout& layout, const Schedule& schedule, int64_t step_rows);
 
+  // The most rows that any rank has in the next steps, if fewer than `step_rows`. The same on every rank.
+  void set_step_rows(int64_t rows) {
+    if (in_place_) in_place_->set_rows(rows);
+  }
   void run(size_t segment, const Pass& pass);
   // Records a repeating segment with its gathers, and does not run it.
   Captured capture(size_t segment, const Pass& pass);
@@ -81,10 +89,11 @@ class Executor final : public ParameterSource {
 
   void acquire(UnitId unit) override;
   void release() noexcept override { leased_.reset(); }
-  void linear(ParameterId weight, const LinearOp& op) override { kernels_.linear(whole(weight), op); }
+  void linear(ParameterId weight, const LinearOp& op) override;
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) override;
-  void embed(ParameterId table, const EmbedOp& op) override { kernels_.embed(whole(table), op); }
+  void embed(ParameterId table, const EmbedOp& op) override;
 
+  bool runs_in_place(ParameterId id) const;
   Tensor whole(ParameterId id) const;
   void warm_up();
   void enter(size_t segment);
@@ -107,6 +116,8 @@ class Executor final : public ParameterSource {
   std::vector<Slot> streaming_;
   Arena arena_;
   StreamOrder order_;
+  Mover mover_;
+  std::optional<InPlace> in_place_;
 
   std::optional<Position> position_;
   std::optional<UnitId> leased_;

@@ -34,8 +34,8 @@ Gradients::Memory Gradients::take_memory(Arena& arena, const Layout& layout) {
   for (const UnitLayout& unit : layout.units) {
     largest = std::max(largest, lay_out(layout, unit.matrices, {}, memory.sums));
     for (const ParameterId id : unit.matrices) {
-      const Tensor whole = memory.sums[id];
-      memory.sums[id] = arena.take(DType::f32, whole.rows / (layout.shards_gradients() ? layout.ranks : 1), whole.cols);
+      memory.sums[id] = arena.take(DType::f32, unit.offloads_optimizer ? 0 : layout.gradient_rows(id),
+                                   layout.table.parameters[id].cols);
     }
   }
   for (size_t slot = 0; layout.shards_gradients() && slot < memory.slots.size(); ++slot) {
@@ -43,18 +43,19 @@ Gradients::Memory Gradients::take_memory(Arena& arena, const Layout& layout) {
     memory.slots[slot].resize(layout.parameters.size());
     for (const UnitLayout& unit : layout.units) lay_out(layout, unit.matrices, room, memory.slots[slot]);
   }
-  memory.partial_squares = arena.take(DType::f32, 1, TrainingKernels::kPartialSums);
+  memory.partial_squares = arena.take(DType::f32, std::ssize(layout.units) + 1, TrainingKernels::kPartialSums);
   return memory;
 }
 
-int64_t Gradients::bytes_needed(const Layout& layout) {
+TierBytes Gradients::bytes_needed(const Layout& layout) {
   Arena counter;
   take_memory(counter, layout);
-  return counter.used();
+  const TierBytes own{counter.used()};
+  return layout.offload.optimizer == Tier::device ? own : own + GradientPager::bytes_needed(layout);
 }
 
 Gradients::Gradients(Device& device, TrainingKernels& kernels, Collectives* collectives, const Layout& layout,
-                     std::vector<int64_t> finishes)
+                     std::vector<UnitId> finishes, Disk* disk)
     : device_(device),
       kernels_(kernels),
       collectives_(collectives),
@@ -62,14 +63,21 @@ Gradients::Gradients(Device& device, TrainingKernels& kernels, Collectives* coll
       finishes_(std::move(finishes)),
       arena_(Arena::fitted(device, [&](Arena& arena) { memory_ = take_memory(arena, layout); })),
       slots_{Slot{device.make_event()}, Slot{device.make_event()}},
-      order_(device) {}
+      order_(device) {
+  if (layout.offload.optimizer != Tier::device) pager_.emplace(device, layout, disk);
+}
 
-void Gradients::begin(int64_t passes) {
-  finishes_left_ = finishes_;
-  for (int64_t& count : finishes_left_) count *= passes;
+void Gradients::begin(int64_t passes, float norm_scale) {
+  norm_scale_ = norm_scale;
+  turns_ = passes * std::ssize(finishes_);
+  turn_ = 0;
+  finishes_left_.assign(layout_.units.size(), 0);
+  for (const UnitId unit : finishes_) finishes_left_[unit] += passes;
   written_.assign(memory_.sums.size(), false);
   has_sum_.assign(memory_.sums.size(), false);
   kernels_.clear(memory_.small);
+  kernels_.clear(memory_.partial_squares);
+  if (pager_) pager_->begin();
 }
 
 void Gradients::add_product(ParameterId weight, const Tensor& output_gradient, const Tensor& input) {
@@ -88,13 +96,32 @@ void Gradients::add_rows(ParameterId table, const EmbedBackwardOp& op) {
 }
 
 void Gradients::finish(UnitId unit) {
-  const std::vector<ParameterId>& ids = layout_.units[unit].matrices;
-  if (!layout_.shards_gradients() && --finishes_left_[unit] > 0) return;
-  for (const ParameterId id : ids) zero_if_unwritten(id);
-  if (layout_.shards_gradients()) return reduce_slot(unit);
-  std::vector<Tensor> wholes(ids.size());
-  std::transform(ids.begin(), ids.end(), wholes.begin(), [this](ParameterId id) { return memory_.sums[id]; });
-  reduce_whole(wholes, /*to_every_rank=*/layout_.stage == 0);
+  start_turn(unit);
+  const UnitLayout& contents = layout_.units[unit];
+  const bool sums_now = --finishes_left_[unit] == 0 || layout_.shards_gradients();
+  std::vector<Tensor> wholes;
+  for (const ParameterId id : contents.matrices) {
+    if (sums_now) zero_if_unwritten(id);
+    wholes.push_back(memory_.sums[id]);
+  }
+  if (layout_.shards_gradients()) {
+    reduce_slot(unit);
+  } else if (sums_now) {
+    reduce_whole(wholes, /*to_every_rank=*/layout_.stage == 0);
+  }
+
+  Slot& slot = slots_[slot_];
+  if (layout_.shards_gradients() || (contents.offloads_optimizer && sums_now && layout_.ranks > 1)) {
+    device_.transfer().record(*slot.reduced);
+    slot.is_busy = true;
+    slot.turn = turn_;
+    if (contents.offloads_optimizer) slot.paged = unit;
+  } else if (contents.offloads_optimizer) {
+    release(turn_, unit);
+  }
+  slot_ = 1 - slot_;
+  ++turn_;
+  turn_has_started_ = false;
 }
 
 void Gradients::complete() {
@@ -103,30 +130,42 @@ void Gradients::complete() {
   // The older slot first, so that sums are taken in the order of the finishes.
   settle(slot_);
   settle(1 - slot_);
+  if (pager_) pager_->complete();
 }
 
-double Gradients::sum_of_squares(float scale) {
-  kernels_.clear(memory_.partial_squares);
-  kernels_.add_squares(run_of(memory_.small), scale, memory_.partial_squares);
-  for (const UnitLayout& unit : layout_.units) {
-    for (const ParameterId id : unit.matrices) {
-      const Tensor run = layout_.shards_gradients() ? memory_.sums[id] : run_of(memory_.sums[id]);
-      kernels_.add_squares(run.slice_rows(0, layout_.share(id).count), scale, memory_.partial_squares);
-    }
+double Gradients::sum_of_squares() {
+  const int64_t units = std::ssize(layout_.units);
+  kernels_.add_squares(run_of(memory_.small), norm_scale_, memory_.partial_squares.slice_rows(units, 1));
+  for (UnitId unit = 0; unit < units; ++unit) {
+    if (!layout_.units[unit].offloads_optimizer) add_squares(unit);
   }
   const std::vector<float> sums = device_.read<float>(memory_.partial_squares);
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-Tensor Gradients::summed(ParameterId id) const {
+Stored Gradients::summed(ParameterId id) const {
   const RowShare rows = layout_.updated(id);
-  return memory_.sums[id].slice_rows(layout_.shards_gradients() ? 0 : rows.first, rows.count);
+  const Stored sums = layout_.offloads_optimizer(id) ? pager_->stored(id) : Stored{Tier::device, memory_.sums[id]};
+  return sums.slice_rows(layout_.shards_gradients() ? 0 : rows.first, rows.count);
+}
+
+void Gradients::start_turn(UnitId unit) {
+  if (std::exchange(turn_has_started_, true)) return;
+  settle(slot_);
+  if (!pager_) return;
+  // A unit is in one window at a time.
+  const std::optional<UnitId>& previous = slots_[1 - slot_].paged;
+  if (previous == unit) settle(1 - slot_);
+  if (layout_.units[unit].offloads_optimizer) pager_->claim(turn_, unit, memory_.sums);
+  const UnitId next = finishes_[(turn_ + 1) % finishes_.size()];
+  if (turn_ + 1 < turns_ && layout_.units[next].offloads_optimizer && next != unit && previous != next) {
+    pager_->prefetch(turn_ + 1, next);
+  }
 }
 
 const Tensor& Gradients::open(ParameterId id) {
-  if (!layout_.shards_gradients()) return memory_.sums[id];
-  settle(slot_);
-  return memory_.slots[slot_][id];
+  start_turn(layout_.table.parameters[id].unit.value());
+  return layout_.shards_gradients() ? memory_.slots[slot_][id] : memory_.sums[id];
 }
 
 void Gradients::zero_if_unwritten(ParameterId id) {
@@ -166,9 +205,6 @@ void Gradients::reduce_slot(UnitId unit) {
   }
   order_.transfer_after_compute();
   collectives_->reduce_scatter(std::move(parts));
-  device_.transfer().record(*slot.reduced);
-  slot.is_busy = true;
-  slot_ = 1 - slot_;
 }
 
 void Gradients::settle(size_t slot) {
@@ -176,6 +212,21 @@ void Gradients::settle(size_t slot) {
   device_.compute().wait(*slots_[slot].reduced);
   for (const ParameterId id : std::exchange(slots_[slot].to_add, {})) {
     kernels_.drop({.input = run_of(memory_.slots[slot][id]), .output = memory_.sums[id], .accumulate = true});
+  }
+  if (const auto unit = std::exchange(slots_[slot].paged, std::nullopt)) release(slots_[slot].turn, *unit);
+}
+
+void Gradients::release(int64_t turn, UnitId unit) {
+  if (finishes_left_[unit] == 0) add_squares(unit);
+  pager_->release(turn);
+}
+
+// Each unit has its own row of sums, so the norm does not depend on when they are taken.
+void Gradients::add_squares(UnitId unit) {
+  for (const ParameterId id : layout_.units[unit].matrices) {
+    const Tensor run = layout_.shards_gradients() ? memory_.sums[id] : run_of(memory_.sums[id]);
+    kernels_.add_squares(run.slice_rows(0, layout_.share(id).count), norm_scale_,
+                         memory_.partial_squares.slice_rows(unit, 1));
   }
 }
 

@@ -12,22 +12,37 @@ bool persists(const Parameter& parameter, int64_t threshold) {
                      [threshold](const Piece& piece) { return piece.stored_size() <= threshold; });
 }
 
+// Spread evenly, so that backward has other work while one unit's gradient goes out.
+void mark_offloaded(const ParameterTable& table, double share, std::vector<UnitLayout>& units) {
+  double owed = 0;
+  for (UnitLayout& unit : units) {
+    double size = 0;
+    for (const ParameterId id : unit.matrices) size += static_cast<double>(table.parameters[id].size());
+    owed += share * size;
+    unit.offloads_optimizer = owed > size / 2;
+    if (unit.offloads_optimizer) owed -= size;
+  }
+}
+
 }  // namespace
 
 Layout::Layout(ParameterTable table_in, DType dtype_in, int rank_in, int ranks_in, int64_t persistence_threshold,
-               int stage_in)
+               int stage_in, const Offload& offload_in)
     : table(std::move(table_in)),
       dtype(dtype_in),
       rank(rank_in),
       ranks(ranks_in),
       stage(stage_in),
+      offload(offload_in),
       units(table.unit_names.size()) {
+  const bool offloads_weights = offload.weights != Tier::device;
   for (const Parameter& parameter : table.parameters) {
     const int64_t row_bytes = parameter.cols * size_of(dtype);
     const auto id = static_cast<ParameterId>(parameters.size());
     (parameter.unit ? units[*parameter.unit].matrices : small).push_back(id);
     ParameterLayout place{.owned_rows = parameter.rows, .stored_rows = padded_rows(id)};
-    if (ranks > 1 && stage == 3 && parameter.unit && !persists(parameter, persistence_threshold)) {
+    if ((ranks > 1 || offloads_weights) && stage == 3 && parameter.unit &&
+        !persists(parameter, persistence_threshold)) {
       UnitLayout& unit = units[*parameter.unit];
       place.sharded = true;
       place.stored_rows /= ranks;
@@ -37,12 +52,13 @@ Layout::Layout(ParameterTable table_in, DType dtype_in, int rank_in, int ranks_i
       unit.sharded.push_back(id);
       unit.size += parameter.size();
       unit.slot_bytes += round_up(place.stored_rows * ranks * row_bytes, Device::kAlignment);
-      unit.foreign_bytes += (parameter.rows - place.owned_rows) * row_bytes;
+      unit.foreign_bytes += (parameter.rows - (offloads_weights ? 0 : place.owned_rows)) * row_bytes;
     }
     model_bytes += parameter.rows * row_bytes;
     owned_bytes += place.owned_rows * row_bytes;
     parameters.push_back(place);
   }
+  if (offload.optimizer != Tier::device) mark_offloaded(table, offload.optimizer_share, units);
 }
 
 std::vector<int64_t> Layout::unit_sizes() const {
@@ -61,6 +77,15 @@ RowShare Layout::share(ParameterId id) const {
   const int64_t run = parameter.unit ? ceil_div(parameter.rows, ranks) : parameter.rows;
   const int64_t first = std::min(parameter.rows, rank * run);
   return {first, std::min(run, parameter.rows - first)};
+}
+
+int64_t Layout::gradient_rows(ParameterId id) const {
+  return padded_rows(id) / (table.parameters[id].unit && shards_gradients() ? ranks : 1);
+}
+
+bool Layout::offloads_optimizer(ParameterId id) const {
+  const std::optional<UnitId>& unit = table.parameters[id].unit;
+  return unit && units[*unit].offloads_optimizer;
 }
 
 RowShare Layout::updated(ParameterId id) const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/parameters.h"
+#include "partition/offload.h"
 
 namespace partita {
 
@@ -13,7 +14,8 @@ struct RowShare {
 };
 
 // Where one parameter lies. A sharded matrix is cut into equal runs of rows, the last ones short or empty. Every
-// rank stores a full run, so that a gather is one plain all-gather whose result starts with the whole matrix.
+// rank stores a full run, so that a gather is one plain all-gather whose result starts with the whole matrix. An
+// offloaded matrix counts as sharded even on one rank.
 struct ParameterLayout {
   bool sharded = false;
   int64_t first_row = 0;  // of those that this rank owns
@@ -27,14 +29,16 @@ struct UnitLayout {
   std::vector<ParameterId> sharded;  // among them
   int64_t size = 0;                  // elements of its sharded parameters, whole; 0 means that it is never gathered
   int64_t slot_bytes = 0;            // room for a gathered copy, padding included
-  int64_t foreign_bytes = 0;         // what a gather brings from other ranks
+  int64_t foreign_bytes = 0;         // what a gather brings from other ranks, or from offload
+  bool offloads_optimizer = false;
 };
 
 // One rank's share of a model.
 struct Layout {
   // A matrix stays whole below stage 3, or if none of its checkpoint tensors has more than `persistence_threshold`
   // elements.
-  Layout(ParameterTable table, DType dtype, int rank, int ranks, int64_t persistence_threshold, int stage = 3);
+  Layout(ParameterTable table, DType dtype, int rank, int ranks, int64_t persistence_threshold, int stage = 3,
+         const Offload& offload = {});
 
   std::vector<int64_t> unit_sizes() const;
 
@@ -46,12 +50,19 @@ struct Layout {
   RowShare share(ParameterId id) const;
   // The rows that this rank's optimizer steps.
   RowShare updated(ParameterId id) const;
+  // The rows of this rank's gradient sum, padding included.
+  int64_t gradient_rows(ParameterId id) const;
+
+  bool offloads_optimizer(ParameterId id) const;
+  // Of offloaded units. A whole gradient stays off the disk, where a rank's rows of it would not start on a block.
+  Tier gradient_tier() const { return ranks > 1 && stage < 2 ? Tier::host : offload.optimizer; }
 
   ParameterTable table;
   DType dtype;
   int rank;
   int ranks;
   int stage;  // of ZeRO
+  Offload offload;
   std::vector<ParameterLayout> parameters;
   std::vector<UnitLayout> units;
   std::vector<ParameterId> small;  // those without a unit

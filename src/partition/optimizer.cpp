@@ -6,46 +6,63 @@
 #include "partition/row_loader.h"
 
 namespace partita {
+namespace {
 
-const Tensor& Optimizer::State::of(StatePart part) const {
+bool stages_on_device(const Layout& layout) {
+  const auto stays = [](const UnitLayout& unit) { return !unit.offloads_optimizer; };
+  return layout.offload.weights != Tier::device && std::any_of(layout.units.begin(), layout.units.end(), stays);
+}
+
+bool stages_on_host(const Layout& layout) { return layout.offload.optimizer != Tier::device; }
+
+}  // namespace
+
+const Stored& Optimizer::State::of(StatePart part) const {
   return part == StatePart::weights ? master_parts : part == StatePart::first_moment ? first_moment : second_moment;
 }
 
-std::vector<Optimizer::State> Optimizer::take_states(Arena& arena, const Layout& layout) {
-  const int64_t part_size = master_part_size(layout.dtype);
+std::vector<Optimizer::State> Optimizer::take_states(Shelf& shelf, const Layout& layout) {
   std::vector<State> states;
   for (ParameterId id = 0; id < std::ssize(layout.parameters); ++id) {
+    const Tier tier = layout.offloads_optimizer(id) ? layout.offload.optimizer : Tier::device;
     const int64_t rows = layout.updated(id).count;
     const int64_t cols = layout.table.parameters[id].cols;
-    states.push_back({arena.take(part_size == 2 ? DType::bf16 : DType::f32, part_size > 0 ? rows : 0, cols),
-                      arena.take(DType::f32, rows, cols), arena.take(DType::f32, rows, cols)});
+    states.push_back(
+        {shelf.take(tier, master_part_type(layout.dtype), master_part_size(layout.dtype) > 0 ? rows : 0, cols),
+         shelf.take(tier, DType::f32, rows, cols), shelf.take(tier, DType::f32, rows, cols)});
   }
   return states;
 }
 
-int64_t Optimizer::bytes_needed(const Layout& layout) {
-  Arena counter;
-  take_states(counter, layout);
-  return counter.used();
+TierBytes Optimizer::bytes_needed(const Layout& layout) {
+  return Shelf::count([&](Shelf& shelf) { take_states(shelf, layout); }) +
+         (stages_on_device(layout) ? StagedAdam::bytes_needed(layout, Tier::device) : TierBytes()) +
+         (stages_on_host(layout) ? StagedAdam::bytes_needed(layout, Tier::host) : TierBytes());
 }
 
-Optimizer::Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store)
+Optimizer::Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store,
+                     TrainingKernels* host_kernels, Disk* disk)
     : device_(device),
       kernels_(kernels),
       collectives_(collectives),
       store_(store),
       layout_(store.layout()),
-      arena_(Arena::fitted(device, [&](Arena& arena) { states_ = take_states(arena, layout_); })),
-      order_(device) {}
+      // Only the host touches state on the host, so none is pinned.
+      shelf_(
+          Shelf::fitted(device, /*pinned=*/false, disk, [&](Shelf& shelf) { states_ = take_states(shelf, layout_); })),
+      order_(device) {
+  if (stages_on_device(layout_)) staged_on_device_.emplace(device, kernels, layout_, Tier::device);
+  if (stages_on_host(layout_)) staged_on_host_.emplace(device, *host_kernels, layout_, Tier::host);
+}
 
 void Optimizer::load(StatePart part, const WeightReader& reader) {
   RowLoader loader(reader);
   std::vector<int16_t> differences;
   for (ParameterId id = 0; id < std::ssize(states_); ++id) {
     const Parameter& parameter = layout_.table.parameters[id];
-    const Tensor& target = states_[id].of(part);
-    if (target.empty()) continue;
-    if (target.dtype == DType::f32) {
+    const Stored& target = states_[id].of(part);
+    if (target.tensor.empty()) continue;
+    if (target.tensor.dtype == DType::f32) {
       loader.load(device_, parameter, layout_.updated(id), target);
       continue;
     }
@@ -53,24 +70,31 @@ void Optimizer::load(StatePart part, const WeightReader& reader) {
       differences.resize(masters.rows * masters.cols);
       std::transform(masters.row<float>(), masters.row<float>(masters.rows), differences.begin(),
                      [](float master) { return difference_of(master, to_bf16(master)); });
-      device_.write(target.slice_rows(done, masters.rows), differences);
+      write_stored(device_, target.slice_rows(done, masters.rows), differences.data());
     });
   }
 }
 
 void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_small) {
+  std::vector<StoredAdamOp> for_device;
+  std::vector<StoredAdamOp> for_host;
   for (ParameterId id = 0; id < std::ssize(states_); ++id) {
     const Parameter& parameter = layout_.table.parameters[id];
     if (!parameter.trains) continue;
-    AdamOp op = rule;
-    op.weights = weights_of(id);
-    op.master_parts = states_[id].master_parts;
-    op.gradient = gradients.summed(id);
-    op.first_moment = states_[id].first_moment;
-    op.second_moment = states_[id].second_moment;
-    if (!parameter.unit && !decays_small) op.weight_decay = 0;
-    kernels_.adam(op);
+    const State& state = states_[id];
+    StoredAdamOp op{
+        rule, {weights_of(id), state.master_parts, gradients.summed(id), state.first_moment, state.second_moment}};
+    if (!parameter.unit && !decays_small) op.rule.weight_decay = 0;
+    if (layout_.offloads_optimizer(id)) {
+      for_host.push_back(op);
+    } else if (store_.place(id).tier != Tier::device) {
+      for_device.push_back(op);
+    } else {
+      kernels_.adam(op.bound());
+    }
   }
+  if (staged_on_device_) staged_on_device_->run(for_device);
+  if (staged_on_host_) staged_on_host_->run(for_host);
   if (layout_.shards_optimizer()) share_whole_weights();
 }
 
@@ -90,9 +114,9 @@ void Optimizer::share_whole_weights() {
   order_.compute_after_transfer();
 }
 
-Tensor Optimizer::weights_of(ParameterId id) const {
+Stored Optimizer::weights_of(ParameterId id) const {
   const RowShare rows = layout_.updated(id);
-  return store_.stored(id).slice_rows(rows.first - layout_.parameters[id].first_row, rows.count);
+  return store_.place(id).slice_rows(rows.first - layout_.parameters[id].first_row, rows.count);
 }
 
 std::vector<RowRun> Optimizer::saved_runs() const {
@@ -105,14 +129,16 @@ std::vector<RowRun> Optimizer::saved_runs() const {
 }
 
 void Optimizer::read(StatePart part, const RowRun& run, float* host) const {
-  const auto rows_of = [&](const Tensor& updated) {
+  const auto rows_of = [&](const Stored& updated) {
     return updated.slice_rows(run.first_row - layout_.updated(run.id).first, run.rows);
   };
-  const Tensor& state = states_[run.id].of(part);
-  const Tensor source = rows_of(state.empty() ? weights_of(run.id) : state);
-  if (source.dtype == DType::f32) return device_.download(host, source.data, source.bytes());
-  const auto weights = device_.read<uint16_t>(rows_of(weights_of(run.id)));
-  const auto differences = device_.read<int16_t>(source);
+  const Stored& state = states_[run.id].of(part);
+  const Stored source = rows_of(state.tensor.empty() ? weights_of(run.id) : state);
+  if (source.tensor.dtype == DType::f32) return read_stored(device_, source, host);
+  std::vector<uint16_t> weights(run.rows * source.tensor.cols);
+  std::vector<int16_t> differences(weights.size());
+  read_stored(device_, rows_of(weights_of(run.id)), weights.data());
+  read_stored(device_, source, differences.data());
   std::transform(weights.begin(), weights.end(), differences.begin(), host, master_of);
 }
 

@@ -1,20 +1,24 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/state_part.h"
 #include "partition/gradients.h"
 #include "partition/shard_store.h"
+#include "partition/staged_adam.h"
 
 namespace partita {
 
 // Adam on the rows that this rank updates. It keeps their moments, and what completes their fp32 masters.
 class Optimizer {
  public:
-  // The moments start at zero, and the masters are unset until they are loaded.
-  Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store);
+  // The moments start at zero, and the masters are unset until they are loaded. `host_kernels` step the offloaded
+  // units.
+  Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store,
+            TrainingKernels* host_kernels = nullptr, Disk* disk = nullptr);
 
-  static int64_t bytes_needed(const Layout& layout);
+  static TierBytes bytes_needed(const Layout& layout);
 
   // For the masters, `reader` must be what the store read.
   void load(StatePart part, const WeightReader& reader);
@@ -28,15 +32,15 @@ class Optimizer {
 
  private:
   struct State {
-    Tensor master_parts;
-    Tensor first_moment;
-    Tensor second_moment;
+    Stored master_parts;
+    Stored first_moment;
+    Stored second_moment;
 
-    const Tensor& of(StatePart part) const;
+    const Stored& of(StatePart part) const;
   };
 
-  static std::vector<State> take_states(Arena& arena, const Layout& layout);
-  Tensor weights_of(ParameterId id) const;
+  static std::vector<State> take_states(Shelf& shelf, const Layout& layout);
+  Stored weights_of(ParameterId id) const;
   void share_whole_weights();
 
   Device& device_;
@@ -45,7 +49,9 @@ class Optimizer {
   const ShardStore& store_;
   const Layout& layout_;
   std::vector<State> states_;
-  Arena arena_;
+  Shelf shelf_;
+  std::optional<StagedAdam> staged_on_device_;
+  std::optional<StagedAdam> staged_on_host_;
   StreamOrder order_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <tuple>
+#include <set>
 
 namespace partita {
 namespace {
@@ -23,26 +23,78 @@ void measure_cycle(const std::vector<UnitId>& cycle, const std::vector<int64_t>&
   }
 }
 
-// A segment's first unit comes first: nothing in the segment can hide its gather.
+// A decode step's units come first, since it runs most often. Then a segment's first unit does: nothing in the segment
+// can hide its gather.
 struct Worth {
+  bool decodes = false;
   bool opens_segment = false;
   int repeated_uses = 0;
   int other_uses = 0;
 
-  bool operator>(const Worth& other) const {
-    return std::tie(opens_segment, repeated_uses, other_uses) >
-           std::tie(other.opens_segment, other.repeated_uses, other.other_uses);
-  }
+  auto operator<=>(const Worth&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 std::vector<Worth> worth_of_units(const Schedule& schedule, size_t unit_count) {
   std::vector<Worth> worth(unit_count);
   for (const Segment& segment : schedule) {
     if (!segment.uses.empty()) worth[segment.uses.front()].opens_segment = true;
-    for (const UnitId unit : segment.uses) ++(segment.repeats ? worth[unit].repeated_uses : worth[unit].other_uses);
+    for (const UnitId unit : segment.uses) {
+      ++(segment.repeats ? worth[unit].repeated_uses : worth[unit].other_uses);
+      if (segment.decodes()) worth[unit].decodes = true;
+    }
   }
   return worth;
 }
+
+// The pinned units so far, and what they leave of the budget.
+class PinnedSet {
+ public:
+  PinnedSet(const std::vector<int64_t>& sizes, int64_t max_live, int64_t slots)
+      : pinned(sizes.size()), sizes_(sizes), streamed_(sizes.begin(), sizes.end()), left_(max_live), slots_(slots) {
+    streamed_.insert(0);
+    most_reserved_ = std::min(slots, max_live / std::max<int64_t>(largest_streamed(), 1)) * largest_streamed();
+  }
+
+  // Returns whether it was pinned just now.
+  bool pin_if_it_fits(size_t unit) {
+    if (pinned[unit]) return false;
+    streamed_.erase(streamed_.find(sizes_[unit]));
+    pinned[unit] = sizes_[unit] <= room();
+    if (pinned[unit]) {
+      left_ -= sizes_[unit];
+    } else {
+      streamed_.insert(sizes_[unit]);
+    }
+    return pinned[unit];
+  }
+
+  // Evenly among the units that stream, so that the link has work while the pinned ones compute.
+  void pin_spread(const std::vector<size_t>& units) {
+    int64_t total = 1;
+    for (const size_t unit : units) total += sizes_[unit];
+    const double share = std::min(1.0, static_cast<double>(room()) / static_cast<double>(total));
+    double credit = 0;
+    for (const size_t unit : units) {
+      const auto size = static_cast<double>(sizes_[unit]);
+      credit += share * size;
+      if (credit >= size / 2 && pin_if_it_fits(unit)) credit -= size;
+    }
+    for (const size_t unit : units) pin_if_it_fits(unit);
+  }
+
+  int64_t largest_streamed() const { return *streamed_.rbegin(); }
+
+  std::vector<bool> pinned;
+
+ private:
+  int64_t room() const { return left_ - std::min(most_reserved_, slots_ * largest_streamed()); }
+
+  const std::vector<int64_t>& sizes_;
+  std::multiset<int64_t> streamed_;
+  int64_t left_;
+  int64_t slots_;
+  int64_t most_reserved_ = 0;
+};
 
 }  // namespace
 
@@ -58,35 +110,34 @@ std::vector<int64_t> reuse_distances(const Schedule& schedule, const std::vector
 }
 
 std::vector<bool> choose_pinned(const Schedule& schedule, const std::vector<int64_t>& unit_sizes,
-                                const std::vector<bool>& eligible, int64_t room) {
+                                const std::vector<bool>& eligible, int64_t max_live, int64_t slots) {
   const std::vector<Worth> worth = worth_of_units(schedule, unit_sizes.size());
   std::map<Worth, std::vector<size_t>, std::greater<>> tiers;
   for (const size_t unit : in_order_of_use(schedule, unit_sizes.size())) {
     if (eligible[unit]) tiers[worth[unit]].push_back(unit);
   }
 
-  std::vector<bool> pinned(unit_sizes.size());
-  const auto pin_if_it_fits = [&](size_t unit) {
-    if (pinned[unit] || unit_sizes[unit] > room) return;
-    pinned[unit] = true;
-    room -= unit_sizes[unit];
-  };
+  PinnedSet set(unit_sizes, max_live, slots);
+  std::vector<size_t> decoding;
   for (const auto& [tier_worth, units] : tiers) {
-    // Pinned units are spread evenly among streamed ones, so that the link has work while they compute.
-    int64_t tier_size = 1;
-    for (const size_t unit : units) tier_size += unit_sizes[unit];
-    const double share = std::min(1.0, static_cast<double>(room) / static_cast<double>(tier_size));
-    double credit = 0;
-    for (const size_t unit : units) {
-      const auto size = static_cast<double>(unit_sizes[unit]);
-      credit += share * size;
-      if (credit < size / 2) continue;
-      pin_if_it_fits(unit);
-      if (pinned[unit]) credit -= size;
-    }
-    for (const size_t unit : units) pin_if_it_fits(unit);
+    if (!tier_worth.decodes) break;
+    set.pin_spread(units);
+    decoding.insert(decoding.end(), units.begin(), units.end());
   }
-  return pinned;
+  // Pinning the largest unit that streams shrinks the slots, which may make room for one that was passed over.
+  const auto pin = [&](size_t unit) { return set.pin_if_it_fits(unit); };
+  while (std::any_of(decoding.begin(), decoding.end(), pin)) {
+  }
+
+  // While the step streams, the others get only what it cannot use, and do not change the slots' size.
+  const bool step_streams =
+      std::any_of(decoding.begin(), decoding.end(), [&](size_t unit) { return !set.pinned[unit]; });
+  for (auto& [tier_worth, units] : tiers) {
+    if (tier_worth.decodes) continue;
+    if (step_streams) std::erase_if(units, [&](size_t unit) { return unit_sizes[unit] >= set.largest_streamed(); });
+    set.pin_spread(units);
+  }
+  return set.pinned;
 }
 
 }  // namespace partita

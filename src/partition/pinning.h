@@ -13,8 +13,9 @@ namespace partita {
 // measured within that segment.
 std::vector<int64_t> reuse_distances(const Schedule& schedule, const std::vector<int64_t>& unit_sizes);
 
-// Chooses among `eligible` units, up to `room` parameters, those that save the most gathers.
+// Chooses among `eligible` units those that save the most gathers. Of `max_live` parameters, it leaves room for `slots`
+// of the largest unit that streams, or for one if that is all that fits.
 std::vector<bool> choose_pinned(const Schedule& schedule, const std::vector<int64_t>& unit_sizes,
-                                const std::vector<bool>& eligible, int64_t room);
+                                const std::vector<bool>& eligible, int64_t max_live, int64_t slots);
 
 }  // namespace partita

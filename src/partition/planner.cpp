@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "partition/pinning.h"
 
@@ -114,8 +115,7 @@ void divide_budget(const Schedule& schedule, const std::vector<int64_t>& sizes, 
   // Two slots overlap a gather with compute. Any further slot would displace a pinned unit and add traffic, so
   // deeper prefetch gets only the room that pinning leaves.
   const bool prefetches = budget.prefetch_bucket > 0;
-  const int64_t reserved = std::min<int64_t>(prefetches ? 2 : 1, plan.max_live / largest) * largest;
-  plan.pinned = choose_pinned(schedule, sizes, eligible, plan.max_live - reserved);
+  plan.pinned = choose_pinned(schedule, sizes, eligible, plan.max_live, prefetches ? budget.least_slots : 1);
   int64_t room = plan.max_live;
   int64_t slot_size = 1;
   int64_t streamed = 0;
@@ -132,14 +132,28 @@ void divide_budget(const Schedule& schedule, const std::vector<int64_t>& sizes, 
   plan.slot_count = static_cast<int>(std::min(room / slot_size, useful));
 }
 
+// Takes out the uses of in-place segments, and the sizes of the units that are left without a use.
+void leave_out_in_place(Schedule& schedule, std::vector<int64_t>& sizes) {
+  const std::vector<int64_t> all_sizes = sizes;
+  for (Segment& segment : schedule) {
+    if (!segment.in_place) continue;
+    for (const UnitId unit : std::exchange(segment.uses, {})) sizes[unit] = 0;
+  }
+  for (const Segment& segment : schedule) {
+    for (const UnitId unit : segment.uses) sizes[unit] = all_sizes[unit];
+  }
+}
+
 }  // namespace
 
-bool SegmentPlan::communicates() const {
+bool SegmentPlan::streams() const {
   return std::any_of(slots.begin(), slots.end(), [](int slot) { return slot != kNoSlot; });
 }
 
-Plan make_plan(const Schedule& schedule, const std::vector<int64_t>& unit_sizes, const Budget& budget) {
+Plan make_plan(Schedule schedule, std::vector<int64_t> unit_sizes, const Budget& budget) {
+  leave_out_in_place(schedule, unit_sizes);
   Plan plan;
+  for (const int64_t size : unit_sizes) plan.gathered.push_back(size > 0);
   divide_budget(schedule, unit_sizes, budget, plan);
 
   std::vector<std::optional<Fetch>> entries(schedule.size());

@@ -16,6 +16,7 @@ struct Budget {
   int64_t max_live = kUnlimited;            // gathered copies held at once
   int64_t max_reuse_distance = kUnlimited;  // a copy is kept only if it is needed again within this
   int64_t prefetch_bucket = kUnlimited;     // gathered ahead of use, the unit that crosses it included; 0: nothing
+  int64_t least_slots = 2;                  // kept from pinning for prefetch, if they fit
 };
 
 // Gathers a unit into a slot, evicting what was there.
@@ -33,12 +34,13 @@ struct SegmentPlan {
   std::vector<int> slots;                   // for each use; kNoSlot for a pinned unit
   std::vector<std::vector<Fetch>> fetches;  // issued before each use, and in one last list after them all
 
-  bool communicates() const;
+  bool streams() const;
 };
 
 // Pinned units are gathered once and stay. The others pass through a few slots of equal size.
 struct Plan {
-  std::vector<bool> pinned;  // by unit; one that is never gathered counts as pinned
+  std::vector<bool> pinned;    // by unit; one that is never gathered counts as pinned
+  std::vector<bool> gathered;  // by unit: it has sharded matrices, and more than in-place segments use it
   int slot_count = 0;
   std::vector<SegmentPlan> segments;
 
@@ -49,6 +51,6 @@ struct Plan {
 };
 
 // A pure function, so ranks that pass the same values issue the same collectives.
-Plan make_plan(const Schedule& schedule, const std::vector<int64_t>& unit_sizes, const Budget& budget);
+Plan make_plan(Schedule schedule, std::vector<int64_t> unit_sizes, const Budget& budget);
 
 }  // namespace partita

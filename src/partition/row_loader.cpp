@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "partition/mover.h"
+
 namespace partita {
 
 void RowLoader::read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take) {
   constexpr int64_t kStagingBytes = int64_t{8} << 20;
+  if (!reader_.has_values()) return;
   const int64_t row_bytes = parameter.cols * size_of(dtype);
   staging_.resize(std::max(kStagingBytes, row_bytes));
   const int64_t rows_at_once = std::ssize(staging_) / row_bytes;
@@ -21,9 +24,9 @@ void RowLoader::read(const Parameter& parameter, const RowShare& share, DType dt
   }
 }
 
-void RowLoader::load(Device& device, const Parameter& parameter, const RowShare& share, const Tensor& target) {
-  read(parameter, share, target.dtype,
-       [&](int64_t done, const Tensor& host) { device.upload(target.row<void>(done), host.data, host.bytes()); });
+void RowLoader::load(Device& device, const Parameter& parameter, const RowShare& share, const Stored& target) {
+  read(parameter, share, target.tensor.dtype,
+       [&](int64_t done, const Tensor& host) { write_stored(device, target.slice_rows(done, host.rows), host.data); });
 }
 
 }  // namespace partita

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "core/device.h"
 #include "partition/layout.h"
+#include "partition/shelf.h"
 
 namespace partita {
 
@@ -17,8 +17,8 @@ class RowLoader {
   explicit RowLoader(const WeightReader& reader) : reader_(reader) {}
 
   void read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take);
-  // Into the first rows of `target`, which is dense.
-  void load(Device& device, const Parameter& parameter, const RowShare& share, const Tensor& target);
+  // Into the first rows of `target`.
+  void load(Device& device, const Parameter& parameter, const RowShare& share, const Stored& target);
 
  private:
   const WeightReader& reader_;

@@ -5,34 +5,36 @@
 namespace partita {
 namespace {
 
-std::vector<Tensor> take_tensors(const Layout& layout, Arena& arena) {
-  std::vector<Tensor> tensors(layout.parameters.size());
-  for (size_t id = 0; id < tensors.size(); ++id) {
-    tensors[id] = arena.take(layout.dtype, layout.parameters[id].stored_rows, layout.table.parameters[id].cols);
+std::vector<Stored> take_places(const Layout& layout, Shelf& shelf) {
+  std::vector<Stored> places(layout.parameters.size());
+  for (size_t id = 0; id < places.size(); ++id) {
+    const ParameterLayout& rows = layout.parameters[id];
+    places[id] = shelf.take(rows.sharded ? layout.offload.weights : Tier::device, layout.dtype, rows.stored_rows,
+                            layout.table.parameters[id].cols);
   }
-  return tensors;
+  return places;
 }
 
 }  // namespace
 
-ShardStore::ShardStore(Device& device, const Layout& layout, const WeightReader& reader)
-    : layout_(layout), arena_(Arena::fitted(device, [&](Arena& arena) { stored_ = take_tensors(layout, arena); })) {
+ShardStore::ShardStore(Device& device, const Layout& layout, const WeightReader& reader, Disk* disk)
+    : layout_(layout),
+      shelf_(
+          Shelf::fitted(device, /*pinned=*/true, disk, [&](Shelf& shelf) { places_ = take_places(layout, shelf); })) {
   load(device, reader);
 }
 
 void ShardStore::load(Device& device, const WeightReader& reader) const {
   RowLoader loader(reader);
-  for (size_t id = 0; id < stored_.size(); ++id) {
-    const ParameterLayout& place = layout_.parameters[id];
-    loader.load(device, layout_.table.parameters[id], {place.first_row, place.owned_rows}, stored_[id]);
+  for (size_t id = 0; id < places_.size(); ++id) {
+    const ParameterLayout& rows = layout_.parameters[id];
+    loader.load(device, layout_.table.parameters[id], {rows.first_row, rows.owned_rows}, places_[id]);
   }
   device.compute().synchronize();
 }
 
-int64_t ShardStore::bytes_needed(const Layout& layout) {
-  Arena counter;
-  take_tensors(layout, counter);
-  return counter.used();
+TierBytes ShardStore::bytes_needed(const Layout& layout) {
+  return Shelf::count([&](Shelf& shelf) { take_places(layout, shelf); });
 }
 
 }  // namespace partita

@@ -2,30 +2,32 @@
 
 #include <vector>
 
-#include "core/arena.h"
 #include "partition/layout.h"
+#include "partition/shelf.h"
 
 namespace partita {
 
-// The weights that one rank keeps on its device.
+// The weights that one rank keeps.
 class ShardStore {
  public:
   // Reads this rank's rows, and no others.
-  ShardStore(Device& device, const Layout& layout, const WeightReader& reader);
+  ShardStore(Device& device, const Layout& layout, const WeightReader& reader, Disk* disk = nullptr);
 
-  static int64_t bytes_needed(const Layout& layout);
+  static TierBytes bytes_needed(const Layout& layout);
 
   // Replaces the weights.
   void load(Device& device, const WeightReader& reader) const;
 
   const Layout& layout() const { return layout_; }
   // [stored_rows, cols]: the whole parameter, and its padding, unless it is sharded.
-  const Tensor& stored(ParameterId id) const { return stored_[id]; }
+  const Stored& place(ParameterId id) const { return places_[id]; }
+  // The same, if it is on the device.
+  const Tensor& stored(ParameterId id) const { return places_[id].tensor; }
 
  private:
   const Layout& layout_;
-  std::vector<Tensor> stored_;
-  Arena arena_;
+  std::vector<Stored> places_;
+  Shelf shelf_;
 };
 
 }  // namespace partita

@@ -9,17 +9,17 @@ namespace {
 
 class Recorder final : public ParameterSource {
  public:
-  explicit Recorder(std::vector<UnitId>& uses) : uses_(uses) {}
+  explicit Recorder(Segment& segment) : segment_(segment) {}
   Tensor replicated(ParameterId /*id*/) const override { return {}; }
 
  private:
-  void acquire(UnitId unit) override { uses_.push_back(unit); }
+  void acquire(UnitId unit) override { segment_.uses.push_back(unit); }
   void release() noexcept override {}
-  void linear(ParameterId /*weight*/, const LinearOp& /*op*/) override {}
+  void linear(ParameterId weight, const LinearOp& /*op*/) override { segment_.multiplied.push_back(weight); }
   void linear_backward(ParameterId /*weight*/, const LinearBackwardOp& /*op*/) override {}
-  void embed(ParameterId /*table*/, const EmbedOp& /*op*/) override {}
+  void embed(ParameterId table, const EmbedOp& /*op*/) override { segment_.looked_up.push_back(table); }
 
-  std::vector<UnitId>& uses_;
+  Segment& segment_;
 };
 
 }  // namespace
@@ -43,7 +43,7 @@ std::vector<size_t> in_order_of_use(const Schedule& schedule, size_t unit_count)
 
 Segment record_segment(Mode mode, bool repeats, const std::function<void(ParameterSource&)>& pass) {
   Segment segment{mode, repeats, {}};
-  Recorder recorder(segment.uses);
+  Recorder recorder(segment);
   pass(recorder);
   return segment;
 }

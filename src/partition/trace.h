@@ -17,7 +17,13 @@ struct Segment {
   Mode mode = Mode::forward;
   bool repeats = false;  // runs many times in a row, as a decode or training step does
   std::vector<UnitId> uses;
-  std::vector<int64_t> finishes;  // by unit, in training: how often a pass finishes its gradient
+  std::vector<UnitId> finishes;  // in training, the order in which a pass finishes gradients
+  // The matrix of each product and of each lookup.
+  std::vector<ParameterId> multiplied;
+  std::vector<ParameterId> looked_up;
+  bool in_place = false;  // runs on the shards, and gathers nothing
+
+  bool decodes() const { return repeats && mode == Mode::generate; }
 };
 
 // The segments in the order that one batch runs them; the next batch starts again at the first.
@@ -31,16 +37,14 @@ std::vector<size_t> in_order_of_use(const Schedule& schedule, size_t unit_count)
 Segment record_segment(Mode mode, bool repeats, const std::function<void(ParameterSource&)>& pass);
 
 // A dry run's sink.
-class FinishCounter final : public GradientSink {
+class FinishRecorder final : public GradientSink {
  public:
-  explicit FinishCounter(size_t units) : counts(units) {}
-
   Tensor replicated(ParameterId /*id*/) override { return {}; }
   void add_product(ParameterId /*weight*/, const Tensor& /*output_gradient*/, const Tensor& /*input*/) override {}
   void add_rows(ParameterId /*table*/, const EmbedBackwardOp& /*op*/) override {}
-  void finish(UnitId unit) override { ++counts[unit]; }
+  void finish(UnitId unit) override { finishes.push_back(unit); }
 
-  std::vector<int64_t> counts;  // by unit
+  std::vector<UnitId> finishes;
 };
 
 }  // namespace partita

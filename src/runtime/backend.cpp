@@ -59,8 +59,9 @@ Backend open_backend(World& world, std::optional<int> gpu, bool trains) {
   }
   set_cpu_threads(threads_for_rank(world));
   Backend backend = gpu ? open_gpu(world, *gpu) : open_cpu(world);
-  if (trains)
-    backend.training_kernels = gpu ? make_cuda_training_kernels(*backend.device) : make_cpu_training_kernels();
+  if (!trains) return backend;
+  backend.training_kernels = gpu ? make_cuda_training_kernels(*backend.device) : make_cpu_training_kernels();
+  backend.host_kernels = make_cpu_training_kernels();
   return backend;
 }
 

@@ -6,10 +6,18 @@
 #include "comm/collectives.h"
 #include "comm/world.h"
 #include "core/device.h"
+#include "core/disk.h"
 #include "kernels/kernels.h"
 #include "kernels/training_kernels.h"
 
 namespace partita {
+
+// Each is null unless the plan offloads that to NVMe.
+struct Disks {
+  std::unique_ptr<Disk> weights;
+  std::unique_ptr<Disk> gradients;
+  std::unique_ptr<Disk> optimizer;
+};
 
 // What one rank computes and communicates with.
 struct Backend {
@@ -17,7 +25,9 @@ struct Backend {
   std::unique_ptr<Kernels> kernels;
   std::unique_ptr<Collectives> collectives;           // null on one rank
   int sharers = 1;                                    // the ranks that use this device's memory, this one included
-  std::unique_ptr<TrainingKernels> training_kernels;  // null unless it was asked for
+  std::unique_ptr<TrainingKernels> training_kernels;  // null unless it was asked for, like the next
+  std::unique_ptr<TrainingKernels> host_kernels;
+  Disks disks;
 };
 
 // Collective. Without a `gpu`, the CPU.

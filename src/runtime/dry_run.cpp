@@ -14,7 +14,7 @@ class DryRun {
   explicit DryRun(const Model& model) : model_(model) {}
 
   Segment record(Phase phase, Mode mode) {
-    FinishCounter finishes(model_.parameters().unit_names.size());
+    FinishRecorder finishes;
     Segment segment = record_segment(mode, phase == Phase::step || phase == Phase::train, [&](ParameterSource& source) {
       const Training training{*training_kernels_, finishes, tape_};
       const Pass pass{source, *kernels_, workspace_, {}, phase == Phase::train ? &training : nullptr};
@@ -23,7 +23,7 @@ class DryRun {
       if (phase == Phase::score) model_.score(pass);
       if (phase == Phase::train) model_.train(pass);
     });
-    segment.finishes = std::move(finishes.counts);
+    segment.finishes = std::move(finishes.finishes);
     return segment;
   }
 

@@ -17,14 +17,15 @@ class Engine {
   Engine(Backend& backend, const Task& task, const RunPlan& plan);
   ~Engine() { executor_.drain(); }
 
-  // If a phase communicates, every rank makes the same calls for it.
+  // Every rank makes the same calls, except for a decode step whose weights are resident.
   void run(Phase phase, const Work& work) { executor_.run(plan_.segment_of(phase), with_weights(work)); }
   Executor::Captured capture(Phase phase, const Work& work) {
     return executor_.capture(plan_.segment_of(phase), with_weights(work));
   }
   void replay(const Executor::Captured& captured) { executor_.replay(captured); }
   void change_weights(const std::function<void()>& change) { executor_.change_weights(change); }
-  bool communicates(Phase phase) const { return plan_.gathers.segments[plan_.segment_of(phase)].communicates(); }
+  // The most rows that any rank has in the next decode steps.
+  void set_step_rows(int64_t rows) { executor_.set_step_rows(rows); }
 
   const Model& model() const { return model_; }
   const RunPlan& plan() const { return plan_; }
@@ -44,7 +45,7 @@ class Engine {
   Executor executor_;
 };
 
-// Collective: plans for the smallest share of memory that any rank has.
-RunPlan agree_on_plan(World& world, const Backend& backend, const Task& task);
+// Collective: plans for the smallest share of memory that any rank has, and gives `backend` the disks that it needs.
+RunPlan agree_on_plan(World& world, Backend& backend, const Task& task);
 
 }  // namespace partita

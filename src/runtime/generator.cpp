@@ -1,5 +1,7 @@
 #include "runtime/generator.h"
 
+#include <algorithm>
+
 #include "runtime/stopwatch.h"
 
 namespace partita {
@@ -8,13 +10,14 @@ Generator::Generator(World& world, Engine& engine, const Task& task)
     : world_(world),
       engine_(engine),
       max_time_(task.generation->max_time),
-      in_lockstep_(engine.communicates(Phase::step)),
+      in_lockstep_(engine.plan().decoding.strategy != DecodeStrategy::resident),
       search_(engine.device(), task, engine.workspace()) {}
 
 std::vector<std::vector<Generated>> Generator::generate(std::span<const Example* const> batch,
                                                         const std::vector<int64_t>& sizes_by_rank) {
   const Stopwatch stopwatch;
   search_.start(batch);
+  engine_.set_step_rows(std::ranges::max(sizes_by_rank) * engine_.plan().limits.width);
   for (bool running = in_lockstep_ || !batch.empty(); running;) {
     if (max_time_ && stopwatch.seconds() >= *max_time_) search_.run_out_of_time();
     step(sizes_by_rank);

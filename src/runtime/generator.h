@@ -26,7 +26,7 @@ class Generator {
   World& world_;
   Engine& engine_;
   std::optional<double> max_time_;
-  bool in_lockstep_;  // a step gathers weights, so every rank takes every step
+  bool in_lockstep_;  // a step needs the other ranks, so every rank takes every step
   Search search_;
   std::map<std::vector<int64_t>, Executor::Captured> graphs_;
   double capture_seconds_ = 0;

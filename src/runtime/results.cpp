@@ -71,6 +71,7 @@ Json report_runtime(World& world, const Evaluator& evaluator) {
   const Executor& executor = engine.executor();
   const Layout& layout = engine.plan().layout;
   const std::optional<Generator>& generator = evaluator.generator();
+  const TierBytes allocated = engine.plan().footprint.total();
   Json traces = Json::object();
   int64_t invalidations = 0;
   for (const auto& [mode, counts] : executor.traces()) {
@@ -87,6 +88,9 @@ Json report_runtime(World& world, const Evaluator& evaluator) {
               {"parameter_bytes", layout.model_bytes},
               {"shard_bytes", layout.owned_bytes},
               {"gathered_bytes", executor.counts().gathered_bytes},
+              {"exchanged_bytes", executor.counts().exchanged_bytes},
+              {"offloaded_host_bytes", allocated.host},
+              {"offloaded_disk_bytes", allocated.disk},
               {"peak_live_parameter_bytes", executor.peak_live_bytes()},
               {"peak_memory_bytes", engine.device().peak_memory_bytes()},
               {"trace_invalidations", invalidations},
@@ -94,6 +98,10 @@ Json report_runtime(World& world, const Evaluator& evaluator) {
               {"prefetch_misses", executor.counts().prefetch_misses},
               {"graphs", generator ? generator->graphs() : 0},
               {"graph_capture_seconds", generator ? generator->capture_seconds() : 0}};
+  if (generator) {
+    report["decode_strategy"] = name_of(engine.plan().decoding.strategy);
+    report["decode_strategy_reason"] = engine.plan().decoding.reason;
+  }
   for (const std::string& other : world.all_gather(report.dump())) keep_largest(report, Json::parse(other));
   return report;
 }

@@ -13,6 +13,7 @@ namespace partita {
 namespace {
 
 constexpr int64_t kDefaultBatchSize = 8;
+constexpr std::string_view kStepFits = "the budget and the device's total memory hold the step's weights";
 
 // Left for what is not planned: libraries' scratch, graphs and communication buffers.
 int64_t reserve_of(const MemoryInfo& memory) { return std::min(memory.total / 16, int64_t{1} << 30); }
@@ -35,17 +36,22 @@ std::vector<Phase> phases_of(const Task& task) {
   return phases;
 }
 
-// Returns the bytes that training needs beside evaluation's.
-int64_t plan_training(const Task& task, RunPlan& run) {
-  if (!task.engine.training) return 0;
+void plan_training(const Task& task, RunPlan& run) {
+  if (!task.engine.training) return;
   const RowOrder order(task.training_data.examples, *task.engine.training, run.layout.ranks);
   task.engine.training->learning_rate.check(order.total_steps());
   run.training_limits = order.limits();
-  return Learner::bytes_needed(task, run.layout, run.training_limits);
+  run.footprint.training = {Learner::activation_bytes(task, run.training_limits)};
+  run.footprint.gradients = Gradients::bytes_needed(run.layout);
+  run.footprint.optimizer = Optimizer::bytes_needed(run.layout);
 }
 
-// Returns `taken`, and the bytes of the shards, the workspace and the search.
-int64_t cut_batches(const Task& task, const MemoryInfo& memory, int64_t taken, RunPlan& run) {
+// On the device, with the reserve.
+int64_t bytes_taken(const RunPlan& run, const RankMemory& memory) {
+  return memory.on_device(run.footprint.total()) + reserve_of(memory.device);
+}
+
+void cut_batches(const Task& task, const RankMemory& memory, RunPlan& run) {
   for (int64_t size = task.batch_size.value_or(kDefaultBatchSize);; size /= 2) {
     run.batches = make_batches(task.dataset.examples, size);
     run.limits = limits_of(task, run.batches);
@@ -55,41 +61,58 @@ int64_t cut_batches(const Task& task, const MemoryInfo& memory, int64_t taken, R
           "a batch of {} with {} sequences each is more than the limit of {} rows; lower per_device_eval_batch_size",
           run.limits.sources, run.limits.width, kLargestBatch);
     }
-    const int64_t bytes = taken + ShardStore::bytes_needed(run.layout) +
-                          Workspace::bytes_needed(task.model->spec(), run.layout.dtype, run.limits) +
-                          (task.generation ? Search::bytes_needed(task, run.limits) : 0);
-    if (task.batch_size || size == 1 || bytes + 2 * largest_slot(run.layout) + reserve_of(memory) <= memory.total) {
-      return bytes;
-    }
+    run.footprint.evaluation = {Workspace::bytes_needed(task.model->spec(), run.layout.dtype, run.limits) +
+                                (task.generation ? Search::bytes_needed(task, run.limits) : 0)};
+    const bool fits = bytes_taken(run, memory) + 2 * largest_slot(run.layout) <= memory.device.total;
+    if (task.batch_size || size == 1 || fits) return;
   }
 }
 
-[[noreturn]] void refuse_size(const Task& task, const RunPlan& run, int64_t needed, int64_t free) {
-  int64_t model = ShardStore::bytes_needed(run.layout);
-  std::string remedy = fmt::format("a smaller per_device_eval_batch_size (now {})", run.limits.sources);
-  if (task.engine.training) {
-    model += Gradients::bytes_needed(run.layout) + Optimizer::bytes_needed(run.layout);
-    remedy = fmt::format("stage 3, gradient_checkpointing, a smaller per_device_train_batch_size (now {})",
-                         task.engine.training->micro_batch);
+std::optional<std::string> find_misfit(const Task& task, const RunPlan& run, const RankMemory& memory) {
+  if (const int64_t needed = bytes_taken(run, memory); needed > memory.device.free) {
+    const auto& training = task.engine.training;
+    return fmt::format(
+        "the job needs {:.2f} GiB a rank, of which {:.2f} GiB is weights{}, and {:.2f} GiB is free; use more GPUs, "
+        "bf16, offload, {} or shorter lengths. `partita plan` finds the smallest change",
+        gibibytes(needed), gibibytes(memory.on_device(run.footprint.state())),
+        training ? ", gradients and optimizer state" : "", gibibytes(memory.device.free),
+        training ? fmt::format("stage 3, gradient_checkpointing, a smaller per_device_train_batch_size (now {})",
+                               training->micro_batch)
+                 : fmt::format("a smaller per_device_eval_batch_size (now {})", run.limits.sources));
   }
-  throw InputError(
-      "the job needs {:.2f} GiB a rank, of which {:.2f} GiB is weights{}, and {:.2f} GiB is free; use more GPUs, bf16, "
-      "{} or shorter lengths",
-      gibibytes(needed), gibibytes(model), task.engine.training ? ", gradients and optimizer state" : "",
-      gibibytes(free), remedy);
+  const int64_t offloaded = run.footprint.total().host;
+  if (!memory.host || offloaded == 0 || offloaded + reserve_of(*memory.host) <= memory.host->free) return std::nullopt;
+  return fmt::format(
+      "offload needs {:.2f} GiB of main memory a rank, and {:.2f} GiB is free; offload to nvme, or use "
+      "more hosts",
+      gibibytes(offloaded + reserve_of(*memory.host)), gibibytes(memory.host->free));
 }
 
-// The plan for the largest budget, up to the user's, whose copies fit in `room` bytes.
+// The plan for the largest budget, up to the user's, whose copies fit in `room` bytes; if none does, the smallest.
 Plan fit_gathers(const RunPlan& run, Budget budget, int64_t room) {
   const int64_t element = size_of(run.layout.dtype);
-  budget.max_live = std::min(budget.max_live, room / element);
+  budget.max_live = std::clamp<int64_t>(room / element, 0, budget.max_live);
   while (true) {
     Plan plan = make_plan(run.schedule, run.layout.unit_sizes(), budget);
     // Slots are a little larger than their parameters, for padding.
     const int64_t excess = Executor::bytes_needed(run.layout, plan) - room;
-    if (excess <= 0) return plan;
+    if (excess <= 0 || plan.max_live > budget.max_live) return plan;
     budget.max_live -= ceil_div(excess, element);
   }
+}
+
+// A second slot displaces a pinned unit. From offload, moving that unit can take longer than all the compute that the
+// slot would hide.
+Plan choose_gathers(const RunPlan& run, Budget budget, int64_t room, const NominalSpeeds& speeds) {
+  Plan overlapped = fit_gathers(run, budget, room);
+  if (run.layout.offload.weights == Tier::device || !run.has(Phase::step) || run.has(Phase::train)) return overlapped;
+  budget.least_slots = 1;
+  Plan lean = fit_gathers(run, budget, room);
+  const auto seconds = [&](const Plan& plan) {
+    return estimate_offloaded_step(run.layout, plan, run.segment_of(Phase::step), run.limits.step_rows(), speeds);
+  };
+  // The other phases lose by it, so it takes a clear gain.
+  return seconds(lean) < 0.97 * seconds(overlapped) ? lean : overlapped;
 }
 
 void explain_gathers(const Budget& budget, int64_t room, RunPlan& run) {
@@ -121,19 +144,72 @@ void explain_gathers(const Budget& budget, int64_t room, RunPlan& run) {
                   fmt::join(changes, " and ")));
 }
 
+// Marks the step's segment if it is to run in place. `room` is what all of the device's memory would leave for copies.
+std::string choose_decoding(const Task& task, const NominalSpeeds& speeds, int64_t room, RunPlan& run) {
+  const size_t segment = run.segment_of(Phase::step);
+  Segment& step = run.schedule[segment];
+  if (std::ranges::all_of(step.uses, [&](UnitId unit) { return run.layout.units[unit].size == 0; })) {
+    return "none of the step's weights is sharded";
+  }
+  const DecodeRequest request = task.engine.decoding;
+  if (request == DecodeRequest::gather) return "decode_strategy is gather";
+  if (run.layout.offload.weights != Tier::device) {
+    if (request == DecodeRequest::automatic) return "the shards are offloaded, so the step gathers them";
+    throw InputError(
+        "decode_strategy is in_place, which needs the shards on the device, but offload_param moves them; "
+        "keep one of the two");
+  }
+  if (request == DecodeRequest::in_place) {
+    step.in_place = true;
+    return "decode_strategy is in_place";
+  }
+  const SegmentPlan gathers = fit_gathers(run, task.engine.sharding.budget, room).segments[segment];
+  if (!gathers.streams()) return std::string(kStepFits);
+  const DecodeCosts costs = estimate_decoding(run.layout, step, gathers, run.limits.step_rows(), speeds);
+  step.in_place = costs.in_place_seconds < costs.streamed_seconds;
+  return costs.describe();
+}
+
+DecodeStrategy strategy_of(const RunPlan& run) {
+  const size_t step = run.segment_of(Phase::step);
+  if (run.schedule[step].in_place) return DecodeStrategy::in_place;
+  return run.gathers.segments[step].streams() ? DecodeStrategy::streamed : DecodeStrategy::resident;
+}
+
 }  // namespace
 
-RunPlan plan_run(const Task& task, const Placement& placement, const MemoryInfo& memory) {
+RunPlan draft_run(const Task& task, const Placement& placement, const RankMemory& memory) {
   const Sharding& sharding = task.engine.sharding;
   RunPlan run{.layout = Layout(task.model->parameters(), task.engine.dtype, placement.rank, placement.size,
-                               sharding.persistence_threshold, sharding.stage),
+                               sharding.persistence_threshold, sharding.stage,
+                               task.engine.offload.for_layout(task.engine.dtype)),
               .phases = phases_of(task)};
   run.schedule = record_schedule(*task.model, run.phases);
-  const int64_t fixed = cut_batches(task, memory, plan_training(task, run), run) + reserve_of(memory);
-  const int64_t room = memory.free - fixed;
-  if (room < largest_slot(run.layout)) refuse_size(task, run, fixed + largest_slot(run.layout), memory.free);
-  run.gathers = fit_gathers(run, sharding.budget, room);
-  explain_gathers(sharding.budget, room, run);
+  run.footprint.weights = ShardStore::bytes_needed(run.layout);
+  plan_training(task, run);
+  cut_batches(task, memory, run);
+
+  const auto speeds =
+      NominalSpeeds::of(memory.host.has_value(), placement.local_size < placement.size, run.layout.dtype);
+  if (run.has(Phase::step)) {
+    run.decoding.reason = choose_decoding(task, speeds, memory.device.total - bytes_taken(run, memory), run);
+  }
+  run.footprint.gathered = Executor::buffer_bytes_needed(run.layout, run.schedule, run.limits.step_rows());
+  const int64_t room = memory.device.free - bytes_taken(run, memory);
+  run.gathers = choose_gathers(run, sharding.budget, room, speeds);
+  run.footprint.gathered.device += Executor::bytes_needed(run.layout, run.gathers);
+  if (run.has(Phase::step)) run.decoding.strategy = strategy_of(run);
+  if (run.decoding.strategy == DecodeStrategy::streamed && run.decoding.reason == kStepFits) {
+    run.decoding.reason += ", but its free memory does not";
+  }
+  run.misfit = find_misfit(task, run, memory);
+  if (!run.misfit) explain_gathers(sharding.budget, room, run);
+  return run;
+}
+
+RunPlan plan_run(const Task& task, const Placement& placement, const RankMemory& memory) {
+  RunPlan run = draft_run(task, placement, memory);
+  if (run.misfit) throw InputError("{}", *run.misfit);
   return run;
 }
 

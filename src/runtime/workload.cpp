@@ -6,7 +6,6 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "model/families/registry.h"
 
 namespace partita {
 namespace {
@@ -68,12 +67,10 @@ Workload::Workload(const std::string& name) : definition_(definitions().values()
 
 Task Workload::make_task(const LayeredSettings& job, int ranks) const {
   const Settings config = definition_.section("model");
-  const bool tied = config.get<bool>("tie_word_embeddings").value_or(true);
   const auto seed = static_cast<uint64_t>(job["seed"].integer(0).value_or(42));
 
   Task task{this->job().get<bool>("do_train").value_or(false) ? Purpose::train : Purpose::evaluate};
-  task.model = std::make_unique<Model>(
-      describe_model(config, [&](const std::string& tensor) { return !tied || tensor != "lm_head.weight"; }));
+  task.model = std::make_unique<Model>(describe_from_config(config));
   task.weights = std::make_unique<RandomWeights>(task.model->parameters(), seed);
   const ModelSpec& spec = task.model->spec();
   read_task_settings(job, config, spec, task, ranks);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +16,7 @@ BIN = Path(os.environ.get("PARTITA_BIN", REPO / "build" / "bin"))
 PARTITA = BIN / "partita"
 SHARED = REPO.parent / "shared"
 DATA = SHARED / "data"
+REAL_CONFIGS = sorted((SHARED / "deepspeed-configs").glob("*.json"))
 DEMO_ROWS = REPO / "examples" / "demo" / "rows.jsonl"
 T5, FLAN = "google-t5/t5-small", "google/flan-t5-small"
 BART, GPT2, SMOLLM = "facebook/bart-large-cnn", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,6 +44,13 @@ def zero3(**sizes):
     """A DeepSpeed config that shards every matrix; `sizes` are its stage3_ keys."""
     keys = {"param_persistence_threshold": 0} | sizes
     return {"zero_optimization": {"stage": 3} | {f"stage3_{key}": value for key, value in keys.items()}}
+
+
+def with_usable_disk(config, folder):
+    """A copy in `folder` of a DeepSpeed config file, whose nvme_path is that folder."""
+    text = re.sub(r'(?<="nvme_path": )"[^"]*"', lambda _: json.dumps(str(folder)), config.read_text())
+    (folder / config.name).write_text(text)
+    return folder / config.name
 
 
 def flags(keys):

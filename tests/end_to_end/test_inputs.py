@@ -6,9 +6,19 @@ import shutil
 import pytest
 from models import TINY
 from oracle import assert_matches
-from support import DEMO_ROWS, PARTITA, SHARED, T5, evaluate, flags, model_folder, run, the_error, zero3
-
-REAL_CONFIGS = sorted((SHARED / "deepspeed-configs").glob("*.json"))
+from support import (
+    DEMO_ROWS,
+    PARTITA,
+    REAL_CONFIGS,
+    T5,
+    evaluate,
+    flags,
+    model_folder,
+    run,
+    the_error,
+    with_usable_disk,
+    zero3,
+)
 
 
 @pytest.fixture
@@ -61,7 +71,7 @@ def test_data_saved_on_windows(tmp_path, tiny):
 @pytest.mark.parametrize("path", REAL_CONFIGS, ids=lambda path: path.stem)
 def test_real_deepspeed_configs(tmp_path, tiny, path):
     config = json.loads(path.read_text())
-    outputs = evaluate(tmp_path, **tiny.job, deepspeed=path, num_ranks=2)
+    outputs = evaluate(tmp_path, **tiny.job, deepspeed=with_usable_disk(path, tmp_path), num_ranks=2)
     assert outputs.metrics["eval_loss"] == pytest.approx(tiny.expected.loss, rel=1e-2)
     enabled = [name for name in ("bf16", "fp16") if config.get(name, {}).get("enabled") is True]
     assert [outputs.report["dtype"]] == (enabled or ["fp32"])

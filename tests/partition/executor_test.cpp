@@ -53,7 +53,7 @@ TEST(Executor, KeepsRandomTracesWithinTheirBudgets) {
       for (UnitId& unit : segment.uses) unit = draw(0, static_cast<int>(sizes.size()) - 1);
     }
     const auto limit = [&] { return draw(0, 3) == 0 ? Budget::kUnlimited : draw(0, 3) * int64_t{draw(0, 250)}; };
-    const Budget budget{limit(), limit(), limit()};
+    const Budget budget{limit(), limit(), limit(), draw(1, 2)};
 
     SimulatedRank rank(table_of(sizes), schedule, budget, draw(1, 8) / 4.0);
     for (int batch = 0; batch < 3; ++batch) run_batch(rank, schedule, draw(0, 3));
@@ -63,6 +63,44 @@ TEST(Executor, KeepsRandomTracesWithinTheirBudgets) {
     if (budget.max_live >= 1200 && budget.max_reuse_distance == Budget::kUnlimited) {
       EXPECT_LE(rank.executor.counts().gathered_bytes, rank.layout.model_bytes / 2);
     }
+  }
+}
+
+// Nothing could move less than the step's weights minus the budget.
+TEST(Executor, StreamsLittleMoreThanARepeatingStepMust) {
+  for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 generator(seed);
+    const auto draw = [&](int least, int most) { return std::uniform_int_distribution(least, most)(generator); };
+    std::vector<int64_t> sizes(draw(2, 40));
+    const int largest = draw(1, 100);
+    for (int64_t& size : sizes) size = int64_t{2} * draw(draw(0, 1) == 0 ? 1 : largest, largest);
+    std::vector<UnitId> units(sizes.size());
+    std::iota(units.begin(), units.end(), 0);
+    const auto some_units = [&] {
+      std::shuffle(units.begin(), units.end(), generator);
+      return std::vector(units.begin(), units.begin() + draw(1, static_cast<int>(units.size())));
+    };
+    const Schedule schedule{{Mode::generate, false, some_units()},
+                            {Mode::generate, true, some_units()},
+                            {Mode::forward, false, some_units()}};
+    int64_t weights = 0;
+    for (const UnitId unit : schedule[1].uses) weights += sizes[unit];
+    const Budget budget{.max_live = draw(0, static_cast<int>(weights)) + draw(0, 1) * draw(0, 600),
+                        .prefetch_bucket = draw(0, 2) * int64_t{draw(0, 400)}};
+
+    SimulatedRank rank(table_of(sizes), schedule, budget, 1);
+    run(rank, 0, schedule[0].uses);
+    run(rank, 1, schedule[1].uses);
+    const int64_t before = rank.executor.counts().gathered_bytes;
+    run(rank, 1, schedule[1].uses);
+    // Half of each fp32 unit comes from the other rank.
+    const int64_t moved = (rank.executor.counts().gathered_bytes - before) / 2;
+    int64_t largest_streamed = 0;
+    for (size_t unit = 0; unit < sizes.size(); ++unit) {
+      if (!rank.executor.plan().pinned[unit]) largest_streamed = std::max(largest_streamed, sizes[unit]);
+    }
+    EXPECT_LE(moved, std::max<int64_t>(0, weights - budget.max_live + 3 * largest_streamed));
   }
 }
 

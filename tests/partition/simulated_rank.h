@@ -17,7 +17,7 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   // `link_cost` is the seconds that a gather takes for each weight.
   SimulatedRank(ParameterTable table, const Schedule& schedule, const Budget& budget, double link_cost, int stage = 3)
       : layout(std::move(table), DType::f32, 0, 2, 0, stage),
-        link_(device, 2, {2 / link_cost}),
+        link_(device.transfer(), 2, {2 / link_cost}),
         store_(device, layout, *this),
         executor(device, *this, this, store_, schedule, make_plan(schedule, layout.unit_sizes(), budget), this) {}
 
@@ -60,6 +60,8 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
     }
   }
 
+  void exchange(const Exchange& exchange) override { link_.exchange(exchange); }
+
   void use(const Tensor& weight, double seconds) {
     EXPECT_GE(device.compute().now(), accesses_[weight.data].filled_at) << "memory was used before its transfer ended";
     device.compute().spend(seconds);
@@ -72,6 +74,8 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   }
   void run_embed(const Tensor& table, const EmbedOp&) override { use(table, 0); }
   void run_activate(const Tensor&, Activation, bool, const Tensor&) override {}
+  void run_join(const JoinOp&) override {}
+  void run_pick(const PickOp&) override {}
   void run_normalize(const NormOp&) override {}
   void run_rotate(const RotaryOp&) override {}
   void run_copy(const Tensor&, const Tensor&) override {}

@@ -9,6 +9,10 @@ EngineSettings read(const std::string& config, const std::string& other_keys = "
   return read_engine_settings(job_of(fmt::format(R"({{{} "deepspeed": {}}})", other_keys, config)), 4096);
 }
 
+EngineSettings read_for_training(const std::string& config) {
+  return read_engine_settings(job_of(fmt::format(R"({{"deepspeed": {}}})", config)), 4096, 1);
+}
+
 Sharding stage3(const std::string& keys) {
   return read(fmt::format(R"({{"zero_optimization": {{"stage": 3, {}}}}})", keys)).sharding;
 }
@@ -83,9 +87,34 @@ TEST(DeepSpeedConfig, TakesCommentsAndTrailingCommas) {
   }
 }
 
+TEST(DeepSpeedConfig, OffloadsOnlyAtTheStagesThatDeepSpeedDoes) {
+  for (const int stage : {0, 1, 2, 3}) {
+    const EngineSettings settings = read_for_training(fmt::format(
+        R"({{"zero_optimization": {{"stage": {}, "offload_param": {{"device": "cpu"}}, "cpu_offload": true}}}})",
+        stage));
+    const Offload offload = settings.offload.for_layout(DType::f32);
+    EXPECT_EQ(offload.weights, stage == 3 ? Tier::host : Tier::device);
+    EXPECT_EQ(offload.optimizer, stage > 0 ? Tier::host : Tier::device);
+    EXPECT_EQ(settings.unused.size(), stage == 3 ? 0 : stage == 0 ? 2 : 1);
+  }
+}
+
+TEST(DeepSpeedConfig, BoundsOffloadBuffers) {
+  const auto offload_of = [](const std::string& keys) {
+    return read(fmt::format(R"({{"zero_optimization": {{"stage": 3,
+                    "offload_param": {{"device": "nvme", "nvme_path": "disk", {}}}}}}})",
+                            keys))
+        .offload.for_layout(DType::bf16);
+  };
+  EXPECT_EQ(offload_of(R"("buffer_size": 4096)").buffer_bytes, 8192);
+  EXPECT_EQ(offload_of(R"("buffer_size": 0)").buffer_bytes, Disk::kAlignment);
+  EXPECT_EQ(offload_of(R"("buffer_size": 1e30)").buffer_bytes, Offload().buffer_bytes);
+  EXPECT_EQ(offload_of(R"("buffer_count": 0)").buffer_count, 1);
+}
+
 TEST(DeepSpeedConfig, ReadsOffloadKeys) {
   using Device = OffloadTarget::Device;
-  const OffloadSettings offload = read(R"({"aio": {"thread_count": 4}, "zero_optimization": {
+  const OffloadSettings offload = read_for_training(R"({"aio": {"thread_count": 4}, "zero_optimization": {"stage": 3,
       "cpu_offload": true, "cpu_offload_use_pin_memory": false,
       "offload_param": {"device": "nvme", "nvme_path": "disk", "buffer_size": "auto", "buffer_count": 1}}})")
                                       .offload;

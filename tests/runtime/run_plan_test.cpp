@@ -19,7 +19,7 @@ Task t0_task(int rows) {
 }
 
 RunPlan plan(const Task& task, int ranks, int64_t total, int64_t free) {
-  return plan_run(task, {0, ranks}, {total, free});
+  return plan_run(task, {0, ranks, 0, ranks}, {{total, free}, MemoryInfo{64 * kGibibyte, 64 * kGibibyte}});
 }
 
 TEST(RunPlan, KeepsEveryWeightWhenMemoryAllows) {
@@ -33,10 +33,36 @@ TEST(RunPlan, StreamsWithinTheFreeMemoryAndDoesNotBlameTheBudget) {
   const Task task = t0_task(1);
   const RunPlan run = plan(task, 4, 4 * kGibibyte, 3 * kGibibyte);
   EXPECT_GT(run.gathers.slot_count, 1);
-  EXPECT_LE(ShardStore::bytes_needed(run.layout) + Executor::bytes_needed(run.layout, run.gathers) +
+  EXPECT_LE(ShardStore::bytes_needed(run.layout).device + Executor::bytes_needed(run.layout, run.gathers) +
                 Workspace::bytes_needed(task.model->spec(), DType::bf16, run.limits),
             3 * kGibibyte);
   EXPECT_THAT(run.notices, ElementsAre(HasSubstr("of memory is left")));
+}
+
+TEST(RunPlan, ChoosesHowToDecodeFromTotalMemoryAlone) {
+  Task task = t0_task(1);
+  const auto strategy = [&](int64_t total, int64_t free) {
+    return plan(task, 4, total * kGibibyte, free * kGibibyte).decoding.strategy;
+  };
+  EXPECT_EQ(strategy(80, 79), DecodeStrategy::resident);
+  EXPECT_EQ(strategy(80, 3), DecodeStrategy::streamed);
+  EXPECT_THAT(plan(task, 4, 80 * kGibibyte, 3 * kGibibyte).decoding.reason, HasSubstr("free memory does not"));
+  EXPECT_EQ(strategy(3, 3), DecodeStrategy::in_place);
+  task.engine.decoding = DecodeRequest::gather;
+  EXPECT_EQ(strategy(3, 3), DecodeStrategy::streamed);
+  task.engine.decoding = DecodeRequest::in_place;
+  EXPECT_EQ(strategy(80, 79), DecodeStrategy::in_place);
+}
+
+TEST(RunPlan, CountsOffloadAgainstTheHostsMemory) {
+  Task task = t0_task(1);
+  task.engine.offload.parameters.device = OffloadTarget::Device::cpu;
+  const MemoryInfo small{2 * kGibibyte, 2 * kGibibyte};
+  EXPECT_EQ(plan(task, 1, small.total, small.free).decoding.strategy, DecodeStrategy::streamed);
+  expect_refusal([&] { plan_run(task, {}, {small, small}); }, {"main memory", "2.00 GiB is free", "nvme"});
+  expect_refusal([&] { plan_run(task, {}, {small}); }, {"5.31 GiB is weights"});
+  task.engine.offload.parameters.device = OffloadTarget::Device::nvme;
+  EXPECT_FALSE(draft_run(task, {}, {small}).misfit);
 }
 
 TEST(RunPlan, RefusesAJobThatCannotFit) {

@@ -15,7 +15,7 @@ void run(const std::vector<std::string>& arguments) {
   const LayeredSettings job({parse_command_line(arguments).flags});
   const std::filesystem::path folder = job.require("output_dir");
   const Task task = load_task(job, Purpose::generate);
-  const Backend backend = open_backend(*world, read_slots(job, count_gpus).gpu_of(0));
+  Backend backend = open_backend(*world, read_slots(job, count_gpus).gpu_of(0));
   const RunPlan plan = agree_on_plan(*world, backend, task);
   Device& device = *backend.device;
   Workspace workspace(device, task.model->spec(), task.engine.dtype, plan.limits);

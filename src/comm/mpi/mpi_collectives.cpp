@@ -16,7 +16,7 @@ class MpiCollectives final : public Collectives {
   ~MpiCollectives() override { MPI_Comm_free(&communicator_); }
 
   void all_gather(std::vector<GatherPart> parts) override {
-    stream_.enqueue([this, parts = std::move(parts)] {
+    stream_.call([this, parts = std::move(parts)] {
       std::vector<MPI_Request> requests;
       for (const GatherPart& part : parts) {
         const int count = mpi::count_of(part.shard_bytes);
@@ -30,13 +30,33 @@ class MpiCollectives final : public Collectives {
   }
 
   void reduce_scatter(std::vector<ReducePart> parts) override {
-    stream_.enqueue([this, parts = std::move(parts)] {
+    stream_.call([this, parts = std::move(parts)] {
       constexpr int64_t kReceivedValues = int64_t{1} << 21;
       const int64_t most = ceil_div(kReceivedValues, ranks_);
       for (const ReducePart& part : parts) {
         for (int64_t first = 0; first < part.count; first += most) sum(part, first, std::min(most, part.count - first));
       }
     });
+  }
+
+  // On the calling thread: handing it to the worker and back would take longer than the messages do.
+  void exchange(const Exchange& exchange) override {
+    stream_.synchronize();
+    const int count = mpi::count_of(exchange.bytes);
+    std::vector<MPI_Request> requests;
+    for (int peer = 0; peer < ranks_; ++peer) {
+      const std::byte* sent = exchange.sent + peer * exchange.stride;
+      std::byte* received = exchange.received + peer * exchange.bytes;
+      if (peer == rank_) {
+        if (sent != received) std::copy_n(sent, count, received);
+        continue;
+      }
+      mpi::check(MPI_Irecv(received, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()),
+                 "receive activations");
+      mpi::check(MPI_Isend(sent, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()),
+                 "send activations");
+    }
+    mpi::finish(requests);
   }
 
  private:

@@ -16,11 +16,11 @@ void check(ncclResult_t status, const char* action) {
 
 class NcclCollectives final : public Collectives {
  public:
-  NcclCollectives(World& world, cudaStream_t stream) : stream_(stream) {
+  NcclCollectives(World& world, cudaStream_t stream) : stream_(stream), ranks_(world.placement().size) {
     ncclUniqueId id{};
     if (world.is_root()) check(ncclGetUniqueId(&id), "make an id");
     world.all_gather(std::string(id.internal, sizeof(id.internal))).front().copy(id.internal, sizeof(id.internal));
-    check(ncclCommInitRank(&communicator_, world.placement().size, id, world.placement().rank), "connect the ranks");
+    check(ncclCommInitRank(&communicator_, ranks_, id, world.placement().rank), "connect the ranks");
   }
   ~NcclCollectives() override { ncclCommDestroy(communicator_); }
 
@@ -42,8 +42,21 @@ class NcclCollectives final : public Collectives {
     check(ncclGroupEnd(), "sum gradients");
   }
 
+  void exchange(const Exchange& exchange) override {
+    const auto [sent, stride, received, bytes] = exchange;
+    if (stride == 0)
+      return check(ncclAllGather(sent, received, bytes, ncclChar, communicator_, stream_), "share inputs");
+    check(ncclGroupStart(), "start a group");
+    for (int peer = 0; peer < ranks_; ++peer) {
+      check(ncclSend(sent + peer * stride, bytes, ncclChar, peer, communicator_, stream_), "send activations");
+      check(ncclRecv(received + peer * bytes, bytes, ncclChar, peer, communicator_, stream_), "receive activations");
+    }
+    check(ncclGroupEnd(), "exchange activations");
+  }
+
  private:
   cudaStream_t stream_;
+  int ranks_;
   ncclComm_t communicator_ = nullptr;
 };
 

@@ -19,6 +19,8 @@ class CpuKernels final : public Kernels {
     cpu::activate(product, activation, gated, output);
   }
   void run_embed(const Tensor& table, const EmbedOp& op) override { cpu::embed(table, op); }
+  void run_join(const JoinOp& op) override { cpu::join(op); }
+  void run_pick(const PickOp& op) override { cpu::pick(op); }
   void run_normalize(const NormOp& op) override { cpu::normalize(op); }
   void run_rotate(const RotaryOp& op) override { cpu::rotate(op); }
   void run_copy(const Tensor& source, const Tensor& target) override { cpu::Scratch::copy(source, target); }

@@ -5,32 +5,59 @@
 #include "core/master_weight.h"
 #include "kernels/formulas.h"
 
+// Highway compiles the plain loops below for each instruction set, and chooses at run time.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/optimizer.cpp"
+#include <hwy/foreach_target.h>  // must precede highway.h
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace partita::cpu::HWY_NAMESPACE {
+
+HWY_FLATTEN void StepRun(const AdamOp& op, int64_t first, int64_t count) {
+  const AdamRule rule(op);
+  const float* gradient = op.gradient.row<float>() + first;
+  float* first_moment = op.first_moment.row<float>() + first;
+  float* second_moment = op.second_moment.row<float>() + first;
+  if (op.weights.dtype == DType::f32) {
+    float* weights = op.weights.row<float>() + first;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) rule.step(gradient[i], weights[i], first_moment[i], second_moment[i]);
+    return;
+  }
+  uint16_t* weights = op.weights.row<uint16_t>() + first;
+  if (op.weights.dtype == DType::f16) {
+    float* masters = op.master_parts.row<float>() + first;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      rule.step(gradient[i], masters[i], first_moment[i], second_moment[i]);
+      weights[i] = to_f16(masters[i]);
+    }
+    return;
+  }
+  int16_t* differences = op.master_parts.row<int16_t>() + first;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    float master = master_of(weights[i], differences[i]);
+    rule.step(gradient[i], master, first_moment[i], second_moment[i]);
+    weights[i] = to_bf16(master);
+    differences[i] = difference_of(master, weights[i]);
+  }
+}
+
+}  // namespace partita::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace partita::cpu {
 namespace {
 
 // The least that is worth a thread.
 constexpr int64_t kRun = 4096;
 
-void step_run(const AdamOp& op, int64_t first, int64_t count, float* masters) {
-  const AdamRule rule(op);
-  const float* gradient = op.gradient.row<float>() + first;
-  float* first_moment = op.first_moment.row<float>() + first;
-  float* second_moment = op.second_moment.row<float>() + first;
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) rule.step(gradient[i], masters[i], first_moment[i], second_moment[i]);
-}
-
-void step_bf16_run(const AdamOp& op, int64_t first, int64_t count) {
-  uint16_t* weights = op.weights.row<uint16_t>() + first;
-  int16_t* differences = op.master_parts.row<int16_t>() + first;
-  float masters[kRun];
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) masters[i] = master_of(weights[i], differences[i]);
-  step_run(op, first, count, masters);
-  convert(masters, DType::f32, weights, DType::bf16, count);
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) differences[i] = difference_of(masters[i], weights[i]);
-}
+HWY_EXPORT(StepRun);
 
 }  // namespace
 
@@ -52,17 +79,9 @@ void adam(const AdamOp& op) {
   const int64_t total = op.weights.rows * op.weights.cols;
 #pragma omp parallel for if (total > kRun)
   for (int64_t first = 0; first < total; first += kRun) {
-    const int64_t count = std::min(kRun, total - first);
-    if (op.weights.dtype == DType::f32) {
-      step_run(op, first, count, op.weights.row<float>() + first);
-    } else if (op.weights.dtype == DType::bf16) {
-      step_bf16_run(op, first, count);
-    } else {
-      float* masters = op.master_parts.row<float>() + first;
-      step_run(op, first, count, masters);
-      convert(masters, DType::f32, op.weights.row<uint16_t>() + first, DType::f16, count);
-    }
+    HWY_DYNAMIC_DISPATCH(StepRun)(op, first, std::min(kRun, total - first));
   }
 }
 
 }  // namespace partita::cpu
+#endif

@@ -6,6 +6,8 @@
 namespace partita::cpu {
 
 void embed(const Tensor& table, const EmbedOp& op);
+void join(const JoinOp& op);
+void pick(const PickOp& op);
 void normalize(const NormOp& op);
 void activate(const Tensor& product, Activation activation, bool gated, const Tensor& output,
               const Dropout& dropout = {});

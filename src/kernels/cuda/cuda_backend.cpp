@@ -25,6 +25,8 @@ class CudaKernels final : public Kernels {
     cuda::activate(queue_, product, activation, gated, output);
   }
   void run_embed(const Tensor& table, const EmbedOp& op) override { cuda::embed(queue_, table, op); }
+  void run_join(const JoinOp& op) override { cuda::join(queue_, op); }
+  void run_pick(const PickOp& op) override { cuda::pick(queue_, op); }
   void run_normalize(const NormOp& op) override { cuda::normalize(queue_, op); }
   void run_rotate(const RotaryOp& op) override { cuda::rotate(queue_, op); }
   void run_copy(const Tensor& source, const Tensor& target) override { cuda::copy(queue_, source, target); }

@@ -1,8 +1,10 @@
 #include "kernels/cuda/cuda_device.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/error.h"
+#include "core/host_device.h"
 
 namespace partita::cuda {
 namespace {
@@ -12,11 +14,31 @@ struct CudaEvent final : Event {
   ~CudaEvent() override { cudaEventDestroy(handle); }
 
   cudaEvent_t handle = nullptr;
+  bool is_reached = true;  // it was last recorded by the host, or never
+};
+
+class CallingThread final : public Stream {
+ public:
+  explicit CallingThread(HostTasks& tasks) : tasks_(tasks) {}
+
+  void record(Event& event) override { static_cast<CudaEvent&>(event).is_reached = true; }
+  void wait(Event& event) override {
+    const auto& point = static_cast<CudaEvent&>(event);
+    if (!point.is_reached) check(cudaEventSynchronize(point.handle), "finish its work");
+    tasks_.check_all();
+  }
+  void synchronize() override {}
+  void copy(void* target, const void* source, int64_t bytes) override { std::memcpy(target, source, bytes); }
+  void call(std::function<void()> task) override { task(); }
+
+ private:
+  HostTasks& tasks_;
 };
 
 class CudaGraph final : public Graph {
  public:
-  CudaGraph(cudaGraph_t captured, Queue& queue) : queue_(queue) {
+  CudaGraph(cudaGraph_t captured, std::list<HostTasks::Task> tasks, Queue& queue)
+      : tasks_(std::move(tasks)), queue_(queue) {
     const cudaError_t status = cudaGraphInstantiate(&executable_, captured, 0);
     cudaGraphDestroy(captured);
     check(status, "instantiate a graph");
@@ -29,6 +51,7 @@ class CudaGraph final : public Graph {
   }
 
  private:
+  std::list<HostTasks::Task> tasks_;
   Queue& queue_;
   cudaGraphExec_t executable_ = nullptr;
 };
@@ -39,7 +62,32 @@ void check(cudaError_t status, const char* action) {
   if (status != cudaSuccess) throw Error("CUDA could not {}: {}", action, cudaGetErrorString(status));
 }
 
-CudaStream::CudaStream(bool urgent) {
+void HostTasks::launch(cudaStream_t stream, std::function<void()> work) {
+  cudaStreamCaptureStatus capture{};
+  check(cudaStreamIsCapturing(stream, &capture), "inspect a stream");
+  Task task{*this, std::move(work), capture != cudaStreamCaptureStatusNone};
+  Task* kept = task.is_captured ? &captured_.emplace_back(std::move(task)) : new Task(std::move(task));
+  check(cudaLaunchHostFunc(stream, run, kept), "enqueue host work");
+}
+
+void HostTasks::run(void* task) {
+  auto* const self = static_cast<Task*>(task);
+  const std::unique_ptr<Task> once(self->is_captured ? nullptr : self);
+  try {
+    self->owner.check_all();
+    self->work();
+  } catch (...) {
+    const std::lock_guard lock(self->owner.mutex_);
+    self->owner.failure_ = std::current_exception();
+  }
+}
+
+void HostTasks::check_all() {
+  const std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+CudaStream::CudaStream(HostTasks& tasks, bool urgent) : tasks_(tasks) {
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "read stream priorities");
@@ -50,15 +98,33 @@ CudaStream::CudaStream(bool urgent) {
 CudaStream::~CudaStream() { cudaStreamDestroy(queue_.stream); }
 
 void CudaStream::record(Event& event) {
-  check(cudaEventRecord(static_cast<CudaEvent&>(event).handle, queue_.stream), "record an event");
+  auto& point = static_cast<CudaEvent&>(event);
+  check(cudaEventRecord(point.handle, queue_.stream), "record an event");
+  point.is_reached = false;
 }
 
 void CudaStream::wait(Event& event) {
-  check(cudaStreamWaitEvent(queue_.stream, static_cast<CudaEvent&>(event).handle), "wait for an event");
+  const auto& point = static_cast<CudaEvent&>(event);
+  if (!point.is_reached) check(cudaStreamWaitEvent(queue_.stream, point.handle), "wait for an event");
   queue_.follows_kernel = false;
 }
 
-void CudaStream::synchronize() { check(cudaStreamSynchronize(queue_.stream), "finish its work"); }
+void CudaStream::synchronize() {
+  check(cudaStreamSynchronize(queue_.stream), "finish its work");
+  tasks_.check_all();
+}
+
+void CudaStream::copy(void* target, const void* source, int64_t bytes) {
+  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, queue_.stream), "copy memory");
+  queue_.follows_kernel = false;
+}
+
+void CudaStream::call(std::function<void()> task) {
+  tasks_.launch(queue_.stream, std::move(task));
+  queue_.follows_kernel = false;
+}
+
+CudaDevice::CudaDevice(std::string name) : name_(std::move(name)), host_(std::make_unique<CallingThread>(tasks_)) {}
 
 MemoryInfo CudaDevice::memory() const {
   size_t free = 0;
@@ -80,6 +146,18 @@ Buffer CudaDevice::allocate(int64_t bytes) {
   check(cudaMemsetAsync(memory, 0, bytes, compute_.queue().stream), "zero a buffer");
   compute_.synchronize();
   return buffer;
+}
+
+// Registered, and not from cudaHostAlloc, so that the pages are huge ones.
+Buffer CudaDevice::allocate_host(int64_t bytes, bool pinned) {
+  Buffer pages = allocate_pages(bytes);
+  if (!pinned || bytes == 0) return pages;
+  check(cudaHostRegister(pages.get(), bytes, cudaHostRegisterDefault),
+        fmt::format("pin {} bytes of host memory", bytes).c_str());
+  return {pages.release(), [unmap = pages.get_deleter()](std::byte* start) {
+            cudaHostUnregister(start);
+            unmap(start);
+          }};
 }
 
 // CUDA stages pageable memory before an asynchronous copy returns, so `host` is free again at once.
@@ -110,7 +188,7 @@ std::unique_ptr<Graph> CudaDevice::capture(const std::function<void()>& work) {
   }
   queue.follows_kernel = false;
   check(cudaStreamEndCapture(queue.stream, &captured), "end a capture");
-  return std::make_unique<CudaGraph>(captured, queue);
+  return std::make_unique<CudaGraph>(captured, tasks_.take_captured(), queue);
 }
 
 }  // namespace partita::cuda

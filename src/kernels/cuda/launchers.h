@@ -12,6 +12,8 @@ namespace partita::cuda {
 bool kernels_can_overlap();
 
 void embed(Queue& queue, const Tensor& table, const EmbedOp& op);
+void join(Queue& queue, const JoinOp& op);
+void pick(Queue& queue, const PickOp& op);
 void normalize(Queue& queue, const NormOp& op);
 void rotate(Queue& queue, const RotaryOp& op);
 void copy(Queue& queue, const Tensor& source, const Tensor& target);

@@ -44,10 +44,7 @@ constexpr std::string_view kPrecisionKeys = R"(
   loss_scale_window min_loss_scale opt_level)";
 
 Settings open_config(const Setting& deepspeed) {
-  const bool is_path =
-      deepspeed && deepspeed.value().is_string() && !deepspeed.value().get<std::string>().starts_with('{');
-  const Settings file =
-      is_path ? read_config_file(deepspeed.value().get<std::string>()) : read_inline_config(deepspeed);
+  const Settings file = read_named_or_inline_config(deepspeed);
   Json values = file.values();
   // The oldest configs only switch ZeRO on, which means stage 1.
   if (const Json* zero = file.find("zero_optimization"); zero != nullptr && plain_value(*zero).is_boolean()) {
@@ -126,9 +123,6 @@ std::vector<std::string> list_unused(const ConfigSection& config) {
 }  // namespace
 
 EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks) {
-  if (job["decode_strategy"].choice({"auto", "gather", "in_place"}) == "in_place") {
-    job["decode_strategy"].refuse("decoding on shards in place is not supported; use auto or gather");
-  }
   const Setting deepspeed = job["deepspeed"];
   const ConfigSection config(open_config(deepspeed), fmt::format("{} {}", kZeroKeys, kTopKeys));
   const ConfigSection& zero = config.section("zero_optimization", kZeroKeys);
@@ -137,7 +131,10 @@ EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, 
   EngineSettings settings{read_dtype(job, config, /*heeds_full_eval=*/deepspeed || !training_ranks),
                           deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden)};
   settings.label_smoothing = job["label_smoothing_factor"].number(0, 1).value_or(0);
-  settings.offload = read_offload_settings(config, zero);
+  settings.offload = read_offload_settings(config, zero, settings.sharding.stage, training_ranks.has_value());
+  if (const auto name = job["decode_strategy"].choice({"auto", "gather", "in_place"}); name && name != "auto") {
+    settings.decoding = name == "gather" ? DecodeRequest::gather : DecodeRequest::in_place;
+  }
   if (training_ranks) {
     refuse_other_training(config);
     TrainingSettings& training = settings.training.emplace(read_training_settings(job, config, *training_ranks));

@@ -18,6 +18,8 @@ struct Sharding {
   int stage = 3;
 };
 
+enum class DecodeRequest { automatic, gather, in_place };
+
 // What a job and its DeepSpeed config say together.
 struct EngineSettings {
   DType dtype = DType::f32;
@@ -26,6 +28,7 @@ struct EngineSettings {
   double label_smoothing = 0;       // of evaluation's loss too
   OffloadSettings offload;
   std::optional<TrainingSettings> training;
+  DecodeRequest decoding = DecodeRequest::automatic;
 };
 
 // `hidden` is the model's hidden size, from which transformers fills "auto". Without a DeepSpeed config, the

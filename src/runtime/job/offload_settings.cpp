@@ -1,5 +1,7 @@
 #include "runtime/job/offload_settings.h"
 
+#include <algorithm>
+
 #include "runtime/job/config_section.h"
 
 namespace partita {
@@ -29,9 +31,25 @@ void read_target(const ConfigSection& section, const Setting& old_switch, const 
   read_count(section["buffer_count"], target.buffer_count);
 }
 
+Tier tier_of(const OffloadTarget& target) {
+  using enum OffloadTarget::Device;
+  return target.device == nvme ? Tier::disk : target.device == cpu ? Tier::host : Tier::device;
+}
+
+void mark_unread(const ConfigSection& section, std::string_view keys) {
+  for (const std::string_view key : split_words(keys)) section.mark_unread(key);
+}
+
+// Memory that the GPU copies is always pinned.
+void mark_without_effect(const ConfigSection& section, const OffloadTarget& target) {
+  if (tier_of(target) != Tier::disk) mark_unread(section, "nvme_path buffer_count buffer_size");
+  if (tier_of(target) == Tier::device) mark_unread(section, "ratio");
+  if (tier_of(target) == Tier::device || !target.pins_memory) mark_unread(section, "pin_memory");
+}
+
 }  // namespace
 
-OffloadSettings read_offload_settings(const ConfigSection& config, const ConfigSection& zero) {
+OffloadSettings read_offload_settings(const ConfigSection& config, const ConfigSection& zero, int stage, bool trains) {
   OffloadSettings settings;
   const Setting old_pinning = zero.stated("cpu_offload_use_pin_memory");
 
@@ -49,12 +67,43 @@ OffloadSettings read_offload_settings(const ConfigSection& config, const ConfigS
   read_count(aio["queue_depth"], settings.queue_depth);
   read_count(aio.any_of({"intra_op_parallelism", "thread_count"}), settings.io_threads);
 
-  config.mark_unread("aio");
-  for (const std::string_view key : split_words("offload_param offload_optimizer cpu_offload cpu_offload_param "
-                                                "cpu_offload_params cpu_offload_use_pin_memory")) {
-    zero.mark_unread(key);
+  read_count(zero["sub_group_size"], settings.sub_group_size);
+
+  if (stage < 3) {
+    settings.parameters.device = OffloadTarget::Device::none;
+    mark_unread(zero, "offload_param cpu_offload_param cpu_offload_params");
   }
+  if (stage < 1 || !trains) {
+    settings.optimizer.device = OffloadTarget::Device::none;
+    mark_unread(zero, "offload_optimizer cpu_offload");
+  }
+  mark_without_effect(parameters, settings.parameters);
+  mark_without_effect(optimizer, settings.optimizer);
+  mark_unread(parameters, "max_in_cpu");
+  if (old_pinning.flag() == false) mark_unread(zero, "cpu_offload_use_pin_memory");
+  if (tier_of(settings.optimizer) == Tier::device) mark_unread(zero, "sub_group_size");
+  if (tier_of(settings.parameters) != Tier::disk && tier_of(settings.optimizer) != Tier::disk)
+    mark_unread(config, "aio");
   return settings;
+}
+
+Offload OffloadSettings::for_layout(DType dtype) const {
+  constexpr int64_t kBlockValues = Disk::kAlignment / 2;  // of the narrowest type
+  const auto at_most = [](int64_t& value, int64_t bound) { value = std::clamp<int64_t>(bound, 1, value); };
+  Offload offload{tier_of(parameters), optimizer_share > 0 ? tier_of(optimizer) : Tier::device, optimizer_share};
+  if (offload.weights == Tier::disk) {
+    at_most(offload.buffer_bytes, std::min(buffer_size, offload.buffer_bytes) * size_of(dtype));
+    at_most(offload.buffer_count, parameters.buffer_count);
+  }
+  if (offload.optimizer == Tier::disk) at_most(offload.piece_count, optimizer.buffer_count);
+  if (offload.optimizer != Tier::device) at_most(offload.piece_values, sub_group_size);
+  offload.buffer_bytes = round_up(offload.buffer_bytes, Disk::kAlignment);
+  offload.piece_values = round_up(offload.piece_values, kBlockValues);
+  return offload;
+}
+
+DiskQueue OffloadSettings::disk_queue() const {
+  return {block_bytes, std::min(queue_depth, DiskQueue::kDeepest) * std::min(io_threads, DiskQueue::kDeepest)};
 }
 
 }  // namespace partita

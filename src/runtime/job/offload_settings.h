@@ -3,6 +3,10 @@
 #include <cstdint>
 #include <string>
 
+#include "core/dtype.h"
+#include "io/swap_file.h"
+#include "partition/offload.h"
+
 namespace partita {
 
 class ConfigSection;
@@ -28,9 +32,15 @@ struct OffloadSettings {
   int64_t block_bytes = 1 << 20;  // of a read or write on NVMe
   int64_t queue_depth = 8;
   int64_t io_threads = 1;
+  int64_t sub_group_size = 1'000'000'000;  // parameters
+
+  // The sizes and counts of buffers are upper bounds: a few small ones keep a disk just as busy.
+  Offload for_layout(DType dtype) const;
+  DiskQueue disk_queue() const;
 };
 
-// Nothing is offloaded yet, so the keys that ask for it are checked, and then left among the unused ones.
-OffloadSettings read_offload_settings(const ConfigSection& config, const ConfigSection& zero);
+// As in DeepSpeed, parameters are offloaded only at stage 3, and the optimizer from stage 1. Keys that have no effect
+// are checked, and then left among the unused ones.
+OffloadSettings read_offload_settings(const ConfigSection& config, const ConfigSection& zero, int stage, bool trains);
 
 }  // namespace partita

@@ -72,6 +72,24 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
   task.metrics.last_word &= needs_targets;
 }
 
+void load_training_data(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task) {
+  task.training_data = load_dataset(job, {.spec = spec,
+                                          .tokenizer = task.tokenizer ? &*task.tokenizer : nullptr,
+                                          .end_token = completion_end(task, config, spec),
+                                          .trains = true});
+}
+
+Settings config_in(const fs::path& folder) {
+  return {read_json_object(folder / "config.json"), (folder / "config.json").string()};
+}
+
+class BlankWeights final : public WeightReader {
+  void read_rows(const Piece& piece, int64_t /*first_row*/, const Tensor& /*host*/) const override {
+    throw Error("{} has no values", piece.name);
+  }
+  bool has_values() const override { return false; }
+};
+
 }  // namespace
 
 fs::path output_folder(const LayeredSettings& job) { return job["output_dir"].text().value_or("trainer_output"); }
@@ -96,7 +114,7 @@ Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
       resumed && !job["model_name_or_path"] ? resumed->folder().string() : job.require("model_name_or_path");
   const HubOptions hub = hub_options(job);
   Task task{purpose, locate_model(name, HubFiles::settings, hub)};
-  const Settings config(read_json_object(task.folder / "config.json"), (task.folder / "config.json").string());
+  const Settings config = config_in(task.folder);
   // Which tensors the checkpoint holds changes only their names.
   ModelSpec outline = describe_model(config, [](const std::string&) { return true; });
 
@@ -104,12 +122,7 @@ Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
   if (has_data) load_tokenizer(job, hub, task);
   if (task.tokenizer) outline.vocabulary = std::max<int64_t>(outline.vocabulary, task.tokenizer->size());
   read_task_settings(job, config, outline, task, ranks);
-  if (purpose == Purpose::train) {
-    task.training_data = load_dataset(job, {.spec = outline,
-                                            .tokenizer = task.tokenizer ? &*task.tokenizer : nullptr,
-                                            .end_token = completion_end(task, config, outline),
-                                            .trains = true});
-  }
+  if (purpose == Purpose::train) load_training_data(job, config, outline, task);
   if (evaluates(job, task)) load_data(job, config, outline, task);
   if (!has_data) {
     const int64_t length = std::min<int64_t>(48, most_positions(outline));
@@ -126,6 +139,44 @@ Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
   }
   return task;
 }
+
+Sketch sketch_task(const LayeredSettings& job, Purpose purpose, int ranks) {
+  const HubOptions hub = hub_options(job);
+  Sketch sketch{{purpose, locate_model(job.require("model_name_or_path"), HubFiles::settings, hub)}};
+  Task& task = sketch.task;
+  const Settings config = config_in(task.folder);
+  ModelSpec spec = describe_from_config(config);
+  load_tokenizer(job, hub, task);
+  if (task.tokenizer) spec.vocabulary = std::max<int64_t>(spec.vocabulary, task.tokenizer->size());
+  read_task_settings(job, config, spec, task, ranks);
+  const auto failure_of = [&](auto load) -> std::optional<std::string> {
+    try {
+      load(job, config, spec, task);
+      return std::nullopt;
+    } catch (const InputError& error) {
+      return error.what();
+    }
+  };
+  if (purpose == Purpose::train) sketch.no_training_rows = failure_of(load_training_data);
+  if (evaluates(job, task)) sketch.no_evaluation_rows = failure_of(load_data);
+  task.model = std::make_unique<Model>(std::move(spec));
+  task.weights = make_blank_weights();
+  return sketch;
+}
+
+Purpose purpose_of(const LayeredSettings& job) {
+  const bool evaluates = static_cast<bool>(job["validation_file"]);
+  const bool generates = !evaluates && (job["test_file"] || job["prompt"]);
+  if (job["do_train"].flag().value_or(!evaluates && !generates && job["train_file"])) return Purpose::train;
+  return generates ? Purpose::generate : Purpose::evaluate;
+}
+
+ModelSpec describe_from_config(const Settings& config) {
+  const bool tied = config.get<bool>("tie_word_embeddings").value_or(true);
+  return describe_model(config, [&](const std::string& tensor) { return !tied || tensor != "lm_head.weight"; });
+}
+
+std::unique_ptr<const WeightReader> make_blank_weights() { return std::make_unique<BlankWeights>(); }
 
 Example random_example(const ModelSpec& spec, uint64_t stream, int64_t source_tokens, int64_t target_tokens) {
   uint64_t drawn = 0;

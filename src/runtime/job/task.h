@@ -40,6 +40,22 @@ std::filesystem::path output_folder(const LayeredSettings& job);
 // a hub model's weights only once all else has passed.
 Task load_task(const LayeredSettings& job, Purpose purpose, int ranks = 1);
 
+// For planning: a task from the model's config alone, whose weights have no values. It has rows if its data can be
+// read.
+struct Sketch {
+  Task task;
+  std::optional<std::string> no_training_rows;  // why the task needs rows that it lacks, like the next
+  std::optional<std::string> no_evaluation_rows;
+};
+Sketch sketch_task(const LayeredSettings& job, Purpose purpose, int ranks);
+
+// What a job is for when no command says it: as do_train says, or else as its data suggests.
+Purpose purpose_of(const LayeredSettings& job);
+
+// The model of a checkpoint that holds a head only if its config unties it.
+ModelSpec describe_from_config(const Settings& config);
+std::unique_ptr<const WeightReader> make_blank_weights();
+
 // The parts of a task that need no file but the model's `config` and what is in the task's folder.
 void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
                         int ranks = 1);

@@ -12,6 +12,7 @@ namespace fs = std::filesystem;
 CheckpointSaver::CheckpointSaver(World& world, fs::path output_dir, const ModelFiles& files, SavedState state,
                                  std::optional<int64_t> total_limit)
     : world_(world),
+      rank_(world.placement().rank),
       output_dir_(std::move(output_dir)),
       folders_(output_dir_),
       state_(std::move(state)),
@@ -31,20 +32,21 @@ CheckpointSaver::CheckpointSaver(World& world, fs::path output_dir, const ModelF
 void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step) {
   finish();
   start_folder(step);
-  std::vector<Snapshot> snapshots;
-  for (const StatePart part : kStateParts) {
-    if (part == StatePart::weights || !weights_only) snapshots.emplace_back(state_, part);
-  }
+  const auto parts = std::span(kStateParts).first(weights_only ? 1 : kStateParts.size());
   pending_ = {step, std::move(progress), best_step};
   saved_steps_.insert(step);
-  background_ = std::async(
-      std::launch::async, [this, rank = world_.placement().rank, snapshots = std::move(snapshots)]() mutable {
-        std::vector<std::string> checksums(snapshots.size());
-        for (size_t i = 0; i < snapshots.size(); ++i) {
-          checksums[i] = std::move(snapshots[i]).write(partial_ / Shard::file_name(kStateParts.at(i), rank));
-        }
-        return describe_shard(std::move(checksums));
-      });
+  if (state_.is_offloaded) {
+    background_ = std::async(std::launch::deferred, [this, parts] { return write_live_shard(parts); });
+    return advance(*pending_);
+  }
+  std::vector<Snapshot> snapshots;
+  for (const StatePart part : parts) snapshots.emplace_back(state_, part);
+  background_ = std::async(std::launch::async, [this, snapshots = std::move(snapshots)]() mutable {
+    std::vector<std::string> checksums(snapshots.size());
+    for (size_t i = 0; i < snapshots.size(); ++i)
+      checksums[i] = std::move(snapshots[i]).write(path_of(kStateParts.at(i)));
+    return describe_shard(std::move(checksums));
+  });
 }
 
 void CheckpointSaver::poll() {
@@ -70,10 +72,7 @@ void CheckpointSaver::export_to_output(std::optional<int64_t> step) {
   }
   // The rows meet on the disk, in a checkpoint that is never committed.
   start_folder(0);
-  const std::vector<std::string> shards = together([&] {
-    const fs::path path = partial_ / Shard::file_name(StatePart::weights, world_.placement().rank);
-    return describe_shard({write_live_weights(state_, path)});
-  });
+  const std::vector<std::string> shards = together([&] { return write_live_shard(std::span(kStateParts).first(1)); });
   on_root([&] {
     complete_folder({}, shards);
     export_from(partial_);
@@ -121,6 +120,14 @@ void CheckpointSaver::start_folder(int64_t step) {
     throw Error("rank {} cannot see {}; output_dir must be on a file system that all ranks share",
                 world_.placement().rank, partial_.string());
   });
+}
+
+fs::path CheckpointSaver::path_of(StatePart part) const { return partial_ / Shard::file_name(part, rank_); }
+
+std::string CheckpointSaver::write_live_shard(std::span<const StatePart> parts) const {
+  std::vector<std::string> checksums;
+  for (const StatePart part : parts) checksums.push_back(write_live(state_, part, path_of(part)));
+  return describe_shard(std::move(checksums));
 }
 
 std::string CheckpointSaver::describe_shard(std::vector<std::string> checksums) const {

@@ -28,8 +28,9 @@ class CheckpointSaver {
   CheckpointSaver(World& world, std::filesystem::path output_dir, const ModelFiles& files, SavedState state,
                   std::optional<int64_t> total_limit);
 
-  // Waits for an earlier save, copies this rank's state, and returns. Rank 0's `progress` is kept, with null for any
-  // number that is not finite. Neither this checkpoint nor that of `best_step` is deleted to meet the limit.
+  // Waits for an earlier save, copies this rank's state, or writes it if it is offloaded, and returns. Rank 0's
+  // `progress` is kept, with null for any number that is not finite. Neither this checkpoint nor that of `best_step` is
+  // deleted to meet the limit.
   void save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step);
   // Moves a save on if all ranks are ready, and waits for no disk. With no save under way, it does nothing.
   void poll();
@@ -52,12 +53,15 @@ class CheckpointSaver {
   std::vector<std::string> together(const std::function<std::string()>& work);
   void on_root(const std::function<void()>& work);
   void start_folder(int64_t step);
+  std::filesystem::path path_of(StatePart part) const;
+  std::string write_live_shard(std::span<const StatePart> parts) const;
   std::string describe_shard(std::vector<std::string> checksums) const;
   void complete_folder(Json progress, const std::vector<std::string>& shards) const;
   void advance(Pending& pending);
   void rotate(int64_t latest, std::optional<int64_t> best) const;
 
   World& world_;
+  int rank_;
   std::filesystem::path output_dir_;
   CheckpointFolders folders_;
   SavedState state_;

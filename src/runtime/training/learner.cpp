@@ -43,18 +43,19 @@ Learner::Learner(World& world, Backend& backend, Engine& engine, const Task& tas
       workspace_(engine.device(), task.model->spec(), task.engine.dtype, engine.plan().training_limits),
       tape_(engine.device(), task.model->spec(), task.engine.dtype, workspace_.limits(), settings_.recomputes),
       gradients_(engine.device(), kernels_, backend.collectives.get(), engine.plan().layout,
-                 engine.plan().schedule[engine.plan().segment_of(Phase::train)].finishes),
-      optimizer_(engine.device(), kernels_, backend.collectives.get(), engine.store()),
+                 engine.plan().schedule[engine.plan().segment_of(Phase::train)].finishes,
+                 backend.disks.gradients.get()),
+      optimizer_(engine.device(), kernels_, backend.collectives.get(), engine.store(), backend.host_kernels.get(),
+                 backend.disks.optimizer.get()),
       scaler_(settings_.loss_scale) {
   optimizer_.load(StatePart::weights, *task.weights);
   if (task.resumed != nullptr) restore(*task.resumed);
 }
 
-int64_t Learner::bytes_needed(const Task& task, const Layout& layout, const BatchLimits& limits) {
+int64_t Learner::activation_bytes(const Task& task, const BatchLimits& limits) {
   const ModelSpec& spec = task.model->spec();
-  return Workspace::bytes_needed(spec, layout.dtype, limits) +
-         Tape::bytes_needed(spec, layout.dtype, limits, task.engine.training.value().recomputes) +
-         Gradients::bytes_needed(layout) + Optimizer::bytes_needed(layout);
+  return Workspace::bytes_needed(spec, task.engine.dtype, limits) +
+         Tape::bytes_needed(spec, task.engine.dtype, limits, task.engine.training.value().recomputes);
 }
 
 Json Learner::state() const {
@@ -93,12 +94,11 @@ StepResult Learner::step(int64_t total_steps) {
   ++steps_;
 
   const std::vector<Batch> passes = order_.deal(rows, world_.placement().rank);
-  gradients_.begin(std::ssize(passes));
+  gradients_.begin(std::ssize(passes), static_cast<float>(1 / result.loss_scale));
   double own_loss = 0;
   for (const Batch& places : passes) own_loss += run_pass(rows, places, static_cast<float>(result.loss_scale / labels));
   gradients_.complete();
-  const auto [loss, squares] =
-      sum_over_ranks(world_, {own_loss, gradients_.sum_of_squares(static_cast<float>(1 / result.loss_scale))});
+  const auto [loss, squares] = sum_over_ranks(world_, {own_loss, gradients_.sum_of_squares()});
   result.loss = loss / labels;
   result.gradient_norm = std::sqrt(squares);
 

@@ -42,8 +42,7 @@ class Learner {
   // Carries on from the task's checkpoint, if it resumes one. The arguments must outlive it.
   Learner(World& world, Backend& backend, Engine& engine, const Task& task);
 
-  // Beyond the engine's.
-  static int64_t bytes_needed(const Task& task, const Layout& layout, const BatchLimits& limits);
+  static int64_t activation_bytes(const Task& task, const BatchLimits& limits);
 
   // Collective. It may throw Divergence.
   StepResult step(int64_t total_steps);

@@ -13,9 +13,15 @@ namespace {
 constexpr int64_t kValuesAtOnce = int64_t{1} << 20;  // a whole number of pages
 constexpr int64_t kValueBytes = sizeof(float);
 
+// Leaves `host` as it is for the moments of a parameter that does not train.
+void read_run(const SavedState& state, StatePart part, const RowRun& run, float* host) {
+  if (run.rows > 0 && (state.table.parameters[run.id].trains || part == StatePart::weights))
+    state.read(part, run, host);
+}
+
 }  // namespace
 
-std::string write_live_weights(const SavedState& state, const std::filesystem::path& path) {
+std::string write_live(const SavedState& state, StatePart part, const std::filesystem::path& path) {
   BlockFileWriter file(path);
   std::vector<float> band;
   for (const RowRun& run : state.runs) {
@@ -23,8 +29,8 @@ std::string write_live_weights(const SavedState& state, const std::filesystem::p
     const int64_t band_rows = std::max<int64_t>(1, kValuesAtOnce / cols);
     for (int64_t done = 0; done < run.rows; done += band_rows) {
       const RowRun rows{run.id, run.first_row + done, std::min(band_rows, run.rows - done)};
-      band.resize(rows.rows * cols);
-      state.read(StatePart::weights, rows, band.data());
+      band.assign(rows.rows * cols, 0);
+      read_run(state, part, rows, band.data());
       file.append(band.data(), std::ssize(band) * kValueBytes);
     }
   }
@@ -45,9 +51,8 @@ Snapshot::Snapshot(const SavedState& state, StatePart part) {
 
   float* next = values_.get();
   for (const RowRun& run : state.runs) {
-    const Parameter& parameter = state.table.parameters[run.id];
-    if (run.rows > 0 && (parameter.trains || part == StatePart::weights)) state.read(part, run, next);
-    next += run.rows * parameter.cols;
+    read_run(state, part, run, next);
+    next += run.rows * state.table.parameters[run.id].cols;
   }
 }
 

@@ -18,17 +18,18 @@ struct SavedState {
   // Fills `host` with the dense rows of a run, or of any part of one. It is called only inside the saver's methods,
   // on their thread, and never for the moments of a parameter that does not train.
   std::function<void(StatePart, const RowRun&, float* host)> read;
+  bool is_offloaded = false;  // main memory then has no room for a copy
 };
 
-// Writes the weights to a block file, a few megabytes at a time, and returns the file's checksum.
-std::string write_live_weights(const SavedState& state, const std::filesystem::path& path);
+// Writes one part to a block file, a few megabytes at a time, and returns the file's checksum.
+std::string write_live(const SavedState& state, StatePart part, const std::filesystem::path& path);
 
 // A copy of one part, which any thread may write while training goes on.
 class Snapshot {
  public:
   Snapshot(const SavedState& state, StatePart part);
 
-  // As write_live_weights. The memory goes back to the system as it is written.
+  // As write_live. The memory goes back to the system as it is written.
   std::string write(const std::filesystem::path& path) &&;
 
  private:

@@ -20,7 +20,8 @@ Trainer::Trainer(World& world, Backend& backend, const Task& task, const RunPlan
   const auto read = [&optimizer](StatePart part, const RowRun& run, float* host) { optimizer.read(part, run, host); };
   check_together(world, [&] {
     saver_.emplace(world, output_dir_, ModelFiles{task.folder, task.tokenizer_folder, task.model->spec().vocabulary},
-                   SavedState{plan.layout.table, plan.layout.dtype, optimizer.saved_runs(), read},
+                   SavedState{plan.layout.table, plan.layout.dtype, optimizer.saved_runs(), read,
+                              /*is_offloaded=*/plan.layout.offload.optimizer != Tier::device},
                    settings_.save_total_limit);
   });
   const bool in_place = resumes_in_place(task, output_dir_);

@@ -1,0 +1,54 @@
+"""Times t0-eval with its weights offloaded to the host, against the time that its planned bytes take on the link."""
+
+import json
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+REPO = Path(__file__).resolve().parents[1]
+PARTITA = Path(os.environ.get("PARTITA_BIN", REPO / "build" / "bin")) / "partita"
+
+
+def link_bytes_per_second() -> float:
+    """From pinned memory to the GPU."""
+    source = torch.zeros(2**30, dtype=torch.uint8).pin_memory()
+    target = source.cuda()
+    seconds = []
+    for _ in range(9):
+        start = time.perf_counter()
+        target.copy_(source)
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return 2**30 / statistics.median(seconds)
+
+
+def partita(command: str, config: dict[str, Any], *flags: str) -> Any:
+    words = [str(PARTITA), command, "t0-eval", "--num_ranks=1", f"--deepspeed={json.dumps(config)}", *flags]
+    return json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def main() -> None:
+    link = link_bytes_per_second()
+    config = json.loads((REPO / "configs" / "offload_param.json").read_text())
+    for bucket in (config["zero_optimization"]["stage3_prefetch_bucket_size"], 0):
+        config["zero_optimization"]["stage3_prefetch_bucket_size"] = bucket
+        planned = partita("plan", config)["simulated"]["evaluation_batch"]["gathered_bytes"]
+        measured = partita("bench", config, "--warmup=1", "--steps=3")
+        figures = {
+            "prefetch": bucket > 0,
+            "link_gb_per_second": round(link / 1e9, 1),
+            "planned_gb": round(planned / 1e9, 1),
+            "median_ms": measured["median_ms"],
+            "over_link_time": round(measured["median_ms"] / (1e3 * planned / link), 3),
+            "peak_gib": measured["peak_gib"],
+        }
+        print(json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+#include "partition/in_place.h"
+
+#include <algorithm>
+
+namespace partita {
+namespace {
+
+// Rows of a product start on sixteen bytes, as the fastest kernels need.
+int64_t result_stride(const Layout& layout, ParameterId weight) {
+  return round_up(layout.parameters[weight].stored_rows, 4);
+}
+
+}  // namespace
+
+InPlace::Memory InPlace::take_memory(Arena& arena, const Layout& layout, const Segment& step, int64_t most_rows) {
+  int64_t input_cols = 2;  // room for an id
+  int64_t result_cols = 0;
+  for (const ParameterId id : step.multiplied) {
+    if (!layout.parameters[id].sharded) continue;
+    input_cols = std::max(input_cols, layout.table.parameters[id].cols);
+    result_cols = std::max(result_cols, result_stride(layout, id));
+  }
+  for (const ParameterId id : step.looked_up) result_cols = std::max(result_cols, layout.table.parameters[id].cols);
+  const int64_t rows = layout.ranks * most_rows;
+  return {arena.take(layout.dtype, rows, input_cols), arena.take(DType::f32, rows, result_cols),
+          arena.take(DType::f32, rows, result_cols)};
+}
+
+int64_t InPlace::bytes_needed(const Layout& layout, const Segment& step, int64_t most_rows) {
+  Arena counter;
+  take_memory(counter, layout, step, most_rows);
+  return counter.used();
+}
+
+InPlace::InPlace(Device& device, Kernels& kernels, Collectives& collectives, const ShardStore& store,
+                 const Segment& step, int64_t most_rows)
+    : kernels_(kernels),
+      collectives_(collectives),
+      store_(store),
+      layout_(store.layout()),
+      rows_(most_rows),
+      arena_(Arena::fitted(device, [&](Arena& arena) { memory_ = take_memory(arena, layout_, step, most_rows); })),
+      order_(device) {}
+
+// Rows that no rank fills hold stale values, whose results nothing reads.
+int64_t InPlace::linear(ParameterId weight, const LinearOp& op) {
+  const Tensor& shard = store_.stored(weight);
+  const Tensor inputs = by_rank(memory_.inputs, layout_.dtype, shard.cols);
+  const Tensor mine = own_rows(inputs, op.output.rows);
+  op.norm ? kernels_.normalize({op.input, *op.norm, mine}) : kernels_.copy(op.input, mine);
+  int64_t received = share(inputs);
+
+  const Tensor results = by_rank(memory_.results, DType::f32, result_stride(layout_, weight));
+  kernels_.linear(shard, {.input = inputs, .output = results.slice_cols(0, shard.rows)});
+  received += hand_back(results);
+  kernels_.join({{by_rank(memory_.received, DType::f32, results.cols), rows_, shard.rows},
+                 op.bias,
+                 op.output,
+                 op.activation,
+                 op.gated,
+                 op.accumulate});
+  return received;
+}
+
+int64_t InPlace::embed(ParameterId table, const EmbedOp& op) {
+  const Tensor& shard = store_.stored(table);
+  const ParameterLayout& place = layout_.parameters[table];
+  // Ids are copied as the bits of fp32 values.
+  const Tensor bits = by_rank(memory_.inputs, DType::f32, 1);
+  kernels_.copy(Tensor::dense(op.ids.data, DType::f32, op.output.rows, 1), own_rows(bits, op.output.rows));
+  int64_t received = share(bits);
+
+  const Tensor results = by_rank(memory_.results, DType::f32, shard.cols);
+  kernels_.embed(shard.slice_rows(0, place.owned_rows),
+                 {by_rank(memory_.inputs, DType::i32, 1), op.first_id + place.first_row, results});
+  received += hand_back(results);
+  kernels_.pick({{by_rank(memory_.received, DType::f32, shard.cols), rows_, shard.rows},
+                 layout_.table.parameters[table].rows,
+                 op});
+  return received;
+}
+
+Tensor InPlace::by_rank(const Tensor& room, DType dtype, int64_t cols) const {
+  return Tensor::dense(room.data, dtype, layout_.ranks * rows_, cols);
+}
+
+int64_t InPlace::share(const Tensor& inputs) {
+  const Tensor mine = own_rows(inputs, rows_);
+  return exchange({mine.data, 0, inputs.data, mine.bytes()});
+}
+
+int64_t InPlace::hand_back(const Tensor& results) {
+  const int64_t bytes = results.bytes() / layout_.ranks;
+  return exchange({results.data, bytes, memory_.received.data, bytes});
+}
+
+int64_t InPlace::exchange(const Exchange& exchange) {
+  order_.transfer_after_compute();
+  collectives_.exchange(exchange);
+  order_.compute_after_transfer();
+  return exchange.bytes * (layout_.ranks - 1);
+}
+
+}  // namespace partita

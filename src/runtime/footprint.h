@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "core/device.h"
+#include "partition/offload.h"
+
+namespace partita {
+
+// One rank's share of memory.
+struct RankMemory {
+  MemoryInfo device;
+  std::optional<MemoryInfo> host;  // beside a GPU; on the CPU, the device's memory is the host's
+
+  int64_t on_device(const TierBytes& bytes) const { return bytes.device + (host ? 0 : bytes.host); }
+};
+
+// All that a rank allocates, by kind.
+struct Footprint {
+  TierBytes weights;
+  TierBytes gathered;  // copies of weights, and the buffers that they or activations pass through
+  TierBytes gradients;
+  TierBytes optimizer;
+  TierBytes training;    // activations
+  TierBytes evaluation;  // activations, caches and the search
+
+  TierBytes state() const { return weights + gradients + optimizer; }
+  TierBytes total() const { return state() + gathered + training + evaluation; }
+};
+
+}  // namespace partita
