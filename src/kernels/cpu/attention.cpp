@@ -4,75 +4,55 @@
 #include <cmath>
 
 #include "kernels/cpu/attention_head.h"
-#include "kernels/cpu/product.h"
-#include "kernels/cpu/rows.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector_math.h"
 
 namespace partita::cpu {
 namespace {
 
-void scale(float* values, int64_t count, float factor) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) values[i] *= factor;
-}
-
 // Returns the log of the sum of the scores' exponentials.
 float softmax(float* scores, int64_t count) {
   const float largest = maximum(scores, count);
   const float sum = exponentiate(scores, count, largest);
-  scale(scores, count, 1 / sum);
+  rescale(scores, count, 1 / sum);
   return largest + std::log(sum);
 }
 
-// A tile of queries: `weigh(scores, i)` turns query i's scores into weights.
-void attend_tile(const Tensor& queries, const KeyValues& memory, float score_scale, const Tensor& output, auto weigh) {
-  // With so few queries, packing the keys for oneDNN costs more than the product.
-  constexpr int64_t kFewQueries = 8;
-  static thread_local Scratch key_scratch, score_scratch, result_scratch;
-  const Tensor scores = score_scratch.matrix(queries.rows, memory.keys.rows);
-  const Tensor result = result_scratch.matrix(queries.rows, queries.cols);
-  if (queries.rows <= kFewQueries) {
-    dot_rows(queries, memory.keys, scores);
-    scale(scores.row<float>(), scores.rows * scores.cols, score_scale);
-    std::fill_n(result.row<float>(), result.rows * result.cols, 0.0F);
-    for (int i = 0; i < queries.rows; ++i) {
-      weigh(scores.row<float>(i), i);
-      combine_rows(scores.row<float>(i), memory.values, result.row<float>(i));
-    }
-  } else {
-    multiply(queries, key_scratch.widened(memory.keys), /*transpose_right=*/true, score_scale, scores, false);
-    for (int i = 0; i < queries.rows; ++i) weigh(scores.row<float>(i), i);
-    multiply(scores, key_scratch.widened(memory.values), /*transpose_right=*/false, 1, result, false);
-  }
-  Scratch::copy(result, output);
-}
-
 void attend_head(const AttentionOp& op, int64_t sequence, int head) {
-  static thread_local Scratch query_scratch, bias_scratch, factor_scratch;
+  // With so few queries, such as a source's beams, copying the keys costs more than the products.
+  constexpr int kFewQueries = 8;
+  static thread_local Scratch query_scratch, bias_scratch, score_scratch, result_scratch;
+  static thread_local HeadMatrix copies;
   const Heads& heads = op.heads;
   const SequenceRows queries(op.query_sequences, sequence);
   const SequenceRows keys(op.key_sequences, sequence);
   const HeadBias bias(op.bias, head, bias_scratch);
+  const KeyValues memory = head_rows(op.memory, heads, head, keys.start, keys.count);
+  const bool are_few = queries.count <= kFewQueries;
+  const Tensor transposed_keys = are_few ? Tensor() : copies.transposed(memory.keys);
+  const Tensor values = are_few ? memory.values : copies.dense(memory.values);
 
   for (int first = 0; first < queries.count; first += QueryTile::kMostRows) {
     const QueryTile tile(op, first, queries.count, keys.count);
-    const auto weigh = [&](float* scores, int i) {
+    const Tensor own = query_scratch.widened(head_rows(op.queries, heads, head, queries.start + first, tile.rows));
+    const Tensor scores =
+        are_few ? score_scratch.matrix(tile.rows, tile.seen) : tile_products(own, transposed_keys, tile, score_scratch);
+    if (are_few) dot_rows(own, memory.keys.slice_rows(tile.first_key, tile.seen), scores);
+    for (int i = 0; i < tile.rows; ++i) {
       const int64_t row = queries.start + first + i;
       const int first_key = tile.first_key + tile.begin(i);
       const int count = tile.end(i) - tile.begin(i);
-      float* seen = scores + tile.begin(i);
+      float* seen = scores.row<float>(i) + tile.begin(i);
+      rescale(seen, count, heads.score_scale);
       bias.add(seen, first_key, count, first + i);
       const float log_sum = softmax(seen, count);
       if (!op.log_sums.empty()) op.log_sums.row<float>(row)[head] = log_sum;
-      if (op.dropout.exists()) {
-        multiply_by(dropout_factors(op.dropout, row, head, first_key, count, factor_scratch), seen, count);
-      }
-      tile.zero_unseen(scores, i);
-    };
-    attend_tile(query_scratch.widened(head_rows(op.queries, heads, head, queries.start + first, tile.rows)),
-                head_rows(op.memory, heads, head, keys.start + tile.first_key, tile.seen), heads.score_scale,
-                head_rows(op.output, heads, head, queries.start + first, tile.rows), weigh);
+      drop_weights(op.dropout, row, head, first_key, seen, count);
+      tile.zero_unseen(scores.row<float>(i), i);
+    }
+    const Tensor result = result_scratch.matrix(tile.rows, heads.size);
+    combine_rows(scores, values.slice_rows(tile.first_key, tile.seen), result, /*accumulate=*/false);
+    Scratch::copy(result, head_rows(op.output, heads, head, queries.start + first, tile.rows));
   }
 }
 
@@ -105,14 +85,14 @@ void attend_step_head(const StepAttentionOp& op, int64_t row, int head) {
   for_each_run(op, row, head, first, end, [&](int key, const KeyValues& run) {
     dot_rows(query, run.keys, scores.slice_cols(key - first, run.keys.rows));
   });
-  scale(weights, scores.cols, op.heads.score_scale);
+  rescale(weights, scores.cols, op.heads.score_scale);
   HeadBias(op.bias, head, bias_scratch).add(weights, first, scores.cols, end - 1);
   softmax(weights, scores.cols);
 
   const Tensor result = result_scratch.matrix(1, op.heads.size);
   std::fill_n(result.row<float>(), result.cols, 0.0F);
   for_each_run(op, row, head, first, end, [&](int key, const KeyValues& run) {
-    combine_rows(weights + key - first, run.values, result.row<float>());
+    combine_rows(scores.slice_cols(key - first, run.values.rows), run.values, result, /*accumulate=*/true);
   });
   Scratch::copy(result, head_rows(op.output, op.heads, head, row, 1));
 }

@@ -2,8 +2,6 @@
 #include "kernels/attention_scratch.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/attention_head.h"
-#include "kernels/cpu/product.h"
-#include "kernels/cpu/rows.h"
 #include "kernels/cpu/vector_math.h"
 
 namespace partita::cpu {
@@ -13,14 +11,10 @@ namespace {
 void softmax_backward(float* weights, float* gradients, int64_t count) {
   // Smaller weights add nothing to a sum, and their products are subnormal, which is slow.
   constexpr float kNegligible = 0x1p-60F;
-  float mean = 0;
-#pragma omp simd reduction(+ : mean)
-  for (int64_t i = 0; i < count; ++i) {
-    weights[i] = weights[i] < kNegligible ? 0 : weights[i];
-    mean += weights[i] * gradients[i];
-  }
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) gradients[i] = weights[i] * (gradients[i] - mean);
+  for (int64_t i = 0; i < count; ++i) weights[i] = weights[i] < kNegligible ? 0 : weights[i];
+  rescale(gradients, count, 1, -dot(weights, gradients, count));
+  multiply_by(weights, gradients, count);
 }
 
 Tensor zeroed(const Tensor& dense) {
@@ -33,11 +27,28 @@ Tensor distance_sums(const AttentionBackwardOp& op, int64_t sequence, int head) 
   return AttentionScratch(op.forward).distance_sums(op.scratch).slice_rows(sequence * op.forward.heads.count + head, 1);
 }
 
-// Writes one head's query gradient, and adds to `sums`. Both `memory` and `sums` are fp32, of this sequence and head.
-void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, const KeyValues& memory,
-                   const KeyValues& sums) {
+// The fp32 keys and values of one sequence and head, and the sums of their gradients.
+struct HeadMemory {
+  Tensor keys;
+  KeyValues transposed;
+  KeyValues transposed_sums;
+};
+
+// transposed_sums += rows^T * products, for a tile of queries.
+void add_to_sums(const Tensor& rows, const Tensor& products, const QueryTile& tile, const Tensor& transposed_sums) {
+  static thread_local Scratch scratch;
+  const Tensor factors = scratch.matrix(rows.cols, rows.rows);
+  transpose(rows, factors);
+  // Whole vectors, whose surplus adds zeros.
+  const Tensor padded = products.slice_cols(0, products.stride);
+  for (int64_t i = 0; i < padded.rows; ++i) std::fill(padded.row<float>(i) + tile.seen, padded.row<float>(i + 1), 0.0F);
+  combine_rows(factors, padded, transposed_sums.slice_cols(tile.first_key, padded.cols), /*accumulate=*/true);
+}
+
+// Writes one head's query gradient, and adds to the memory's sums.
+void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, const HeadMemory& memory) {
   static thread_local Scratch query_scratch, output_scratch, weight_scratch, gradient_scratch, result_scratch,
-      bias_scratch, factor_scratch;
+      bias_scratch;
   const AttentionOp& forward = op.forward;
   const Heads& heads = forward.heads;
   const SequenceRows rows(forward.query_sequences, sequence);
@@ -47,13 +58,10 @@ void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, co
   for (int first = 0; first < rows.count; first += QueryTile::kMostRows) {
     const QueryTile tile(forward, first, rows.count, static_cast<int>(memory.keys.rows));
     const auto own = [&](const Tensor& all) { return head_rows(all, heads, head, rows.start + first, tile.rows); };
-    const auto seen = [&](const Tensor& all) { return all.slice_rows(tile.first_key, tile.seen); };
     const Tensor queries = query_scratch.widened(own(forward.queries));
     const Tensor output_gradient = output_scratch.widened(own(op.output_gradient));
-    const Tensor weights = weight_scratch.matrix(tile.rows, tile.seen);
-    const Tensor gradients = gradient_scratch.matrix(tile.rows, tile.seen);
-    multiply(queries, seen(memory.keys), /*transpose_right=*/true, heads.score_scale, weights, false);
-    multiply(output_gradient, seen(memory.values), /*transpose_right=*/true, 1, gradients, false);
+    const Tensor weights = tile_products(queries, memory.transposed.keys, tile, weight_scratch);
+    const Tensor gradients = tile_products(output_gradient, memory.transposed.values, tile, gradient_scratch);
 
     for (int i = 0; i < tile.rows; ++i) {
       const int64_t row = rows.start + first + i;
@@ -61,38 +69,43 @@ void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, co
       const int count = tile.end(i) - tile.begin(i);
       float* weight = weights.row<float>(i) + tile.begin(i);
       float* gradient = gradients.row<float>(i) + tile.begin(i);
-      const float* factors = forward.dropout.exists()
-                                 ? dropout_factors(forward.dropout, row, head, first_key, count, factor_scratch)
-                                 : nullptr;
+      rescale(weight, count, heads.score_scale);
       bias.add(weight, first_key, count, first + i);
       exponentiate(weight, count, forward.log_sums.row<float>(row)[head]);
-      if (factors != nullptr) multiply_by(factors, gradient, count);
+      drop_weights(forward.dropout, row, head, first_key, gradient, count);
       softmax_backward(weight, gradient, count);
-      if (factors != nullptr) multiply_by(factors, weight, count);
+      drop_weights(forward.dropout, row, head, first_key, weight, count);
       bias.add_gradient(gradient, first_key, count, first + i, by_distance);
+      rescale(gradient, count, heads.score_scale);
       tile.zero_unseen(weights.row<float>(i), i);
       tile.zero_unseen(gradients.row<float>(i), i);
     }
 
     const Tensor result = result_scratch.matrix(tile.rows, heads.size);
-    multiply(gradients, seen(memory.keys), /*transpose_right=*/false, heads.score_scale, result, false);
+    combine_rows(gradients, memory.keys.slice_rows(tile.first_key, tile.seen), result, /*accumulate=*/false);
     Scratch::copy(result, own(op.query_gradient));
-    multiply(gradients, queries, false, heads.score_scale, seen(sums.keys), true, /*transpose_left=*/true);
-    multiply(weights, output_gradient, false, 1, seen(sums.values), true, /*transpose_left=*/true);
+    add_to_sums(queries, gradients, tile, memory.transposed_sums.keys);
+    add_to_sums(output_gradient, weights, tile, memory.transposed_sums.values);
   }
 }
 
 void backward_group(const AttentionBackwardOp& op, int64_t sequence, int first_head) {
-  static thread_local Scratch key_scratch, value_scratch, sum_scratch;
+  static thread_local HeadMatrix keys, values;
+  static thread_local Scratch sum_scratch, result_scratch;
   const Heads& heads = op.forward.heads;
   const SequenceRows rows(op.forward.key_sequences, sequence);
   const KeyValues stored = head_rows(op.forward.memory, heads, first_head, rows.start, rows.count);
-  const KeyValues memory{key_scratch.widened(stored.keys), value_scratch.widened(stored.values)};
-  const KeyValues sums = KeyValues::halves(zeroed(sum_scratch.matrix(rows.count, int64_t{2} * heads.size)));
-  for (int head = first_head; head < first_head + heads.group; ++head) backward_head(op, sequence, head, memory, sums);
+  const KeyValues transposed{keys.transposed(stored.keys), values.transposed(stored.values)};
+  const Tensor sums = zeroed(sum_scratch.matrix(int64_t{2} * heads.size, transposed.keys.cols));
+  const HeadMemory memory{
+      keys.dense(stored.keys), transposed, {sums.slice_rows(0, heads.size), sums.slice_rows(heads.size, heads.size)}};
+  for (int head = first_head; head < first_head + heads.group; ++head) backward_head(op, sequence, head, memory);
+
+  const Tensor result = result_scratch.matrix(rows.count, sums.rows);
+  transpose(sums.slice_cols(0, rows.count), result);
   const KeyValues target = head_rows(op.memory_gradient, heads, first_head, rows.start, rows.count);
-  Scratch::copy(sums.keys, target.keys);
-  Scratch::copy(sums.values, target.values);
+  Scratch::copy(KeyValues::halves(result).keys, target.keys);
+  Scratch::copy(KeyValues::halves(result).values, target.values);
 }
 
 void add_bias_gradient(const AttentionBackwardOp& op) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/row_products.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector_math.h"
 #include "kernels/ops.h"
@@ -23,15 +24,14 @@ class HeadBias {
 
   // scores[0] is that of key `first`.
   void add(float* scores, int64_t first, int64_t count, int64_t query) const {
-    for (int64_t i = 0; by_key_ != nullptr && i < count; ++i) scores[i] += by_key_[first + i];
+    if (by_key_ != nullptr) cpu::add(by_key_ + first, scores, count);
     if (centre_ == nullptr) return;
     query -= first;
     const int64_t near = std::clamp<int64_t>(query - reach_, 0, count);
     const int64_t far = std::clamp<int64_t>(query + reach_, near, count);
-    for (int64_t key = 0; key < near; ++key) scores[key] += centre_[-reach_];
-#pragma omp simd
-    for (int64_t key = near; key < far; ++key) scores[key] += centre_[key - query];
-    for (int64_t key = far; key < count; ++key) scores[key] += centre_[reach_];
+    rescale(scores, near, 1, centre_[-reach_]);
+    if (far > near) cpu::add(centre_ + (near - query), scores + near, far - near);
+    rescale(scores + far, count - far, 1, centre_[reach_]);
   }
 
   // The reverse of `add`: `by_distance` has a sum for each entry of the bias's `bucket`.
@@ -41,8 +41,7 @@ class HeadBias {
     const int64_t near = std::clamp<int64_t>(query - reach_, 0, count);
     const int64_t far = std::clamp<int64_t>(query + reach_, near, count);
     by_distance[0] += sum_of(gradients, near);
-#pragma omp simd
-    for (int64_t key = near; key < far; ++key) by_distance[reach_ + key - query] += gradients[key];
+    if (far > near) cpu::add(gradients + near, by_distance + (reach_ + near - query), far - near);
     by_distance[2 * reach_] += sum_of(gradients + far, count - far);
   }
 
@@ -97,19 +96,36 @@ struct QueryTile {
   const AttentionOp& op_;
 };
 
-// The factors on the weights that the query of `row` gives to `count` keys from `first`.
-inline const float* dropout_factors(const Dropout& dropout, int64_t row, int head, int first, int count,
-                                    Scratch& scratch) {
-  const DropoutRow mask(dropout, *dropout.keys.row<int32_t>(row), head);
-  const int64_t pairs = count / 2 + 1;
-  auto* factors = scratch.matrix(pairs, 2).row<float>();
-#pragma omp simd
-  for (int64_t i = 0; i < pairs; ++i) {
-    const uint32_t bits = mask.bits(first / 2 + i);
-    factors[2 * i] = mask.factor_of(bits & 0xFFFFU);
-    factors[2 * i + 1] = mask.factor_of(bits >> 16);
+// One head's keys or values of a sequence, copied into the form that many queries multiply fastest.
+class HeadMatrix {
+ public:
+  // fp32 and dense: in place, the rows lie so far apart that they would share a few cache sets.
+  Tensor dense(const Tensor& rows) { return Scratch::copy(rows, dense_.matrix(rows.rows, rows.cols)); }
+
+  Tensor transposed(const Tensor& rows) {
+    // An odd number of cache lines spreads the rows over the sets. The padding also lets a product read whole vectors.
+    const Tensor result = transposed_.matrix(rows.cols, round_up(rows.rows, 2 * kPadding) + kPadding);
+    transpose(dense_.widened(rows), result);
+    return result;
   }
-  return factors + first % 2;
+
+  static constexpr int64_t kPadding = 16;
+
+ private:
+  Scratch dense_;
+  Scratch transposed_;
+};
+
+// The products of `rows` with the tile's keys, whose matrix is from HeadMatrix::transposed.
+inline Tensor tile_products(const Tensor& rows, const Tensor& transposed, const QueryTile& tile, Scratch& scratch) {
+  const Tensor products = scratch.matrix(rows.rows, round_up(tile.seen, HeadMatrix::kPadding));
+  combine_rows(rows, transposed.slice_cols(tile.first_key, products.cols), products, /*accumulate=*/false);
+  return products.slice_cols(0, tile.seen);
+}
+
+// Drops some of the weights that the query of `row` gives to `count` keys from `first`.
+inline void drop_weights(const Dropout& dropout, int64_t row, int head, int first, float* weights, int count) {
+  if (dropout.exists()) apply_mask(DropoutRow(dropout, *dropout.keys.row<int32_t>(row), head), first, weights, count);
 }
 
 }  // namespace partita::cpu

@@ -1,5 +1,6 @@
 #include "kernels/cpu/backward.h"
 
+#include "kernels/cpu/row_products.h"
 #include "kernels/cpu/rows.h"
 #include "kernels/cpu/vector_math.h"
 #include "kernels/formulas.h"
@@ -46,11 +47,13 @@ void activate_backward(const ActivateOp& op) {
 }
 
 void embed_backward(const Tensor& table_gradient, const EmbedBackwardOp& op) {
+  float scale = op.scale;
   for (int64_t row = 0; row < op.output_gradient.rows; ++row) {
     const int32_t id = *op.ids.row<int32_t>(row);
     const int64_t entry = id - op.first_id;
     if (id == op.padding_id || entry < 0 || entry >= table_gradient.rows) continue;
-    combine_rows(&op.scale, op.output_gradient.slice_rows(row, 1), table_gradient.row<float>(entry));
+    combine_rows(Tensor::dense(&scale, DType::f32, 1, 1), op.output_gradient.slice_rows(row, 1),
+                 table_gradient.slice_rows(entry, 1), /*accumulate=*/true);
   }
 }
 
@@ -61,8 +64,7 @@ void logit_gradient(const LogitGradientOp& op) {
     const LogitSlopes slopes(op, summary);
     auto* values = logits.row<float>();
     exponentiate(values, logits.cols, summary.maximum);
-#pragma omp simd
-    for (int64_t i = 0; i < logits.cols; ++i) values[i] = slopes.gain * values[i] - slopes.everywhere;
+    rescale(values, logits.cols, slopes.gain, -slopes.everywhere);
     const int64_t label = *folded.labels.row<int32_t>(row) - folded.first_id;
     if (label >= 0 && label < logits.cols) values[label] -= slopes.at_label;
     store_row(logits, op.gradient, row);

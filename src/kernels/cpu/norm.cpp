@@ -10,16 +10,12 @@
 namespace partita::cpu {
 namespace {
 
-float mean_product(const Tensor& row, float* other) {
-  float sum = 0;
-  dot_rows(row, Tensor::dense(other, DType::f32, 1, row.cols), Tensor::dense(&sum, DType::f32, 1, 1));
-  return sum / static_cast<float>(row.cols);
+float mean_product(const Tensor& row, const float* other) {
+  return dot(row.row<float>(), other, row.cols) / static_cast<float>(row.cols);
 }
 
 void subtract_mean(float* values, int64_t count) {
-  const float mean = sum_of(values, count) / static_cast<float>(count);
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) values[i] -= mean;
+  rescale(values, count, 1, -sum_of(values, count) / static_cast<float>(count));
 }
 
 }  // namespace
@@ -37,9 +33,7 @@ float WideNorm::center(const Tensor& row) const {
 void WideNorm::apply(const Tensor& row) const {
   if (norm_.kind == NormKind::none) return;
   auto* x = row.row<float>();
-  const float factor = norm_.scale / center(row);
-#pragma omp simd
-  for (int64_t i = 0; i < row.cols; ++i) x[i] *= factor;
+  rescale(x, row.cols, norm_.scale / center(row));
   multiply_by(norm_.weight.row<float>(), x, norm_.weight.cols);
   add(norm_.bias.row<float>(), x, norm_.bias.cols);
 }

@@ -3,14 +3,26 @@
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/row_products.h"
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector_math.h"
 
 namespace partita::cpu {
 namespace {
 
-// Up to here a product is bound by reading the weight, and packing it for oneDNN would read it twice.
-constexpr int64_t kFewRows = 16;
+// oneDNN first copies the weight into its own order, which its bf16 instructions repay above so many rows.
+constexpr int64_t kBf16Rows = 16;
+// Rows of the weight that a thread takes at a time.
+constexpr int64_t kStrip = 48;
+
+// All in fp32. Inside a parallel region it uses one thread.
+void multiply(const MultiplyOp& op) {
+  const auto& [left, transposes_left, right, output, accumulate] = op;
+  dnnl::error::wrap_c_api(
+      dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, 1, left.row<float>(), left.stride,
+                 right.row<float>(), right.stride, accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
+      "oneDNN could not multiply two matrices");
+}
 
 // Finishes the part of the product that starts at `row` and `col`.
 void store(const Tensor& sums, const MultiplyOp& op, const float* bias, int64_t row, int64_t col) {
@@ -22,23 +34,70 @@ void store(const Tensor& sums, const MultiplyOp& op, const float* bias, int64_t 
   if (!op.accumulate) Scratch::copy(sums, output);
 }
 
+// Bound by reading the weight.
 void few_rows_product(const MultiplyOp& op, const float* bias) {
   const Tensor& weight = op.right;
-  constexpr int64_t kStrip = 32;
   static thread_local Scratch input_scratch;
   const Tensor input = input_scratch.widened(op.left);
 #pragma omp parallel for schedule(static)
   for (int64_t first = 0; first < weight.rows; first += kStrip) {
     const int64_t count = std::min(kStrip, weight.rows - first);
-    float values[kFewRows * kStrip];
-    const Tensor sums = Tensor::dense(values, DType::f32, input.rows, count);
+    static thread_local Scratch sum_scratch;
+    const Tensor sums = sum_scratch.matrix(input.rows, count);
     dot_rows(input, weight.slice_rows(first, count), sums);
     store(sums, op, bias, 0, first);
   }
 }
 
+// Computes the transposed product, weight * input^T, so that only the input is copied, and the weight arrives from
+// memory while the arithmetic goes on.
+void many_rows_product(const MultiplyOp& op, const float* bias) {
+  constexpr int64_t kPanelRows = 64;  // of the input
+  constexpr int64_t kDepth = 512;     // keeps a strip's part of the weight, and a panel's, in the second-level cache
+  const Tensor& weight = op.right;
+  const int64_t panels = ceil_div(op.left.rows, kPanelRows);
+  const int64_t lanes = vector_lanes();
+  static thread_local Scratch panel_scratch;
+  const Tensor room = panel_scratch.matrix(panels, kPanelRows * weight.cols);
+  const auto rows_of = [&](int64_t panel) { return std::min(kPanelRows, op.left.rows - panel * kPanelRows); };
+  // [depth, rows], padded to whole vectors with values whose results nothing reads.
+  const auto transposed = [&](int64_t panel) {
+    return room.slice_rows(panel, 1).reshaped(weight.cols, round_up(rows_of(panel), lanes));
+  };
+#pragma omp parallel
+  {
+    static thread_local Scratch wide_scratch, sum_scratch, result_scratch;
+    constexpr int64_t kColumns = 64;
+#pragma omp for collapse(2) schedule(static)
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      for (int64_t first = 0; first < weight.cols; first += kColumns) {
+        const int64_t count = std::min(kColumns, weight.cols - first);
+        const Tensor part = op.left.slice_rows(panel * kPanelRows, rows_of(panel)).slice_cols(first, count);
+        transpose(wide_scratch.widened(part), transposed(panel).slice_rows(first, count));
+      }
+    }
+    Tensor strip;
+#pragma omp for collapse(2) schedule(static) nowait
+    for (int64_t first = 0; first < weight.rows; first += kStrip) {
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const int64_t count = std::min(kStrip, weight.rows - first);
+        if (panel == 0 || strip.empty()) strip = wide_scratch.widened(weight.slice_rows(first, count));
+        const Tensor inputs = transposed(panel);
+        const Tensor sums = sum_scratch.matrix(count, inputs.cols);
+        for (int64_t k = 0; k < weight.cols; k += kDepth) {
+          const int64_t depth = std::min(kDepth, weight.cols - k);
+          combine_rows(strip.slice_cols(k, depth), inputs.slice_rows(k, depth), sums, /*accumulate=*/k > 0);
+        }
+        const Tensor result = result_scratch.matrix(rows_of(panel), count);
+        transpose(sums.slice_cols(0, result.rows), result);
+        store(result, op, bias, panel * kPanelRows, first);
+      }
+    }
+  }
+}
+
 // 16-bit storage with fp32 arithmetic, in tiles, so that no whole matrix is ever widened.
-void widened_product(const MultiplyOp& op, bool transposes_right, const float* bias) {
+void widened_product(const MultiplyOp& op) {
   constexpr int64_t kTile = 256;
 #pragma omp parallel for collapse(2) schedule(dynamic)
   for (int64_t col = 0; col < op.output.cols; col += kTile) {
@@ -48,19 +107,10 @@ void widened_product(const MultiplyOp& op, bool transposes_right, const float* b
       const int64_t cols = std::min(kTile, op.output.cols - col);
       const Tensor sums = results.matrix(rows, cols);
       const Tensor left = op.transposes_left ? op.left.slice_cols(row, rows) : op.left.slice_rows(row, rows);
-      const Tensor right = transposes_right ? op.right.slice_rows(col, cols) : op.right.slice_cols(col, cols);
-      multiply(lefts.widened(left), rights.widened(right), transposes_right, 1, sums, /*accumulate=*/false,
-               op.transposes_left);
-      store(sums, op, bias, row, col);
+      multiply({lefts.widened(left), op.transposes_left, rights.widened(op.right.slice_cols(col, cols)), sums});
+      store(sums, op, /*bias=*/nullptr, row, col);
     }
   }
-}
-
-void fp32_product(const MultiplyOp& op, bool transposes_right, const float* bias) {
-  multiply(op.left, op.right, transposes_right, 1, op.output, op.accumulate, op.transposes_left);
-  if (bias == nullptr) return;
-#pragma omp parallel for
-  for (int64_t row = 0; row < op.output.rows; ++row) add(bias, op.output.row<float>(row), op.output.cols);
 }
 
 dnnl::memory::desc describe_factor(const Tensor& factor, bool transposed) {
@@ -123,26 +173,26 @@ void Product::run(const Tensor& weight, const LinearOp& op) {
   static thread_local Scratch bias_scratch;
   float* bias = op.bias.empty() ? nullptr : bias_scratch.widened(op.bias).row<float>();
   const MultiplyOp product{.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate};
-  op.input.rows <= kFewRows ? few_rows_product(product, bias) : run(product, /*transposes_right=*/true, bias);
-}
-
-void Product::run(const MultiplyOp& op, bool transposes_right, float* bias) {
-  if (op.right.dtype == DType::f32) {
-    fp32_product(op, transposes_right, bias);
-  } else if (op.right.dtype == DType::bf16 && native_bf16_) {
-    native_bf16_->run(op, transposes_right, bias);
-  } else {
-    widened_product(op, transposes_right, bias);
+  if (op.input.rows <= std::max<int64_t>(vector_lanes() / 2, 4)) return few_rows_product(product, bias);
+  if (weight.dtype == DType::bf16 && native_bf16_ && op.input.rows > kBf16Rows) {
+    return native_bf16_->run(product, /*transposes_right=*/true, bias);
+  }
+  constexpr int64_t kMostRows = 512;  // bounds the input's copy
+  for (int64_t first = 0; first < op.input.rows; first += kMostRows) {
+    const int64_t count = std::min(kMostRows, op.input.rows - first);
+    many_rows_product({op.input.slice_rows(first, count), false, weight, op.output.slice_rows(first, count), op.accumulate},
+                      bias);
   }
 }
 
-void multiply(const Tensor& left, const Tensor& right, bool transpose_right, float scale, const Tensor& output,
-              bool accumulate, bool transpose_left) {
-  const int64_t depth = transpose_left ? left.rows : left.cols;
-  dnnl::error::wrap_c_api(dnnl_sgemm(transpose_left ? 'T' : 'N', transpose_right ? 'T' : 'N', output.rows, output.cols,
-                                     depth, scale, left.row<float>(), left.stride, right.row<float>(), right.stride,
-                                     accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
-                          "oneDNN could not multiply two matrices");
+void Product::run(const MultiplyOp& op) {
+  if (op.right.dtype == DType::f32) {
+    multiply(op);
+  } else if (op.right.dtype == DType::bf16 && native_bf16_) {
+    native_bf16_->run(op, /*transposes_right=*/false, /*bias=*/nullptr);
+  } else {
+    widened_product(op);
+  }
 }
 
 }  // namespace partita::cpu

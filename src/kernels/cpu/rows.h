@@ -5,6 +5,7 @@
 
 #include "core/dropout.h"
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/vector_math.h"
 
 // Loops over a matrix's rows, and over one fp32 row.
 namespace partita::cpu {
@@ -12,26 +13,8 @@ namespace partita::cpu {
 // Below this many rows, waking the team costs more than the loop.
 constexpr int64_t kParallelRows = 16;
 
-inline void add(const float* source, float* target, int64_t count) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) target[i] += source[i];
-}
-
-inline void multiply_by(const float* factors, float* values, int64_t count) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) values[i] *= factors[i];
-}
-
 inline void drop_row(const Dropout& dropout, int64_t row, float* values, int64_t count) {
-  if (!dropout.exists()) return;
-  const DropoutRow mask(dropout, *dropout.keys.row<int32_t>(row));
-#pragma omp simd
-  for (int64_t pair = 0; pair < count / 2; ++pair) {
-    const uint32_t bits = mask.bits(pair);
-    values[2 * pair] *= mask.factor_of(bits & 0xFFFFU);
-    values[2 * pair + 1] *= mask.factor_of(bits >> 16);
-  }
-  if (count % 2 != 0) values[count - 1] *= mask.factor(count - 1);
+  if (dropout.exists()) apply_mask({dropout, *dropout.keys.row<int32_t>(row)}, 0, values, count);
 }
 
 // Writes `values` to a row of `target`, or adds them to an fp32 one.

@@ -10,8 +10,9 @@ namespace partita::cpu {
 class Scratch {
  public:
   Tensor matrix(int64_t rows, int64_t cols) {
-    if (static_cast<int64_t>(values_.size()) < rows * cols) values_.resize(rows * cols);
-    return Tensor::dense(values_.data(), DType::f32, rows, cols);
+    const int64_t lines = ceil_div(rows * cols, Line::kValues);
+    if (std::ssize(lines_) < lines) lines_.resize(lines);
+    return Tensor::dense(lines_.data(), DType::f32, rows, cols);
   }
 
   // `source` itself if it is fp32, otherwise a copy that is.
@@ -31,7 +32,13 @@ class Scratch {
   }
 
  private:
-  std::vector<float> values_;
+  // A vector that straddles two cache lines takes two loads.
+  struct alignas(64) Line {
+    static constexpr int64_t kValues = 16;
+    float values[kValues];
+  };
+
+  std::vector<Line> lines_;
 };
 
 }  // namespace partita::cpu

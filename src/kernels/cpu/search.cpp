@@ -18,6 +18,7 @@ using search::kInfinity;
 class Team {
  public:
   void each(int count, auto body) {
+#pragma omp simd
     for (int i = 0; i < count; ++i) body(i);
   }
 
@@ -45,11 +46,15 @@ class Team {
 
   void best(int count, auto key, int wanted, auto emit) {
     std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> kept({}, std::vector<uint64_t>(wanted));
+    float least = -kInfinity;  // a smaller key cannot enter
     for (int i = 0; i < count; ++i) {
-      const uint64_t rank = search::rank_of(key(i), i);
+      const float value = key(i);
+      if (value < least) continue;
+      const uint64_t rank = search::rank_of(value, i);
       if (rank < kept.top()) continue;
       kept.pop();
       kept.push(rank);
+      if (kept.top() != 0) least = search::from_ordered_bits(kept.top() >> 32);
     }
     for (; !kept.empty(); kept.pop()) emit(static_cast<int>(kept.size()) - 1, search::index_of(kept.top()));
   }

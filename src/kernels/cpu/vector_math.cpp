@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "kernels/formulas.h"
 
@@ -28,103 +29,50 @@ HWY_INLINE auto load(Tag tag, const float* source) {
   return hn::LoadU(tag, source);
 }
 
-template <class Tag>
-HWY_INLINE auto load(Tag tag, const uint16_t* source) {
-  const auto bits = hn::PromoteTo(hn::Rebind<uint32_t, Tag>(), hn::LoadU(hn::Rebind<uint16_t, Tag>(), source));
-  return hn::BitCast(tag, hn::ShiftLeft<16>(bits));
-}
-
-template <class Tag>
-HWY_INLINE auto load(Tag tag, const hwy::float16_t* source) {
-  return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), source));
-}
-
-HWY_INLINE float widen(hwy::float16_t value) { return from_f16(std::bit_cast<uint16_t>(value)); }
-HWY_INLINE float widen(float value) { return value; }
-HWY_INLINE float widen(uint16_t bits) { return from_bf16(bits); }
-
 template <class Vector>
 HWY_INLINE float total(Vector vector) {
   return hn::GetLane(hn::SumOfLanes(Floats(), vector));
 }
 
-// kInputs by kWeights dot products at once, so that each load feeds several sums.
-template <int kInputs, int kWeights, typename T>
-HWY_INLINE void dot_tile(const Tensor& input, const Tensor& weight, const Tensor& output, int64_t row, int64_t col) {
+void Add(const float* source, float* target, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) target[i] += source[i];
+}
+
+void MultiplyBy(const float* factors, float* values, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) values[i] *= factors[i];
+}
+
+void Rescale(float* values, int64_t count, float gain, float offset) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) values[i] = gain * values[i] + offset;
+}
+
+float Dot(const float* left, const float* right, int64_t count) {
   const Floats tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  const float* x = input.row<float>(row);
-  const T* w = weight.row<T>(col);
-  hn::Vec<Floats> sums[kInputs][kWeights];
-#pragma GCC unroll 4
-  for (int i = 0; i < kInputs; ++i) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kWeights; ++j) sums[i][j] = hn::Zero(tag);
+  auto sums = hn::Zero(tag);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) sums = hn::MulAdd(load(tag, left + i), load(tag, right + i), sums);
+  float sum = total(sums);
+  for (; i < count; ++i) sum += left[i] * right[i];
+  return sum;
+}
+
+HWY_FLATTEN void ApplyMask(DropoutRow mask, int64_t first, float* values, int64_t count) {
+  const int64_t odd = std::min(first % 2, count);
+  if (odd != 0) *values++ *= mask.factor(first++);
+  count -= odd;
+  const auto first_pair = static_cast<uint32_t>(first / 2);
+  const auto pairs = static_cast<int32_t>(count / 2);
+#pragma omp simd
+  for (int32_t pair = 0; pair < pairs; ++pair) {
+    const uint32_t bits = mask.bits(first_pair + pair);
+    values[2 * int64_t{pair}] *= mask.factor_of(bits & 0xFFFFU);
+    values[2 * int64_t{pair} + 1] *= mask.factor_of(bits >> 16);
   }
-  int64_t k = 0;
-  for (; k + lanes <= input.cols; k += lanes) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kWeights; ++j) {
-      const auto weights = load(tag, w + j * weight.stride + k);
-#pragma GCC unroll 4
-      for (int i = 0; i < kInputs; ++i) {
-        sums[i][j] = hn::MulAdd(load(tag, x + i * input.stride + k), weights, sums[i][j]);
-      }
-    }
-  }
-#pragma GCC unroll 4
-  for (int i = 0; i < kInputs; ++i) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kWeights; ++j) {
-      float sum = total(sums[i][j]);
-      for (int64_t rest = k; rest < input.cols; ++rest) {
-        sum = std::fma(x[i * input.stride + rest], widen(w[j * weight.stride + rest]), sum);
-      }
-      output.row<float>(row + i)[col + j] = sum;
-    }
-  }
-}
-
-template <int kWeights, typename T>
-HWY_INLINE void dot_strip(const Tensor& input, const Tensor& weight, const Tensor& output, int64_t col) {
-  int64_t row = 0;
-  for (; row + 3 <= input.rows; row += 3) dot_tile<3, kWeights, T>(input, weight, output, row, col);
-  if (input.rows - row == 2) dot_tile<2, kWeights, T>(input, weight, output, row, col);
-  if (input.rows - row == 1) dot_tile<1, kWeights, T>(input, weight, output, row, col);
-}
-
-template <typename T>
-void dot_rows_as(const Tensor& input, const Tensor& weight, const Tensor& output) {
-  int64_t col = 0;
-  for (; col + 4 <= weight.rows; col += 4) dot_strip<4, T>(input, weight, output, col);
-  for (; col < weight.rows; ++col) dot_strip<1, T>(input, weight, output, col);
-}
-
-void DotRows(const Tensor& input, const Tensor& weight, const Tensor& output) {
-  if (weight.dtype == DType::f16) return dot_rows_as<hwy::float16_t>(input, weight, output);
-  weight.dtype == DType::f32 ? dot_rows_as<float>(input, weight, output) : dot_rows_as<uint16_t>(input, weight, output);
-}
-
-template <typename T>
-void combine_rows_as(const float* factors, const Tensor& matrix, float* output) {
-  const Floats tag;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-
-  for (int64_t i = 0; i < matrix.rows; ++i) {
-    const T* row = matrix.row<T>(i);
-    const auto factor = hn::Set(tag, factors[i]);
-    int64_t k = 0;
-    for (; k + lanes <= matrix.cols; k += lanes) {
-      hn::StoreU(hn::MulAdd(factor, load(tag, row + k), load(tag, output + k)), tag, output + k);
-    }
-    for (; k < matrix.cols; ++k) output[k] += factors[i] * widen(row[k]);
-  }
-}
-
-void CombineRows(const float* factors, const Tensor& matrix, float* output) {
-  if (matrix.dtype == DType::f16) return combine_rows_as<hwy::float16_t>(factors, matrix, output);
-  matrix.dtype == DType::f32 ? combine_rows_as<float>(factors, matrix, output)
-                             : combine_rows_as<uint16_t>(factors, matrix, output);
+  if (count % 2 != 0) values[count - 1] *= mask.factor(first + count - 1);
 }
 
 float Maximum(const float* values, int64_t count) {
@@ -192,25 +140,63 @@ void ApplyGate(float* values, float* slopes, int64_t count, SigmoidGate gate) {
   for (; i < count; ++i) sigmoid_gate(OneFloat(), values, slopes, i, gate);
 }
 
+// The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun, which errs by under 1e-7.
+template <class Tag>
+HWY_INLINE void gelu(Tag tag, float* values, float* slopes, int64_t i) {
+  const auto one = hn::Set(tag, 1.0F);
+  const auto x = load(tag, values + i);
+  const auto bell = exp_of(tag, hn::Mul(hn::Mul(x, x), hn::Set(tag, -0.5F)));
+  const auto t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(tag, 0.3275911F / std::numbers::sqrt2_v<float>), one));
+  auto series = hn::Set(tag, 1.061405429F / 2);
+  series = hn::MulAdd(series, t, hn::Set(tag, -1.453152027F / 2));
+  series = hn::MulAdd(series, t, hn::Set(tag, 1.421413741F / 2));
+  series = hn::MulAdd(series, t, hn::Set(tag, -0.284496736F / 2));
+  series = hn::MulAdd(series, t, hn::Set(tag, 0.254829592F / 2));
+  const auto tail = hn::Mul(hn::Mul(series, t), bell);
+  const auto share = hn::IfThenElse(hn::Lt(x, hn::Zero(tag)), tail, hn::Sub(one, tail));
+  hn::StoreU(hn::Mul(x, share), tag, values + i);
+  if (slopes == nullptr) return;
+  hn::StoreU(hn::MulAdd(hn::Mul(x, bell), hn::Set(tag, normal_density(0)), share), tag, slopes + i);
+}
+
+void ApplyGelu(float* values, float* slopes, int64_t count) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Floats()));
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) gelu(Floats(), values, slopes, i);
+  for (; i < count; ++i) gelu(OneFloat(), values, slopes, i);
+}
+
 }  // namespace partita::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace partita::cpu {
 
-HWY_EXPORT(DotRows);
-HWY_EXPORT(CombineRows);
+HWY_EXPORT(Add);
+HWY_EXPORT(MultiplyBy);
+HWY_EXPORT(Rescale);
+HWY_EXPORT(Dot);
+HWY_EXPORT(ApplyMask);
+HWY_EXPORT(ApplyGelu);
 HWY_EXPORT(Maximum);
 HWY_EXPORT(Exponentiate);
 HWY_EXPORT(SumOf);
 HWY_EXPORT(ApplyGate);
 
-void dot_rows(const Tensor& input, const Tensor& weight, const Tensor& output) {
-  HWY_DYNAMIC_DISPATCH(DotRows)(input, weight, output);
+void add(const float* source, float* target, int64_t count) { HWY_DYNAMIC_DISPATCH(Add)(source, target, count); }
+
+void multiply_by(const float* factors, float* values, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(MultiplyBy)(factors, values, count);
 }
 
-void combine_rows(const float* factors, const Tensor& matrix, float* output) {
-  HWY_DYNAMIC_DISPATCH(CombineRows)(factors, matrix, output);
+void rescale(float* values, int64_t count, float gain, float offset) {
+  HWY_DYNAMIC_DISPATCH(Rescale)(values, count, gain, offset);
+}
+
+float dot(const float* left, const float* right, int64_t count) { return HWY_DYNAMIC_DISPATCH(Dot)(left, right, count); }
+
+void apply_mask(const DropoutRow& mask, int64_t first, float* values, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(ApplyMask)(mask, first, values, count);
 }
 
 float maximum(const float* values, int64_t count) { return HWY_DYNAMIC_DISPATCH(Maximum)(values, count); }
@@ -234,11 +220,7 @@ void activate(float* values, int64_t count, Activation activation, float* slopes
       for (int64_t i = 0; i < count; ++i) values[i] = values[i] < 0 ? 0 : values[i];
       break;
     case Activation::gelu:
-      for (int64_t i = 0; i < count; ++i) {
-        const float share = normal_below(values[i]);
-        if (slopes != nullptr) slopes[i] = share + values[i] * normal_density(values[i]);
-        values[i] *= share;
-      }
+      HWY_DYNAMIC_DISPATCH(ApplyGelu)(values, slopes, count);
       break;
     case Activation::gelu_tanh:
     case Activation::silu:
