@@ -116,7 +116,7 @@ void SelfAttention::forward(const BranchCall& call) const {
                        .fresh = whole.memory,
                        .cache = KeyValues::halves(workspace->step_caches[call.block]),
                        .capacity = workspace.limits().steps,
-                       .owners = workspace->step.owners};
+                       .owners = workspace.step_owners()};
     if (workspace.sources_are_prompts()) attend_to_source(op, workspace, call.block);
     pass.kernels.attend_step(op);
   } else {

@@ -1,6 +1,7 @@
 #include "model/workspace.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "model/positions.h"
 
@@ -80,8 +81,7 @@ Workspace::Tensors take_tensors(Arena& arena, const ModelSpec& spec, DType dtype
       .labelled_rows = integers(limits.target_tokens).slice_rows(0, 0),
       .labels = integers(limits.target_tokens),
       .summaries = arena.take(DType::f32, limits.target_tokens, sizeof(LogitSummary) / sizeof(float)),
-      .step = {packed(rows), integers(rows), integers(rows),
-               arena.take(DType::i32, limits.reorders ? rows : 0, limits.steps)},
+      .step = {packed(rows), integers(rows), integers(rows), arena.take(DType::i32, rows, limits.steps)},
       .encoder_positions = spec.encoder ? take_position_table(arena, *spec.encoder, limits.longest) : Tensor(),
       .decoder_positions = take_position_table(arena, spec.decoder, limits.longest),
       .residual = arena.take(DType::f32, tokens, spec.hidden),
@@ -130,10 +130,6 @@ Workspace::Workspace(Device& device, const ModelSpec& spec, DType dtype, const B
       arena_(Arena::fitted(device, [&](Arena& arena) { tensors_ = take_tensors(arena, spec, dtype, limits); })) {
   if (spec.encoder) fill_position_table(device, *spec.encoder, tensors_.encoder_positions);
   fill_position_table(device, spec.decoder, tensors_.decoder_positions);
-  TokenIds offsets(limits.sources + 1);
-  for (int64_t source = 0; source <= limits.sources; ++source)
-    offsets[source] = static_cast<int32_t>(source * limits.width);
-  device.write(tensors_.step.tokens.sequences.offsets, offsets);
 }
 
 int64_t Workspace::bytes_needed(const ModelSpec& spec, DType dtype, const BatchLimits& limits) {
@@ -143,15 +139,34 @@ int64_t Workspace::bytes_needed(const ModelSpec& spec, DType dtype, const BatchL
 }
 
 void Workspace::set_sources(std::span<const TokenIds> rows) {
-  const TokenIds offsets = pack(device_, rows, sources_are_prompts_ ? 1 : 0, tensors_.sources);
+  source_offsets_ = pack(device_, rows, sources_are_prompts_ ? 1 : 0, tensors_.sources);
+  rows_have_moved_ = false;
+  if (limits_.steps == 0) return;
+  std::vector<int64_t> all(rows.size());
+  std::iota(all.begin(), all.end(), 0);
+  point_step_at(all, std::ssize(all));
+}
+
+void Workspace::keep_sources(std::span<const int64_t> kept, int64_t places) {
+  rows_have_moved_ = true;
+  point_step_at(kept, places);
+}
+
+void Workspace::point_step_at(std::span<const int64_t> sources, int64_t places) {
   TokenIds starts;
   TokenIds lengths;
-  for (size_t source = 0; limits_.steps > 0 && source < rows.size(); ++source) {
-    starts.insert(starts.end(), limits_.width, offsets[source]);
-    lengths.insert(lengths.end(), limits_.width, offsets[source + 1] - offsets[source]);
+  for (int64_t place = 0; place < places; ++place) {
+    const int64_t source = sources[place < std::ssize(sources) ? place : 0];
+    starts.insert(starts.end(), limits_.width, source_offsets_[source]);
+    lengths.insert(lengths.end(), limits_.width, source_offsets_[source + 1] - source_offsets_[source]);
   }
+  // Each source has one sequence of queries, which is empty if it is not kept.
+  TokenIds offsets(limits_.sources + 1);
+  for (const int64_t source : sources) offsets[source + 1] = static_cast<int32_t>(limits_.width);
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
   device_.write(tensors_.step.source_starts, starts);
   device_.write(tensors_.step.source_lengths, lengths);
+  device_.write(tensors_.step.tokens.sequences.offsets, offsets);
 }
 
 void Workspace::set_targets(std::span<const TokenIds> inputs, std::span<const TokenIds> labels) {
@@ -176,7 +191,7 @@ void Workspace::set_targets(std::span<const TokenIds> inputs, std::span<const To
 PackedTokens Workspace::step_tokens(int64_t sources) const {
   const auto& [ids, positions, sequences] = tensors_.step.tokens;
   const int64_t rows = sources * limits_.width;
-  return {ids.slice_rows(0, rows), positions.slice_rows(0, rows), {sequences.offsets, sources, limits_.width}};
+  return {ids.slice_rows(0, rows), positions.slice_rows(0, rows), {sequences.offsets, rows_have_moved_ ? limits_.sources : sources, limits_.width}};
 }
 
 }  // namespace partita

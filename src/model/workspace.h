@@ -57,12 +57,18 @@ class Workspace {
   // Takes a batch's encoder inputs or prompts, and points the decode step at them. A prompt's last token is left for
   // the first step to feed.
   void set_sources(std::span<const TokenIds> rows);
+  // Gives the decode step `places` groups of rows. The first read the `kept` sources, which are in increasing order,
+  // and the rest only pad the step. Keys stay where they were stored, so steps then find them through their owners.
+  void keep_sources(std::span<const int64_t> kept, int64_t places);
+  bool rows_have_moved() const { return rows_have_moved_; }
   // Takes the decoder's inputs, and the label that should follow each.
   void set_targets(std::span<const TokenIds> inputs, std::span<const TokenIds> labels);
 
   bool sources_are_prompts() const { return sources_are_prompts_; }
   const BatchLimits& limits() const { return limits_; }
   PackedTokens step_tokens(int64_t sources) const;
+  // Empty while every row has stored its own keys.
+  Tensor step_owners() const { return limits_.reorders || rows_have_moved_ ? tensors_.step.owners : Tensor(); }
 
   struct Tensors {
     PackedTokens sources;
@@ -95,9 +101,13 @@ class Workspace {
   const Tensors* operator->() const { return &tensors_; }
 
  private:
+  void point_step_at(std::span<const int64_t> sources, int64_t places);
+
   Device& device_;
   BatchLimits limits_;
   bool sources_are_prompts_;
+  TokenIds source_offsets_;
+  bool rows_have_moved_ = false;
   Tensors tensors_;
   Arena arena_;
 };

@@ -1,50 +1,97 @@
 #include "runtime/generator.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
+#include <string>
 
 #include "runtime/stopwatch.h"
 
 namespace partita {
+namespace {
+
+// Steps of further shapes run without a graph.
+constexpr size_t kMostGraphs = 64;
+
+// 1 to 8, 10, 12, 14, 16, 20, 24 and so on: few shapes, of which padding is less than a fifth.
+int64_t padded(int64_t count) {
+  const auto unit = static_cast<int64_t>(std::max<uint64_t>(1, std::bit_floor(static_cast<uint64_t>(count)) / 4));
+  return (count + unit - 1) / unit * unit;
+}
+
+}  // namespace
 
 Generator::Generator(World& world, Engine& engine, const Task& task)
     : world_(world),
       engine_(engine),
-      max_time_(task.generation->max_time),
+      settings_(*task.generation),
       in_lockstep_(engine.plan().decoding.strategy != DecodeStrategy::resident),
+      own_shape_(in_lockstep_ ? world.placement().rank : 0),
       search_(engine.device(), task, engine.workspace()) {}
 
 std::vector<std::vector<Generated>> Generator::generate(std::span<const Example* const> batch,
                                                         const std::vector<int64_t>& sizes_by_rank) {
+  if (batch.empty() && !in_lockstep_) return {};
   const Stopwatch stopwatch;
-  search_.start(batch);
-  engine_.set_step_rows(std::ranges::max(sizes_by_rank) * engine_.plan().limits.width);
-  for (bool running = in_lockstep_ || !batch.empty(); running;) {
-    if (max_time_ && stopwatch.seconds() >= *max_time_) search_.run_out_of_time();
-    step(sizes_by_rank);
-    running = search_.is_running();
-    if (in_lockstep_) running = world_.maximum(running ? 1 : 0) == 1;
+  std::vector<Shape> shapes;
+  for (const int64_t size : in_lockstep_ ? sizes_by_rank : std::vector{std::ssize(batch)}) {
+    shapes.emplace_back(size, false);
   }
-  return search_.results();
+  search_.start(batch);
+  int64_t unwatched = steps_before_any_end(batch);
+  do {
+    if (settings_.max_time && stopwatch.seconds() >= *settings_.max_time) search_.run_out_of_time();
+    step(shapes);
+  } while (unwatched-- > 0 || drop_finished(shapes));
+  return search_.take_results();
 }
 
-void Generator::step(const std::vector<int64_t>& sizes_by_rank) {
-  const int64_t size = sizes_by_rank[world_.placement().rank];
+// The host need not wait for these steps.
+int64_t Generator::steps_before_any_end(std::span<const Example* const> batch) {
+  if (settings_.max_time || !settings_.stop_strings.empty()) return 0;
+  int64_t steps = std::numeric_limits<int32_t>::max();
+  for (const Example* example : batch) steps = std::min({steps, example->min_new_tokens, example->max_new_tokens - 1});
+  return in_lockstep_ ? world_.minimum(steps) : steps;
+}
+
+bool Generator::drop_finished(std::vector<Shape>& shapes) {
+  std::vector<int64_t> running{search_.count_running()};
+  if (in_lockstep_) {
+    const std::vector<std::string> counts = world_.all_gather(std::to_string(running.front()));
+    running.clear();
+    for (const std::string& count : counts) running.push_back(std::stoll(count));
+  }
+  const int64_t most = std::ranges::max(running);
+  if (most == 0) return false;
+  // In place, every rank works on as many rows as the fullest has. Otherwise a batch's shapes depend on it alone, so
+  // that its rounding is the same on any number of ranks.
+  const bool in_place = engine_.plan().decoding.strategy == DecodeStrategy::in_place;
+  for (size_t rank = 0; rank < shapes.size(); ++rank) {
+    const int64_t places = padded(in_place ? most : running[rank]);
+    if (places >= shapes[rank].first) continue;
+    shapes[rank] = {places, true};
+    if (rank == own_shape_) search_.shrink(places);
+  }
+  return true;
+}
+
+void Generator::step(const std::vector<Shape>& shapes) {
+  engine_.set_step_rows(std::ranges::max(shapes).first * engine_.plan().limits.width);
   const auto work = [&](const Pass& pass) {
-    engine_.model().step(pass, size);
+    engine_.model().step(pass, shapes[own_shape_].first);
     pass.kernels.search(search_.step());
   };
-  if (!engine_.device().supports_graphs()) {
-    engine_.run(Phase::step, work);
-    return;
-  }
   // NCCL needs the ranks to capture together and to replay graphs of one capture, so in lockstep a change in any
-  // rank's rows makes a new graph on all of them.
-  const std::vector<int64_t> key = in_lockstep_ ? sizes_by_rank : std::vector{size};
-  auto graph = graphs_.find(key);
+  // rank's shape makes a new graph on all of them.
+  auto graph = graphs_.find(shapes);
   if (graph == graphs_.end()) {
+    if (!engine_.device().supports_graphs() || graphs_.size() == kMostGraphs) {
+      engine_.run(Phase::step, work);
+      return;
+    }
     engine_.device().compute().synchronize();
     const Stopwatch stopwatch;
-    graph = graphs_.emplace(key, engine_.capture(Phase::step, work)).first;
+    graph = graphs_.emplace(shapes, engine_.capture(Phase::step, work)).first;
     capture_seconds_ += stopwatch.seconds();
   }
   engine_.replay(graph->second);

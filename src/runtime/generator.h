@@ -8,7 +8,8 @@
 
 namespace partita {
 
-// Repeats the decode step over the sources that the engine last encoded. On a GPU, a step is one graph launch.
+// Repeats the decode step over the sources that the engine last encoded. Finished examples leave the step as it
+// goes. On a GPU, a step is one graph launch.
 class Generator {
  public:
   Generator(World& world, Engine& engine, const Task& task);
@@ -21,14 +22,21 @@ class Generator {
   double capture_seconds() const { return capture_seconds_; }
 
  private:
-  void step(const std::vector<int64_t>& sizes_by_rank);
+  // A rank's part of a step: its groups of rows, and whether they have moved.
+  using Shape = std::pair<int64_t, bool>;
+
+  int64_t steps_before_any_end(std::span<const Example* const> batch);
+  // Returns whether any row still runs.
+  bool drop_finished(std::vector<Shape>& shapes);
+  void step(const std::vector<Shape>& shapes);
 
   World& world_;
   Engine& engine_;
-  std::optional<double> max_time_;
+  const GenerationSettings& settings_;
   bool in_lockstep_;  // a step needs the other ranks, so every rank takes every step
+  size_t own_shape_;  // steps have a shape for each rank in lockstep, and otherwise only this rank's
   Search search_;
-  std::map<std::vector<int64_t>, Executor::Captured> graphs_;
+  std::map<std::vector<Shape>, Executor::Captured> graphs_;
   double capture_seconds_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/search.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/random.h"
 
@@ -10,6 +11,8 @@ namespace {
 // A tensor holds any of the search's types as a row of 32-bit words.
 template <typename T>
 constexpr int64_t kWords = sizeof(T) / size_of(DType::i32);
+
+bool is_running(const SearchRow& row) { return row.state == RowState::running; }
 
 // Lays out a search's memory. With a device, it also fills in the lists.
 class Builder {
@@ -80,8 +83,8 @@ class Builder {
 
 }  // namespace
 
-Search::Search(Device& device, const Task& task, const Workspace& workspace)
-    : device_(device), settings_(*task.generation), arena_(Arena::fitted(device, [&](Arena& arena) {
+Search::Search(Device& device, const Task& task, Workspace& workspace)
+    : device_(device), workspace_(workspace), settings_(*task.generation), arena_(Arena::fitted(device, [&](Arena& arena) {
         op_ = Builder(arena, &device).build(task, workspace.limits());
       })) {
   op_.logits = {workspace->logits.row<float>(), task.model->spec().vocabulary};
@@ -109,6 +112,21 @@ std::vector<T> Search::read(const T* source, int64_t count) const {
   return device_.read<T>(Tensor::dense(const_cast<T*>(source), DType::i32, count, kWords<T>));
 }
 
+template <typename T>
+std::vector<T> Search::picked(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const {
+  const std::vector<T> all = read(table.data, rows * table.cols);
+  std::vector<T> values;
+  for (const int64_t row : order) {
+    values.insert(values.end(), all.begin() + row * table.cols, all.begin() + (row + 1) * table.cols);
+  }
+  return values;
+}
+
+template <typename T>
+void Search::reorder(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const {
+  write(table.data, picked(table, rows, order));
+}
+
 void Search::start(std::span<const Example* const> batch) {
   const int width = op_.rules.width;
   op_.row_count = std::ssize(batch) * width;
@@ -116,6 +134,7 @@ void Search::start(std::span<const Example* const> batch) {
   TokenIds tokens;
   TokenIds positions;
   TokenIds history(op_.row_count * op_.history.cols);
+  TokenIds owners;
   int32_t source_start = 0;
   for (const Example* example : batch) {
     const auto source_length = static_cast<int32_t>(example->source.size()) - (op_.sources_are_prompts ? 1 : 0);
@@ -123,6 +142,7 @@ void Search::start(std::span<const Example* const> batch) {
       tokens.push_back(op_.sources_are_prompts ? example->source.back() : settings_.start_token);
       positions.push_back(op_.sources_are_prompts ? source_length : 0);
       history[rows.size() * op_.history.cols] = tokens.back();
+      owners.insert(owners.end(), op_.owners.cols, static_cast<int32_t>(rows.size()));
       // Beams start alike, so only the first may have successors.
       rows.push_back({.min_length = static_cast<int32_t>(example->min_new_tokens),
                       .max_length = static_cast<int32_t>(example->max_new_tokens),
@@ -137,24 +157,88 @@ void Search::start(std::span<const Example* const> batch) {
   write(op_.tokens, tokens);
   write(op_.positions, positions);
   write(op_.history.data, history);
+  write(op_.owners.data, owners);
   write(op_.hypotheses, std::vector<Hypothesis>(rows.size()));
   write(op_.out_of_time, {0});
+  examples_.resize(batch.size());
+  std::iota(examples_.begin(), examples_.end(), 0);
+  results_.assign(batch.size(), {});
 }
 
 void Search::run_out_of_time() { write(op_.out_of_time, {1}); }
 
-bool Search::is_running() const {
-  const std::vector<SearchRow> rows = read(op_.rows, op_.row_count);
-  return std::any_of(rows.begin(), rows.end(), [](const SearchRow& row) { return row.state == RowState::running; });
+std::vector<int64_t> Search::running_places(const std::vector<SearchRow>& rows) const {
+  std::vector<int64_t> places;
+  for (int64_t place = 0; place < std::ssize(examples_); ++place) {
+    const auto first = rows.begin() + place * op_.rules.width;
+    if (std::any_of(first, first + op_.rules.width, is_running)) places.push_back(place);
+  }
+  return places;
 }
 
-std::vector<std::vector<Generated>> Search::results() const {
-  const std::vector<Generated> rows = op_.rules.strategy == Strategy::beam ? finished_beams() : finished_rows();
-  std::vector<std::vector<Generated>> results;
-  for (auto first = rows.begin(); first != rows.end(); first += op_.rules.width) {
-    results.emplace_back(first, first + settings_.returned);
+int64_t Search::count_running() const { return std::ssize(running_places(read(op_.rows, op_.row_count))); }
+
+void Search::shrink(int64_t places) {
+  collect_results();
+  const std::vector<SearchRow> rows = read(op_.rows, op_.row_count);
+  std::vector<int64_t> kept = running_places(rows);
+  // A rank whose examples are all finished may still have to take steps with the others.
+  if (kept.empty() && places > 0) kept = {0};
+  move_rows(rows, kept, places);
+  for (int64_t& place : kept) place = examples_[place];
+  examples_ = std::move(kept);
+  workspace_.keep_sources(examples_, places);
+}
+
+// A step stores each row's key under the row's new number, where another row's earlier keys may lie. So every row,
+// running or not, goes on from the position of a running one, past all the keys that are still read.
+void Search::move_rows(const std::vector<SearchRow>& rows, std::vector<int64_t> order, int64_t places) {
+  const int width = op_.rules.width;
+  const int64_t kept = std::ssize(order);
+  order.resize(places, kept > 0 ? order.front() : 0);
+  std::vector<int64_t> states;
+  std::vector<int64_t> inputs;
+  std::vector<SearchRow> moved;
+  for (int64_t place = 0; place < places; ++place) {
+    const auto first = rows.begin() + order[place] * width;
+    const auto running = std::find_if(first, first + width, is_running);
+    for (auto row = first; row != first + width; ++row) {
+      states.push_back(row - rows.begin());
+      inputs.push_back((is_running(*row) || running == first + width ? row : running) - rows.begin());
+      moved.push_back(*row);
+      if (place >= kept) moved.back().state = RowState::ended;
+    }
   }
-  return results;
+  TokenIds owners = picked(op_.owners, op_.row_count, inputs);
+  for (int64_t row = 0; row < std::ssize(inputs); ++row) {
+    const int64_t stored = is_running(rows[inputs[row]]) ? rows[inputs[row]].length : 0;
+    std::fill_n(owners.begin() + row * op_.owners.cols + stored, op_.owners.cols - stored, static_cast<int32_t>(row));
+  }
+  write(op_.owners.data, owners);
+  write(op_.rows, moved);
+  reorder<int32_t>({op_.tokens, 1}, op_.row_count, inputs);
+  reorder<int32_t>({op_.positions, 1}, op_.row_count, inputs);
+  reorder(op_.history, op_.row_count, states);
+  if (op_.rules.strategy == Strategy::beam) {
+    reorder<Hypothesis>({op_.hypotheses, 1}, op_.row_count, states);
+    reorder(op_.hypothesis_tokens, op_.row_count, states);
+  } else if (op_.rules.strategy == Strategy::contrastive) {
+    reorder(op_.features.of_history, op_.row_count / width, order);
+  }
+  op_.row_count = places * width;
+}
+
+void Search::collect_results() {
+  const std::vector<Generated> rows = op_.rules.strategy == Strategy::beam ? finished_beams() : finished_rows();
+  for (int64_t place = 0; place < std::ssize(examples_); ++place) {
+    const auto first = rows.begin() + place * op_.rules.width;
+    results_[examples_[place]].assign(first, first + settings_.returned);
+  }
+}
+
+std::vector<std::vector<Generated>> Search::take_results() {
+  collect_results();
+  return std::move(results_);
 }
 
 std::vector<Generated> Search::finished_rows() const {

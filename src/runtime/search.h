@@ -18,7 +18,7 @@ struct Generated {
 class Search {
  public:
   // The arguments must outlive it.
-  Search(Device& device, const Task& task, const Workspace& workspace);
+  Search(Device& device, const Task& task, Workspace& workspace);
 
   static int64_t bytes_needed(const Task& task, const BatchLimits& limits);
 
@@ -28,22 +28,36 @@ class Search {
   const SearchOp& step() const { return op_; }
   // The next step is then every row's last.
   void run_out_of_time();
-  bool is_running() const;
+  // How many examples are unfinished.
+  int64_t count_running() const;
+  // Sets the finished examples' results aside, and leaves `places` groups of rows: the unfinished examples, then
+  // padding. There must be a place for each unfinished one.
+  void shrink(int64_t places);
   // For each example, its returned sequences.
-  std::vector<std::vector<Generated>> results() const;
+  std::vector<std::vector<Generated>> take_results();
 
  private:
   template <typename T>
   void write(const T* target, const std::vector<T>& values) const;
   template <typename T>
   std::vector<T> read(const T* source, int64_t count) const;
+  template <typename T>
+  std::vector<T> picked(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const;
+  template <typename T>
+  void reorder(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const;
+  std::vector<int64_t> running_places(const std::vector<SearchRow>& rows) const;
+  void move_rows(const std::vector<SearchRow>& rows, std::vector<int64_t> order, int64_t places);
+  void collect_results();
   std::vector<Generated> finished_rows() const;
   std::vector<Generated> finished_beams() const;
 
   Device& device_;
+  Workspace& workspace_;
   const GenerationSettings& settings_;
   SearchOp op_;
   Arena arena_;
+  std::vector<int64_t> examples_;  // by place, without the padding: its example's index in the batch
+  std::vector<std::vector<Generated>> results_;
 };
 
 }  // namespace partita

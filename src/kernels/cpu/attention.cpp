@@ -25,6 +25,7 @@ void attend_head(const AttentionOp& op, int64_t sequence, int head) {
   static thread_local HeadMatrix copies;
   const Heads& heads = op.heads;
   const SequenceRows queries(op.query_sequences, sequence);
+  if (queries.count == 0) return;
   const SequenceRows keys(op.key_sequences, sequence);
   const HeadBias bias(op.bias, head, bias_scratch);
   const KeyValues memory = head_rows(op.memory, heads, head, keys.start, keys.count);
