@@ -18,7 +18,8 @@ class RowTable {
   void project(const Pass& pass, const Tensor& features, const Tensor& bias, const Tensor& logits) const;
   // The workspace's summaries for its labels, without ever holding all the logits.
   void summarize(const Pass& pass, const Tensor& features, const Tensor& bias) const;
-  // After `summarize`, whose logits it computes again. `features_gradient` is fp32, and `bias_gradient` may be empty.
+  // Straight after `summarize`. The logits of the last ranges are still on the tape, as far as it holds them, and the
+  // rest are computed again. `features_gradient` is fp32, and `bias_gradient` may be empty.
   void loss_backward(const Pass& pass, const Tensor& features, const Tensor& bias, const Tensor& features_gradient,
                      const Tensor& bias_gradient) const;
 
@@ -32,9 +33,14 @@ class RowTable {
     Tensor part_of(const Tensor& bias) const { return bias.empty() ? bias : bias.slice_cols(first_id, count); }
   };
 
-  // Computes a range's logits a tile of rows at a time. `use` also gets the tile's first row.
-  static void for_each_tile(const Pass& pass, const Range& range, const Tensor& features, const Tensor& bias,
-                            const std::function<void(const Lease&, const FoldLogitsOp&, int64_t)>& use);
+  enum class Turn { forward, backward };
+
+  int64_t vocabulary() const { return ranges_.back().first_id + ranges_.back().count; }
+  // Where the tape keeps a range's logits for backward; empty if it does not.
+  Tensor kept_logits(const Pass& pass, const Range& range, int64_t rows) const;
+  // A range's logits, a tile of rows at a time. `use` also gets the tile's first row.
+  void for_each_tile(const Pass& pass, Turn turn, const Range& range, const Tensor& features, const Tensor& bias,
+                     const std::function<void(const Lease&, const FoldLogitsOp&, int64_t)>& use) const;
 
   std::vector<Range> ranges_;
 };
