@@ -76,7 +76,9 @@ bool Generator::drop_finished(std::vector<Shape>& shapes) {
 }
 
 void Generator::step(const std::vector<Shape>& shapes) {
-  engine_.set_step_rows(std::ranges::max(shapes).first * engine_.plan().limits.width);
+  const int64_t width = engine_.plan().limits.width;
+  engine_.set_step_rows(std::ranges::max(shapes).first * width);
+  decoded_rows_ += shapes[own_shape_].first * width;
   const auto work = [&](const Pass& pass) {
     engine_.model().step(pass, shapes[own_shape_].first);
     pass.kernels.search(search_.step());

@@ -18,6 +18,8 @@ class Generator {
   std::vector<std::vector<Generated>> generate(std::span<const Example* const> batch,
                                                const std::vector<int64_t>& sizes_by_rank);
 
+  // Summed over this rank's steps, with their padding.
+  int64_t decoded_rows() const { return decoded_rows_; }
   int64_t graphs() const { return std::ssize(graphs_); }
   double capture_seconds() const { return capture_seconds_; }
 
@@ -38,6 +40,7 @@ class Generator {
   Search search_;
   std::map<std::vector<Shape>, Executor::Captured> graphs_;
   double capture_seconds_ = 0;
+  int64_t decoded_rows_ = 0;
 };
 
 }  // namespace partita

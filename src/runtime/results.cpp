@@ -96,6 +96,7 @@ Json report_runtime(World& world, const Evaluator& evaluator) {
               {"trace_invalidations", invalidations},
               {"traces", traces},
               {"prefetch_misses", executor.counts().prefetch_misses},
+              {"decoded_rows", generator ? generator->decoded_rows() : 0},
               {"graphs", generator ? generator->graphs() : 0},
               {"graph_capture_seconds", generator ? generator->capture_seconds() : 0}};
   if (generator) {

@@ -66,7 +66,8 @@ std::vector<std::string> Workload::names() {
 Workload::Workload(const std::string& name) : definition_(definitions().values().at(name), "the workload " + name) {}
 
 Task Workload::make_task(const LayeredSettings& job, int ranks) const {
-  const Settings config = definition_.section("model");
+  const std::optional<std::string> lender = definition_.get<std::string>("model_of");
+  const Settings config = (lender ? Workload(*lender).definition_ : definition_).section("model");
   const auto seed = static_cast<uint64_t>(job["seed"].integer(0).value_or(42));
 
   Task task{this->job().get<bool>("do_train").value_or(false) ? Purpose::train : Purpose::evaluate};
@@ -77,23 +78,32 @@ Task Workload::make_task(const LayeredSettings& job, int ranks) const {
   if (task.generation && !task.generation->stop_strings.empty())
     job["stop_strings"].refuse("a workload has no tokenizer");
 
-  const int64_t source_tokens = definition_.integer("source_tokens", 0).value();
-  const int64_t target_tokens = definition_.integer("target_tokens", 0).value();
+  // Rows take a list's lengths in turn.
+  const auto length_of = [&](std::string_view key, int64_t row) {
+    const std::vector<int64_t> lengths = definition_.integers(key, 0, kLongestRow).value();
+    return lengths[row % lengths.size()];
+  };
+  const auto example_of = [&](int64_t row) {
+    return random_example(spec, random_bits(~seed, row), length_of("source_tokens", row), length_of("target_tokens", row));
+  };
   if (const auto& training = task.engine.training) {
     task.generation.reset();
     for (int64_t row = 0; row < training->micro_batch * training->accumulation * ranks; ++row) {
-      task.training_data.examples.push_back(
-          random_example(spec, random_bits(~seed, row), source_tokens, target_tokens));
+      task.training_data.examples.push_back(example_of(row));
     }
     return task;
   }
-  task.dataset.has_loss = target_tokens > 0;
+  task.dataset.has_loss = length_of("target_tokens", 0) > 0;
   if (!task.dataset.has_loss && !task.generation)
     throw InputError("{} has no loss, so it must generate", definition_.origin());
   for (int64_t row = 0; row < task.batch_size.value() * ranks; ++row) {
-    Example& example =
-        task.dataset.examples.emplace_back(random_example(spec, random_bits(~seed, row), source_tokens, target_tokens));
-    if (task.generation) limit_generation(example, *task.generation, spec);
+    Example& example = task.dataset.examples.emplace_back(example_of(row));
+    if (!task.generation) continue;
+    limit_generation(example, *task.generation, spec);
+    // Random weights would end no row by themselves.
+    if (definition_.get<bool>("outputs_as_long_as_targets").value_or(false)) {
+      example.min_new_tokens = example.max_new_tokens = std::min(example.max_new_tokens, length_of("target_tokens", row));
+    }
   }
   assign_random_streams(task.dataset.examples, seed);
   return task;

@@ -44,7 +44,8 @@ def test_fp32_logits_tokens_and_loss(tmp_path, device, variant):
     outputs = evaluate(tmp_path / "out", **job, predict_with_generate=True, max_new_tokens=40, num_ranks=1)
     assert_matches(outputs, oracle.evaluate(rows, max_new_tokens=40))
     assert outputs.report["device"] == device
-    assert outputs.report["graphs"] == (1 if device == "cuda" else 0)
+    shapes = len({len(tokens) for tokens in outputs.tokens})  # the batch shrinks when a row ends
+    assert outputs.report["graphs"] == (shapes if device == "cuda" else 0)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
