@@ -2,19 +2,10 @@
 
 import argparse
 import json
-import os
-import subprocess
-from pathlib import Path
-from typing import Any
 
-REPO = Path(__file__).resolve().parents[1]
-PARTITA = REPO / "build" / "bin" / "partita"
+from timing import REPO, partita
 
-
-def partita(command: str, keys: dict[str, Any]) -> Any:
-    words = [str(PARTITA), command, *(f"--{key}={value}" for key, value in keys.items())]
-    over_tcp = os.environ | {"OMPI_MCA_btl": "tcp,self", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl_tcp_if_include": "lo"}
-    return json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE, env=over_tcp).stdout)
+OVER_TCP = {"OMPI_MCA_btl": "tcp,self", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl_tcp_if_include": "lo"}
 
 
 def main() -> None:
@@ -34,10 +25,11 @@ def main() -> None:
         "device": "cpu",
         "num_ranks": options.ranks,
     }
-    parameters = partita("plan", job)["parameter_bytes"] // 4
-    job["deepspeed"] = json.dumps({"zero_optimization": {"stage": 3, "stage3_max_live_parameters": parameters // 4}})
+    parameters = partita("plan", keys=job)["parameter_bytes"] // 4
+    job["deepspeed"] = {"zero_optimization": {"stage": 3, "stage3_max_live_parameters": parameters // 4}}
     for strategy in ("gather", "in_place"):
-        result = partita("bench", job | {"decode_strategy": strategy, "warmup": 1, "steps": 3})
+        keys = job | {"decode_strategy": strategy, "warmup": 1, "steps": 3}
+        result = partita("bench", keys=keys, environment=OVER_TCP)
         counts = {key: result["report"][key] // 4 for key in ("gathered_bytes", "exchanged_bytes")}  # of one run
         print(json.dumps({"decode_strategy": strategy, "median_ms": result["median_ms"]} | counts), flush=True)
 

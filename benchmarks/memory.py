@@ -6,9 +6,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from timing import PARTITA
 from transformers import AutoConfig, AutoModelForCausalLM
 
-PARTITA = Path(__file__).resolve().parents[1] / "build" / "bin" / "partita"
 HIDDEN = 1024
 BLOCK = 4 * HIDDEN**2 + 3 * HIDDEN * 2 * HIDDEN  # parameters
 

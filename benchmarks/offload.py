@@ -1,35 +1,22 @@
 """Times t0-eval with its weights offloaded to the host, against the time that its planned bytes take on the link."""
 
 import json
-import os
 import statistics
-import subprocess
-import time
-from pathlib import Path
-from typing import Any
 
 import torch
-
-REPO = Path(__file__).resolve().parents[1]
-PARTITA = Path(os.environ.get("PARTITA_BIN", REPO / "build" / "bin")) / "partita"
+from timing import REPO, partita, seconds_of
 
 
 def link_bytes_per_second() -> float:
     """From pinned memory to the GPU."""
     source = torch.zeros(2**30, dtype=torch.uint8).pin_memory()
     target = source.cuda()
-    seconds = []
-    for _ in range(9):
-        start = time.perf_counter()
+
+    def copy() -> None:
         target.copy_(source)
         torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
-    return 2**30 / statistics.median(seconds)
 
-
-def partita(command: str, config: dict[str, Any], *flags: str) -> Any:
-    words = [str(PARTITA), command, "t0-eval", "--num_ranks=1", f"--deepspeed={json.dumps(config)}", *flags]
-    return json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
+    return 2**30 / statistics.median(seconds_of(copy) for _ in range(9))
 
 
 def main() -> None:
@@ -37,8 +24,9 @@ def main() -> None:
     config = json.loads((REPO / "configs" / "offload_param.json").read_text())
     for bucket in (config["zero_optimization"]["stage3_prefetch_bucket_size"], 0):
         config["zero_optimization"]["stage3_prefetch_bucket_size"] = bucket
-        planned = partita("plan", config)["simulated"]["evaluation_batch"]["gathered_bytes"]
-        measured = partita("bench", config, "--warmup=1", "--steps=3")
+        keys = {"num_ranks": 1, "deepspeed": config}
+        planned = partita("plan", "t0-eval", keys=keys)["simulated"]["evaluation_batch"]["gathered_bytes"]
+        measured = partita("bench", "t0-eval", keys=keys | {"warmup": 1, "steps": 3})
         figures = {
             "prefetch": bucket > 0,
             "link_gb_per_second": round(link / 1e9, 1),

@@ -3,29 +3,46 @@
 import argparse
 import json
 import os
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from timing import time_steps
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from workloads import WORKLOADS, build_model, lengths_of
 
-WORKLOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
 NOT_FOR_GENERATE = {"bf16", "per_device_eval_batch_size", "predict_with_generate"}
+IGNORED_LABEL = -100
 
 
-def build(workload: dict[str, Any], dtype: Any, rows: int) -> tuple[Any, Any, Any]:
-    """The model, its sources and its labels."""
+def padded_tokens(lengths: Any, vocabulary: int) -> tuple[Any, Any]:
+    """Random ids, and the mask of each row's length."""
+    mask = torch.arange(lengths.max()) < lengths[:, None]
+    return torch.randint(vocabulary, mask.shape), mask
+
+
+def build(workload: dict[str, Any], dtype: Any, rows: int) -> tuple[Any, dict[str, Any], Any]:
+    """The model, its inputs and its labels."""
     with torch.device("cuda"):
-        config = AutoConfig.for_model(**workload["model"])
-        kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-        sources, labels = (
-            torch.randint(config.vocab_size, (rows, workload[length])) for length in ("source_tokens", "target_tokens")
+        model = build_model(workload, dtype)
+        (sources, source_mask), (labels, label_mask) = (
+            padded_tokens(torch.tensor(lengths_of(workload, key, rows)), model.config.vocab_size)
+            for key in ("source_tokens", "target_tokens")
         )
-        return kind.from_config(config, dtype=dtype), sources, labels
+    inputs = {"input_ids": sources, "attention_mask": source_mask.long()}
+    return model, inputs, labels.masked_fill(~label_mask, IGNORED_LABEL)
+
+
+def ending_at(lengths: Any, end_token: int) -> Callable[[Any, Any], Any]:
+    """A logits processor for an encoder-decoder that ends each row with its `lengths`th token, and no sooner."""
+
+    def process(input_ids: Any, scores: Any) -> Any:
+        ends = (lengths <= input_ids.shape[1])[:, None]
+        is_end_token = torch.arange(scores.shape[1], device=scores.device) == end_token
+        return scores.masked_fill(ends != is_end_token, -torch.inf)
+
+    return process
 
 
 def shard_with_deepspeed(model: Any, config: Path) -> None:
@@ -44,9 +61,11 @@ def start_one_rank() -> None:
 
 def evaluation_step(workload: dict[str, Any], cache: str, deepspeed_config: Path | None) -> Callable[[], None]:
     job = workload["job"]
-    model, sources, labels = build(workload, torch.bfloat16, job["per_device_eval_batch_size"])
-    inputs = {"input_ids": sources, "attention_mask": torch.ones_like(sources)}
+    model, inputs, labels = build(workload, torch.bfloat16, job["per_device_eval_batch_size"])
     settings = {key: value for key, value in job.items() if key not in NOT_FOR_GENERATE}
+    if workload.get("outputs_as_long_as_targets"):
+        lengths = (labels != IGNORED_LABEL).sum(dim=1).repeat_interleave(job["num_beams"])
+        settings["logits_processor"] = [ending_at(lengths, model.config.eos_token_id)]
     if deepspeed_config:
         shard_with_deepspeed(model, deepspeed_config)
     model.eval()
@@ -63,7 +82,7 @@ def evaluation_step(workload: dict[str, Any], cache: str, deepspeed_config: Path
 def training_step(workload: dict[str, Any]) -> Callable[[], None]:
     """FSDP2 on one rank, with each block and a decoder-only model's loss compiled."""
     job = workload["job"]
-    model, sources, labels = build(workload, torch.float32, job["per_device_train_batch_size"])
+    model, inputs, labels = build(workload, torch.float32, job["per_device_train_batch_size"])
     start_one_rank()
     precision = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
     for module in list(model.modules()):
@@ -71,25 +90,21 @@ def training_step(workload: dict[str, Any]) -> Callable[[], None]:
             module.compile()
             fully_shard(module, mp_policy=precision)
     fully_shard(model.train(), mp_policy=precision)
-    if sources.numel() == 0:
-        sources = labels
+    if inputs["attention_mask"].all():
+        del inputs["attention_mask"]
+    if not model.config.is_encoder_decoder:
+        inputs["input_ids"] = labels
         model.loss_function = torch.compile(model.loss_function)
     adam = torch.optim.AdamW(model.parameters(), job["learning_rate"], weight_decay=job["weight_decay"], fused=True)
 
     def step() -> None:
-        model(input_ids=sources, labels=labels, use_cache=False).loss.backward()
+        model(**inputs, labels=labels, use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), job["max_grad_norm"])
         adam.step()
         adam.zero_grad()
         torch.cuda.synchronize()
 
     return step
-
-
-def seconds_of(step: Callable[[], None]) -> float:
-    start = time.perf_counter()
-    step()
-    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -106,20 +121,13 @@ def main() -> None:
         parser.error("--deepspeed is for the workloads that evaluate")
     cache = "dynamic" if options.deepspeed else options.cache
     step = training_step(workload) if trains else evaluation_step(workload, cache, options.deepspeed)
-    seconds = [seconds_of(step) for _ in range(options.warmup + options.steps)]
-    milliseconds = [1e3 * each for each in seconds[options.warmup :]]
-    figures = {
-        "median_ms": statistics.median(milliseconds),
-        "min_ms": min(milliseconds),
-        "max_ms": max(milliseconds),
-        "first_step_s": seconds[0],
-        "peak_gib": torch.cuda.max_memory_allocated() / 2**30,
-    }
+    figures = time_steps(step, options.warmup, options.steps)
+    figures["peak_gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
     names = {
         "workload": options.workload,
         "peer": "FSDP2, compiled" if trains else "DeepSpeed" if options.deepspeed else f"transformers, {cache} cache",
     }
-    print(json.dumps(names | {key: round(value, 2) for key, value in figures.items()}))
+    print(json.dumps(names | figures))
 
 
 if __name__ == "__main__":
