@@ -14,7 +14,7 @@ partita_tests(text SOURCES bleu_test.cpp bpe_test.cpp rouge_test.cpp tokenizer_t
 partita_tests(kernels
   SOURCES attention_backward_test.cpp attention_test.cpp backward_test.cpp harness.cpp linear_test.cpp logits_test.cpp
           optimizer_test.cpp rank_parts_test.cpp reference.cpp rotary_test.cpp
-  LIBRARIES partita_kernels_cpu partita_kernels_cuda)
+  LIBRARIES partita_kernels_cpu partita_kernels_cuda PkgConfig::HIGHWAY)
 partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)
 partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp training_settings_test.cpp
           hosts_test.cpp
@@ -23,7 +23,7 @@ partita_tests(checkpoints SOURCES export_test.cpp format_test.cpp kill_test.cpp 
   LIBRARIES partita_runtime ${CMAKE_DL_LIBS})
 target_compile_definitions(checkpoints_tests PRIVATE PARTITA_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/checkpoints")
 
-# Without bf16 instructions, oneDNN takes other paths.
+# Without AVX-512, the vector kernels and oneDNN take other paths.
 add_test(NAME kernels_avx2 COMMAND kernels_tests --gtest_brief=1 --gtest_filter=*/cpu_*)
 set_tests_properties(kernels_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 

@@ -58,15 +58,17 @@ void RowTable::loss_backward(const Pass& pass, const Tensor& features, const Ten
   const Training& training = *pass.training;
   // From the range that was leased last, and may still be gathered.
   for (auto range = ranges_.rbegin(); range != ranges_.rend(); ++range) {
-    for_each_tile(pass, Turn::backward, *range, features, bias, [&](const Lease& lease, const FoldLogitsOp& tile, int64_t first) {
-      const int64_t rows = tile.logits.rows;
-      const Tensor gradient = training.tape->logit_gradient.reshaped(rows, range->count);
-      training.kernels.logit_gradient({tile, vocabulary(), training.label_smoothing, training.loss_scale, gradient});
-      lease.linear_backward(range->rows, {gradient, features_gradient.slice_rows(first, rows),
-                                          /*accumulate=*/range != ranges_.rbegin()});
-      training.gradients.add_product(range->rows, gradient, features.slice_rows(first, rows));
-      if (!bias_gradient.empty()) training.kernels.sum_rows(gradient, range->part_of(bias_gradient));
-    });
+    for_each_tile(pass, Turn::backward, *range, features, bias,
+                  [&](const Lease& lease, const FoldLogitsOp& tile, int64_t first) {
+                    const int64_t rows = tile.logits.rows;
+                    const Tensor gradient = training.tape->logit_gradient.reshaped(rows, range->count);
+                    training.kernels.logit_gradient(
+                        {tile, vocabulary(), training.label_smoothing, training.loss_scale, gradient});
+                    lease.linear_backward(range->rows, {gradient, features_gradient.slice_rows(first, rows),
+                                                        /*accumulate=*/range != ranges_.rbegin()});
+                    training.gradients.add_product(range->rows, gradient, features.slice_rows(first, rows));
+                    if (!bias_gradient.empty()) training.kernels.sum_rows(gradient, range->part_of(bias_gradient));
+                  });
     training.gradients.finish(range->unit);
   }
 }
@@ -77,10 +79,12 @@ Tensor RowTable::kept_logits(const Pass& pass, const Range& range, int64_t rows)
   const auto first_kept = std::ranges::find_if(
       ranges_, [&](const Range& first) { return rows * (vocabulary() - first.first_id) <= room.cols; });
   if (first_kept == ranges_.end() || range.first_id < first_kept->first_id) return {};
-  return room.slice_cols(rows * (range.first_id - first_kept->first_id), rows * range.count).reshaped(rows, range.count);
+  return room.slice_cols(rows * (range.first_id - first_kept->first_id), rows * range.count)
+      .reshaped(rows, range.count);
 }
 
-void RowTable::for_each_tile(const Pass& pass, Turn turn, const Range& range, const Tensor& features, const Tensor& bias,
+void RowTable::for_each_tile(const Pass& pass, Turn turn, const Range& range, const Tensor& features,
+                             const Tensor& bias,
                              const std::function<void(const Lease&, const FoldLogitsOp&, int64_t)>& use) const {
   const Lease lease(pass.parameters, range.unit);
   if (features.empty()) return;

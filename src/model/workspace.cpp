@@ -191,7 +191,9 @@ void Workspace::set_targets(std::span<const TokenIds> inputs, std::span<const To
 PackedTokens Workspace::step_tokens(int64_t sources) const {
   const auto& [ids, positions, sequences] = tensors_.step.tokens;
   const int64_t rows = sources * limits_.width;
-  return {ids.slice_rows(0, rows), positions.slice_rows(0, rows), {sequences.offsets, rows_have_moved_ ? limits_.sources : sources, limits_.width}};
+  return {ids.slice_rows(0, rows),
+          positions.slice_rows(0, rows),
+          {sequences.offsets, rows_have_moved_ ? limits_.sources : sources, limits_.width}};
 }
 
 }  // namespace partita

@@ -84,9 +84,11 @@ class Builder {
 }  // namespace
 
 Search::Search(Device& device, const Task& task, Workspace& workspace)
-    : device_(device), workspace_(workspace), settings_(*task.generation), arena_(Arena::fitted(device, [&](Arena& arena) {
-        op_ = Builder(arena, &device).build(task, workspace.limits());
-      })) {
+    : device_(device),
+      workspace_(workspace),
+      settings_(*task.generation),
+      arena_(
+          Arena::fitted(device, [&](Arena& arena) { op_ = Builder(arena, &device).build(task, workspace.limits()); })) {
   op_.logits = {workspace->logits.row<float>(), task.model->spec().vocabulary};
   op_.features.of_sources = workspace->source_features.data;
   op_.features.of_step = workspace->features.data;

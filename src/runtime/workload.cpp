@@ -84,7 +84,8 @@ Task Workload::make_task(const LayeredSettings& job, int ranks) const {
     return lengths[row % lengths.size()];
   };
   const auto example_of = [&](int64_t row) {
-    return random_example(spec, random_bits(~seed, row), length_of("source_tokens", row), length_of("target_tokens", row));
+    return random_example(spec, random_bits(~seed, row), length_of("source_tokens", row),
+                          length_of("target_tokens", row));
   };
   if (const auto& training = task.engine.training) {
     task.generation.reset();
@@ -102,7 +103,8 @@ Task Workload::make_task(const LayeredSettings& job, int ranks) const {
     limit_generation(example, *task.generation, spec);
     // Random weights would end no row by themselves.
     if (definition_.get<bool>("outputs_as_long_as_targets").value_or(false)) {
-      example.min_new_tokens = example.max_new_tokens = std::min(example.max_new_tokens, length_of("target_tokens", row));
+      example.min_new_tokens = example.max_new_tokens =
+          std::min(example.max_new_tokens, length_of("target_tokens", row));
     }
   }
   assign_random_streams(task.dataset.examples, seed);

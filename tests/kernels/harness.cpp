@@ -1,6 +1,9 @@
 #include "harness.h"
 
+#include <hwy/targets.h>
+
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 
 #include "core/host_device.h"
@@ -15,6 +18,8 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 void KernelTest::SetUp() {
   if (std::get<std::string>(GetParam()) == "cpu") {
+    // Highway follows oneDNN's switch, so that a run tests what a CPU without AVX-512 runs.
+    if (std::getenv("ONEDNN_MAX_CPU_ISA") != nullptr) hwy::DisableTargets(HWY_AVX3);
     device_ = std::make_unique<HostDevice>();
     kernels_ = make_cpu_kernels();
     training_ = make_cpu_training_kernels();

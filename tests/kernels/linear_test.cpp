@@ -14,10 +14,10 @@ struct Shape {
 };
 
 // Either side of each kernel's limits on rows, depth and alignment.
-const std::vector<Shape> kShapes{{1, 64, 64, 0},   {1, 37, 2048, 8}, {1, 24, 5120, 0}, {2, 19, 264, 0},
-                                 {4, 48, 2056, 8}, {5, 16, 8, 0},    {8, 33, 520, 16}, {9, 40, 96, 0},
-                                 {3, 21, 37, 3},   {16, 35, 70, 1},  {17, 64, 128, 0}, {61, 45, 77, 5},
-                                 {270, 264, 72, 8}};
+const std::vector<Shape> kShapes{{1, 64, 64, 0},    {1, 37, 2048, 8},  {1, 24, 5120, 0}, {2, 19, 264, 0},
+                                 {4, 48, 2056, 8},  {5, 16, 8, 0},     {8, 33, 520, 16}, {9, 40, 96, 0},
+                                 {3, 21, 37, 3},    {16, 35, 70, 1},   {17, 64, 128, 0}, {61, 45, 77, 5},
+                                 {270, 264, 72, 8}, {70, 50, 1030, 2}, {530, 7, 24, 0}};
 
 std::string describe(const Shape& shape) {
   return fmt::format("{} rows, width {}, depth {}, gap {}", shape.rows, shape.width, shape.depth, shape.gap);

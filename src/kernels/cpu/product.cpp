@@ -18,10 +18,10 @@ constexpr int64_t kStrip = 48;
 // All in fp32. Inside a parallel region it uses one thread.
 void multiply(const MultiplyOp& op) {
   const auto& [left, transposes_left, right, output, accumulate] = op;
-  dnnl::error::wrap_c_api(
-      dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, 1, left.row<float>(), left.stride,
-                 right.row<float>(), right.stride, accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
-      "oneDNN could not multiply two matrices");
+  dnnl::error::wrap_c_api(dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, 1,
+                                     left.row<float>(), left.stride, right.row<float>(), right.stride,
+                                     accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
+                          "oneDNN could not multiply two matrices");
 }
 
 // Finishes the part of the product that starts at `row` and `col`.
@@ -180,8 +180,8 @@ void Product::run(const Tensor& weight, const LinearOp& op) {
   constexpr int64_t kMostRows = 512;  // bounds the input's copy
   for (int64_t first = 0; first < op.input.rows; first += kMostRows) {
     const int64_t count = std::min(kMostRows, op.input.rows - first);
-    many_rows_product({op.input.slice_rows(first, count), false, weight, op.output.slice_rows(first, count), op.accumulate},
-                      bias);
+    many_rows_product(
+        {op.input.slice_rows(first, count), false, weight, op.output.slice_rows(first, count), op.accumulate}, bias);
   }
 }
 

@@ -193,7 +193,9 @@ void rescale(float* values, int64_t count, float gain, float offset) {
   HWY_DYNAMIC_DISPATCH(Rescale)(values, count, gain, offset);
 }
 
-float dot(const float* left, const float* right, int64_t count) { return HWY_DYNAMIC_DISPATCH(Dot)(left, right, count); }
+float dot(const float* left, const float* right, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(Dot)(left, right, count);
+}
 
 void apply_mask(const DropoutRow& mask, int64_t first, float* values, int64_t count) {
   HWY_DYNAMIC_DISPATCH(ApplyMask)(mask, first, values, count);
