@@ -5,8 +5,8 @@ from models import FAMILIES, random_rows, write_model
 from oracle import Oracle, assert_same_search
 from support import generate, write_rows, zero3
 
-LENGTHS = [(1 + 7 * row % 16, 1) for row in range(23)]
-STOPS = {"eos_token_id": [2, 5], "max_new_tokens": 24}
+LENGTHS = [(1 + 7 * row % 9, 1) for row in range(23)]
+STOPS = {"eos_token_id": [2, 5, 19], "max_new_tokens": 24}
 SMALL_BUDGET = zero3(max_live_parameters=1)
 # 23 rows are padded from 19 down to 9. On several ranks, the last batch is short or missing.
 LAYOUTS = {
@@ -28,7 +28,7 @@ class Case:
         return generate(folder, **self.job | STOPS | layout | settings, device=device, deepspeed=SMALL_BUDGET)
 
 
-@pytest.fixture(scope="module", params=["llama", "bart"])
+@pytest.fixture(scope="module", params=["llama", "t5"])
 def case(request, tmp_path_factory):
     return Case(tmp_path_factory.mktemp(request.param), request.param)
 
