@@ -62,13 +62,15 @@ def time_case(case: Case, runners: list[str], threads: int, repeats: dict[str, i
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows_of(case)))
     job = {"model_name_or_path": case.model, case.file_key: str(folder / "rows.jsonl"), **case.keys, **repeats}
     environment = {"OMP_NUM_THREADS": str(max(1, threads // case.ranks)), "CUDA_VISIBLE_DEVICES": ""}
+    # The peers allocate as they go. glibc would return that memory after each use, and fault it in again.
+    keeps_memory = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={case.ranks}"] * (case.ranks > 1)
     peer = [sys.executable, *launcher, Path(__file__).with_name("cpu_peer.py")]
     return {
         runner: (
             partita("bench", keys=job | {"device": "cpu", "num_ranks": case.ranks}, environment=environment)
             if runner == "partita"
-            else last_json([*peer, runner, json.dumps(job)], environment)
+            else last_json([*peer, runner, json.dumps(job)], environment | keeps_memory)
         )["median_ms"]
         for runner in runners
     }

@@ -53,6 +53,8 @@ class WeightReader {
   virtual void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const = 0;
   // False for a model that is only planned. Nothing is then read.
   virtual bool has_values() const { return true; }
+  // Whether several threads may read at once.
+  virtual bool reads_concurrently() const { return false; }
 };
 
 // What a model sees of its weights. It asks for operations, and never learns where a matrix lies.

@@ -1,6 +1,6 @@
 #include "io/checkpoint.h"
 
-#include <cstring>
+#include <algorithm>
 #include <set>
 
 #include "core/error.h"
@@ -79,14 +79,21 @@ void Checkpoint::read(const std::string& name, int64_t first, int64_t count, voi
 }
 
 void Checkpoint::read_columns(const Piece& piece, int64_t first_column, const Tensor& host) const {
-  const int64_t element = size_of(host.dtype);
-  std::vector<std::byte> run(host.rows * element);
-  for (int64_t col = 0; col < host.cols; ++col) {
-    read(piece.name, col * piece.stored_shape.back() + first_column, host.rows, run.data(), host.dtype);
-    for (int64_t row = 0; row < host.rows; ++row) {
-      std::memcpy(host.row<std::byte>(row) + col * element, &run[row * element], element);
+  constexpr int64_t kAtOnce = 32;  // columns of `host`, so that whole cache lines of it are written
+  const auto read_as = [&]<typename Bits>(Bits) {
+    std::vector<Bits> runs(kAtOnce * host.rows);
+    for (int64_t first = 0; first < host.cols; first += kAtOnce) {
+      const int64_t count = std::min(kAtOnce, host.cols - first);
+      for (int64_t i = 0; i < count; ++i) {
+        read(piece.name, (first + i) * piece.stored_shape.back() + first_column, host.rows, &runs[i * host.rows],
+             host.dtype);
+      }
+      for (int64_t row = 0; row < host.rows; ++row) {
+        for (int64_t i = 0; i < count; ++i) host.row<Bits>(row)[first + i] = runs[i * host.rows + row];
+      }
     }
-  }
+  };
+  host.dtype == DType::f32 ? read_as(float()) : read_as(uint16_t());
 }
 
 }  // namespace partita

@@ -25,6 +25,7 @@ class Checkpoint final : public WeightReader {
   // Throws InputError for the first tensor that is missing, or has the wrong shape or type.
   void check_against(const ParameterTable& table) const;
   void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const override;
+  bool reads_concurrently() const override { return true; }
 
  private:
   void open(const std::filesystem::path& path);

@@ -60,6 +60,24 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view c
   fail_to_write(path, cause);
 }
 
+InputFile::InputFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) throw InputError("cannot read {}: {}", path_.string(), std::strerror(errno));
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::read(int64_t offset, void* target, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor_, static_cast<char*>(target) + done, bytes - done, offset + done);
+    if (count > 0) {
+      done += count;
+    } else if (count == 0 || errno != EINTR) {
+      throw InputError("cannot read {}: {}", path_.string(), count == 0 ? "it ends early" : std::strerror(errno));
+    }
+  }
+}
+
 OutputFile::OutputFile(std::filesystem::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) fail_to_write(path_, errno);

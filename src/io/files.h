@@ -16,6 +16,22 @@ std::string read_text_file(const std::filesystem::path& path);
 // Readers see the old content or the new, never a part.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
 
+// A file that any threads read in any order. A failure is an InputError that names it.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  void read(int64_t offset, void* target, int64_t bytes) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
 // A file that is created, or emptied, and then written in any order. A failure is an Error that names it.
 class OutputFile {
  public:

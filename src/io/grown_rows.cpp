@@ -13,7 +13,9 @@ std::vector<float> mean_row(int64_t rows, int64_t cols, const ReadRows& read) {
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     const int64_t count = std::min(kRowsAtOnce, rows - first);
     read(first, Tensor::dense(run.data(), DType::f32, count, cols));
-    for (int64_t i = 0; i < count * cols; ++i) sums[i % cols] += run[i];
+    for (int64_t row = 0; row < count; ++row) {
+      for (int64_t col = 0; col < cols; ++col) sums[col] += run[row * cols + col];
+    }
   }
   for (double& sum : sums) sum *= 1 / static_cast<double>(rows);
   return {sums.begin(), sums.end()};

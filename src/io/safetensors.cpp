@@ -1,6 +1,5 @@
 #include "io/safetensors.h"
 
-#include <cerrno>
 #include <cstring>
 
 #include "core/error.h"
@@ -47,33 +46,25 @@ SafetensorsFile::Entry parse_entry(const Settings& fields, int64_t data_start, i
 
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(path)) {
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(path) {
   std::error_code failure;
-  const uint64_t size = std::filesystem::file_size(path_, failure);
-  if (failure) throw InputError("cannot read {}: {}", path_.string(), failure.message());
-  file_.rdbuf()->pubsetbuf(nullptr, 0);  // reads are large, or far apart
-  file_.open(path_, std::ios::binary);
+  const uint64_t size = std::filesystem::file_size(path, failure);
+  if (failure) throw InputError("cannot read {}: {}", path.string(), failure.message());
   uint64_t length = 0;
   if (size >= sizeof(length)) read(0, &length, sizeof(length));
   if (std::memcmp(&length, "version ", sizeof(length)) == 0) {
-    throw InputError("{} is a Git LFS pointer, not the weights; run `git lfs pull`", path_.string());
+    throw InputError("{} is a Git LFS pointer, not the weights; run `git lfs pull`", path.string());
   }
   if (length == 0 || length > kLargestHeader || length + sizeof(length) > size) {
-    throw InputError("{} is not a safetensors file, or is incomplete; download it again", path_.string());
+    throw InputError("{} is not a safetensors file, or is incomplete; download it again", path.string());
   }
   std::string text(length, '\0');
   read(sizeof(length), text.data(), static_cast<int64_t>(length));
-  const Settings header(parse_json(text, "the header of " + path_.string()), path_.string());
+  const Settings header(parse_json(text, "the header of " + path.string()), path.string());
   for (const auto& item : header.values().items()) {
     if (item.key() == "__metadata__") continue;
-    entries_[item.key()] = parse_entry(Settings(item.value(), fmt::format("{}: {}", path_.string(), item.key())),
+    entries_[item.key()] = parse_entry(Settings(item.value(), fmt::format("{}: {}", path.string(), item.key())),
                                        static_cast<int64_t>(sizeof(length) + length), static_cast<int64_t>(size));
-  }
-}
-
-void SafetensorsFile::read(int64_t offset, void* target, int64_t bytes) const {
-  if (!file_.seekg(offset).read(static_cast<char*>(target), bytes)) {
-    throw InputError("cannot read {}: {}", path_.string(), file_.eof() ? "it ends early" : std::strerror(errno));
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "io/files.h"
 
 namespace partita {
 
@@ -24,15 +24,14 @@ class SafetensorsFile {
   };
 
   // Reads the header alone, and checks that every tensor lies inside the file.
-  explicit SafetensorsFile(std::filesystem::path path);
+  explicit SafetensorsFile(const std::filesystem::path& path);
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return file_.path(); }
   const std::map<std::string, Entry>& entries() const { return entries_; }
-  void read(int64_t offset, void* target, int64_t bytes) const;
+  void read(int64_t offset, void* target, int64_t bytes) const { file_.read(offset, target, bytes); }
 
  private:
-  std::filesystem::path path_;
-  mutable std::ifstream file_;
+  InputFile file_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -66,13 +66,14 @@ void Optimizer::load(StatePart part, const WeightReader& reader) {
       loader.load(device_, parameter, layout_.updated(id), target);
       continue;
     }
-    loader.read(parameter, layout_.updated(id), DType::f32, [&](int64_t done, const Tensor& masters) {
+    loader.read(parameter, layout_.updated(id), DType::f32, [&, target](int64_t done, const Tensor& masters) {
       differences.resize(masters.rows * masters.cols);
       std::transform(masters.row<float>(), masters.row<float>(masters.rows), differences.begin(),
                      [](float master) { return difference_of(master, to_bf16(master)); });
       write_stored(device_, target.slice_rows(done, masters.rows), differences.data());
     });
   }
+  loader.finish();
 }
 
 void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_small) {

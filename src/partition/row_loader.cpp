@@ -7,26 +7,44 @@
 namespace partita {
 
 void RowLoader::read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take) {
-  constexpr int64_t kStagingBytes = int64_t{8} << 20;
+  constexpr int64_t kStagingBytes = int64_t{4} << 20;
   if (!reader_.has_values()) return;
-  const int64_t row_bytes = parameter.cols * size_of(dtype);
-  staging_.resize(std::max(kStagingBytes, row_bytes));
-  const int64_t rows_at_once = std::ssize(staging_) / row_bytes;
+  const std::launch policy = reader_.reads_concurrently() ? std::launch::async : std::launch::deferred;
+  const int64_t rows_at_once = std::max<int64_t>(1, kStagingBytes / (parameter.cols * size_of(dtype)));
   int64_t piece_start = 0;
   for (const Piece& piece : parameter.pieces) {
     const int64_t end = std::min(piece_start + piece.rows, share.first + share.count);
     for (int64_t row = std::max(piece_start, share.first); row < end; row += rows_at_once) {
-      const Tensor host = Tensor::dense(staging_.data(), dtype, std::min(rows_at_once, end - row), parameter.cols);
-      reader_.read_rows(piece, piece.first_row + row - piece_start, host);
-      take(row - share.first, host);
+      Run& run = next_run();
+      Tensor host = Tensor::dense(nullptr, dtype, std::min(rows_at_once, end - row), parameter.cols);
+      run.staging.resize(std::max(std::ssize(run.staging), host.bytes()));
+      host.data = run.staging.data();
+      run.take = [take, host, done = row - share.first] { take(done, host); };
+      run.filled = std::async(policy, [this, &piece, host, first = piece.first_row + row - piece_start] {
+        reader_.read_rows(piece, first, host);
+      });
     }
     piece_start += piece.rows;
   }
 }
 
 void RowLoader::load(Device& device, const Parameter& parameter, const RowShare& share, const Stored& target) {
-  read(parameter, share, target.tensor.dtype,
-       [&](int64_t done, const Tensor& host) { write_stored(device, target.slice_rows(done, host.rows), host.data); });
+  read(parameter, share, target.tensor.dtype, [&device, target](int64_t done, const Tensor& host) {
+    write_stored(device, target.slice_rows(done, host.rows), host.data);
+  });
+}
+
+void RowLoader::finish() {
+  for (size_t left = runs_.size(); left > 0; --left) next_run();
+}
+
+RowLoader::Run& RowLoader::next_run() {
+  Run& run = runs_[next_++ % runs_.size()];
+  if (run.filled.valid()) {
+    run.filled.get();
+    run.take();
+  }
+  return run;
 }
 
 }  // namespace partita

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <functional>
+#include <future>
 #include <vector>
 
 #include "partition/layout.h"
@@ -8,7 +10,8 @@
 
 namespace partita {
 
-// Reads rows of parameters through one small host buffer.
+// Reads rows of parameters through a few small host buffers. Several reads are under way while the caller's thread
+// takes the rows of an earlier one, so rows may be taken as late as `finish`, but always in order.
 class RowLoader {
  public:
   // Gets the next rows, and how many came before them.
@@ -19,10 +22,21 @@ class RowLoader {
   void read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take);
   // Into the first rows of `target`.
   void load(Device& device, const Parameter& parameter, const RowShare& share, const Stored& target);
+  void finish();
 
  private:
+  struct Run {
+    std::vector<std::byte> staging;
+    std::function<void()> take;
+    std::future<void> filled;  // last, so that it is awaited before its buffer is freed
+  };
+
+  // The oldest run, once its rows are taken.
+  Run& next_run();
+
   const WeightReader& reader_;
-  std::vector<std::byte> staging_;
+  std::array<Run, 4> runs_;
+  size_t next_ = 0;
 };
 
 }  // namespace partita

@@ -30,6 +30,7 @@ void ShardStore::load(Device& device, const WeightReader& reader) const {
     const ParameterLayout& rows = layout_.parameters[id];
     loader.load(device, layout_.table.parameters[id], {rows.first_row, rows.owned_rows}, places_[id]);
   }
+  loader.finish();
   device.compute().synchronize();
 }
 

@@ -5,6 +5,7 @@
 #include "partition/executor.h"
 #include "runtime/backend.h"
 #include "runtime/run_plan.h"
+#include "runtime/stopwatch.h"
 
 namespace partita {
 
@@ -32,6 +33,7 @@ class Engine {
   const Executor& executor() const { return executor_; }
   const ShardStore& store() const { return store_; }
   Device& device() const { return *backend_.device; }
+  double load_seconds() const { return load_seconds_; }
   Workspace& workspace() { return workspace_; }
 
  private:
@@ -41,7 +43,9 @@ class Engine {
   const Model& model_;
   const RunPlan& plan_;
   Workspace workspace_;
+  Stopwatch loading_;
   ShardStore store_;
+  double load_seconds_ = loading_.seconds();
   Executor executor_;
 };
 

@@ -87,6 +87,7 @@ Json report_runtime(World& world, const Evaluator& evaluator) {
               {"batch_size", engine.plan().limits.sources},
               {"parameter_bytes", layout.model_bytes},
               {"shard_bytes", layout.owned_bytes},
+              {"load_seconds", engine.load_seconds()},
               {"gathered_bytes", executor.counts().gathered_bytes},
               {"exchanged_bytes", executor.counts().exchanged_bytes},
               {"offloaded_host_bytes", allocated.host},
