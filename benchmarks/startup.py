@@ -6,15 +6,18 @@ import os
 import statistics
 from pathlib import Path
 
+import numpy as np
 from huggingface_hub import snapshot_download
 from timing import REPO, partita, seconds_of
 
 
 def evict(files: list[Path]) -> None:
+    """Also touches free memory, which a virtual machine would otherwise fetch from its host while it is timed."""
     for path in files:
         with path.open("rb") as file:
             os.fsync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    np.ones(3 * sum(path.stat().st_size for path in files), np.uint8)
 
 
 def read(files: list[Path]) -> None:
