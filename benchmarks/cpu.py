@@ -1,4 +1,4 @@
-"""Times Partita and its peers on the CPU, with real models in fp32 and the same threads. Prints a line for each case."""
+"""Times Partita and its peers on the CPU, with real models in fp32 and the same threads."""
 
 import argparse
 import json
