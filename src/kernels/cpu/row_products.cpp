@@ -175,7 +175,7 @@ HWY_NOINLINE void combine_tile(Tag tag, const Combination& op, int64_t row, int6
 
 template <int kRows, int kVectors, typename T>
 HWY_INLINE void combine_from(const Combination& op, int64_t row, int64_t col) {
-  for (; col + kVectors * kLanes <= op.output.cols; col += int64_t{kVectors} * kLanes) {
+  for (; col + int64_t{kVectors} * kLanes <= op.output.cols; col += int64_t{kVectors} * kLanes) {
     combine_tile<kRows, kVectors, T>(Floats(), op, row, col);
   }
   if constexpr (kVectors > 1) {
