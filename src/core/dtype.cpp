@@ -1,7 +1,6 @@
 #include "core/dtype.h"
 
-#include <cstring>
-
+#include "core/bytes.h"
 #include "core/error.h"
 
 namespace partita {
@@ -43,7 +42,7 @@ std::string_view name_of(DType dtype) {
 void convert(const void* source, DType from, void* target, DType to, int64_t count) {
   const auto* halves = static_cast<const uint16_t*>(source);
   if (from == to) {
-    std::memcpy(target, source, count * size_of(to));
+    copy_bytes(target, source, count * size_of(to));
   } else if (from == DType::i32 || to == DType::i32) {
     throw Error("cannot convert {} to {}", name_of(from), name_of(to));
   } else if (from == DType::f32) {

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 
+#include "core/bytes.h"
 #include "core/error.h"
 
 namespace partita {
@@ -25,7 +25,7 @@ class InlineStream final : public Stream {
     if (point.stream != nullptr) point.stream->wait_for(point.task_count);
   }
   void synchronize() override {}
-  void copy(void* target, const void* source, int64_t bytes) override { std::memcpy(target, source, bytes); }
+  void copy(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
   void call(std::function<void()> task) override { task(); }
 };
 
@@ -78,7 +78,7 @@ void WorkerStream::call(std::function<void()> task) {
 }
 
 void WorkerStream::copy(void* target, const void* source, int64_t bytes) {
-  call([=] { std::memcpy(target, source, bytes); });
+  call([=] { copy_bytes(target, source, bytes); });
 }
 
 void WorkerStream::wait_for(int64_t task_count) {
@@ -124,9 +124,9 @@ HostDevice::HostDevice() : compute_(std::make_unique<InlineStream>()) {}
 
 int64_t HostDevice::peak_memory_bytes() { return proc_bytes("/proc/self/status", "VmHWM:"); }
 
-void HostDevice::upload(void* target, const void* host, int64_t bytes) { std::memcpy(target, host, bytes); }
+void HostDevice::upload(void* target, const void* host, int64_t bytes) { copy_bytes(target, host, bytes); }
 
-void HostDevice::download(void* host, const void* source, int64_t bytes) { std::memcpy(host, source, bytes); }
+void HostDevice::download(void* host, const void* source, int64_t bytes) { copy_bytes(host, source, bytes); }
 
 std::unique_ptr<Event> HostDevice::make_event() { return std::make_unique<HostEvent>(); }
 

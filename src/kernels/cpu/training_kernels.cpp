@@ -1,6 +1,6 @@
 #include "kernels/cpu/training_kernels.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "kernels/cpu/backward.h"
 #include "kernels/cpu/optimizer.h"
@@ -11,7 +11,7 @@ namespace partita {
 namespace {
 
 class CpuTrainingKernels final : public TrainingKernels {
-  void run_clear(const Tensor& target) override { std::memset(target.data, 0, target.bytes()); }
+  void run_clear(const Tensor& target) override { std::fill_n(target.data, target.bytes(), std::byte{}); }
   void run_drop(const DropOp& op) override { cpu::drop(op); }
   void run_multiply(const MultiplyOp& op) override { product_.run(op); }
   void run_sum_rows(const Tensor& input, const Tensor& sums) override { cpu::sum_rows(input, sums); }
