@@ -1,8 +1,8 @@
 #include "kernels/cuda/cuda_device.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "core/bytes.h"
 #include "core/error.h"
 #include "core/host_device.h"
 
@@ -28,7 +28,7 @@ class CallingThread final : public Stream {
     tasks_.check_all();
   }
   void synchronize() override {}
-  void copy(void* target, const void* source, int64_t bytes) override { std::memcpy(target, source, bytes); }
+  void copy(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
   void call(std::function<void()> task) override { task(); }
 
  private:
