@@ -54,6 +54,7 @@ class Device {
   virtual std::string kind() const = 0;  // "cpu", "cuda"
   virtual std::string name() const = 0;
   virtual MemoryInfo memory() const = 0;
+  virtual bool computes_in_bf16() const { return true; }
   // On the CPU, the peak resident set. On a GPU, the most that was allocated at once.
   virtual int64_t peak_memory_bytes() = 0;
 

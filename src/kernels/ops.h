@@ -9,11 +9,11 @@
 namespace partita {
 
 struct NormOp {
-  Tensor input;  // fp32 [rows, width]
+  Tensor input;  // fp32 or bf16 [rows, width]
   Norm norm;
   Tensor output;               // T [rows, width]
-  bool updates_input = false;  // the result also replaces the input, unrounded
-  Tensor kept_input;           // fp32, or empty: gets a copy of the input, for backward
+  bool updates_input = false;  // the result also replaces an fp32 input, unrounded
+  Tensor kept_input;           // fp32 or bf16, or empty: gets a copy of the input, for backward
 };
 
 // What the ranks computed for this rank's rows, each from its own run of a weight's rows.
@@ -142,6 +142,8 @@ struct StepAttentionOp {
   KeyValues cache;   // row r's own key i is at r * capacity + i
   int64_t capacity = 0;
   Tensor owners;  // int32 [rows, capacity]: the row that stored each earlier key; empty if each row stored its own
+
+  int64_t longest_source = 0;  // only guides how the work is divided
 };
 
 // A row's cross-entropy is maximum + log(sum) - label_logit, once the whole vocabulary is folded in.
@@ -154,7 +156,7 @@ struct LogitSummary {
 
 // Folds one range of the vocabulary into each row's summary. The range from id 0 comes first, and starts it afresh.
 struct FoldLogitsOp {
-  Tensor logits;  // fp32 [rows, range]
+  Tensor logits;  // T or fp32 [rows, range]
   int64_t first_id = 0;
   Tensor labels;     // int32 [rows, 1]
   Tensor summaries;  // fp32 [rows, 4], a LogitSummary a row

@@ -35,7 +35,7 @@ struct ActivateOp {
 };
 
 struct NormBackwardOp {
-  Tensor input;  // fp32 [rows, width], as the norm read it
+  Tensor input;  // fp32 or bf16 [rows, width]: what the norm read
   Norm norm;
   Tensor output_gradient;   // T or fp32
   Tensor input_gradient;    // fp32; it may be `output_gradient` itself
@@ -56,11 +56,11 @@ struct RotaryBackwardOp {
 // The gradient of the logits of one range of the vocabulary, for a loss of
 // scale * ((1 - smoothing) * cross-entropy + smoothing * the mean of -log(probability) over the vocabulary).
 struct LogitGradientOp {
-  FoldLogitsOp folded;  // with summaries of the whole vocabulary
+  FoldLogitsOp folded;  // with logits of T, and summaries of the whole vocabulary
   int64_t vocabulary = 0;
   float smoothing = 0;
   float scale = 1;
-  Tensor gradient;  // T, as the logits
+  Tensor gradient;  // it may be the logits themselves
 };
 
 // One step of Adam on dense matrices of one shape, as torch.optim.Adam and AdamW take it.

@@ -26,6 +26,7 @@ void attend_to_source(StepAttentionOp& op, const Workspace& workspace, int block
   op.source = KeyValues::halves(workspace->source_caches[block]);
   op.source_starts = workspace->step.source_starts.slice_rows(0, op.output.rows);
   op.source_lengths = workspace->step.source_lengths.slice_rows(0, op.output.rows);
+  op.longest_source = workspace.limits().longest - workspace.limits().steps;
 }
 
 // Where the branch's first product goes.

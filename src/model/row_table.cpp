@@ -61,7 +61,7 @@ void RowTable::loss_backward(const Pass& pass, const Tensor& features, const Ten
     for_each_tile(pass, Turn::backward, *range, features, bias,
                   [&](const Lease& lease, const FoldLogitsOp& tile, int64_t first) {
                     const int64_t rows = tile.logits.rows;
-                    const Tensor gradient = training.tape->logit_gradient.reshaped(rows, range->count);
+                    const Tensor& gradient = tile.logits;
                     training.kernels.logit_gradient(
                         {tile, vocabulary(), training.label_smoothing, training.loss_scale, gradient});
                     lease.linear_backward(range->rows, {gradient, features_gradient.slice_rows(first, rows),

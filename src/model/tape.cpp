@@ -7,8 +7,9 @@
 namespace partita {
 namespace {
 
-// The loss holds at most this many logits at once. Each tile passes over the head's gradient, so they are large.
-constexpr int64_t kLossLogits = int64_t{64} << 20;
+// The loss may hold this many bytes of logits at once, or half as many as the rest of the tape takes if that is more.
+// What it cannot hold is computed twice.
+constexpr int64_t kLogitBytes = int64_t{256} << 20;
 
 // Takes one stack's records, and notes the most that its backward needs.
 class StackTaker {
@@ -40,8 +41,9 @@ class StackTaker {
     std::vector<StageRecord> stages;
     for (const StageSpec& stage : block.stages) {
       norms = std::max(norms, std::ssize(stage.norms));
-      StageRecord& record = stages.emplace_back(
-          StageRecord{take(DType::f32, hidden), take(dtype_, stage.place == NormPlace::after ? hidden : 0)});
+      StageRecord& record =
+          stages.emplace_back(StageRecord{take(dtype_ == DType::bf16 ? dtype_ : DType::f32, hidden),
+                                          take(dtype_, stage.place == NormPlace::after ? hidden : 0)});
       for (const BranchSpec& branch : stage.branches) {
         record.branches.push_back(std::visit([this](const auto& spec) { return take(spec); }, branch));
       }
@@ -82,7 +84,10 @@ Tape::Tensors take_tensors(Arena& arena, const ModelSpec& spec, DType dtype, con
   StackTaker decoder(arena, dtype, limits.sources, limits.target_tokens);
   const int64_t tokens = std::max(limits.source_tokens, limits.target_tokens);
   const int64_t widest = std::max(spec.hidden, spec.embedding_width);
-  const int64_t logits = std::min(limits.target_tokens * spec.vocabulary, kLossLogits);
+  const auto take_logits = [&] {
+    const int64_t room = std::max(kLogitBytes, arena.used() / 2) / size_of(dtype);
+    return arena.take(dtype, 1, std::min(limits.target_tokens * spec.vocabulary, room));
+  };
   return {
       .encoder = spec.encoder ? encoder.take(*spec.encoder, spec, recomputes) : StackRecord(),
       .decoder = decoder.take(spec.decoder, spec, recomputes),
@@ -93,8 +98,7 @@ Tape::Tensors take_tensors(Arena& arena, const ModelSpec& spec, DType dtype, con
       .normed = arena.take(DType::f32, std::max(encoder.norms, decoder.norms) * tokens, widest),
       .source_features = arena.take(DType::f32, limits.source_tokens, spec.hidden),
       .source_cache = arena.take(dtype, limits.source_tokens, decoder.source_cache_width),
-      .logit_gradient = arena.take(dtype, 1, logits),
-      .logits = arena.take(DType::f32, 1, logits),
+      .logits = take_logits(),
       .attention_scratch = arena.take(DType::f32, 1, std::max(encoder.attention_scratch, decoder.attention_scratch)),
   };
 }

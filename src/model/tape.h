@@ -17,7 +17,7 @@ struct BranchRecord {
 };
 
 struct StageRecord {
-  Tensor norm_input;    // fp32
+  Tensor norm_input;    // bf16 if T is, and otherwise fp32, since it can pass fp16's range
   Tensor branch_input;  // T, if the norm comes after the branch
   std::vector<BranchRecord> branches;
 };
@@ -49,9 +49,8 @@ class Tape {
     Tensor normed;           // fp32 [tokens, the same], for each norm of a stage; forward has it as scratch
     Tensor source_features;  // fp32 [source tokens, hidden]
     Tensor source_cache;     // T: the last decoder block's
-    Tensor logit_gradient;   // T, as `logits`
 
-    Tensor logits;  // fp32 [1, any]
+    Tensor logits;  // T [1, any]: they become their own gradient
     Tensor attention_scratch;
   };
 

@@ -26,6 +26,9 @@ RunPlan agree_on_plan(World& world, Backend& backend, const Task& task) {
 
   std::optional<RunPlan> plan;
   check_together(world, [&] {
+    if (task.engine.dtype == DType::bf16 && !backend.device->computes_in_bf16()) {
+      throw InputError("{} cannot compute in bf16; use fp16, or neither for fp32", backend.device->name());
+    }
     const Footprint& bytes = plan.emplace(plan_run(task, world.placement(), memory)).footprint;
     const OffloadSettings& offload = task.engine.offload;
     const auto open = [&](const OffloadTarget& target, const TierBytes& part) {

@@ -143,7 +143,8 @@ TEST_P(KernelTest, FindsTheGradientsOfEachNorm) {
                              Case{NormKind::none, false, false, false}}) {
       SCOPED_TRACE(
           fmt::format("{}, kind {}, in place {}", describe(shape), static_cast<int>(test.kind), test.in_place));
-      Matrix input = random(shape.rows, shape.cols) + Matrix(shape.rows, shape.cols, 2);
+      const DType kept = dtype() == DType::bf16 && test.has_weight ? DType::bf16 : DType::f32;
+      Matrix input = get(put(random(shape.rows, shape.cols) + Matrix(shape.rows, shape.cols, 2), kept));
       const Matrix weight = test.has_weight ? random(1, shape.cols) : Matrix(1, shape.cols, 1);
       const Matrix before = test.in_place ? Matrix(shape.rows, shape.cols) : random(shape.rows, shape.cols);
       Matrix gradient = random(shape.rows, shape.cols);
@@ -152,7 +153,7 @@ TEST_P(KernelTest, FindsTheGradientsOfEachNorm) {
       const auto vector = [&](bool exists, const Matrix& values, DType type) {
         return exists ? put(values, type, 1, 1) : Tensor();
       };
-      NormBackwardOp op{.input = put(input, DType::f32, shape.gap, shape.offset),
+      NormBackwardOp op{.input = put(input, kept, shape.gap, shape.offset),
                         .norm = {test.kind, vector(test.has_weight, weight, dtype()),
                                  vector(test.has_bias, bias_before, dtype()), 0.25F, 0.5F},
                         .output_gradient = put(gradient, test.in_place ? DType::f32 : dtype(), shape.gap),

@@ -30,6 +30,7 @@ void KernelTest::SetUp() {
   device_ = std::move(cuda.device);
   kernels_ = std::move(cuda.kernels);
   training_ = make_cuda_training_kernels(*device_);
+  if (dtype() == DType::bf16 && !device_->computes_in_bf16()) GTEST_SKIP() << "this GPU has no bf16";
 }
 
 Matrix KernelTest::random(int64_t rows, int64_t cols, double deviation) {

@@ -14,10 +14,11 @@ struct Shape {
 };
 
 // Either side of each kernel's limits on rows, depth and alignment.
-const std::vector<Shape> kShapes{{1, 64, 64, 0},    {1, 37, 2048, 8},  {1, 24, 5120, 0}, {2, 19, 264, 0},
-                                 {4, 48, 2056, 8},  {5, 16, 8, 0},     {8, 33, 520, 16}, {9, 40, 96, 0},
-                                 {3, 21, 37, 3},    {16, 35, 70, 1},   {17, 64, 128, 0}, {61, 45, 77, 5},
-                                 {270, 264, 72, 8}, {70, 50, 1030, 2}, {530, 7, 24, 0}};
+const std::vector<Shape> kShapes{
+    {1, 64, 64, 0},    {1, 37, 2048, 8},  {1, 24, 5120, 0}, {2, 19, 264, 0},   {4, 48, 2056, 8}, {5, 16, 8, 0},
+    {8, 33, 520, 16},  {9, 40, 96, 0},    {3, 21, 37, 3},   {16, 35, 70, 1},   {17, 64, 128, 0}, {61, 45, 77, 5},
+    {270, 264, 72, 8}, {70, 50, 1030, 2}, {530, 7, 24, 0},  {13, 37, 2312, 8}, {16, 16, 264, 0}, {15, 21, 4104, 8},
+    {7, 48, 4168, 0},  {2, 8, 16408, 0},  {301, 8, 1064, 0}};
 
 std::string describe(const Shape& shape) {
   return fmt::format("{} rows, width {}, depth {}, gap {}", shape.rows, shape.width, shape.depth, shape.gap);
@@ -141,6 +142,21 @@ TEST_P(KernelTest, AppliesALayerNormInPlace) {
       expect_close(op.input, with_bias(normalized(input, gain, norm), bias), DType::f32);
       expect_close(op.output, with_bias(normalized(input, gain, norm), bias), dtype());
     }
+  }
+}
+
+TEST_P(KernelTest, NormalizesAgainFromAnInputKeptInBf16) {
+  for (const Shape& shape : kShapes) {
+    SCOPED_TRACE(describe(shape));
+    const Matrix input = random(shape.rows, shape.depth);
+    const Matrix gain = random(1, shape.depth);
+    const Norm norm{NormKind::layer, put(gain, dtype()), {}, 0.1F};
+    const Tensor kept = poisoned(shape.rows, shape.depth, DType::bf16, shape.gap);
+    const Tensor again = poisoned(shape.rows, shape.depth, dtype());
+    kernels_->normalize({put(input, DType::f32), norm, poisoned(shape.rows, shape.depth, dtype()), false, kept});
+    kernels_->normalize({kept, norm, again});
+    EXPECT_TRUE(get(kept).values == input.values);
+    expect_close(again, normalized(input, gain, norm), dtype());
   }
 }
 

@@ -39,8 +39,8 @@ TEST_P(KernelTest, FindsTheGradientOfASmoothedLossARangeAtATime) {
   const auto vocabulary = static_cast<double>(logits.cols);
   const std::vector<std::pair<int, int>> ranges{{0, 1104}, {1104, 20000}, {21104, 7}};
   for (const auto& [smoothing, gap] : {std::pair{0.0F, 1}, {0.25F, 1}, {0.25F, 0}}) {
-    const Tensor all = put(logits, DType::f32, gap);
-    const Tensor gradient = poisoned(logits.rows, logits.cols, dtype(), gap);
+    const Tensor all = put(logits, dtype(), gap);
+    const Tensor gradient = gap == 0 ? all : poisoned(logits.rows, logits.cols, dtype(), gap);
     const Tensor summaries = poisoned(logits.rows, 4, DType::f32);
     const auto folded = [&](int first, int count) {
       return FoldLogitsOp{all.slice_cols(first, count), first, put(labels), summaries};

@@ -174,13 +174,6 @@ __global__ void __launch_bounds__(kBucketThreads) bias_gradient_kernel(const Bac
   if (threadIdx.x == 0) row_of<float>(pass.bias_gradient, bucket)[head] += sum;
 }
 
-bool fits_tensor_cores(const AttentionBackwardOp& op) {
-  const AttentionOp& forward = op.forward;
-  return (forward.heads.size <= warpgroup::kSide || forward.bias.max_distance() <= warpgroup::kLargestWideDistance) &&
-         warpgroup::fits_panels(forward, op.output_gradient, op.query_gradient, op.memory_gradient.keys,
-                                op.memory_gradient.values);
-}
-
 void run_plain_passes(Queue& queue, const BackwardPass& pass) {
   const AttentionOp& op = pass.forward;
   with_type(pass.memory_gradient.keys.dtype, [&]<typename T>(T) {
@@ -198,7 +191,8 @@ void attend_backward(Queue& queue, const AttentionBackwardOp& op) {
     check(cudaMemsetAsync(pass.distance_sums.data, 0, pass.distance_sums.bytes(), queue.stream), "zero a buffer");
     queue.follows_kernel = false;
   }
-  if (fits_tensor_cores(op)) {
+  if (warpgroup::fits_panels(queue.gpu, warpgroup::kBackwardPanels, op.forward, op.output_gradient, op.query_gradient,
+                             op.memory_gradient.keys, op.memory_gradient.values)) {
     pass_over_queries_on_tensor_cores(queue, pass);
     pass_over_keys_on_tensor_cores(queue, pass);
   } else {

@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) memory_gradien
 template <typename T, int kPanels>
 void launch_pass(Queue& queue, const BackwardPass& pass) {
   launch_tiles<Tile>(queue, memory_gradient_mma_kernel<T, kPanels>, pass.forward, kThreads,
-                     shared_bytes<T, Shared<kPanels>>(pass.forward.bias), pass);
+                     shared_bytes<T, Shared<kPanels>, kBackwardPanels * kPanels>(pass.forward.bias), pass);
 }
 
 }  // namespace

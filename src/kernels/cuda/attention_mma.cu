@@ -92,13 +92,13 @@ __global__ void __launch_bounds__(kThreads, kPanels > 1 ? 2
 template <typename T, int kPanels>
 void launch_attention(Queue& queue, const AttentionOp& op) {
   launch_tiles<QueryTile>(queue, attention_mma_kernel<T, kPanels>, op, kThreads,
-                          shared_bytes<T, Shared<T, kPanels>>(op.bias), op);
+                          shared_bytes<T, Shared<T, kPanels>, kForwardPanels * kPanels>(op.bias), op);
 }
 
 }  // namespace
 
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op) {
-  if (!fits_panels(op)) return false;
+  if (!fits_panels(queue.gpu, kForwardPanels, op)) return false;
   with_narrow_type(op.output.dtype, [&]<typename T>(T) {
     op.heads.size <= kSide ? launch_attention<T, 1>(queue, op) : launch_attention<T, 2>(queue, op);
   });

@@ -12,21 +12,26 @@ using QueryTile = AttentionTile<kSide>;
 
 constexpr float kLog2E = 1.4426950408889634F;
 
-// Some GPUs give a block no more shared memory than this, which limits backward's bias for heads of two panels.
-constexpr size_t kMostSharedBytes = 99 * 1024;
-constexpr int kLargestWideDistance = 128;
+// Of shared memory, for each panel of a head's width: the block's own rows, and two stages of two partners.
+constexpr int kForwardPanels = 5;
+constexpr int kBackwardPanels = 6;
+
+// The bytes that follow the bias: the panels, their alignment, and in backward the stages' softmaxes.
+constexpr size_t bytes_beside_bias(int panels) { return panels * sizeof(Panel) + 2 * alignof(Panel) - sizeof(float); }
 
 template <typename... Tensors>
-bool fits_panels(const AttentionOp& op, const Tensors&... others) {
+bool fits_panels(const Gpu& gpu, int panels, const AttentionOp& op, const Tensors&... others) {
+  const size_t bytes =
+      HeadBias<float>::shared_bytes(op.bias) + bytes_beside_bias(panels * ceil_div(op.heads.size, kSide));
   return op.memory.keys.dtype != DType::f32 && op.heads.size % 8 == 0 && op.heads.size <= 2 * kSide &&
-         all_aligned(op.queries, op.memory.keys, op.memory.values, op.output, others...);
+         bytes <= gpu.shared_bytes() && all_aligned(op.queries, op.memory.keys, op.memory.values, op.output, others...);
 }
 
 // A `Shared` follows the bias in dynamic shared memory.
-template <typename T, typename Shared>
+template <typename T, typename Shared, int kPanels>
 size_t shared_bytes(const PositionBias& bias) {
   constexpr size_t kBesideBias = alignof(Shared) - sizeof(float) + sizeof(Shared);
-  static_assert((2 * kLargestWideDistance + 1) * sizeof(float) + kBesideBias <= kMostSharedBytes);
+  static_assert(kBesideBias <= bytes_beside_bias(kPanels));
   return HeadBias<T>::shared_bytes(bias) + kBesideBias;
 }
 
@@ -46,9 +51,12 @@ __device__ inline float power_of_two(float exponent) {
 
 // Copies
 
-// Or writes zeros, and reads nothing, if the source does not exist.
+// Or writes zeros, and reads nothing, if the source does not exist. On Turing the copy is done when this returns.
 template <typename Value>
 __device__ inline void start_copy(Value& target, const void* source, bool exists) {
+#if __CUDA_ARCH__ < 800
+  target = exists ? *static_cast<const Value*>(source) : Value();
+#else
   const int bytes = exists ? sizeof(Value) : 0;
   if constexpr (sizeof(Value) == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&target)), "l"(source), "r"(bytes)
@@ -58,6 +66,7 @@ __device__ inline void start_copy(Value& target, const void* source, bool exists
                  "r"(bytes), "n"(sizeof(Value))
                  : "memory");
   }
+#endif
 }
 
 // Copies 64 rows from `first`, with zeros past the sequence's end and the head's.
@@ -78,7 +87,7 @@ __device__ inline void start_staging(Panel (&target)[kPanels], const HeadRows<T>
 }
 
 __device__ inline void finish_staging() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  finish_copies();
   publish_panels();
   __syncthreads();
 }

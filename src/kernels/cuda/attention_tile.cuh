@@ -113,13 +113,12 @@ __device__ inline DropoutRow dropout_row(const Dropout& dropout, const SequenceR
   return DropoutRow(dropout, dropout.exists() ? *row_of<int32_t>(dropout.keys, row) : 0, head);
 }
 
-// Launches a block for each tile. It may take more than the 48 KiB of shared memory that a kernel gets unasked.
+// Launches a block for each tile.
 template <typename Tile, typename... Parameters, typename... Arguments>
 void launch_tiles(Queue& queue, void (*kernel)(Parameters...), const AttentionOp& op, int threads, size_t shared_bytes,
                   const Arguments&... arguments) {
   if (Tile::grid(op).x == 0) return;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),
-        "reserve shared memory");
+  reserve_shared(kernel, shared_bytes);
   launch(queue, kernel, Tile::grid(op), threads, shared_bytes, arguments...);
 }
 

@@ -25,10 +25,17 @@ void launch(Queue& queue, void (*kernel)(Parameters...), dim3 grid, int threads,
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const unsigned attribute_count = queue.can_overlap && queue.follows_kernel ? 1 : 0;
+  const unsigned attribute_count = queue.gpu.overlaps_kernels() && queue.follows_kernel ? 1 : 0;
   const cudaLaunchConfig_t config{grid, dim3(threads), shared_bytes, queue.stream, &overlap, attribute_count};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
   queue.follows_kernel = true;
+}
+
+// For more than the 48 KiB that a kernel gets unasked.
+template <typename... Parameters>
+void reserve_shared(void (*kernel)(Parameters...), size_t bytes) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
+        "reserve shared memory");
 }
 
 // Each calls `body` with a value of the type that `dtype` names.
@@ -71,6 +78,17 @@ __device__ inline void await_predecessor() {
 template <typename T>
 __device__ inline T* row_of(const Tensor& tensor, int64_t row) {
   return reinterpret_cast<T*>(tensor.data) + row * tensor.stride;
+}
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Waits for this thread's copies to shared memory.
+__device__ inline void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
 }
 
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
@@ -152,6 +170,18 @@ __device__ inline Value reduce_block(Value value, Combine combine) {
   return value;
 }
 
+// Both sums over a block of any number of warps.
+__device__ inline float2 sum_block(float first, float second) {
+  __shared__ float2 partial[kWarp];
+  const int lane = threadIdx.x % kWarp;
+  const float2 own{reduce_lanes(first, Sum()), reduce_lanes(second, Sum())};
+  __syncthreads();
+  if (lane == 0) partial[threadIdx.x / kWarp] = own;
+  __syncthreads();
+  const float2 warps = lane < blockDim.x / kWarp ? partial[lane] : float2{};
+  return {reduce_lanes(warps.x, Sum()), reduce_lanes(warps.y, Sum())};
+}
+
 __device__ inline float apply(Activation activation, float x) {
   switch (activation) {
     case Activation::relu:
@@ -185,6 +215,17 @@ __device__ inline uint32_t pack(float low, float high) {
 template <typename T>
 __device__ inline void mma(float (&sums)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
                            uint32_t b1) {
+#if __CUDA_ARCH__ < 800
+  // Turing sums eight terms at a time, and has no bf16.
+  if constexpr (std::is_same_v<T, bf16>) __trap();
+  const auto add_half = [&](uint32_t upper, uint32_t lower, uint32_t b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(upper), "r"(lower), "r"(b));
+  };
+  add_half(a0, a1, b0);
+  add_half(a2, a3, b1);
+#else
   if constexpr (std::is_same_v<T, bf16>) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
@@ -194,6 +235,7 @@ __device__ inline void mma(float (&sums)[4], uint32_t a0, uint32_t a1, uint32_t 
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
   }
+#endif
 }
 
 }  // namespace partita::cuda

@@ -12,9 +12,10 @@ namespace {
 
 class CudaKernels final : public Kernels {
  public:
-  explicit CudaKernels(cuda::CudaDevice& device) : queue_(device.compute().queue()), product_(device) {
-    queue_.can_overlap = cuda::kernels_can_overlap();
-  }
+  explicit CudaKernels(cuda::CudaDevice& device)
+      : queue_(device.compute().queue()),
+        product_(device),
+        step_parts_(device.allocate(cuda::StepParts::bytes(queue_.gpu))) {}
 
  private:
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override {
@@ -34,12 +35,15 @@ class CudaKernels final : public Kernels {
     if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
   }
   void run_attend_backward(const AttentionBackwardOp& op) override { cuda::attend_backward(queue_, op); }
-  void run_attend_step(const StepAttentionOp& op) override { cuda::attend_step(queue_, op); }
+  void run_attend_step(const StepAttentionOp& op) override {
+    cuda::attend_step(queue_, op, {queue_.gpu, step_parts_.get()});
+  }
   void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
   void run_search(const SearchOp& op) override { cuda::step_search(queue_, op); }
 
   cuda::Queue& queue_;
   cuda::Product product_;
+  Buffer step_parts_;
 };
 
 }  // namespace
@@ -54,8 +58,8 @@ GpuCount count_gpus() {
 CudaBackend make_cuda_backend(int gpu) {
   cudaDeviceProp properties{};
   cuda::check(cudaGetDeviceProperties(&properties, gpu), "read the GPU's properties");
-  if (properties.major < 8) {
-    throw InputError("GPU {} ({}) has compute capability {}.{}, and 8.0 is needed; pass --device cpu", gpu,
+  if (properties.major * 10 + properties.minor < 75) {
+    throw InputError("GPU {} ({}) has compute capability {}.{}, and 7.5 is needed; pass --device cpu", gpu,
                      properties.name, properties.major, properties.minor);
   }
   cuda::check(cudaSetDevice(gpu), "select the GPU");

@@ -88,6 +88,7 @@ void HostTasks::check_all() {
 }
 
 CudaStream::CudaStream(HostTasks& tasks, bool urgent) : tasks_(tasks) {
+  queue_.gpu = describe_gpu();
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "read stream priorities");

@@ -61,6 +61,7 @@ class CudaDevice final : public Device {
   std::string kind() const override { return "cuda"; }
   std::string name() const override { return name_; }
   MemoryInfo memory() const override;
+  bool computes_in_bf16() const override { return describe_gpu().has_bf16(); }
   int64_t peak_memory_bytes() override { return peak_; }
 
   Buffer allocate(int64_t bytes) override;

@@ -7,14 +7,15 @@
 namespace partita::cuda {
 namespace {
 
-constexpr int kLoads = 4;  // runs of four that a thread has in flight
+constexpr int kLoads = 4;  // runs that a thread has in flight
 
 // One pass: each thread keeps its sum relative to the largest logit that it has seen.
-template <int kThreads>
+template <typename T, int kThreads>
 __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const FoldLogitsOp op, bool aligned) {
+  constexpr int kSize = kRunOf<T>;
   admit_successor();
   await_predecessor();
-  const float* logits = row_of<float>(op.logits, blockIdx.x);
+  const T* logits = row_of<T>(op.logits, blockIdx.x);
   auto* stored = reinterpret_cast<LogitSummary*>(row_of<float>(op.summaries, blockIdx.x));
   const LogitSummary before = op.first_id == 0 ? LogitSummary{kNoScore, 0, 0, 0} : *stored;
 
@@ -22,25 +23,26 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const FoldLogitsO
   float sum = 0;
   float total = 0;
   const int width = op.logits.cols;
-  for (int first = threadIdx.x * 4; first < width; first += kLoads * kThreads * 4) {
-    Run<float, 4> runs[kLoads];
+  for (int first = threadIdx.x * kSize; first < width; first += kLoads * kThreads * kSize) {
+    Run<T, kSize> runs[kLoads];
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
-      const int id = first + load * kThreads * 4;
-      runs[load] = load_run<4>(logits + id, width - id, aligned);
+      const int id = first + load * kThreads * kSize;
+      runs[load] = load_run<kSize>(logits + id, width - id, aligned);
     }
     float largest = seen;
+    float values[kLoads * kSize];
 #pragma unroll
-    for (int i = 0; i < kLoads * 4; ++i) {
-      float& logit = runs[i / 4].values[i % 4];
-      total += logit;
-      if (i / 4 * kThreads * 4 + i % 4 >= width - first) logit = -INFINITY;
-      largest = fmaxf(largest, logit);
+    for (int i = 0; i < kLoads * kSize; ++i) {
+      values[i] = runs[i / kSize][i % kSize];
+      total += values[i];
+      if (i / kSize * kThreads * kSize + i % kSize >= width - first) values[i] = -INFINITY;
+      largest = fmaxf(largest, values[i]);
     }
     sum *= __expf(seen - largest);
     seen = largest;
 #pragma unroll
-    for (int i = 0; i < kLoads * 4; ++i) sum += __expf(runs[i / 4][i % 4] - seen);
+    for (const float value : values) sum += __expf(value - seen);
   }
   const float maximum = reduce_block<kThreads>(seen, Maximum());
   sum = reduce_block<kThreads>(sum * expf(seen - maximum), Sum());
@@ -49,7 +51,8 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const FoldLogitsO
   if (threadIdx.x != 0) return;
   const int64_t label = *row_of<int32_t>(op.labels, blockIdx.x) - op.first_id;
   *stored = {maximum, before.sum * expf(before.maximum - maximum) + sum,
-             label >= 0 && label < width ? logits[label] : before.label_logit, before.total + total};
+             label >= 0 && label < width ? static_cast<float>(logits[label]) : before.label_logit,
+             before.total + total};
 }
 
 template <typename T>
@@ -59,13 +62,14 @@ __global__ void __launch_bounds__(kRunThreads) logit_gradient_kernel(const Logit
   const Place<kSize> place(op.gradient, aligned);
   await_predecessor();
   if (place.count == 0) return;
-  auto run = place.template load<float>(op.folded.logits);
+  const auto logits = place.template load<T>(op.folded.logits);
   const auto summary = *reinterpret_cast<const LogitSummary*>(row_of<float>(op.folded.summaries, place.row));
   const auto label = static_cast<int>(*row_of<int32_t>(op.folded.labels, place.row) - op.folded.first_id - place.col);
   const LogitSlopes slopes(op, summary);
+  Run<float, kSize> run;
 #pragma unroll
   for (int i = 0; i < kSize; ++i) {
-    run.values[i] = slopes.gain * __expf(run[i] - summary.maximum) - slopes.everywhere;
+    run.values[i] = slopes.gain * __expf(logits[i] - summary.maximum) - slopes.everywhere;
     if (i == label) run.values[i] -= slopes.at_label;
   }
   place.template store<T>(op.gradient, run);
@@ -74,12 +78,11 @@ __global__ void __launch_bounds__(kRunThreads) logit_gradient_kernel(const Logit
 }  // namespace
 
 void fold_logits(Queue& queue, const FoldLogitsOp& op) {
-  const bool aligned = rows_aligned(op.logits);
-  if (op.logits.cols <= 16384) {
-    launch(queue, fold_logits_kernel<128>, op.logits.rows, 128, 0, op, aligned);
-  } else {
-    launch(queue, fold_logits_kernel<512>, op.logits.rows, 512, 0, op, aligned);
-  }
+  const bool is_short = op.logits.cols * size_of(op.logits.dtype) <= 65536;
+  with_type(op.logits.dtype, [&]<typename T>(T) {
+    launch(queue, is_short ? fold_logits_kernel<T, 128> : fold_logits_kernel<T, 512>, op.logits.rows,
+           is_short ? 128 : 512, 0, op, rows_aligned(op.logits));
+  });
 }
 
 void logit_gradient(Queue& queue, const LogitGradientOp& op) {

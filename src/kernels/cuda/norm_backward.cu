@@ -12,18 +12,6 @@ constexpr int kMostThreads = 1024;  // of a block, and of a multiprocessor at 64
 constexpr int kFewRuns = 2;         // of four columns, for each thread
 constexpr int kManyRuns = kWidestNorm / (kMostThreads * 4);
 
-// Both sums over a block of any number of warps.
-__device__ inline float2 sum_block(float first, float second) {
-  __shared__ float2 partial[kMostThreads / kWarp];
-  const int lane = threadIdx.x % kWarp;
-  const float2 own{reduce_lanes(first, Sum()), reduce_lanes(second, Sum())};
-  __syncthreads();
-  if (lane == 0) partial[threadIdx.x / kWarp] = own;
-  __syncthreads();
-  const float2 warps = lane < blockDim.x / kWarp ? partial[lane] : float2{};
-  return {reduce_lanes(warps.x, Sum()), reduce_lanes(warps.y, Sum())};
-}
-
 // Four of a norm's weights, or ones if it has none.
 __device__ inline Run<float, 4> load_weights(const Tensor& weight, int col) {
   if (weight.rows == 0) return {{1, 1, 1, 1}};
@@ -36,8 +24,9 @@ __device__ inline Run<float, 4> load_weights(const Tensor& weight, int col) {
   return wide;
 }
 
-// G is the type of the output's gradient. kPlain is for an RMS norm without a bias, which needs fewer registers.
-template <typename G, int kRuns, bool kPlain>
+// X is the input's type, and G that of the output's gradient. kPlain is for an RMS norm without a bias, which needs
+// fewer registers.
+template <typename X, typename G, int kRuns, bool kPlain>
 __global__ void __launch_bounds__(kMostThreads)
     norm_backward_kernel(const NormBackwardOp op, const Tensor weight_sums, const Tensor bias_sums, bool aligned) {
   admit_successor();
@@ -66,14 +55,16 @@ __global__ void __launch_bounds__(kMostThreads)
   await_predecessor();
 
   for (int row = blockIdx.x; row < op.input.rows; row += gridDim.x) {
-    Run<float, 4> x[kRuns];
+    Run<X, 4> input[kRuns];
     Run<G, 4> gradient[kRuns];
     Run<float, 4> result[kRuns] = {};
     each_run([&](int run, int col, int count) {
-      x[run] = load_run<4>(row_of<float>(op.input, row) + col, count, aligned);
+      input[run] = load_run<4>(row_of<X>(op.input, row) + col, count, aligned);
       gradient[run] = load_run<4>(row_of<G>(op.output_gradient, row) + col, count, aligned);
       if (op.accumulate) result[run] = load_run<4>(row_of<float>(op.input_gradient, row) + col, count, aligned);
     });
+    Run<float, 4> x[kRuns];
+    each_value([&](int run, int i, int) { x[run].values[i] = input[run][i]; });
     const auto weighted = [&](int run, int i) { return gradient[run][i] * weights[run][i]; };
 
     float mean_slope = 0;
@@ -108,10 +99,10 @@ __global__ void __launch_bounds__(kMostThreads)
   });
 }
 
-template <typename G>
+template <typename X, typename G>
 auto kernel_for(int runs, bool plain) {
-  if (runs == kManyRuns) return norm_backward_kernel<G, kManyRuns, false>;
-  return plain ? norm_backward_kernel<G, kFewRuns, true> : norm_backward_kernel<G, kFewRuns, false>;
+  if (runs == kManyRuns) return norm_backward_kernel<X, G, kManyRuns, false>;
+  return plain ? norm_backward_kernel<X, G, kFewRuns, true> : norm_backward_kernel<X, G, kFewRuns, false>;
 }
 
 }  // namespace
@@ -131,7 +122,9 @@ void normalize_backward(Queue& queue, const NormBackwardOp& op, const BlockSums&
 
   const bool plain = op.norm.kind == NormKind::rms && op.bias_gradient.empty();
   with_type(op.output_gradient.dtype, [&]<typename G>(G) {
-    launch(queue, kernel_for<G>(runs, plain), blocks, threads, 0, op, weight_sums, bias_sums,
+    const auto kernel =
+        op.input.dtype == DType::bf16 ? kernel_for<bf16, G>(runs, plain) : kernel_for<float, G>(runs, plain);
+    launch(queue, kernel, blocks, threads, 0, op, weight_sums, bias_sums,
            all_aligned(op.input, op.output_gradient, op.input_gradient));
   });
   sum_few_rows(queue, weight_sums, op.weight_gradient);

@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kRunThreads) adam_kernel(const AdamOp op, cons
     float& master = masters.values[i];
     if constexpr (kSplitsMaster) master = master_of(uppers.values[i], differences.values[i]);
     rule.step(gradient[i], master, first_moment.values[i], second_moment.values[i]);
-    differences.values[i] = difference_of(master, __bfloat16_as_ushort(static_cast<bf16>(master)));
+    differences.values[i] = difference_of(master, __nv_bfloat16_raw(static_cast<bf16>(master)).x);
   }
   place.store<float>(op.first_moment, first_moment);
   place.store<float>(op.second_moment, second_moment);

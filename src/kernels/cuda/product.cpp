@@ -1,5 +1,7 @@
 #include "kernels/cuda/product.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "kernels/cuda/launchers.h"
 
@@ -47,6 +49,12 @@ Product::Product(Device& device) : workspace_(device.allocate(kWorkspaceBytes)) 
 Product::~Product() { cublasLtDestroy(handle_); }
 
 void Product::run(Queue& queue, const Tensor& weight, const LinearOp& op) {
+  // For unaligned matrices, cuBLASLt rounds the product before it adds a bias. Added to the bias, it is rounded once.
+  const bool aligned = std::min({alignment_of(weight), alignment_of(op.input), alignment_of(op.output)}) == 16;
+  if (!aligned && !op.bias.empty() && op.output.dtype != DType::f32) {
+    copy(queue, {op.bias.data, op.bias.dtype, op.output.rows, op.bias.cols, /*stride=*/0}, op.output);
+    return run(queue, weight, {.input = op.input, .output = op.output, .accumulate = true});
+  }
   run(queue, {.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate},
       /*transposes_right=*/true, op.bias);
 }
@@ -59,11 +67,19 @@ void Product::run(Queue& queue, const MultiplyOp& op, bool transposes_right, con
   check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   describe(operation, CUBLASLT_MATMUL_DESC_TRANSA, transposes_right ? CUBLAS_OP_T : CUBLAS_OP_N);
   describe(operation, CUBLASLT_MATMUL_DESC_TRANSB, op.transposes_left ? CUBLAS_OP_T : CUBLAS_OP_N);
-  // cuBLASLt takes a bias of the output's type only.
-  const bool fuses_bias = !bias.empty() && bias.dtype == output.dtype;
-  if (fuses_bias) {
+  size_t workspace_bytes = kWorkspaceBytes;
+  if (!bias.empty()) {
+    void* values = bias.data;
+    // cuBLASLt takes a bias of the output's type only. A wide copy goes at the workspace's end.
+    if (bias.dtype != output.dtype) {
+      const size_t bytes = round_up(bias.cols * size_of(DType::f32), Device::kAlignment);
+      if (bytes > workspace_bytes) throw Error("a bias of {} values is too long", bias.cols);
+      workspace_bytes -= bytes;
+      values = workspace_.get() + workspace_bytes;
+      widen_bias(queue, bias, static_cast<float*>(values));
+    }
     describe(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    describe(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(bias.data));
+    describe(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, values);
   }
   auto right_layout = layout_of(right);
   auto left_layout = layout_of(left);
@@ -83,12 +99,12 @@ void Product::run(Queue& queue, const MultiplyOp& op, bool transposes_right, con
                     alignment_of(left),
                     alignment_of(right),
                     alignment_of(output),
-                    fuses_bias ? 1 : 0};
+                    bias.empty() ? 0 : 1};
   auto chosen = algorithms_.find(shape);
   if (chosen == algorithms_.end()) {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check_blas(cublasLtMatmulPreferenceInit(&preference));
-    prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
     // Split sums are joined in fp32 and in a fixed order.
     prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(right));
@@ -107,8 +123,7 @@ void Product::run(Queue& queue, const MultiplyOp& op, bool transposes_right, con
   const float beta = op.accumulate ? 1 : 0;
   check_blas(cublasLtMatmul(handle_, &operation, &alpha, right.data, &right_layout, left.data, &left_layout, &beta,
                             output.data, &output_layout, output.data, &output_layout, &chosen->second, workspace_.get(),
-                            kWorkspaceBytes, queue.stream));
-  if (!bias.empty() && !fuses_bias) add_bias(queue, bias, output);
+                            workspace_bytes, queue.stream));
 }
 
 }  // namespace partita::cuda

@@ -2,10 +2,27 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstdint>
+
 namespace partita::cuda {
 
 // Throws Error naming `action` unless `status` is success.
 void check(cudaError_t status, const char* action);
+
+// What the GPU is, as far as the code that was loaded for it can tell.
+struct Gpu {
+  int64_t multiprocessors = 0;
+  int architecture = 0;  // 75 for Turing, 80 for Ampere and Ada, 90 for Hopper
+
+  bool overlaps_kernels() const { return architecture >= 90; }
+  bool copies_in_background() const { return architecture >= 80; }
+  bool has_bf16() const { return architecture >= 80; }
+  // The least that any GPU of the architecture gives a block.
+  size_t shared_bytes() const { return (architecture >= 80 ? 99 : 64) * size_t{1024}; }
+};
+
+// Of the calling thread's current GPU.
+Gpu describe_gpu();
 
 // A stream, and whether its next kernel may start before the previous one ends (programmatic dependent launch).
 //
@@ -13,7 +30,7 @@ void check(cudaError_t status, const char* action);
 // so the first kernel after a wait for an event is launched in the ordinary way, as is the first after Adam.
 struct Queue {
   cudaStream_t stream = nullptr;
-  bool can_overlap = false;
+  Gpu gpu;
   bool follows_kernel = false;
 };
 

@@ -8,18 +8,10 @@
 namespace partita {
 namespace {
 
-int count_multiprocessors() {
-  int gpu = 0;
-  int count = 0;
-  cuda::check(cudaGetDevice(&gpu), "identify the GPU");
-  cuda::check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, gpu), "read the GPU's properties");
-  return count;
-}
-
 class CudaTrainingKernels final : public TrainingKernels {
  public:
   explicit CudaTrainingKernels(cuda::CudaDevice& device)
-      : queue_(device.compute().queue()), product_(device), scratch_{count_multiprocessors()} {
+      : queue_(device.compute().queue()), product_(device), scratch_{queue_.gpu.multiprocessors} {
     scratch_memory_ = device.allocate(scratch_.most_rows(1) * size_of(DType::f32));
     scratch_.values = reinterpret_cast<float*>(scratch_memory_.get());
   }

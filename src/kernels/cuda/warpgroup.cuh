@@ -49,10 +49,6 @@ __device__ inline Factor narrow(const Sums& sums) {
   return factor;
 }
 
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 constexpr bool kHasWgmma = true;

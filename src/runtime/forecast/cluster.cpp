@@ -82,7 +82,7 @@ RankMemory Cluster::memory() const {
 Processor Cluster::processor(DType dtype) const {
   const double operations = 1e12 * figures_.at(dtype == DType::f32 ? "fp32_tflops" : "tflops");
   if (!has_gpus) return {host_processor().memory_bytes, operations, 2e-6};
-  return {1e9 * figures_.at("memory_gb_per_second"), operations, 2e-6, dtype == DType::f32 ? 0 : 8};
+  return {1e9 * figures_.at("memory_gb_per_second"), operations, 2e-6, dtype == DType::f32 ? 0 : 4};
 }
 
 Processor Cluster::host_processor() const {

@@ -38,7 +38,8 @@ void KernelClock::spend_on_product(std::initializer_list<Tensor> tensors, int64_
 
 bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
   if (op.input.rows > processor_.fused_rows) return false;
-  spend_on({weight, op.input, op.output});
+  // It starts while the previous kernel ends, so its launch costs nothing.
+  stream_.spend(static_cast<double>(weight.bytes()) / (kMemoryShare * processor_.memory_bytes));
   return true;
 }
 
