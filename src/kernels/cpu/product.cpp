@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <utility>
 
 #include "kernels/cpu/row_products.h"
 #include "kernels/cpu/scratch.h"
@@ -39,7 +40,7 @@ void few_rows_product(const MultiplyOp& op, const float* bias) {
   const Tensor& weight = op.right;
   static thread_local Scratch input_scratch;
   const Tensor input = input_scratch.widened(op.left);
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(guided)
   for (int64_t first = 0; first < weight.rows; first += kStrip) {
     const int64_t count = std::min(kStrip, weight.rows - first);
     static thread_local Scratch sum_scratch;
@@ -77,11 +78,12 @@ void many_rows_product(const MultiplyOp& op, const float* bias) {
       }
     }
     Tensor strip;
-#pragma omp for collapse(2) schedule(static) nowait
+    int64_t strip_start = -1;
+#pragma omp for collapse(2) schedule(guided) nowait
     for (int64_t first = 0; first < weight.rows; first += kStrip) {
       for (int64_t panel = 0; panel < panels; ++panel) {
         const int64_t count = std::min(kStrip, weight.rows - first);
-        if (panel == 0 || strip.empty()) strip = wide_scratch.widened(weight.slice_rows(first, count));
+        if (std::exchange(strip_start, first) != first) strip = wide_scratch.widened(weight.slice_rows(first, count));
         const Tensor inputs = transposed(panel);
         const Tensor sums = sum_scratch.matrix(count, inputs.cols);
         for (int64_t k = 0; k < weight.cols; k += kDepth) {

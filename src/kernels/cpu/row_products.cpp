@@ -21,6 +21,8 @@ constexpr int kLanes = hn::MaxLanes(Floats());
 // Tiles fill the registers: AVX-512 has 32, and AVX2 16.
 constexpr int kDotInputs = kLanes >= 16 ? 8 : 4;
 constexpr int kDotWeights = 3;
+constexpr int64_t kLongestRun = 1024;  // columns that a dot product sums at a time
+constexpr int64_t kBandRows = int64_t{4} * kDotWeights;
 constexpr int kCombinedRows = 6;  // rows that lie 4 KiB apart share a cache set of 8 lines
 constexpr int kCombinedVectors = kLanes >= 16 ? 4 : 2;
 // What must be on its way from memory to cover the latency.
@@ -56,22 +58,32 @@ HWY_INLINE int64_t bytes_to_row_ahead(const Tensor& matrix, int64_t row_bytes, i
   return std::max(at_once, kBytesAhead / std::max<int64_t>(row_bytes, 64)) * matrix.stride * size_of(matrix.dtype);
 }
 
-// kInputs by kWeights dot products at once, so that each load feeds several sums.
+// What a tile asks for while it works. All are in bytes.
+struct Lookahead {
+  const std::byte* base;
+  int64_t start = 0;
+  int64_t between_rows = 0;
+  int64_t between_vectors = 0;
+};
+
+// kInputs by kWeights dot products at once, so that each load feeds several sums. It covers columns `first` to `end`,
+// and adds to the output unless `first` is 0.
 template <int kInputs, int kWeights, typename T>
-HWY_INLINE void dot_tile(const Tensor& input, const Tensor& weight, const Tensor& output, int64_t col, int64_t ahead) {
+HWY_INLINE void dot_tile(const Tensor& input, const Tensor& weight, const Tensor& output, int64_t col, int64_t first,
+                         int64_t end, Lookahead ahead) {
   const Floats tag;
   const float* x = input.row<float>();
   const T* w = weight.row<T>(col);
   hn::Vec<Floats> sums[kInputs][kWeights];
 #pragma GCC unroll 32
   for (int i = 0; i < kInputs * kWeights; ++i) sums[i / kWeights][i % kWeights] = hn::Zero(tag);
-  int64_t k = 0;
-  for (; k + kLanes <= input.cols; k += kLanes) {
+  int64_t k = first;
+  for (; k + kLanes <= end; k += kLanes, ahead.start += ahead.between_vectors) {
     hn::Vec<Floats> weights[kWeights];
 #pragma GCC unroll 8
     for (int j = 0; j < kWeights; ++j) {
       weights[j] = load(tag, w + j * weight.stride + k);
-      prefetch(w + j * weight.stride + k, ahead);
+      prefetch(ahead.base, ahead.start + j * ahead.between_rows);
     }
 #pragma GCC unroll 8
     for (int i = 0; i < kInputs; ++i) {
@@ -81,31 +93,54 @@ HWY_INLINE void dot_tile(const Tensor& input, const Tensor& weight, const Tensor
     }
   }
   float* const corner = output.row<float>() + col;
+  const int64_t stride = output.stride;
 #pragma GCC unroll 32
   for (int i = 0; i < kInputs * kWeights; ++i) {
-    corner[i / kWeights * output.stride + i % kWeights] =
-        hn::GetLane(hn::SumOfLanes(tag, sums[i / kWeights][i % kWeights]));
+    float& sum = corner[i / kWeights * stride + i % kWeights];
+    sum = (first == 0 ? 0 : sum) + hn::GetLane(hn::SumOfLanes(tag, sums[i / kWeights][i % kWeights]));
   }
-  for (; k < input.cols; ++k) {
+  for (; k < end; ++k) {
     for (int i = 0; i < kInputs * kWeights; ++i) {
-      float& sum = corner[i / kWeights * output.stride + i % kWeights];
+      float& sum = corner[i / kWeights * stride + i % kWeights];
       sum = std::fma(x[i / kWeights * input.stride + k], widen(w[i % kWeights * weight.stride + k]), sum);
     }
   }
 }
 
-// For at most kInputs rows.
+// For at most kInputs rows. A run of their columns stays in the first-level cache while it meets a band of weight rows.
 template <int kInputs, typename T>
 void dot_pass(const Tensor& input, const Tensor& weight, const Tensor& output) {
   if constexpr (kInputs > 1) {
     if (input.rows < kInputs) return dot_pass<kInputs - 1, T>(input, weight, output);
   }
-  const int64_t ahead = bytes_to_row_ahead(weight, weight.cols * size_of(weight.dtype), kDotWeights);
-  int64_t col = 0;
-  for (; col + kDotWeights <= weight.rows; col += kDotWeights) {
-    dot_tile<kInputs, kDotWeights, T>(input, weight, output, col, ahead);
+  constexpr int64_t kValueBytes = sizeof(T);
+  const int64_t depth = weight.cols;
+  const int64_t run = round_up(ceil_div(depth, ceil_div(depth, kLongestRun)), kLanes);
+  const int64_t band = kInputs > 2 && depth > run ? kBandRows : kDotWeights;
+  const int64_t distance = bytes_to_row_ahead(weight, depth * kValueBytes, band);
+  const int64_t row_bytes = weight.stride * kValueBytes;
+  const int64_t tiled_rows = weight.rows / kDotWeights * kDotWeights;
+  for (int64_t top = 0; top < tiled_rows; top += band) {
+    // Memory is fastest when it is asked for in order, so dense rows are, whatever the order of their use.
+    int64_t in_order = top * row_bytes + distance;
+    for (int64_t first = 0; first < depth; first += run) {
+      const int64_t end = std::min(depth, first + run);
+      for (int64_t col = top; col < std::min(tiled_rows, top + band); col += kDotWeights) {
+        constexpr int64_t kVectorBytes = kLanes * kValueBytes;
+        const Lookahead ahead =
+            weight.stride == depth
+                ? Lookahead{weight.data, in_order, kVectorBytes, kDotWeights * kVectorBytes}
+                : Lookahead{weight.data, col * row_bytes + first * kValueBytes + distance, row_bytes, kVectorBytes};
+        dot_tile<kInputs, kDotWeights, T>(input, weight, output, col, first, end, ahead);
+        in_order += kDotWeights * (end - first) * kValueBytes;
+      }
+    }
   }
-  for (; col < weight.rows; ++col) dot_tile<kInputs, 1, T>(input, weight, output, col, ahead);
+  for (int64_t col = tiled_rows; col < weight.rows; ++col) {
+    for (int64_t first = 0; first < depth; first += run) {
+      dot_tile<kInputs, 1, T>(input, weight, output, col, first, std::min(depth, first + run), {weight.data});
+    }
+  }
 }
 
 void DotRows(const Tensor& input, const Tensor& weight, const Tensor& output) {
