@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -58,6 +59,14 @@ def rows_of(case: Case) -> list[dict[str, list[int]]]:
     ]
 
 
+def unlock_mkl(folder: Path) -> dict[str, str]:
+    """On another maker's CPU, torch's MKL runs its products at under half speed unless this function answers for it."""
+    library = folder / "libmkl_any_maker.so"
+    source = "int mkl_serv_intel_cpu_true(void) { return 1; }"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", f"-o{library}"], input=source, text=True, check=True)
+    return {"LD_PRELOAD": str(library)}
+
+
 def time_case(case: Case, runners: list[str], threads: int, repeats: dict[str, int], folder: Path) -> dict[str, float]:
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows_of(case)))
     job = {"model_name_or_path": case.model, case.file_key: str(folder / "rows.jsonl"), **case.keys, **repeats}
@@ -70,7 +79,7 @@ def time_case(case: Case, runners: list[str], threads: int, repeats: dict[str, i
         runner: (
             partita("bench", keys=job | {"device": "cpu", "num_ranks": case.ranks}, environment=environment)
             if runner == "partita"
-            else last_json([*peer, runner, json.dumps(job)], environment | keeps_memory)
+            else last_json([*peer, runner, json.dumps(job)], environment | keeps_memory | unlock_mkl(folder))
         )["median_ms"]
         for runner in runners
     }

@@ -1,0 +1,65 @@
+"""Shows where the time of a workload's step goes on the GPU. It needs g++, and CUPTI from the CUDA toolkit."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
+
+from timing import partita
+
+# A kernel is of the first kind that matches its name. The last takes cuBLASLt's, whose names change with its version.
+KINDS = {
+    "attention": "attention|gradient_mma|query_gradient|memory_gradient|bias_gradient",
+    "search": "rank_kernel|advance_kernel",
+    "optimizer": "adam|add_squares",
+    "other": "partita(?!.*few_rows_kernel)",
+    "products": "",
+}
+# A longer pause between kernels is the host's, and a shorter one is part of starting the next kernel.
+LONGEST_START_NS = 10_000
+
+
+def build_tracer(folder: Path) -> Path:
+    cuda = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    library = folder / "libkernel_trace.so"
+    words = ["g++", "-O2", "-shared", "-fPIC", str(Path(__file__).with_name("kernel_trace.cpp")), f"-o{library}"]
+    for root in (cuda, cuda / "extras" / "CUPTI"):
+        words += [f"-I{root}/include", f"-L{root}/lib64", f"-Wl,-rpath,{root}/lib64"]
+    subprocess.run([*words, "-lcupti"], check=True)
+    return library
+
+
+def milliseconds_by_kind(trace: str, steps: int) -> dict[str, float]:
+    """Of the last step. Kernels overlap, so each gets the time from the previous one's end to its own."""
+    kernels = sorted((int(end), int(start), name) for start, end, _, name in map(str.split, trace.splitlines()))
+    kind_of = {
+        name: next(kind for kind, pattern in KINDS.items() if re.search(pattern, name))
+        for name in {name for *_, name in kernels}
+    }
+    totals: dict[str, int] = defaultdict(int)
+    for (previous_end, *_), (end, start, name) in pairwise(kernels[-(len(kernels) // steps) :]):
+        idle = start - previous_end if start - previous_end > LONGEST_START_NS else 0
+        totals["idle"] += idle
+        totals[kind_of[name]] += end - previous_end - idle
+    return {kind: round(total / 1e6, 1) for kind, total in sorted(totals.items())}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="+")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder) / "trace"
+        environment = {"CUDA_INJECTION64_PATH": str(build_tracer(Path(folder))), "KERNEL_TRACE": str(trace)}
+        for name in options.workloads:
+            partita("bench", name, keys={"num_ranks": 1, "warmup": 2, "steps": 1}, environment=environment)
+            print(json.dumps({"workload": name} | milliseconds_by_kind(trace.read_text(), steps=3)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
