@@ -88,9 +88,10 @@ Usage:
   partita score --predictions F --references F  text metrics for existing files
   partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance
   partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of these workloads: {}
+  partita compare BASE NEW                      two output folders or bench results; exit 1 on a regression
 
 JOB is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under mpirun or srun.
-Exit status: 0 done, 1 failed while running, 2 refused before any work began.
+Exit status: 0 done, 1 failed while running or a gate failed, 2 refused before any work began.
 )",
                   fmt::join(Workload::names(), ", "));
   for (const KeyGroup& group : documented_keys()) {

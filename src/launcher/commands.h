@@ -14,9 +14,9 @@ struct Invocation {
   World& world;
   const LayeredSettings& job;
   std::optional<int> gpu;
-  std::string subject;  // the job file, workload or checkpoint, if any
+  std::string subject;  // the job file, workload, checkpoint or base run, if any
   std::optional<Workload> workload;
-  std::string target;  // the folder to export to
+  std::string target;  // the folder to export to, or the run to compare with the base
 };
 
 int run_evaluate(const Invocation& call);
@@ -30,5 +30,6 @@ int run_score(const Invocation& call);
 int run_verify(const Invocation& call);
 // Times the job's evaluation or training step, on the workload's model and rows if there is one.
 int run_bench(const Invocation& call);
+int run_compare(const Invocation& call);
 
 }  // namespace partita

@@ -39,6 +39,7 @@ const std::map<std::string, Subcommand>& subcommands() {
   using enum Subcommand::Operands;
   static const std::map<std::string, Subcommand> all{
       {"bench", {run_bench, job_or_workload}},
+      {"compare", {.run = run_compare, .operands = two_folders, .starts_ranks = false}},
       {"evaluate", {run_evaluate}},
       {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
       {"generate", {run_generate}},

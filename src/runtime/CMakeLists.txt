@@ -2,6 +2,7 @@ partita_library(runtime
   SOURCES
     forecast/assumed_rows.cpp forecast/cluster.cpp forecast/kernel_clock.cpp forecast/remedies.cpp
     forecast/simulation.cpp forecast/virtual_machine.cpp
+    gate/comparison.cpp gate/formats.cpp gate/run_record.cpp
     job/columns.cpp job/config_section.cpp job/dataset.cpp job/deepspeed_config.cpp job/generation_settings.cpp
     job/hostfile.cpp
     job/keys.cpp job/metric_names.cpp job/model_weights.cpp job/offload_settings.cpp job/optimizer_settings.cpp

@@ -211,6 +211,17 @@ const std::vector<KeyGroup>& documented_keys() {
        {{"tolerance", kOne, "relative L2; default 1e-4 in fp32, 2e-2 in fp16, 1e-1 in bf16"},
         {"reference_model", kOne, "the folder that transformers loads, if not the model's"}}},
       {"bench", {{"steps", kOne, "timed steps; default 5"}, {"warmup", kOne, "untimed steps before them; default 2"}}},
+      {"compare",
+       {{"metric_tolerance", kOne, "the share of its base by which a metric may worsen; default 0.001"},
+        {"metric_tolerances", kOne, "the same for single metrics, as {\"rouge1\": 0.02}"},
+        {"lower_is_better", Arity::several, "metrics that are errors, beside losses and perplexities"},
+        {"max_changed_predictions", kOne, "rows, or under 1 a share of them all; default 0"},
+        {"throughput_tolerance", kOne, "the share that may be lost, before timing noise; default 0.1"},
+        {"memory_tolerance", kOne, "the share by which peak memory may grow; default 0.1"},
+        {"max_new_invalidations", kOne, "of traces; default 0"},
+        {"max_shown_rows", kOne, "of those that changed; default 20"},
+        {"junit_xml", kOne, "a file to write; default: compare.xml in output_dir, if that is set"},
+        {"markdown", kOne, "the same; default: compare.md"}}},
   };
   return groups;
 }

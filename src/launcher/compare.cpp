@@ -1,0 +1,34 @@
+#include "io/files.h"
+#include "launcher/console.h"
+#include "runtime/gate/formats.h"
+
+namespace partita {
+
+int run_compare(const Invocation& call) {
+  namespace fs = std::filesystem;
+  Comparison comparison;
+  std::vector<std::pair<fs::path, std::string>> files;
+  check_together(call.world, [&] {
+    comparison = compare_runs(RunRecord(call.subject), RunRecord(call.target), call.job);
+    const std::optional<std::string> folder = call.job["output_dir"].text();
+    const auto add_file = [&](const char* key, const char* usual_name, const std::string& content) {
+      const std::optional<std::string> path = call.job[key].text();
+      if (path && (path->empty() || path->ends_with('/') || fs::is_directory(*path))) {
+        call.job[key].refuse("it must name a file");
+      }
+      if (path || folder)
+        files.emplace_back(fs::absolute(path ? fs::path(*path) : fs::path(*folder) / usual_name), content);
+    };
+    add_file("junit_xml", "compare.xml", as_junit_xml(comparison));
+    add_file("markdown", "compare.md", as_markdown(comparison));
+  });
+  for (const auto& file : files) prepare_output(call.world, file.first.parent_path());
+  if (call.world.is_root()) {
+    print_unread_keys(call.job);
+    print_result(for_terminal(comparison));
+    for (const auto& [path, content] : files) write_file_atomically(path, content);
+  }
+  return comparison.failures() > 0 ? 1 : 0;
+}
+
+}  // namespace partita
