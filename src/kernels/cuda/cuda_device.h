@@ -47,6 +47,7 @@ class CudaStream final : public Stream {
   void call(std::function<void()> task) override;
 
   Queue& queue() { return queue_; }
+  const Queue& queue() const { return queue_; }
 
  private:
   HostTasks& tasks_;
@@ -61,7 +62,7 @@ class CudaDevice final : public Device {
   std::string kind() const override { return "cuda"; }
   std::string name() const override { return name_; }
   MemoryInfo memory() const override;
-  bool computes_in_bf16() const override { return describe_gpu().has_bf16(); }
+  bool computes_in_bf16() const override { return compute_.queue().gpu.has_bf16(); }
   int64_t peak_memory_bytes() override { return peak_; }
 
   Buffer allocate(int64_t bytes) override;

@@ -99,7 +99,7 @@ void Product::run(Queue& queue, const MultiplyOp& op, bool transposes_right, con
                     alignment_of(left),
                     alignment_of(right),
                     alignment_of(output),
-                    bias.empty() ? 0 : 1};
+                    bias.empty() ? 0 : static_cast<int64_t>(workspace_bytes)};
   auto chosen = algorithms_.find(shape);
   if (chosen == algorithms_.end()) {
     cublasLtMatmulPreferenceOpaque_t preference{};

@@ -25,7 +25,7 @@ class Product {
   void run(Queue& queue, const MultiplyOp& op) { run(queue, op, /*transposes_right=*/false, /*bias=*/{}); }
 
  private:
-  using Shape = std::array<int64_t, 14>;
+  using Shape = std::array<int64_t, 14>;  // all that the choice of an algorithm depends on
 
   void run(Queue& queue, const MultiplyOp& op, bool transposes_right, const Tensor& bias);
 

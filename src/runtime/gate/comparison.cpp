@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "runtime/job/metric_names.h"
 
 namespace partita {
 namespace {
@@ -71,7 +72,7 @@ std::optional<Better> direction_of(const std::string& metric, const std::vector<
   }
   if (ends_with_any({"_runtime", "_per_second", "_gen_len"}) || metric == "epoch") return std::nullopt;
   if (metric.ends_with("_samples") || metric == "step") return Better::equal;
-  return ends_with_any({"loss", "perplexity"}) ? Better::lower : Better::higher;
+  return should_fall(metric) ? Better::lower : Better::higher;
 }
 
 void require_metric(const Setting& setting, std::string_view word, const Settings& metrics) {

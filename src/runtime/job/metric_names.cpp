@@ -18,4 +18,6 @@ std::optional<MetricNames> read_metric_names(const Setting& metrics) {
   return names;
 }
 
+bool should_fall(std::string_view metric) { return metric.ends_with("loss") || metric.ends_with("perplexity"); }
+
 }  // namespace partita

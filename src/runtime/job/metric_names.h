@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 
 #include "io/layered_settings.h"
 
@@ -17,5 +18,8 @@ struct MetricNames {
 
 // Nothing, if the key is absent.
 std::optional<MetricNames> read_metric_names(const Setting& metrics);
+
+// Whether a lower value is the better one, where the user does not say.
+bool should_fall(std::string_view metric);
 
 }  // namespace partita

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "model/workspace.h"
 #include "runtime/job/keys.h"
+#include "runtime/job/metric_names.h"
 #include "runtime/job/optimizer_settings.h"
 #include "runtime/job/schedule_settings.h"
 
@@ -135,8 +136,7 @@ std::optional<BestModelSettings> read_best_model(const LayeredSettings& job, Tra
   }
   std::string metric = named.value_or("loss");
   if (!metric.starts_with("eval_")) metric.insert(0, "eval_");
-  const bool falls = metric.ends_with("loss") || metric.ends_with("perplexity");
-  return BestModelSettings{metric, job["greater_is_better"].flag().value_or(!falls), loads_at_end};
+  return BestModelSettings{metric, job["greater_is_better"].flag().value_or(!should_fall(metric)), loads_at_end};
 }
 
 }  // namespace
