@@ -36,3 +36,12 @@ foreach(probe logits_probe search_probe)
   add_executable(${probe} tools/${probe}.cpp)
   target_link_libraries(${probe} PRIVATE partita_launcher partita_comm_mpi partita_kernels_cuda)
 endforeach()
+if(NVTX_INCLUDE_DIR)
+  add_library(nvtx_probe MODULE tools/nvtx_probe.cpp)
+  target_include_directories(nvtx_probe SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
+  set_target_properties(nvtx_probe PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()
+
+# The example, against the library as it is built; test_installs.py builds it against an installed one.
+add_executable(cpp_example ${PROJECT_SOURCE_DIR}/examples/cpp/finetune.cpp)
+target_link_libraries(cpp_example PRIVATE partita_shared)

@@ -38,6 +38,15 @@ class Graph {
   virtual void launch() = 0;
 };
 
+// Tells when streams reached points in their order.
+class StreamClock {
+ public:
+  virtual ~StreamClock() = default;
+  virtual void mark(Stream& stream) = 0;
+  // For each mark, the seconds since the first. The streams must have reached them all.
+  virtual std::vector<double> read() const = 0;
+};
+
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 struct MemoryInfo {
@@ -73,6 +82,10 @@ class Device {
   virtual Stream& host() = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
+  // Null if the device's time is not real.
+  virtual std::unique_ptr<StreamClock> make_clock() { return nullptr; }
+  // Any thread but the one that made the device calls this before it uses it.
+  virtual void serve_this_thread() {}
 
   virtual bool supports_graphs() const = 0;
   // Records what `work` enqueues without running it. Other streams must start from, and rejoin, compute.

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <chrono>
 #include <fstream>
 
 #include "core/bytes.h"
@@ -27,6 +28,22 @@ class InlineStream final : public Stream {
   void synchronize() override {}
   void copy(void* target, const void* source, int64_t bytes) override { copy_bytes(target, source, bytes); }
   void call(std::function<void()> task) override { task(); }
+};
+
+class HostClock final : public StreamClock {
+ public:
+  void mark(Stream& stream) override {
+    stream.call([time = &times_.emplace_back()] { *time = std::chrono::steady_clock::now(); });
+  }
+
+  std::vector<double> read() const override {
+    std::vector<double> seconds;
+    for (const auto& time : times_) seconds.push_back(std::chrono::duration<double>(time - times_.front()).count());
+    return seconds;
+  }
+
+ private:
+  std::deque<std::chrono::steady_clock::time_point> times_;  // which stay in place as it grows
 };
 
 // The value of a "Key: N kB" line under /proc.
@@ -129,6 +146,8 @@ void HostDevice::upload(void* target, const void* host, int64_t bytes) { copy_by
 void HostDevice::download(void* host, const void* source, int64_t bytes) { copy_bytes(host, source, bytes); }
 
 std::unique_ptr<Event> HostDevice::make_event() { return std::make_unique<HostEvent>(); }
+
+std::unique_ptr<StreamClock> HostDevice::make_clock() { return std::make_unique<HostClock>(); }
 
 std::unique_ptr<Graph> HostDevice::capture(const std::function<void()>& /*work*/) {
   throw Error("the CPU cannot capture graphs");

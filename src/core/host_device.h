@@ -63,6 +63,7 @@ class HostDevice : public Device {
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<WorkerStream>(); }
   WorkerStream& worker() { return worker_; }
   std::unique_ptr<Event> make_event() override;
+  std::unique_ptr<StreamClock> make_clock() override;
 
   bool supports_graphs() const override { return false; }
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;

@@ -3,7 +3,7 @@ partita_library(io
           export.cpp files.cpp grown_rows.cpp hub.cpp json.cpp layered_settings.cpp manifest.cpp process.cpp python.cpp
           row_files.cpp safetensors.cpp settings.cpp sharded_checkpoint.cpp swap_file.cpp
   PUBLIC partita_core nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::URING PkgConfig::XXHASH PkgConfig::YAML)
+  PRIVATE PkgConfig::URING PkgConfig::XXHASH PkgConfig::YAML ${CMAKE_DL_LIBS})
 foreach(script convert_pickles fetch_from_hub runner)
   partita_embed(partita_io ${PROJECT_SOURCE_DIR}/python/${script}.py)
 endforeach()

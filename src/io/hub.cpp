@@ -21,6 +21,14 @@ bool could_be_hub_name(const std::string& name) {
 
 }  // namespace
 
+HubOptions hub_options(const LayeredSettings& job) {
+  HubOptions options{job["model_revision"].text(), job["cache_dir"].text()};
+  // transformers also takes true, for the token that is already stored. An error must not quote the value.
+  const Setting token = job["token"] ? job["token"] : job["use_auth_token"];
+  if (token && plain_value(token.value()).is_string()) options.token = token.text();
+  return options;
+}
+
 fs::path locate_model(const std::string& name_or_path, HubFiles files, const HubOptions& options) {
   if (fs::is_directory(name_or_path)) return name_or_path;
   if (fs::exists(name_or_path)) throw InputError("{} is a file; name the model's folder", name_or_path);

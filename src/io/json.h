@@ -1,14 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 
-namespace partita {
+#include "partita/types.h"
 
-// Objects keep their key order, at the price of linear look-up: use nlohmann::json for vocabularies.
-using Json = nlohmann::ordered_json;
+namespace partita {
 
 // Nesting past this is refused, since copying and printing a value recurse.
 constexpr int kMaxNesting = 64;
@@ -18,6 +16,9 @@ Json parse_json(std::string_view text, std::string_view origin);
 
 // A file that holds one JSON object.
 Json read_json_object(const std::filesystem::path& path);
+
+// As a result file holds it.
+inline std::string as_text(const Json& object) { return object.dump(2) + "\n"; }
 
 // A value as an error message quotes it: one line, cut if long.
 std::string quote(const Json& value);

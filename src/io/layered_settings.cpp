@@ -68,6 +68,16 @@ std::string LayeredSettings::require(std::string_view key) const {
   return *std::move(text);
 }
 
+Json LayeredSettings::merged() const {
+  Json keys = Json::object();
+  for (const Settings& layer : layers_) {
+    for (const auto& item : layer.values().items()) {
+      if (!item.value().is_null() && !keys.contains(item.key())) keys[item.key()] = item.value();
+    }
+  }
+  return keys;
+}
+
 std::vector<std::string> LayeredSettings::unread() const {
   std::vector<std::string> keys;
   for (const Settings& layer : layers_) {

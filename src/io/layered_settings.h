@@ -60,6 +60,8 @@ class LayeredSettings {
   std::string require(std::string_view key) const;
 
   const std::vector<Settings>& layers() const { return layers_; }
+  // Each key with its uppermost value.
+  Json merged() const;
   std::vector<std::string> unread() const;
   // For a key that was read, and turned out to have no effect.
   void mark_unread(std::string_view key) const { read_.erase(std::string(key)); }

@@ -1,5 +1,7 @@
 #include "io/process.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
@@ -23,9 +25,20 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   return pointers;
 }
 
+[[noreturn]] void refuse_program(const std::string& name, int cause) {
+  throw InputError("cannot run {}: {}; is it installed?", name, std::strerror(cause));
+}
+
 }  // namespace
 
 std::filesystem::path own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::filesystem::path own_binary() {
+  Dl_info symbol{};
+  link_map* file = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_binary), &symbol, reinterpret_cast<void**>(&file), RTLD_DL_LINKMAP);
+  return file != nullptr && *file->l_name != '\0' ? file->l_name : own_executable();
+}
 
 std::string host_name() {
   utsname system{};
@@ -66,8 +79,13 @@ pid_t start_process(const Command& command, int output) {
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (command.input) close(input);
-  if (failure != 0) throw InputError("cannot run {}: {}; is it installed?", arguments.front(), std::strerror(failure));
+  if (failure != 0) refuse_program(arguments.front(), failure);
   return process;
+}
+
+void become_program(std::vector<std::string> arguments) {
+  execvp(arguments.front().c_str(), pointers_to(arguments).data());
+  refuse_program(arguments.front(), errno);
 }
 
 int wait_for_process(pid_t process) {

@@ -11,6 +11,8 @@
 namespace partita {
 
 std::filesystem::path own_executable();
+// The file that holds this code: the program, or the library that it has loaded.
+std::filesystem::path own_binary();
 std::string host_name();
 
 struct Command {
@@ -23,6 +25,9 @@ struct Command {
 
 // Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.
 pid_t start_process(const Command& command, int output);
+
+// Replaces this process. Throws InputError if the program cannot be run.
+[[noreturn]] void become_program(std::vector<std::string> arguments);
 
 // The exit status, or 128 plus the signal that ended it.
 int wait_for_process(pid_t process);

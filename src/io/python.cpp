@@ -11,17 +11,20 @@ constexpr const char* kRunner =
 #include "runner.py.inc"
     ;
 
-std::string interpreter() {
-  if (const char* chosen = std::getenv("PARTITA_PYTHON")) return chosen;
-  const std::filesystem::path beside = own_executable().parent_path().parent_path().parent_path() / ".venv/bin/python";
-  return std::filesystem::exists(beside) ? beside.string() : "python3";
-}
-
 }  // namespace
+
+std::string python_interpreter() {
+  if (const char* chosen = std::getenv("PARTITA_PYTHON")) return chosen;
+  const std::filesystem::path folder = own_executable().parent_path();
+  for (const auto& python : {folder / "python", folder.parent_path().parent_path() / ".venv/bin/python"}) {
+    if (std::filesystem::exists(python)) return python.string();
+  }
+  return "python3";
+}
 
 std::string run_python(const char* script, Command command, const std::string& failure) {
   // -I: a module in the working directory must not stand in for a library.
-  command.arguments.insert(command.arguments.begin(), {interpreter(), "-I", "-c", kRunner, script});
+  command.arguments.insert(command.arguments.begin(), {python_interpreter(), "-I", "-c", kRunner, script});
   ProcessResult result = run_process(command);
   if (result.status == 0) return std::move(result.output);
   throw InputError("{}: {}", failure,

@@ -21,7 +21,7 @@ void for_each_line(const RowFile& file, int64_t max_rows, bool keeps_blanks, aut
     start = end + 1;
     ++number;
     if (!keeps_blanks && line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    visit(line, fmt::format("{}, line {}", file.name, number), end < text.size());
+    visit(line, fmt::format("{}, {} {}", file.name, file.unit, number), end < text.size());
     ++rows;
   }
 }
@@ -29,6 +29,9 @@ void for_each_line(const RowFile& file, int64_t max_rows, bool keeps_blanks, aut
 }  // namespace
 
 RowFile::RowFile(const std::filesystem::path& path) : name(path.string()), text(read_text_file(path)) {}
+
+RowFile::RowFile(std::string name, std::string text, std::string_view unit)
+    : name(std::move(name)), text(std::move(text)), unit(unit) {}
 
 bool is_plain_text(const std::filesystem::path& path) { return strcasecmp(path.extension().c_str(), ".txt") == 0; }
 

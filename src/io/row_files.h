@@ -14,9 +14,11 @@ using RowVisitor = std::function<void(const Settings&)>;
 
 struct RowFile {
   explicit RowFile(const std::filesystem::path& path);
+  RowFile(std::string name, std::string text, std::string_view unit);
 
   std::string name;
   std::string text;
+  std::string_view unit = "line";  // what origins count
 };
 
 // Whether the file is named *.txt.

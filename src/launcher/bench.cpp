@@ -3,7 +3,6 @@
 
 #include "io/files.h"
 #include "launcher/console.h"
-#include "launcher/same_job.h"
 #include "runtime/results.h"
 
 namespace partita {
@@ -19,28 +18,28 @@ double median_of(std::vector<double> values) {
 struct Timing {
   std::vector<double> seconds;  // of each step
   int64_t rows = 0;
-  Json report = Json::object();
+  Json work = Json::object();
 };
 
-Timing time_evaluation(World& world, const Task& task, Evaluator& evaluator, int64_t steps) {
-  Timing timing{.rows = std::ssize(task.dataset.examples)};
-  Evaluation evaluation;
+Timing time_evaluation(ResidentModel& model, int64_t steps) {
+  Timing timing{.rows = std::ssize(model.task().dataset.examples)};
   for (int64_t step = 0; step < steps; ++step) {
-    evaluation = evaluator.evaluate([](int64_t) {});
+    const Evaluation evaluation = model.evaluate(model.own(), {});
     timing.seconds.push_back(evaluation.seconds);
+    timing.work = report_work(model.task(), evaluation);
   }
-  timing.report = compile_report(world, task, evaluator, evaluation);
   return timing;
 }
 
-Timing time_training(World& world, const Task& task, const Evaluator& evaluator, Learner& learner, int64_t steps) {
+Timing time_training(ResidentModel& model, int64_t steps) {
+  Learner& learner = model.learner();
   Timing timing;
   for (int64_t step = 0; step < steps; ++step) {
-    const StepResult result = learner.step(steps);
+    const StepResult result = learner.step(learner.scheduled_rate(steps));
     timing.seconds.push_back(result.seconds);
     timing.rows = std::max(timing.rows, result.rows);
   }
-  timing.report = compile_training_report(world, task, evaluator, learner.totals());
+  timing.work = report_work(model.task(), learner.totals());
   return timing;
 }
 
@@ -61,24 +60,22 @@ int run_bench(const Invocation& call) {
     const Purpose purpose = purpose_of(job);
     task = call.workload ? call.workload->make_task(job, ranks) : load_task(job, purpose, ranks);
   });
-  require_same_task(world, job, task);
-  Backend backend = open_backend(world, call.gpu, task.engine.training.has_value());
-  const RunPlan plan = agree_on_plan(world, backend, task);
+  ResidentModel model(world, job, call.gpu, std::move(task));
   if (folder) prepare_output(world, *folder);
-  open_rank_logs(call, folder);
-  print_notices(call, task, backend, plan);
+  announce(call, model, folder);
 
-  Evaluator evaluator(world, backend, task, plan);
-  std::optional<Learner> learner;
-  if (task.engine.training) learner.emplace(world, backend, evaluator.engine(), task);
-  const auto [seconds, rows, report] = learner ? time_training(world, task, evaluator, *learner, warmup + steps)
-                                               : time_evaluation(world, task, evaluator, warmup + steps);
-  const MemoryInfo memory = backend.device->memory();
+  const BackendUse use(model.backend());
+  const auto [seconds, rows, work] =
+      (model.task().engine.training ? time_training : time_evaluation)(model, warmup + steps);
+  const Layout& layout = model.engine()->store().layout();
+  Json report = report_runtime(world, *model.engine());
+  report.update(work);
+  const MemoryInfo memory = model.backend().device->memory();
   if (!world.is_root()) return 0;
 
   const std::vector<double> timed(seconds.begin() + warmup, seconds.end());
   Json result{{"workload", call.subject},
-              {"parameters", plan.layout.model_bytes / size_of(plan.layout.dtype)},
+              {"parameters", layout.model_bytes / size_of(layout.dtype)},
               {"rows", rows},
               {"median_ms", rounded(1e3 * median_of(timed))},
               {"min_ms", rounded(1e3 * *std::min_element(timed.begin(), timed.end()))},

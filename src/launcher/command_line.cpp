@@ -1,14 +1,10 @@
 #include "launcher/command_line.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <map>
 
 #include "core/error.h"
 #include "runtime/job/keys.h"
-#include "runtime/workload.h"
 
 namespace partita {
 namespace {
@@ -51,6 +47,11 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   Json flags = Json::object();
   for (auto next = arguments.begin(); next != arguments.end();) {
     const std::string word = long_form(*next++);
+    const bool launches = !line.words.empty() && line.words.front() == "launch";
+    if (launches && word != "-h" && (word == "--" || !is_flag(word))) {
+      line.program.assign(word == "--" ? next : next - 1, arguments.end());
+      break;
+    }
     if (word == "--help" || word == "-h") {
       line.wants_help = true;
     } else if (word == "--version") {
@@ -67,38 +68,12 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       } else if (negated != nullptr && negated->arity == Arity::optional_boolean) {
         flags[std::string(negated->name)] = false;
       } else {
-        flags[name] = take_value(name, next, arguments.end(), line.words.empty());
+        flags[name] = take_value(name, next, arguments.end(), line.words.empty() || launches);
       }
     }
   }
   line.flags = Settings(std::move(flags), "the command line");
   return line;
-}
-
-std::string help_text() {
-  std::string text =
-      fmt::format(R"(Fine-tunes and evaluates Hugging Face models, and generates from them, with ZeRO sharding.
-
-Usage:
-  partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and text metrics too
-  partita generate [JOB] [--KEY VALUE]...       predictions for test_file, or for --prompt TEXT
-  partita train [JOB] [--KEY VALUE]...          fine-tunes on train_file, evaluating on the way
-  partita plan [JOB|WORKLOAD] [--KEY VALUE]...  memory, traffic and time on a cluster, without running the job
-  partita export CHECKPOINT DIR                 a Hugging Face folder from a sharded checkpoint
-  partita score --predictions F --references F  text metrics for existing files
-  partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance
-  partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of these workloads: {}
-  partita compare BASE NEW                      two output folders or bench results; exit 1 on a regression
-
-JOB is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under mpirun or srun.
-Exit status: 0 done, 1 failed while running or a gate failed, 2 refused before any work began.
-)",
-                  fmt::join(Workload::names(), ", "));
-  for (const KeyGroup& group : documented_keys()) {
-    text += fmt::format("\n{}:\n", group.title);
-    for (const Key& key : group.keys) text += fmt::format("  --{:<30}{}\n", key.name, key.help);
-  }
-  return text;
 }
 
 }  // namespace partita

@@ -11,6 +11,7 @@ namespace partita {
 struct CommandLine {
   std::vector<std::string> words;  // what is not a flag: the command, then its job or workload
   Settings flags;
+  std::vector<std::string> program;  // for launch: the first such word after it, and all that follows
   bool wants_help = false;
   bool wants_version = false;
 };
@@ -18,7 +19,5 @@ struct CommandLine {
 // Flags are written as transformers takes them: --key value, --key=value, hyphens for underscores, and a boolean
 // bare, with a value, or as --no_key.
 CommandLine parse_command_line(const std::vector<std::string>& arguments);
-
-std::string help_text();
 
 }  // namespace partita

@@ -22,6 +22,8 @@ struct Invocation {
 int run_evaluate(const Invocation& call);
 int run_generate(const Invocation& call);
 int run_train(const Invocation& call);
+// Whichever of do_train, do_eval and do_predict are set.
+int run_chosen_stages(const Invocation& call);
 // The subject may be an output folder, for its latest checkpoint. False for bf16 or fp16 means fp32.
 int run_export(const Invocation& call);
 // For the cluster that the job describes, and not for this machine.

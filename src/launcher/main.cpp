@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -11,15 +10,14 @@
 
 #include "comm/rank_log.h"
 #include "io/config_file.h"
-#include "io/process.h"
 #include "launcher/command_line.h"
 #include "launcher/commands.h"
-#include "launcher/core_binding.h"
-#include "launcher/origin.h"
-#include "launcher/same_job.h"
+#include "launcher/help.h"
 #include "launcher/spawn.h"
+#include "launcher/user_program.h"
 #include "runtime/job/keys.h"
-#include "runtime/job/slots.h"
+#include "session/origin.h"
+#include "session/same_job.h"
 
 namespace partita {
 namespace {
@@ -32,7 +30,6 @@ struct Subcommand {
   int (*run)(const Invocation&);
   Operands operands = Operands::job;
   bool starts_ranks = true;
-  bool ranks_stop_themselves = false;
 };
 
 const std::map<std::string, Subcommand>& subcommands() {
@@ -44,8 +41,9 @@ const std::map<std::string, Subcommand>& subcommands() {
       {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
       {"generate", {run_generate}},
       {"plan", {.run = run_plan, .operands = job_or_workload, .starts_ranks = false}},
+      {"run", {run_chosen_stages}},
       {"score", {.run = run_score, .starts_ranks = false}},
-      {"train", {.run = run_train, .ranks_stop_themselves = true}},
+      {"train", {run_train}},
       {"verify", {run_verify}}};
   return all;
 }
@@ -88,6 +86,7 @@ std::optional<Settings> read_operands(const std::vector<std::string>& words, Req
 Request read_request(const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
   if (line.wants_help) return {help_text()};
+  if (line.words == std::vector<std::string>{"keys"}) return {key_reference()};
   if (line.wants_version) return {"partita " PARTITA_VERSION "\n"};
   if (line.words.empty() || !subcommands().contains(line.words[0])) {
     throw InputError("{}; --help describes the commands",
@@ -101,34 +100,6 @@ Request read_request(const std::vector<std::string>& arguments) {
   return request;
 }
 
-// The hosts on which this process must start ranks; none if it is to be the only rank.
-std::vector<Host> hosts_to_start(const LayeredSettings& job) {
-  if (std::vector<Host> hosts = choose_hosts(job); !hosts.empty()) return hosts;
-  const Slots slots = read_slots(job, count_gpus);
-  if (slots.ranks == 1) return {};
-  Host here{"localhost"};
-  for (int rank = 0; rank < slots.ranks; ++rank) here.slots.push_back(slots.gpu_of(rank).value_or(rank));
-  return {here};
-}
-
-// Collective. Chooses this rank's GPU, if any, and binds its cores.
-std::optional<int> take_place(World& world, const LayeredSettings& job) {
-  const Placement placement = world.placement();
-  const std::optional<std::string> starter = rank_starter();
-  const std::optional<int> given = starter ? take_given_slot(job, placement.rank) : std::nullopt;
-  Slots slots;
-  check_together(world, [&] {
-    slots = given ? read_given_slot(job, count_gpus, *given) : read_slots(job, count_gpus, starter.has_value());
-  });
-  if (starter && !given) check_started_ranks(world, job, slots, *starter);
-  const std::optional<int> gpu = slots.gpu_of(placement.local_rank);
-  log_for_rank(fmt::format("rank {} of {} on {}, slot {}, process {}, device {}", placement.rank, placement.size,
-                           host_name(), given.value_or(placement.local_rank), getpid(),
-                           gpu ? fmt::format("cuda:{}", *gpu) : "cpu"));
-  bind_cores(world, job);
-  return gpu;
-}
-
 int run(World& world, const std::vector<std::string>& arguments) {
   require_same_program(world);
   Request request;
@@ -137,8 +108,9 @@ int run(World& world, const std::vector<std::string>& arguments) {
     request = read_request(arguments);
     if (request.command == nullptr || !request.command->starts_ranks || rank_starter()) return;
     if (const std::vector<Host> hosts = hosts_to_start(request.job); !hosts.empty()) {
+      const bool trains = request.name == "train" || (request.name == "run" && request.job["do_train"].flag() == true);
       status_of_ranks =
-          spawn_ranks(prepare_launch(request.job, hosts), arguments, request.command->ranks_stop_themselves);
+          spawn_ranks(prepare_launch(request.job, hosts), arguments, trains ? RankWork::training : RankWork::command);
     }
   });
   if (status_of_ranks) return *status_of_ranks;
@@ -174,7 +146,12 @@ void end_all_ranks() {
 int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
   using namespace partita;
   std::set_terminate(end_all_ranks);
+  const std::vector<std::string> arguments = own_arguments(count, values);
   try {
+    if (!arguments.empty() && arguments.front() == "launch") {
+      const CommandLine line = parse_command_line(arguments);
+      if (!line.wants_help) return launch_program(line, arguments);
+    }
     the_world = join_world();
   } catch (const InputError& error) {
     if (is_first_task()) {
@@ -186,7 +163,7 @@ int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
   }
   int status = kRefused;
   try {
-    status = run(*the_world, own_arguments(count, values));
+    status = run(*the_world, arguments);
   } catch (const Refusal& refusal) {
     (the_world->is_root() ? print_error : log_error)(refusal.what());
   }

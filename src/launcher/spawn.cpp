@@ -12,13 +12,11 @@
 
 #include "comm/world.h"
 #include "io/process.h"
-#include "runtime/progress.h"
+#include "session/origin.h"
+#include "session/progress.h"
 
 namespace partita {
 namespace {
-
-constexpr const char* kSlotsVariable = "PARTITA_SLOTS";
-constexpr const char* kAppliedKeysVariable = "PARTITA_APPLIED_KEYS";
 
 std::atomic<pid_t> mpirun{0};
 std::atomic<int> received_signal{0};
@@ -76,15 +74,21 @@ std::vector<std::string> own_arguments(int count, char** values) {
   return arguments;
 }
 
-std::optional<int> take_given_slot(const LayeredSettings& job, int rank) {
-  const char* slots = std::getenv(kSlotsVariable);
-  const char* keys = std::getenv(kAppliedKeysVariable);
-  if (slots == nullptr) return std::nullopt;
-  for (const std::string_view key : split_words(keys != nullptr ? keys : "")) job[key];
-  return std::stoi(std::string(split_words(slots).at(rank)));
+void forget_handed_arguments() {
+  for (size_t i = 0; std::getenv(argument_variable(i).c_str()) != nullptr; ++i) unsetenv(argument_variable(i).c_str());
 }
 
-int spawn_ranks(const Launch& launch, const std::vector<std::string>& arguments, bool ranks_stop_themselves) {
+std::vector<Host> hosts_to_start(const LayeredSettings& job) {
+  if (std::vector<Host> hosts = choose_hosts(job); !hosts.empty()) return hosts;
+  const Slots slots = read_slots(job, count_gpus);
+  if (slots.ranks == 1) return {};
+  Host here{"localhost"};
+  for (int rank = 0; rank < slots.ranks; ++rank) here.slots.push_back(slots.gpu_of(rank).value_or(rank));
+  return {here};
+}
+
+int spawn_ranks(const Launch& launch, const std::vector<std::string>& arguments, RankWork work) {
+  const bool ranks_stop_themselves = work == RankWork::training;
   Command command = mpirun_command(launch, arguments);
   ranks_catch_stop = ranks_stop_themselves;
   // A scheduler may signal every process of a job.
@@ -97,6 +101,7 @@ int spawn_ranks(const Launch& launch, const std::vector<std::string>& arguments,
 
   if (received_signal != 0 && !(ranks_stop_themselves && status == 0)) return kSignalled + received_signal;
   if (status <= 2 || (ranks_stop_themselves && status == kSignalled + SIGTERM)) return status;  // a rank has said why
+  if (work == RankWork::program && status <= kSignalled) return status;
   if (status > kSignalled && status < kSignalled + NSIG) {
     const int signal = status - kSignalled;
     print_error(fmt::format("a rank was ended by signal {} ({}){}", signal, strsignal(signal),

@@ -5,6 +5,8 @@ namespace partita {
 
 // From now on they no longer end this process.
 void catch_stop_signals();
+// They end it again, and do so now if one has come.
+void release_stop_signals();
 bool stop_was_signalled();
 
 }  // namespace partita

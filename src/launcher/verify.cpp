@@ -1,5 +1,4 @@
 #include "launcher/console.h"
-#include "launcher/same_job.h"
 #include "runtime/verifier.h"
 
 namespace partita {
@@ -22,20 +21,16 @@ int run_verify(const Invocation& call) {
     reference = call.job["reference_model"].text().value_or(task.folder);
     if (!std::filesystem::is_directory(reference)) call.job["reference_model"].refuse("it must be a model's folder");
   });
-  require_same_task(world, call.job, task);
-  Backend backend = open_backend(world, call.gpu);
-  const RunPlan plan = agree_on_plan(world, backend, task);
-  open_rank_logs(call, std::nullopt);
-  print_notices(call, task, backend, plan);
+  ResidentModel model(world, call.job, call.gpu, std::move(task));
+  announce(call, model, std::nullopt);
 
-  // Our weights are freed before transformers loads its own.
-  const std::vector<Output> ours = [&] {
-    Engine engine(backend, task, plan);
-    return collect_outputs(engine, task);
-  }();
+  const BackendUse use(model.backend());
+  const std::vector<Output> ours = collect_outputs(model.engine_for(model.own()), model.task());
+  model.unload();  // before transformers loads its own weights
   std::vector<double> distances;
   check_together(world, [&] {
-    if (world.is_root()) distances = compare_with_transformers(ours, task, plan, reference);
+    if (world.is_root())
+      distances = compare_with_transformers(ours, model.task(), model.own()->plan.value(), reference);
   });
   if (!world.is_root()) return 0;
 

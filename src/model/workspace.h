@@ -29,6 +29,7 @@ struct BatchLimits {
   bool reorders = false;  // a row may take over another's past
 
   int64_t step_rows() const { return steps > 0 ? sources * width : 0; }
+  bool operator==(const BatchLimits&) const = default;
 };
 
 // Token sequences on the device, end to end.

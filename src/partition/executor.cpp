@@ -35,10 +35,11 @@ TierBytes Executor::buffer_bytes_needed(const Layout& layout, const Schedule& sc
 }
 
 Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store,
-                   Schedule schedule, Plan plan, TrainingKernels* training, int64_t step_rows)
+                   Schedule schedule, Plan plan, TrainingKernels* training, int64_t step_rows, Timeline* timeline)
     : device_(device),
       kernels_(kernels),
       training_(training),
+      timeline_(timeline),
       collectives_(collectives),
       store_(store),
       layout_(store.layout()),
@@ -103,9 +104,7 @@ void Executor::replay(const Captured& captured) {
   enter(captured.segment);
   await_all();
   captured.graph->launch();
-  counts_.gathered_bytes += captured.counts.gathered_bytes;
-  counts_.prefetch_misses += captured.counts.prefetch_misses;
-  counts_.exchanged_bytes += captured.counts.exchanged_bytes;
+  counts_ += captured.counts;
 }
 
 void Executor::drain() {
@@ -146,22 +145,30 @@ void Executor::acquire(UnitId unit) {
   }
   at.on_trace = at.on_trace && at.use < uses.size() && uses[at.use] == unit;
   leased_ = unit;
-  if (schedule_[at.segment].in_place) {
-    ++at.use;
-    return;
+  if (!schedule_[at.segment].in_place) {
+    Slot& source = slot_for(unit, at);
+    await(source);
+    leased_slot_ = &source;
   }
+  ++at.use;
+  if (timeline_ != nullptr) timeline_->begin(Timeline::Lane::compute, layout_.table.unit_names[unit]);
+}
 
+void Executor::release() noexcept {
+  leased_.reset();
+  if (timeline_ != nullptr) timeline_->end(Timeline::Lane::compute);
+}
+
+Executor::Slot& Executor::slot_for(UnitId unit, const Position& at) {
   int slot = 0;
   if (at.on_trace) {
     const SegmentPlan& steps = plan_.segments[at.segment];
     for (const Fetch& fetch : steps.fetches[at.use]) issue(fetch);
-    slot = steps.slots[at.use++];
+    slot = steps.slots[at.use];
   } else if (!plan_.pinned[unit]) {
     issue({unit, slot, /*on_demand=*/true});
   }
-  Slot& source = plan_.pinned[unit] ? pinned_[unit] : streaming_[slot];
-  await(source);
-  leased_slot_ = &source;
+  return plan_.pinned[unit] ? pinned_[unit] : streaming_[slot];
 }
 
 void Executor::linear(ParameterId weight, const LinearOp& op) {
@@ -211,8 +218,10 @@ void Executor::gather(UnitId unit, Slot& slot) {
     parts.push_back({shard.tier == Tier::device ? shard.tensor.data : offloaded.back().memory, whole, bytes});
   }
   order_.transfer_after_compute();
+  if (timeline_ != nullptr) timeline_->begin(Timeline::Lane::gathers, layout_.table.unit_names[unit]);
   mover_.fetch(offloaded, Tier::device);
   if (layout_.ranks > 1) collectives_->all_gather(std::move(parts));
+  if (timeline_ != nullptr) timeline_->end(Timeline::Lane::gathers);
   device_.transfer().record(*slot.filled);
   slot.awaited = false;
 

@@ -9,6 +9,7 @@
 #include "comm/collectives.h"
 #include "core/arena.h"
 #include "core/stream_order.h"
+#include "core/timeline.h"
 #include "kernels/kernels.h"
 #include "kernels/training_kernels.h"
 #include "partition/in_place.h"
@@ -27,6 +28,12 @@ struct GatherCounts {
   int64_t gathered_bytes = 0;
   int64_t prefetch_misses = 0;
   int64_t exchanged_bytes = 0;  // activations, in place of weights
+
+  void operator+=(const GatherCounts& other) {
+    gathered_bytes += other.gathered_bytes;
+    prefetch_misses += other.prefetch_misses;
+    exchanged_bytes += other.exchanged_bytes;
+  }
 };
 
 // Carries out a plan while the model runs, and checks every lease against the trace. A run that departs from its
@@ -47,7 +54,7 @@ class Executor final : public ParameterSource {
   // Starts gathering the pinned units. `collectives` may be null on one rank, and `training` if no segment trains.
   // A segment that runs in place has at most `step_rows` on a rank.
   Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store, Schedule schedule,
-           Plan plan, TrainingKernels* training = nullptr, int64_t step_rows = 0);
+           Plan plan, TrainingKernels* training = nullptr, int64_t step_rows = 0, Timeline* timeline = nullptr);
 
   // Of the gathered copies.
   static int64_t bytes_needed(const Layout& layout, const Plan& plan);
@@ -88,13 +95,15 @@ class Executor final : public ParameterSource {
   };
 
   void acquire(UnitId unit) override;
-  void release() noexcept override { leased_.reset(); }
+  void release() noexcept override;
   void linear(ParameterId weight, const LinearOp& op) override;
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) override;
   void embed(ParameterId table, const EmbedOp& op) override;
 
   bool runs_in_place(ParameterId id) const;
   Tensor whole(ParameterId id) const;
+  // Issues the gathers that are due at this use.
+  Slot& slot_for(UnitId unit, const Position& at);
   void warm_up();
   void enter(size_t segment);
   void follow(size_t segment, const Pass& pass);
@@ -106,6 +115,7 @@ class Executor final : public ParameterSource {
   Device& device_;
   Kernels& kernels_;
   TrainingKernels* training_;
+  Timeline* timeline_;
   Collectives* collectives_;
   const ShardStore& store_;
   const Layout& layout_;

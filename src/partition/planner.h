@@ -24,6 +24,8 @@ struct Fetch {
   UnitId unit = 0;
   int slot = 0;
   bool on_demand = false;  // the very next lease needs it, so nothing hides the wait
+
+  bool operator==(const Fetch&) const = default;
 };
 
 struct SegmentPlan {
@@ -35,6 +37,7 @@ struct SegmentPlan {
   std::vector<std::vector<Fetch>> fetches;  // issued before each use, and in one last list after them all
 
   bool streams() const;
+  bool operator==(const SegmentPlan&) const = default;
 };
 
 // Pinned units are gathered once and stay. The others pass through a few slots of equal size.
@@ -48,6 +51,11 @@ struct Plan {
   // The smallest values with which every unit is gathered only once.
   int64_t sufficient_live = 0;
   int64_t sufficient_reuse_distance = 0;
+
+  bool gathers_like(const Plan& other) const {
+    return pinned == other.pinned && gathered == other.gathered && slot_count == other.slot_count &&
+           segments == other.segments;
+  }
 };
 
 // A pure function, so ranks that pass the same values issue the same collectives.

@@ -19,7 +19,9 @@ class RowLoader {
 
   explicit RowLoader(const WeightReader& reader) : reader_(reader) {}
 
-  void read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take);
+  void read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take) {
+    start(parameter, share, dtype, take, nullptr);
+  }
   // Into the first rows of `target`.
   void load(Device& device, const Parameter& parameter, const RowShare& share, const Stored& target);
   void finish();
@@ -31,6 +33,8 @@ class RowLoader {
     std::future<void> filled;  // last, so that it is awaited before its buffer is freed
   };
 
+  // With a `destination` in main memory, the rows go straight there.
+  void start(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take, std::byte* destination);
   // The oldest run, once its rows are taken.
   Run& next_run();
 

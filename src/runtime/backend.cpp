@@ -53,12 +53,18 @@ Backend open_gpu(World& world, int gpu) {
 
 }  // namespace
 
+BackendUse::BackendUse(const Backend& backend) : former_threads_(set_cpu_threads(backend.threads)) {
+  backend.device->serve_this_thread();
+}
+
+BackendUse::~BackendUse() { set_cpu_threads(former_threads_); }
+
 Backend open_backend(World& world, std::optional<int> gpu, bool trains) {
   if (world.maximum(gpu ? 1 : 0) != world.minimum(gpu ? 1 : 0)) {
     throw Refusal("some ranks see a GPU and some do not; pass --device cpu, or give every rank a GPU");
   }
-  set_cpu_threads(threads_for_rank(world));
   Backend backend = gpu ? open_gpu(world, *gpu) : open_cpu(world);
+  backend.threads = threads_for_rank(world);
   if (!trains) return backend;
   backend.training_kernels = gpu ? make_cuda_training_kernels(*backend.device) : make_cpu_training_kernels();
   backend.host_kernels = make_cpu_training_kernels();

@@ -9,6 +9,7 @@
 #include "core/disk.h"
 #include "kernels/kernels.h"
 #include "kernels/training_kernels.h"
+#include "runtime/footprint.h"
 
 namespace partita {
 
@@ -28,6 +29,20 @@ struct Backend {
   std::unique_ptr<TrainingKernels> training_kernels;  // null unless it was asked for, like the next
   std::unique_ptr<TrainingKernels> host_kernels;
   Disks disks;
+  std::optional<RankMemory> memory;  // before anything was allocated, once a plan is agreed
+  int threads = 1;
+};
+
+// While it lives, the calling thread may use the backend, whichever thread opened that.
+class BackendUse {
+ public:
+  explicit BackendUse(const Backend& backend);
+  ~BackendUse();
+  BackendUse(const BackendUse&) = delete;
+  BackendUse& operator=(const BackendUse&) = delete;
+
+ private:
+  int former_threads_;  // the program may have other uses for OpenMP
 };
 
 // Collective. Without a `gpu`, the CPU.

@@ -36,9 +36,10 @@ BatchLimits limits_of(const Task& task, const std::vector<Batch>& batches) {
       const Example& example = task.dataset.examples[index];
       const int64_t steps = task.generation ? task.generation->steps_for(example.max_new_tokens) : 0;
       source_tokens += std::ssize(example.source);
-      target_tokens += std::ssize(example.inputs);
+      const int64_t inputs = std::max(std::ssize(example.inputs), std::ssize(example.all_inputs));
+      target_tokens += inputs;
       limits.steps = std::max(limits.steps, steps);
-      limits.longest = std::max({limits.longest, std::ssize(example.source) + steps, std::ssize(example.inputs)});
+      limits.longest = std::max({limits.longest, std::ssize(example.source) + steps, inputs});
     }
     limits.sources = std::max(limits.sources, std::ssize(batch));
     limits.source_tokens = std::max(limits.source_tokens, source_tokens);

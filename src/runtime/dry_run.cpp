@@ -1,6 +1,7 @@
 #include "runtime/dry_run.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/host_device.h"
 #include "kernels/cpu/cpu_kernels.h"
@@ -37,6 +38,11 @@ class DryRun {
 };
 
 }  // namespace
+
+std::string_view name_of(Phase phase) {
+  constexpr std::array<std::string_view, 4> kNames{"encode", "decode step", "score", "forward and backward"};
+  return kNames.at(static_cast<size_t>(phase));
+}
 
 Schedule record_schedule(const Model& model, const std::vector<Phase>& phases) {
   DryRun run(model);

@@ -12,6 +12,8 @@ namespace partita {
 // prompts. `train` is forward and backward over a micro-batch.
 enum class Phase { encode, step, score, train };
 
+std::string_view name_of(Phase phase);
+
 Schedule record_schedule(const Model& model, const std::vector<Phase>& phases);
 
 }  // namespace partita

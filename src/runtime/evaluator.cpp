@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/all_logits.h"
+#include "runtime/arrays.h"
 #include "runtime/loss.h"
 #include "runtime/stopwatch.h"
 
@@ -22,20 +24,20 @@ void from_json(const Json& packed, RowResult& result) {
   }
 }
 
-Evaluator::Evaluator(World& world, Backend& backend, const Task& task, const RunPlan& plan)
-    : world_(world), task_(task), examples_(task.dataset.examples), engine_(backend, task, plan) {
+Evaluator::Evaluator(World& world, Engine& engine, const Task& task)
+    : world_(world), task_(task), examples_(task.dataset.examples), engine_(engine) {
   if (task.generation) generator_.emplace(world, engine_, task);
 }
 
-Evaluation Evaluator::evaluate(const std::function<void(int64_t)>& on_progress) {
+Evaluation Evaluator::evaluate(const EvaluationHooks& hooks) {
   const Placement placement = world_.placement();
   const std::vector<Batch>& batches = engine_.plan().batches;
-  const auto capture_seconds = [this] { return generator_ ? generator_->capture_seconds() : 0; };
-  const double captured_before = capture_seconds();
+  const double captured_before = engine_.decode_counts().capture_seconds;
   world_.barrier();  // another rank's loading is not part of the time
   const Stopwatch stopwatch;
 
   Json mine = Json::array();
+  std::vector<Array> logits(task_.keeps_logits ? examples_.size() : 0);
   int64_t dealt = 0;
   for (size_t first = 0; first < batches.size(); first += placement.size) {
     std::vector<int64_t> sizes_by_rank(placement.size);
@@ -43,15 +45,22 @@ Evaluation Evaluator::evaluate(const std::function<void(int64_t)>& on_progress) 
       sizes_by_rank[rank] = std::ssize(batches[first + rank]);
     }
     const Batch batch = sizes_by_rank[placement.rank] > 0 ? batches[first + placement.rank] : Batch();
-    const std::vector<RowResult> results = run_batch(batch, sizes_by_rank);
+    const std::vector<RowResult> results = run_batch(batch, sizes_by_rank, hooks);
     for (size_t row = 0; row < batch.size(); ++row) mine.push_back({batch[row], results[row]});
+    if (task_.keeps_logits) {
+      const auto round = std::span(batches).subspan(first, std::min<size_t>(placement.size, batches.size() - first));
+      share_logits(round, compute_logits(batch, hooks.preprocess_logits), logits);
+    }
     dealt = std::accumulate(sizes_by_rank.begin(), sizes_by_rank.end(), dealt);
-    on_progress(dealt);
+    if (hooks.on_progress) hooks.on_progress(dealt);
+    if (hooks.poll) hooks.poll();
   }
-  return {share(mine), stopwatch.seconds(), capture_seconds() - captured_before};
+  return {share(mine), stopwatch.seconds(), engine_.decode_counts().capture_seconds - captured_before,
+          std::move(logits)};
 }
 
-std::vector<RowResult> Evaluator::run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank) {
+std::vector<RowResult> Evaluator::run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank,
+                                            const EvaluationHooks& hooks) {
   std::vector<const Example*> examples;
   std::vector<TokenIds> sources;
   for (const int64_t index : batch) sources.push_back(examples.emplace_back(&examples_[index])->source);
@@ -61,10 +70,10 @@ std::vector<RowResult> Evaluator::run_batch(const Batch& batch, const std::vecto
     engine_.run(Phase::encode, [&](const Pass& pass) { engine_.model().encode(pass); });
   }
   if (generator_) {
-    auto generated = generator_->generate(examples, sizes_by_rank);
+    auto generated = generator_->generate(batch, sizes_by_rank, hooks);
     for (size_t row = 0; row < batch.size(); ++row) results[row].sequences = std::move(generated[row]);
   }
-  if (engine_.plan().has(Phase::score)) score(examples, results);
+  if (task_.dataset.has_loss) score(examples, results);
 
   const auto failed = [](const Generated& sequence) { return sequence.state == RowState::not_finite; };
   for (size_t row = 0; row < batch.size(); ++row) {
@@ -99,6 +108,31 @@ void Evaluator::score(std::span<const Example* const> batch, std::vector<RowResu
       result.loss += label_loss(summary, task_);
       const bool in_last_word = place >= batch[row]->last_word_start && place < batch[row]->last_word_end;
       if (in_last_word && summary.label_logit < summary.maximum) result.has_last_word = false;
+    }
+  }
+}
+
+std::vector<Array> Evaluator::compute_logits(const Batch& batch, const PreprocessLogits& preprocess) {
+  std::vector<TokenIds> inputs;
+  for (const int64_t index : batch) inputs.push_back(examples_[index].all_inputs);
+  const AllLogits logits(engine_, inputs);
+  std::vector<Array> rows;
+  int64_t first = 0;
+  for (const int64_t index : batch) {
+    const int64_t length = std::ssize(examples_[index].all_inputs);
+    Array row{{1, length, logits.values.cols}, engine_.device().read<float>(logits.values.slice_rows(first, length))};
+    rows.push_back(preprocess ? preprocess(std::move(row), labels_of(task_, examples_[index])) : std::move(row));
+    first += length;
+  }
+  return rows;
+}
+
+// A row at a time, since a batch's logits may be more than one message holds.
+void Evaluator::share_logits(std::span<const Batch> round, const std::vector<Array>& mine, std::vector<Array>& all) {
+  for (size_t row = 0; row < round.front().size(); ++row) {
+    const std::vector<std::string> parts = world_.all_gather(row < mine.size() ? pack(mine[row]) : "");
+    for (size_t rank = 0; rank < round.size(); ++rank) {
+      if (row < round[rank].size()) all[round[rank][row]] = unpack(parts[rank]);
     }
   }
 }

@@ -18,31 +18,32 @@ struct Evaluation {
   std::vector<RowResult> rows;  // in input order
   double seconds = 0;
   double capture_seconds = 0;  // part of `seconds`
+  std::vector<Array> logits;   // by row, if the task keeps them
 };
 
 // Runs a task's batches, dealt to the ranks in rounds. A rank without a batch runs an empty one, and so goes on
 // serving gathers.
 class Evaluator {
  public:
-  // Collective. The arguments must outlive it.
-  Evaluator(World& world, Backend& backend, const Task& task, const RunPlan& plan);
+  // The arguments must outlive it, and the engine must follow the task's plan for as long.
+  Evaluator(World& world, Engine& engine, const Task& task);
 
-  // Collective; every rank gets every row. After each round, `on_progress` gets the rows dealt so far.
-  Evaluation evaluate(const std::function<void(int64_t)>& on_progress);
-
-  Engine& engine() { return engine_; }
-  const Engine& engine() const { return engine_; }
-  const std::optional<Generator>& generator() const { return generator_; }
+  // Collective; every rank gets every row.
+  Evaluation evaluate(const EvaluationHooks& hooks);
 
  private:
-  std::vector<RowResult> run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank);
+  std::vector<RowResult> run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank,
+                                   const EvaluationHooks& hooks);
   void score(std::span<const Example* const> batch, std::vector<RowResult>& results);
+  // Of the batch that was last run.
+  std::vector<Array> compute_logits(const Batch& batch, const PreprocessLogits& preprocess);
+  void share_logits(std::span<const Batch> round, const std::vector<Array>& mine, std::vector<Array>& all);
   std::vector<RowResult> share(const Json& mine);
 
   World& world_;
   const Task& task_;
   const std::vector<Example>& examples_;
-  Engine engine_;
+  Engine& engine_;
   std::optional<Generator> generator_;
 };
 

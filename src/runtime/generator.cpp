@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "runtime/stopwatch.h"
 
@@ -24,24 +25,31 @@ int64_t padded(int64_t count) {
 Generator::Generator(World& world, Engine& engine, const Task& task)
     : world_(world),
       engine_(engine),
+      examples_(task.dataset.examples),
       settings_(*task.generation),
       in_lockstep_(engine.plan().decoding.strategy != DecodeStrategy::resident),
       own_shape_(in_lockstep_ ? world.placement().rank : 0),
       search_(engine.device(), task, engine.workspace()) {}
 
-std::vector<std::vector<Generated>> Generator::generate(std::span<const Example* const> batch,
-                                                        const std::vector<int64_t>& sizes_by_rank) {
+std::vector<std::vector<Generated>> Generator::generate(const Batch& batch, const std::vector<int64_t>& sizes_by_rank,
+                                                        const EvaluationHooks& hooks) {
   if (batch.empty() && !in_lockstep_) return {};
+  const SearchStages stages = stages_before(hooks.steering);
+  if (std::exchange(stages_, stages) != stages) graphs_.clear();
   const Stopwatch stopwatch;
   std::vector<Shape> shapes;
   for (const int64_t size : in_lockstep_ ? sizes_by_rank : std::vector{std::ssize(batch)}) {
     shapes.emplace_back(size, false);
   }
-  search_.start(batch);
-  int64_t unwatched = steps_before_any_end(batch);
+  std::vector<const Example*> examples;
+  for (const int64_t index : batch) examples.push_back(&examples_[index]);
+  search_.start(examples);
+  int64_t unwatched = hooks.steering.stopping_criterion ? 0 : steps_before_any_end(examples);
   do {
+    if (hooks.poll) hooks.poll();
     if (settings_.max_time && stopwatch.seconds() >= *settings_.max_time) search_.run_out_of_time();
     step(shapes);
+    finish_step(hooks.steering, batch, search_, engine_.kernels());
   } while (unwatched-- > 0 || drop_finished(shapes));
   return search_.take_results();
 }
@@ -78,23 +86,28 @@ bool Generator::drop_finished(std::vector<Shape>& shapes) {
 void Generator::step(const std::vector<Shape>& shapes) {
   const int64_t width = engine_.plan().limits.width;
   engine_.set_step_rows(std::ranges::max(shapes).first * width);
-  decoded_rows_ += shapes[own_shape_].first * width;
+  DecodeCounts& counts = engine_.decode_counts();
+  counts.rows += shapes[own_shape_].first * width;
   const auto work = [&](const Pass& pass) {
     engine_.model().step(pass, shapes[own_shape_].first);
-    pass.kernels.search(search_.step());
+    pass.kernels.search(search_.step(stages_));
   };
   // NCCL needs the ranks to capture together and to replay graphs of one capture, so in lockstep a change in any
   // rank's shape makes a new graph on all of them.
   auto graph = graphs_.find(shapes);
   if (graph == graphs_.end()) {
-    if (!engine_.device().supports_graphs() || graphs_.size() == kMostGraphs) {
+    // A streamed step waits for its gathers and not for launches, so one that is timed loses little without a graph.
+    const bool is_timed =
+        engine_.plan().decoding.strategy == DecodeStrategy::streamed && engine_.times_next(Phase::step);
+    if (!engine_.device().supports_graphs() || graphs_.size() == kMostGraphs || is_timed) {
       engine_.run(Phase::step, work);
       return;
     }
     engine_.device().compute().synchronize();
     const Stopwatch stopwatch;
     graph = graphs_.emplace(shapes, engine_.capture(Phase::step, work)).first;
-    capture_seconds_ += stopwatch.seconds();
+    ++counts.graphs;
+    counts.capture_seconds += stopwatch.seconds();
   }
   engine_.replay(graph->second);
 }

@@ -66,46 +66,17 @@ void keep_largest(Json& largest, const Json& other) {
   for (const auto& item : other.items()) keep_largest(largest[item.key()], item.value());
 }
 
-Json report_runtime(World& world, const Evaluator& evaluator) {
-  const Engine& engine = evaluator.engine();
-  const Executor& executor = engine.executor();
-  const Layout& layout = engine.plan().layout;
-  const std::optional<Generator>& generator = evaluator.generator();
-  const TierBytes allocated = engine.plan().footprint.total();
-  Json traces = Json::object();
-  int64_t invalidations = 0;
-  for (const auto& [mode, counts] : executor.traces()) {
-    traces[std::string(name_of(mode))] = {
-        {"recorded", counts.recorded}, {"replayed", counts.replayed}, {"invalidations", counts.invalidations}};
-    invalidations += counts.invalidations;
+Json describe_memory(const Footprint& footprint) {
+  Json kinds = Json::object();
+  for (const auto& [name, bytes] : {std::pair{"weights", footprint.weights},
+                                    {"gathered_weights", footprint.gathered},
+                                    {"gradients", footprint.gradients},
+                                    {"optimizer", footprint.optimizer},
+                                    {"training_activations", footprint.training},
+                                    {"evaluation_activations", footprint.evaluation}}) {
+    kinds[name] = {{"device", bytes.device}, {"host", bytes.host}, {"disk", bytes.disk}};
   }
-
-  Json report{{"ranks", world.placement().size},
-              {"device", engine.device().kind()},
-              {"device_name", engine.device().name()},
-              {"dtype", name_of(layout.dtype)},
-              {"batch_size", engine.plan().limits.sources},
-              {"parameter_bytes", layout.model_bytes},
-              {"shard_bytes", layout.owned_bytes},
-              {"load_seconds", engine.load_seconds()},
-              {"gathered_bytes", executor.counts().gathered_bytes},
-              {"exchanged_bytes", executor.counts().exchanged_bytes},
-              {"offloaded_host_bytes", allocated.host},
-              {"offloaded_disk_bytes", allocated.disk},
-              {"peak_live_parameter_bytes", executor.peak_live_bytes()},
-              {"peak_memory_bytes", engine.device().peak_memory_bytes()},
-              {"trace_invalidations", invalidations},
-              {"traces", traces},
-              {"prefetch_misses", executor.counts().prefetch_misses},
-              {"decoded_rows", generator ? generator->decoded_rows() : 0},
-              {"graphs", generator ? generator->graphs() : 0},
-              {"graph_capture_seconds", generator ? generator->capture_seconds() : 0}};
-  if (generator) {
-    report["decode_strategy"] = name_of(engine.plan().decoding.strategy);
-    report["decode_strategy_reason"] = engine.plan().decoding.reason;
-  }
-  for (const std::string& other : world.all_gather(report.dump())) keep_largest(report, Json::parse(other));
-  return report;
+  return kinds;
 }
 
 }  // namespace
@@ -131,7 +102,7 @@ Json list_predictions(const Task& task, const Evaluation& evaluation) {
 Json compute_metrics(const Task& task, const Evaluation& evaluation, const Json& predictions) {
   const TokenCounts tokens = count_tokens(task, evaluation);
   const auto samples = static_cast<double>(evaluation.rows.size());
-  const std::string prefix = task.purpose == Purpose::generate ? "predict_" : "eval_";
+  const std::string prefix = task.metric_prefix + "_";
   double loss = 0;
   double last_words = 0;
   for (const RowResult& row : evaluation.rows) {
@@ -167,8 +138,50 @@ void check_best_metric(const Task& task) {
                    best->metric, fmt::join(names, ", "));
 }
 
-Json compile_report(World& world, const Task& task, const Evaluator& evaluator, const Evaluation& evaluation) {
-  Json report = report_runtime(world, evaluator);
+Json report_runtime(World& world, const Engine& engine) {
+  const EngineCounts engine_counts = engine.counts();
+  const DecodeCounts& decoding = engine.decode_counts();
+  const Layout& layout = engine.plan().layout;
+  const TierBytes allocated = engine.plan().footprint.total();
+  Json traces = Json::object();
+  int64_t invalidations = 0;
+  for (const auto& [mode, counts] : engine_counts.traces) {
+    traces[std::string(name_of(mode))] = {
+        {"recorded", counts.recorded}, {"replayed", counts.replayed}, {"invalidations", counts.invalidations}};
+    invalidations += counts.invalidations;
+  }
+
+  Json report{{"ranks", world.placement().size},
+              {"device", engine.device().kind()},
+              {"device_name", engine.device().name()},
+              {"dtype", name_of(layout.dtype)},
+              {"batch_size", engine.plan().limits.sources},
+              {"parameter_bytes", layout.model_bytes},
+              {"shard_bytes", layout.owned_bytes},
+              {"load_seconds", engine.load_seconds()},
+              {"gathered_bytes", engine_counts.gathers.gathered_bytes},
+              {"exchanged_bytes", engine_counts.gathers.exchanged_bytes},
+              {"offloaded_host_bytes", allocated.host},
+              {"offloaded_disk_bytes", allocated.disk},
+              {"peak_live_parameter_bytes", engine_counts.peak_live_bytes},
+              {"peak_memory_bytes", engine.device().peak_memory_bytes()},
+              {"memory_bytes", describe_memory(engine.plan().footprint)},
+              {"trace_invalidations", invalidations},
+              {"traces", traces},
+              {"prefetch_misses", engine_counts.gathers.prefetch_misses},
+              {"decoded_rows", decoding.rows},
+              {"graphs", decoding.graphs},
+              {"graph_capture_seconds", decoding.capture_seconds}};
+  if (engine.plan().has(Phase::step)) {
+    report["decode_strategy"] = name_of(engine.plan().decoding.strategy);
+    report["decode_strategy_reason"] = engine.plan().decoding.reason;
+  }
+  for (const std::string& other : world.all_gather(report.dump())) keep_largest(report, Json::parse(other));
+  return report;
+}
+
+Json report_work(const Task& task, const Evaluation& evaluation) {
+  Json report;
   const TokenCounts tokens = count_tokens(task, evaluation);
   report["tokens"] = {{"source", tokens.source}, {"label", tokens.label}, {"generated", tokens.generated}};
   report["tokens_per_second"] = static_cast<double>(task.generation ? tokens.generated : tokens.source + tokens.label) /
@@ -178,8 +191,8 @@ Json compile_report(World& world, const Task& task, const Evaluator& evaluator, 
   return report;
 }
 
-Json compile_training_report(World& world, const Task& task, const Evaluator& evaluator, const TrainingTotals& totals) {
-  Json report = report_runtime(world, evaluator);
+Json report_work(const Task& task, const TrainingTotals& totals) {
+  Json report;
   report["stage"] = task.engine.sharding.stage;
   report["skipped_steps"] = totals.skipped_steps;
   report["tokens"] = {{"trained", totals.tokens}};

@@ -17,8 +17,9 @@ Json compute_metrics(const Task& task, const Evaluation& evaluation, const Json&
 // Throws InputError if evaluation will not give the task's metric_for_best_model.
 void check_best_metric(const Task& task);
 
-// report.json. Collective: each count is the largest over the ranks.
-Json compile_report(World& world, const Task& task, const Evaluator& evaluator, const Evaluation& evaluation);
-Json compile_training_report(World& world, const Task& task, const Evaluator& evaluator, const TrainingTotals& totals);
+// The two parts of report.json. The first is collective: each count is the largest over the ranks.
+Json report_runtime(World& world, const Engine& engine);
+Json report_work(const Task& task, const Evaluation& evaluation);
+Json report_work(const Task& task, const TrainingTotals& totals);
 
 }  // namespace partita

@@ -32,15 +32,18 @@ std::vector<Phase> phases_of(const Task& task) {
   if (task.engine.training && task.dataset.examples.empty()) return phases;
   if (task.generation || task.model->spec().encoder) phases.push_back(Phase::encode);
   if (task.generation) phases.push_back(Phase::step);
-  if (task.dataset.has_loss) phases.push_back(Phase::score);
+  if (task.dataset.has_loss || task.keeps_logits) phases.push_back(Phase::score);
   return phases;
 }
 
 void plan_training(const Task& task, RunPlan& run) {
   if (!task.engine.training) return;
-  const RowOrder order(task.training_data.examples, *task.engine.training, run.layout.ranks);
-  task.engine.training->learning_rate.check(order.total_steps());
-  run.training_limits = order.limits();
+  run.training_limits = task.training_limits;
+  if (const std::vector<Example>& examples = task.training_data.examples; !examples.empty()) {
+    const TrainingSettings& settings = *task.engine.training;
+    settings.learning_rate.check(RowOrder(examples, settings, run.layout.ranks).total_steps());
+    run.training_limits = covering(run.training_limits, limits_of_training(examples, settings.micro_batch));
+  }
   run.footprint.training = {Learner::activation_bytes(task, run.training_limits)};
   run.footprint.gradients = Gradients::bytes_needed(run.layout);
   run.footprint.optimizer = Optimizer::bytes_needed(run.layout);
@@ -63,6 +66,9 @@ void cut_batches(const Task& task, const RankMemory& memory, RunPlan& run) {
     }
     run.footprint.evaluation = {Workspace::bytes_needed(task.model->spec(), run.layout.dtype, run.limits) +
                                 (task.generation ? Search::bytes_needed(task, run.limits) : 0)};
+    if (task.keeps_logits) {
+      run.footprint.evaluation.device += run.limits.target_tokens * task.model->spec().vocabulary * size_of(DType::f32);
+    }
     const bool fits = bytes_taken(run, memory) + 2 * largest_slot(run.layout) <= memory.device.total;
     if (task.batch_size || size == 1 || fits) return;
   }

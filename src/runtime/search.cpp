@@ -104,14 +104,10 @@ int64_t Search::bytes_needed(const Task& task, const BatchLimits& limits) {
   return counter.used();
 }
 
-template <typename T>
-void Search::write(const T* target, const std::vector<T>& values) const {
-  device_.write(Tensor::dense(const_cast<T*>(target), DType::i32, 0, 0), values);
-}
-
-template <typename T>
-std::vector<T> Search::read(const T* source, int64_t count) const {
-  return device_.read<T>(Tensor::dense(const_cast<T*>(source), DType::i32, count, kWords<T>));
+SearchOp Search::step(const SearchStages& stages) const {
+  SearchOp op = op_;
+  op.stages = stages;
+  return op;
 }
 
 template <typename T>
@@ -162,6 +158,7 @@ void Search::start(std::span<const Example* const> batch) {
   write(op_.owners.data, owners);
   write(op_.hypotheses, std::vector<Hypothesis>(rows.size()));
   write(op_.out_of_time, {0});
+  batch_.assign(batch.begin(), batch.end());
   examples_.resize(batch.size());
   std::iota(examples_.begin(), examples_.end(), 0);
   results_.assign(batch.size(), {});
@@ -179,6 +176,21 @@ std::vector<int64_t> Search::running_places(const std::vector<SearchRow>& rows) 
 }
 
 int64_t Search::count_running() const { return std::ssize(running_places(read(op_.rows, op_.row_count))); }
+
+std::vector<Search::RunningRow> Search::running_rows() const {
+  const std::vector<SearchRow> rows = read(op_.rows, op_.row_count);
+  const TokenIds history = read_table(op_.history);
+  std::vector<RunningRow> running;
+  for (int64_t row = 0; row < op_.row_count; ++row) {
+    if (!is_running(rows[row])) continue;
+    const int64_t example = examples_[row / op_.rules.width];
+    TokenIds sequence = op_.sources_are_prompts ? batch_[example]->source : TokenIds{settings_.start_token};
+    const auto first = history.begin() + row * op_.history.cols + 1;
+    sequence.insert(sequence.end(), first, first + rows[row].length);
+    running.push_back({row, example, rows[row].length, std::move(sequence)});
+  }
+  return running;
+}
 
 void Search::shrink(int64_t places) {
   collect_results();
@@ -244,7 +256,7 @@ std::vector<std::vector<Generated>> Search::take_results() {
 }
 
 std::vector<Generated> Search::finished_rows() const {
-  const TokenIds history = read(op_.history.data, op_.row_count * op_.history.cols);
+  const TokenIds history = read_table(op_.history);
   std::vector<Generated> results;
   for (const SearchRow& row : read(op_.rows, op_.row_count)) {
     const auto first = history.begin() + std::ssize(results) * op_.history.cols + 1;
@@ -255,7 +267,7 @@ std::vector<Generated> Search::finished_rows() const {
 
 std::vector<Generated> Search::finished_beams() const {
   const std::vector<SearchRow> rows = read(op_.rows, op_.row_count);
-  const TokenIds tokens = read(op_.hypothesis_tokens.data, op_.row_count * op_.hypothesis_tokens.cols);
+  const TokenIds tokens = read_table(op_.hypothesis_tokens);
   std::vector<Generated> results;
   for (const auto& [score, length, state] : read(op_.hypotheses, op_.row_count)) {
     const auto first = tokens.begin() + std::ssize(results) * op_.hypothesis_tokens.cols;

@@ -17,6 +17,13 @@ struct Generated {
 // The state of a batch's search. All of it lives on the device, so that a step needs nothing from the host.
 class Search {
  public:
+  struct RunningRow {
+    int64_t row = 0;
+    int64_t example = 0;  // its index in the batch
+    int64_t generated = 0;
+    TokenIds sequence;  // the prompt or the start token, and what has been generated
+  };
+
   // The arguments must outlive it.
   Search(Device& device, const Task& task, Workspace& workspace);
 
@@ -25,7 +32,7 @@ class Search {
   // For the examples whose sources the workspace holds.
   void start(std::span<const Example* const> batch);
   // What turns the workspace's logits into its next inputs.
-  const SearchOp& step() const { return op_; }
+  SearchOp step(const SearchStages& stages = {}) const;
   // The next step is then every row's last.
   void run_out_of_time();
   // How many examples are unfinished.
@@ -36,11 +43,22 @@ class Search {
   // For each example, its returned sequences.
   std::vector<std::vector<Generated>> take_results();
 
+  // For steering a step from the host.
+  std::vector<RunningRow> running_rows() const;
+  template <typename T>
+  std::vector<T> read_table(const Table<T>& by_row) const {
+    return read(by_row.data, op_.row_count * by_row.cols);
+  }
+  template <typename T>
+  void write(const T* target, const std::vector<T>& values) const {
+    device_.write(Tensor::dense(const_cast<T*>(target), DType::i32, 0, 0), values);
+  }
+
  private:
   template <typename T>
-  void write(const T* target, const std::vector<T>& values) const;
-  template <typename T>
-  std::vector<T> read(const T* source, int64_t count) const;
+  std::vector<T> read(const T* source, int64_t count) const {
+    return device_.read<T>(Tensor::dense(const_cast<T*>(source), DType::i32, count, sizeof(T) / size_of(DType::i32)));
+  }
   template <typename T>
   std::vector<T> picked(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const;
   template <typename T>
@@ -56,6 +74,7 @@ class Search {
   const GenerationSettings& settings_;
   SearchOp op_;
   Arena arena_;
+  std::vector<const Example*> batch_;
   std::vector<int64_t> examples_;  // by place, without the padding: its example's index in the batch
   std::vector<std::vector<Generated>> results_;
 };

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "io/python.h"
+#include "runtime/all_logits.h"
 
 namespace partita {
 namespace {
@@ -52,13 +53,8 @@ std::vector<Output> collect_outputs(Engine& engine, const Task& task) {
       engine.workspace().set_sources(sources);
       engine.run(Phase::encode, [&](const Pass& pass) { model.encode(observed(pass)); });
     }
-    // Any labels will do, so long as all count.
-    engine.workspace().set_targets(inputs, inputs);
-    Tensor logits;
-    const Arena room = Arena::fitted(engine.device(), [&](Arena& arena) {
-      logits = arena.take(DType::f32, engine.workspace()->targets.ids.rows, model.spec().vocabulary);
-    });
-    engine.run(Phase::score, [&](const Pass& pass) { model.label_logits(observed(pass), logits); });
+    const AllLogits all(engine, inputs, append);
+    const Tensor& logits = all.values;
     for (int64_t row = 0; row < logits.rows; ++row) {
       append("logits", logits.slice_rows(row, 1).slice_cols(0, model.spec().stored_vocabulary));
     }

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -5,8 +6,11 @@ import pytest
 import torch
 from models import TINY, random_rows, write_model
 from oracle import Expected, Oracle
+from script_support import PACKAGES
 from support import write_rows
 from training_support import RECIPE, training_rows
+
+sys.path.insert(0, str(PACKAGES))
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 

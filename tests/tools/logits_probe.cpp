@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "launcher/command_line.h"
-#include "runtime/engine.h"
+#include "runtime/all_logits.h"
 #include "runtime/job/slots.h"
 
 namespace partita {
@@ -51,12 +51,8 @@ void probe(Engine& engine, const Task& task, const Batch& batch, std::map<std::s
     }
   }
 
-  workspace.set_targets(inputs, inputs);
-  Tensor logits;
-  const Arena arena = Arena::fitted(device, [&](Arena& room) {
-    logits = room.take(DType::f32, workspace->targets.ids.rows, model.spec().vocabulary);
-  });
-  engine.run(Phase::score, [&](const Pass& pass) { model.label_logits(pass, logits); });
+  const AllLogits all(engine, inputs);
+  const Tensor& logits = all.values;
   for (int64_t row = 0, first = 0; row < rows; first += std::ssize(inputs[row++])) {
     append(files[fmt::format("whole.{}", batch[row])], device, logits.slice_rows(first, std::ssize(inputs[row])));
   }
@@ -73,6 +69,7 @@ void run(const std::vector<std::string>& arguments) {
     example.max_new_tokens = std::ssize(example.inputs) - prompt + 1;
   }
   Backend backend = open_backend(*world, read_slots(job, count_gpus).gpu_of(world->placement().local_rank));
+  const BackendUse use(backend);
   const RunPlan plan = agree_on_plan(*world, backend, task);
   Engine engine(backend, task, plan);
   std::map<std::string, std::string> files;

@@ -16,6 +16,7 @@ void run(const std::vector<std::string>& arguments) {
   const std::filesystem::path folder = job.require("output_dir");
   const Task task = load_task(job, Purpose::generate);
   Backend backend = open_backend(*world, read_slots(job, count_gpus).gpu_of(0));
+  const BackendUse use(backend);
   const RunPlan plan = agree_on_plan(*world, backend, task);
   Device& device = *backend.device;
   Workspace workspace(device, task.model->spec(), task.engine.dtype, plan.limits);
@@ -27,7 +28,7 @@ void run(const std::vector<std::string>& arguments) {
   workspace.set_sources(sources);
   search.start(batch);
 
-  const SearchOp& op = search.step();
+  const SearchOp op = search.step();
   const Tensor logits = workspace->logits.reshaped(op.row_count, op.logits.cols);
   const std::string given = read_file(folder / "logits");
   std::string scores;

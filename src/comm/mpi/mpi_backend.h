@@ -11,7 +11,7 @@ namespace partita {
 // Whether mpirun started this process.
 bool started_by_mpirun();
 
-// Initialises MPI, and finalises it when destroyed.
+// Initialises MPI, and finalises it when destroyed, unless the program has initialised it.
 std::unique_ptr<World> make_mpi_world();
 
 // They run on `stream`'s thread, and so overlap compute. Collective, and needs a live MPI world.

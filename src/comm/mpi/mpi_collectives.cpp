@@ -13,7 +13,9 @@ class MpiCollectives final : public Collectives {
     MPI_Comm_rank(communicator_, &rank_);
     MPI_Comm_size(communicator_, &ranks_);
   }
-  ~MpiCollectives() override { MPI_Comm_free(&communicator_); }
+  ~MpiCollectives() override {
+    if (!mpi::is_finalized()) MPI_Comm_free(&communicator_);
+  }
 
   void all_gather(std::vector<GatherPart> parts) override {
     stream_.call([this, parts = std::move(parts)] {

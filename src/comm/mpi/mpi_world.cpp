@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
@@ -19,8 +20,13 @@ class MpiWorld final : public World {
  public:
   MpiWorld() {
     int provided = 0;
-    mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "start");
-    if (provided < MPI_THREAD_MULTIPLE) throw Error("this MPI was built without MPI_THREAD_MULTIPLE");
+    MPI_Initialized(&is_guest_);
+    mpi::check(is_guest_ != 0 ? MPI_Query_thread(&provided)
+                              : MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided),
+               "start");
+    if (provided < MPI_THREAD_MULTIPLE) {
+      throw Error("MPI was {} without MPI_THREAD_MULTIPLE", is_guest_ != 0 ? "initialised" : "built");
+    }
     control_ = mpi::duplicate_world();
     alarms_ = mpi::duplicate_world();
     MPI_Comm_rank(control_, &placement_.rank);
@@ -33,29 +39,27 @@ class MpiWorld final : public World {
     MPI_Bcast(&placement_.first_local_rank, 1, MPI_INT, 0, host);
     MPI_Comm_free(&host);
     if (placement_.rank == 0) watcher_ = std::thread([this] { watch(); });
+
+    // Whoever calls MPI_Finalize, it first deletes this attribute, while MPI still works.
+    const auto on_deletion = [](MPI_Comm /*self*/, int /*key*/, void* world, void* /*state*/) {
+      static_cast<MpiWorld*>(world)->leave();
+      return MPI_SUCCESS;
+    };
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_deletion, &key_, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key_, this);
   }
 
   ~MpiWorld() override {
-    // The watcher stays until every rank is here, and so can no longer fail.
-    MPI_Barrier(control_);
-    {
-      const std::lock_guard lock(mutex_);
-      closing_ = true;
-    }
-    closed_.notify_one();
-    if (watcher_.joinable()) watcher_.join();
-    MPI_Finalize();
+    if (mpi::is_finalized()) return;
+    MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+    if (is_guest_ == 0) MPI_Finalize();
   }
 
   Placement placement() const override { return placement_; }
 
   std::vector<std::string> all_gather(const std::string& value) override {
     const int length = mpi::count_of(static_cast<int64_t>(value.size()));
-    std::vector<int> lengths(placement_.size);
-    MPI_Request request = MPI_REQUEST_NULL;
-    mpi::check(MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, control_, &request), "share lengths");
-    mpi::finish({&request, 1});
-
+    const std::vector<int> lengths = share_lengths(length);
     std::vector<int> starts;
     int64_t total = 0;
     for (const int each : lengths) {
@@ -63,6 +67,7 @@ class MpiWorld final : public World {
       total += each;
     }
     std::string joined(total, '\0');
+    MPI_Request request = MPI_REQUEST_NULL;
     mpi::check(MPI_Iallgatherv(value.data(), length, MPI_BYTE, joined.data(), lengths.data(), starts.data(), MPI_BYTE,
                                control_, &request),
                "share values");
@@ -82,9 +87,7 @@ class MpiWorld final : public World {
   }
 
   [[noreturn]] void abort(const std::string& message) override {
-    // Short enough to be sent at once, with no help from the receiver.
-    constexpr size_t kLongest = 2000;
-    const std::string labelled = fmt::format("{}: {}", name_rank(placement_), message.substr(0, kLongest));
+    const std::string labelled = fmt::format("{}: {}", name_rank(placement_), message);
     if (placement_.rank != 0) {
       log_error(labelled);
       MPI_Request request = MPI_REQUEST_NULL;
@@ -98,6 +101,32 @@ class MpiWorld final : public World {
   }
 
  private:
+  static constexpr int kLeaving = -1;
+
+  // A rank that leaves takes part too, so that one which waits for it ends the job and does not hang.
+  std::vector<int> share_lengths(int length) {
+    std::vector<int> lengths(placement_.size);
+    MPI_Request request = MPI_REQUEST_NULL;
+    mpi::check(MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, control_, &request), "share lengths");
+    mpi::finish({&request, 1});
+    const auto leaver = std::ranges::find(lengths, kLeaving);
+    const auto waiter = std::ranges::find_if(lengths, [](int each) { return each != kLeaving; });
+    if (leaver == lengths.end() || waiter == lengths.end()) return lengths;
+    abort(fmt::format("rank {} has ended, and rank {} still waits for it; every rank must make the same calls",
+                      leaver - lengths.begin(), waiter - lengths.begin()));
+  }
+
+  // The watcher stays until every rank is here, and so can no longer fail.
+  void leave() {
+    share_lengths(kLeaving);
+    {
+      const std::lock_guard lock(mutex_);
+      closing_ = true;
+    }
+    closed_.notify_one();
+    if (watcher_.joinable()) watcher_.join();
+  }
+
   void watch() {
     std::unique_lock lock(mutex_);
     while (!closed_.wait_for(lock, 50ms, [this] { return closing_; })) {
@@ -120,6 +149,8 @@ class MpiWorld final : public World {
     std::_Exit(1);
   }
 
+  int is_guest_ = 0;  // the program initialised MPI
+  int key_ = MPI_KEYVAL_INVALID;
   Placement placement_;
   MPI_Comm control_ = MPI_COMM_NULL;
   MPI_Comm alarms_ = MPI_COMM_NULL;

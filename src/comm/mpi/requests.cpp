@@ -17,6 +17,12 @@ void check(int status, const char* action) {
   throw Error("MPI could not {}: {}", action, cause.data());
 }
 
+bool is_finalized() {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  return finalized != 0;
+}
+
 int count_of(int64_t bytes) {
   if (bytes > std::numeric_limits<int>::max()) throw Error("{} bytes are too many for one MPI message", bytes);
   return static_cast<int>(bytes);

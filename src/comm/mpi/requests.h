@@ -9,6 +9,9 @@ namespace partita::mpi {
 
 void check(int status, const char* action);
 
+// A program that holds Partita may end MPI first.
+bool is_finalized();
+
 // MPI counts are ints.
 int count_of(int64_t bytes);
 

@@ -39,6 +39,7 @@ class SimulatedDevice : public HostDevice {
   VirtualStream& compute() override { return compute_; }
   VirtualStream& transfer() override { return transfer_; }
   std::unique_ptr<Event> make_event() override { return make_virtual_event(); }
+  std::unique_ptr<StreamClock> make_clock() override { return nullptr; }
 
  private:
   VirtualStream compute_;

@@ -37,8 +37,10 @@ class CpuKernels final : public Kernels {
 
 std::unique_ptr<Kernels> make_cpu_kernels() { return std::make_unique<CpuKernels>(); }
 
-void set_cpu_threads(int threads) {
+int set_cpu_threads(int threads) {
+  const int before = omp_get_max_threads();
   if (std::getenv("OMP_NUM_THREADS") == nullptr) omp_set_num_threads(threads);
+  return before;
 }
 
 }  // namespace partita

@@ -10,6 +10,7 @@ namespace partita {
 std::unique_ptr<Kernels> make_cpu_kernels();
 
 // Sizes that team, unless OMP_NUM_THREADS does.
-void set_cpu_threads(int threads);
+// It holds for the calling thread, whose former count it returns.
+int set_cpu_threads(int threads);
 
 }  // namespace partita

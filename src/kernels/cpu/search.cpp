@@ -88,6 +88,7 @@ void step_search(const SearchOp& op) {
   static thread_local Team team;
 #pragma omp parallel for schedule(dynamic) if (op.row_count > 1)
   for (int64_t row = 0; row < op.row_count; ++row) search::rank_candidates(team, op, row);
+  if (!op.stages.advances) return;
   for (int64_t index = 0; index < op.row_count / op.rows_of_a_search(); ++index) search::advance(team, op, index);
 }
 

@@ -17,6 +17,33 @@ struct CudaEvent final : Event {
   bool is_reached = true;  // it was last recorded by the host, or never
 };
 
+class CudaClock final : public StreamClock {
+ public:
+  ~CudaClock() override {
+    for (cudaEvent_t event : events_) cudaEventDestroy(event);
+  }
+
+  // It may run in a destructor, so a failure is left for read() to find.
+  void mark(Stream& stream) override {
+    cudaEventCreate(&events_.emplace_back());
+    cudaEventRecord(events_.back(), static_cast<CudaStream&>(stream).queue().stream);
+  }
+
+  // From each event to the next, since milliseconds in fp32 are too coarse after an hour.
+  std::vector<double> read() const override {
+    std::vector<double> seconds(events_.size());
+    for (size_t i = 1; i < events_.size(); ++i) {
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, events_[i - 1], events_[i]), "time its work");
+      seconds[i] = seconds[i - 1] + milliseconds / 1e3;
+    }
+    return seconds;
+  }
+
+ private:
+  std::vector<cudaEvent_t> events_;
+};
+
 class CallingThread final : public Stream {
  public:
   explicit CallingThread(HostTasks& tasks) : tasks_(tasks) {}
@@ -125,7 +152,11 @@ void CudaStream::call(std::function<void()> task) {
   queue_.follows_kernel = false;
 }
 
-CudaDevice::CudaDevice(std::string name) : name_(std::move(name)), host_(std::make_unique<CallingThread>(tasks_)) {}
+CudaDevice::CudaDevice(std::string name) : name_(std::move(name)), host_(std::make_unique<CallingThread>(tasks_)) {
+  check(cudaGetDevice(&index_), "identify the GPU");
+}
+
+void CudaDevice::serve_this_thread() { check(cudaSetDevice(index_), "select the GPU"); }
 
 MemoryInfo CudaDevice::memory() const {
   size_t free = 0;
@@ -174,6 +205,8 @@ void CudaDevice::download(void* host, const void* source, int64_t bytes) {
 }
 
 std::unique_ptr<Event> CudaDevice::make_event() { return std::make_unique<CudaEvent>(); }
+
+std::unique_ptr<StreamClock> CudaDevice::make_clock() { return std::make_unique<CudaClock>(); }
 
 std::unique_ptr<Graph> CudaDevice::capture(const std::function<void()>& work) {
   Queue& queue = compute_.queue();

@@ -75,12 +75,15 @@ class CudaDevice final : public Device {
   Stream& host() override { return *host_; }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(tasks_, /*urgent=*/true); }
   std::unique_ptr<Event> make_event() override;
+  std::unique_ptr<StreamClock> make_clock() override;
+  void serve_this_thread() override;
 
   bool supports_graphs() const override { return true; }
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
 
  private:
   std::string name_;
+  int index_ = 0;
   HostTasks tasks_;
   CudaStream compute_{tasks_, /*urgent=*/false};
   CudaStream transfer_{tasks_, /*urgent=*/true};  // a gather must not queue behind a long run of compute blocks

@@ -108,8 +108,8 @@ __global__ void __launch_bounds__(kAdvanceThreads) advance_kernel(const __grid_c
 }  // namespace
 
 void step_search(Queue& queue, const SearchOp& op) {
-  launch(queue, rank_kernel, op.row_count, kRankThreads, 0, op);
-  launch(queue, advance_kernel, op.row_count / op.rows_of_a_search(), kAdvanceThreads, 0, op);
+  if (op.stages.constrains || op.stages.ranks) launch(queue, rank_kernel, op.row_count, kRankThreads, 0, op);
+  if (op.stages.advances) launch(queue, advance_kernel, op.row_count / op.rows_of_a_search(), kAdvanceThreads, 0, op);
 }
 
 }  // namespace partita::cuda

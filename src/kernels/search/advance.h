@@ -17,8 +17,7 @@ constexpr void append(const SearchOp& op, int64_t row, int32_t token, RowState o
 }
 
 constexpr RowState outcome_of(const SearchOp& op, const Candidate& candidate) {
-  return outcome_of(op, candidate.row, sequence_of(op, candidate.row), candidate.token,
-                    op.rows[candidate.row].length + 1);
+  return outcome_of(op, candidate, sequence_of(op, candidate.row), candidate.token, op.rows[candidate.row].length + 1);
 }
 
 constexpr void stop(const SearchOp& op, int64_t first, RowState state) {
@@ -129,7 +128,8 @@ constexpr void choose_by_contrast(const SearchOp& op, int64_t first, int64_t win
   Sequence before = sequence_of(op, winner);
   --before.rest.count;
   const int32_t token = op.history[winner][length];
-  const RowState outcome = length == 0 ? RowState::running : outcome_of(op, winner, before, token, length);
+  const RowState outcome =
+      length == 0 ? RowState::running : outcome_of(op, *op.candidates[winner], before, token, length);
   if (outcome != RowState::running) {
     op.history[first][length] = token;
     stop(op, first, outcome);

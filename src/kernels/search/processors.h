@@ -20,7 +20,7 @@ class Processors {
         sequence_(sequence_of(op, row)),
         source_(source_of(op, row)) {}
 
-  PARTITA_ON_DEVICE void apply() {
+  PARTITA_ON_DEVICE void constrain() {
     if (rules_.strategy == Strategy::beam) normalize();
     if (rules_.repetition_penalty != 1) penalize_repetition();
     if (rules_.no_repeat_ngram_size > 0) ban_ngrams_of(sequence_, rules_.no_repeat_ngram_size);
@@ -33,7 +33,10 @@ class Processors {
     if (state_.length + 1 == state_.max_length) force(lists_.forced_end_tokens);
     ban(lists_.suppressed);
     if (state_.length == (forces_first ? 1 : 0)) ban(lists_.suppressed_first);
+  }
 
+  // transformers runs a user's own processors before these.
+  PARTITA_ON_DEVICE void conclude() {
     if (rules_.do_sample) warp();
     if (rules_.renormalize_logits || rules_.strategy == Strategy::contrastive) normalize();
   }

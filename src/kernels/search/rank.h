@@ -43,15 +43,20 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t r
   if (state.state != RowState::running) return;
   const float* scores = op.logits[row];
   const int vocabulary = static_cast<int>(op.logits.cols);
-  if (team.max(vocabulary, [&](int id) { return fabsf(scores[id]) < kInfinity ? 0.0F : 1.0F; }) > 0) {
-    team.once([&] { op.rows[row].state = RowState::not_finite; });
-    return;
+  Processors<Team> processors(team, op, row);
+  if (op.stages.constrains) {
+    if (team.max(vocabulary, [&](int id) { return fabsf(scores[id]) < kInfinity ? 0.0F : 1.0F; }) > 0) {
+      team.once([&] { op.rows[row].state = RowState::not_finite; });
+      return;
+    }
+    if (op.rules.strategy == Strategy::contrastive) {
+      const float similarity = similarity_to_past(team, op, row);
+      team.once([&] { op.rows[row].similarity = similarity; });
+    }
+    processors.constrain();
   }
-  if (op.rules.strategy == Strategy::contrastive) {
-    const float similarity = similarity_to_past(team, op, row);
-    team.once([&] { op.rows[row].similarity = similarity; });
-  }
-  Processors<Team>(team, op, row).apply();
+  if (!op.stages.ranks) return;
+  processors.conclude();
 
   const float base = op.rules.strategy == Strategy::beam ? state.score : 0;
   const uint64_t stream = random_bits(state.random_stream, state.length);

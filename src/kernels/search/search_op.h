@@ -95,7 +95,7 @@ struct Candidate {
   float score = 0;
   int32_t token = 0;
   int32_t row = 0;
-  RowState outcome = RowState::running;
+  RowState outcome = RowState::running;  // between stages, the host may make it `stopped`
 };
 
 // As transformers marks a beam that must not be chosen.
@@ -115,6 +115,15 @@ struct Features {
   const void* of_sources = nullptr;  // beside the sources
   const void* of_step = nullptr;     // by row
   Table<float> of_history;           // by source: `width` values for each token that was fed
+};
+
+// The parts of a step, in order. A caller who steers the search runs them apart, and acts between them.
+struct SearchStages {
+  bool constrains = true;  // penalties and bans
+  bool ranks = true;       // sampling's warpers, and each row's candidates
+  bool advances = true;
+
+  bool operator==(const SearchStages&) const = default;
 };
 
 struct SearchOp {
@@ -142,6 +151,8 @@ struct SearchOp {
   Table<Candidate> merged;      // by source
   Candidate* chosen = nullptr;  // by row
   Table<float> scratch;         // by row, as long as a whole sequence
+
+  SearchStages stages;
 
   constexpr int rows_of_a_search() const { return rules.strategy == Strategy::single ? 1 : rules.width; }
 };

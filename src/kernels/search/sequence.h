@@ -53,13 +53,15 @@ constexpr bool completes(const IdLists& bytes_of, const Sequence& before, int32_
   return false;
 }
 
-// The state of a row once `token` follows `before` as its `length`th generated token.
-constexpr RowState outcome_of(const SearchOp& op, int64_t row, const Sequence& before, int32_t token, int length) {
+// The state of a candidate's row once `token` follows `before` as its `length`th generated token.
+constexpr RowState outcome_of(const SearchOp& op, const Candidate& candidate, const Sequence& before, int32_t token,
+                              int length) {
   if (op.lists.end_tokens.contains(token)) return RowState::ended;
+  if (candidate.outcome == RowState::stopped) return RowState::stopped;
   for (int i = 0; i < op.lists.stop_strings.count; ++i) {
     if (completes(op.lists.token_bytes, before, token, op.lists.stop_strings[i])) return RowState::stopped;
   }
-  if (length >= op.rows[row].max_length) return RowState::full;
+  if (length >= op.rows[candidate.row].max_length) return RowState::full;
   return *op.out_of_time != 0 ? RowState::timed_out : RowState::running;
 }
 

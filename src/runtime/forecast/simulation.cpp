@@ -32,7 +32,7 @@ class VirtualRank {
     SimulatedStep step;
     for (int round = 0; round < 2; ++round) {
       Learner learner(world_, backend_, engine_, task_);
-      step = measure([&] { return learner.step(learner.total_steps()).tokens / world_.placement().size; });
+      step = measure([&] { return learner.step(/*learning_rate=*/0).tokens / world_.placement().size; });
     }
     return step;
   }
@@ -61,9 +61,8 @@ class VirtualRank {
 
   SimulatedStep totals() {
     device_->compute().synchronize();
-    return {
-        device_->host().now(),    device_->compute().busy(),  0,          engine_.executor().counts().gathered_bytes,
-        link_->traffic().reduced, link_->traffic().exchanged, disk_bytes_};
+    return {device_->host().now(),    device_->compute().busy(),  0,          engine_.counts().gathers.gathered_bytes,
+            link_->traffic().reduced, link_->traffic().exchanged, disk_bytes_};
   }
 
   // `work` returns its tokens.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "report/markup.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -31,15 +32,6 @@ std::string printable(std::string_view text, size_t most_characters = std::strin
 }
 
 std::string shown_input(const ChangedRow& row) { return printable(row.input, 200); }
-
-std::string xml_text(std::string_view text) {
-  std::string result;
-  for (const char byte : text) {
-    result += std::string_view("&<>\"").find(byte) == std::string_view::npos ? std::string(1, byte)
-                                                                             : fmt::format("&#{};", int{byte});
-  }
-  return result;
-}
 
 // CommonMark lets a backslash escape any ASCII punctuation. Only the marks that can begin markup inside a line get one.
 std::string markdown_text(std::string_view text) {
@@ -132,15 +124,15 @@ std::string as_junit_xml(const Comparison& comparison) {
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {0}>\n  <testsuite name=\"partita compare\" {0}>\n",
       counts);
   for (const Check& check : comparison.checks) {
-    text += fmt::format(R"(    <testcase classname="partita.compare" name="{}">)", xml_text(printable(check.name)));
+    text += fmt::format(R"(    <testcase classname="partita.compare" name="{}">)", escaped(printable(check.name)));
     if (!check.failure.empty()) {
-      const std::string cause = xml_text(printable(check.failure));
+      const std::string cause = escaped(printable(check.failure));
       text += fmt::format(R"(<failure message="{0}">{0}</failure>)", cause);
     }
     text += "</testcase>\n";
   }
   return text + fmt::format("    <system-out>{}</system-out>\n  </testsuite>\n</testsuites>\n",
-                            xml_text(for_terminal(comparison)));
+                            escaped(for_terminal(comparison)));
 }
 
 }  // namespace partita

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <regex>
 #include <utility>
 
@@ -11,6 +12,18 @@
 
 namespace partita {
 namespace {
+
+// Of the data sets that transformers' summarization example knows by name.
+constexpr std::array<std::pair<const char*, const char*>, 10> kSummaryColumns{{{"article", "highlights"},
+                                                                               {"article", "abstract"},
+                                                                               {"article", "summary"},
+                                                                               {"body", "summary"},
+                                                                               {"description", "abstract"},
+                                                                               {"dialogue", "summary"},
+                                                                               {"document", "summary"},
+                                                                               {"extract_text", "summary_text"},
+                                                                               {"maintext", "description"},
+                                                                               {"review_body", "review_title"}}};
 
 const std::regex& placeholder() {
   static const std::regex pattern(R"(\{([A-Za-z_][\w .-]{0,99})\})");
@@ -101,6 +114,11 @@ void Columns::choose_from(const Settings& row) {
       if (!column && row.has(name) && source_ != name && target_ != name) column = name;
     }
   };
+  for (const auto& [source, target] : kSummaryColumns) {
+    if (source_ || target_ || row.has("text") || row.has("prompt") || !row.has(source) || !row.has(target)) continue;
+    source_ = source;
+    target_ = target;
+  }
   take_first(source_, {"text", "prompt"});
   take_first(target_, {"summary", "target", "completion"});
   if (targets_ != Targets::required && (source_ || template_)) {

@@ -7,7 +7,6 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "io/row_files.h"
 
 namespace partita {
 namespace {
@@ -29,56 +28,67 @@ void cut_into_blocks(Dataset& dataset, int64_t size, int64_t most) {
   dataset.dropped_tokens = blocks <= most ? std::ssize(ids) % size : 0;
 }
 
-std::optional<int64_t> block_size_of(const LayeredSettings& job, const RowNeeds& needs) {
-  if (needs.spec.encoder || needs.generation != nullptr || needs.last_word) return std::nullopt;
-  return job["block_size"].integer(2, most_positions(needs.spec));
+bool may_cut_blocks(const RowNeeds& needs) {
+  return !needs.spec.encoder && needs.generation == nullptr && !needs.last_word;
 }
 
-}  // namespace
+bool holds_text_alone(const LayeredSettings& job, const RowSource& source) {
+  bool is_alone = false;
+  source.read(1, /*verbatim=*/false, [&](const Settings& row) {
+    is_alone =
+        !row.has("input_ids") && Columns(job, source.is_plain, Columns::Targets::all_or_none).targets(row).empty();
+  });
+  return is_alone;
+}
 
-Dataset load_dataset(const LayeredSettings& job, const RowNeeds& needs) {
-  const std::optional<std::string> prompt = needs.targets ? std::nullopt : job["prompt"].text();
-  if (!needs.targets && !prompt && !job["test_file"])
-    throw InputError("there is nothing to generate from; pass --test_file or --prompt");
-  const auto [file_key, limit_key] = needs.trains    ? std::pair{"train_file", "max_train_samples"}
-                                     : needs.targets ? std::pair{"validation_file", "max_eval_samples"}
-                                                     : std::pair{"test_file", "max_predict_samples"};
-  const std::string path = prompt ? "the prompt" : job.require(file_key);
-  const int64_t most = job[limit_key].integer(1).value_or(Settings::kLargest);
-  const std::optional<int64_t> block_size = block_size_of(job, needs);
-  const bool is_plain = prompt || is_plain_text(path);
-
-  RowReader reader(job, needs, is_plain, block_size.has_value());
-  Dataset dataset{.has_loss = true, .has_references = true};
-  const auto add = [&](const Settings& row) {
+void read_examples(RowReader& reader, const RowSource& source, int64_t most, bool verbatim, bool keeps_texts,
+                   Dataset& dataset) {
+  source.read(most, verbatim, [&](const Settings& row) {
     RowReader::Result result = reader.read(row);
     dataset.cut_sources += result.source_is_cut ? 1 : 0;
     dataset.cut_targets += result.target_is_cut ? 1 : 0;
     dataset.has_loss &= result.has_target;
     dataset.has_references &= !result.example.references.empty();
-    if (needs.trains) {
+    if (!keeps_texts) {
       result.example.input.reset();
       result.example.references.clear();
     }
     dataset.examples.push_back(std::move(result.example));
-  };
-  const int64_t rows = block_size ? Settings::kLargest : most;
-  if (prompt) {
-    add({{{"text", *prompt}}, path});
-  } else if (is_plain) {
-    for_each_text_line(RowFile(path), rows, block_size && job["keep_linebreaks"].flag().value_or(true), add);
-  } else {
-    for_each_json_line(RowFile(path), rows, add);
+  });
+  if (dataset.examples.empty()) throw InputError("{} has no rows", source.name);
+}
+
+}  // namespace
+
+Dataset load_dataset(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs) {
+  const int64_t most = job[source.limit_key].integer(1).value_or(Settings::kLargest);
+  // Rows that a call brings get a result each.
+  const bool may_join = may_cut_blocks(needs) && !source.limit_key.empty();
+  const std::optional<int64_t> stated =
+      may_join ? job["block_size"].integer(2, most_positions(needs.spec)) : std::nullopt;
+  const bool joins = stated || (may_join && needs.default_block_size && holds_text_alone(job, source));
+
+  RowReader reader(job, needs, source.is_plain, joins);
+  Dataset dataset{.has_loss = true, .has_references = true, .key = source.key, .is_held_out = source.is_held_out};
+  const bool verbatim = joins && source.is_plain && job["keep_linebreaks"].flag().value_or(true);
+  read_examples(reader, source, joins ? Settings::kLargest : most, verbatim, !needs.trains, dataset);
+  if (joins && !stated) {
+    int64_t tokens = 0;
+    for (const Example& example : dataset.examples) tokens += std::ssize(example.inputs);
+    dataset.assumed_block_size = std::clamp<int64_t>(tokens, 2, needs.default_block_size.value());
   }
-  if (dataset.examples.empty()) throw InputError("{} has no rows", path);
-  if (block_size) cut_into_blocks(dataset, *block_size, most);
+  if (joins) cut_into_blocks(dataset, stated ? *stated : *dataset.assumed_block_size, most);
 
   for (Example& example : dataset.examples) {
     if (!dataset.has_loss) example.inputs = example.labels = {};
+    if (needs.keeps_logits) example.all_inputs = example.inputs;
     align_labels(example, needs.spec);
+    if (needs.keeps_logits && needs.spec.encoder) example.all_inputs = example.inputs;
   }
   dataset.has_loss = std::any_of(dataset.examples.begin(), dataset.examples.end(), count_labels);
-  if (needs.targets && !dataset.has_loss) throw InputError("{} has no label that counts, so there is no loss", path);
+  if (needs.targets && !needs.keeps_logits && !dataset.has_loss) {
+    throw InputError("{} has no label that counts, so there is no loss", source.name);
+  }
   return dataset;
 }
 

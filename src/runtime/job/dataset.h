@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/job/row_reader.h"
+#include "runtime/job/row_source.h"
 
 namespace partita {
 
@@ -14,10 +15,12 @@ struct Dataset {
   int64_t dropped_tokens = 0;  // after the last whole block
   bool has_loss = false;       // every row has a target
   bool has_references = false;
+  std::string key;                            // its source's
+  bool is_held_out = false;                   // of the training rows
+  std::optional<int64_t> assumed_block_size;  // where the job states none
 };
 
-// The job's train_file, its validation_file or, if targets are not needed, its prompt or test_file.
-Dataset load_dataset(const LayeredSettings& job, const RowNeeds& needs);
+Dataset load_dataset(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs);
 
 // Gives each example a stream from the seed, its source and the number of like sources before it, which no order of
 // the file changes.

@@ -13,7 +13,9 @@ struct Example {
   // What the loss feeds the decoder, and the token that should follow each input.
   TokenIds inputs;
   TokenIds labels;
-  int64_t last_word_start = 0;  // among the labels, if a metric needs it
+  int32_t first_label = kIgnoredLabel;  // of a decoder-only model: no input comes before it
+  TokenIds all_inputs;                  // with those that no label follows; only where logits are kept
+  int64_t last_word_start = 0;          // among the labels, if a metric needs it
   int64_t last_word_end = 0;
 
   int64_t min_new_tokens = 0;

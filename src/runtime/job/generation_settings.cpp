@@ -27,6 +27,9 @@ class Reader {
     read_processors(settings);
     if (settings.rules.do_sample) read_sampling(settings);
     if (spec_.encoder) settings.start_token = token("decoder_start_token_id").value_or(spec_.decoder_start_token);
+    const int32_t filler = spec_.encoder || settings.end_tokens.empty() ? spec_.pad_token : settings.end_tokens.front();
+    const Json* pad = stored_.find("pad_token_id");
+    settings.pad_token = pad != nullptr && pad->is_number_unsigned() ? pad->get<int32_t>() : filler;
     if (setting("max_time")) settings.max_time = number("max_time", 0, 0, kUnbounded);
     settings.stop_strings = setting("stop_strings").texts();
     if (std::count(settings.stop_strings.begin(), settings.stop_strings.end(), "") > 0) {

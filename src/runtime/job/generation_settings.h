@@ -27,6 +27,7 @@ struct GenerationSettings {
   uint64_t seed = 0;
 
   int32_t start_token = 0;
+  int32_t pad_token = 0;  // only fills arrays
   TokenIds end_tokens;
   TokenIds forced_end_tokens;
   TokenIds suppressed;

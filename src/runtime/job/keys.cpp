@@ -1,5 +1,6 @@
 #include "runtime/job/keys.h"
 
+#include <algorithm>
 #include <map>
 
 #include "core/error.h"
@@ -9,38 +10,39 @@ namespace {
 
 constexpr Arity kSwitch = Arity::optional_boolean;
 
-// transformers' and DeepSpeed's other names, as words apart.
+// Second names, which the help of the first gives.
+constexpr std::string_view kSwitchAliases = "no_cuda";
+constexpr std::string_view kValueAliases = R"(
+  evaluation_strategy generation_max_length generation_num_beams num_accelerators num_gpus per_gpu_train_batch_size
+  summary_column use_auth_token)";
+
+// transformers' and DeepSpeed's names that have no effect.
 constexpr std::string_view kOtherSwitches = R"(
-  auto_find_batch_size average_tokens_across_devices batch_eval_metrics bf16_full_eval
-  dataloader_in_order dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers
-  ddp_find_unused_parameters ddp_static_graph disable_compile dispatch_batches do_eval do_predict do_train
-  enable_jit_checkpoint eval_do_concat_batches eval_use_gather_object fp16_full_eval full_determinism
-  group_by_length hub_always_push hub_private_repo ignore_data_skip include_inputs_for_metrics
-  include_tokens_per_second jit_mode_eval log_on_each_node logging_nan_inf_filter low_cpu_mem_usage low_memory
-  no_cuda output_attentions output_hidden_states output_logits output_scores overwrite_cache pad_to_max_length
-  prediction_loss_only remove_unused_columns resize_position_embeddings restore_callback_states_from_checkpoint
-  return_dict_in_generate save_on_each_node save_safetensors skip_memory_metrics sortish_sampler streaming tf32
-  torch_compile tpu_metrics_debug trust_remote_code use_cache use_cpu use_fast_tokenizer use_ipex
-  use_legacy_prediction_loop use_liger_kernel use_mps_device
-  force_multi no_local_rank quiet save_pid)";
+  auto_find_batch_size average_tokens_across_devices batch_eval_metrics dataloader_in_order
+  dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers ddp_find_unused_parameters
+  ddp_static_graph disable_compile dispatch_batches enable_jit_checkpoint eval_do_concat_batches
+  eval_use_gather_object force_multi full_determinism group_by_length hub_always_push hub_private_repo
+  ignore_data_skip include_inputs_for_metrics include_tokens_per_second jit_mode_eval log_on_each_node
+  logging_nan_inf_filter low_cpu_mem_usage low_memory no_local_rank output_attentions output_hidden_states
+  output_logits output_scores overwrite_cache pad_to_max_length quiet remove_unused_columns
+  resize_position_embeddings restore_callback_states_from_checkpoint return_dict_in_generate save_on_each_node
+  save_pid save_safetensors skip_memory_metrics sortish_sampler streaming tf32 torch_compile tpu_metrics_debug
+  trust_remote_code use_cache use_fast_tokenizer use_ipex use_legacy_prediction_loop use_liger_kernel use_mps_device)";
 constexpr std::string_view kOtherValues = R"(
   accelerator_config bos_token_id cache_config cache_implementation compile_config
-  dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor dataset_config_name
-  ddp_backend ddp_bucket_cap_mb ddp_timeout debug dtype eval_accumulation_steps evaluation_strategy fp16_backend
-  fp16_opt_level fsdp fsdp_config fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap generation_max_length
-  generation_num_beams gradient_checkpointing_kwargs half_precision_backend hub_model_id hub_revision hub_strategy
-  hub_token include_num_input_tokens_seen lang length_column_name liger_kernel_config local_rank log_level
-  log_level_replica logging_dir master_addr master_port model_type mp_parameters num_gpus optim_args pad_token_id
-  parallelism_config past_index per_gpu_eval_batch_size per_gpu_train_batch_size preprocessing_num_workers project
-  push_to_hub_model_id push_to_hub_organization push_to_hub_token ray_scope run_name sharded_ddp summary_column
-  torch_compile_backend torch_compile_mode torch_dtype torch_empty_cache_steps torchdynamo tp_size tpu_num_cores
-  trackio_bucket_id trackio_space_id trackio_static_space_id use_auth_token validation_split_percentage xpu_backend
-  node_rank num_accelerators)";
-constexpr std::string_view kOtherLists = "include_for_metrics label_names report_to";
+  dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor ddp_backend ddp_bucket_cap_mb
+  ddp_timeout debug dtype eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config fsdp_min_num_params
+  fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs half_precision_backend hub_model_id hub_revision
+  hub_strategy hub_token include_num_input_tokens_seen lang length_column_name liger_kernel_config local_rank
+  log_level log_level_replica model_type mp_parameters node_rank optim_args pad_token_id parallelism_config
+  past_index per_gpu_eval_batch_size preprocessing_num_workers project push_to_hub_model_id push_to_hub_organization
+  push_to_hub_token ray_scope run_name sharded_ddp torch_compile_backend torch_compile_mode torch_dtype
+  torch_empty_cache_steps torchdynamo tp_size tpu_num_cores trackio_bucket_id trackio_space_id
+  trackio_static_space_id xpu_backend)";
+constexpr std::string_view kOtherLists = "include_for_metrics label_names";
 
 std::span<const FixedSetting> fixed_job_settings() {
   static const std::vector<FixedSetting> settings{
-      {"dataset_name", nullptr, "save the data set as JSON Lines and pass validation_file"},
       {"config_name", nullptr, "put that config.json in the model's folder"},
       {"config_overrides", nullptr, "edit the model's config.json"},
       {"no_ssh", false, "start the job once, with a hostfile or under srun or mpirun"},
@@ -56,13 +58,14 @@ std::map<std::string_view, Key> index_keys() {
   for (const KeyGroup& group : documented_keys()) {
     for (const Key& key : group.keys) keys.emplace(key.name, key);
   }
-  for (const auto& settings : {fixed_job_settings(), fixed_generation_settings(), fixed_training_settings()}) {
-    for (const FixedSetting& fixed : settings) {
-      keys.emplace(fixed.name, Key{fixed.name, fixed.neutral.is_boolean() ? kSwitch : Arity::one});
-    }
+  for (const FixedSetting& fixed : fixed_settings()) {
+    keys.emplace(fixed.name, Key{fixed.name, fixed.neutral.is_boolean() ? kSwitch : Arity::one});
   }
-  for (const auto& [words, arity] :
-       {std::pair{kOtherSwitches, kSwitch}, {kOtherValues, Arity::one}, {kOtherLists, Arity::several}}) {
+  for (const auto& [words, arity] : {std::pair{kOtherSwitches, kSwitch},
+                                     {kOtherValues, Arity::one},
+                                     {kOtherLists, Arity::several},
+                                     {kSwitchAliases, kSwitch},
+                                     {kValueAliases, Arity::one}}) {
     for (const std::string_view name : split_words(words)) keys.emplace(name, Key{name, arity});
   }
   return keys;
@@ -82,13 +85,20 @@ const std::vector<KeyGroup>& documented_keys() {
        {{"model_name_or_path", kOne, "a Hugging Face folder, or a hub name"},
         {"model_revision", kOne, "the hub branch, tag or commit"},
         {"cache_dir", kOne, "where hub downloads are kept"},
-        {"token", kOne, "a hub access token"},
+        {"token", kOne, "also use_auth_token; a hub access token"},
         {"tokenizer_name", kOne, "a folder or hub name, if not the model's"},
         {"bf16", kSwitch, "compute in bf16, not fp32"},
         {"fp16", kSwitch, "compute in fp16"},
-        {"device", kOne, "auto (default), cpu or cuda"}}},
+        {"bf16_full_eval", kSwitch, "as bf16, but for training only under a DeepSpeed config"},
+        {"fp16_full_eval", kSwitch, "the same for fp16"},
+        {"device", kOne, "auto (default), cpu or cuda"},
+        {"use_cpu", kSwitch, "also no_cuda; device cpu"}}},
+      {"Stages",
+       {{"do_train", kSwitch, "for run, plan and bench: train"},
+        {"do_eval", kSwitch, "for run: evaluate; for train: at the end too, by default if there is a validation_file"},
+        {"do_predict", kSwitch, "for run: generate for the test rows"}}},
       {"Ranks",
-       {{"num_ranks", kOne, "on each host; also num_gpus; default: one for each GPU or slot, or 1"},
+       {{"num_ranks", kOne, "on each host; also num_gpus or num_accelerators; default: one for each GPU or slot, or 1"},
         {"include", kOne, "the GPUs or slots to use, as localhost:0,2 or worker-0@worker-1:0,2"},
         {"exclude", kOne, "those to leave alone, in the same form"},
         {"deepspeed", kOne, "a DeepSpeed config: a JSON or YAML file, or inline"},
@@ -101,14 +111,19 @@ const std::vector<KeyGroup>& documented_keys() {
         {"no_ssh_check", kSwitch, "do not first try to log in to each host"},
         {"launcher", kOne, "openmpi, which is the default"},
         {"launcher_args", kOne, "more options for mpirun, as one text"},
+        {"master_addr", kOne, "for launch: MASTER_ADDR; default: the first host"},
+        {"master_port", kOne, "for launch: MASTER_PORT; default 29500"},
         {"bind_cores_to_rank", kSwitch, "give each rank of a host its own cores"},
         {"bind_core_list", kOne, "the cores that they divide, as 0-7,16-23"},
         {"enable_each_rank_log", kOne, "the folder for rank-N.log; default: output_dir, with several ranks"}}},
       {"Data",
-       {{"train_file", kOne, "for train: JSON Lines of text or of ids, or *.txt"},
+       {{"train_file", kOne, "for train: JSON Lines of text or of ids, *.txt or *.parquet"},
         {"validation_file", kOne, "for evaluate, and evaluation while training: the same"},
         {"test_file", kOne, "for generate: the same, with or without targets"},
         {"prompt", kOne, "for generate: one text, in place of test_file"},
+        {"dataset_name", kOne, "a data set of the datasets package, for each split that has no file"},
+        {"dataset_config_name", kOne, "its configuration"},
+        {"validation_split_percentage", kOne, "of a decoder-only model's training rows, if it has no others; run: 5"},
         {"text_column", kOne, "default: text, or the first of two columns"},
         {"target_column", kOne, "also summary_column; default: summary, or the second of two"},
         {"source_lang", kOne, "the source's key inside a translation column"},
@@ -118,7 +133,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"max_source_length", kOne, "tokens; default 1024, and no cut of a decoder-only prompt"},
         {"max_target_length", kOne, "tokens; default 128"},
         {"val_max_target_length", kOne, "takes the place of max_target_length"},
-        {"block_size", kOne, "joins a decoder-only model's rows, and cuts them into blocks"},
+        {"block_size", kOne, "joins a decoder-only model's rows, and cuts them into blocks; run: up to 1024"},
         {"keep_linebreaks", kSwitch, "of a *.txt file that is cut into blocks; default true"},
         {"max_train_samples", kOne, "train only on the first rows"},
         {"max_eval_samples", kOne, "evaluate only the first rows"},
@@ -126,11 +141,15 @@ const std::vector<KeyGroup>& documented_keys() {
       {"Evaluation",
        {{"per_device_eval_batch_size", kOne, "default 8, or fewer if the device's memory demands it"},
         {"predict_with_generate", kSwitch, "generate, and score the text"},
-        {"metrics", Arity::several, "rouge (default), bleu, exact_match, last_word"},
-        {"output_dir", kOne, "default trainer_output"},
+        {"prediction_loss_only", kSwitch, "neither generate nor keep logits"},
+        {"metrics", Arity::several, "rouge (default), bleu, exact_match, last_word"}}},
+      {"Output",
+       {{"output_dir", kOne, "default trainer_output"},
+        {"report_to", Arity::several, "tensorboard, or none (default)"},
+        {"logging_dir", kOne, "of TensorBoard's events; default: a new folder in output_dir/runs"},
         {"disable_tqdm", kSwitch, "show no progress"}}},
       {"Training",
-       {{"per_device_train_batch_size", kOne, "default 8"},
+       {{"per_device_train_batch_size", kOne, "also per_gpu_train_batch_size; default 8"},
         {"gradient_accumulation_steps", kOne, "batches in a step; default 1"},
         {"num_train_epochs", kOne, "default 3"},
         {"max_steps", kOne, "takes the place of num_train_epochs"},
@@ -252,6 +271,23 @@ std::span<const FixedSetting> fixed_training_settings() {
       {"split_batches", false, "divide per_device_train_batch_size by the number of ranks"},
   };
   return settings;
+}
+
+std::vector<FixedSetting> fixed_settings() {
+  std::vector<FixedSetting> all;
+  for (const auto& part : {fixed_job_settings(), fixed_generation_settings(), fixed_training_settings()}) {
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+std::vector<std::string_view> keys_without_effect() {
+  std::vector<std::string_view> names;
+  for (const std::string_view words : {kOtherSwitches, kOtherValues, kOtherLists}) {
+    std::ranges::copy(split_words(words), std::back_inserter(names));
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 const Key* find_key(std::string_view name) {

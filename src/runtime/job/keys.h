@@ -14,7 +14,7 @@ enum class Arity { optional_boolean, one, several, optional };
 struct Key {
   std::string_view name;
   Arity arity = Arity::one;
-  std::string_view help;  // empty for a key that is known only so that it can be reported or refused
+  std::string_view help;  // empty for a second name, and for a key that is only reported or refused
 };
 
 struct KeyGroup {
@@ -24,6 +24,9 @@ struct KeyGroup {
 
 // The keys that Partita applies.
 const std::vector<KeyGroup>& documented_keys();
+
+// Those that are accepted, and that nothing reads.
+std::vector<std::string_view> keys_without_effect();
 
 // Null if the key is unknown.
 const Key* find_key(std::string_view name);
@@ -38,6 +41,7 @@ struct FixedSetting {
   std::string_view remedy;
 };
 
+std::vector<FixedSetting> fixed_settings();
 // Those of GenerationConfig.
 std::span<const FixedSetting> fixed_generation_settings();
 // Those that matter only to training.

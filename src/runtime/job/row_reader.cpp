@@ -200,6 +200,7 @@ void align_labels(Example& example, const ModelSpec& spec) {
     example.inputs.insert(example.inputs.begin(), spec.decoder_start_token);
     std::replace(example.inputs.begin(), example.inputs.end(), kIgnoredLabel, spec.pad_token);
   } else {
+    example.first_label = example.labels.front();
     example.labels.erase(example.labels.begin());
     --example.last_word_start;
     --example.last_word_end;

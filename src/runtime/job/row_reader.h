@@ -16,6 +16,8 @@ struct RowNeeds {
   bool targets = true;                             // otherwise they are optional
   bool last_word = false;
   bool trains = false;
+  bool keeps_logits = false;
+  std::optional<int64_t> default_block_size;  // for text alone
 };
 
 // Turns a row of a data file into an example, whose labels are as transformers takes them.

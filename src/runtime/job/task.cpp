@@ -1,5 +1,7 @@
 #include "runtime/job/task.h"
 
+#include <cmath>
+
 #include "core/error.h"
 #include "core/random.h"
 #include "io/hub.h"
@@ -11,33 +13,55 @@ namespace {
 
 namespace fs = std::filesystem;
 
-HubOptions hub_options(const LayeredSettings& job) {
-  HubOptions options{job["model_revision"].text(), job["cache_dir"].text()};
-  // transformers also takes true, for the token that is already stored. An error must not quote the value.
-  const Setting token = job["token"] ? job["token"] : job["use_auth_token"];
-  if (token && plain_value(token.value()).is_string()) options.token = token.text();
-  return options;
-}
-
 void load_tokenizer(const LayeredSettings& job, const HubOptions& hub, Task& task) {
   const auto name = job["tokenizer_name"].text();
   if (!name && !Tokenizer::exists_in(task.folder)) return;
   task.tokenizer_folder = name ? locate_model(*name, HubFiles::settings, hub) : task.folder;
-  task.tokenizer = Tokenizer::load(task.tokenizer_folder);
+  task.tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(task.tokenizer_folder));
 }
 
-bool evaluates(const LayeredSettings& job, const Task& task) {
-  if (task.purpose == Purpose::verify) return static_cast<bool>(job["validation_file"]);
-  if (!task.engine.training) return true;
-  const TrainingSettings& training = *task.engine.training;
-  if (training.evaluation.kind == Cadence::Kind::never && !training.evaluates_on_start &&
-      !job["do_eval"].flag().value_or(static_cast<bool>(job["validation_file"]))) {
-    return false;
+bool asks_for_evaluation(const LayeredSettings& job, const TrainingSettings& training) {
+  return training.evaluation.kind != Cadence::Kind::never || training.evaluates_on_start ||
+         job["do_eval"].flag().value_or(false);
+}
+
+// The percentage of the training rows to evaluate on if the job has no others.
+std::optional<double> held_out_share(const LayeredSettings& job, const ModelSpec& spec, const Task& task,
+                                     const TaskInputs& inputs) {
+  if (spec.encoder || inputs.training_rows || inputs.evaluation_rows || job["validation_file"]) return std::nullopt;
+  if (const auto stated = job["validation_split_percentage"].positive(99)) return stated;
+  const bool evaluates = !task.engine.training || asks_for_evaluation(job, *task.engine.training);
+  return inputs.follows_examples && evaluates ? std::optional(5.0) : std::nullopt;
+}
+
+RowSource rows_of(const LayeredSettings& job, Split split, const ModelSpec& spec, const Task& task,
+                  const TaskInputs& inputs) {
+  if (const auto& given = split == Split::train ? inputs.training_rows : inputs.evaluation_rows) return *given;
+  const auto share = split == Split::test ? std::nullopt : held_out_share(job, spec, task, inputs);
+  return share && names_rows(job, Split::train) ? open_rows_holding_out(job, split, *share) : open_rows(job, split);
+}
+
+bool evaluates(const LayeredSettings& job, const ModelSpec& spec, const Task& task, const TaskInputs& inputs) {
+  if (inputs.evaluation_rows) return true;
+  const bool has_file = static_cast<bool>(job["validation_file"]);
+  if (task.purpose == Purpose::verify) return has_file;
+  if (!task.engine.training) return has_file || !inputs.rows_may_come_later;
+  if (!asks_for_evaluation(job, *task.engine.training)) {
+    return has_file && !job["do_eval"] && !inputs.follows_examples;
   }
-  if (!job["validation_file"]) {
-    throw InputError("eval_strategy, eval_on_start or do_eval asks for evaluation, but there is no validation_file");
-  }
-  return true;
+  if (names_rows(job, Split::validation) || held_out_share(job, spec, task, inputs)) return true;
+  throw InputError("eval_strategy, eval_on_start or do_eval asks for evaluation, but there is no {}",
+                   inputs.rows_may_come_later ? "eval_dataset or validation_file" : "validation_file");
+}
+
+// As transformers' language-modelling example chooses it.
+int64_t default_block_size(const Task& task, const ModelSpec& spec) {
+  constexpr int64_t kUsual = 1024;
+  const fs::path path = task.tokenizer_folder / "tokenizer_config.json";
+  const Settings config = task.tokenizer && fs::exists(path) ? Settings(read_json_object(path), path) : Settings();
+  const double longest = config.get<double>("model_max_length").value_or(Setting::kNoLimit);
+  const int64_t positions = most_positions(spec);
+  return longest > static_cast<double>(positions) ? std::min(kUsual, positions) : std::llround(std::max(longest, 2.0));
 }
 
 std::optional<int32_t> completion_end(const Task& task, const Settings& config, const ModelSpec& spec) {
@@ -47,7 +71,28 @@ std::optional<int32_t> completion_end(const Task& task, const Settings& config, 
   return ends && !ends->empty() ? std::optional<int32_t>(ends->front()) : std::nullopt;
 }
 
-void load_data(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task) {
+RowNeeds needs_of(const Task& task, const Settings& config, const ModelSpec& spec, const TaskInputs& inputs) {
+  return {.spec = spec,
+          .tokenizer = task.tokenizer.get(),
+          .end_token = completion_end(task, config, spec),
+          .default_block_size = inputs.follows_examples ? std::optional(default_block_size(task, spec)) : std::nullopt};
+}
+
+void read_evaluation_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
+                              const TaskInputs& inputs) {
+  task.batch_size = job["per_device_eval_batch_size"].integer(1, kLargestBatch);
+  task.metric_prefix = inputs.metric_prefix.value_or(task.purpose == Purpose::generate ? "predict" : "eval");
+  const bool predicts = task.purpose == Purpose::generate || !inputs.may_generate ||
+                        (task.purpose != Purpose::verify && !job["prediction_loss_only"].flag().value_or(false));
+  if (task.purpose == Purpose::generate ||
+      (predicts && inputs.may_generate && job["predict_with_generate"].flag().value_or(false))) {
+    task.generation = read_generation_settings(job, stored_generation_settings(job, task.folder, config, spec), spec);
+  }
+  task.keeps_logits = inputs.wants_logits && predicts && !task.generation;
+}
+
+void load_data(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
+               const TaskInputs& inputs) {
   const Setting metrics = job["metrics"];
   const std::optional<MetricNames> named = read_metric_names(metrics);
   if (named && !task.tokenizer) metrics.refuse("text metrics need a tokenizer; name one with tokenizer_name");
@@ -58,13 +103,17 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
     }
   }
   const bool needs_targets = task.purpose != Purpose::generate;
-  task.dataset = load_dataset(
-      job, {spec, task.tokenizer ? &*task.tokenizer : nullptr, task.generation ? &*task.generation : nullptr,
-            completion_end(task, config, spec), needs_targets, needs_targets && named && named->last_word});
+  RowNeeds needs = needs_of(task, config, spec, inputs);
+  needs.generation = task.generation ? &*task.generation : nullptr;
+  needs.targets = needs_targets;
+  needs.last_word = needs_targets && named && named->last_word;
+  needs.keeps_logits = task.keeps_logits;
+  task.dataset =
+      load_dataset(job, rows_of(job, needs_targets ? Split::validation : Split::test, spec, task, inputs), needs);
   if (task.generation) assign_random_streams(task.dataset.examples, task.generation->seed);
 
   const bool has_texts = task.generation && task.dataset.has_references;
-  if (named && named->need_text() && needs_targets && !has_texts) {
+  if (named && named->need_text() && needs_targets && !has_texts && inputs.may_generate) {
     metrics.refuse("that needs predict_with_generate, and a target in every row");
   }
   task.metrics = named.value_or(MetricNames{.rouge = true, .bleu = static_cast<bool>(job["target_lang"])});
@@ -72,11 +121,11 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
   task.metrics.last_word &= needs_targets;
 }
 
-void load_training_data(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task) {
-  task.training_data = load_dataset(job, {.spec = spec,
-                                          .tokenizer = task.tokenizer ? &*task.tokenizer : nullptr,
-                                          .end_token = completion_end(task, config, spec),
-                                          .trains = true});
+Dataset read_training_data(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, const Task& task,
+                           const TaskInputs& inputs) {
+  RowNeeds needs = needs_of(task, config, spec, inputs);
+  needs.trains = true;
+  return load_dataset(job, rows_of(job, Split::train, spec, task, inputs), needs);
 }
 
 Settings config_in(const fs::path& folder) {
@@ -95,20 +144,14 @@ class BlankWeights final : public WeightReader {
 fs::path output_folder(const LayeredSettings& job) { return job["output_dir"].text().value_or("trainer_output"); }
 
 void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
-                        int ranks) {
+                        int ranks, const TaskInputs& inputs) {
   const bool trains = task.purpose == Purpose::train;
   if (trains && spec.untrainable) throw InputError("{}", *spec.untrainable);
   task.engine = read_engine_settings(job, spec.hidden, trains ? std::optional(ranks) : std::nullopt);
-  if (trains && !evaluates(job, task)) return;
-  task.batch_size = job["per_device_eval_batch_size"].integer(1, kLargestBatch);
-  if (task.purpose == Purpose::generate ||
-      (task.purpose != Purpose::verify && !job["prediction_loss_only"].flag().value_or(false) &&
-       job["predict_with_generate"].flag().value_or(false))) {
-    task.generation = read_generation_settings(job, stored_generation_settings(job, task.folder, config, spec), spec);
-  }
+  if (!trains || evaluates(job, spec, task, inputs)) read_evaluation_settings(job, config, spec, task, inputs);
 }
 
-Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
+Task load_task(const LayeredSettings& job, Purpose purpose, int ranks, const TaskInputs& inputs) {
   std::unique_ptr<ShardedCheckpoint> resumed = purpose == Purpose::train ? checkpoint_to_resume(job) : nullptr;
   const std::string name =
       resumed && !job["model_name_or_path"] ? resumed->folder().string() : job.require("model_name_or_path");
@@ -121,9 +164,12 @@ Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
   const bool has_data = purpose != Purpose::verify || job["validation_file"];
   if (has_data) load_tokenizer(job, hub, task);
   if (task.tokenizer) outline.vocabulary = std::max<int64_t>(outline.vocabulary, task.tokenizer->size());
-  read_task_settings(job, config, outline, task, ranks);
-  if (purpose == Purpose::train) load_training_data(job, config, outline, task);
-  if (evaluates(job, task)) load_data(job, config, outline, task);
+  read_task_settings(job, config, outline, task, ranks, inputs);
+  if (purpose == Purpose::train &&
+      (inputs.training_rows || names_rows(job, Split::train) || !inputs.rows_may_come_later)) {
+    task.training_data = read_training_data(job, config, outline, task, inputs);
+  }
+  if (evaluates(job, outline, task, inputs)) load_data(job, config, outline, task, inputs);
   if (!has_data) {
     const int64_t length = std::min<int64_t>(48, most_positions(outline));
     task.dataset = {
@@ -140,6 +186,25 @@ Task load_task(const LayeredSettings& job, Purpose purpose, int ranks) {
   return task;
 }
 
+Task derive_task(const Task& base, const LayeredSettings& job, Purpose purpose, const TaskInputs& inputs) {
+  Task task{.purpose = purpose,
+            .folder = base.folder,
+            .model = base.model,
+            .weights = base.weights,
+            .tokenizer = base.tokenizer,
+            .engine = base.engine,
+            .tokenizer_folder = base.tokenizer_folder,
+            .resumed = base.resumed};
+  const Settings config = config_in(task.folder);
+  read_evaluation_settings(job, config, task.model->spec(), task, inputs);
+  load_data(job, config, task.model->spec(), task, inputs);
+  return task;
+}
+
+Dataset load_training_rows(const Task& base, const LayeredSettings& job, const RowSource& rows) {
+  return read_training_data(job, config_in(base.folder), base.model->spec(), base, {.training_rows = rows});
+}
+
 Sketch sketch_task(const LayeredSettings& job, Purpose purpose, int ranks) {
   const HubOptions hub = hub_options(job);
   Sketch sketch{{purpose, locate_model(job.require("model_name_or_path"), HubFiles::settings, hub)}};
@@ -151,14 +216,18 @@ Sketch sketch_task(const LayeredSettings& job, Purpose purpose, int ranks) {
   read_task_settings(job, config, spec, task, ranks);
   const auto failure_of = [&](auto load) -> std::optional<std::string> {
     try {
-      load(job, config, spec, task);
+      load();
       return std::nullopt;
     } catch (const InputError& error) {
       return error.what();
     }
   };
-  if (purpose == Purpose::train) sketch.no_training_rows = failure_of(load_training_data);
-  if (evaluates(job, task)) sketch.no_evaluation_rows = failure_of(load_data);
+  if (purpose == Purpose::train) {
+    sketch.no_training_rows = failure_of([&] { task.training_data = read_training_data(job, config, spec, task, {}); });
+  }
+  if (evaluates(job, spec, task, {})) {
+    sketch.no_evaluation_rows = failure_of([&] { load_data(job, config, spec, task, {}); });
+  }
   task.model = std::make_unique<Model>(std::move(spec));
   task.weights = make_blank_weights();
   return sketch;

@@ -20,25 +20,45 @@ enum class Purpose { evaluate, generate, verify, train };
 struct Task {
   Purpose purpose = Purpose::evaluate;
   std::filesystem::path folder;
-  std::unique_ptr<const Model> model;
-  std::unique_ptr<const WeightReader> weights;
-  std::optional<Tokenizer> tokenizer;
-  Dataset dataset;  // to evaluate or generate from; training may have none
+  std::shared_ptr<const Model> model;
+  std::shared_ptr<const WeightReader> weights;
+  std::shared_ptr<const Tokenizer> tokenizer;  // null if the model has none
+  Dataset dataset;                             // to evaluate or generate from; training may have none
   EngineSettings engine;
   std::optional<GenerationSettings> generation;
   MetricNames metrics;
   std::optional<int64_t> batch_size;
+  std::string metric_prefix = "eval";
+  bool keeps_logits = false;
 
   Dataset training_data;
+  BatchLimits training_limits;  // to make room for, beyond what `training_data` needs
   std::filesystem::path tokenizer_folder;
   const ShardedCheckpoint* resumed = nullptr;  // `weights`, if training carries on from them
+};
+
+// What a caller adds to the job's keys.
+struct TaskInputs {
+  std::optional<RowSource> training_rows;  // in place of the job's, like the next
+  std::optional<RowSource> evaluation_rows;
+  bool rows_may_come_later = false;
+  bool follows_examples = false;  // transformers' example scripts decide what the job leaves open
+  bool wants_logits = false;      // unless the task generates
+  bool may_generate = true;
+  std::optional<std::string> metric_prefix;
 };
 
 std::filesystem::path output_folder(const LayeredSettings& job);
 
 // Reads the job's model folder and data, but no weights. It throws InputError for whatever it cannot run, and fetches
 // a hub model's weights only once all else has passed.
-Task load_task(const LayeredSettings& job, Purpose purpose, int ranks = 1);
+Task load_task(const LayeredSettings& job, Purpose purpose, int ranks = 1, const TaskInputs& inputs = {});
+
+// Another evaluation or generation with `base`'s model and engine. It holds no training data.
+Task derive_task(const Task& base, const LayeredSettings& job, Purpose purpose, const TaskInputs& inputs);
+
+// Further rows to train `base`'s model on.
+Dataset load_training_rows(const Task& base, const LayeredSettings& job, const RowSource& rows);
 
 // For planning: a task from the model's config alone, whose weights have no values. It has rows if its data can be
 // read.
@@ -58,7 +78,7 @@ std::unique_ptr<const WeightReader> make_blank_weights();
 
 // The parts of a task that need no file but the model's `config` and what is in the task's folder.
 void read_task_settings(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
-                        int ranks = 1);
+                        int ranks = 1, const TaskInputs& inputs = {});
 
 // Random tokens, with labels if `target_tokens` is not 0.
 Example random_example(const ModelSpec& spec, uint64_t stream, int64_t source_tokens, int64_t target_tokens);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "core/random.h"
 #include "runtime/loss.h"
@@ -39,17 +40,28 @@ Learner::Learner(World& world, Backend& backend, Engine& engine, const Task& tas
       kernels_(*backend.training_kernels),
       task_(task),
       settings_(task.engine.training.value()),
-      order_(task.training_data.examples, settings_, world.placement().size),
-      workspace_(engine.device(), task.model->spec(), task.engine.dtype, engine.plan().training_limits),
-      tape_(engine.device(), task.model->spec(), task.engine.dtype, workspace_.limits(), settings_.recomputes),
-      gradients_(engine.device(), kernels_, backend.collectives.get(), engine.plan().layout,
+      gradients_(engine.device(), kernels_, backend.collectives.get(), engine.store().layout(),
                  engine.plan().schedule[engine.plan().segment_of(Phase::train)].finishes,
                  backend.disks.gradients.get()),
       optimizer_(engine.device(), kernels_, backend.collectives.get(), engine.store(), backend.host_kernels.get(),
                  backend.disks.optimizer.get()),
       scaler_(settings_.loss_scale) {
+  const std::vector<Example>& examples = task.training_data.examples;
+  if (!examples.empty()) order_.emplace(examples, settings_, world.placement().size);
+  fit_plan();
   optimizer_.load(StatePart::weights, *task.weights);
   if (task.resumed != nullptr) restore(*task.resumed);
+}
+
+Learner::Activations::Activations(Device& device, const Task& task, const BatchLimits& limits)
+    : workspace(device, task.model->spec(), task.engine.dtype, limits),
+      tape(device, task.model->spec(), task.engine.dtype, limits, task.engine.training.value().recomputes) {}
+
+void Learner::fit_plan() {
+  const BatchLimits& limits = engine_.plan().training_limits;
+  if (activations_ && activations_->workspace.limits() == limits) return;
+  activations_.reset();
+  activations_ = std::make_unique<Activations>(engine_.device(), task_, limits);
 }
 
 int64_t Learner::activation_bytes(const Task& task, const BatchLimits& limits) {
@@ -64,7 +76,7 @@ Json Learner::state() const {
           {"epoch", position_.epoch},
           {"row", position_.row},
           {"rows", task_.training_data.examples.size()},
-          {"global_batch", order_.global_batch()},
+          {"global_batch", settings_.micro_batch * settings_.accumulation * world_.placement().size},
           {"loss_scale", scaler_.state()}};
 }
 
@@ -79,24 +91,33 @@ void Learner::restore(const ShardedCheckpoint& checkpoint) {
   scaler_.restore(state.at("loss_scale"));
 }
 
-StepResult Learner::step(int64_t total_steps) {
+StepResult Learner::step(double learning_rate) {
+  return step(task_.training_data.examples, order_.value().take(position_), learning_rate);
+}
+
+StepResult Learner::step(const std::vector<Example>& examples, double learning_rate) {
+  Batch rows(examples.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  return step(examples, rows, learning_rate);
+}
+
+StepResult Learner::step(const std::vector<Example>& examples, const Batch& rows, double learning_rate) {
   const Stopwatch stopwatch;
-  const Batch rows = order_.take(position_);
-  StepResult result{.learning_rate = settings_.learning_rate.at(updates_, total_steps),
-                    .loss_scale = scaler_.scale(),
-                    .rows = std::ssize(rows)};
+  StepResult result{.learning_rate = learning_rate, .loss_scale = scaler_.scale(), .rows = std::ssize(rows)};
   double labels = 0;
   for (const int64_t row : rows) {
-    labels += static_cast<double>(count_labels(task_.training_data.examples[row]));
-    result.tokens += count_tokens(task_.training_data.examples[row]);
+    labels += static_cast<double>(count_labels(examples[row]));
+    result.tokens += count_tokens(examples[row]);
   }
   labels = std::max(labels, 1.0);
   ++steps_;
 
-  const std::vector<Batch> passes = order_.deal(rows, world_.placement().rank);
+  const std::vector<Batch> passes = deal(examples, rows, settings_.micro_batch, world_.placement());
   gradients_.begin(std::ssize(passes), static_cast<float>(1 / result.loss_scale));
   double own_loss = 0;
-  for (const Batch& places : passes) own_loss += run_pass(rows, places, static_cast<float>(result.loss_scale / labels));
+  for (const Batch& places : passes) {
+    own_loss += run_pass(examples, rows, places, static_cast<float>(result.loss_scale / labels));
+  }
   gradients_.complete();
   const auto [loss, squares] = sum_over_ranks(world_, {own_loss, gradients_.sum_of_squares()});
   result.loss = loss / labels;
@@ -117,28 +138,31 @@ StepResult Learner::step(int64_t total_steps) {
   return result;
 }
 
-double Learner::run_pass(const Batch& rows, const Batch& places, float loss_scale) {
+double Learner::run_pass(const std::vector<Example>& examples, const Batch& rows, const Batch& places,
+                         float loss_scale) {
+  Workspace& workspace = activations_->workspace;
+  Tape& tape = activations_->tape;
   std::vector<TokenIds> sources;
   std::vector<TokenIds> inputs;
   std::vector<TokenIds> labels;
   std::vector<uint64_t> streams;
   for (const int64_t place : places) {
-    const Example& example = task_.training_data.examples[rows[place]];
+    const Example& example = examples[rows[place]];
     sources.push_back(example.source);
     inputs.push_back(example.inputs);
     labels.push_back(example.labels);
     streams.push_back(random_bits(random_bits(settings_.seed, steps_), place));
   }
-  if (task_.model->spec().encoder) workspace_.set_sources(sources);
-  workspace_.set_targets(inputs, labels);
-  tape_.set_dropout_keys(streams, sources, labels);
+  if (task_.model->spec().encoder) workspace.set_sources(sources);
+  workspace.set_targets(inputs, labels);
+  tape.set_dropout_keys(streams, sources, labels);
 
-  const Training training{kernels_, gradients_, tape_, loss_scale, static_cast<float>(task_.engine.label_smoothing)};
+  const Training training{kernels_, gradients_, tape, loss_scale, static_cast<float>(task_.engine.label_smoothing)};
   engine_.run(Phase::train, [&](const Pass& pass) {
-    task_.model->train({pass.parameters, pass.kernels, workspace_, {}, &training});
+    task_.model->train({pass.parameters, pass.kernels, workspace, {}, &training});
   });
   double loss = 0;
-  for (const LogitSummary& summary : read_summaries(engine_.device(), workspace_)) loss += label_loss(summary, task_);
+  for (const LogitSummary& summary : read_summaries(engine_.device(), workspace)) loss += label_loss(summary, task_);
   return loss;
 }
 

@@ -44,24 +44,37 @@ class Learner {
 
   static int64_t activation_bytes(const Task& task, const BatchLimits& limits);
 
-  // Collective. It may throw Divergence.
-  StepResult step(int64_t total_steps);
+  // Both are collective, and may throw Divergence. The first takes the next rows of the task's training data.
+  StepResult step(double learning_rate);
+  StepResult step(const std::vector<Example>& examples, double learning_rate);
+  double scheduled_rate(int64_t total_steps) const { return settings_.learning_rate.at(updates_, total_steps); }
+  // Resizes the activations to the training limits of the engine's plan.
+  void fit_plan();
   // Collective. The masters too.
   void load_weights(const WeightReader& reader);
 
   int64_t steps() const { return steps_; }
-  int64_t total_steps() const { return order_.total_steps(); }
+  // 0 if neither max_steps nor training data tells.
+  int64_t total_steps() const { return order_ ? order_->total_steps() : settings_.max_steps.value_or(0); }
   bool is_between_epochs() const { return position_.row == 0; }
-  double epochs() const { return order_.epochs_at(position_); }
+  double epochs() const { return order_ ? order_->epochs_at(position_) : 0; }
   // With the optimizer's, all that a checkpoint needs to carry on.
   Json state() const;
   const TrainingTotals& totals() const { return totals_; }
   const Optimizer& optimizer() const { return optimizer_; }
 
  private:
+  struct Activations {
+    Activations(Device& device, const Task& task, const BatchLimits& limits);
+
+    Workspace workspace;
+    Tape tape;
+  };
+
   void restore(const ShardedCheckpoint& checkpoint);
+  StepResult step(const std::vector<Example>& examples, const Batch& rows, double learning_rate);
   // Forward and backward. Returns the sum of the labels' losses.
-  double run_pass(const Batch& rows, const Batch& places, float loss_scale);
+  double run_pass(const std::vector<Example>& examples, const Batch& rows, const Batch& places, float loss_scale);
   void update(const StepResult& step);
 
   World& world_;
@@ -69,9 +82,8 @@ class Learner {
   TrainingKernels& kernels_;
   const Task& task_;
   const TrainingSettings& settings_;
-  RowOrder order_;
-  Workspace workspace_;
-  Tape tape_;
+  std::optional<RowOrder> order_;  // of the training data, if there is any
+  std::unique_ptr<Activations> activations_;
   Gradients gradients_;
   Optimizer optimizer_;
   LossScaler scaler_;

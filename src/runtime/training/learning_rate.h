@@ -54,6 +54,10 @@ struct LearningRate {
 
   // The rate of the update that follows `updates` earlier ones. A step that is skipped for overflow is no update.
   double at(int64_t updates, int64_t total_steps) const;
+  bool needs_total_steps() const {
+    return warmup_share > 0 ||
+           (shape != Shape::constant && shape != Shape::inverse_sqrt && shape != Shape::deepspeed_constant);
+  }
   // Throws InputError if the DeepSpeed config states a number of steps that contradicts the job's.
   void check(int64_t total_steps) const;
 };

@@ -31,21 +31,6 @@ double RowOrder::epochs_at(const DataPosition& position) const {
   return static_cast<double>(position.epoch) + static_cast<double>(position.row) / static_cast<double>(rows_used());
 }
 
-BatchLimits RowOrder::limits() const {
-  BatchLimits limits{.sources = std::min(settings_.micro_batch, std::ssize(examples_))};
-  const auto longest_together = [&](TokenIds Example::*tokens) {
-    std::vector<int64_t> lengths(examples_.size());
-    std::transform(examples_.begin(), examples_.end(), lengths.begin(),
-                   [&](const Example& example) { return std::ssize(example.*tokens); });
-    std::partial_sort(lengths.begin(), lengths.begin() + limits.sources, lengths.end(), std::greater<>());
-    limits.longest = std::max(limits.longest, lengths.front());
-    return std::accumulate(lengths.begin(), lengths.begin() + limits.sources, int64_t{0});
-  };
-  limits.source_tokens = longest_together(&Example::source);
-  limits.target_tokens = longest_together(&Example::inputs);
-  return limits;
-}
-
 Batch RowOrder::take(DataPosition& position) {
   const auto skip_spent_epoch = [&] {
     if (position.row >= rows_used()) position = {position.epoch + 1, 0};
@@ -65,19 +50,40 @@ Batch RowOrder::take(DataPosition& position) {
   return {first, first + count};
 }
 
-std::vector<Batch> RowOrder::deal(const Batch& rows, int rank) const {
+BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch) {
+  BatchLimits limits{.sources = std::min(micro_batch, std::ssize(examples))};
+  const auto longest_together = [&](TokenIds Example::*tokens) {
+    std::vector<int64_t> lengths(examples.size());
+    std::transform(examples.begin(), examples.end(), lengths.begin(),
+                   [&](const Example& example) { return std::ssize(example.*tokens); });
+    std::partial_sort(lengths.begin(), lengths.begin() + limits.sources, lengths.end(), std::greater<>());
+    limits.longest = std::max(limits.longest, lengths.front());
+    return std::accumulate(lengths.begin(), lengths.begin() + limits.sources, int64_t{0});
+  };
+  limits.source_tokens = longest_together(&Example::source);
+  limits.target_tokens = longest_together(&Example::inputs);
+  return limits;
+}
+
+BatchLimits covering(const BatchLimits& one, const BatchLimits& other) {
+  return {std::max(one.sources, other.sources), std::max(one.source_tokens, other.source_tokens),
+          std::max(one.target_tokens, other.target_tokens), std::max(one.longest, other.longest)};
+}
+
+std::vector<Batch> deal(const std::vector<Example>& examples, const Batch& rows, int64_t micro_batch,
+                        const Placement& placement) {
   Batch places(rows.size());
   std::iota(places.begin(), places.end(), 0);
-  const auto length = [&](int64_t place) { return count_tokens(examples_[rows[place]]); };
+  const auto length = [&](int64_t place) { return count_tokens(examples[rows[place]]); };
   std::stable_sort(places.begin(), places.end(),
                    [&](int64_t left, int64_t right) { return length(left) > length(right); });
 
-  std::vector<Batch> passes(ceil_div(std::ssize(rows), settings_.micro_batch * ranks_));
-  const int64_t batches = std::ssize(passes) * ranks_;
+  std::vector<Batch> passes(ceil_div(std::ssize(rows), micro_batch * placement.size));
+  const int64_t batches = std::ssize(passes) * placement.size;
   for (int64_t i = 0; i < std::ssize(places); ++i) {
     // There and back, so that no batch always gets the longest row of a round.
     const int64_t batch = i / batches % 2 == 0 ? i % batches : batches - 1 - i % batches;
-    if (batch % ranks_ == rank) passes[batch / ranks_].push_back(places[i]);
+    if (batch % placement.size == placement.rank) passes[batch / placement.size].push_back(places[i]);
   }
   return passes;
 }

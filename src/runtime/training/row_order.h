@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "comm/world.h"
 #include "runtime/batching.h"
 
 namespace partita {
@@ -21,13 +22,9 @@ class RowOrder {
   int64_t global_batch() const { return settings_.micro_batch * settings_.accumulation * ranks_; }
   int64_t total_steps() const;
   double epochs_at(const DataPosition& position) const;
-  // What any rank's micro-batch stays within.
-  BatchLimits limits() const;
 
   // Moves `position` past a step's rows, and on to row 0 of the next epoch if they end one.
   Batch take(DataPosition& position);
-  // For each pass of the step, the places in `rows` that one rank computes. Lengths are spread evenly over the ranks.
-  std::vector<Batch> deal(const Batch& rows, int rank) const;
 
  private:
   // An epoch's, less a short batch that is dropped.
@@ -39,5 +36,13 @@ class RowOrder {
   int64_t ordered_epoch_ = -1;
   Batch order_;
 };
+
+// What any micro-batch of the examples stays within.
+BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch);
+BatchLimits covering(const BatchLimits& one, const BatchLimits& other);
+
+// For each pass of a step, the places in `rows` that one rank computes. Lengths are spread evenly over the ranks.
+std::vector<Batch> deal(const std::vector<Example>& examples, const Batch& rows, int64_t micro_batch,
+                        const Placement& placement);
 
 }  // namespace partita

@@ -1,0 +1,21 @@
+if(SKBUILD)
+  install(TARGETS partita DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS partita_binding DESTINATION partita)
+  return()
+endif()
+
+install(TARGETS partita)
+if(PARTITA_PYTHON_MODULE)
+  set(PARTITA_PYTHON_INSTALL_DIR lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages
+    CACHE STRING "Where the Python package is installed, under the prefix")
+  install(TARGETS partita_binding DESTINATION ${PARTITA_PYTHON_INSTALL_DIR}/partita)
+  install(DIRECTORY python/partita DESTINATION ${PARTITA_PYTHON_INSTALL_DIR} PATTERN __pycache__ EXCLUDE)
+endif()
+
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Partita)
+write_basic_package_version_file(PartitaConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(TARGETS partita_shared EXPORT PartitaTargets)
+install(DIRECTORY include/partita TYPE INCLUDE)
+install(EXPORT PartitaTargets NAMESPACE Partita:: DESTINATION ${package_folder})
+install(FILES cmake/PartitaConfig.cmake ${PROJECT_BINARY_DIR}/PartitaConfigVersion.cmake DESTINATION ${package_folder})

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
+#include <utility>
+#include <variant>
+#include <vector>
+
+// What passes between a program and a Trainer.
+namespace partita {
+
+// Objects keep their key order, at the price of linear look-up.
+using Json = nlohmann::ordered_json;
+
+// Dense, with the last axis fastest.
+struct Array {
+  std::vector<int64_t> shape;
+  std::variant<std::vector<float>, std::vector<int64_t>> values;
+};
+
+// A data set. A row is an object with a data file's columns, a text, or a list of token ids.
+struct DataRows {
+  DataRows(int64_t size, std::function<Json(int64_t)> at) : size(size), at(std::move(at)) {}
+  explicit DataRows(std::vector<Json> rows)
+      : size(std::ssize(rows)), at([rows = std::move(rows)](int64_t index) { return rows[index]; }) {}
+
+  int64_t size;
+  std::function<Json(int64_t)> at;
+};
+
+// In input order, laid out as by transformers' Seq2SeqTrainer.
+struct EvalPrediction {
+  Array predictions;  // generated ids [rows, length], or without generation, logits [rows, length, vocabulary]
+  Array label_ids;    // [rows, length]; -100 does not count, and pads
+};
+
+// Returns an object of named numbers.
+using ComputeMetrics = std::function<Json(const EvalPrediction&)>;
+// Makes one row's logits [1, length, vocabulary] smaller before they are kept, given its labels [1, length].
+using PreprocessLogits = std::function<Array(Array logits, Array labels)>;
+
+// Each sees one sequence at a time, on the rank that generates it. `row` is its place in the input, and `input_ids` is
+// the prompt or the decoder's start token, and then all that has been generated.
+using LogitsProcessor = std::function<void(int64_t row, std::span<const int32_t> input_ids, std::span<float> scores)>;
+using StoppingCriterion = std::function<bool(int64_t row, std::span<const int32_t> input_ids)>;
+
+// A user's own part in generation. Either may be empty.
+struct Steering {
+  LogitsProcessor logits_processor;
+  StoppingCriterion stopping_criterion;
+};
+
+struct TrainerEvent {
+  enum class Kind { train_begin, step_end, epoch_end, log, evaluate, predict, save, train_end };
+
+  Kind kind = Kind::log;
+  int64_t step = 0;       // optimizer steps taken
+  int64_t max_steps = 0;  // 0 if that is not known
+  double epoch = 0;
+  std::optional<double> best_metric;  // of metric_for_best_model, before any evaluation that this event reports
+  Json values;                        // the step's result, the line that is logged, or the metrics
+};
+
+// What train() does after the step. At step_end it holds what the job's keys ask for. True on any rank holds for all.
+struct TrainerControl {
+  bool should_log = false;
+  bool should_evaluate = false;
+  bool should_save = false;
+  bool should_training_stop = false;
+};
+
+using TrainerCallback = std::function<void(const TrainerEvent&, TrainerControl&)>;
+
+}  // namespace partita

@@ -1,0 +1,24 @@
+"""Fine-tunes and evaluates Hugging Face language models with ZeRO-3 parameter sharding."""
+
+from partita._native import Diverged, InputError
+from partita._native import version as __version__
+from partita._process import prepare_process
+from partita.callbacks import TrainerCallback, TrainerControl, TrainerState
+from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
+from partita.trainer import Trainer
+
+__all__ = [
+    "Diverged",
+    "EvalPrediction",
+    "Generation",
+    "InputError",
+    "PredictionOutput",
+    "TrainOutput",
+    "Trainer",
+    "TrainerCallback",
+    "TrainerControl",
+    "TrainerState",
+    "__version__",
+]
+
+prepare_process()

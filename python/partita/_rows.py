@@ -1,0 +1,26 @@
+"""What counts as a data set."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from partita._native import InputError
+
+
+class Rows(Protocol):
+    """Each row is a dict with a data file's columns, a text, or a list of token ids."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def as_rows(rows: Any, name: str) -> Rows | None:
+    if rows is None:
+        return None
+    if isinstance(rows, Mapping):
+        raise InputError(f"{name} is a dict, with the keys {list(rows)[:8]}, but it must be a sequence of rows")
+    if isinstance(rows, str | bytes) or not hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"):
+        raise InputError(f"{name} is {rows!r:.80}, but it must be a sequence of rows; a file is named by its own key")
+    if hasattr(rows, "iloc"):  # pandas, whose [] takes a column or a label
+        rows = rows.to_dict("records") if hasattr(rows, "columns") else list(rows)
+    indexed: Rows = rows if hasattr(rows, "__len__") and hasattr(rows, "__getitem__") else list(rows)
+    return indexed

@@ -1,0 +1,173 @@
+"""The Trainer."""
+
+import atexit
+import math
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from partita import _adapters, _native
+from partita._adapters import Functions
+from partita._rows import Rows, as_rows
+from partita.callbacks import Arguments, Dispatcher, TrainerState
+from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
+
+_Result = TypeVar("_Result")
+_trainers: "weakref.WeakSet[Trainer]" = weakref.WeakSet()
+
+
+class Trainer:
+    """One model, sharded over the ranks. Every rank makes the same calls with the same data, and gets the same results.
+
+    `job` is a YAML or JSON file of keys. Keyword arguments are keys too (`partita keys` lists them), and beat it.
+    The job and its data are checked at once, and the first call that needs the weights reads them.
+    """
+
+    def __init__(
+        self,
+        job: str | PathLike[str] | None = None,
+        /,
+        *,
+        train_dataset: Rows | None = None,
+        eval_dataset: Rows | None = None,
+        compute_metrics: Callable[[EvalPrediction], Mapping[str, Any]] | None = None,
+        preprocess_logits_for_metrics: Callable[[NDArray[np.float32], NDArray[np.int64]], ArrayLike] | None = None,
+        callbacks: Iterable[object] | None = None,
+        **keys: Any,
+    ) -> None:
+        self._dispatcher = Dispatcher(callbacks or [], weakref.ref(self))
+        # The library only borrows these.
+        self._borrowed = (
+            as_rows(train_dataset, "train_dataset"),
+            as_rows(eval_dataset, "eval_dataset"),
+            _adapters.compute_metrics(compute_metrics),
+            _adapters.preprocess_logits(preprocess_logits_for_metrics),
+        )
+        self._handle: _native.Trainer | None = _native.Trainer(keys, job, *self._borrowed, self._dispatcher)
+        self.rank: int = self._handle.rank
+        self.world_size: int = self._handle.ranks
+        self.state.is_world_process_zero = self.is_world_process_zero()
+        _trainers.add(self)
+
+    def train(self, resume_from_checkpoint: bool | str | PathLike[str] | None = None, **keys: Any) -> TrainOutput:
+        """Trains to the last step, or until a callback stops it, and leaves the model in output_dir."""
+        metrics = self._library.train(keys | {"resume_from_checkpoint": resume_from_checkpoint or None})
+        return TrainOutput(metrics["step"], metrics.get("train_loss", math.nan), metrics)
+
+    def step(self, rows: Rows | None = None, *, learning_rate: float | None = None) -> dict[str, float]:
+        """One optimizer step on `rows`, which the ranks share out, or else on the training data's next rows.
+
+        Returns its step, loss, grad_norm and learning_rate. It neither evaluates nor saves.
+        """
+        return self._library.step(as_rows(rows, "rows"), learning_rate)
+
+    def evaluate(
+        self,
+        eval_dataset: Rows | None = None,
+        *,
+        metric_key_prefix: str | None = None,
+        logits_processor: Functions = None,
+        stopping_criteria: Functions = None,
+        **keys: Any,
+    ) -> dict[str, Any]:
+        """The loss, with predict_with_generate the text metrics, and those of compute_metrics."""
+        rows = as_rows(eval_dataset, "eval_dataset")
+        return _call(self._library.evaluate, rows, keys, logits_processor, stopping_criteria, metric_key_prefix)
+
+    def predict(
+        self,
+        test_dataset: Rows | None = None,
+        *,
+        metric_key_prefix: str | None = None,
+        logits_processor: Functions = None,
+        stopping_criteria: Functions = None,
+        **keys: Any,
+    ) -> PredictionOutput:
+        """Generated ids with predict_with_generate, and otherwise logits. Metrics start with test_."""
+        rows = as_rows(test_dataset, "test_dataset")
+        arrays = _call(self._library.predict, rows, keys, logits_processor, stopping_criteria, metric_key_prefix)
+        return PredictionOutput(*arrays)
+
+    def generate(
+        self, inputs: Rows, *, logits_processor: Functions = None, stopping_criteria: Functions = None, **keys: Any
+    ) -> list[Generation]:
+        """For each text, row or list of ids, the object of predictions.jsonl. Each call starts again from `seed`."""
+        rows = as_rows([inputs] if isinstance(inputs, str) else inputs, "inputs")
+        return _call(self._library.generate, rows, keys, logits_processor, stopping_criteria)
+
+    def logits(self, inputs: Rows, **keys: Any) -> list[NDArray[np.float32]]:
+        """For each row, [length, vocabulary]: after each token, or with an encoder, for each label."""
+        return _call(self._library.logits, as_rows([inputs] if isinstance(inputs, str) else inputs, "inputs"), keys)
+
+    def save_model(self, output_dir: str | PathLike[str] | None = None) -> None:
+        """Writes a folder that from_pretrained opens."""
+        self._library.save_model(output_dir)
+
+    def save_checkpoint(self) -> Path:
+        """Writes the state from which training resumes, in output_dir, and returns its folder."""
+        return self._library.save_checkpoint()
+
+    def report(self) -> dict[str, Any] | None:
+        """The counts of report.json so far, once the weights are read."""
+        return self._library.report()
+
+    # A rank may call the rest alone.
+
+    def log(self, logs: Mapping[str, Any]) -> None:
+        """Rank 0's values become a line of log.jsonl, and reach TensorBoard and the report."""
+        self._library.log(logs)
+
+    def encode(self, text: str) -> list[int]:
+        return self._library.encode(text)
+
+    def decode(self, token_ids: ArrayLike) -> str:
+        """Special tokens and -100 are left out."""
+        return self._library.decode(np.asarray(token_ids).tolist())
+
+    def add_callback(self, callback: object) -> None:
+        self._dispatcher.add(callback)
+
+    def is_world_process_zero(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def args(self) -> Arguments:
+        return Arguments(**self._library.keys())
+
+    @property
+    def state(self) -> TrainerState:
+        return self._dispatcher.state
+
+    def close(self) -> None:
+        """Frees the model's memory, as dropping the Trainer does."""
+        self._handle = None
+
+    @property
+    def _library(self) -> _native.Trainer:
+        if self._handle is None:
+            raise RuntimeError("this Trainer is closed")
+        return self._handle
+
+
+def _call(
+    method: Callable[[_native.Call], _Result],
+    rows: Rows | None,
+    keys: Mapping[str, Any],
+    processors: Functions = None,
+    criteria: Functions = None,
+    prefix: str | None = None,
+) -> _Result:
+    processor, criterion = _adapters.logits_processor(processors), _adapters.stopping_criterion(criteria)
+    return method(_native.Call(rows, keys, processor, criterion, prefix))
+
+
+@atexit.register
+def _close_all() -> None:
+    """Gathers must end before MPI and CUDA do."""
+    for trainer in list(_trainers):
+        trainer.close()

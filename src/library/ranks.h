@@ -1,0 +1,35 @@
+#pragma once
+
+#include <mutex>
+
+#include "partita/trainer.h"
+#include "runtime/training/learner.h"
+
+// The ranks that all of a program's Trainers share.
+namespace partita {
+
+// The first call joins them, and they part when the process ends.
+World& program_world();
+
+std::recursive_mutex& library_mutex();
+
+// Runs one call of the library, and lets out only exceptions that leave the ranks in step.
+template <typename Work>
+auto guarded(Work work) {
+  const std::lock_guard lock(library_mutex());
+  try {
+    return work();
+  } catch (const Refusal& refusal) {
+    throw BadInput(refusal.what());
+  } catch (const Divergence& divergence) {
+    throw Diverged(divergence.what());
+  } catch (const InputError& error) {
+    if (program_world().placement().size > 1) program_world().abort(error.what());
+    throw BadInput(error.what());
+  } catch (const std::exception& error) {
+    if (program_world().placement().size > 1) program_world().abort(error.what());
+    throw;
+  }
+}
+
+}  // namespace partita

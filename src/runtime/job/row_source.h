@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "io/layered_settings.h"
+#include "io/row_files.h"
+#include "partita/types.h"
+
+// Where a job's rows come from.
+namespace partita {
+
+enum class Split { train, validation, test };
+
+struct RowSource {
+  std::string name;       // as errors quote it
+  std::string key;        // what named it, which is the same on every host
+  std::string limit_key;  // of the job, for how many rows to take; empty for all
+  bool is_plain = false;  // rows have only the column "text"
+  // Visits the first `most` rows. With `verbatim`, a text file keeps its blank lines and line breaks.
+  std::function<void(int64_t most, bool verbatim, const RowVisitor&)> read;
+  bool is_held_out = false;  // of the training rows
+};
+
+bool names_rows(const LayeredSettings& job, Split split);
+// The split's file or else that part of dataset_name. For the test split, a prompt comes before both.
+RowSource open_rows(const LayeredSettings& job, Split split);
+// The job's limit on a split's rows applies to them if they stand for one.
+RowSource given_rows(const std::string& name, DataRows rows, std::optional<Split> split = {});
+
+// As in transformers' language-modelling example, a job without validation rows evaluates on the first `percent` of
+// its training rows, and trains on the rest.
+RowSource open_rows_holding_out(const LayeredSettings& job, Split split, double percent);
+
+}  // namespace partita

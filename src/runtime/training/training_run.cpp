@@ -1,0 +1,209 @@
+#include "runtime/training/training_run.h"
+
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "partition/row_loader.h"
+#include "runtime/training/output_folder.h"
+
+namespace partita {
+
+namespace fs = std::filesystem;
+
+SavedState state_of(const Learner& learner, const Layout& layout) {
+  const Optimizer& optimizer = learner.optimizer();
+  const auto read = [&optimizer](StatePart part, const RowRun& run, float* host) { optimizer.read(part, run, host); };
+  return {layout.table, layout.dtype, optimizer.saved_runs(), read,
+          /*is_offloaded=*/layout.offload.optimizer != Tier::device};
+}
+
+SavedState unchanged_state(const Task& task, World& world) {
+  const ParameterTable& table = task.model->parameters();
+  const auto read = [&](StatePart /*weights*/, const RowRun& run, float* host) {
+    const Parameter& parameter = table.parameters[run.id];
+    RowLoader loader(*task.weights);
+    loader.read(parameter, {run.first_row, run.rows}, DType::f32, [&](int64_t done, const Tensor& rows) {
+      std::memcpy(host + done * parameter.cols, rows.data, rows.bytes());
+    });
+    loader.finish();
+  };
+  SavedState state{table, task.engine.dtype, {}, read};
+  for (ParameterId id = 0; world.is_root() && id < std::ssize(table.parameters); ++id) {
+    state.runs.push_back({id, 0, table.parameters[id].rows});
+  }
+  return state;
+}
+
+ModelFiles files_of(const Task& task) { return {task.folder, task.tokenizer_folder, task.model->spec().vocabulary}; }
+
+TrainingRun::TrainingRun(World& world, Learner& learner, const Task& task, const Layout& layout, fs::path output_dir,
+                         Hooks hooks, TrainerControl& control)
+    : world_(world),
+      learner_(learner),
+      task_(task),
+      settings_(task.engine.training.value()),
+      output_dir_(std::move(output_dir)),
+      hooks_(std::move(hooks)),
+      control_(control) {
+  check_together(world, [&] {
+    saver_.emplace(world, output_dir_, files_of(task), state_of(learner, layout), settings_.save_total_limit);
+  });
+  const bool in_place = resumes_in_place(task, output_dir_);
+  if (task.resumed != nullptr) restore(task.resumed->progress());
+  if (in_place) saved_step_ = learner_.steps();
+  saved_whole_ = in_place;
+  if (world.is_root() && !in_place) remove_checkpoints(output_dir_);
+}
+
+void TrainingRun::restore(const Json& progress) {
+  unlogged_loss_ = progress.at("unlogged_loss");
+  unlogged_steps_ = progress.at("unlogged_steps");
+  const Json best = progress.value("best", Json());
+  if (!settings_.best || best.is_null() || best.at("metric") != settings_.best->metric) return;
+  best_ = Best{best.at("step"), best.at("value")};
+  best_metric_ = best_->value;
+  if (!best_folder()) best_.reset();
+}
+
+bool TrainingRun::run(bool evaluates_at_end) {
+  control_ = {};
+  try {
+    hooks_.notify(TrainerEvent::Kind::train_begin, {});
+    if (settings_.evaluates_on_start) evaluate(learner_.steps(), /*may_stop=*/true);
+    while (learner_.steps() < learner_.total_steps() && !agreed(control_.should_training_stop)) {
+      stop_if_preempted();
+      take_step();
+    }
+  } catch (const Preempted&) {
+    save_checkpoint();
+    return false;
+  } catch (const Divergence&) {
+    saver_->finish();  // every rank is here, and the checkpoint under way is still good
+    throw;
+  }
+  conclude(evaluates_at_end);
+  hooks_.notify(TrainerEvent::Kind::train_end, {});
+  return true;
+}
+
+void TrainingRun::take_step() {
+  const StepResult step = learner_.step(learner_.scheduled_rate(learner_.total_steps()));
+  unlogged_loss_ += step.loss;
+  ++unlogged_steps_;
+  control_ = {
+      .should_log = log_is_due(), .should_evaluate = evaluation_is_due(), .should_save = is_due(settings_.saving)};
+  Json values = describe(step, step.loss);
+  values["seconds"] = step.seconds;
+  hooks_.notify(TrainerEvent::Kind::step_end, values);
+  if (learner_.is_between_epochs()) hooks_.notify(TrainerEvent::Kind::epoch_end, {});
+
+  if (agreed(control_.should_log)) log(step);
+  const Json metrics = agreed(control_.should_evaluate) ? evaluate(learner_.steps(), /*may_stop=*/true) : Json();
+  bool saves = agreed(control_.should_save);
+  if (!metrics.is_null()) saves |= becomes_best(metrics, saves || settings_.saving.kind == Cadence::Kind::best);
+  if (saves) save(settings_.saves_only_model);
+  saver_->poll();
+}
+
+Json TrainingRun::record(const StepResult& step) {
+  unlogged_loss_ += step.loss;
+  ++unlogged_steps_;
+  if (log_is_due()) log(step);
+  return describe(step, step.loss);
+}
+
+Json TrainingRun::describe(const StepResult& step, double loss) const {
+  Json line{{"step", learner_.steps()},
+            {"loss", loss},
+            {"grad_norm", step.gradient_norm},
+            {"learning_rate", step.learning_rate},
+            {"epoch", learner_.epochs()}};
+  if (task_.engine.dtype == DType::f16) line["loss_scale"] = step.loss_scale;
+  return line;
+}
+
+bool TrainingRun::log_is_due() const {
+  return is_due(settings_.logging) || (settings_.logs_first_step && learner_.steps() == 1);
+}
+
+void TrainingRun::log(const StepResult& step) {
+  hooks_.log(describe(step, std::exchange(unlogged_loss_, 0) / static_cast<double>(std::exchange(unlogged_steps_, 0))));
+}
+
+bool TrainingRun::evaluation_is_due() const {
+  const bool by_epoch = settings_.evaluation.kind == Cadence::Kind::epoch;
+  return is_due(settings_.evaluation) &&
+         settings_.evaluation_delay <= (by_epoch ? learner_.epochs() : static_cast<double>(learner_.steps()));
+}
+
+Json TrainingRun::evaluate(int64_t step, bool may_stop) {
+  evaluated_step_ = step;
+  return hooks_.evaluate(step, [&] {
+    saver_->poll();
+    if (may_stop) stop_if_preempted();
+  });
+}
+
+// Only a step that is saved can be the best, since no other could be loaded.
+bool TrainingRun::becomes_best(const Json& metrics, bool may_be_saved) {
+  if (!settings_.best) return false;
+  const Json metric = metrics.value(settings_.best->metric, Json());
+  if (!metric.is_number()) {
+    throw Refusal("metric_for_best_model is {}, but evaluation gave no such number: {}", settings_.best->metric,
+                  metrics.dump());
+  }
+  const double value = metric;
+  if (!std::isfinite(value)) return false;
+  const auto beats = [&, rises = settings_.best->greater_is_better](double other) {
+    return rises ? value > other : value < other;
+  };
+  if (!best_metric_ || beats(*best_metric_)) best_metric_ = value;
+  if (!may_be_saved || (best_ && !beats(best_->value))) return false;
+  best_ = Best{learner_.steps(), value};
+  return true;
+}
+
+void TrainingRun::save(bool weights_only) {
+  Json progress = learner_.state();
+  progress["unlogged_loss"] = unlogged_loss_;
+  progress["unlogged_steps"] = unlogged_steps_;
+  if (best_) {
+    progress["best"] = {{"metric", settings_.best.value().metric}, {"step", best_->step}, {"value", best_->value}};
+  }
+  saver_->save(learner_.steps(), std::move(progress), weights_only, best_ ? std::optional(best_->step) : std::nullopt);
+  saved_step_ = learner_.steps();
+  saved_whole_ = !weights_only;
+  hooks_.notify(TrainerEvent::Kind::save, {});
+}
+
+void TrainingRun::save_checkpoint() {
+  if (saved_step_ != learner_.steps() || !saved_whole_) save(/*weights_only=*/false);
+  saver_->finish();
+}
+
+std::optional<fs::path> TrainingRun::best_folder() const {
+  if (!best_) return std::nullopt;
+  const bool is_inherited = task_.resumed != nullptr && best_->step <= task_.resumed->progress().at("step");
+  if (is_inherited && best_->step == task_.resumed->progress().at("step")) return task_.resumed->folder();
+  fs::path folder = CheckpointFolders(is_inherited ? folder_above(*task_.resumed) : output_dir_).folder_of(best_->step);
+  return ShardedCheckpoint::exists_in(folder) ? std::optional(folder) : std::nullopt;
+}
+
+void TrainingRun::conclude(bool evaluates) {
+  saver_->finish();
+  int64_t step = learner_.steps();
+  if (best_ && best_->step != step && settings_.best.value().loads_at_end) {
+    learner_.load_weights(ShardedCheckpoint(best_folder().value()));
+    step = best_->step;
+  }
+  saver_->export_to_output(saved_step_ == step ? saved_step_ : std::nullopt);
+  if (evaluates && evaluated_step_ != step) evaluate(step, /*may_stop=*/false);
+}
+
+void TrainingRun::stop_if_preempted() {
+  bool is_preempted = hooks_.is_preempted();
+  if (agreed(is_preempted)) throw Preempted();
+}
+
+}  // namespace partita

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "comm/world.h"
+#include "io/layered_settings.h"
+
+// The folders that a run writes in. Both are collective.
+namespace partita {
+
+// Refuses a folder that cannot be written: better to learn now than after the work.
+void prepare_output(World& world, const std::filesystem::path& folder);
+
+// Opens rank-N.log in enable_each_rank_log's folder or, for several ranks, in `output_dir`. A host that does not share
+// the folder makes its own.
+void open_rank_logs(World& world, const LayeredSettings& job, const std::optional<std::filesystem::path>& output_dir);
+
+}  // namespace partita

@@ -1,0 +1,79 @@
+#include "session/notices.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "comm/rank_log.h"
+
+namespace partita {
+namespace {
+
+void log_note(const std::string& text) { log_for_rank("note: " + text); }
+
+}  // namespace
+
+void print_note(const std::string& text) {
+  log_note(text);
+  fmt::print(stderr, "partita: note: {}\n", text);
+}
+
+std::string describe_unread(const std::vector<std::string>& keys) {
+  return keys.empty() ? "" : fmt::format("these keys have no effect here: {}", fmt::join(keys, ", "));
+}
+
+void Notices::add(const std::string& text) {
+  if (!text.empty() && given_.insert(text).second) (world_.is_root() ? print_note : log_note)(text);
+}
+
+void Notices::add_model(const ResidentModel& model) {
+  const Task& task = model.task();
+  if (!task.engine.unused.empty()) {
+    add(fmt::format("these DeepSpeed keys have no effect here: {}", fmt::join(task.engine.unused, ", ")));
+  }
+  add_rows(task.training_data, "training ");
+  if (const ModelSpec& spec = task.model->spec(); spec.vocabulary > spec.stored_vocabulary) {
+    add(
+        fmt::format("the vocabulary grows from the checkpoint's {} entries to the tokenizer's {}; each new row is the "
+                    "mean of the old",
+                    spec.stored_vocabulary, spec.vocabulary));
+  }
+  const Backend& backend = model.backend();
+  if (const int64_t sharers = backend.device->kind() != "cpu" ? world_.maximum(backend.sharers) : 1; sharers > 1) {
+    add(fmt::format("{} ranks share one GPU, which is slow", sharers));
+  }
+  add_assignment(*model.own());
+}
+
+void Notices::add_rows(const Dataset& data, std::string_view kind) {
+  if (data.cut_sources + data.cut_targets > 0) {
+    add(fmt::format("of {} {}rows, {} are cut to max_source_length and {} to max_target_length", data.examples.size(),
+                    kind, data.cut_sources, data.cut_targets));
+  }
+  if (data.assumed_block_size) {
+    add(fmt::format("{} is cut into blocks of {} tokens; block_size sets that", data.key, *data.assumed_block_size));
+  }
+  if (data.dropped_tokens > 0) {
+    add(fmt::format("the last {} {}tokens do not fill a block, and are left out", data.dropped_tokens, kind));
+  }
+  if (data.is_held_out) add(fmt::format("there is no validation_file, so evaluation takes {}", data.key));
+}
+
+void Notices::add_assignment(const Assignment& assignment) {
+  add_rows(assignment.task.dataset);
+  if (!assignment.plan) return;
+  for (const std::string& text : assignment.plan->notices) add(text);
+}
+
+void Notices::add_resumption(const Task& task, const Learner& learner) {
+  if (task.resumed == nullptr) return;
+  add(fmt::format("resuming from {}", task.resumed->folder().string()));
+  const Json now = learner.state();
+  for (const auto& [key, what] : {std::pair{"global_batch", "a step takes"}, {"rows", "the training data has"}}) {
+    const Json& before = task.resumed->progress().at(key);
+    if (before == now[key]) continue;
+    add(fmt::format("{} {} rows, not the checkpoint's {}, so the steps will differ from an unbroken run's", what,
+                    now[key].dump(), before.dump()));
+  }
+}
+
+}  // namespace partita

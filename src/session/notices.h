@@ -1,0 +1,32 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "session/resident_model.h"
+
+namespace partita {
+
+void print_note(const std::string& text);
+// Empty if there are none.
+std::string describe_unread(const std::vector<std::string>& keys);
+
+// What a run tells its user about how it has read the job. Rank 0 prints each note once, and every rank logs it.
+class Notices {
+ public:
+  explicit Notices(World& world) : world_(world) {}
+
+  void add(const std::string& text);
+  // Collective.
+  void add_model(const ResidentModel& model);
+  void add_rows(const Dataset& data, std::string_view kind = "");
+  void add_assignment(const Assignment& assignment);
+  void add_resumption(const Task& task, const Learner& learner);
+
+ private:
+  World& world_;
+  std::set<std::string> given_;
+};
+
+}  // namespace partita

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "comm/world.h"
+#include "runtime/job/slots.h"
+
+// What started this process.
+namespace partita {
+
+// Partita's launcher tells its ranks their slots, the keys that it has applied, and those that a program's Trainer is
+// to apply.
+constexpr const char* kSlotsVariable = "PARTITA_SLOTS";
+constexpr const char* kAppliedKeysVariable = "PARTITA_APPLIED_KEYS";
+constexpr const char* kLaunchKeysVariable = "PARTITA_LAUNCH_KEYS";
+
+// "mpirun" or "srun", if it started this process as a rank. A Slurm step of one task is not a rank: it may start some.
+std::optional<std::string> rank_starter();
+
+// The world that this process was started into. Throws InputError in each of several tasks that cannot find each
+// other, and would all run the whole job.
+std::unique_ptr<World> join_world();
+
+// Whether this is the one to speak for such tasks.
+bool is_first_task();
+
+// As the starter's variables give it, without joining the world.
+Placement announced_placement();
+
+// Collective. Chooses this rank's GPU, if any, and binds its cores.
+std::optional<int> take_place(World& world, const LayeredSettings& job);
+
+}  // namespace partita

@@ -1,0 +1,115 @@
+#include "session/run_output.h"
+
+#include <fmt/ranges.h>
+#include <strings.h>
+
+#include <utility>
+
+#include "io/files.h"
+#include "report/chrome_trace.h"
+#include "report/page.h"
+#include "runtime/results.h"
+#include "session/agreement.h"
+#include "session/folders.h"
+#include "session/notices.h"
+
+namespace partita {
+namespace {
+
+bool reports_to_tensorboard(World& world, const LayeredSettings& job) {
+  bool wanted = false;
+  std::vector<std::string> others;
+  for (const std::string& text : job["report_to"].texts()) {
+    for (const std::string_view word : split_words(text)) {
+      const auto is = [name = std::string(word)](const char* other) { return strcasecmp(name.c_str(), other) == 0; };
+      wanted |= is("tensorboard") || is("all");
+      if (!is("tensorboard") && !is("all") && !is("none")) others.emplace_back(word);
+    }
+  }
+  if (!others.empty() && !wanted) job.mark_unread("report_to");
+  if (!others.empty() && wanted && world.is_root()) {
+    print_note(fmt::format("of report_to, only tensorboard has an effect here, and not {}", fmt::join(others, ", ")));
+  }
+  return wanted;
+}
+
+void write_lines(const std::filesystem::path& path, const Json& rows) {
+  if (rows.is_null()) return;
+  std::string lines;
+  for (const Json& row : rows) lines += row.dump() + "\n";
+  write_file_atomically(path, lines);
+}
+
+}  // namespace
+
+RunOutput::RunOutput(World& world, const LayeredSettings& job)
+    : world_(world),
+      model_name_(job["model_name_or_path"].text().value_or("")),
+      writes_tensorboard_(reports_to_tensorboard(world, job)) {
+  if (writes_tensorboard_) logging_dir_ = job["logging_dir"].text();
+}
+
+void RunOutput::open(const std::filesystem::path& folder) {
+  prepare_output(world_, folder);
+  folder_ = folder;
+  check_together(world_, [&] {
+    if (writes_tensorboard_ && world_.is_root())
+      tensorboard_.emplace(logging_dir_.value_or(default_logging_dir(folder)));
+  });
+}
+
+void RunOutput::start_log(std::optional<int64_t> kept_step) {
+  if (!world_.is_root()) return;
+  log_.emplace(folder_.value(), kept_step);
+  for (const Json& line : std::exchange(waiting_lines_, {})) log_->add(line);
+}
+
+void RunOutput::log(const Json& line) {
+  if (!world_.is_root()) return;
+  if (tensorboard_) tensorboard_->add(line);
+  log_ ? log_->add(line) : waiting_lines_.push_back(line);
+}
+
+void RunOutput::keep_training(Json metrics, Json work) {
+  training_metrics_ = std::move(metrics);
+  work_ = std::move(work);
+}
+
+void RunOutput::keep_evaluation(const Task& task, const Json& metrics, Json predictions, Json work) {
+  evaluation_metrics_.update(metrics);
+  if (training_metrics_.empty()) work_ = std::move(work);
+  if (!task.generation) return;
+  (task.purpose == Purpose::generate ? test_predictions_ : evaluation_predictions_) = std::move(predictions);
+}
+
+Json RunOutput::metrics() const {
+  Json all = training_metrics_;
+  all.update(evaluation_metrics_);
+  return all;
+}
+
+Json RunOutput::report(const Engine& engine) const {
+  Json report = report_runtime(world_, engine);
+  report.update(from_root(world_, work_));
+  return report;
+}
+
+void RunOutput::write(const Engine& engine) const {
+  if (!folder_) return;
+  const Json counts = report(engine);
+  const std::vector<Timeline::Span> spans = engine.timeline().read();
+  const std::vector<std::string> events = world_.all_gather(trace_events(spans, world_.placement().rank).dump());
+  if (!world_.is_root()) return;
+
+  const bool has_both = !test_predictions_.is_null() && !evaluation_predictions_.is_null();
+  write_lines(*folder_ / "predictions.jsonl", predictions());
+  if (has_both) write_lines(*folder_ / "eval_predictions.jsonl", evaluation_predictions_);
+  write_file_atomically(*folder_ / "trace.json", chrome_trace(events));
+  write_file_atomically(
+      *folder_ / "report.html",
+      render_page({model_name_, metrics(), counts, log_ ? log_->read() : waiting_lines_, predictions(), spans}));
+  write_file_atomically(*folder_ / "report.json", as_text(counts));
+  write_file_atomically(*folder_ / "metrics.json", as_text(metrics()));
+}
+
+}  // namespace partita

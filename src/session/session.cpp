@@ -1,0 +1,293 @@
+#include "session/session.h"
+
+#include "comm/rank_log.h"
+#include "runtime/arrays.h"
+#include "runtime/results.h"
+#include "runtime/training/output_folder.h"
+#include "session/agreement.h"
+#include "session/folders.h"
+#include "session/same_job.h"
+
+namespace partita {
+namespace {
+
+using EventKind = TrainerEvent::Kind;
+
+template <typename Read>
+auto read_together(World& world, Read read) {
+  std::optional<decltype(read())> result;
+  check_together(world, [&] { result.emplace(read()); });
+  return std::move(result).value();
+}
+
+std::string describe_evaluation(const Json& line) {
+  std::string text = fmt::format("step {}:", line["step"].dump());
+  for (const auto& item : line.items()) {
+    if (item.key().starts_with("eval_") && item.value().is_number_float()) {
+      text += fmt::format(" {} {:.4g}", item.key(), item.value().get<double>());
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+Session::Session(World& world, const LayeredSettings& job, std::optional<int> gpu, Purpose purpose,
+                 const TaskInputs& inputs, SessionHooks hooks)
+    : world_(world),
+      job_(job),
+      hooks_(std::move(hooks)),
+      model_(world, job, gpu,
+             read_together(world,
+                           [&] {
+                             Task task = load_task(job, purpose, world.placement().size, inputs);
+                             if (task.engine.training && !hooks_.compute_metrics) check_best_metric(task);
+                             return task;
+                           })),
+      output_(read_together(world, [&] { return RunOutput(world, job); })),
+      notices_(world),
+      disables_progress_(read_together(world, [&] { return job["disable_tqdm"].flag(); })) {}
+
+void Session::open_output(const std::optional<std::filesystem::path>& folder) {
+  if (folder) output_.open(*folder);
+  open_rank_logs(world_, job_, folder);
+}
+
+void Session::claim_output() {
+  if (has_claimed_output_) return;
+  const std::filesystem::path folder = read_together(world_, [&] { return output_folder(job_); });
+  check_together(world_, [&] { check_output_folder(job_, model_.task(), folder); });
+  const bool is_open = output_.folder().has_value();
+  if (!is_open) output_.open(folder);
+  require_shared_folder(world_, folder);
+  if (!is_open) open_rank_logs(world_, job_, folder);
+  has_claimed_output_ = true;
+}
+
+Outcome Session::evaluate(const std::shared_ptr<Assignment>& assignment, const EvaluationOptions& options) {
+  const Task& task = assignment->task;
+  const int64_t rows = std::ssize(task.dataset.examples);
+  std::optional<ProgressBar> progress;
+  if (world_.is_root() && !training_progress_ && !disables_progress_.value_or(!options.shows_progress)) {
+    progress.emplace(task.purpose == Purpose::generate ? "generating" : "evaluating", rows);
+  }
+  const auto on_progress = [&](int64_t done) {
+    log_progress(fmt::format("{} of {} rows", done, rows));
+    if (progress) progress->show(done);
+  };
+  Outcome outcome =
+      measure(assignment, {on_progress, hooks_.poll, options.steering, hooks_.preprocess_logits}, options.wants_arrays);
+  options.is_prediction ? notify(EventKind::predict, outcome.metrics) : announce_evaluation(outcome.metrics);
+  return outcome;
+}
+
+Evaluation Session::run_quietly(const std::shared_ptr<Assignment>& assignment, const Steering& steering) {
+  const BackendUse use(model_.backend());
+  return model_.evaluate(assignment, {.poll = hooks_.poll, .steering = steering});
+}
+
+Outcome Session::measure(const std::shared_ptr<Assignment>& assignment, const EvaluationHooks& hooks,
+                         bool wants_arrays) {
+  const BackendUse use(model_.backend());
+  const Task& task = assignment->task;
+  Evaluation evaluation = model_.evaluate(assignment, hooks);
+  Json predictions = world_.is_root() ? list_predictions(task, evaluation) : Json();
+  Outcome outcome{world_.is_root() ? compute_metrics(task, evaluation, predictions) : Json::object()};
+  const bool scores = hooks_.compute_metrics && task.dataset.has_loss && (task.generation || task.keeps_logits);
+  if (scores || wants_arrays) outcome.arrays = lay_out(task, evaluation);
+  if (scores) outcome.metrics = add_user_metrics(task, outcome.arrays, std::move(outcome.metrics));
+  outcome.metrics = from_root(world_, outcome.metrics);
+  output_.keep_evaluation(task, outcome.metrics, std::move(predictions), report_work(task, evaluation));
+  return outcome;
+}
+
+Json Session::add_user_metrics(const Task& task, const EvalPrediction& arrays, Json metrics) const {
+  const Json own = hooks_.compute_metrics(arrays);
+  require_no_call(world_);
+  if (!own.is_object()) throw Error("compute_metrics must return names with their values, not {}", quote(own));
+  const std::string prefix = task.metric_prefix + "_";
+  for (const auto& item : own.items())
+    metrics[(item.key().starts_with(prefix) ? "" : prefix) + item.key()] = item.value();
+  return metrics;
+}
+
+void Session::announce_evaluation(const Json& metrics) {
+  const TrainerEvent now = event_of(EventKind::log, {});
+  Json line{{"step", now.step}, {"epoch", now.epoch}};
+  line.update(metrics);
+  output_.log(line);
+  if (training_progress_) training_progress_->interject(describe_evaluation(line));
+  notify(EventKind::log, line);
+  notify(EventKind::evaluate, metrics);
+}
+
+TrainingRun& Session::training_run() {
+  if (run_) return *run_;
+  claim_output();
+  Learner& learner = model_.learner();
+  const Task& task = model_.task();
+  const TrainingRun::Hooks hooks{
+      .evaluate = [this](int64_t step, const auto& between) { return evaluate_in_training(step, between); },
+      .log =
+          [this](const Json& line) {
+            output_.log(line);
+            notify(EventKind::log, line);
+          },
+      .notify =
+          [this](EventKind kind, const Json& values) {
+            if (kind == EventKind::step_end) show_step(values);
+            notify(kind, values);
+          },
+      .is_preempted = [this] { return hooks_.is_preempted && hooks_.is_preempted(); }};
+  const std::filesystem::path& folder = output_.folder().value();
+  run_.emplace(world_, learner, task, model_.engine()->store().layout(), folder, hooks, control_);
+  output_.start_log(resumes_in_place(task, folder) ? std::optional(learner.steps()) : std::nullopt);
+  notices_.add_resumption(task, learner);
+  return *run_;
+}
+
+bool Session::train(bool evaluates_at_end) {
+  if (model_.task().training_data.examples.empty()) {
+    throw Refusal("there is nothing to train on; pass train_dataset or train_file, or give step() its rows");
+  }
+  const BackendUse use(model_.backend());
+  TrainingRun& run = training_run();
+  const Learner& learner = model_.learner();
+  if (world_.is_root() && !disables_progress_.value_or(false) && learner.steps() < learner.total_steps()) {
+    training_progress_.emplace("training", learner.total_steps(), "steps", learner.steps());
+  }
+  const auto end_progress = [](std::optional<ProgressBar>* progress) {
+    if (*progress) (*progress)->interject("");
+    progress->reset();
+  };
+  std::unique_ptr<std::optional<ProgressBar>, decltype(end_progress)> showing(&training_progress_);
+  if (!run.run(evaluates_at_end && !model_.task().dataset.examples.empty())) return false;
+  showing.reset();
+
+  keep_training();
+  if (const TrainingTotals& totals = learner.totals(); totals.skipped_steps > 0) {
+    notices_.add(fmt::format("{} of {} steps were skipped, since their gradients overflowed fp16{}",
+                             totals.skipped_steps, totals.steps,
+                             totals.skipped_steps == totals.steps ? "; use bf16, or a lower loss scale" : ""));
+  }
+  return true;
+}
+
+Json Session::evaluate_in_training(int64_t step, const std::function<void()>& between_batches) {
+  if (model_.task().dataset.examples.empty()) {
+    throw Refusal("a callback asks for evaluation, but there is no eval_dataset or validation_file");
+  }
+  const EvaluationHooks hooks{[&](int64_t) { between_batches(); }, hooks_.poll, {}, hooks_.preprocess_logits};
+  Json metrics = measure(model_.own(), hooks, /*wants_arrays=*/false).metrics;
+  // An earlier step's weights, loaded as the best, have had their line.
+  if (step == model_.existing_learner()->steps()) announce_evaluation(metrics);
+  return metrics;
+}
+
+void Session::show_step(const Json& values) {
+  if (hooks_.poll) hooks_.poll();
+  const Learner& learner = *model_.existing_learner();
+  log_progress(fmt::format("step {} of {}, in {:.3f} s", learner.steps(), learner.total_steps(),
+                           values["seconds"].get<double>()));
+  if (!training_progress_) return;
+  training_progress_->show(learner.steps(), fmt::format("loss {:.4f}, {:.0f} tokens/s", values["loss"].get<double>(),
+                                                        learner.totals().tokens_per_second()));
+}
+
+Json Session::step(const std::optional<RowSource>& rows, std::optional<double> learning_rate) {
+  const Task& task = model_.task();
+  const TrainingSettings& settings = task.engine.training.value();
+  if (!rows && task.training_data.examples.empty()) throw Refusal("step() needs rows, since there is no train_dataset");
+  if (!learning_rate && !settings.max_steps && task.training_data.examples.empty() &&
+      settings.learning_rate.needs_total_steps()) {
+    throw Refusal(
+        "the learning rate's schedule needs the number of steps; set max_steps, or lr_scheduler_type to constant, or "
+        "give step() a learning_rate");
+  }
+  const Dataset data = rows ? read_together(world_, [&] { return load_training_rows(task, job_, *rows); }) : Dataset();
+  require_same_rows(world_, data);
+  if (data.cut_sources + data.cut_targets > 0) notices_.add("some rows of a step are cut to the greatest lengths");
+
+  const BackendUse use(model_.backend());
+  TrainingRun& run = training_run();
+  Learner& learner = model_.learner(rows ? limits_of_training(data.examples, settings.micro_batch) : BatchLimits());
+  const double rate = learning_rate.value_or(learner.scheduled_rate(learner.total_steps()));
+  Json line = run.record(rows ? learner.step(data.examples, rate) : learner.step(rate));
+  keep_training();
+  return line;
+}
+
+std::filesystem::path Session::save_checkpoint() {
+  const BackendUse use(model_.backend());
+  training_run().save_checkpoint();
+  return latest_checkpoint();
+}
+
+void Session::save_model(const std::filesystem::path& folder) {
+  const BackendUse use(model_.backend());
+  finish_saving();
+  prepare_output(world_, folder);
+  require_shared_folder(world_, folder);
+  const Task& task = model_.task();
+  const Learner* learner = model_.existing_learner();
+  const SavedState state =
+      learner != nullptr ? state_of(*learner, model_.engine()->store().layout()) : unchanged_state(task, world_);
+  std::optional<CheckpointSaver> saver;
+  check_together(world_, [&] { saver.emplace(world_, folder, files_of(task), state, std::nullopt); });
+  saver.value().export_to_output(std::nullopt);
+}
+
+void Session::finish_saving() {
+  if (run_) run_->finish_saving();
+}
+
+void Session::log(const Json& values) {
+  Json line{{"step", event_of(EventKind::log, {}).step}};
+  line.update(values);
+  output_.log(line);
+  if (hooks_.callback) hooks_.callback(event_of(EventKind::log, line), control_);
+}
+
+void Session::write_results() const {
+  const BackendUse use(model_.backend());
+  output_.write(*model_.engine());
+}
+
+Json Session::training_metrics() const {
+  const Learner& learner = *model_.existing_learner();
+  const TrainingTotals& totals = learner.totals();
+  Json metrics{{"step", learner.steps()},
+               {"epoch", learner.epochs()},
+               {"train_samples", model_.task().training_data.examples.size()}};
+  if (totals.steps > 0) {
+    metrics["train_loss"] = totals.loss / static_cast<double>(totals.steps);
+    metrics["train_runtime"] = totals.seconds;
+    metrics["train_samples_per_second"] = static_cast<double>(totals.rows) / totals.seconds;
+  }
+  if (const auto best = run_.value().best_folder()) metrics["best_model_checkpoint"] = best->string();
+  return from_root(world_, metrics);
+}
+
+void Session::keep_training() {
+  output_.keep_training(training_metrics(), report_work(model_.task(), model_.existing_learner()->totals()));
+}
+
+TrainerEvent Session::event_of(EventKind kind, const Json& values) const {
+  TrainerEvent event{.kind = kind, .best_metric = run_ ? run_->best_metric() : std::nullopt, .values = values};
+  if (const Learner* learner = model_.existing_learner()) {
+    event.step = learner->steps();
+    event.max_steps = learner->total_steps();
+    event.epoch = learner->epochs();
+  } else if (const ShardedCheckpoint* resumed = model_.task().resumed) {
+    event.step = resumed->progress().at("step");
+  }
+  return event;
+}
+
+void Session::notify(EventKind kind, const Json& values) {
+  if (!hooks_.callback) return;
+  hooks_.callback(event_of(kind, values), control_);
+  require_no_call(world_);
+}
+
+}  // namespace partita

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/training/training_run.h"
+#include "session/notices.h"
+#include "session/progress.h"
+#include "session/resident_model.h"
+#include "session/run_output.h"
+
+namespace partita {
+
+// A user's own code. Any may be empty.
+struct SessionHooks {
+  ComputeMetrics compute_metrics;
+  PreprocessLogits preprocess_logits;
+  TrainerCallback callback;
+  std::function<void()> poll;  // between tokens, batches and steps; it may throw
+  std::function<bool()> is_preempted;
+};
+
+struct EvaluationOptions {
+  Steering steering;
+  bool shows_progress = true;  // unless disable_tqdm says otherwise
+  bool wants_arrays = false;
+  bool is_prediction = false;  // it gets no line in the log
+};
+
+struct Outcome {
+  Json metrics;
+  EvalPrediction arrays;  // if they were wanted
+};
+
+// What the commands and the library both do with a job: its stages, their results, and what the user is told. All that
+// is not const is collective, except log().
+class Session {
+ public:
+  // Reads the job, and no weights. `world` and `job` must outlive it.
+  Session(World& world, const LayeredSettings& job, std::optional<int> gpu, Purpose purpose, const TaskInputs& inputs,
+          SessionHooks hooks);
+
+  // Opens the folder, if any, and the ranks' logs.
+  void open_output(const std::optional<std::filesystem::path>& folder);
+  // Opens output_dir if it is not open, and refuses one that training must not write in.
+  void claim_output();
+
+  // Its results are logged, and kept for the output files.
+  Outcome evaluate(const std::shared_ptr<Assignment>& assignment, const EvaluationOptions& options);
+  // Its results are only returned.
+  Evaluation run_quietly(const std::shared_ptr<Assignment>& assignment, const Steering& steering);
+  // Returns false if it was preempted.
+  bool train(bool evaluates_at_end);
+  // One optimizer step on `rows`, or else on the training data's next.
+  Json step(const std::optional<RowSource>& rows, std::optional<double> learning_rate);
+  std::filesystem::path save_checkpoint();
+  void save_model(const std::filesystem::path& folder);
+  // Waits for a checkpoint that is being written.
+  void finish_saving();
+  void log(const Json& values);
+  void write_results() const;
+
+  ResidentModel& model() { return model_; }
+  Notices& notices() { return notices_; }
+  const RunOutput& output() const { return output_; }
+  Json training_metrics() const;
+  std::filesystem::path latest_checkpoint() const { return run_.value().latest_folder(); }
+
+ private:
+  TrainingRun& training_run();
+  Outcome measure(const std::shared_ptr<Assignment>& assignment, const EvaluationHooks& hooks, bool wants_arrays);
+  Json evaluate_in_training(int64_t step, const std::function<void()>& between_batches);
+  Json add_user_metrics(const Task& task, const EvalPrediction& arrays, Json metrics) const;
+  void announce_evaluation(const Json& metrics);
+  void show_step(const Json& values);
+  void keep_training();
+  TrainerEvent event_of(TrainerEvent::Kind kind, const Json& values) const;
+  void notify(TrainerEvent::Kind kind, const Json& values);
+
+  World& world_;
+  const LayeredSettings& job_;
+  SessionHooks hooks_;
+  ResidentModel model_;
+  RunOutput output_;
+  Notices notices_;
+  std::optional<bool> disables_progress_;
+  bool has_claimed_output_ = false;
+  TrainerControl control_;
+  std::optional<TrainingRun> run_;
+  std::optional<ProgressBar> training_progress_;
+};
+
+}  // namespace partita
