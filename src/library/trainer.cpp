@@ -141,15 +141,12 @@ class Trainer::State {
       inputs.training_rows = given_rows("train_dataset", *rows, Split::train);
     if (const auto& rows = options_.eval_dataset)
       inputs.evaluation_rows = given_rows("eval_dataset", *rows, Split::validation);
-    if (session_) {
-      session_->finish_saving();
-      // So that the new plan finds the memory free. Only weights that a checkpoint will replace have changed.
-      if (session_->model().existing_learner() == nullptr) session_->model().unload();
-    }
+    if (session_) session_->finish_saving();
     auto session =
         std::make_unique<Session>(world_, *job, gpu_, trains ? Purpose::train : Purpose::evaluate, inputs,
                                   SessionHooks{options_.compute_metrics, options_.preprocess_logits_for_metrics,
-                                               options_.callback, options_.poll});
+                                               options_.callback, options_.poll},
+                                  session_ ? &session_->model() : nullptr);
     last_signature_.clear();
     last_.reset();
     session_ = std::move(session);

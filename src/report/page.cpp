@@ -95,7 +95,7 @@ std::string draw_passes(std::span<const Timeline::Span> spans) {
   }
   std::string figures;
   for (const Timeline::Span& pass : latest) figures += draw_pass(pass, spans);
-  return "<p>One pass of each kind on rank 0. Point at a bar for its unit; trace.json has all ranks, for Perfetto.</p>"
+  return "<p>One pass of each kind on rank 0. Point at a bar for its unit; trace.json has more, for Perfetto.</p>"
          "<div class=\"wide\">" +
          figures + "</div>";
 }

@@ -51,7 +51,9 @@ std::string tag_of(const std::string& key) {
 }  // namespace
 
 std::filesystem::path default_logging_dir(const std::filesystem::path& output_dir) {
-  return output_dir / "runs" / fmt::format("{:%b%d_%H-%M-%S}_{}", fmt::localtime(std::time(nullptr)), host_name());
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  return output_dir / "runs" / fmt::format("{:%b%d_%H-%M-%S}_{}", *localtime_r(&now, &local), host_name());
 }
 
 TensorBoardLog::TensorBoardLog(const std::filesystem::path& folder) {

@@ -28,8 +28,8 @@ struct Backend {
   int sharers = 1;                                    // the ranks that use this device's memory, this one included
   std::unique_ptr<TrainingKernels> training_kernels;  // null unless it was asked for, like the next
   std::unique_ptr<TrainingKernels> host_kernels;
-  Disks disks;
-  std::optional<RankMemory> memory;  // before anything was allocated, once a plan is agreed
+  std::optional<Disks> disks;        // once a plan is agreed
+  std::optional<RankMemory> memory;  // before anything was allocated
   int threads = 1;
 };
 

@@ -38,7 +38,7 @@ Engine::Engine(Backend& backend, const Task& task, const RunPlan& plan)
       layout_(plan.layout),
       plan_(plan),
       workspace_(make_workspace()),
-      store_(*backend.device, layout_, *task.weights, backend.disks.weights.get()),
+      store_(*backend.device, layout_, *task.weights, backend.disks.value().weights.get()),
       timeline_(*backend.device),
       executor_(make_executor()) {}
 
@@ -122,7 +122,7 @@ RunPlan agree_on_plan(World& world, Backend& backend, const Task& task) {
       throw InputError("{} cannot compute in bf16; use fp16, or neither for fp32", backend.device->name());
     }
     plan = plan_run(task, world.placement(), memory);
-    if (!backend.memory) backend.disks = open_disks(task.engine.offload, plan->footprint);
+    if (!backend.disks) backend.disks = open_disks(task.engine.offload, plan->footprint);
   });
   backend.memory = memory;
   return std::move(plan).value();

@@ -4,11 +4,13 @@
 
 namespace partita {
 
-ResidentModel::ResidentModel(World& world, const LayeredSettings& job, std::optional<int> gpu, Task task)
+ResidentModel::ResidentModel(World& world, const LayeredSettings& job, std::optional<int> gpu, Task task,
+                             const ResidentModel* replaced)
     : world_(world), own_(std::make_shared<Assignment>(Assignment{std::move(task)})) {
   Task& own = own_->task;
   require_same_task(world, job, own);
   backend_ = open_backend(world, gpu, own.engine.training.has_value());
+  if (replaced != nullptr) backend_.memory = replaced->backend_.memory;
   if (!own.engine.training && own.dataset.examples.empty()) return;
   own.training_limits = training_limits_ = own_->plan.emplace(agree_on_plan(world, backend_, own)).training_limits;
 }

@@ -17,8 +17,10 @@ struct Assignment {
 // is not const is collective, and needs a BackendUse.
 class ResidentModel {
  public:
-  // Checks that the ranks hold the same task, and that it fits.
-  ResidentModel(World& world, const LayeredSettings& job, std::optional<int> gpu, Task task);
+  // Checks that the ranks hold the same task, and that it fits: in the memory that is free, or in what `replaced` had,
+  // which must then be gone before this one's weights are read.
+  ResidentModel(World& world, const LayeredSettings& job, std::optional<int> gpu, Task task,
+                const ResidentModel* replaced = nullptr);
 
   // Reads and checks another task for this model.
   std::shared_ptr<Assignment> prepare(const LayeredSettings& job, Purpose purpose, const TaskInputs& inputs);

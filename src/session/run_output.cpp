@@ -16,6 +16,8 @@
 namespace partita {
 namespace {
 
+constexpr int kTracedRanks = 8;
+
 bool reports_to_tensorboard(World& world, const LayeredSettings& job) {
   bool wanted = false;
   std::vector<std::string> others;
@@ -98,7 +100,9 @@ void RunOutput::write(const Engine& engine) const {
   if (!folder_) return;
   const Json counts = report(engine);
   const std::vector<Timeline::Span> spans = engine.timeline().read();
-  const std::vector<std::string> events = world_.all_gather(trace_events(spans, world_.placement().rank).dump());
+  const int rank = world_.placement().rank;
+  const std::vector<std::string> events =
+      world_.all_gather(rank < kTracedRanks ? trace_events(spans, rank).dump() : "[]");
   if (!world_.is_root()) return;
 
   const bool has_both = !test_predictions_.is_null() && !evaluation_predictions_.is_null();

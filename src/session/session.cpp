@@ -33,7 +33,7 @@ std::string describe_evaluation(const Json& line) {
 }  // namespace
 
 Session::Session(World& world, const LayeredSettings& job, std::optional<int> gpu, Purpose purpose,
-                 const TaskInputs& inputs, SessionHooks hooks)
+                 const TaskInputs& inputs, SessionHooks hooks, const ResidentModel* replaced)
     : world_(world),
       job_(job),
       hooks_(std::move(hooks)),
@@ -43,7 +43,8 @@ Session::Session(World& world, const LayeredSettings& job, std::optional<int> gp
                              Task task = load_task(job, purpose, world.placement().size, inputs);
                              if (task.engine.training && !hooks_.compute_metrics) check_best_metric(task);
                              return task;
-                           })),
+                           }),
+             replaced),
       output_(read_together(world, [&] { return RunOutput(world, job); })),
       notices_(world),
       disables_progress_(read_together(world, [&] { return job["disable_tqdm"].flag(); })) {}

@@ -37,7 +37,7 @@ class Session {
  public:
   // Reads the job, and no weights. `world` and `job` must outlive it.
   Session(World& world, const LayeredSettings& job, std::optional<int> gpu, Purpose purpose, const TaskInputs& inputs,
-          SessionHooks hooks);
+          SessionHooks hooks, const ResidentModel* replaced = nullptr);
 
   // Opens the folder, if any, and the ranks' logs.
   void open_output(const std::optional<std::filesystem::path>& folder);

@@ -12,6 +12,7 @@ import pytest
 from cluster import two_hosts
 from oracle import assert_matches
 from safetensors.torch import load_file, save_file
+from script_support import PACKAGES, SCRIPT_ENVIRONMENT, script_command
 from support import HANG_SECONDS, PARTITA, evaluate, flags, run, the_error, write_rows, zero3
 from training_support import ONE_THREAD, assert_same_state, checkpoints_in, split, train, train_command, try_to_train
 
@@ -67,6 +68,20 @@ def test_two_hosts_evaluate_as_one_does(tmp_path, cluster, tiny, monkeypatch):
     assert all("-p2222" in line for line in logins.splitlines()[-2:])
     written = [path.read_text() for path in (tmp_path / "two").iterdir()]
     assert "hf_do_not_show" not in "".join([two.stdout, two.stderr, logins, *written])
+
+
+@pytest.mark.skipif(not PACKAGES.exists(), reason="the build has no Python module")
+def test_a_script_is_launched_on_two_hosts(tmp_path, cluster, hostfile, tiny):
+    body = """
+        trainer = partita.Trainer(**given)
+        answer(trainer, [trainer.evaluate()["eval_loss"], *map(os.getenv, ["MASTER_ADDR", "RANK", "LOCAL_RANK"])])
+    """
+    words = [PARTITA, "launch", "--hostfile", hostfile, script_command(tmp_path, body, tiny.job | STREAMED)[-1]]
+    result = run(*cluster.enter, *words, cwd=tmp_path, env=SCRIPT_ENVIRONMENT)
+    assert result.returncode == 0, result.stderr
+    for rank in (0, 1):
+        expected = [pytest.approx(tiny.expected.loss, abs=1e-4), "worker-0", str(rank), "0"]
+        assert json.loads((tmp_path / f"answer-{rank}.json").read_text()) == expected
 
 
 def test_two_hosts_train_as_one_does(tmp_path, cluster, hostfile, tiny_training):

@@ -66,8 +66,11 @@ def test_every_rank_gets_every_answer(tmp_path, tiny, device, ranks, starter, sh
 def test_gathered_weights_stay_from_call_to_call(tmp_path, tiny):
     body = """
         trainer = partita.Trainer(**given["keys"])
-        sizes = [1, 5, 11]
-        answer(trainer, [(trainer.generate(given["rows"][:size]), trainer.report()["gathered_bytes"])[1] for size in sizes])
+        counts = []
+        for size in (1, 5, 11):
+            trainer.generate(given["rows"][:size])
+            counts.append(trainer.report()["gathered_bytes"])
+        answer(trainer, counts)
     """
     first, *later = run_script(tmp_path, body, {"keys": tiny.job | {"deepspeed": zero3()}, "rows": tiny.rows}, 2)
     assert first > 0 and later == [first, first]

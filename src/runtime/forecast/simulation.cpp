@@ -56,7 +56,7 @@ class VirtualRank {
             .collectives = std::move(link),
             .training_kernels = clock(),
             .host_kernels = std::make_unique<KernelClock>(device_->host(), cluster.host_processor()),
-            .disks = {disk(), disk(), disk()}};
+            .disks = Disks{disk(), disk(), disk()}};
   }
 
   SimulatedStep totals() {

@@ -106,7 +106,7 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
   RowNeeds needs = needs_of(task, config, spec, inputs);
   needs.generation = task.generation ? &*task.generation : nullptr;
   needs.targets = needs_targets;
-  needs.last_word = needs_targets && named && named->last_word;
+  needs.last_word = needs_targets && named && named->last_word && inputs.may_generate;
   needs.keeps_logits = task.keeps_logits;
   task.dataset =
       load_dataset(job, rows_of(job, needs_targets ? Split::validation : Split::test, spec, task, inputs), needs);

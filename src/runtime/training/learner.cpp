@@ -42,9 +42,9 @@ Learner::Learner(World& world, Backend& backend, Engine& engine, const Task& tas
       settings_(task.engine.training.value()),
       gradients_(engine.device(), kernels_, backend.collectives.get(), engine.store().layout(),
                  engine.plan().schedule[engine.plan().segment_of(Phase::train)].finishes,
-                 backend.disks.gradients.get()),
+                 backend.disks.value().gradients.get()),
       optimizer_(engine.device(), kernels_, backend.collectives.get(), engine.store(), backend.host_kernels.get(),
-                 backend.disks.optimizer.get()),
+                 backend.disks.value().optimizer.get()),
       scaler_(settings_.loss_scale) {
   const std::vector<Example>& examples = task.training_data.examples;
   if (!examples.empty()) order_.emplace(examples, settings_, world.placement().size);
