@@ -1,6 +1,6 @@
 #include "io/checkpoint_folders.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <set>

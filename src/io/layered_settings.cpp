@@ -33,7 +33,7 @@ std::optional<std::string_view> Setting::choice(std::initializer_list<std::strin
   for (const std::string_view choice : choices) {
     if (strcasecmp(given->c_str(), std::string(choice).c_str()) == 0) return choice;
   }
-  refuse(fmt::format("it must be one of: {}", fmt::join(choices, ", ")));
+  refuse(fmt::format("it must be one of: {}", fmt::join(choices.begin(), choices.end(), ", ")));
 }
 
 std::vector<std::string> Setting::texts() const {

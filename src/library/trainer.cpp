@@ -101,7 +101,7 @@ class Trainer::State {
     if (!signature.empty() && signature == last_signature_) return last_;
 
     check_together(world_, [&] { choose_rows(use, call, job); });
-    const std::shared_ptr<Assignment> assignment = session_->model().prepare(job, use.purpose, use.inputs);
+    std::shared_ptr<Assignment> assignment = session_->model().prepare(job, use.purpose, use.inputs);
     session_->notices().add(describe_unread(unread_in_call(job, call.keys)));
     session_->notices().add_assignment(*assignment);
     if (!signature.empty()) std::tie(last_signature_, last_) = std::tie(signature, assignment);

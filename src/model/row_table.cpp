@@ -1,6 +1,6 @@
 #include "model/row_table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

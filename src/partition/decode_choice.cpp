@@ -1,6 +1,6 @@
 #include "partition/decode_choice.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "report/chrome_trace.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@ namespace partita {
 Json trace_events(std::span<const Timeline::Span> spans, int rank) {
   constexpr std::array<const char*, 3> kLanes{"passes", "compute", "gathers"};
   // Neither number is 0, which Perfetto keeps for the idle task.
-  const int process = rank + 1;
+  const size_t process = rank + 1;
   const auto thread_of = [&](size_t lane) { return process * 10 + lane; };
   Json events{
       {{"ph", "M"}, {"name", "process_name"}, {"pid", process}, {"args", {{"name", fmt::format("rank {}", rank)}}}}};

@@ -52,9 +52,8 @@ void ResidentModel::unload() {
   current_.reset();
 }
 
-void ResidentModel::follow(const std::shared_ptr<Assignment>& assignment, const BatchLimits& training_limits) {
+void ResidentModel::follow(std::shared_ptr<Assignment> next, const BatchLimits& training_limits) {
   if (is_evaluating_) throw Error("the model is in the middle of a batch, so a function that it calls cannot use it");
-  const std::shared_ptr<Assignment> next = assignment;  // which may be current_
   if (next->plan.value().training_limits != training_limits) {
     next->task.training_limits = training_limits;
     next->plan = agree_on_plan(world_, backend_, next->task);
@@ -69,7 +68,7 @@ void ResidentModel::follow(const std::shared_ptr<Assignment>& assignment, const 
   } else {
     engine_.emplace(backend_, next->task, *next->plan);
   }
-  current_ = next;
+  current_ = std::move(next);
 }
 
 }  // namespace partita

@@ -40,7 +40,7 @@ class ResidentModel {
   const Learner* existing_learner() const { return learner_ ? &*learner_ : nullptr; }
 
  private:
-  void follow(const std::shared_ptr<Assignment>& assignment, const BatchLimits& training_limits);
+  void follow(std::shared_ptr<Assignment> next, const BatchLimits& training_limits);
 
   World& world_;
   std::shared_ptr<Assignment> own_;

@@ -145,7 +145,7 @@ def test_installs(tmp_path, place, tiny, commands):
     options = (
         "-DPARTITA_CUDA_TARGETS=arch=compute_80,code=compute_80" if "pip wheel" in commands[1] else "-DPARTITA_CUDA=OFF"
     )
-    environment |= {"CMAKE_ARGS": options}
+    environment |= {"CMAKE_ARGS": options, "CMAKE_BUILD_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0)))}
     uses_cmake = commands[0].startswith("cmake")
     if uses_cmake:
         environment |= {"PARTITA_PYTHON": sys.executable}
