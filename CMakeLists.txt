@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(Partita VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PARTITA_TESTS "Build the tests, which need GoogleTest" OFF)
-option(PARTITA_PYTHON_MODULE "Build the Python module, which needs nanobind" ${SKBUILD})
+option(PARTITA_PYTHON_MODULE "Build the Python module, which needs nanobind" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)
