@@ -42,6 +42,6 @@ if(NVTX_INCLUDE_DIR)
   set_target_properties(nvtx_probe PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endif()
 
-# The example, against the library as it is built; test_installs.py builds it against an installed one.
+# The example, against the library as it is built; test_documents.py builds it against an installed one.
 add_executable(cpp_example ${PROJECT_SOURCE_DIR}/examples/cpp/finetune.cpp)
 target_link_libraries(cpp_example PRIVATE partita_shared)
