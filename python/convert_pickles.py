@@ -15,6 +15,8 @@ def convert_file(source: Path, target: Path) -> list[str]:
         state = torch.load(source, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise ValueError(f"{source.name} is damaged, or holds more than tensors; it was not loaded") from error
+    except (EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"{source.name} is missing, incomplete or damaged; download it again ({error})") from error
     # A tied head is the embedding under a second name. Left out, it stays tied.
     head = state.pop("lm_head.weight", None)
     if head is not None and all(head.data_ptr() != tensor.data_ptr() for tensor in state.values()):

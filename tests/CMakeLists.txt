@@ -17,11 +17,17 @@ partita_tests(kernels
   LIBRARIES partita_kernels_cpu partita_kernels_cuda PkgConfig::HIGHWAY)
 partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)
 partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp training_settings_test.cpp
-          hosts_test.cpp
+          hang_detector_test.cpp hosts_test.cpp
   LIBRARIES partita_launcher)
 partita_tests(checkpoints SOURCES export_test.cpp format_test.cpp kill_test.cpp saver_test.cpp saving.cpp
   LIBRARIES partita_runtime ${CMAKE_DL_LIBS})
 target_compile_definitions(checkpoints_tests PRIVATE PARTITA_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/checkpoints")
+partita_tests(fuzz SOURCES parsers.cpp properties_test.cpp LIBRARIES partita_runtime)
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  # hostfile.cpp by itself spares the build of the runtime.
+  add_executable(fuzzer fuzz/fuzzer.cpp fuzz/parsers.cpp ${PROJECT_SOURCE_DIR}/src/runtime/job/hostfile.cpp)
+  target_link_libraries(fuzzer PRIVATE partita_model partita_text -fsanitize=fuzzer)
+endif()
 
 # Without AVX-512, the vector kernels and oneDNN take other paths.
 add_test(NAME kernels_avx2 COMMAND kernels_tests --gtest_brief=1 --gtest_filter=*/cpu_*)

@@ -1,5 +1,7 @@
-partita_library(comm SOURCES rank_log.cpp world.cpp simulated/simulated_link.cpp PUBLIC partita_core)
-partita_library(comm_mpi SOURCES mpi/mpi_collectives.cpp mpi/mpi_world.cpp mpi/requests.cpp
+partita_library(comm
+  SOURCES launcher_line.cpp rank_log.cpp waiting.cpp watchdog.cpp world.cpp simulated/simulated_link.cpp
+  PUBLIC partita_core)
+partita_library(comm_mpi SOURCES mpi/courier.cpp mpi/mpi_collectives.cpp mpi/mpi_world.cpp mpi/requests.cpp
   PUBLIC partita_comm PRIVATE MPI::MPI_CXX)
 
 if(PARTITA_HAS_CUDA)

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace partita {
@@ -37,6 +39,18 @@ class Collectives {
   virtual void reduce_scatter(std::vector<ReducePart> parts) = 0;
   // For small messages that compute is waiting for.
   virtual void exchange(const Exchange& exchange) = 0;
+
+  // Names what the next calls move, for the message that ends a job which is stuck in one.
+  Collectives& of(std::string_view unit) {
+    unit_ = unit;
+    return *this;
+  }
+
+ protected:
+  const std::string& unit() const { return unit_; }
+
+ private:
+  std::string unit_;
 };
 
 }  // namespace partita

@@ -29,6 +29,8 @@ class World {
   // Every rank's value, in rank order.
   virtual std::vector<std::string> all_gather(const std::string& value) = 0;
   virtual int64_t maximum(int64_t value) = 0;
+  // How long a rank may be silent, or keep another waiting, before the job is ended.
+  virtual void set_timeout(double /*seconds*/) {}
   // Ends every rank with exit status 1, whatever they are doing. Only the first rank's message is printed.
   [[noreturn]] virtual void abort(const std::string& message) = 0;
 

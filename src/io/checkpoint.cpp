@@ -1,7 +1,7 @@
 #include "io/checkpoint.h"
 
 #include <algorithm>
-#include <set>
+#include <climits>
 
 #include "core/error.h"
 #include "io/grown_rows.h"
@@ -11,6 +11,13 @@ namespace partita {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// A link to a file that was never downloaded counts, so that it is named.
+bool is_there(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
+
+}  // namespace
+
 bool Checkpoint::exists_in(const fs::path& folder) {
   return fs::exists(folder / kSingleFile) || fs::exists(folder / kIndexFile);
 }
@@ -18,26 +25,38 @@ bool Checkpoint::exists_in(const fs::path& folder) {
 Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
   const fs::path single = folder_ / kSingleFile;
   const fs::path index = folder_ / kIndexFile;
-  if (fs::exists(single)) {
+  if (is_there(single)) {
     open(single);
-  } else if (fs::exists(index)) {
-    const Settings weight_map = Settings(read_json_object(index), index.string()).section("weight_map");
-    std::set<fs::path> names;
-    for (const auto& item : weight_map.values().items()) {
-      const fs::path name = weight_map.require<std::string>(item.key());
-      if (name.has_parent_path()) weight_map.refuse(item.key(), "it must name a file in the model's folder");
-      names.insert(name);
-    }
-    for (const fs::path& name : names) open(folder_ / name);
+  } else if (is_there(index)) {
+    open_index(index);
   } else {
     throw InputError("{} has no weights: neither {}, {} nor pytorch_model.bin", folder_.string(), kSingleFile,
                      kIndexFile);
   }
 }
 
-void Checkpoint::open(const fs::path& path) {
+const SafetensorsFile& Checkpoint::open(const fs::path& path) {
+  if (!fs::exists(path))
+    throw InputError("{} is missing, so the model is incomplete; download it again", path.string());
   const SafetensorsFile& file = files_.emplace_back(path);
-  for (const auto& entry : file.entries()) files_by_tensor_[entry.first] = &file;
+  for (const auto& entry : file.entries()) files_by_tensor_.emplace(entry.first, &file);
+  return file;
+}
+
+void Checkpoint::open_index(const fs::path& index) {
+  const Settings weight_map = Settings(read_json_object(index), index.string()).section("weight_map");
+  std::map<std::string, const SafetensorsFile*> opened;
+  for (const auto& item : weight_map.values().items()) {
+    const std::string name = item.value().is_string() ? item.value().get<std::string>() : "";
+    const auto is_odd = [](unsigned char letter) { return letter == '/' || letter < ' '; };
+    if (name.empty() || name.size() > NAME_MAX || name == "." || name == ".." || std::ranges::any_of(name, is_odd)) {
+      weight_map.refuse(item.key(), "it must name a file in the model's folder");
+    }
+    const SafetensorsFile*& file = opened[name];
+    if (file == nullptr) file = &open(folder_ / name);
+    // Where several files hold a tensor, the index decides.
+    if (file->entries().contains(item.key())) files_by_tensor_[item.key()] = file;
+  }
 }
 
 void Checkpoint::check_against(const ParameterTable& table) const {

@@ -28,7 +28,8 @@ class Checkpoint final : public WeightReader {
   bool reads_concurrently() const override { return true; }
 
  private:
-  void open(const std::filesystem::path& path);
+  const SafetensorsFile& open(const std::filesystem::path& path);
+  void open_index(const std::filesystem::path& index);
   // `count` values from the tensor's `first` on.
   void read(const std::string& name, int64_t first, int64_t count, void* target, DType dtype) const;
   void read_columns(const Piece& piece, int64_t first_column, const Tensor& host) const;

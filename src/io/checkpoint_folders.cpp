@@ -62,6 +62,16 @@ std::map<int64_t, fs::path> CheckpointFolders::list() const {
   return whole;
 }
 
+std::optional<fs::path> CheckpointFolders::latest_if_incomplete() const {
+  const auto whole = list();
+  std::optional<fs::path> latest;
+  for (const int64_t step : steps_in(output_dir_, kWhole)) {
+    const bool is_later = whole.empty() || step > whole.rbegin()->first;
+    if (is_later && Manifest::is_lacking_in(folder_of(step))) latest = folder_of(step);
+  }
+  return latest;
+}
+
 fs::path CheckpointFolders::folder_of(int64_t step) const {
   const fs::path folder = named(output_dir_, kWhole, step);
   const fs::path replaced = named(output_dir_, kReplaced, step);

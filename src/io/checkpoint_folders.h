@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 
 namespace partita {
 
@@ -14,6 +15,8 @@ class CheckpointFolders {
 
   // Partita's whole checkpoints, by step.
   std::map<int64_t, std::filesystem::path> list() const;
+  // A checkpoint that is later than those, and has some of its files.
+  std::optional<std::filesystem::path> latest_if_incomplete() const;
   // checkpoint-STEP, unless a kill came while that was moved aside for a new one.
   std::filesystem::path folder_of(int64_t step) const;
   // Where a checkpoint is written.

@@ -4,6 +4,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "core/error.h"
 #include "io/files.h"
@@ -13,6 +14,7 @@ namespace {
 
 // Aliases can make a small file expand without bound.
 constexpr int kMostValues = 100'000;
+constexpr size_t kMostKeys = 1000;  // of one mapping
 
 class YamlConverter {
  public:
@@ -22,16 +24,17 @@ class YamlConverter {
     if (depth > kMaxNesting || ++values_ > kMostValues) {
       throw InputError("{} holds more than {} values, or nests more than {} deep", origin_, kMostValues, kMaxNesting);
     }
-    if (node.IsScalar()) return node.Scalar();
+    if (node.IsScalar()) return counted(node.Scalar());
     if (node.IsSequence()) {
       Json list = Json::array();
       for (const YAML::Node& item : node) list.push_back(convert(item, depth + 1));
       return list;
     }
     if (!node.IsMap()) return nullptr;
+    if (node.size() > kMostKeys) throw InputError("{} has more than {} keys in one place", origin_, kMostKeys);
     Json object = Json::object();
     for (const auto& entry : node) {
-      const auto key = entry.first.as<std::string>();
+      const std::string key = counted(entry.first.as<std::string>());
       if (object.contains(key)) {
         throw InputError("{}, line {}: {} is given twice; keep one", origin_, entry.first.Mark().line + 1, key);
       }
@@ -41,9 +44,41 @@ class YamlConverter {
   }
 
  private:
+  std::string counted(std::string text) {
+    bytes_ += std::ssize(text);
+    if (bytes_ <= kUserSettings.mebibytes << 20) return text;
+    throw InputError("{} expands to more than {} MiB", origin_, kUserSettings.mebibytes);
+  }
+
   std::string origin_;
   int values_ = 0;
+  int64_t bytes_ = 0;
 };
+
+YAML::Node only_document(const std::string& text, const std::string& origin) {
+  constexpr size_t kMostMebibytes = 1;  // the parser takes hundreds of times as much memory
+  if (text.size() > kMostMebibytes << 20) {
+    throw InputError("{} is larger than {} MiB, the limit for YAML", origin, kMostMebibytes);
+  }
+  // The parser would pass over all but the first.
+  std::istringstream lines(text);
+  bool has_content = false;
+  bool has_ended = false;
+  int number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    const size_t first = line.find_first_not_of(" \t");
+    if (first == std::string::npos || line[first] == '#' || line[0] == '%') continue;
+    if (line.starts_with("---") || line.starts_with("...")) {
+      has_ended = has_content;
+    } else if (has_ended) {
+      throw InputError("{}, line {} is in a second YAML document; keep one", origin, number);
+    } else {
+      has_content = true;
+    }
+  }
+  return YAML::Load(text);
+}
 
 // Where the text, comment or single character that starts at `start` ends.
 size_t end_of_token(std::string_view text, size_t start) {
@@ -67,7 +102,7 @@ Settings parse_config(std::string text, const std::string& origin) {
     if (last_comma != nullptr && (first == '}' || first == ']')) *last_comma = ' ';
     last_comma = first == ',' ? &text[start] : nullptr;
   }
-  return {parse_json(text, origin), origin};
+  return {parse_json(text, origin, {.refuses_repeated_keys = true}), origin};
 }
 
 }  // namespace
@@ -80,9 +115,14 @@ Settings read_inline_config(const Setting& setting) {
 }
 
 Settings read_config_file(const std::filesystem::path& path) {
-  if (strcasecmp(path.extension().c_str(), ".json") == 0) return parse_config(read_text_file(path), path.string());
+  std::string text = read_text_file(path, kUserSettings);
+  const auto is_named = [&](const char* extension) { return strcasecmp(path.extension().c_str(), extension) == 0; };
+  const bool opens_with_brace = text[std::min(text.find_first_not_of(" \t\n"), text.size())] == '{';
+  if (is_named(".json") || (opens_with_brace && !is_named(".yaml") && !is_named(".yml"))) {
+    return parse_config(std::move(text), path.string());
+  }
   try {
-    return {YamlConverter(path.string()).convert(YAML::Load(read_text_file(path)), 0), path.string()};
+    return {YamlConverter(path.string()).convert(only_document(text, path.string()), 0), path.string()};
   } catch (const YAML::Exception& error) {
     throw InputError("{}, line {} is not valid YAML: {}", path.string(), error.mark.line + 1, error.msg);
   }

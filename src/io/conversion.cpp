@@ -29,13 +29,14 @@ fs::path folder_of_safetensors(const fs::path& folder) {
   if (Checkpoint::exists_in(folder)) return folder;
   std::set<fs::path> pickles;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().filename().string().starts_with("pytorch_model")) pickles.insert(entry);
+    if (entry.path().filename().string().starts_with("pytorch_model") && !entry.is_directory()) pickles.insert(entry);
   }
   if (pickles.empty()) return folder;
 
   // A file that changes is converted again.
   std::string identity;
   for (const fs::path& path : pickles) {
+    require_real_file(path);
     identity += fmt::format("{} {} {}\n", fs::canonical(path).string(), fs::file_size(path),
                             fs::last_write_time(path).time_since_epoch().count());
   }

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "io/utf8.h"
 
 namespace partita {
 namespace {
@@ -23,46 +24,91 @@ using File = std::unique_ptr<std::FILE, FileCloser>;
   throw Error("cannot write {}: {}", path.string(), std::strerror(cause));
 }
 
+[[noreturn]] void fail_to_read(const std::filesystem::path& path, std::string_view cause) {
+  throw InputError("cannot read {}: {}", path.string(), cause);
+}
+
+std::string partial_of(const std::filesystem::path& path) { return path.string() + ".partial"; }
+
+void write_partial(const std::filesystem::path& path, std::string_view content) {
+  const File file(std::fopen(partial_of(path).c_str(), "wb"));
+  if (!file || std::fwrite(content.data(), 1, content.size(), file.get()) != content.size() ||
+      std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) {
+    fail_to_write(path, errno);
+  }
+}
+
 }  // namespace
 
-std::string read_file(const std::filesystem::path& path) {
+void require_real_file(const std::filesystem::path& path) {
+  constexpr std::string_view kPointer = "version https://git-lfs";
+  std::error_code failure;
+  const std::filesystem::file_status status = std::filesystem::status(path, failure);
+  if (failure) fail_to_read(path, failure.message());
+  if (!is_regular_file(status)) fail_to_read(path, is_directory(status) ? "it is a folder" : "it is no ordinary file");
+  std::string start(kPointer.size(), '\0');
+  const File file(std::fopen(path.c_str(), "rb"));
+  if (!file) fail_to_read(path, std::strerror(errno));
+  if (std::fread(start.data(), 1, start.size(), file.get()) == start.size() && start == kPointer) {
+    throw InputError("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", path.string());
+  }
+}
+
+std::string read_file(const std::filesystem::path& path, const FileLimit& limit) {
+  const auto require_room = [&](uint64_t bytes) {
+    if (bytes <= static_cast<uint64_t>(limit.mebibytes) << 20) return;
+    throw InputError("{} is larger than {} MiB, the limit for such a file", path.string(), limit.mebibytes);
+  };
+  std::error_code ignored;
+  if (!limit.may_be_pipe || !is_fifo(path, ignored)) {
+    require_real_file(path);
+    require_room(file_size(path));
+  }
   const File file(std::fopen(path.c_str(), "rb"));
   std::string content;
   std::array<char, 1 << 16> block{};
   while (file) {
     const size_t count = std::fread(block.data(), 1, block.size(), file.get());
     if (count == 0) break;
-    content.append(block.data(), count);
+    require_room(content.append(block.data(), count).size());
   }
-  if (!file || std::ferror(file.get()) != 0) {
-    throw InputError("cannot read {}: {}", path.string(), std::strerror(errno));
-  }
+  if (!file || std::ferror(file.get()) != 0) fail_to_read(path, std::strerror(errno));
   return content;
 }
 
-std::string read_text_file(const std::filesystem::path& path) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = read_file(path);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+std::string read_text_file(const std::filesystem::path& path, const FileLimit& limit) {
+  std::string text = read_file(path, limit);
+  size_t kept = 0;
+  for (size_t at = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0; at < text.size(); ++at) {
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at] == '\r' ? '\n' : text[at];
+  }
+  text.resize(kept);
+  require_utf8(text, path.string());
   return text;
 }
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view content) {
-  const std::string partial = path.string() + ".partial";
-  const File file(std::fopen(partial.c_str(), "wb"));
-  if (file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
-      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 &&
-      std::rename(partial.c_str(), path.c_str()) == 0) {
-    return;
-  }
-  const int cause = errno;
-  if (file) std::remove(partial.c_str());
-  fail_to_write(path, cause);
+  write_files_together(path.parent_path(), {{path.filename(), std::string(content)}});
 }
 
-InputFile::InputFile(std::filesystem::path path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (descriptor_ < 0) throw InputError("cannot read {}: {}", path_.string(), std::strerror(errno));
+void write_files_together(const std::filesystem::path& folder, const FileContents& files) {
+  try {
+    for (const auto& [name, content] : files) write_partial(folder / name, content);
+    if (files.size() > 1) unlink((folder / files.back().first).c_str());
+    for (const auto& file : files) {
+      const std::filesystem::path path = folder / file.first;
+      if (std::rename(partial_of(path).c_str(), path.c_str()) != 0) fail_to_write(path, errno);
+    }
+  } catch (const Error&) {
+    for (const auto& file : files) unlink(partial_of(folder / file.first).c_str());
+    throw;
+  }
+}
+
+InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+  require_real_file(path_);
+  descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor_ < 0) fail_to_read(path_, std::strerror(errno));
 }
 
 InputFile::~InputFile() { close(descriptor_); }
@@ -73,7 +119,7 @@ void InputFile::read(int64_t offset, void* target, int64_t bytes) const {
     if (count > 0) {
       done += count;
     } else if (count == 0 || errno != EINTR) {
-      throw InputError("cannot read {}: {}", path_.string(), count == 0 ? "it ends early" : std::strerror(errno));
+      fail_to_read(path_, count == 0 ? "it ends early" : std::strerror(errno));
     }
   }
 }

@@ -4,17 +4,35 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace partita {
 
-// A file's bytes. Throws InputError naming the path and the cause.
-std::string read_file(const std::filesystem::path& path);
+struct FileLimit {
+  int64_t mebibytes = 0;
+  bool may_be_pipe = false;  // one in a model's folder would block for ever
+};
+constexpr FileLimit kUserSettings{16, /*may_be_pipe=*/true};
+constexpr FileLimit kModelFile{256};
+constexpr FileLimit kAnySize{int64_t{1} << 40, /*may_be_pipe=*/true};
 
-// The same, less a leading UTF-8 byte-order mark.
-std::string read_text_file(const std::filesystem::path& path);
+// A file's bytes. Throws InputError naming the path and the cause.
+std::string read_file(const std::filesystem::path& path, const FileLimit& limit = kModelFile);
+
+// The same for UTF-8, without a byte-order mark, and with \n for every kind of line end.
+std::string read_text_file(const std::filesystem::path& path, const FileLimit& limit = kModelFile);
+
+// Throws InputError unless `path` is an ordinary file that holds what it stands for, and not a pointer to that.
+void require_real_file(const std::filesystem::path& path);
 
 // Readers see the old content or the new, never a part.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+
+// The same for files by name, of which none is replaced unless all could be written. The last is absent while the
+// others change, so it marks a set that belongs together.
+using FileContents = std::vector<std::pair<std::string, std::string>>;
+void write_files_together(const std::filesystem::path& folder, const FileContents& files);
 
 // A file that any threads read in any order. A failure is an InputError that names it.
 class InputFile {

@@ -2,26 +2,23 @@
 
 #include "core/error.h"
 #include "io/files.h"
+#include "io/json_builder.h"
 
 namespace partita {
 
-Json parse_json(std::string_view text, std::string_view origin) {
-  const auto limit_depth = [origin](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxNesting) throw InputError("{}: values nest more than {} deep", origin, kMaxNesting);
-    return true;
-  };
-  try {
-    return Json::parse(text, limit_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    std::string cause = error.what();
-    cause.erase(0, cause.find("] ") + 2);
-    cause = cause.substr(0, cause.find("; last read"));
-    // A line of a larger file would always be "line 1".
-    constexpr std::string_view kFirstLine = "line 1, ";
-    const size_t line = cause.find(kFirstLine);
-    if (line != std::string::npos && text.find('\n') == std::string_view::npos) cause.erase(line, kFirstLine.size());
-    throw InputError("{} is not valid JSON: {}", origin, cause);
-  }
+Json parse_json(std::string_view text, std::string_view origin, const JsonRules& rules) {
+  return JsonBuilder<Json>::parse(text, origin, rules);
+}
+
+void refuse_json(std::string_view text, std::string_view origin, const Json::exception& error) {
+  std::string cause = error.what();
+  cause.erase(0, cause.find("] ") + 2);
+  cause = cause.substr(0, std::min<size_t>(cause.find("; last read"), 300));
+  // A line of a larger file would always be "line 1".
+  constexpr std::string_view kFirstLine = "line 1, ";
+  const size_t line = cause.find(kFirstLine);
+  if (line != std::string::npos && text.find('\n') == std::string_view::npos) cause.erase(line, kFirstLine.size());
+  throw InputError("{} is not valid JSON: {}", origin, cause);
 }
 
 Json read_json_object(const std::filesystem::path& path) {

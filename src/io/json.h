@@ -10,9 +10,17 @@ namespace partita {
 
 // Nesting past this is refused, since copying and printing a value recurse.
 constexpr int kMaxNesting = 64;
+// Four times those of the largest tokenizers. A value takes many times its text's size in memory.
+constexpr int64_t kMostJsonValues = 8'000'000;
+
+struct JsonRules {
+  bool refuses_repeated_keys = false;  // otherwise the last one counts
+  double (*adjust)(double) = nullptr;  // each number that is not an integer
+};
 
 // Parses `text`, which may hold comments. An InputError starts with `origin`.
-Json parse_json(std::string_view text, std::string_view origin);
+Json parse_json(std::string_view text, std::string_view origin, const JsonRules& rules = {});
+[[noreturn]] void refuse_json(std::string_view text, std::string_view origin, const Json::exception& error);
 
 // A file that holds one JSON object.
 Json read_json_object(const std::filesystem::path& path);

@@ -123,6 +123,12 @@ bool Manifest::exists_in(const fs::path& folder) {
   return fs::exists(folder / kFileName, ignored);
 }
 
+bool Manifest::is_lacking_in(const fs::path& folder) {
+  std::error_code ignored;
+  const auto holds_state = [](const fs::directory_entry& entry) { return entry.path().extension() == ".state"; };
+  return !exists_in(folder) && std::any_of(fs::directory_iterator(folder, ignored), {}, holds_state);
+}
+
 Manifest Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kFileName;
   const std::string text = read_file(path);

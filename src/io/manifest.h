@@ -56,6 +56,8 @@ struct Manifest {
   std::vector<Shard> shards;
 
   static bool exists_in(const std::filesystem::path& folder);
+  // The folder has a checkpoint's other files, or some of them.
+  static bool is_lacking_in(const std::filesystem::path& folder);
   // Both throw unless the shards hold every row of every tensor once.
   static Manifest read(const std::filesystem::path& folder);
   void write(const std::filesystem::path& folder) const;

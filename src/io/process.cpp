@@ -1,13 +1,16 @@
 #include "io/process.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -23,6 +26,16 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   std::vector<char*> pointers(texts.size() + 1);
   for (size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
   return pointers;
+}
+
+std::vector<std::string> variables_of(const Command& command) {
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string name(*variable, std::strcspn(*variable, "="));
+    if (!command.environment.contains(name)) variables.emplace_back(*variable);
+  }
+  for (const auto& [name, value] : command.environment) variables.push_back(fmt::format("{}={}", name, value));
+  return variables;
 }
 
 [[noreturn]] void refuse_program(const std::string& name, int cause) {
@@ -48,12 +61,7 @@ std::string host_name() {
 
 pid_t start_process(const Command& command, int output) {
   std::vector<std::string> arguments = command.arguments;
-  std::vector<std::string> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    const std::string name(*variable, std::strcspn(*variable, "="));
-    if (!command.environment.contains(name)) variables.emplace_back(*variable);
-  }
-  for (const auto& [name, value] : command.environment) variables.push_back(fmt::format("{}={}", name, value));
+  std::vector<std::string> variables = variables_of(command);
 
   posix_spawn_file_actions_t actions{};
   posix_spawn_file_actions_init(&actions);
@@ -64,22 +72,40 @@ pid_t start_process(const Command& command, int output) {
     std::ofstream(fmt::format("/proc/self/fd/{}", input)) << *command.input;
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   }
-  posix_spawnattr_t attributes{};
-  posix_spawnattr_init(&attributes);
-  if (command.blocked_signal) {
-    sigset_t blocked{};
-    sigemptyset(&blocked);
-    sigaddset(&blocked, *command.blocked_signal);
-    posix_spawnattr_setsigmask(&attributes, &blocked);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  }
   pid_t process = 0;
-  const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, &attributes,
+  const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, nullptr,
                                    pointers_to(arguments).data(), pointers_to(variables).data());
-  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (command.input) close(input);
   if (failure != 0) refuse_program(arguments.front(), failure);
+  return process;
+}
+
+pid_t start_dependent(const Command& command, std::optional<int> blocked_signal) {
+  std::vector<std::string> arguments = command.arguments;
+  std::vector<std::string> variables = variables_of(command);
+  const std::vector<char*> words = pointers_to(arguments);
+  const std::vector<char*> environment = pointers_to(variables);
+  std::array<int, 2> report{};  // closes unwritten if the program starts
+  const pid_t parent = getpid();
+  const pid_t process = pipe2(report.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (process < 0) refuse_program(arguments.front(), errno);
+  if (process == 0) {
+    std::signal(SIGINT, SIG_DFL);
+    prctl(PR_SET_PDEATHSIG, SIGINT);
+    sigset_t blocked{};
+    sigemptyset(&blocked);
+    if (blocked_signal) sigaddset(&blocked, *blocked_signal);
+    sigprocmask(SIG_SETMASK, &blocked, nullptr);
+    if (getppid() == parent) execvpe(words.front(), words.data(), environment.data());
+    const int cause = errno;
+    _exit(write(report[1], &cause, sizeof(cause)) < 0 ? 2 : 1);
+  }
+  close(report[1]);
+  int cause = 0;
+  const bool has_failed = read(report[0], &cause, sizeof(cause)) > 0;
+  close(report[0]);
+  if (has_failed) refuse_program(arguments.front(), cause);
   return process;
 }
 
@@ -99,7 +125,7 @@ int wait_for_process(pid_t process) {
 ProcessResult run_process(const Command& command) {
   const int output = memfd_create("output", MFD_CLOEXEC);
   ProcessResult result{.status = wait_for_process(start_process(command, output))};
-  result.output = read_file(fmt::format("/proc/self/fd/{}", output));
+  result.output = read_file(fmt::format("/proc/self/fd/{}", output), kAnySize);
   close(output);
   return result;
 }

@@ -19,12 +19,15 @@ struct Command {
   std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them
   std::map<std::string, std::string> environment;  // laid over this process's
   std::optional<std::string> input;                // its standard input, if not this process's
-  std::optional<int> blocked_signal;
-  bool joins_errors = false;  // its standard error goes where its output does
+  bool joins_errors = false;                       // its standard error goes where its output does
 };
 
 // Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.
 pid_t start_process(const Command& command, int output);
+
+// Starts a program with this process's streams, and without `command`'s. It gets SIGINT if the calling thread ends
+// first, however that happens. For a process with one thread.
+pid_t start_dependent(const Command& command, std::optional<int> blocked_signal);
 
 // Replaces this process. Throws InputError if the program cannot be run.
 [[noreturn]] void become_program(std::vector<std::string> arguments);

@@ -3,6 +3,10 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <utility>
 
 #include "core/error.h"
 #include "io/files.h"
@@ -10,47 +14,68 @@
 namespace partita {
 namespace {
 
-void for_each_line(const RowFile& file, int64_t max_rows, bool keeps_blanks, auto visit) {
-  const std::string& text = file.text;
-  int64_t rows = 0;
-  int64_t number = 0;
-  for (size_t start = 0; start < text.size() && rows < max_rows;) {
-    const size_t end = std::min(text.find('\n', start), text.size());
-    std::string_view line = std::string_view(text).substr(start, end - start);
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    start = end + 1;
-    ++number;
-    if (!keeps_blanks && line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    visit(line, fmt::format("{}, {} {}", file.name, file.unit, number), end < text.size());
-    ++rows;
+class HeldText final : public std::streambuf {
+ public:
+  explicit HeldText(std::shared_ptr<const std::string> text) : text_(std::move(text)) {
+    char* start = const_cast<char*>(text_->data());  // never written through
+    setg(start, start, start + text_->size());
   }
-}
+
+ private:
+  std::shared_ptr<const std::string> text_;
+};
 
 }  // namespace
 
-RowFile::RowFile(const std::filesystem::path& path) : name(path.string()), text(read_text_file(path)) {}
-
-RowFile::RowFile(std::string name, std::string text, std::string_view unit)
-    : name(std::move(name)), text(std::move(text)), unit(unit) {}
-
-bool is_plain_text(const std::filesystem::path& path) { return strcasecmp(path.extension().c_str(), ".txt") == 0; }
-
-void for_each_json_line(const RowFile& file, int64_t max_rows, const RowVisitor& visit) {
-  for_each_line(file, max_rows, false, [&](std::string_view line, const std::string& origin, bool /*has_break*/) {
-    if (line[line.find_first_not_of(" \t")] != '{') {
-      throw InputError(
-          "{} is {}, but the file must be JSON Lines in UTF-8, with one {{...}} object on each line, or plain text "
-          "named *.txt",
-          origin, quote(line.substr(0, 60)));
-    }
-    visit({parse_json(line, origin), origin});
-  });
+RowFile::RowFile(const std::filesystem::path& path) : name_(path.string()) {
+  if (std::error_code ignored; is_fifo(path, ignored)) {
+    text_ = std::make_shared<std::string>(read_file(path, kAnySize));
+  } else {
+    require_real_file(path);
+  }
 }
 
-void for_each_text_line(const RowFile& file, int64_t max_rows, bool verbatim, const RowVisitor& visit) {
-  for_each_line(file, max_rows, verbatim, [&](std::string_view line, const std::string& origin, bool has_break) {
-    visit({{{"text", std::string(line) + (verbatim && has_break ? "\n" : "")}}, origin});
-  });
+RowFile::RowFile(std::string name, std::string text, std::string_view unit)
+    : name_(std::move(name)), text_(std::make_shared<std::string>(std::move(text))), unit_(unit) {}
+
+bool RowFile::has_extension(std::initializer_list<const char*> extensions) const {
+  const std::string own = std::filesystem::path(name_).extension();
+  return std::ranges::any_of(extensions, [&](const char* each) { return strcasecmp(own.c_str(), each) == 0; });
+}
+
+std::string RowFile::origin(int64_t line) const { return fmt::format("{}, {} {}", name_, unit_, line); }
+
+TextStream RowFile::open() const {
+  if (text_) return {std::make_unique<HeldText>(text_), name_};
+  auto file = std::make_unique<std::filebuf>();
+  if (file->open(name_, std::ios::in | std::ios::binary) == nullptr) {
+    throw InputError("cannot read {}: {}", name_, std::strerror(errno));
+  }
+  return {std::move(file), name_};
+}
+
+void RowCounter::add(const Settings& row) {
+  const Json& values = row.values();
+  if (std::all_of(values.begin(), values.end(), [](const Json& value) { return value.is_null(); })) return add_empty();
+  empty_rows_ += std::exchange(trailing_, 0);
+  --room_;
+  visit_(row);
+}
+
+int64_t for_each_text_line(const RowFile& file, int64_t max_rows, bool verbatim, const RowVisitor& visit) {
+  TextStream stream = file.open();
+  RowCounter rows(max_rows, visit);
+  for (std::string line; rows.wants_more(); line.clear()) {
+    const int64_t number = stream.line();
+    if (!stream.append_line(line, number)) break;
+    if (!verbatim && line.ends_with('\n')) line.pop_back();
+    if (!verbatim && line.find_first_not_of(" \t") == std::string::npos) {
+      rows.add_empty();
+    } else {
+      rows.add({{{"text", line}}, file.origin(number)});
+    }
+  }
+  return rows.empty_rows();
 }
 
 }  // namespace partita

@@ -3,31 +3,56 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "io/settings.h"
+#include "io/text_stream.h"
 
-// Files with a row to a line. A row's origin is "<file>, line <n>".
+// Files of rows. A row's origin is "<file>, line <n>".
 namespace partita {
 
 using RowVisitor = std::function<void(const Settings&)>;
 
-struct RowFile {
+// It can be read any number of times. Only a pipe's text is held in memory.
+class RowFile {
+ public:
   explicit RowFile(const std::filesystem::path& path);
+  // `unit` is what origins count.
   RowFile(std::string name, std::string text, std::string_view unit);
 
-  std::string name;
-  std::string text;
-  std::string_view unit = "line";  // what origins count
+  const std::string& name() const { return name_; }
+  // In any letter case.
+  bool has_extension(std::initializer_list<const char*> extensions) const;
+  std::string origin(int64_t line) const;
+  TextStream open() const;
+
+ private:
+  std::string name_;
+  std::shared_ptr<const std::string> text_;
+  std::string_view unit_ = "line";
 };
 
-// Whether the file is named *.txt.
-bool is_plain_text(const std::filesystem::path& path);
+// Counts the rows that a reader visits, and the empty ones before the last of those.
+class RowCounter {
+ public:
+  RowCounter(int64_t max_rows, const RowVisitor& visit) : room_(max_rows), visit_(visit) {}
 
-// Visits the first `max_rows` objects of a JSON Lines file, passing over blank lines.
-void for_each_json_line(const RowFile& file, int64_t max_rows, const RowVisitor& visit);
+  bool wants_more() const { return room_ > 0; }
+  // One with nothing but nulls is empty.
+  void add(const Settings& row);
+  void add_empty() { ++trailing_; }
+  int64_t empty_rows() const { return empty_rows_; }
 
-// The same for plain text, each line being the column "text". With `verbatim`, blank lines and line breaks are kept.
-void for_each_text_line(const RowFile& file, int64_t max_rows, bool verbatim, const RowVisitor& visit);
+ private:
+  int64_t room_;
+  const RowVisitor& visit_;
+  int64_t empty_rows_ = 0;
+  int64_t trailing_ = 0;
+};
+
+// Visits the first `max_rows` lines that are not blank, each as the column "text", and returns how many were passed
+// over. With `verbatim`, blank lines and line breaks are kept.
+int64_t for_each_text_line(const RowFile& file, int64_t max_rows, bool verbatim, const RowVisitor& visit);
 
 }  // namespace partita

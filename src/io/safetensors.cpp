@@ -1,6 +1,6 @@
 #include "io/safetensors.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "core/error.h"
 #include "core/tensor.h"
@@ -41,7 +41,22 @@ SafetensorsFile::Entry parse_entry(const Settings& fields, int64_t data_start, i
     }
   }
   entry.offset = data_start + range[0];
+  entry.bytes = range[1] - range[0];
   return entry;
+}
+
+void require_apart(const std::map<std::string, SafetensorsFile::Entry>& entries, const std::filesystem::path& path) {
+  std::vector<const std::pair<const std::string, SafetensorsFile::Entry>*> in_order;
+  for (const auto& entry : entries) {
+    if (entry.second.bytes > 0) in_order.push_back(&entry);
+  }
+  std::ranges::sort(in_order, {}, [](const auto* entry) { return entry->second.offset; });
+  for (size_t i = 1; i < in_order.size(); ++i) {
+    const auto& [name, earlier] = *in_order[i - 1];
+    if (earlier.offset + earlier.bytes <= in_order[i]->second.offset) continue;
+    throw InputError("{} is damaged: the tensors {} and {} overlap", path.string(), quote(name),
+                     quote(in_order[i]->first));
+  }
 }
 
 }  // namespace
@@ -52,20 +67,22 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(path
   if (failure) throw InputError("cannot read {}: {}", path.string(), failure.message());
   uint64_t length = 0;
   if (size >= sizeof(length)) read(0, &length, sizeof(length));
-  if (std::memcmp(&length, "version ", sizeof(length)) == 0) {
-    throw InputError("{} is a Git LFS pointer, not the weights; run `git lfs pull`", path.string());
-  }
-  if (length == 0 || length > kLargestHeader || length + sizeof(length) > size) {
+  if (length == 0 || length > kLargestHeader) {
     throw InputError("{} is not a safetensors file, or is incomplete; download it again", path.string());
+  }
+  if (length + sizeof(length) > size) {
+    throw InputError("{} ends inside its header, so it is incomplete; download it again", path.string());
   }
   std::string text(length, '\0');
   read(sizeof(length), text.data(), static_cast<int64_t>(length));
-  const Settings header(parse_json(text, "the header of " + path.string()), path.string());
+  const Settings header(parse_json(text, "the header of " + path.string(), {.refuses_repeated_keys = true}),
+                        path.string());
   for (const auto& item : header.values().items()) {
     if (item.key() == "__metadata__") continue;
-    entries_[item.key()] = parse_entry(Settings(item.value(), fmt::format("{}: {}", path.string(), item.key())),
+    entries_[item.key()] = parse_entry(Settings(item.value(), fmt::format("{}: {}", path.string(), quote(item.key()))),
                                        static_cast<int64_t>(sizeof(length) + length), static_cast<int64_t>(size));
   }
+  require_apart(entries_, path);
 }
 
 std::string safetensors_header(const std::vector<std::pair<std::string, std::vector<int64_t>>>& shapes, DType dtype) {

@@ -21,9 +21,10 @@ class SafetensorsFile {
     std::optional<DType> dtype;  // only for fp32, fp16 and bf16
     std::vector<int64_t> shape;
     int64_t offset = 0;  // from the start of the file
+    int64_t bytes = 0;
   };
 
-  // Reads the header alone, and checks that every tensor lies inside the file.
+  // Reads the header alone, and checks that every tensor lies inside the file and apart from the others.
   explicit SafetensorsFile(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return file_.path(); }

@@ -19,10 +19,9 @@ class ShardedCheckpoint final : public WeightReader {
   static bool exists_in(const std::filesystem::path& folder) { return Manifest::exists_in(folder); }
   // The checkpoint of the highest step among those that were written to the end.
   static std::optional<std::filesystem::path> latest_in(const std::filesystem::path& output_dir);
-  // `place` itself if it is a checkpoint, or else the latest in it.
-  static std::optional<std::filesystem::path> find(const std::filesystem::path& place) {
-    return exists_in(place) ? place : latest_in(place);
-  }
+  // `place` itself if it is a checkpoint, or else the latest in it. If that one lacks its manifest, as a copy that was
+  // cut short may, it is an InputError.
+  static std::optional<std::filesystem::path> find(const std::filesystem::path& place);
 
   // Reads the manifest only.
   explicit ShardedCheckpoint(std::filesystem::path folder);

@@ -4,9 +4,11 @@
 #include <cstdlib>
 #include <utility>
 
+#include "comm/watchdog.h"
 #include "core/error.h"
 #include "launcher/remote_environment.h"
 #include "launcher/ssh_check.h"
+#include "runtime/job/restarts.h"
 
 namespace partita {
 namespace {
@@ -76,6 +78,8 @@ std::map<std::string, std::string> open_mpi_parameters(bool is_remote) {
                                                 {"PRTE_MCA_prte_execute_quiet", "1"},
                                                 {"OMPI_MCA_ras", "^slurm"},
                                                 {"PRTE_MCA_ras", "^slurm"}};
+  // System V's shared memory goes with its last user, where files in /dev/shm would outlive a job that is killed.
+  parameters.emplace("OMPI_MCA_shmem_sysv_priority", "100");
   if (is_remote) {
     // This host alone logs in to the others, by their names as they are written. Through srun, mpirun's daemons would
     // land in the allocation's order, not the hostfile's.
@@ -118,6 +122,8 @@ Launch prepare_launch(const LayeredSettings& job, const std::vector<Host>& hosts
   Launch launch{.hosts = others, .is_remote = !others.empty(), .options = read_launcher_args(job)};
   // mpirun fills its own host first, wherever a hostfile lists it, and the ranks' slots must be in the same order.
   if (!here.slots.empty()) launch.hosts.insert(launch.hosts.begin(), here);
+  launch.timeout = read_timeout(job).value_or(kDefaultTimeout);
+  launch.max_restarts = read_max_restarts(job);
   launch.parameters = open_mpi_parameters(launch.is_remote);
   if (launch.is_remote) {
     launch.environment = remote_environment();

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "comm/rank_log.h"
+#include "comm/waiting.h"
 #include "io/config_file.h"
 #include "launcher/command_line.h"
 #include "launcher/commands.h"
@@ -133,7 +134,7 @@ void end_all_ranks() {
   try {
     if (std::current_exception()) throw;
   } catch (const std::bad_alloc&) {
-    the_world->abort("out of memory");
+    the_world->abort("out of memory" + (the_world->placement().size > 1 ? " " + own_whereabouts().place : ""));
   } catch (const std::exception& error) {
     the_world->abort(error.what());
   }
@@ -167,6 +168,7 @@ int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
   } catch (const Refusal& refusal) {
     (the_world->is_root() ? print_error : log_error)(refusal.what());
   }
+  the_world->barrier();  // unlike parting, it has a time-out
   log_for_rank(fmt::format("ended with status {}", status));
   the_world = make_solo_world();
   return status;

@@ -72,7 +72,7 @@ std::string assigned_value(std::string_view text, const Variables& earlier) {
 }
 
 void read_environment_file(const std::filesystem::path& path, Variables& variables) {
-  std::istringstream lines(read_text_file(path));
+  std::istringstream lines(read_text_file(path, kUserSettings));
   int number = 0;
   for (std::string written; std::getline(lines, written);) {
     ++number;

@@ -3,44 +3,42 @@
 
 #include <algorithm>
 
+#include "io/data_file.h"
 #include "io/files.h"
-#include "io/row_files.h"
+#include "io/json_rows.h"
 #include "launcher/console.h"
+#include "runtime/job/column_names.h"
 #include "runtime/text_metrics.h"
-#include "text/unicode.h"
 
 namespace partita {
 namespace {
 
 using Texts = std::vector<std::string>;
 
-// Each row's texts: a line of plain text, or the first of `columns` that a JSON row has. A blank line of plain text
+// Each row's texts: a line of plain text, or the first of `columns` that a row has. A blank line of plain text
 // is an empty text, since rows are matched by position.
 std::vector<Texts> read_texts(const std::string& path, const Texts& columns,
                               const std::optional<std::string>& language) {
   std::vector<Texts> rows;
   const RowFile file(path);
-  const std::string& content = file.text;
-  if (const size_t at = find_invalid_utf8(content); at != std::string::npos) {
-    throw InputError("{}, line {} is not valid UTF-8", path,
-                     1 + std::count(content.begin(), content.begin() + at, '\n'));
-  }
-  const size_t first = content.find_first_not_of(" \t\r\n");
-  if (is_plain_text(path) || first == std::string::npos || content[first] != '{') {
+  if (file.has_extension({".txt"}) ||
+      !(file.has_extension({".csv", ".tsv", ".json"}) || opens_with_json_object(file))) {
     for_each_text_line(file, Settings::kLargest, /*verbatim=*/true, [&](const Settings& row) {
       std::string& text = rows.emplace_back(1, row.require<std::string>("text")).front();
       if (text.ends_with('\n')) text.pop_back();
     });
     return rows;
   }
-  for_each_json_line(file, Settings::kLargest, [&](const Settings& row) {
+  const auto add = [&](const Settings& row) {
     if (language && row.has("translation")) return rows.push_back(texts_in(row.section("translation"), *language));
     const auto column =
         std::find_if(columns.begin(), columns.end(), [&](const std::string& name) { return row.has(name); });
     if (column == columns.end())
       throw InputError("{} has none of the columns {}", row.origin(), fmt::join(columns, ", "));
     rows.push_back(texts_in(row, *column));
-  });
+  };
+  const ColumnNames names{columns};
+  DataFile(file, names).read(Settings::kLargest, /*verbatim=*/false, with_names(names, add));
   return rows;
 }
 
@@ -55,7 +53,7 @@ Json score(const LayeredSettings& job) {
   const auto column = job.any_of({"target_column", "summary_column"}).text();
   const Texts columns = column ? Texts{*column} : Texts{"references", "reference", "summary", "target"};
   Texts files = job["references"].texts();
-  if (files.empty() && !is_plain_text(path)) files = {path};
+  if (files.empty() && !RowFile(path).has_extension({".txt"})) files = {path};
   if (files.empty()) files = {job.require("references")};
   std::vector<Texts> references(predictions.size());
   for (const std::string& file : files) {

@@ -4,31 +4,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <atomic>
-#include <csignal>
 #include <cstdlib>
-#include <cstring>
+#include <ctime>
 #include <fstream>
+#include <random>
 
-#include "comm/world.h"
-#include "io/process.h"
+#include "comm/watchdog.h"
+#include "runtime/job/restarts.h"
+#include "session/notices.h"
 #include "session/origin.h"
 #include "session/progress.h"
 
 namespace partita {
 namespace {
 
-std::atomic<pid_t> mpirun{0};
-std::atomic<int> received_signal{0};
-std::atomic<bool> ranks_catch_stop{false};
-
 std::string argument_variable(size_t index) { return fmt::format("PARTITA_ARGUMENT_{}", index); }
-
-// mpirun passes SIGUSR1 on to its ranks. On SIGTERM or SIGINT it ends them within a second, and cleans up.
-void pass_on(int signal) {
-  received_signal = signal;
-  if (mpirun > 0) kill(mpirun, !ranks_catch_stop ? SIGTERM : signal == SIGTERM || signal == SIGUSR1 ? SIGUSR1 : SIGINT);
-}
 
 // It lies in memory, where mpirun inherits it, so nothing is left behind however the job ends.
 std::string hostfile_for_mpirun(const std::vector<Host>& hosts) {
@@ -81,37 +71,24 @@ void forget_handed_arguments() {
 std::vector<Host> hosts_to_start(const LayeredSettings& job) {
   if (std::vector<Host> hosts = choose_hosts(job); !hosts.empty()) return hosts;
   const Slots slots = read_slots(job, count_gpus);
-  if (slots.ranks == 1) return {};
+  if (slots.ranks == 1 && read_max_restarts(job) == 0) return {};
   Host here{"localhost"};
   for (int rank = 0; rank < slots.ranks; ++rank) here.slots.push_back(slots.gpu_of(rank).value_or(rank));
   return {here};
 }
 
-int spawn_ranks(const Launch& launch, const std::vector<std::string>& arguments, RankWork work) {
-  const bool ranks_stop_themselves = work == RankWork::training;
-  Command command = mpirun_command(launch, arguments);
-  ranks_catch_stop = ranks_stop_themselves;
-  // A scheduler may signal every process of a job.
-  if (ranks_stop_themselves) command.blocked_signal = SIGTERM;
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
-    if (std::signal(signal, pass_on) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
+int spawn_ranks(Launch launch, const std::vector<std::string>& arguments, RankWork work) {
+  launch.environment[kTimeoutVariable] = std::to_string(launch.timeout);
+  if (launch.max_restarts > 0)
+    launch.environment[kRunVariable] = fmt::format("{:x}-{:x}", std::time(nullptr), std::random_device()());
+  for (int64_t restarts = 0;; ++restarts) {
+    const LauncherLine line;
+    launch.environment[kLauncherVariable] = line.address();
+    launch.environment[kRestartsVariable] = std::to_string(restarts);
+    const Ending ending = supervise(mpirun_command(launch, arguments), line, work, static_cast<double>(launch.timeout));
+    if (!ending.is_fault || restarts == launch.max_restarts) return ending.status;
+    print_note(fmt::format("starting the job again: restart {} of {}", restarts + 1, launch.max_restarts));
   }
-  mpirun = start_process(command, STDOUT_FILENO);
-  const int status = wait_for_process(mpirun);
-
-  if (received_signal != 0 && !(ranks_stop_themselves && status == 0)) return kSignalled + received_signal;
-  if (status <= 2 || (ranks_stop_themselves && status == kSignalled + SIGTERM)) return status;  // a rank has said why
-  if (work == RankWork::program && status <= kSignalled) return status;
-  if (status > kSignalled && status < kSignalled + NSIG) {
-    const int signal = status - kSignalled;
-    print_error(fmt::format("a rank was ended by signal {} ({}){}", signal, strsignal(signal),
-                            signal == SIGKILL ? "; the system may have run out of memory" : ""));
-  } else {
-    print_error(
-        fmt::format("mpirun failed with status {}{}", status,
-                    launch.is_remote ? "; check that every host is up, has Open MPI, and can reach the others" : ""));
-  }
-  return 1;
 }
 
 }  // namespace partita

@@ -55,12 +55,12 @@ int run_stages(const Invocation& call, const Stages& stages) {
   session.notices().add_assignment(*test);
 
   if (stages.trains && !train(world, session)) return kSignalled + SIGTERM;
-  if (stages.evaluates && !stages.trains) session.evaluate(model.own(), {});
+  if (stages.evaluates && !stages.trains) session.evaluate(model.own(), {.job = &job});
   if (stages.trains && stages.predicts) {
     session.write_results();  // a signal during the predictions then loses nothing else
     release_stop_signals();
   }
-  if (stages.predicts) session.evaluate(test, {.shows_progress = !is_one_prompt, .is_prediction = true});
+  if (stages.predicts) session.evaluate(test, {.job = &job, .shows_progress = !is_one_prompt, .is_prediction = true});
   const RunOutput& output = session.output();
   if (world.is_root()) print_result(is_one_prompt ? texts_of(output.predictions().front()) : as_text(output.metrics()));
   session.write_results();

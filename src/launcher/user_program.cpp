@@ -14,10 +14,10 @@ namespace {
 
 // Those that a Trainer in the program applies.
 constexpr std::string_view kKeysOfRanks =
-    "device use_cpu no_cuda include exclude bind_cores_to_rank bind_core_list enable_each_rank_log";
+    "device use_cpu no_cuda include exclude bind_cores_to_rank bind_core_list enable_each_rank_log ddp_timeout";
 constexpr std::string_view kKeysOfLauncher = R"(
   num_ranks num_gpus num_accelerators hostfile num_nodes ssh_port no_ssh_check launcher launcher_args master_addr
-  master_port no_local_rank force_multi quiet)";
+  master_port no_local_rank force_multi quiet max_restarts)";
 
 Json keys_for_ranks(const Settings& flags) {
   const auto is_among = [](std::string_view names, const std::string& key) {

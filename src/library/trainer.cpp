@@ -111,9 +111,10 @@ class Trainer::State {
   Outcome evaluate(const Use& use, const Call& call, bool predicts) {
     const std::shared_ptr<Assignment> assignment = assignment_for(use, call);
     require_generation(assignment->task, call.steering);
+    const LayeredSettings job = laid_over(layer_of_call(use.name, call.keys), layers_);
     return working([&](Session& session) {
       Outcome outcome = session.evaluate(
-          assignment, {.steering = call.steering, .wants_arrays = predicts, .is_prediction = predicts});
+          assignment, {.job = &job, .steering = call.steering, .wants_arrays = predicts, .is_prediction = predicts});
       session.write_results();
       return outcome;
     });

@@ -173,11 +173,13 @@ Executor::Slot& Executor::slot_for(UnitId unit, const Position& at) {
 
 void Executor::linear(ParameterId weight, const LinearOp& op) {
   if (!runs_in_place(weight)) return kernels_.linear(whole(weight), op);
+  collectives_->of(layout_.table.unit_names[leased_.value()]);
   counts_.exchanged_bytes += in_place_->linear(weight, op);
 }
 
 void Executor::embed(ParameterId table, const EmbedOp& op) {
   if (!runs_in_place(table)) return kernels_.embed(whole(table), op);
+  collectives_->of(layout_.table.unit_names[leased_.value()]);
   counts_.exchanged_bytes += in_place_->embed(table, op);
 }
 
@@ -220,7 +222,7 @@ void Executor::gather(UnitId unit, Slot& slot) {
   order_.transfer_after_compute();
   if (timeline_ != nullptr) timeline_->begin(Timeline::Lane::gathers, layout_.table.unit_names[unit]);
   mover_.fetch(offloaded, Tier::device);
-  if (layout_.ranks > 1) collectives_->all_gather(std::move(parts));
+  if (layout_.ranks > 1) collectives_->of(layout_.table.unit_names[unit]).all_gather(std::move(parts));
   if (timeline_ != nullptr) timeline_->end(Timeline::Lane::gathers);
   device_.transfer().record(*slot.filled);
   slot.awaited = false;

@@ -188,7 +188,7 @@ void Gradients::reduce_whole(const std::vector<Tensor>& wholes, bool to_every_ra
     gathers.push_back({run.data, whole.data, run.bytes()});
   }
   order_.transfer_after_compute();
-  collectives_->reduce_scatter(std::move(reductions));
+  collectives_->of("the gradients that stay whole").reduce_scatter(std::move(reductions));
   if (to_every_rank) collectives_->all_gather(std::move(gathers));
 }
 
@@ -204,7 +204,7 @@ void Gradients::reduce_slot(UnitId unit) {
     written_[id] = false;
   }
   order_.transfer_after_compute();
-  collectives_->reduce_scatter(std::move(parts));
+  collectives_->of(layout_.table.unit_names[unit]).reduce_scatter(std::move(parts));
 }
 
 void Gradients::settle(size_t slot) {

@@ -111,7 +111,7 @@ void Optimizer::share_whole_weights() {
   }
   if (parts.empty()) return;
   order_.transfer_after_compute();
-  collectives_->all_gather(std::move(parts));
+  collectives_->of("the updated weights").all_gather(std::move(parts));
   order_.compute_after_transfer();
 }
 

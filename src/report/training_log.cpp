@@ -1,5 +1,6 @@
 #include "report/training_log.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -13,6 +14,7 @@ TrainingLog::TrainingLog(const std::filesystem::path& folder, std::optional<int6
   std::string kept;
   for (const Json& line : kept_step ? read() : std::vector<Json>()) {
     if (line.value("step", Json()) <= kept_step.value_or(0)) kept += line.dump() + "\n";
+    if (line.value("step", Json()) == kept_step.value_or(0)) last_kept_.push_back(line);
   }
   write_file_atomically(path_, kept);
   file_.open(path_, std::ios::app);
@@ -30,6 +32,15 @@ std::vector<Json> TrainingLog::read() const {
 }
 
 void TrainingLog::add(const Json& line) {
+  // A resumed run may evaluate its checkpoint's step again.
+  const auto says_the_same = [&](const Json& kept) {
+    const Json changes = Json::diff(kept, line);
+    return std::all_of(changes.begin(), changes.end(), [](const Json& change) {
+      const auto& key = change["path"].get_ref<const std::string&>();
+      return key.ends_with("_runtime") || key.ends_with("_per_second");
+    });
+  };
+  if (std::erase_if(last_kept_, says_the_same) > 0) return;
   file_ << line.dump() << '\n' << std::flush;
   if (!file_) throw Error("cannot write {}: {}", path_.string(), std::strerror(errno));
 }

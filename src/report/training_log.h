@@ -20,6 +20,7 @@ class TrainingLog {
  private:
   std::filesystem::path path_;
   std::ofstream file_;
+  std::vector<Json> last_kept_;  // the lines of the kept step
 };
 
 }  // namespace partita

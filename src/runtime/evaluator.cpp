@@ -24,6 +24,14 @@ void from_json(const Json& packed, RowResult& result) {
   }
 }
 
+namespace {
+
+void put_rows(const Json& indexed, std::vector<RowResult>& all) {
+  for (const Json& row : indexed) row.at(1).get_to(all.at(row.at(0).get<size_t>()));
+}
+
+}  // namespace
+
 Evaluator::Evaluator(World& world, Engine& engine, const Task& task)
     : world_(world), task_(task), examples_(task.dataset.examples), engine_(engine) {
   if (task.generation) generator_.emplace(world, engine_, task);
@@ -32,31 +40,59 @@ Evaluator::Evaluator(World& world, Engine& engine, const Task& task)
 Evaluation Evaluator::evaluate(const EvaluationHooks& hooks) {
   const Placement placement = world_.placement();
   const std::vector<Batch>& batches = engine_.plan().batches;
+  const std::vector<int64_t> numbers = batches_to_run(hooks.journal);
   const double captured_before = engine_.decode_counts().capture_seconds;
   world_.barrier();  // another rank's loading is not part of the time
   const Stopwatch stopwatch;
 
+  Evaluation evaluation{.rows = std::vector<RowResult>(examples_.size()),
+                        .logits = std::vector<Array>(task_.keeps_logits ? examples_.size() : 0)};
+  int64_t dealt = std::ssize(examples_);
+  for (const int64_t number : numbers) dealt -= std::ssize(batches[number]);
+  if (hooks.journal != nullptr) {
+    for (const auto& batch : hooks.journal->finished()) put_rows(batch.second, evaluation.rows);
+    evaluation.seconds = hooks.journal->earlier_seconds();
+  }
   Json mine = Json::array();
-  std::vector<Array> logits(task_.keeps_logits ? examples_.size() : 0);
-  int64_t dealt = 0;
-  for (size_t first = 0; first < batches.size(); first += placement.size) {
+  for (size_t first = 0; first < numbers.size(); first += placement.size) {
+    std::vector<Batch> round(placement.size);
     std::vector<int64_t> sizes_by_rank(placement.size);
-    for (size_t rank = 0; rank < sizes_by_rank.size() && first + rank < batches.size(); ++rank) {
-      sizes_by_rank[rank] = std::ssize(batches[first + rank]);
+    for (size_t rank = 0; rank < round.size() && first + rank < numbers.size(); ++rank) {
+      round[rank] = batches[numbers[first + rank]];
+      sizes_by_rank[rank] = std::ssize(round[rank]);
     }
-    const Batch batch = sizes_by_rank[placement.rank] > 0 ? batches[first + placement.rank] : Batch();
+    const Batch& batch = round[placement.rank];
+    const Stopwatch own_time;
     const std::vector<RowResult> results = run_batch(batch, sizes_by_rank, hooks);
-    for (size_t row = 0; row < batch.size(); ++row) mine.push_back({batch[row], results[row]});
-    if (task_.keeps_logits) {
-      const auto round = std::span(batches).subspan(first, std::min<size_t>(placement.size, batches.size() - first));
-      share_logits(round, compute_logits(batch, hooks.preprocess_logits), logits);
+    Json rows = Json::array();
+    for (size_t row = 0; row < batch.size(); ++row) rows.push_back({batch[row], results[row]});
+    if (hooks.journal != nullptr && !batch.empty()) {
+      hooks.journal->add(numbers[first + placement.rank], rows, own_time.seconds());
     }
+    for (Json& row : rows) mine.push_back(std::move(row));
+    if (task_.keeps_logits) share_logits(round, compute_logits(batch, hooks.preprocess_logits), evaluation.logits);
     dealt = std::accumulate(sizes_by_rank.begin(), sizes_by_rank.end(), dealt);
     if (hooks.on_progress) hooks.on_progress(dealt);
     if (hooks.poll) hooks.poll();
   }
-  return {share(mine), stopwatch.seconds(), engine_.decode_counts().capture_seconds - captured_before,
-          std::move(logits)};
+  share(mine, evaluation.rows);
+  evaluation.seconds += stopwatch.seconds();
+  evaluation.capture_seconds = engine_.decode_counts().capture_seconds - captured_before;
+  return evaluation;
+}
+
+// In place, a batch's rounding depends on the others of its round, so a round is run again unless it is whole.
+std::vector<int64_t> Evaluator::batches_to_run(const RowJournal* journal) const {
+  const int64_t count = std::ssize(engine_.plan().batches);
+  const int64_t together = engine_.plan().decoding.strategy == DecodeStrategy::in_place ? world_.placement().size : 1;
+  const auto is_finished = [&](int64_t number) { return journal != nullptr && journal->finished().contains(number); };
+  std::vector<int64_t> numbers;
+  for (int64_t first = 0; first < count; first += together) {
+    std::vector<int64_t> group(std::min(together, count - first));
+    std::iota(group.begin(), group.end(), first);
+    if (!std::ranges::all_of(group, is_finished)) numbers.insert(numbers.end(), group.begin(), group.end());
+  }
+  return numbers;
 }
 
 std::vector<RowResult> Evaluator::run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank,
@@ -137,14 +173,10 @@ void Evaluator::share_logits(std::span<const Batch> round, const std::vector<Arr
   }
 }
 
-std::vector<RowResult> Evaluator::share(const Json& mine) {
+void Evaluator::share(const Json& mine, std::vector<RowResult>& all) {
   std::string packed;
   Json::to_cbor(mine, packed);
-  std::vector<RowResult> rows(examples_.size());
-  for (const std::string& part : world_.all_gather(packed)) {
-    for (const Json& row : Json::from_cbor(part)) row[1].get_to(rows[row[0].get<size_t>()]);
-  }
-  return rows;
+  for (const std::string& part : world_.all_gather(packed)) put_rows(Json::from_cbor(part), all);
 }
 
 }  // namespace partita

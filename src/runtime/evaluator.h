@@ -32,13 +32,14 @@ class Evaluator {
   Evaluation evaluate(const EvaluationHooks& hooks);
 
  private:
+  std::vector<int64_t> batches_to_run(const RowJournal* journal) const;
   std::vector<RowResult> run_batch(const Batch& batch, const std::vector<int64_t>& sizes_by_rank,
                                    const EvaluationHooks& hooks);
   void score(std::span<const Example* const> batch, std::vector<RowResult>& results);
   // Of the batch that was last run.
   std::vector<Array> compute_logits(const Batch& batch, const PreprocessLogits& preprocess);
   void share_logits(std::span<const Batch> round, const std::vector<Array>& mine, std::vector<Array>& all);
-  std::vector<RowResult> share(const Json& mine);
+  void share(const Json& mine, std::vector<RowResult>& all);
 
   World& world_;
   const Task& task_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/engine.h"
+#include "runtime/row_journal.h"
 #include "runtime/steering.h"
 
 namespace partita {
@@ -14,6 +15,7 @@ struct EvaluationHooks {
   std::function<void()> poll;                // between tokens and batches; it may throw
   Steering steering;
   PreprocessLogits preprocess_logits;
+  RowJournal* journal = nullptr;  // its batches are not run again, and new ones are added
 };
 
 // Repeats the decode step over the sources that the engine last encoded. Finished examples leave the step as it

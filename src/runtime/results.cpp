@@ -188,6 +188,7 @@ Json report_work(const Task& task, const Evaluation& evaluation) {
                                 (evaluation.seconds - evaluation.capture_seconds);
   report["truncated_sources"] = task.dataset.cut_sources;
   report["truncated_targets"] = task.dataset.cut_targets;
+  report["skipped_rows"] = task.dataset.skipped_rows;
   return report;
 }
 
@@ -199,6 +200,7 @@ Json report_work(const Task& task, const TrainingTotals& totals) {
   report["tokens_per_second"] = totals.tokens_per_second();
   report["truncated_sources"] = task.training_data.cut_sources;
   report["truncated_targets"] = task.training_data.cut_targets;
+  report["skipped_rows"] = task.training_data.skipped_rows;
   return report;
 }
 

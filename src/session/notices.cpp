@@ -45,6 +45,7 @@ void Notices::add_model(const ResidentModel& model) {
 }
 
 void Notices::add_rows(const Dataset& data, std::string_view kind) {
+  for (const std::string& remark : data.remarks) add(remark);
   if (data.cut_sources + data.cut_targets > 0) {
     add(fmt::format("of {} {}rows, {} are cut to max_source_length and {} to max_target_length", data.examples.size(),
                     kind, data.cut_sources, data.cut_targets));

@@ -8,6 +8,7 @@
 #include "comm/mpi/mpi_backend.h"
 #include "comm/rank_log.h"
 #include "io/process.h"
+#include "runtime/job/restarts.h"
 #include "session/core_binding.h"
 
 namespace partita {
@@ -94,6 +95,7 @@ std::optional<int> take_place(World& world, const LayeredSettings& job) {
   const std::optional<int> given = starter ? take_given_slot(job, placement.rank) : std::nullopt;
   Slots slots;
   check_together(world, [&] {
+    if (const auto seconds = read_timeout(job)) world.set_timeout(static_cast<double>(*seconds));
     slots = given ? read_given_slot(job, count_gpus, *given) : read_slots(job, count_gpus, starter.has_value());
   });
   if (starter && !given) check_started_ranks(world, job, slots, *starter);

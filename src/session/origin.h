@@ -28,7 +28,7 @@ bool is_first_task();
 // As the starter's variables give it, without joining the world.
 Placement announced_placement();
 
-// Collective. Chooses this rank's GPU, if any, and binds its cores.
+// Collective. Sets the time-out, chooses this rank's GPU, if any, and binds its cores.
 std::optional<int> take_place(World& world, const LayeredSettings& job);
 
 }  // namespace partita

@@ -35,11 +35,10 @@ bool reports_to_tensorboard(World& world, const LayeredSettings& job) {
   return wanted;
 }
 
-void write_lines(const std::filesystem::path& path, const Json& rows) {
-  if (rows.is_null()) return;
+std::string as_lines(const Json& rows) {
   std::string lines;
   for (const Json& row : rows) lines += row.dump() + "\n";
-  write_file_atomically(path, lines);
+  return lines;
 }
 
 }  // namespace
@@ -106,14 +105,15 @@ void RunOutput::write(const Engine& engine) const {
   if (!world_.is_root()) return;
 
   const bool has_both = !test_predictions_.is_null() && !evaluation_predictions_.is_null();
-  write_lines(*folder_ / "predictions.jsonl", predictions());
-  if (has_both) write_lines(*folder_ / "eval_predictions.jsonl", evaluation_predictions_);
-  write_file_atomically(*folder_ / "trace.json", chrome_trace(events));
-  write_file_atomically(
-      *folder_ / "report.html",
-      render_page({model_name_, metrics(), counts, log_ ? log_->read() : waiting_lines_, predictions(), spans}));
-  write_file_atomically(*folder_ / "report.json", as_text(counts));
-  write_file_atomically(*folder_ / "metrics.json", as_text(metrics()));
+  FileContents files;
+  if (!predictions().is_null()) files.emplace_back("predictions.jsonl", as_lines(predictions()));
+  if (has_both) files.emplace_back("eval_predictions.jsonl", as_lines(evaluation_predictions_));
+  files.emplace_back("trace.json", chrome_trace(events));
+  files.emplace_back("report.html", render_page({model_name_, metrics(), counts, log_ ? log_->read() : waiting_lines_,
+                                                 predictions(), spans}));
+  files.emplace_back("report.json", as_text(counts));
+  files.emplace_back("metrics.json", as_text(metrics()));
+  write_files_together(*folder_, files);
 }
 
 }  // namespace partita

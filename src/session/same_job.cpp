@@ -23,6 +23,9 @@ constexpr std::string_view kKeysThatMayDiffer = R"(
   cache_dir output_dir logging_dir run_name model_name_or_path tokenizer_name reference_model generation_config
   deepspeed train_file validation_file test_file resume_from_checkpoint)";
 
+constexpr std::string_view kKeysWithoutResults = R"(
+  ddp_timeout max_restarts disable_tqdm overwrite_output_dir num_nodes ssh_port no_ssh_check launcher launcher_args)";
+
 constexpr int64_t kComparedWeights = int64_t{1} << 24;
 constexpr int64_t kRowGroups = 256;
 
@@ -140,9 +143,11 @@ void add_weights(const Task& task, Facts& facts) {
   }
 }
 
-Facts facts_of_keys(const LayeredSettings& job, Facts facts) {
+Facts facts_of_keys(const LayeredSettings& job, Facts facts, std::string_view also_left_out = "") {
   Json keys = job.merged();
-  for (const std::string_view key : split_words(kKeysThatMayDiffer)) keys.erase(std::string(key));
+  for (const std::string_view names : {kKeysThatMayDiffer, also_left_out}) {
+    for (const std::string_view key : split_words(names)) keys.erase(std::string(key));
+  }
   add_values(keys, "the key ", "", facts);
   return facts;
 }
@@ -160,7 +165,7 @@ bool all_open_the_same(World& world, const std::filesystem::path& path) {
 void require_same_program(World& world) {
   if (world.placement().size == 1 || all_open_the_same(world, own_binary())) return;
   Checksum sum;
-  sum.add(read_file(own_binary()));
+  sum.add(read_file(own_binary(), kAnySize));
   require_same(world, {{"the checksum of the program", sum.text()}}, "copy one build of Partita to every host");
 }
 
@@ -198,6 +203,14 @@ void require_same_task(World& world, const LayeredSettings& job, const Task& tas
   });
   require_same(world, facts, "give every host the same files");
   log_for_rank("the ranks hold the same program, keys, model and data");
+}
+
+Facts facts_of_evaluation(const LayeredSettings& job, const Task& task) {
+  Facts facts = facts_of_keys(job, {{"the prefix", task.metric_prefix}}, kKeysWithoutResults);
+  add_settings(job, task, facts);
+  if (task.tokenizer) add_tokenizer(*task.tokenizer, facts);
+  add_rows(task.dataset, facts);
+  return facts;
 }
 
 }  // namespace partita

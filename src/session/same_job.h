@@ -3,9 +3,10 @@
 #include "comm/world.h"
 #include "io/layered_settings.h"
 #include "runtime/job/task.h"
+#include "session/agreement.h"
 
-// What the ranks of a job must hold alike. Files are compared by content, so their paths may differ. All are
-// collective, and throw a Refusal.
+// What the ranks of a job must hold alike. Files are compared by content, so their paths may differ. The checks
+// are collective, and throw a Refusal.
 namespace partita {
 
 // It must come before any other exchange, which another build may make differently.
@@ -23,5 +24,8 @@ void require_same_rows(World& world, const Dataset& data);
 // The DeepSpeed config, the model's settings, its tokenizer, every row of data, and the weights: all of a small model
 // or a sharded checkpoint, and a sample of every tensor of a large one.
 void require_same_task(World& world, const LayeredSettings& job, const Task& task);
+
+// Not collective. The keys, settings and rows that an evaluation's results depend on.
+Facts facts_of_evaluation(const LayeredSettings& job, const Task& task);
 
 }  // namespace partita

@@ -47,6 +47,7 @@ Session::Session(World& world, const LayeredSettings& job, std::optional<int> gp
              replaced),
       output_(read_together(world, [&] { return RunOutput(world, job); })),
       notices_(world),
+      unfinished_(world, model_.task()),
       disables_progress_(read_together(world, [&] { return job["disable_tqdm"].flag(); })) {}
 
 void Session::open_output(const std::optional<std::filesystem::path>& folder) {
@@ -60,6 +61,7 @@ void Session::claim_output() {
   check_together(world_, [&] { check_output_folder(job_, model_.task(), folder); });
   const bool is_open = output_.folder().has_value();
   if (!is_open) output_.open(folder);
+  output_lock_ = lock_output(world_, folder);
   require_shared_folder(world_, folder);
   if (!is_open) open_rank_logs(world_, job_, folder);
   has_claimed_output_ = true;
@@ -68,6 +70,7 @@ void Session::claim_output() {
 Outcome Session::evaluate(const std::shared_ptr<Assignment>& assignment, const EvaluationOptions& options) {
   const Task& task = assignment->task;
   const int64_t rows = std::ssize(task.dataset.examples);
+  RowJournal* const journal = open_journal(*assignment, options);
   std::optional<ProgressBar> progress;
   if (world_.is_root() && !training_progress_ && !disables_progress_.value_or(!options.shows_progress)) {
     progress.emplace(task.purpose == Purpose::generate ? "generating" : "evaluating", rows);
@@ -76,10 +79,26 @@ Outcome Session::evaluate(const std::shared_ptr<Assignment>& assignment, const E
     log_progress(fmt::format("{} of {} rows", done, rows));
     if (progress) progress->show(done);
   };
-  Outcome outcome =
-      measure(assignment, {on_progress, hooks_.poll, options.steering, hooks_.preprocess_logits}, options.wants_arrays);
+  Outcome outcome = measure(assignment, {on_progress, hooks_.poll, options.steering, hooks_.preprocess_logits, journal},
+                            options.wants_arrays);
   options.is_prediction ? notify(EventKind::predict, outcome.metrics) : announce_evaluation(outcome.metrics);
   return outcome;
+}
+
+// Neither a user's functions nor weights that are only in memory could be told from others.
+RowJournal* Session::open_journal(const Assignment& assignment, const EvaluationOptions& options) {
+  const std::optional<std::filesystem::path> checkpoint = run_ ? run_->checkpoint_of_weights() : std::nullopt;
+  const bool is_steered = options.steering.logits_processor || options.steering.stopping_criterion;
+  const auto& folder = output_.folder();
+  if (options.job == nullptr || !folder || is_steered || (run_ && !checkpoint)) return nullptr;
+  RowJournal* journal = unfinished_.open(*folder, *options.job, assignment, *model_.backend().device, checkpoint);
+  if (journal != nullptr && !journal->finished().empty()) {
+    size_t rows = 0;
+    for (const auto& batch : journal->finished()) rows += batch.second.size();
+    notices_.add(
+        fmt::format("resuming: {} of {} rows were finished before", rows, assignment.task.dataset.examples.size()));
+  }
+  return journal;
 }
 
 Evaluation Session::run_quietly(const std::shared_ptr<Assignment>& assignment, const Steering& steering) {
@@ -249,9 +268,10 @@ void Session::log(const Json& values) {
   if (hooks_.callback) hooks_.callback(event_of(EventKind::log, line), control_);
 }
 
-void Session::write_results() const {
+void Session::write_results() {
   const BackendUse use(model_.backend());
   output_.write(*model_.engine());
+  unfinished_.discard();
 }
 
 Json Session::training_metrics() const {

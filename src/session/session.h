@@ -7,6 +7,7 @@
 #include "session/progress.h"
 #include "session/resident_model.h"
 #include "session/run_output.h"
+#include "session/unfinished_work.h"
 
 namespace partita {
 
@@ -20,6 +21,7 @@ struct SessionHooks {
 };
 
 struct EvaluationOptions {
+  const LayeredSettings* job = nullptr;  // that the assignment was read from, if the work may be resumed
   Steering steering;
   bool shows_progress = true;  // unless disable_tqdm says otherwise
   bool wants_arrays = false;
@@ -57,7 +59,7 @@ class Session {
   // Waits for a checkpoint that is being written.
   void finish_saving();
   void log(const Json& values);
-  void write_results() const;
+  void write_results();
 
   ResidentModel& model() { return model_; }
   Notices& notices() { return notices_; }
@@ -67,6 +69,7 @@ class Session {
 
  private:
   TrainingRun& training_run();
+  RowJournal* open_journal(const Assignment& assignment, const EvaluationOptions& options);
   Outcome measure(const std::shared_ptr<Assignment>& assignment, const EvaluationHooks& hooks, bool wants_arrays);
   Json evaluate_in_training(int64_t step, const std::function<void()>& between_batches);
   Json add_user_metrics(const Task& task, const EvalPrediction& arrays, Json metrics) const;
@@ -82,8 +85,10 @@ class Session {
   ResidentModel model_;
   RunOutput output_;
   Notices notices_;
+  UnfinishedWork unfinished_;
   std::optional<bool> disables_progress_;
   bool has_claimed_output_ = false;
+  std::shared_ptr<void> output_lock_;
   TrainerControl control_;
   std::optional<TrainingRun> run_;
   std::optional<ProgressBar> training_progress_;

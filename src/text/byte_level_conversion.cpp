@@ -5,7 +5,6 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "text/tokenizer_json.h"
-#include "text/unicode.h"
 
 namespace partita {
 namespace {
@@ -17,13 +16,9 @@ constexpr std::string_view kQwen2Words =
 
 json read_merges(const std::filesystem::path& path) {
   const std::string text = read_text_file(path);
-  if (const size_t at = find_invalid_utf8(text); at != std::string::npos) {
-    throw InputError("{} is not valid UTF-8 at byte {}", path.string(), at);
-  }
   json merges = json::array();
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
-    if (line.ends_with('\r')) line.pop_back();
     if (!line.starts_with("#version")) merges.push_back(line);
   }
   return merges;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "text/stages.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -31,6 +32,9 @@ CharacterMap::CharacterMap(const Field& charsmap) {
     const uint32_t start = unit & ~kLeafBit;
     if (start != unit && (start >= replacements_.size() || is_continuation_byte(replacements_[start]))) {
       charsmap.refuse("is damaged: a rule points outside its text");
+    }
+    if (start != unit && strnlen(&replacements_[start], kLongestReplacement + 1) > kLongestReplacement) {
+      charsmap.refuse("is damaged: a rule's text is too long");
     }
   }
 }

@@ -7,6 +7,7 @@
 #include "text/metaspace.h"
 #include "text/normalizers.h"
 #include "text/replace_all.h"
+#include "text/stages.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -79,11 +80,8 @@ auto strip(const Field& stage) {
 }  // namespace
 
 Decoder::Decoder(const Field& stage) {
-  if (stage.is_null()) {
-    steps_.emplace_back(join_with_spaces);
-  } else {
-    add_stage(stage);
-  }
+  if (stage.is_null()) steps_.emplace_back(join_with_spaces);
+  for (const Field& inner : flatten_stages(stage, "decoders")) add_stage(inner);
   steps_.emplace_back(fuse);
 }
 
@@ -103,15 +101,22 @@ void Decoder::add_stage(const Field& stage) {
     steps_.emplace_back(replace(stage));
   } else if (type == "Strip") {
     steps_.emplace_back(strip(stage));
-  } else if (type == "Sequence") {
-    for (const Field& inner : stage["decoders"].items()) add_stage(inner);
   } else {
     stage["type"].refuse_unsupported("ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, Sequence");
   }
 }
 
 std::string Decoder::join(Tokens tokens) const {
-  for (const auto& step : steps_) step(tokens);
+  const auto count_bytes = [&tokens] {
+    size_t bytes = tokens.size();  // spaces may join them
+    for (const std::string& token : tokens) bytes += token.size();
+    return bytes;
+  };
+  const size_t before = count_bytes();
+  for (const auto& step : steps_) {
+    step(tokens);
+    require_bounded_growth(before, count_bytes());
+  }
   return std::move(tokens.front());
 }
 

@@ -1,11 +1,21 @@
 #include "text/normalizers.h"
 
+#include <fmt/format.h>
+
 #include "text/character_map.h"
 #include "text/regex.h"
+#include "text/stages.h"
 #include "text/unicode.h"
 
 namespace partita {
 namespace {
+
+std::string replacement_in(const Field& field) {
+  std::string text = field.text();
+  if (text.size() > kLongestReplacement)
+    field.refuse(fmt::format("is past the limit of {} bytes", kLongestReplacement));
+  return text;
+}
 
 Normalizer precompiled(const Field& stage) {
   return [map = CharacterMap(stage["precompiled_charsmap"])](const Fragment& input) {
@@ -20,14 +30,14 @@ Normalizer composition(bool compatibility) {
 }
 
 Normalizer prepend(const Field& stage) {
-  return [prefix = stage["prepend"].text()](Fragment fragment) {
+  return [prefix = replacement_in(stage["prepend"])](Fragment fragment) {
     if (!fragment.text.empty()) fragment.text.insert(0, prefix);
     return fragment;
   };
 }
 
 Normalizer replace(const Field& stage) {
-  return [pattern = Regex(stage["pattern"]), content = stage["content"].text()](const Fragment& input) {
+  return [pattern = Regex(stage["pattern"]), content = replacement_in(stage["content"])](const Fragment& input) {
     Fragment output{"", input.starts_input};
     size_t copied = 0;
     for (const auto [begin, end] : pattern.find_all(input.text)) {
@@ -48,28 +58,29 @@ Normalizer strip(const Field& stage) {
   };
 }
 
-Normalizer sequence(const std::vector<Field>& stages) {
-  std::vector<Normalizer> steps;
-  steps.reserve(stages.size());
-  for (const Field& stage : stages) steps.push_back(make_normalizer(stage));
-  return [steps = std::move(steps)](Fragment fragment) {
-    for (const Normalizer& step : steps) fragment = step(std::move(fragment));
-    return fragment;
-  };
-}
-
-}  // namespace
-
-Normalizer make_normalizer(const Field& stage) {
-  if (stage.is_null()) return sequence({});
+Normalizer make_step(const Field& stage) {
   const std::string type = stage["type"].text();
   if (type == "NFC" || type == "NFKC") return composition(type == "NFKC");
   if (type == "Precompiled") return precompiled(stage);
   if (type == "Prepend") return prepend(stage);
   if (type == "Replace") return replace(stage);
   if (type == "Strip") return strip(stage);
-  if (type == "Sequence") return sequence(stage["normalizers"].items());
   stage["type"].refuse_unsupported("NFC, NFKC, Precompiled, Prepend, Replace, Strip, Sequence");
+}
+
+}  // namespace
+
+Normalizer make_normalizer(const Field& stage) {
+  std::vector<Normalizer> steps;
+  for (const Field& inner : flatten_stages(stage, "normalizers")) steps.push_back(make_step(inner));
+  return [steps = std::move(steps)](Fragment fragment) {
+    const size_t before = fragment.text.size();
+    for (const Normalizer& step : steps) {
+      fragment = step(std::move(fragment));
+      require_bounded_growth(before, fragment.text.size());
+    }
+    return fragment;
+  };
 }
 
 }  // namespace partita

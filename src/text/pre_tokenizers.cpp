@@ -3,6 +3,7 @@
 #include "text/byte_symbols.h"
 #include "text/metaspace.h"
 #include "text/splitting.h"
+#include "text/stages.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -58,25 +59,7 @@ PreTokenizer metaspace(const Field& stage) {
   };
 }
 
-PreTokenizer sequence(const std::vector<Field>& stages) {
-  std::vector<PreTokenizer> steps;
-  steps.reserve(stages.size());
-  for (const Field& stage : stages) steps.push_back(make_pre_tokenizer(stage));
-  return [steps = std::move(steps)](const Fragment& input, std::vector<Fragment>& words) {
-    std::vector<Fragment> parts = {input};
-    for (const PreTokenizer& step : steps) {
-      std::vector<Fragment> finer;
-      for (const Fragment& part : parts) step(part, finer);
-      parts = std::move(finer);
-    }
-    std::move(parts.begin(), parts.end(), std::back_inserter(words));
-  };
-}
-
-}  // namespace
-
-PreTokenizer make_pre_tokenizer(const Field& stage) {
-  if (stage.is_null()) return sequence({});
+PreTokenizer make_step(const Field& stage) {
   const std::string type = stage["type"].text();
   if (type == "ByteLevel") return byte_level(stage);
   if (type == "Digits") return digits(stage);
@@ -84,8 +67,27 @@ PreTokenizer make_pre_tokenizer(const Field& stage) {
   if (type == "Punctuation") return split_at_characters(is_punctuation, read_split_behavior(stage["behavior"]));
   if (type == "Split") return split_at_pattern(stage);
   if (type == "WhitespaceSplit") return split_at_characters(is_space, SplitBehavior::kRemoved);
-  if (type == "Sequence") return sequence(stage["pretokenizers"].items());
   stage["type"].refuse_unsupported("ByteLevel, Digits, Metaspace, Punctuation, Split, WhitespaceSplit, Sequence");
+}
+
+}  // namespace
+
+PreTokenizer make_pre_tokenizer(const Field& stage) {
+  std::vector<PreTokenizer> steps;
+  for (const Field& inner : flatten_stages(stage, "pretokenizers")) steps.push_back(make_step(inner));
+  if (steps.size() == 1) return steps.front();
+  return [steps = std::move(steps)](const Fragment& input, std::vector<Fragment>& words) {
+    std::vector<Fragment> parts = {input};
+    for (const PreTokenizer& step : steps) {
+      std::vector<Fragment> finer;
+      for (const Fragment& part : parts) step(part, finer);
+      parts = std::move(finer);
+      size_t bytes = 0;
+      for (const Fragment& part : parts) bytes += part.text.size();
+      require_bounded_growth(input.text.size(), bytes);
+    }
+    std::move(parts.begin(), parts.end(), std::back_inserter(words));
+  };
 }
 
 }  // namespace partita

@@ -116,6 +116,7 @@ Tokenizer::Encoding Tokenizer::encode(std::string_view text, std::optional<int64
   }
   ids.insert(ids.begin(), before.begin(), before.end());
   ids.insert(ids.end(), after.begin(), after.end());
+  ids.shrink_to_fit();  // a job keeps them, and the text may have been far longer
   return {std::move(ids), excess > 0};
 }
 

@@ -4,9 +4,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/error.h"
 #include "io/files.h"
-#include "io/json.h"
+#include "io/json_builder.h"
 
 namespace partita {
 namespace {
@@ -32,16 +31,7 @@ double round_twice(double value) {
 }  // namespace
 
 nlohmann::json read_tokenizer_json(const std::filesystem::path& path) {
-  const std::string text = read_text_file(path);
-  const auto visit = [&path](int depth, nlohmann::json::parse_event_t, nlohmann::json& value) {
-    if (depth > kMaxNesting) throw InputError("{}: values nest more than {} deep", path.string(), kMaxNesting);
-    if (value.is_number_float()) value = round_twice(value.get<double>());
-    return true;
-  };
-  nlohmann::json document = nlohmann::json::parse(text, visit, /*allow_exceptions=*/false, /*ignore_comments=*/true);
-  // parse_json() is too slow for vocabularies, but throws with the place and the cause.
-  if (document.is_discarded()) parse_json(text, path.string());
-  return document;
+  return JsonBuilder<nlohmann::json>::parse(read_text_file(path), path.string(), {.adjust = round_twice});
 }
 
 nlohmann::json read_optional_tokenizer_json(const std::filesystem::path& path) {

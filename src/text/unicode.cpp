@@ -79,15 +79,6 @@ std::string repair_utf8(std::string_view bytes) {
   return text.append(bytes);
 }
 
-size_t find_invalid_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    const int32_t code = first_code_point(text.substr(at));
-    if (code < 0) return at;
-    at += code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
-  }
-  return std::string_view::npos;
-}
-
 std::vector<std::string_view> characters_of(std::string_view text) {
   std::vector<std::string_view> characters;
   characters.reserve(text.size());

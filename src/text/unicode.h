@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "io/utf8.h"
+
 namespace partita {
 
 constexpr std::string_view kReplacementCharacter = "\uFFFD";
@@ -15,8 +17,7 @@ std::string to_utf8(int32_t code);
 // Puts one U+FFFD for each cut-off character and for each other byte that is not UTF-8.
 std::string repair_utf8(std::string_view bytes);
 
-// The offset of the first byte that is not UTF-8, or npos. The functions below require valid UTF-8.
-size_t find_invalid_utf8(std::string_view text);
+// The functions below require valid UTF-8.
 
 inline bool is_continuation_byte(char byte) { return (byte & 0xC0) == 0x80; }
 

@@ -26,7 +26,11 @@ case $1 in
 esac
 exec {PARTITA} "$@"
 """
-SMALLER = {"benchmarks/cpu.py": "--cases gpt2-generate-1 --warmup 0 --steps 1", "benchmarks/startup.py": "--repeats 1"}
+SMALLER = {
+    "benchmarks/cpu.py": "--cases gpt2-generate-1 --warmup 0 --steps 1",
+    "benchmarks/scale.py": "--cases alternating-steps",
+    "benchmarks/startup.py": "--repeats 1",
+}
 
 
 def lacks(command):

@@ -55,7 +55,7 @@ TEST_F(BpeTest, RefusesBadOlderFiles) {
   write("merges.txt", "a b\nb");
   EXPECT_TRUE(is_refused("merges.txt: model.merges[1] must be two pieces"));
   write("merges.txt", "a \xC4");
-  EXPECT_TRUE(is_refused("merges.txt is not valid UTF-8 at byte 2"));
+  EXPECT_TRUE(is_refused("merges.txt, line 1 is not valid UTF-8"));
   write("vocab.json", R"({"a": 0)");
   EXPECT_TRUE(is_refused("vocab.json is not valid JSON"));
 }

@@ -3,6 +3,7 @@
 
 #include "comm/mpi/mpi_backend.h"
 #include "comm/mpi/requests.h"
+#include "comm/waiting.h"
 
 namespace partita {
 namespace {
@@ -18,7 +19,8 @@ class MpiCollectives final : public Collectives {
   }
 
   void all_gather(std::vector<GatherPart> parts) override {
-    stream_.call([this, parts = std::move(parts)] {
+    stream_.call([this, parts = std::move(parts), unit = unit()] {
+      const Waiting waiting("the all-gather", unit);
       std::vector<MPI_Request> requests;
       for (const GatherPart& part : parts) {
         const int count = mpi::count_of(part.shard_bytes);
@@ -32,7 +34,8 @@ class MpiCollectives final : public Collectives {
   }
 
   void reduce_scatter(std::vector<ReducePart> parts) override {
-    stream_.call([this, parts = std::move(parts)] {
+    stream_.call([this, parts = std::move(parts), unit = unit()] {
+      const Waiting waiting("the reduce-scatter", unit);
       constexpr int64_t kReceivedValues = int64_t{1} << 21;
       const int64_t most = ceil_div(kReceivedValues, ranks_);
       for (const ReducePart& part : parts) {
@@ -44,6 +47,7 @@ class MpiCollectives final : public Collectives {
   // On the calling thread: handing it to the worker and back would take longer than the messages do.
   void exchange(const Exchange& exchange) override {
     stream_.synchronize();
+    const Waiting waiting("the exchange of activations", unit());
     const int count = mpi::count_of(exchange.bytes);
     std::vector<MPI_Request> requests;
     for (int peer = 0; peer < ranks_; ++peer) {

@@ -1,12 +1,14 @@
 #include <algorithm>
+#include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstdlib>
-#include <mutex>
 #include <thread>
 
+#include "comm/launcher_line.h"
+#include "comm/mpi/courier.h"
 #include "comm/mpi/mpi_backend.h"
 #include "comm/mpi/requests.h"
+#include "comm/waiting.h"
 #include "core/error.h"
 
 namespace partita {
@@ -14,11 +16,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A failing rank sends its message to rank 0, where a watcher prints the first one and ends the job. The other
+// A failing rank sends its message to rank 0, whose watchdog prints the first one and ends the job. The other
 // ranks may be inside a collective, so they cannot be asked to agree.
 class MpiWorld final : public World {
  public:
   MpiWorld() {
+    const Waiting waiting("the start of MPI");
     int provided = 0;
     MPI_Initialized(&is_guest_);
     mpi::check(is_guest_ != 0 ? MPI_Query_thread(&provided)
@@ -28,7 +31,6 @@ class MpiWorld final : public World {
       throw Error("MPI was {} without MPI_THREAD_MULTIPLE", is_guest_ != 0 ? "initialised" : "built");
     }
     control_ = mpi::duplicate_world();
-    alarms_ = mpi::duplicate_world();
     MPI_Comm_rank(control_, &placement_.rank);
     MPI_Comm_size(control_, &placement_.size);
     MPI_Comm host = MPI_COMM_NULL;
@@ -38,7 +40,9 @@ class MpiWorld final : public World {
     placement_.first_local_rank = placement_.rank;
     MPI_Bcast(&placement_.first_local_rank, 1, MPI_INT, 0, host);
     MPI_Comm_free(&host);
-    if (placement_.rank == 0) watcher_ = std::thread([this] { watch(); });
+    courier_ = std::make_unique<mpi::Courier>(placement_, watchdog_);
+    is_connected_ = true;
+    if (placement_.rank == 0) tell_launcher({LauncherNote::Kind::begun});
 
     // Whoever calls MPI_Finalize, it first deletes this attribute, while MPI still works.
     const auto on_deletion = [](MPI_Comm /*self*/, int /*key*/, void* world, void* /*state*/) {
@@ -52,12 +56,14 @@ class MpiWorld final : public World {
   ~MpiWorld() override {
     if (mpi::is_finalized()) return;
     MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
+    const Waiting waiting("the end of MPI");
     if (is_guest_ == 0) MPI_Finalize();
   }
 
   Placement placement() const override { return placement_; }
 
   std::vector<std::string> all_gather(const std::string& value) override {
+    const Waiting waiting(kAgreement);
     const int length = mpi::count_of(static_cast<int64_t>(value.size()));
     const std::vector<int> lengths = share_lengths(length);
     std::vector<int> starts;
@@ -79,6 +85,7 @@ class MpiWorld final : public World {
   }
 
   int64_t maximum(int64_t value) override {
+    const Waiting waiting(kAgreement);
     int64_t result = 0;
     MPI_Request request = MPI_REQUEST_NULL;
     mpi::check(MPI_Iallreduce(&value, &result, 1, MPI_INT64_T, MPI_MAX, control_, &request), "agree on a value");
@@ -86,22 +93,23 @@ class MpiWorld final : public World {
     return result;
   }
 
+  void set_timeout(double seconds) override {
+    watchdog_.with_detector([&](HangDetector& detector) { detector.set_timeout(seconds); });
+  }
+
   [[noreturn]] void abort(const std::string& message) override {
     const std::string labelled = fmt::format("{}: {}", name_rank(placement_), message);
     if (placement_.rank != 0) {
       log_error(labelled);
-      MPI_Request request = MPI_REQUEST_NULL;
-      MPI_Isend(labelled.data(), static_cast<int>(labelled.size()), MPI_BYTE, 0, 0, alarms_, &request);
-      for (int wait = 0, sent = 0; wait < 1000; ++wait) {
-        MPI_Test(&request, &sent, MPI_STATUS_IGNORE);
-        std::this_thread::sleep_for(10ms);
-      }
+      courier_->raise_alarm(labelled);
     }
-    end_job(labelled);  // on another rank, only if rank 0 has stopped answering
+    watchdog_.give_up(labelled, placement_.rank == 0 ? 0 : 10);  // on another rank, if rank 0 does not answer
+    while (true) std::this_thread::sleep_for(1s);
   }
 
  private:
   static constexpr int kLeaving = -1;
+  static constexpr const char* kAgreement = "an agreement of the ranks";
 
   // A rank that leaves takes part too, so that one which waits for it ends the job and does not hang.
   std::vector<int> share_lengths(int length) {
@@ -116,49 +124,34 @@ class MpiWorld final : public World {
                       leaver - lengths.begin(), waiter - lengths.begin()));
   }
 
-  // The watcher stays until every rank is here, and so can no longer fail.
+  // The courier stays until every rank is here, and so can no longer fail. This wait has no time-out, since a program
+  // may go on with work of its own on one rank.
   void leave() {
     share_lengths(kLeaving);
-    {
-      const std::lock_guard lock(mutex_);
-      closing_ = true;
-    }
-    closed_.notify_one();
-    if (watcher_.joinable()) watcher_.join();
+    courier_->close();
+    if (placement_.rank == 0) tell_launcher({LauncherNote::Kind::finished});
   }
 
-  void watch() {
-    std::unique_lock lock(mutex_);
-    while (!closed_.wait_for(lock, 50ms, [this] { return closing_; })) {
-      int arrived = 0;
-      MPI_Status status{};
-      MPI_Iprobe(MPI_ANY_SOURCE, 0, alarms_, &arrived, &status);
-      if (arrived == 0) continue;
-      int length = 0;
-      MPI_Get_count(&status, MPI_BYTE, &length);
-      std::string message(length, '\0');
-      MPI_Recv(message.data(), length, MPI_BYTE, status.MPI_SOURCE, 0, alarms_, MPI_STATUS_IGNORE);
-      end_job(message);
-    }
-  }
-
-  // mpirun ends the other ranks when one exits with a failure. MPI_Abort would add a message of its own.
+  // MPI_Abort would add a message of its own.
   [[noreturn]] void end_job(const std::string& message) {
-    last_word_.lock();
     print_error(message);
+    tell_launcher({LauncherNote::Kind::failed});
+    if (is_connected_) courier_->dismiss_others();
     std::_Exit(1);
+  }
+
+  static int announced_rank() {
+    const char* rank = std::getenv("PMIX_RANK");
+    return rank != nullptr ? std::atoi(rank) : 0;
   }
 
   int is_guest_ = 0;  // the program initialised MPI
   int key_ = MPI_KEYVAL_INVALID;
   Placement placement_;
   MPI_Comm control_ = MPI_COMM_NULL;
-  MPI_Comm alarms_ = MPI_COMM_NULL;
-  std::mutex mutex_;
-  std::mutex last_word_;
-  std::condition_variable closed_;
-  bool closing_ = false;
-  std::thread watcher_;
+  std::unique_ptr<mpi::Courier> courier_;
+  std::atomic<bool> is_connected_ = false;
+  Watchdog watchdog_{announced_rank(), [this](const std::string& message) { end_job(message); }};
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "runtime/gate/run_record.h"
 
 #include "core/error.h"
-#include "io/row_files.h"
+#include "io/json_rows.h"
 
 namespace partita {
 namespace {
@@ -10,7 +10,7 @@ Settings read_result_file(const std::filesystem::path& path) { return {read_json
 
 std::vector<PredictedRow> read_predicted_rows(const std::filesystem::path& path) {
   std::vector<PredictedRow> rows;
-  for_each_json_line(RowFile(path), Settings::kLargest, [&](const Settings& line) {
+  for_each_json_row(RowFile(path), Settings::kLargest, [&](const Settings& line) {
     if (!line.has("prediction") && !line.has("token_ids")) {
       throw InputError("{} has neither prediction nor token_ids", line.origin());
     }

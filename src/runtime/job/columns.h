@@ -4,9 +4,22 @@
 #include <string>
 #include <vector>
 
+#include "core/error.h"
 #include "io/layered_settings.h"
 
 namespace partita {
+
+enum class RowForm {
+  typed,
+  table,  // every value is text
+  plain,  // there is only the column "text", whatever the job names
+};
+
+// A row has a column that is needed, and nothing in it.
+class EmptyValue : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // Finds a row's source and target text. Columns that the job does not name are chosen from the first row.
 class Columns {
@@ -17,23 +30,29 @@ class Columns {
     optional,
   };
 
-  // Plain rows have only the column "text", whatever the job names.
-  Columns(const LayeredSettings& job, bool plain, Targets targets);
+  Columns(const LayeredSettings& job, RowForm form, Targets targets);
 
   std::string source(const Settings& row);
   // None, if the rows have no targets.
   std::vector<std::string> targets(const Settings& row);
+  // A source's column that has held a list of texts, which are joined with spaces.
+  const std::optional<std::string>& joined_column() const { return joined_column_; }
 
  private:
   void choose_from(const Settings& row);
-  std::string fill_template(const Settings& row) const;
+  std::string fill_template(const Settings& row);
+  std::string text_in(const Settings& row, const std::string& column, std::string_view chosen_by);
+  std::string source_language_in(const Settings& row);
+  void refuse_spelled_list(const Settings& row, const std::string& column) const;
 
+  RowForm form_;
   Targets targets_;
   bool chosen_ = false;
   std::optional<std::string> source_;
   std::optional<std::string> target_;
   std::optional<std::string> template_;
-  bool translates_ = false;  // the columns are inside "translation"
+  bool translates_ = false;  // the columns are languages
+  std::optional<std::string> joined_column_;
 };
 
 // A column that holds a text, or a list of at least one.

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "runtime/job/column_names.h"
 
 namespace partita {
 namespace {
@@ -34,28 +35,64 @@ bool may_cut_blocks(const RowNeeds& needs) {
 
 bool holds_text_alone(const LayeredSettings& job, const RowSource& source) {
   bool is_alone = false;
-  source.read(1, /*verbatim=*/false, [&](const Settings& row) {
-    is_alone =
-        !row.has("input_ids") && Columns(job, source.is_plain, Columns::Targets::all_or_none).targets(row).empty();
-  });
+  const auto look = [&](const Settings& row) {
+    is_alone = !row.has("input_ids") && Columns(job, source.form, Columns::Targets::all_or_none).targets(row).empty();
+  };
+  try {
+    source.read(1, /*verbatim=*/false, with_names(column_names(job), look));
+  } catch (const EmptyValue&) {
+    return false;  // there is a column of targets
+  }
   return is_alone;
 }
 
-void read_examples(RowReader& reader, const RowSource& source, int64_t most, bool verbatim, bool keeps_texts,
+void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
+  dataset.cut_sources += result.source_is_cut ? 1 : 0;
+  dataset.cut_targets += result.target_is_cut ? 1 : 0;
+  dataset.has_loss &= result.has_target;
+  dataset.has_references &= !result.example.references.empty();
+  result.example.skipped_before = dataset.skipped_rows;
+  if (!keeps_texts) {
+    result.example.input.reset();
+    result.example.references = std::vector<std::string>();
+  }
+  dataset.examples.push_back(std::move(result.example));
+}
+
+// As transformers' summarization example does, training passes over a row that lacks a value. Any other row has a
+// result, and so must be whole.
+void read_examples(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs, int64_t most, bool joins,
                    Dataset& dataset) {
-  source.read(most, verbatim, [&](const Settings& row) {
-    RowReader::Result result = reader.read(row);
-    dataset.cut_sources += result.source_is_cut ? 1 : 0;
-    dataset.cut_targets += result.target_is_cut ? 1 : 0;
-    dataset.has_loss &= result.has_target;
-    dataset.has_references &= !result.example.references.empty();
-    if (!keeps_texts) {
-      result.example.input.reset();
-      result.example.references.clear();
+  RowReader reader(job, needs, source.form, joins);
+  std::string first_lack;
+  const auto read = [&](const Settings& row) {
+    try {
+      add_example(reader.read(row), /*keeps_texts=*/!needs.trains, dataset);
+    } catch (const EmptyValue& lack) {
+      if (!needs.trains || source.limit_key.empty()) throw;
+      if (dataset.skipped_rows++ == 0) first_lack = lack.what();
     }
-    dataset.examples.push_back(std::move(result.example));
-  });
-  if (dataset.examples.empty()) throw InputError("{} has no rows", source.name);
+  };
+  const bool verbatim = joins && source.form == RowForm::plain && job["keep_linebreaks"].flag().value_or(true);
+  const int64_t empty_rows = source.read(most, verbatim, with_names(column_names(job), read));
+  if (dataset.examples.empty()) throw InputError("{}", first_lack.empty() ? source.name + " has no rows" : first_lack);
+
+  const auto count = [](int64_t rows) { return fmt::format("{} row{}", rows, rows == 1 ? "" : "s"); };
+  std::vector<std::string>& remarks = dataset.remarks;
+  if (!source.remark.empty()) remarks.push_back(source.remark);
+  if (empty_rows > 0) remarks.push_back(fmt::format("skipped {} of {} for being empty", count(empty_rows), source.key));
+  if (!first_lack.empty()) {
+    remarks.push_back(fmt::format("skipped {} of {} for lacking a value; the first is {}", count(dataset.skipped_rows),
+                                  source.key, first_lack));
+  }
+  dataset.skipped_rows += empty_rows;
+  if (const auto& column = reader.columns().joined_column()) {
+    if (dataset.examples.size() == 1 && most > 1) {
+      throw InputError("{} has one row, whose {} is a list; if those are rows, give each an object of its own",
+                       source.name, *column);
+    }
+    remarks.push_back(fmt::format("{} holds lists of texts in {}, which are joined with spaces", *column, source.key));
+  }
 }
 
 }  // namespace
@@ -68,10 +105,8 @@ Dataset load_dataset(const LayeredSettings& job, const RowSource& source, const 
       may_join ? job["block_size"].integer(2, most_positions(needs.spec)) : std::nullopt;
   const bool joins = stated || (may_join && needs.default_block_size && holds_text_alone(job, source));
 
-  RowReader reader(job, needs, source.is_plain, joins);
   Dataset dataset{.has_loss = true, .has_references = true, .key = source.key, .is_held_out = source.is_held_out};
-  const bool verbatim = joins && source.is_plain && job["keep_linebreaks"].flag().value_or(true);
-  read_examples(reader, source, joins ? Settings::kLargest : most, verbatim, !needs.trains, dataset);
+  read_examples(job, source, needs, joins ? Settings::kLargest : most, joins, dataset);
   if (joins && !stated) {
     int64_t tokens = 0;
     for (const Example& example : dataset.examples) tokens += std::ssize(example.inputs);

@@ -12,8 +12,10 @@ struct Dataset {
   std::vector<Example> examples;
   int64_t cut_sources = 0;
   int64_t cut_targets = 0;
-  int64_t dropped_tokens = 0;  // after the last whole block
-  bool has_loss = false;       // every row has a target
+  int64_t skipped_rows = 0;
+  std::vector<std::string> remarks;  // on what was skipped, and how the rest was read
+  int64_t dropped_tokens = 0;        // after the last whole block
+  bool has_loss = false;             // every row has a target
   bool has_references = false;
   std::string key;                            // its source's
   bool is_held_out = false;                   // of the training rows

@@ -21,6 +21,7 @@ struct Example {
   int64_t min_new_tokens = 0;
   int64_t max_new_tokens = 0;
   uint64_t random_stream = 0;
+  int64_t skipped_before = 0;  // rows of its source that lack a value, which an index in a message counts too
 
   // As the file has them, before any prefix or cut; absent for a row of ids without a tokenizer.
   std::optional<std::string> input;

@@ -39,6 +39,9 @@ Host parse_host_line(const std::string& line, const std::string& place) {
     throw InputError("{} is {}, but it must be a host's name or IPv4 address and its slots, as worker-1 slots=8", place,
                      quote(line));
   }
+  if (std::count_if(words.begin() + 1, words.end(), [](auto word) { return in_lower_case(word) == "slots"; }) > 1) {
+    throw InputError("{} is {}, but each host must have a line of its own", place, quote(line));
+  }
   int slots = -1;
   if (std::from_chars(words[2].begin(), words[2].end(), slots).ptr != words[2].end() || slots < 0 ||
       slots > kMostRanksOnAHost) {
@@ -60,12 +63,9 @@ std::vector<int> first_slots(int count) {
 }
 
 std::vector<Host> read_hostfile(const std::filesystem::path& path) {
-  std::string text = read_text_file(path);
-  std::erase(text, '\r');
-
   std::vector<Host> hosts;
   std::map<std::string, int> lines_by_machine;
-  std::istringstream lines(text);
+  std::istringstream lines(read_text_file(path, kUserSettings));
   int number = 0;
   for (std::string line; std::getline(lines, line);) {
     const std::string place = fmt::format("{}: line {}", path.string(), ++number);

@@ -31,7 +31,7 @@ constexpr std::string_view kOtherSwitches = R"(
 constexpr std::string_view kOtherValues = R"(
   accelerator_config bos_token_id cache_config cache_implementation compile_config
   dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor ddp_backend ddp_bucket_cap_mb
-  ddp_timeout debug dtype eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config fsdp_min_num_params
+  debug dtype eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config fsdp_min_num_params
   fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs half_precision_backend hub_model_id hub_revision
   hub_strategy hub_token include_num_input_tokens_seen lang length_column_name liger_kernel_config local_rank
   log_level log_level_replica model_type mp_parameters node_rank optim_args pad_token_id parallelism_config
@@ -101,6 +101,9 @@ const std::vector<KeyGroup>& documented_keys() {
        {{"num_ranks", kOne, "on each host; also num_gpus or num_accelerators; default: one for each GPU or slot, or 1"},
         {"include", kOne, "the GPUs or slots to use, as localhost:0,2 or worker-0@worker-1:0,2"},
         {"exclude", kOne, "those to leave alone, in the same form"}}},
+      {"Faults",
+       {{"ddp_timeout", kOne, "seconds that a rank may be silent, or keep another waiting; default 1800"},
+        {"max_restarts", kOne, "times to start again after a fault, from the last checkpoint or row; default 0"}}},
       {"Sharding",
        {{"deepspeed", kOne, "a DeepSpeed config: a JSON or YAML file, or inline"},
         {"decode_strategy", kOne, "auto (default), gather or in_place"},
@@ -118,7 +121,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"bind_core_list", kOne, "the cores that they divide, as 0-7,16-23"},
         {"enable_each_rank_log", kOne, "the folder for rank-N.log; default: output_dir, with several ranks"}}},
       {"Data",
-       {{"train_file", kOne, "for train: JSON Lines of text or of ids, *.txt or *.parquet"},
+       {{"train_file", kOne, "for train: text or ids, as JSON Lines, a JSON array, CSV, TSV, *.txt or *.parquet"},
         {"validation_file", kOne, "for evaluate, and evaluation while training: the same"},
         {"test_file", kOne, "for generate: the same, with or without targets"},
         {"prompt", kOne, "for generate: one text, in place of test_file"},
@@ -226,7 +229,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"renormalize_logits", kSwitch, "scores are made log-probabilities again after all this"}}},
       {"score",
        {{"predictions", kOne, "predictions.jsonl, or a text to a line"},
-        {"references", Arity::several, "JSON Lines or text; default: those in predictions.jsonl"}}},
+        {"references", Arity::several, "JSON Lines, a table or text; default: those in predictions.jsonl"}}},
       {"verify",
        {{"tolerance", kOne, "relative L2; default 1e-4 in fp32, 2e-2 in fp16, 1e-1 in bf16"},
         {"reference_model", kOne, "the folder that transformers loads, if not the model's"}}},

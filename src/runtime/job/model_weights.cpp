@@ -4,8 +4,10 @@
 
 #include "core/error.h"
 #include "io/checkpoint.h"
+#include "io/checkpoint_folders.h"
 #include "io/conversion.h"
 #include "model/families/registry.h"
+#include "runtime/job/restarts.h"
 
 namespace partita {
 namespace {
@@ -46,6 +48,17 @@ bool repeats_tied_head(const Checkpoint& files, const Settings& config, const Mo
   return headless.head == headless.decoder.embedding && hold_equal_rows(files, spec, spec.head, headless.head);
 }
 
+// The folder may also hold another run's, which the first try was told to delete, or to resume from the middle of.
+std::unique_ptr<ShardedCheckpoint> checkpoint_of_earlier_try(const fs::path& output_dir) {
+  if (!is_restart()) return nullptr;
+  const auto folders = CheckpointFolders(output_dir).list();
+  for (auto entry = folders.rbegin(); entry != folders.rend(); ++entry) {
+    auto checkpoint = std::make_unique<ShardedCheckpoint>(entry->second);
+    if (is_of_earlier_try(checkpoint->progress())) return checkpoint;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 void open_weights(std::unique_ptr<ShardedCheckpoint> files, const Settings& config, int64_t vocabulary, Task& task) {
@@ -67,6 +80,10 @@ void open_weights(const fs::path& folder, const Settings& config, int64_t vocabu
 
 std::unique_ptr<ShardedCheckpoint> checkpoint_to_resume(const LayeredSettings& job) {
   const Setting setting = job["resume_from_checkpoint"];
+  if (const Setting light = job["save_only_model"]; restartable_run() && light.flag().value_or(false)) {
+    light.refuse("max_restarts needs checkpoints that can be resumed");
+  }
+  if (auto own = checkpoint_of_earlier_try(output_folder(job))) return own;
   const Json value = setting ? plain_value(setting.value()) : Json();
   if (value.is_null() || value == false) return nullptr;
   const fs::path place = value == true ? output_folder(job) : fs::path(*setting.text());

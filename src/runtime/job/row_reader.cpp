@@ -14,6 +14,7 @@ constexpr std::string_view kSpaces = " \t\r\n";
 bool cut(TokenIds& ids, std::optional<int64_t> limit) {
   if (!limit || std::ssize(ids) <= *limit) return false;
   ids.resize(*limit);
+  ids.shrink_to_fit();
   return true;
 }
 
@@ -36,9 +37,9 @@ Columns::Targets targets_for(const RowNeeds& needs) {
 
 }  // namespace
 
-RowReader::RowReader(const LayeredSettings& job, const RowNeeds& needs, bool plain, bool joined)
+RowReader::RowReader(const LayeredSettings& job, const RowNeeds& needs, RowForm form, bool joined)
     : needs_(needs),
-      columns_(job, plain, targets_for(needs)),
+      columns_(job, form, targets_for(needs)),
       joined_(joined),
       prefix_(job["source_prefix"].text().value_or("")),
       source_limit_(job["max_source_length"].integer(1)),

@@ -30,10 +30,11 @@ class RowReader {
     bool target_is_cut = false;
   };
 
-  // Plain rows have only the column "text". Rows that will be joined into blocks may have any length.
-  RowReader(const LayeredSettings& job, const RowNeeds& needs, bool plain, bool joined);
+  // Rows that will be joined into blocks may have any length.
+  RowReader(const LayeredSettings& job, const RowNeeds& needs, RowForm form, bool joined);
 
   Result read(const Settings& row);
+  const Columns& columns() const { return columns_; }
 
  private:
   void read_ids(const Settings& row, Result& result) const;

@@ -1,13 +1,18 @@
 #include "runtime/job/row_source.h"
 
+#include <fmt/ranges.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
+#include "io/data_file.h"
+#include "io/files.h"
 #include "io/hub.h"
+#include "io/json_rows.h"
 #include "io/python.h"
+#include "runtime/job/column_names.h"
 
 namespace partita {
 namespace {
@@ -41,20 +46,25 @@ auto read_through_python(const std::string& name, const Command& command) {
   return [=](int64_t most, bool /*verbatim*/, const RowVisitor& visit) {
     Command limited = command;
     limited.arguments.push_back(std::to_string(most));
-    for_each_json_line({name, run_python(kDatasetScript, limited, "cannot read " + name), "row"}, most, visit);
+    return for_each_json_row({name, run_python(kDatasetScript, limited, "cannot read " + name), "row"}, most, visit);
   };
 }
 
-RowSource open_file(const std::string& path, const SplitNames& names) {
-  RowSource source{path, names.file_key, names.limit_key, is_plain_text(path)};
+RowSource open_file(const LayeredSettings& job, const SplitNames& names) {
+  const std::string path = job.require(names.file_key);
+  RowSource source{path, names.file_key, names.limit_key};
   if (strcasecmp(std::filesystem::path(path).extension().c_str(), ".parquet") == 0) {
+    require_real_file(path);
     source.read = read_through_python(path, {{"parquet", path}});
     return source;
   }
-  source.read = [path](int64_t most, bool verbatim, const RowVisitor& visit) {
-    if (is_plain_text(path)) return for_each_text_line(RowFile(path), most, verbatim, visit);
-    for_each_json_line(RowFile(path), most, visit);
-  };
+  const DataFile file(RowFile(path), column_names(job));
+  source.form = file.is_plain() ? RowForm::plain : file.table() ? RowForm::table : RowForm::typed;
+  source.read = std::bind_front(&DataFile::read, file);
+  if (const auto& table = file.table(); table && (table->is_guess || table->header_line > 1)) {
+    source.remark = fmt::format("line {} of {} is taken for its header: {:.200}", table->header_line, names.file_key,
+                                fmt::format("{}", fmt::join(table->columns, ", ")));
+  }
   return source;
 }
 
@@ -78,28 +88,30 @@ RowSource open_rows(const LayeredSettings& job, Split split) {
     if (const auto prompt = job["prompt"].text()) {
       const auto read = [text = *prompt](int64_t, bool, const RowVisitor& visit) {
         visit({{{"text", text}}, "the prompt"});
+        return int64_t{0};
       };
-      return {"the prompt", "the prompt", names.limit_key, /*is_plain=*/true, read};
+      return {"the prompt", "the prompt", names.limit_key, RowForm::plain, read};
     }
     if (!names_rows(job, split)) throw InputError("there is nothing to generate from; pass --test_file or --prompt");
   }
-  if (job[names.file_key] || !job["dataset_name"]) return open_file(job.require(names.file_key), names);
+  if (job[names.file_key] || !job["dataset_name"]) return open_file(job, names);
   const std::string name = fmt::format("the {} split of {}", names.split, job.require("dataset_name"));
   Command command = dataset_command(job, "rows");
   command.arguments.emplace_back(names.split);
-  return {name, name, names.limit_key, /*is_plain=*/false, read_through_python(name, command)};
+  return {name, name, names.limit_key, RowForm::typed, read_through_python(name, command)};
 }
 
 RowSource given_rows(const std::string& name, DataRows rows, std::optional<Split> split) {
-  const bool is_plain = rows.size > 0 && rows.at(0).is_string();
+  const RowForm form = rows.size > 0 && rows.at(0).is_string() ? RowForm::plain : RowForm::typed;
   const auto read = [name, rows = std::move(rows)](int64_t most, bool /*verbatim*/, const RowVisitor& visit) {
     for (int64_t index = 0; index < std::min(rows.size, most); ++index) {
       Json row = rows.at(index);
       if (row.is_string() || row.is_array()) row = {{row.is_string() ? "text" : "input_ids", row}};
       visit({std::move(row), fmt::format("{}[{}]", name, index)});
     }
+    return int64_t{0};
   };
-  return {name, name, split ? names_of(*split).limit_key : "", is_plain, read};
+  return {name, name, split ? names_of(*split).limit_key : "", form, read};
 }
 
 RowSource open_rows_holding_out(const LayeredSettings& job, Split split, double percent) {
@@ -113,13 +125,13 @@ RowSource open_rows_holding_out(const LayeredSettings& job, Split split, double 
     const auto held = static_cast<int64_t>(std::nearbyint(percent * static_cast<double>(rows) / 100));
     const int64_t first = is_held ? 0 : held;
     int64_t index = 0;
-    whole.read(first + std::min(most, is_held ? held : rows), verbatim, [&](const Settings& row) {
+    return whole.read(first + std::min(most, is_held ? held : rows), verbatim, [&](const Settings& row) {
       if (index++ >= first) visit(row);
     });
   };
   const std::string part =
       fmt::format("the {} {:g}% of ", is_held ? "first" : "last", is_held ? percent : 100 - percent);
-  return {part + whole.name, part + whole.key, names_of(split).limit_key, whole.is_plain, read, is_held};
+  return {part + whole.name, part + whole.key, names_of(split).limit_key, whole.form, read, is_held, whole.remark};
 }
 
 }  // namespace partita

@@ -6,6 +6,7 @@
 #include "io/layered_settings.h"
 #include "io/row_files.h"
 #include "partita/types.h"
+#include "runtime/job/columns.h"
 
 // Where a job's rows come from.
 namespace partita {
@@ -16,10 +17,12 @@ struct RowSource {
   std::string name;       // as errors quote it
   std::string key;        // what named it, which is the same on every host
   std::string limit_key;  // of the job, for how many rows to take; empty for all
-  bool is_plain = false;  // rows have only the column "text"
-  // Visits the first `most` rows. With `verbatim`, a text file keeps its blank lines and line breaks.
-  std::function<void(int64_t most, bool verbatim, const RowVisitor&)> read;
+  RowForm form = RowForm::typed;
+  // Visits the first `most` rows, and returns how many empty ones it passed over. With `verbatim`, a text file keeps
+  // its blank lines and line breaks.
+  std::function<int64_t(int64_t most, bool verbatim, const RowVisitor&)> read;
   bool is_held_out = false;  // of the training rows
+  std::string remark;        // on a reading that the user should confirm
 };
 
 bool names_rows(const LayeredSettings& job, Split split);

@@ -1,5 +1,7 @@
 #include "runtime/training/learner.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -21,6 +23,24 @@ std::array<double, 2> sum_over_ranks(World& world, const std::array<double, 2>& 
     sums = {sums[0] + theirs[0], sums[1] + theirs[1]};
   }
   return sums;
+}
+
+Batch rows_of_all_ranks(World& world, const Batch& mine) {
+  Batch all;
+  for (const std::string& part : world.all_gather(Json(mine).dump())) {
+    for (const Json& row : Json::parse(part)) all.push_back(row);
+  }
+  return all;
+}
+
+std::string name_rows(const std::vector<Example>& examples, Batch rows) {
+  constexpr size_t kMostNamed = 32;
+  for (int64_t& row : rows) row += examples[row].skipped_before;
+  std::ranges::sort(rows);
+  const size_t named = std::min(rows.size(), kMostNamed);
+  return fmt::format("the row{} of index {}{}", rows.size() == 1 ? "" : "s",
+                     fmt::join(std::span(rows).first(named), ", "),
+                     named < rows.size() ? fmt::format(" and {} more", rows.size() - named) : "");
 }
 
 }  // namespace
@@ -115,8 +135,9 @@ StepResult Learner::step(const std::vector<Example>& examples, const Batch& rows
   const std::vector<Batch> passes = deal(examples, rows, settings_.micro_batch, world_.placement());
   gradients_.begin(std::ssize(passes), static_cast<float>(1 / result.loss_scale));
   double own_loss = 0;
+  Batch faulty;
   for (const Batch& places : passes) {
-    own_loss += run_pass(examples, rows, places, static_cast<float>(result.loss_scale / labels));
+    own_loss += run_pass(examples, rows, places, static_cast<float>(result.loss_scale / labels), faulty);
   }
   gradients_.complete();
   const auto [loss, squares] = sum_over_ranks(world_, {own_loss, gradients_.sum_of_squares()});
@@ -127,7 +148,8 @@ StepResult Learner::step(const std::vector<Example>& examples, const Batch& rows
   const bool overflowed = !std::isfinite(result.gradient_norm);
   scaler_.update(overflowed);
   if (!std::isfinite(result.loss) || (overflowed && (!is_fp16 || scaler_.is_exhausted()))) {
-    throw Divergence("the {} is not finite at step {}; {}", std::isfinite(result.loss) ? "gradient" : "loss", steps_,
+    throw Divergence("the {} is not finite at step {}, with {}; {}", std::isfinite(result.loss) ? "gradient" : "loss",
+                     steps_, name_rows(examples, std::isfinite(result.loss) ? rows : rows_of_all_ranks(world_, faulty)),
                      is_fp16 ? "the model's values may pass fp16's range of 65504, so use bf16"
                              : "lower learning_rate, or check the weights for NaN or infinity");
   }
@@ -138,8 +160,8 @@ StepResult Learner::step(const std::vector<Example>& examples, const Batch& rows
   return result;
 }
 
-double Learner::run_pass(const std::vector<Example>& examples, const Batch& rows, const Batch& places,
-                         float loss_scale) {
+double Learner::run_pass(const std::vector<Example>& examples, const Batch& rows, const Batch& places, float loss_scale,
+                         Batch& faulty) {
   Workspace& workspace = activations_->workspace;
   Tape& tape = activations_->tape;
   std::vector<TokenIds> sources;
@@ -162,7 +184,17 @@ double Learner::run_pass(const std::vector<Example>& examples, const Batch& rows
     task_.model->train({pass.parameters, pass.kernels, workspace, {}, &training});
   });
   double loss = 0;
-  for (const LogitSummary& summary : read_summaries(engine_.device(), workspace)) loss += label_loss(summary, task_);
+  const std::vector<LogitSummary> summaries = read_summaries(engine_.device(), workspace);
+  auto next = summaries.begin();
+  for (const int64_t place : places) {
+    bool is_finite = true;
+    for (int64_t label = count_labels(examples[rows[place]]); label > 0; --label) {
+      const double own = label_loss(*next++, task_);
+      is_finite &= std::isfinite(own);
+      loss += own;
+    }
+    if (!is_finite) faulty.push_back(rows[place]);
+  }
   return loss;
 }
 

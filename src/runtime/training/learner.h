@@ -17,7 +17,7 @@ struct StepResult {
   double seconds = 0;  // this rank's
 };
 
-// The steps of this run: those before a checkpoint that it resumed are not counted.
+// The steps of this run, over its restarts. Those before another run's checkpoint are not counted.
 struct TrainingTotals {
   int64_t steps = 0;
   int64_t skipped_steps = 0;
@@ -50,6 +50,7 @@ class Learner {
   double scheduled_rate(int64_t total_steps) const { return settings_.learning_rate.at(updates_, total_steps); }
   // Resizes the activations to the training limits of the engine's plan.
   void fit_plan();
+  void count_earlier_steps(const TrainingTotals& totals) { totals_ = totals; }
   // Collective. The masters too.
   void load_weights(const WeightReader& reader);
 
@@ -73,8 +74,10 @@ class Learner {
 
   void restore(const ShardedCheckpoint& checkpoint);
   StepResult step(const std::vector<Example>& examples, const Batch& rows, double learning_rate);
-  // Forward and backward. Returns the sum of the labels' losses.
-  double run_pass(const std::vector<Example>& examples, const Batch& rows, const Batch& places, float loss_scale);
+  // Forward and backward. Returns the sum of the labels' losses, and adds to `faulty` the rows whose loss is not
+  // finite.
+  double run_pass(const std::vector<Example>& examples, const Batch& rows, const Batch& places, float loss_scale,
+                  Batch& faulty);
   void update(const StepResult& step);
 
   World& world_;

@@ -5,11 +5,14 @@
 #include <utility>
 
 #include "partition/row_loader.h"
+#include "runtime/job/restarts.h"
 #include "runtime/training/output_folder.h"
 
 namespace partita {
 
 namespace fs = std::filesystem;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingTotals, steps, skipped_steps, rows, tokens, loss, seconds)
 
 SavedState state_of(const Learner& learner, const Layout& layout) {
   const Optimizer& optimizer = learner.optimizer();
@@ -59,6 +62,8 @@ TrainingRun::TrainingRun(World& world, Learner& learner, const Task& task, const
 void TrainingRun::restore(const Json& progress) {
   unlogged_loss_ = progress.at("unlogged_loss");
   unlogged_steps_ = progress.at("unlogged_steps");
+  if (is_of_earlier_try(progress))
+    learner_.count_earlier_steps(nlohmann::json(progress.at("totals")).get<TrainingTotals>());
   const Json best = progress.value("best", Json());
   if (!settings_.best || best.is_null() || best.at("metric") != settings_.best->metric) return;
   best_ = Best{best.at("step"), best.at("value")};
@@ -107,6 +112,7 @@ void TrainingRun::take_step() {
 }
 
 Json TrainingRun::record(const StepResult& step) {
+  has_callers_steps_ = true;
   unlogged_loss_ += step.loss;
   ++unlogged_steps_;
   if (log_is_due()) log(step);
@@ -168,6 +174,11 @@ void TrainingRun::save(bool weights_only) {
   Json progress = learner_.state();
   progress["unlogged_loss"] = unlogged_loss_;
   progress["unlogged_steps"] = unlogged_steps_;
+  // A caller's own loop would begin again at its first step, so a restart must not resume it unasked.
+  if (const auto run = restartable_run(); run && !has_callers_steps_) {
+    progress["run"] = *run;
+    progress["totals"] = nlohmann::json(learner_.totals());
+  }
   if (best_) {
     progress["best"] = {{"metric", settings_.best.value().metric}, {"step", best_->step}, {"value", best_->value}};
   }
@@ -190,6 +201,10 @@ std::optional<fs::path> TrainingRun::best_folder() const {
   return ShardedCheckpoint::exists_in(folder) ? std::optional(folder) : std::nullopt;
 }
 
+std::optional<fs::path> TrainingRun::checkpoint_of_weights() const {
+  return concluded_.steps == learner_.steps() ? concluded_.checkpoint : std::nullopt;
+}
+
 void TrainingRun::conclude(bool evaluates) {
   saver_->finish();
   int64_t step = learner_.steps();
@@ -197,6 +212,8 @@ void TrainingRun::conclude(bool evaluates) {
     learner_.load_weights(ShardedCheckpoint(best_folder().value()));
     step = best_->step;
   }
+  concluded_ = {learner_.steps(), step == learner_.steps() ? std::nullopt : best_folder()};
+  if (saved_step_ == step) concluded_.checkpoint = saver_->folder_of(step);
   saver_->export_to_output(saved_step_ == step ? saved_step_ : std::nullopt);
   if (evaluates && evaluated_step_ != step) evaluate(step, /*may_stop=*/false);
 }

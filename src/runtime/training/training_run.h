@@ -38,9 +38,15 @@ class TrainingRun {
   // The checkpoint that metric_for_best_model prefers.
   std::optional<std::filesystem::path> best_folder() const;
   std::filesystem::path latest_folder() const { return saver_->folder_of(learner_.steps()); }
+  // Once it has run to its end: the checkpoint that holds the model's weights, if any does.
+  std::optional<std::filesystem::path> checkpoint_of_weights() const;
 
  private:
   struct Preempted {};
+  struct Conclusion {
+    int64_t steps = 0;
+    std::optional<std::filesystem::path> checkpoint;
+  };
   struct Best {
     int64_t step = 0;
     double value = 0;
@@ -79,6 +85,8 @@ class TrainingRun {
   std::optional<double> best_metric_;
   std::optional<int64_t> saved_step_;
   bool saved_whole_ = false;  // with the optimizer's state
+  bool has_callers_steps_ = false;
+  Conclusion concluded_;
 };
 
 // For exporting or saving what `learner` has trained.

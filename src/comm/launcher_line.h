@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+// How ranks tell the launcher on their host what mpirun does not: datagrams to a socket that has no file.
+namespace partita {
+
+constexpr const char* kLauncherVariable = "PARTITA_LAUNCHER";
+
+struct LauncherNote {
+  enum class Kind {
+    begun,
+    silence,  // of another rank, which is thus the likeliest to have been killed
+    failed,   // and the message is given
+    finished,
+  };
+
+  Kind kind = Kind::begun;
+  double seconds = 0;  // of silence, like the rank's name and its last place
+  std::string name;
+  std::string place;
+};
+
+// It never waits, and does nothing if there is no launcher on this host.
+void tell_launcher(const LauncherNote& note);
+
+// The launcher's end.
+class LauncherLine {
+ public:
+  LauncherLine();
+  ~LauncherLine();
+  LauncherLine(const LauncherLine&) = delete;
+  LauncherLine& operator=(const LauncherLine&) = delete;
+
+  // For kLauncherVariable: the socket's name, and a secret, since any user may write to it.
+  std::string address() const { return name_ + " " + secret_; }
+  std::optional<LauncherNote> receive(std::chrono::milliseconds patience) const;
+
+ private:
+  std::string name_;
+  std::string secret_;
+  int socket_;
+};
+
+}  // namespace partita

@@ -1,0 +1,52 @@
+#include "comm/waiting.h"
+
+#include <fmt/format.h>
+
+#include <mutex>
+
+namespace partita {
+namespace {
+
+struct Waits {
+  std::mutex mutex;
+  int64_t begun = 0;
+  std::list<Waiting::Entry> open;
+  Waiting::Entry last_with_unit;
+};
+
+// Never destroyed, since a library's ranks part while the process ends.
+Waits& all_waits() {
+  static auto* const waits = new Waits;
+  return *waits;
+}
+
+std::string name_wait(const Waiting::Entry& wait) {
+  return wait.unit.empty() ? wait.collective : fmt::format("{} of {}", wait.collective, wait.unit);
+}
+
+}  // namespace
+
+Waiting::Waiting(const char* collective, std::string_view unit) {
+  Waits& waits = all_waits();
+  const std::lock_guard lock(waits.mutex);
+  entry_ = waits.open.insert(waits.open.end(), {++waits.begun, collective, std::string(unit)});
+}
+
+Waiting::~Waiting() {
+  Waits& waits = all_waits();
+  const std::lock_guard lock(waits.mutex);
+  if (!entry_->unit.empty()) waits.last_with_unit = std::move(*entry_);
+  waits.open.erase(entry_);
+}
+
+Whereabouts own_whereabouts() {
+  Waits& waits = all_waits();
+  const std::lock_guard lock(waits.mutex);
+  const Waiting::Entry& last = waits.last_with_unit;
+  const std::string past = last.unit.empty() ? "" : "after " + name_wait(last);
+  if (waits.open.empty()) return {0, past.empty() ? "outside any collective" : past};
+  const Waiting::Entry& wait = waits.open.front();
+  return {wait.number, "in " + name_wait(wait) + (wait.unit.empty() && !past.empty() ? ", " + past : "")};
+}
+
+}  // namespace partita

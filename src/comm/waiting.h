@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <string>
+#include <string_view>
+
+// Where this rank stands among the collectives, for the message that ends a job which would hang.
+namespace partita {
+
+// While it lives, this rank waits for the others. Any thread may hold one.
+class Waiting {
+ public:
+  // As "the all-gather", and the unit whose values it moves, if any.
+  explicit Waiting(const char* collective, std::string_view unit = {});
+  ~Waiting();
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+
+  struct Entry {
+    int64_t number = 0;
+    const char* collective = nullptr;
+    std::string unit;
+  };
+
+ private:
+  std::list<Entry>::iterator entry_;
+};
+
+struct Whereabouts {
+  int64_t wait = 0;   // tells the oldest open wait from every other; 0 if there is none
+  std::string place;  // as "in the all-gather of decoder.block.3"
+};
+
+Whereabouts own_whereabouts();
+
+}  // namespace partita

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <regex>
+#include <utility>
+
+#include "io/layered_settings.h"
+#include "io/table_rows.h"
+
+namespace partita {
+
+// Of the data sets that transformers' summarization example knows by name.
+constexpr std::array<std::pair<const char*, const char*>, 11> kSummaryColumns{{{"article", "highlights"},
+                                                                               {"article", "abstract"},
+                                                                               {"article", "summary"},
+                                                                               {"body", "summary"},
+                                                                               {"description", "abstract"},
+                                                                               {"dialogue", "summary"},
+                                                                               {"document", "summary"},
+                                                                               {"extract_text", "summary_text"},
+                                                                               {"maintext", "description"},
+                                                                               {"news_body", "news_title"},
+                                                                               {"review_body", "review_title"}}};
+
+// A column in a source_template.
+const std::regex& placeholder();
+
+// The columns that the job names, and then those that need no naming. No key of the job counts as read.
+ColumnNames column_names(const LayeredSettings& job);
+
+// Visits each row with its columns spelled as in `names`, where the row has them in another letter case, or nested
+// under a name such as "answers.text".
+RowVisitor with_names(ColumnNames names, RowVisitor visit);
+
+}  // namespace partita

@@ -1,0 +1,136 @@
+"""Faults that would hang a job end it, with one message and with nothing left behind."""
+
+import os
+import re
+import shutil
+import signal
+import time
+
+import pytest
+from cluster import NO_GRACE, two_hosts
+from fault_support import Job, size_of, start
+from script_support import PACKAGES, SCRIPT_ENVIRONMENT, script_command
+from support import MPIRUN, run, the_error, zero3
+from training_support import split
+
+TIMEOUT = 4
+UNIT = r"(all-gather|reduce-scatter) of \w"
+needs_package = pytest.mark.skipif(not PACKAGES.exists(), reason="the build has no Python module")
+
+
+@pytest.fixture
+def endless(tiny_training):
+    return tiny_training[1] | split(3, max_live_parameters=60_000) | {"max_steps": 10**6, "ddp_timeout": TIMEOUT}
+
+
+def under_way(tmp_path, **keys):
+    job = start(tmp_path, "train", tmp_path / "out", **keys)
+    assert job.until(lambda: size_of(tmp_path / "out" / "log.jsonl") > 0), job.finish().stderr
+    time.sleep(1)  # for the ranks to tell each other that they are training
+    return job
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize(
+    ("number", "words"), [(signal.SIGSTOP, "has not answered"), (signal.SIGKILL, "was ended by signal 9")]
+)
+def test_a_rank_that_is_stopped_or_killed_is_named(tmp_path, endless, rank, number, words):
+    with under_way(tmp_path, **endless) as job:
+        job.signal(job.rank(rank), number)
+        message = the_error(job.finish(), 1)
+    assert f"rank {rank} {words}" in message and re.search(UNIT, message), message
+    assert job.leftovers() == []
+
+
+def test_a_stopped_rank_under_plain_mpirun(tmp_path, endless):
+    with under_way(tmp_path, before=[*MPIRUN, 3], **endless) as job:
+        job.signal(job.rank(1), signal.SIGSTOP)
+        assert "rank 1 has not answered" in the_error(job.finish(), 1)
+
+
+def test_a_rank_that_is_stopped_as_it_starts(tmp_path, endless):
+    with start(tmp_path, "train", tmp_path / "out", **endless) as job:
+        assert job.until(lambda: job.rank(2))
+        job.signal(job.rank(2), signal.SIGSTOP)
+        assert "ddp_timeout" in the_error(job.finish(), 1)
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "status"),
+    [("group", signal.SIGINT, 130), ("launcher", signal.SIGKILL, -9), ("mpirun", signal.SIGKILL, 1)],
+)
+def test_nothing_is_left_behind(tmp_path, endless, victim, number, status):
+    (tmp_path / "nvme").mkdir()
+    endless["deepspeed"]["zero_optimization"]["offload_optimizer"] = {"device": "nvme", "nvme_path": "nvme"}
+    with under_way(tmp_path, **endless) as job:
+        victims = {"group": [-job.launcher.pid], "launcher": [job.launcher.pid], "mpirun": job.mpirun()}
+        job.signal(victims[victim], number)
+        result = job.finish()
+    assert result.returncode == status
+    assert ("mpirun was ended by signal 9" in result.stderr) == (victim == "mpirun")
+    assert job.leftovers() == [] == list((tmp_path / "nvme").iterdir())
+
+
+def test_a_job_that_is_suspended_whole_goes_on(tmp_path, endless):
+    log = tmp_path / "out" / "log.jsonl"
+    with under_way(tmp_path, **endless) as job:
+        job.signal(job.processes(), signal.SIGSTOP)
+        time.sleep(TIMEOUT + 1)
+        job.signal(job.processes(), signal.SIGCONT)
+        time.sleep(1)
+        before = size_of(log)
+        assert job.until(lambda: size_of(log) > before)
+
+
+@needs_package
+def test_a_rank_that_is_stuck_in_a_users_code(tmp_path, tiny):
+    body = """
+        import time
+        def stall(ids, scores):
+            time.sleep(10**6 if trainer.rank == 1 else 0)
+            return scores
+        trainer = partita.Trainer(**given)
+        trainer.evaluate(logits_processor=[stall])
+    """
+    keys = {"deepspeed": zero3(max_live_parameters=60_000), "decode_strategy": "gather", "ddp_timeout": TIMEOUT}
+    with Job(tmp_path, *script_command(tmp_path, body, tiny.job | keys, 3), environment=SCRIPT_ENVIRONMENT) as job:
+        message = the_error(job.finish(), 1)
+    assert "rank 1 is stuck" in message and re.search(UNIT, message), message
+
+
+@needs_package
+def test_one_rank_may_go_on_alone_after_its_last_call(tmp_path, tiny):
+    body = """
+        import time
+        trainer = partita.Trainer(**given)
+        trainer.evaluate()
+        time.sleep(given["ddp_timeout"] + 1 if trainer.rank == 0 else 0)
+    """
+    words = script_command(tmp_path, body, tiny.job | {"ddp_timeout": TIMEOUT}, 2)
+    with Job(tmp_path, *words, environment=SCRIPT_ENVIRONMENT) as job:
+        assert job.finish().returncode == 0
+
+
+@pytest.mark.parametrize("fault", ["cut", "kill"])
+def test_a_fault_on_another_host(tmp_path, endless, fault):
+    (tmp_path / "hostfile").write_text("worker-0 slots=1\nworker-1 slots=2\n")
+    keys = endless | {"num_ranks": None, "hostfile": "hostfile"}
+    with two_hosts(tmp_path) as cluster:
+        enter = [word for word in cluster.enter if word != NO_GRACE]
+        with under_way(tmp_path, before=enter, **keys) as job:
+            if fault == "cut":
+                assert run(*enter, "ip", "link", "set", "eth0", "down").returncode == 0
+            else:
+                job.signal(job.rank(2), signal.SIGKILL)
+            message = the_error(job.finish(), 1)
+    expected = "rank [12] on worker-1 has not answered" if fault == "cut" else "rank 2 on worker-1 was"
+    assert re.search(expected, message) and re.search(UNIT, message), message
+
+
+def test_an_mpirun_that_hides_a_fault(tmp_path, endless):
+    """Open MPI 5 may exit with 0 when a host is lost."""
+    (tmp_path / "mpirun").write_text(f'#!/bin/sh\n{shutil.which("mpirun")} "$@"\nexit 0\n')
+    (tmp_path / "mpirun").chmod(0o755)
+    with under_way(tmp_path, before=["env", f"PATH={tmp_path}:{os.environ['PATH']}"], **endless) as job:
+        job.signal(job.rank(1), signal.SIGKILL)
+        assert "rank 1 was lost" in the_error(job.finish(), 1)

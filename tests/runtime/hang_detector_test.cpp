@@ -1,0 +1,88 @@
+#include <gmock/gmock.h>
+
+#include "comm/waiting.h"
+#include "comm/watchdog.h"
+
+namespace partita {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Optional;
+
+constexpr const char* kGathering = "in the all-gather of block 3";
+
+HangDetector detector_of(int rank, std::initializer_list<int> peers) {
+  HangDetector detector(rank);
+  detector.set_timeout(10);
+  for (const int peer : peers) detector.listen_to(peer);
+  return detector;
+}
+
+// Seconds until there is a verdict, or -1. The rank is in one wait all along, and hears what `hear` gives it.
+int seconds_to_verdict(HangDetector& detector, const std::function<void(double waited)>& hear) {
+  detector.advance(0, 1, kGathering);
+  for (int second = 1; second < 100; ++second) {
+    detector.advance(1, 1, kGathering);
+    hear(second);
+    if (detector.verdict()) return second;
+  }
+  return -1;
+}
+
+TEST(HangDetector, BlamesTheSilentRankAndNotThoseThatWaitForIt) {
+  HangDetector detector = detector_of(0, {1, 2});
+  detector.hear(2, {"rank 2 on b", "after the all-gather of block 2"});
+  EXPECT_EQ(seconds_to_verdict(detector, [&](double waited) { detector.hear(1, {"rank 1", kGathering, waited}); }), 10);
+  EXPECT_THAT(detector.verdict(),
+              Optional(AllOf(HasSubstr("rank 2 on b has not answered"), HasSubstr("block 2"), HasSubstr(kGathering))));
+}
+
+TEST(HangDetector, BlamesTheRankThatAnswersAndNeverArrives) {
+  HangDetector detector = detector_of(0, {1, 2});
+  const auto hear = [&](double waited) {
+    detector.hear(1, {"rank 1", "outside any collective"});
+    detector.hear(2, {"rank 2", kGathering, waited});
+  };
+  EXPECT_EQ(seconds_to_verdict(detector, hear), 10);
+  EXPECT_THAT(detector.verdict(), Optional(AllOf(HasSubstr("rank 1 is stuck"), HasSubstr(kGathering))));
+}
+
+TEST(HangDetector, BlamesNoOneRankIfAllWait) {
+  HangDetector detector = detector_of(0, {1});
+  EXPECT_EQ(seconds_to_verdict(detector, [&](double waited) { detector.hear(1, {"rank 1", kGathering, waited}); }), 10);
+  EXPECT_THAT(detector.verdict(), Optional(HasSubstr("every rank is stuck")));
+}
+
+TEST(HangDetector, LetsOtherRanksSpeakInTurnAndOnlyIfRankZeroIsSilent) {
+  HangDetector first = detector_of(1, {0});
+  HangDetector second = detector_of(2, {0});
+  HangDetector hearing = detector_of(1, {0});
+  const int earlier = seconds_to_verdict(first, [](double) {});
+  EXPECT_GT(earlier, 10);
+  EXPECT_GT(seconds_to_verdict(second, [](double) {}), earlier);
+  EXPECT_EQ(seconds_to_verdict(hearing, [&](double) { hearing.hear(0, {"rank 0"}); }), -1);
+}
+
+TEST(HangDetector, DoesNotAddUpSeparateWaits) {
+  HangDetector detector = detector_of(0, {1});
+  for (int second = 0; second < 100; ++second) {
+    detector.advance(1, 1 + second / 9, kGathering);
+    detector.hear(1, {"rank 1"});
+    ASSERT_EQ(detector.verdict(), std::nullopt);
+  }
+}
+
+TEST(Whereabouts, NameTheOldestWaitAndTheLastUnit) {
+  {
+    const Waiting gather("the all-gather", "block 3");
+    const Waiting agreement("an agreement");
+    EXPECT_EQ(own_whereabouts().place, kGathering);
+  }
+  EXPECT_EQ(own_whereabouts().wait, 0);
+  const Waiting agreement("an agreement");
+  EXPECT_EQ(own_whereabouts().place, "in an agreement, after the all-gather of block 3");
+}
+
+}  // namespace
+}  // namespace partita
