@@ -1,3 +1,4 @@
+import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from support import write_rows
 from training_support import RECIPE, training_rows
 
 sys.path.insert(0, str(PACKAGES))
+# A shell's background jobs ignore SIGINT, and the jobs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 

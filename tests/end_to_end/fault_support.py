@@ -44,7 +44,6 @@ class Job:
                 stderr=errors,
                 env=environment | places | {"PARTITA_TEST_MARK": self.mark},
                 start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     def __enter__(self):

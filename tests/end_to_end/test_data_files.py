@@ -185,6 +185,8 @@ REFUSED = {
     "one or two.csv": ("question\nHello, world\nGood morning, Sam\n", ["line 1", "title or the name"]),
     "list.csv": (table(rows=[("a", ["b", "c"])]), ["line 2", "one text or a list"]),
     "three.csv": ("id,source,headline\n1,a,b\n", ["id, source, headline", "text_column"]),
+    "id.csv": ("ID,summary\n1,a\n", ["ID, summary", "text_column"]),
+    "id.jsonl": ('{"text": "a", "doc_id": "7"}', ["doc_id", "target_column"]),
     "latin.csv": ("text,summary\na,b\ncafé,c\n".encode("cp1252"), ["line 3", "UTF-8"]),
     "wide.txt": (table(delimiter="\t").encode("utf-16"), ["line 1", "UTF-8"]),
     "wide.jsonl": (lines().encode("utf-16"), ["line 1", "UTF-8"]),

@@ -30,6 +30,12 @@ bool is_list_of_texts(const Json& value) {
   return value.is_array() && !value.empty() && std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string));
 }
 
+// pandas saves its index with no name, and reads that back as "Unnamed: 0".
+bool names_an_id(const std::string& column) {
+  static const std::regex id("|(.*[_ ])?(id|idx|index)|unnamed: 0", std::regex::icase);
+  return column.size() < 64 && std::regex_match(column, id);
+}
+
 // The languages are inside "translation", or else columns themselves.
 Settings languages_in(const Settings& row) { return row.has("translation") ? row.section("translation") : row; }
 
@@ -136,10 +142,10 @@ void Columns::choose_from(const Settings& row) {
   std::vector<std::string> free = names_in(row);
   std::erase_if(free, [&](const std::string& name) { return name == source_ || name == target_; });
   if (!source_ && template_ && target_) source_ = "text";
-  // Position decides only when it leaves no column over: an id column must not be taken for the text.
+  // Position decides only when it leaves no column over, and takes no id for a text.
   const size_t wanted = (source_ ? 0 : 1) + (target_ || (targets_ != Targets::required && free.size() == 1) ? 0 : 1);
   if (wanted == 0) return;
-  if (free.size() != wanted) {
+  if (free.size() != wanted || std::ranges::any_of(free, names_an_id)) {
     throw InputError("{} has the columns {}; set text_column and target_column to say which hold source and target",
                      row.origin(), fmt::join(names_in(row), ", "));
   }
