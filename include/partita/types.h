@@ -35,9 +35,11 @@ struct DataRows {
 struct EvalPrediction {
   Array predictions;  // generated ids [rows, length], or without generation, logits [rows, length, vocabulary]
   Array label_ids;    // [rows, length]; -100 does not count, and pads
+  // With batch_eval_metrics, these are only some rows, in no set order, and this says whether they are the last.
+  std::optional<bool> compute_result;
 };
 
-// Returns an object of named numbers.
+// Returns an object of named numbers, which is ignored while compute_result is false.
 using ComputeMetrics = std::function<Json(const EvalPrediction&)>;
 // Makes one row's logits [1, length, vocabulary] smaller before they are kept, given its labels [1, length].
 using PreprocessLogits = std::function<Array(Array logits, Array labels)>;

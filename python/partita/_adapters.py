@@ -65,12 +65,17 @@ def stopping_criterion(functions: Functions) -> Callable[[int, Ids], bool] | Non
     return stops if criteria else None
 
 
-def compute_metrics(function: Function | None) -> Callable[[NDArray[Any], Ids], Mapping[str, Any]] | None:
+def compute_metrics(function: Function | None) -> Callable[[NDArray[Any], Ids, bool | None], Mapping[str, Any]] | None:
     if function is None:
         return None
 
-    def compute(predictions: NDArray[Any], label_ids: Ids) -> Mapping[str, Any]:
-        metrics = function(EvalPrediction(predictions, label_ids))
+    def compute(predictions: NDArray[Any], label_ids: Ids, compute_result: bool | None) -> Mapping[str, Any]:
+        arrays = EvalPrediction(predictions, label_ids)
+        if compute_result is not None and "compute_result" not in inspect.signature(function).parameters:
+            raise TypeError("with batch_eval_metrics, compute_metrics must take the argument compute_result")
+        metrics = function(arrays) if compute_result is None else function(arrays, compute_result=compute_result)
+        if compute_result is False:
+            return {}
         if not isinstance(metrics, Mapping):
             raise TypeError(f"compute_metrics must return a dict, not {metrics!r:.80}")
         return metrics

@@ -40,7 +40,7 @@ class Trainer:
         job: str | PathLike[str] | None,
         train_dataset: Rows | None,
         eval_dataset: Rows | None,
-        compute_metrics: Callable[[NDArray[Any], NDArray[np.int64]], Mapping[str, Any]] | None,
+        compute_metrics: Callable[[NDArray[Any], NDArray[np.int64], bool | None], Mapping[str, Any]] | None,
         preprocess: Callable[[NDArray[np.float32], NDArray[np.int64]], NDArray[Any]] | None,
         dispatch: Callable[[str, int, int, float, float | None, Any, TrainerControl], TrainerControl],
     ) -> None: ...

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 class EvalPrediction(NamedTuple):
-    """In input order. `predictions` holds generated ids [rows, length], or else logits [rows, length, vocabulary]."""
+    """`predictions` holds generated ids [rows, length], or else logits [rows, length, vocabulary]."""
 
     predictions: NDArray[Any]
     label_ids: NDArray[np.int64]

@@ -18,6 +18,8 @@ from partita.callbacks import Arguments, Dispatcher, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
 
 _Result = TypeVar("_Result")
+_Metrics = Callable[[EvalPrediction], Mapping[str, Any]]
+_BatchMetrics = Callable[[EvalPrediction, bool], Mapping[str, Any] | None]
 _trainers: "weakref.WeakSet[Trainer]" = weakref.WeakSet()
 
 
@@ -35,7 +37,7 @@ class Trainer:
         *,
         train_dataset: Rows | None = None,
         eval_dataset: Rows | None = None,
-        compute_metrics: Callable[[EvalPrediction], Mapping[str, Any]] | None = None,
+        compute_metrics: _Metrics | _BatchMetrics | None = None,
         preprocess_logits_for_metrics: Callable[[NDArray[np.float32], NDArray[np.int64]], ArrayLike] | None = None,
         callbacks: Iterable[object] | None = None,
         **keys: Any,

@@ -93,7 +93,8 @@ void construct(Trainer* self, nb::handle keys, const std::optional<std::filesyst
   if (!compute_metrics.is_none()) {
     options.compute_metrics = [compute_metrics](const EvalPrediction& arrays) {
       const nb::gil_scoped_acquire gil;
-      return to_json(compute_metrics(from_array(arrays.predictions), from_array(arrays.label_ids)));
+      return to_json(
+          compute_metrics(from_array(arrays.predictions), from_array(arrays.label_ids), arrays.compute_result));
     };
   }
   if (!preprocess.is_none()) {

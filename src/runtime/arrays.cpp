@@ -112,4 +112,16 @@ EvalPrediction lay_out(const Task& task, Evaluation& evaluation) {
   return arrays;
 }
 
+EvalPrediction lay_out_round(const Task& task, std::span<const Batch> round, Evaluation& evaluation) {
+  std::vector<Array> logits;
+  std::vector<Array> labels;
+  for (const Batch& batch : round) {
+    for (const int64_t index : batch) {
+      logits.push_back(std::exchange(evaluation.logits[index], {}));
+      labels.push_back(labels_of(task, task.dataset.examples[index]));
+    }
+  }
+  return {stack(std::move(logits), kIgnoredLabel), stack(std::move(labels), kIgnoredLabel)};
+}
+
 }  // namespace partita

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,7 +18,8 @@ Array unpack(std::string_view packed);
 // [1, length], before the shift of a decoder-only model's labels.
 Array labels_of(const Task& task, const Example& example);
 
-// It takes the evaluation's logits away.
+// Both take their rows' logits away from the evaluation.
 EvalPrediction lay_out(const Task& task, Evaluation& evaluation);
+EvalPrediction lay_out_round(const Task& task, std::span<const Batch> round, Evaluation& evaluation);
 
 }  // namespace partita

@@ -71,6 +71,11 @@ Evaluation Evaluator::evaluate(const EvaluationHooks& hooks) {
     }
     for (Json& row : rows) mine.push_back(std::move(row));
     if (task_.keeps_logits) share_logits(round, compute_logits(batch, hooks.preprocess_logits), evaluation.logits);
+    if (hooks.take_logits) {
+      EvalPrediction arrays = lay_out_round(task_, round, evaluation);
+      arrays.compute_result = first + placement.size >= numbers.size();
+      hooks.take_logits(arrays);
+    }
     dealt = std::accumulate(sizes_by_rank.begin(), sizes_by_rank.end(), dealt);
     if (hooks.on_progress) hooks.on_progress(dealt);
     if (hooks.poll) hooks.poll();

@@ -16,6 +16,8 @@ struct EvaluationHooks {
   Steering steering;
   PreprocessLogits preprocess_logits;
   RowJournal* journal = nullptr;  // its batches are not run again, and new ones are added
+  // After each round of batches. The evaluation then keeps no logits.
+  std::function<void(const EvalPrediction&)> take_logits;
 };
 
 // Repeats the decode step over the sources that the engine last encoded. Finished examples leave the step as it

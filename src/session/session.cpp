@@ -106,24 +106,34 @@ Evaluation Session::run_quietly(const std::shared_ptr<Assignment>& assignment, c
   return model_.evaluate(assignment, {.poll = hooks_.poll, .steering = steering});
 }
 
-Outcome Session::measure(const std::shared_ptr<Assignment>& assignment, const EvaluationHooks& hooks,
-                         bool wants_arrays) {
+Outcome Session::measure(const std::shared_ptr<Assignment>& assignment, EvaluationHooks hooks, bool wants_arrays) {
   const BackendUse use(model_.backend());
   const Task& task = assignment->task;
+  const bool scores = hooks_.compute_metrics && task.dataset.has_loss && (task.generation || task.keeps_logits);
+  Json user_metrics = Json::object();
+  if (scores && task.batch_eval_metrics && task.keeps_logits && !wants_arrays) {
+    hooks.take_logits = [&](const EvalPrediction& arrays) { user_metrics = compute_user_metrics(task, arrays); };
+  }
   Evaluation evaluation = model_.evaluate(assignment, hooks);
   Json predictions = world_.is_root() ? list_predictions(task, evaluation) : Json();
   Outcome outcome{world_.is_root() ? compute_metrics(task, evaluation, predictions) : Json::object()};
-  const bool scores = hooks_.compute_metrics && task.dataset.has_loss && (task.generation || task.keeps_logits);
-  if (scores || wants_arrays) outcome.arrays = lay_out(task, evaluation);
-  if (scores) outcome.metrics = add_user_metrics(task, outcome.arrays, std::move(outcome.metrics));
+  const bool scores_at_once = scores && !hooks.take_logits;
+  if (scores_at_once || wants_arrays) outcome.arrays = lay_out(task, evaluation);
+  if (scores_at_once) {
+    if (task.batch_eval_metrics) outcome.arrays.compute_result = true;
+    user_metrics = compute_user_metrics(task, outcome.arrays);
+  }
+  outcome.metrics.update(user_metrics);
   outcome.metrics = from_root(world_, outcome.metrics);
   output_.keep_evaluation(task, outcome.metrics, std::move(predictions), report_work(task, evaluation));
   return outcome;
 }
 
-Json Session::add_user_metrics(const Task& task, const EvalPrediction& arrays, Json metrics) const {
+Json Session::compute_user_metrics(const Task& task, const EvalPrediction& arrays) const {
   const Json own = hooks_.compute_metrics(arrays);
   require_no_call(world_);
+  Json metrics = Json::object();
+  if (arrays.compute_result == false) return metrics;
   if (!own.is_object()) throw Error("compute_metrics must return names with their values, not {}", quote(own));
   const std::string prefix = task.metric_prefix + "_";
   for (const auto& item : own.items())

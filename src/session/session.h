@@ -70,9 +70,9 @@ class Session {
  private:
   TrainingRun& training_run();
   RowJournal* open_journal(const Assignment& assignment, const EvaluationOptions& options);
-  Outcome measure(const std::shared_ptr<Assignment>& assignment, const EvaluationHooks& hooks, bool wants_arrays);
+  Outcome measure(const std::shared_ptr<Assignment>& assignment, EvaluationHooks hooks, bool wants_arrays);
   Json evaluate_in_training(int64_t step, const std::function<void()>& between_batches);
-  Json add_user_metrics(const Task& task, const EvalPrediction& arrays, Json metrics) const;
+  Json compute_user_metrics(const Task& task, const EvalPrediction& arrays) const;
   void announce_evaluation(const Json& metrics);
   void show_step(const Json& values);
   void keep_training();

@@ -137,6 +137,12 @@ def test_logits_are_made_smaller_before_they_are_kept(family, device):
     assert [row[row != -100].tolist() for row in seen[0]] == likeliest
 
 
+def test_batch_eval_metrics_needs_compute_result(tiny, keys):
+    trainer = partita.Trainer(**keys, eval_dataset=tiny.rows, compute_metrics=lambda arrays: {})
+    with pytest.raises(TypeError, match="batch_eval_metrics.*compute_result"):
+        trainer.evaluate(batch_eval_metrics=True)
+
+
 def test_predicted_ids_follow_their_prompts(family, device):
     folder, rows, oracle = family
     prompts = [{"input_ids": row["input_ids"]} for row in rows]

@@ -63,6 +63,31 @@ def test_every_rank_gets_every_answer(tmp_path, tiny, device, ranks, starter, sh
     assert (got["report"]["ranks"], got["report"]["trace_invalidations"]) == (ranks, 0)
 
 
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_batch_eval_metrics_gives_a_round_of_logits_at_a_time(tmp_path, tiny, device, ranks):
+    body = """
+        import numpy
+        calls, losses = [], []
+
+        def compute_metrics(arrays, compute_result):
+            calls.append([len(arrays.predictions), compute_result])
+            logits, labels = (array[arrays.label_ids != -100] for array in arrays)
+            losses.extend(numpy.logaddexp.reduce(logits, -1) - logits[range(len(labels)), labels])
+            if compute_result:
+                mean = numpy.mean(losses)
+                losses.clear()
+                return {"own_loss": mean}
+
+        trainer = partita.Trainer(**given["keys"], compute_metrics=compute_metrics, batch_eval_metrics=True)
+        answer(trainer, [trainer.evaluate()["eval_own_loss"], trainer.predict(given["rows"]).metrics, calls])
+    """
+    keys = tiny.job | {"predict_with_generate": False, "deepspeed": zero3(), "device": device}
+    loss, predicted, calls = run_script(tmp_path, body, {"keys": keys, "rows": tiny.rows}, ranks)
+    assert [loss, predicted["test_own_loss"]] == pytest.approx([tiny.expected.loss] * 2, abs=1e-4)
+    *earlier, last = {1: [3, 3, 3, 2], 2: [6, 5], 3: [9, 2]}[ranks]
+    assert calls == [*([rows, False] for rows in earlier), [last, True], [11, True]]
+
+
 def test_gathered_weights_stay_from_call_to_call(tmp_path, tiny):
     body = """
         trainer = partita.Trainer(**given["keys"])

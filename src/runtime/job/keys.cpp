@@ -18,7 +18,7 @@ constexpr std::string_view kValueAliases = R"(
 
 // transformers' and DeepSpeed's names that have no effect.
 constexpr std::string_view kOtherSwitches = R"(
-  auto_find_batch_size average_tokens_across_devices batch_eval_metrics dataloader_in_order
+  auto_find_batch_size average_tokens_across_devices dataloader_in_order
   dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers ddp_find_unused_parameters
   ddp_static_graph disable_compile dispatch_batches enable_jit_checkpoint eval_do_concat_batches
   eval_use_gather_object force_multi full_determinism group_by_length hub_always_push hub_private_repo
@@ -146,6 +146,7 @@ const std::vector<KeyGroup>& documented_keys() {
        {{"per_device_eval_batch_size", kOne, "default 8, or fewer if the device's memory demands it"},
         {"predict_with_generate", kSwitch, "generate, and score the text"},
         {"prediction_loss_only", kSwitch, "neither generate nor keep logits"},
+        {"batch_eval_metrics", kSwitch, "give a script's compute_metrics a few rows' logits at a time"},
         {"metrics", Arity::several, "rouge (default), bleu, exact_match, last_word"}}},
       {"Output",
        {{"output_dir", kOne, "default trainer_output"},

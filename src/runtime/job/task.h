@@ -30,6 +30,7 @@ struct Task {
   std::optional<int64_t> batch_size;
   std::string metric_prefix = "eval";
   bool keeps_logits = false;
+  bool batch_eval_metrics = false;
 
   Dataset training_data;
   BatchLimits training_limits;  // to make room for, beyond what `training_data` needs
