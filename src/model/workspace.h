@@ -61,7 +61,6 @@ class Workspace {
   // Gives the decode step `places` groups of rows. The first read the `kept` sources, which are in increasing order,
   // and the rest only pad the step. Keys stay where they were stored, so steps then find them through their owners.
   void keep_sources(std::span<const int64_t> kept, int64_t places);
-  bool rows_have_moved() const { return rows_have_moved_; }
   // Takes the decoder's inputs, and the label that should follow each.
   void set_targets(std::span<const TokenIds> inputs, std::span<const TokenIds> labels);
 
