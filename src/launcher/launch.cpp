@@ -96,6 +96,17 @@ std::map<std::string, std::string> open_mpi_parameters(bool is_remote) {
   return parameters;
 }
 
+// No rank can tell a launcher whose host has none that the link is cut, so Open MPI's own probes must. It gives up
+// after ten intervals: a little later than the ranks, whose message is better, and never later than by default.
+std::map<std::string, std::string> keepalive_parameters(int64_t timeout) {
+  const std::string seconds = std::to_string(std::min<int64_t>(timeout / 8 + 1, 48));
+  std::map<std::string, std::string> parameters;
+  for (const std::string prefix : {"OMPI_MCA_oob_tcp", "PRTE_MCA_oob_tcp", "PRTE_MCA_prte"}) {
+    parameters.insert({{prefix + "_keepalive_time", seconds}, {prefix + "_keepalive_intvl", seconds}});
+  }
+  return parameters;
+}
+
 std::vector<std::string> keys_read_so_far(const LayeredSettings& job) {
   const std::vector<std::string> unread = job.unread();
   std::vector<std::string> keys;
@@ -126,6 +137,7 @@ Launch prepare_launch(const LayeredSettings& job, const std::vector<Host>& hosts
   launch.max_restarts = read_max_restarts(job);
   launch.parameters = open_mpi_parameters(launch.is_remote);
   if (launch.is_remote) {
+    launch.parameters.merge(keepalive_parameters(launch.timeout));
     launch.environment = remote_environment();
     prepare_logins(job, others, launch);
   }

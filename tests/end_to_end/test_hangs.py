@@ -127,6 +127,14 @@ def test_a_fault_on_another_host(tmp_path, endless, fault):
     assert re.search(expected, message) and re.search(UNIT, message), message
 
 
+def test_a_launcher_without_ranks_is_cut_off(tmp_path, endless):
+    (tmp_path / "hostfile").write_text("worker-1 slots=3\n")
+    keys = endless | {"num_ranks": None, "hostfile": "hostfile"}
+    with two_hosts(tmp_path) as cluster, under_way(tmp_path, before=cluster.enter, **keys) as job:
+        assert run(*cluster.enter, "ip", "link", "set", "eth0", "down").returncode == 0
+        assert "check that every host is up" in the_error(job.finish(), 1)
+
+
 def test_an_mpirun_that_hides_a_fault(tmp_path, endless):
     """Open MPI 5 may exit with 0 when a host is lost."""
     (tmp_path / "mpirun").write_text(f'#!/bin/sh\n{shutil.which("mpirun")} "$@"\nexit 0\n')
