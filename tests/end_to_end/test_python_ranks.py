@@ -193,14 +193,17 @@ def test_ctrl_c(tmp_path, tiny, starter, ranks):
     body = """
         trainer = partita.Trainer(**given)
         trainer.evaluate()
-        print(os.getpid(), flush=True)
+        os.write(1, b"%d\\n" % os.getpid())  # print() writes the line's end apart, so two ranks' numbers could join
         trainer.generate([[5]] * 1000, min_new_tokens=30000, max_new_tokens=30000)
     """
     words = script_command(tmp_path, body, tiny.job, ranks, starter)
     with subprocess.Popen(words, cwd=tmp_path, env=SCRIPT_ENVIRONMENT, stdout=subprocess.PIPE, process_group=0) as job:
-        processes = [os.pidfd_open(int(job.stdout.readline())) for _ in range(ranks)]
-        os.killpg(job.pid, signal.SIGINT)
-        assert job.wait(HANG_SECONDS) in (-signal.SIGINT, 128 + signal.SIGINT)
+        try:
+            processes = [os.pidfd_open(int(job.stdout.readline())) for _ in range(ranks)]
+            os.killpg(job.pid, signal.SIGINT)
+            assert job.wait(HANG_SECONDS) in (-signal.SIGINT, 128 + signal.SIGINT)
+        finally:
+            job.kill()
     assert all(select.select([process], [], [], HANG_SECONDS)[0] for process in processes)
 
 
