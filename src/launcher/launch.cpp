@@ -72,7 +72,7 @@ void prepare_logins(const LayeredSettings& job, const std::vector<Host>& others,
 }
 
 // Most have one name in Open MPI 4 and another in 5.
-std::map<std::string, std::string> open_mpi_parameters(bool is_remote) {
+std::map<std::string, std::string> open_mpi_parameters(bool is_remote, int64_t timeout) {
   // Say nothing of a failed rank, and place ranks as we say, whatever a Slurm allocation holds.
   std::map<std::string, std::string> parameters{{"OMPI_MCA_orte_execute_quiet", "1"},
                                                 {"PRTE_MCA_prte_execute_quiet", "1"},
@@ -89,20 +89,15 @@ std::map<std::string, std::string> open_mpi_parameters(bool is_remote) {
                        {"PRTE_MCA_plm_ssh_no_tree_spawn", "1"},
                        {"OMPI_MCA_orte_keep_fqdn_hostnames", "1"},
                        {"PRTE_MCA_prte_keep_fqdn_hostnames", "1"}});
+    // No rank can tell a launcher whose host has none that the link is cut, so Open MPI's own probes must. It gives up
+    // after ten intervals: a little later than the ranks, whose message is better, and never later than by default.
+    const std::string seconds = std::to_string(std::min<int64_t>(timeout / 8 + 1, 48));
+    for (const std::string prefix : {"OMPI_MCA_oob_tcp", "PRTE_MCA_oob_tcp", "PRTE_MCA_prte"}) {
+      parameters.insert({{prefix + "_keepalive_time", seconds}, {prefix + "_keepalive_intvl", seconds}});
+    }
   } else {
     // Looking for networks would take over a second.
     parameters.insert({{"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "^tcp,openib,ofi,uct"}});
-  }
-  return parameters;
-}
-
-// No rank can tell a launcher whose host has none that the link is cut, so Open MPI's own probes must. It gives up
-// after ten intervals: a little later than the ranks, whose message is better, and never later than by default.
-std::map<std::string, std::string> keepalive_parameters(int64_t timeout) {
-  const std::string seconds = std::to_string(std::min<int64_t>(timeout / 8 + 1, 48));
-  std::map<std::string, std::string> parameters;
-  for (const std::string prefix : {"OMPI_MCA_oob_tcp", "PRTE_MCA_oob_tcp", "PRTE_MCA_prte"}) {
-    parameters.insert({{prefix + "_keepalive_time", seconds}, {prefix + "_keepalive_intvl", seconds}});
   }
   return parameters;
 }
@@ -135,9 +130,8 @@ Launch prepare_launch(const LayeredSettings& job, const std::vector<Host>& hosts
   if (!here.slots.empty()) launch.hosts.insert(launch.hosts.begin(), here);
   launch.timeout = read_timeout(job).value_or(kDefaultTimeout);
   launch.max_restarts = read_max_restarts(job);
-  launch.parameters = open_mpi_parameters(launch.is_remote);
+  launch.parameters = open_mpi_parameters(launch.is_remote, launch.timeout);
   if (launch.is_remote) {
-    launch.parameters.merge(keepalive_parameters(launch.timeout));
     launch.environment = remote_environment();
     prepare_logins(job, others, launch);
   }
