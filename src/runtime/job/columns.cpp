@@ -33,7 +33,7 @@ bool is_list_of_texts(const Json& value) {
 // pandas saves its index with no name, and reads that back as "Unnamed: 0".
 bool names_an_id(const std::string& column) {
   static const std::regex id("|(.*[_ ])?(id|idx|index)|unnamed: 0", std::regex::icase);
-  return column.size() < 64 && std::regex_match(column, id);
+  return column.size() < 64 && std::regex_match(column, id);  // std::regex recurses once for each character
 }
 
 // The languages are inside "translation", or else columns themselves.
