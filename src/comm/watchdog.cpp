@@ -22,7 +22,13 @@ void HangDetector::advance(double seconds, int64_t wait, std::string place) {
   own_.waited = wait != 0 && wait == wait_ ? own_.waited + seconds : 0;
   own_.place = std::move(place);
   wait_ = wait;
+  catching_up_ -= seconds;
   for (auto& peer : peers_) peer.second.silence += seconds;
+}
+
+void HangDetector::wake(double seconds_asleep) {
+  constexpr double kLongerThanMpirunsGrace = 3;
+  if (seconds_asleep >= timeout_) catching_up_ = kLongerThanMpirunsGrace;
 }
 
 const HangDetector::Peer* HangDetector::most_silent() const {
@@ -32,6 +38,7 @@ const HangDetector::Peer* HangDetector::most_silent() const {
 
 std::optional<std::string> HangDetector::verdict() const {
   constexpr std::string_view kRemedy = "ddp_timeout sets the limit";
+  if (is_catching_up()) return std::nullopt;
   // Rank 0 speaks if it can, and else rank 1. The others end unasked only if they are cut off from both.
   const double patience = timeout_ + (rank_ == 0 ? 0 : rank_ == 1 ? 3 : 8);
   const Peer* silent = most_silent();
@@ -87,11 +94,14 @@ void Watchdog::watch() {
   std::unique_lock lock(mutex_);
   for (auto last = steady_clock::now(); !is_closing_;) {
     const auto now = steady_clock::now();
-    const double seconds = std::min(duration<double>(now - std::exchange(last, now)).count(), kLongestTick);
+    const double elapsed = duration<double>(now - std::exchange(last, now)).count();
+    const double seconds = std::min(elapsed, kLongestTick);
     Whereabouts own = own_whereabouts();
     detector_.advance(seconds, own.wait, std::move(own.place));
+    detector_.wake(elapsed);
     if (message_) reprieve_ -= seconds;
-    if (const auto message = message_ && reprieve_ <= 0 ? message_ : detector_.verdict()) {
+    const bool is_due = message_ && reprieve_ <= 0 && !detector_.is_catching_up();
+    if (const auto message = is_due ? message_ : detector_.verdict()) {
       lock.unlock();
       return end_job_(*message);
     }

@@ -34,6 +34,10 @@ class HangDetector {
   void hear(int rank, Pulse pulse);
   // `wait` and `place` are this rank's Whereabouts.
   void advance(double seconds, int64_t wait, std::string place);
+  // A rank that slept past the time-out may have been given up, and woken by mpirun only to be ended. It catches up
+  // before it speaks, since the job has its message and the pulses that wait for it are old.
+  void wake(double seconds_asleep);
+  bool is_catching_up() const { return catching_up_ > 0; }
 
   struct Peer {
     Pulse pulse;
@@ -49,6 +53,7 @@ class HangDetector {
   double timeout_ = kDefaultTimeout;
   Pulse own_;
   int64_t wait_ = 0;
+  double catching_up_ = 0;  // seconds left
   std::map<int, Peer> peers_;
 };
 

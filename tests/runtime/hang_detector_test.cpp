@@ -73,6 +73,20 @@ TEST(HangDetector, DoesNotAddUpSeparateWaits) {
   }
 }
 
+TEST(HangDetector, CatchesUpAfterSleepingPastTheTimeOut) {
+  const auto seconds_after_sleeping = [](double seconds, double fresh_wait) {
+    HangDetector detector = detector_of(0, {1});
+    detector.wake(seconds);
+    // An old pulse comes first.
+    return seconds_to_verdict(detector, [&](double second) {
+      detector.hear(1, {"rank 1", kGathering, second == 1 ? 12 : fresh_wait});
+    });
+  };
+  EXPECT_EQ(seconds_after_sleeping(0.1, 0), 1);
+  EXPECT_EQ(seconds_after_sleeping(12, 15), 3);
+  EXPECT_EQ(seconds_after_sleeping(12, 0), 10);  // for its own wait
+}
+
 TEST(Whereabouts, NameTheOldestWaitAndTheLastUnit) {
   {
     const Waiting gather("the all-gather", "block 3");
