@@ -80,6 +80,8 @@ std::map<std::string, std::string> open_mpi_parameters(bool is_remote, int64_t t
                                                 {"PRTE_MCA_ras", "^slurm"}};
   // System V's shared memory goes with its last user, where files in /dev/shm would outlive a job that is killed.
   parameters.emplace("OMPI_MCA_shmem_sysv_priority", "100");
+  // mpi::finish decides how to wait. Open MPI would also yield, where ranks outnumber cores.
+  parameters.emplace("OMPI_MCA_mpi_yield_when_idle", "0");
   if (is_remote) {
     // This host alone logs in to the others, by their names as they are written. Through srun, mpirun's daemons would
     // land in the allocation's order, not the hostfile's.

@@ -35,18 +35,24 @@ MPI_Comm duplicate_world() {
   return copy;
 }
 
+// Yielding answers soonest on a core of one's own. On a shared core each yield gives away a whole time slice, while a
+// thread that wakes from a nap runs at once; so after one slow yield, the thread naps for a while.
 void finish(std::span<MPI_Request> requests) {
   using namespace std::chrono_literals;
-  const auto start = std::chrono::steady_clock::now();
+  using Clock = std::chrono::steady_clock;
+  thread_local Clock::time_point crowded_until;
+  const auto start = Clock::now();
   while (true) {
     int done = 0;
     check(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE),
           "finish a collective");
     if (done != 0) return;
-    if (std::chrono::steady_clock::now() - start < 20ms) {
-      std::this_thread::yield();
-    } else {
+    const auto now = Clock::now();
+    if (now - start >= 20ms || now < crowded_until) {
       std::this_thread::sleep_for(20us);
+    } else {
+      std::this_thread::yield();
+      if (Clock::now() - now > 1ms) crowded_until = now + 50ms;
     }
   }
 }
