@@ -26,6 +26,11 @@ HANG_SECONDS = 900
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"{DATA} is absent")
 
 
+def slow(*values):
+    """Cases that only scripts/test --full runs."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 @cache
 def model_folder(name):
     return Path(snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "spiece.model"]))

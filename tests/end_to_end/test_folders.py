@@ -35,7 +35,10 @@ def test_names_without_the_base_prefix(tmp_path, name):
     check_fp32(tmp_path, model, rows, exact, device="cpu")
 
 
-@pytest.mark.parametrize(("name", "files"), [("opt", 1), ("bart", 1), ("llama", 2)])
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [("bart", 1), pytest.param("opt", 1, marks=pytest.mark.slow), pytest.param("llama", 2, marks=pytest.mark.slow)],
+)
 def test_pytorch_model_bin_is_converted_once(tmp_path, monkeypatch, name, files):
     monkeypatch.setenv("PARTITA_CACHE", str(tmp_path / "cache"))
     model = write_model(tmp_path / "model", FAMILIES[name])

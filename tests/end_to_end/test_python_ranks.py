@@ -257,6 +257,7 @@ def test_launch_refuses(words, message):
     assert message in the_error(run(PARTITA, "launch", "--num_ranks", 2, *words), 2)
 
 
+@pytest.mark.slow
 def test_the_example_script_gets_the_commands_numbers(tmp_path):
     example = REPO / "examples" / "finetune.py"
     assert len(example.read_text().splitlines()) < 40

@@ -21,6 +21,7 @@ from support import (
     needs_data,
     read_rows,
     run,
+    slow,
     the_error,
     write_rows,
 )
@@ -69,14 +70,14 @@ def test_gpt2_with_beams(tmp_path):
     check_texts(tmp_path, GPT2, PROMPTS[:2], 1, num_beams=2, no_repeat_ngram_size=5, max_new_tokens=65)
 
 
-@pytest.mark.parametrize("num_beams", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("num_beams", [1, *slow(2)])
 def test_a_small_llama(tmp_path, num_beams):
     chat = "<|im_start|>user\nName a river in France.<|im_end|>\n<|im_start|>assistant\n"
     check_texts(tmp_path, SMOLLM, [chat, *PROMPTS[1:]], 3, num_beams=num_beams, max_new_tokens=24)
 
 
 @pytest.mark.parametrize("num_beams", [1, 2])
-@pytest.mark.parametrize("stops", [["."], ["m no", "\n\n", "Switz", "):\n"]])
+@pytest.mark.parametrize("stops", [["m no", "\n\n", "Switz", "):\n"], *slow(["."])])
 def test_stop_strings(tmp_path, stops, num_beams):
     outputs = check_texts(tmp_path, GPT2, PROMPTS, 1, stop_strings=stops, num_beams=num_beams, max_new_tokens=16)
     assert "stop" in [row["finish_reason"] for row in outputs.predictions]
@@ -134,7 +135,7 @@ def test_a_row_past_the_models_positions(tmp_path):
 
 
 @needs_data
-@pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [20, *slow(1000)])
 def test_lambada(tmp_path, count):
     file = DATA / "lambada" / "test.jsonl"
     outputs = evaluate(

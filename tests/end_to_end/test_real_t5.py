@@ -7,7 +7,20 @@ from statistics import mean
 import pytest
 from oracle import Oracle, assert_matches
 from rouge_score.rouge_scorer import RougeScorer
-from support import DATA, DEMO_ROWS, FLAN, REPO, T5, evaluate, model_folder, needs_data, read_rows, write_rows, zero3
+from support import (
+    DATA,
+    DEMO_ROWS,
+    FLAN,
+    REPO,
+    T5,
+    evaluate,
+    model_folder,
+    needs_data,
+    read_rows,
+    slow,
+    write_rows,
+    zero3,
+)
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
@@ -31,7 +44,7 @@ def expected_for(name, path, count):
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
-@pytest.mark.parametrize("name", [T5, FLAN])
+@pytest.mark.parametrize("name", [FLAN, *slow(T5)])
 @pytest.mark.parametrize(
     ("path", "count"),
     [

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from models import FAMILIES, random_rows, write_model
 from oracle import Oracle, assert_same_search
-from support import PARTITA, REPO, flags, generate, run, the_error, write_rows, zero3
+from support import PARTITA, REPO, flags, generate, run, slow, the_error, write_rows, zero3
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
@@ -163,7 +163,7 @@ def test_a_setting_that_does_not_apply_is_reported(tmp_path, llama):
 
 
 @pytest.mark.skipif(not TRANSFORMERS4.is_dir(), reason=f"{TRANSFORMERS4} is absent")
-@pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "opt-350m", "llama"])
+@pytest.mark.parametrize("name", ["t5", "llama", *slow("bart", "gpt2", "opt-350m")])
 def test_contrastive_search(tmp_path, device, name):
     config = FAMILIES[name] | {"eos_token_id": 2, "pad_token_id": 1, "forced_eos_token_id": None, "vocab_size": 90}
     case = make_case(tmp_path / "model", config)

@@ -43,6 +43,7 @@ def folder(request, tmp_path_factory):
     return write_family(name, tmp_path_factory.mktemp(name)) if name in BUILT else tokenizer_folder(name)
 
 
+@pytest.mark.slow
 def test_shared_data(folder):
     assert_encodes_like(file_tokenizer(folder), folder, shared_texts())
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 from models import FAMILIES, write_model
-from support import write_rows
+from support import slow, write_rows
 from training_oracle import Reference, train_in_torch
 from training_support import RECIPE, assert_close_tensors, read_state, split, train, training_rows
 
@@ -78,7 +78,7 @@ def test_every_stage_and_rank_count(tmp_path, family, device, ranks, stage):
     check(tmp_path, family, device=device, **split(ranks, stage))
 
 
-@pytest.mark.parametrize("name", ["bf16", pytest.param("fp16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["bf16", *slow("fp16")])
 def test_16_bit_gradients_are_as_near_as_torchs(tmp_path, family, device, name):
     job = family.job | {"max_steps": 1}
     scaled = {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}

@@ -9,7 +9,7 @@ import torch
 from models import FAMILIES, TINY, model_class, random_rows, write_model
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
-from support import evaluate, the_error, write_rows
+from support import evaluate, slow, the_error, write_rows
 from training_oracle import summed_loss, train_in_torch
 from training_support import RECIPE, assert_close_tensors, distance, read_state, split, train, try_to_train
 from transformers import AutoConfig
@@ -35,7 +35,7 @@ def test_the_loss_is_divided_by_all_labels_of_the_step(tmp_path, tiny, tiny_trai
     assert_follows(trained, train_in_torch(tiny.folder, rows, job, batch=2), tiny.folder)
 
 
-@pytest.mark.parametrize("offload", ["none", pytest.param("cpu", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("offload", ["none", *slow("cpu")])
 @pytest.mark.parametrize("stage", range(4))
 def test_accumulation_of_four(tmp_path, tiny, tiny_training, device, stage, offload):
     rows, job = tiny_training

@@ -7,7 +7,11 @@ from support import PARTITA, run, the_error
 
 
 @pytest.mark.parametrize(
-    ("name", "block", "ranks"), [("bart", "model.decoder.layers.0", 1), ("opt-350m", "model.decoder.layers.1", 2)]
+    ("name", "block", "ranks"),
+    [
+        pytest.param("bart", "model.decoder.layers.0", 1, marks=pytest.mark.slow),
+        ("opt-350m", "model.decoder.layers.1", 2),
+    ],
 )
 def test_verify_names_the_first_block_that_departs(tmp_path, device, name, block, ranks):
     model = write_model(tmp_path / "model", FAMILIES[name])
@@ -23,6 +27,7 @@ def test_verify_names_the_first_block_that_departs(tmp_path, device, name, block
     assert f"{block} is the first to depart" in the_error(run(*command, "--reference_model", other), 1)
 
 
+@pytest.mark.slow
 def test_verify_on_a_users_rows_in_bf16(tiny):
     command = [PARTITA, "verify", "--model_name_or_path", tiny.folder, "--validation_file", tiny.job["validation_file"]]
     assert run(*command, "--bf16").returncode == 0
