@@ -7,7 +7,8 @@ import time
 
 import pytest
 from models import FAMILIES, TINY, write_model
-from support import HANG_SECONDS, read_rows, the_error
+from script_support import untimed
+from support import HANG_SECONDS, read_rows, slow, the_error, write_rows
 from training_support import (
     ONE_THREAD,
     assert_same_state,
@@ -118,6 +119,33 @@ def test_sigterm_saves_the_step_that_was_reached(tmp_path, job, ranks, to_all):
 
     job["max_steps"] = step + 4
     assert train(log.parent, **job, resume_from_checkpoint=True).log == train(tmp_path / "whole", **job).log
+
+
+@pytest.mark.parametrize(("step", "saving"), [(2, "best"), (4, "steps")])
+@pytest.mark.parametrize("ranks", [2, *slow(1, 3)])
+def test_an_evaluation_that_sigterm_cuts_short_is_done_on_resuming(tmp_path, tiny_training, ranks, step, saving):
+    rows, job = tiny_training
+    # The loss falls, so the step that is cut short, the first or the last, is the best.
+    best = {"metric_for_best_model": "loss", "greater_is_better": step == 2, "load_best_model_at_end": True}
+    job = job | split(ranks) | best | {"max_steps": 4, "save_strategy": saving, "save_steps": 2}
+    job |= {"eval_strategy": "steps", "eval_steps": 2, "per_device_eval_batch_size": 1}
+    job["validation_file"] = write_rows(tmp_path / "rows.jsonl", rows * 80)
+    folder = tmp_path / "stopped"
+    log = folder / "log.jsonl"
+    with start(folder, **job) as process:
+        wait_until(lambda: log.exists() and f'"step":{step},' in log.read_text(), process)
+        process.terminate()
+        process.communicate(timeout=HANG_SECONDS)
+    assert checkpoints_in(folder)[-1] == step and "eval_loss" not in read_rows(log)[-1]
+
+    whole = train(tmp_path / "whole", **job)
+    # The second time, the checkpoint must know that it is the best.
+    for _ in range(2):
+        resumed = train(folder, **job, resume_from_checkpoint=folder / f"checkpoint-{step}")
+        assert list(map(untimed, resumed.log)) == list(map(untimed, whole.log))
+        assert resumed.metrics["best_model_checkpoint"] == str(folder / f"checkpoint-{step}")
+        assert resumed.checkpoints == whole.checkpoints
+        assert (folder / "model.safetensors").read_bytes() == (whole.folder / "model.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

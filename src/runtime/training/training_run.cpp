@@ -62,6 +62,7 @@ TrainingRun::TrainingRun(World& world, Learner& learner, const Task& task, const
 void TrainingRun::restore(const Json& progress) {
   unlogged_loss_ = progress.at("unlogged_loss");
   unlogged_steps_ = progress.at("unlogged_steps");
+  owes_evaluation_ = progress.value("owes_evaluation", false) && evaluation_is_due();
   if (is_of_earlier_try(progress))
     learner_.count_earlier_steps(nlohmann::json(progress.at("totals")).get<TrainingTotals>());
   const Json best = progress.value("best", Json());
@@ -75,7 +76,13 @@ bool TrainingRun::run(bool evaluates_at_end) {
   control_ = {};
   try {
     hooks_.notify(TrainerEvent::Kind::train_begin, {});
-    if (settings_.evaluates_on_start) evaluate(learner_.steps(), /*may_stop=*/true);
+    if (owes_evaluation_) {
+      control_.should_evaluate = true;
+      control_.should_save = is_due(settings_.saving);
+      evaluate_and_save();
+    } else if (settings_.evaluates_on_start) {
+      evaluate(learner_.steps(), /*may_stop=*/true);
+    }
     while (learner_.steps() < learner_.total_steps() && !agreed(control_.should_training_stop)) {
       stop_if_preempted();
       take_step();
@@ -104,7 +111,13 @@ void TrainingRun::take_step() {
   if (learner_.is_between_epochs()) hooks_.notify(TrainerEvent::Kind::epoch_end, {});
 
   if (agreed(control_.should_log)) log(step);
-  const Json metrics = agreed(control_.should_evaluate) ? evaluate(learner_.steps(), /*may_stop=*/true) : Json();
+  evaluate_and_save();
+}
+
+void TrainingRun::evaluate_and_save() {
+  owes_evaluation_ = agreed(control_.should_evaluate);
+  const Json metrics = owes_evaluation_ ? evaluate(learner_.steps(), /*may_stop=*/true) : Json();
+  owes_evaluation_ = false;
   bool saves = agreed(control_.should_save);
   if (!metrics.is_null()) saves |= becomes_best(metrics, saves || settings_.saving.kind == Cadence::Kind::best);
   if (saves) save(settings_.saves_only_model);
@@ -113,6 +126,7 @@ void TrainingRun::take_step() {
 
 Json TrainingRun::record(const StepResult& step) {
   has_callers_steps_ = true;
+  owes_evaluation_ = false;
   unlogged_loss_ += step.loss;
   ++unlogged_steps_;
   if (log_is_due()) log(step);
@@ -174,6 +188,7 @@ void TrainingRun::save(bool weights_only) {
   Json progress = learner_.state();
   progress["unlogged_loss"] = unlogged_loss_;
   progress["unlogged_steps"] = unlogged_steps_;
+  if (owes_evaluation_) progress["owes_evaluation"] = true;
   // A caller's own loop would begin again at its first step, so a restart must not resume it unasked.
   if (const auto run = restartable_run(); run && !has_callers_steps_) {
     progress["run"] = *run;
@@ -196,7 +211,9 @@ void TrainingRun::save_checkpoint() {
 std::optional<fs::path> TrainingRun::best_folder() const {
   if (!best_) return std::nullopt;
   const bool is_inherited = task_.resumed != nullptr && best_->step <= task_.resumed->progress().at("step");
-  if (is_inherited && best_->step == task_.resumed->progress().at("step")) return task_.resumed->folder();
+  // The resumed one may have any name. A save renames it if a kill left it as a replaced checkpoint.
+  const bool is_resumed = is_inherited && best_->step == task_.resumed->progress().at("step");
+  if (is_resumed && ShardedCheckpoint::exists_in(task_.resumed->folder())) return task_.resumed->folder();
   fs::path folder = CheckpointFolders(is_inherited ? folder_above(*task_.resumed) : output_dir_).folder_of(best_->step);
   return ShardedCheckpoint::exists_in(folder) ? std::optional(folder) : std::nullopt;
 }

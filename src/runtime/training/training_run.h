@@ -54,6 +54,7 @@ class TrainingRun {
 
   void restore(const Json& progress);
   void take_step();
+  void evaluate_and_save();
   Json describe(const StepResult& step, double loss) const;
   bool log_is_due() const;
   void log(const StepResult& step);
@@ -81,6 +82,7 @@ class TrainingRun {
   double unlogged_loss_ = 0;
   int64_t unlogged_steps_ = 0;
   std::optional<int64_t> evaluated_step_;
+  bool owes_evaluation_ = false;  // the last step's is due and has not ended, so a checkpoint says so
   std::optional<Best> best_;
   std::optional<double> best_metric_;
   std::optional<int64_t> saved_step_;
