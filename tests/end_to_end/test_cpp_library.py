@@ -1,6 +1,7 @@
 """examples/cpp, against libpartita.so."""
 
 import json
+import re
 
 import pytest
 from models import TINY, write_model
@@ -30,7 +31,11 @@ def check_example(program, folder, ranks):
     losses = train(folder / "command", **job, num_ranks=ranks).logged("eval_loss")
     keys = {"model_name_or_path": folder / "command", "prompt": TEXT, "max_source_length": 20, "device": "cpu"}
     text = generate(folder / "text", **keys, max_new_tokens=12).stdout
-    assert result.stdout == f"step 1: eval_loss {losses[0]}\nstep 2: eval_loss {losses[1]}\n{text}"
+    printed = re.fullmatch(r"step 1: eval_loss (\S+)\nstep 2: eval_loss (\S+)\n(.*)", result.stdout, re.DOTALL)
+    assert printed, result.stdout
+    # As numbers, since C++ and Python may spell one double with different last digits.
+    assert [float(printed[1]), float(printed[2])] == losses
+    assert printed[3] == text
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
