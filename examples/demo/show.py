@@ -9,6 +9,17 @@ SHOWN_ROWS = 5
 LABELS = {"input": "text", "reference": "reference", "prediction": "summary"}
 
 
+def print_figure(name: str, value: object, indent: str = "  ") -> None:
+    if isinstance(value, dict) and any(isinstance(part, dict) for part in value.values()):
+        print(indent + name)
+        for key, part in value.items():
+            print_figure(key, part, indent + "  ")
+        return
+    if isinstance(value, dict):
+        value = ", ".join(f"{key} {part}" for key, part in value.items())
+    print(f"{indent + name:<30}{round(value, 4) if isinstance(value, float) else value}")
+
+
 def main(folder: Path) -> None:
     lines = (folder / "predictions.jsonl").read_bytes().splitlines()
     print(f"Summaries ({SHOWN_ROWS} of {len(lines)}; all are in {folder / 'predictions.jsonl'})")
@@ -19,7 +30,7 @@ def main(folder: Path) -> None:
     for title, name in (("Metrics", "metrics.json"), ("Trace report", "report.json")):
         print(f"{title} ({folder / name})")
         for key, value in json.loads((folder / name).read_bytes()).items():
-            print(f"  {key:<28}{round(value, 4) if isinstance(value, float) else value}")
+            print_figure(key, value)
         print()
 
 
