@@ -39,6 +39,8 @@ class Collectives {
   virtual void reduce_scatter(std::vector<ReducePart> parts) = 0;
   // For small messages that compute is waiting for.
   virtual void exchange(const Exchange& exchange) = 0;
+  // After a pass's last exchange. Until then, the rank may count as waiting for the others.
+  virtual void end_exchanges() {}
 
   // Names what the next calls move, for the message that ends a job which is stuck in one.
   Collectives& of(std::string_view unit) {

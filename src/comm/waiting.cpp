@@ -26,10 +26,11 @@ std::string name_wait(const Waiting::Entry& wait) {
 
 }  // namespace
 
-Waiting::Waiting(const char* collective, std::string_view unit) {
+Waiting::Waiting(const char* collective, std::string_view unit, Who who) {
   Waits& waits = all_waits();
   const std::lock_guard lock(waits.mutex);
-  entry_ = waits.open.insert(waits.open.end(), {++waits.begun, collective, std::string(unit)});
+  const auto place = who == Who::device ? waits.open.begin() : waits.open.end();
+  entry_ = waits.open.insert(place, {++waits.begun, collective, std::string(unit)});
 }
 
 Waiting::~Waiting() {

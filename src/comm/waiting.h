@@ -11,8 +11,11 @@ namespace partita {
 // While it lives, this rank waits for the others. Any thread may hold one.
 class Waiting {
  public:
+  // A device's wait counts as the oldest, since the host runs ahead of it.
+  enum class Who { host, device };
+
   // As "the all-gather", and the unit whose values it moves, if any.
-  explicit Waiting(const char* collective, std::string_view unit = {});
+  explicit Waiting(const char* collective, std::string_view unit = {}, Who who = Who::host);
   ~Waiting();
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;

@@ -122,6 +122,7 @@ void Executor::enter(size_t segment) {
 void Executor::follow(size_t segment, const Pass& pass) {
   position_ = Position{segment};
   pass(*this);
+  if (schedule_[segment].in_place) in_place_->end_pass();
   const Position end = *position_;
   position_.reset();
 

@@ -80,6 +80,12 @@ int64_t InPlace::embed(ParameterId table, const EmbedOp& op) {
   return received;
 }
 
+void InPlace::end_pass() {
+  order_.transfer_after_compute();
+  collectives_.end_exchanges();
+  order_.compute_after_transfer();
+}
+
 Tensor InPlace::by_rank(const Tensor& room, DType dtype, int64_t cols) const {
   return Tensor::dense(room.data, dtype, layout_.ranks * rows_, cols);
 }

@@ -24,6 +24,7 @@ class InPlace {
   // Collective, with or without rows of its own. Each returns the bytes that came from other ranks.
   int64_t linear(ParameterId weight, const LinearOp& op);
   int64_t embed(ParameterId table, const EmbedOp& op);
+  void end_pass();
 
  private:
   struct Memory {

@@ -15,10 +15,14 @@ sys.path.insert(0, str(PACKAGES))
 # A shell's background jobs ignore SIGINT, and the jobs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"))
 
 
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
 

@@ -11,6 +11,9 @@ from pathlib import Path
 from support import HANG_SECONDS, PARTITA, flags
 from training_support import ONE_THREAD
 
+# For ddp_timeout. Ranks that share a GPU take seconds to start, and not all the same.
+TIMEOUTS = {"cpu": 4, "cuda": 15}
+
 
 def variables_of(process):
     with suppress(OSError):

@@ -5,9 +5,11 @@ import os
 import sys
 import textwrap
 
+import pytest
 from support import BIN, MPIRUN, PARTITA, run
 
 PACKAGES = BIN.parent / "python"
+needs_package = pytest.mark.skipif(not PACKAGES.exists(), reason="the build has no Python module")
 SCRIPT_ENVIRONMENT = os.environ | {
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": os.pathsep.join([str(PACKAGES), *filter(None, [os.environ.get("PYTHONPATH")])]),

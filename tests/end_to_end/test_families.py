@@ -80,7 +80,6 @@ REAL_WIDTHS = {
 
 @pytest.mark.gpu
 @pytest.mark.slow
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("name", REAL_WIDTHS)
 def test_at_real_widths(tmp_path, name):
     config = FAMILIES[name] | REAL_WIDTHS[name]

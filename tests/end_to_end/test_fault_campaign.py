@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 import pytest
-from fault_support import journal_bytes, size_of, start
+from fault_support import TIMEOUTS, journal_bytes, size_of, start
 from models import TINY, random_rows
 from script_support import untimed
 from support import read_rows, write_rows, zero3
@@ -40,7 +40,7 @@ def results_in(folder):
 
 class Campaign:
     def __init__(self, scratch, command, keys, seed):
-        self.scratch, self.command, self.keys = scratch, command, keys | {"ddp_timeout": 4}
+        self.scratch, self.command, self.keys = scratch, command, keys | {"ddp_timeout": TIMEOUTS[keys["device"]]}
         self.folder = scratch / "struck"
         self.random = random.Random(seed)
         self.counts = Counter()
@@ -108,23 +108,25 @@ class Campaign:
         return self.counts
 
 
-def campaign(tmp_path, tiny, training, seed, faults):
+def campaign(tmp_path, tiny, training, seed, faults, device="cpu"):
     """The seed decides the job too: 2 or 3 ranks, and one time in three an evaluation."""
     ranks = 2 + seed % 2
     if seed % 3 == 2:
         rows = random_rows([(3 + row % 41, 1 + row % 7) for row in range(30 * faults)], TINY)
         keys = tiny.job | {"validation_file": write_rows(tmp_path / "rows.jsonl", rows), "num_ranks": ranks}
         keys |= {"do_sample": True, "max_new_tokens": 8, "deepspeed": zero3(max_live_parameters=60_000)}
-        return Campaign(tmp_path, "evaluate", keys, seed).run(faults)
+        return Campaign(tmp_path, "evaluate", keys | {"device": device}, seed).run(faults)
     keys = tiny.job | training | split(ranks, stage=3 - seed // 6 % 3, accumulation=2 // (ranks - 1))
     keys |= {"max_steps": 10 * faults, "save_strategy": "steps", "save_steps": 3, "save_total_limit": 2}
     keys |= {"eval_strategy": "steps", "eval_steps": 15, "logging_steps": 2, "train_sampling_strategy": "random"}
-    return Campaign(tmp_path, "train", keys | {"max_new_tokens": 4}, seed).run(faults)
+    return Campaign(tmp_path, "train", keys | {"max_new_tokens": 4, "device": device}, seed).run(faults)
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
-def test_a_short_campaign(tmp_path, tiny, tiny_training, seed):
-    assert campaign(tmp_path, tiny, tiny_training[1], seed, faults=5)["faults"] > 0
+def test_a_short_campaign(tmp_path, tiny, tiny_training, device, seed):
+    counts = campaign(tmp_path, tiny, tiny_training[1], seed, faults=5, device=device)
+    print(dict(counts))
+    assert counts["faults"] > 0
 
 
 @pytest.mark.slow

@@ -2,25 +2,28 @@
 
 import os
 import re
+import resource
 import shutil
 import signal
 import time
 
 import pytest
 from cluster import NO_GRACE, two_hosts
-from fault_support import Job, size_of, start
-from script_support import PACKAGES, SCRIPT_ENVIRONMENT, script_command
+from fault_support import TIMEOUTS, Job, size_of, start
+from script_support import SCRIPT_ENVIRONMENT, needs_package, script_command
 from support import MPIRUN, run, the_error, zero3
 from training_support import split
 
-TIMEOUT = 4
 UNIT = r"(all-gather|reduce-scatter) of \w"
-needs_package = pytest.mark.skipif(not PACKAGES.exists(), reason="the build has no Python module")
+
+
+def on(device):
+    return {"device": device, "ddp_timeout": TIMEOUTS[device]}
 
 
 @pytest.fixture
 def endless(tiny_training):
-    return tiny_training[1] | split(3, max_live_parameters=60_000) | {"max_steps": 10**6, "ddp_timeout": TIMEOUT}
+    return tiny_training[1] | split(3, max_live_parameters=60_000) | {"max_steps": 10**6} | on("cpu")
 
 
 def under_way(tmp_path, **keys):
@@ -34,11 +37,20 @@ def under_way(tmp_path, **keys):
 @pytest.mark.parametrize(
     ("number", "words"), [(signal.SIGSTOP, "has not answered"), (signal.SIGKILL, "was ended by signal 9")]
 )
-def test_a_rank_that_is_stopped_or_killed_is_named(tmp_path, endless, rank, number, words):
-    with under_way(tmp_path, **endless) as job:
+def test_a_rank_that_is_stopped_or_killed_is_named(tmp_path, endless, device, rank, number, words):
+    with under_way(tmp_path, **endless | on(device)) as job:
         job.signal(job.rank(rank), number)
         message = the_error(job.finish(), 1)
     assert f"rank {rank} {words}" in message and re.search(UNIT, message), message
+    assert job.leftovers() == []
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer ends a process that can get no memory")
+def test_a_rank_that_runs_out_of_memory_is_named(tmp_path, endless, device):
+    keys = endless | on(device) | {"save_strategy": "steps", "save_steps": 5, "save_total_limit": 1}
+    with under_way(tmp_path, **keys) as job:
+        resource.prlimit(job.rank(1)[0], resource.RLIMIT_DATA, (1, 1))
+        assert "rank 1: out of memory" in the_error(job.finish(), 1)
     assert job.leftovers() == []
 
 
@@ -59,10 +71,10 @@ def test_a_rank_that_is_stopped_as_it_starts(tmp_path, endless):
     ("victim", "number", "status"),
     [("group", signal.SIGINT, 130), ("launcher", signal.SIGKILL, -9), ("mpirun", signal.SIGKILL, 1)],
 )
-def test_nothing_is_left_behind(tmp_path, endless, victim, number, status):
+def test_nothing_is_left_behind(tmp_path, endless, device, victim, number, status):
     (tmp_path / "nvme").mkdir()
     endless["deepspeed"]["zero_optimization"]["offload_optimizer"] = {"device": "nvme", "nvme_path": "nvme"}
-    with under_way(tmp_path, **endless) as job:
+    with under_way(tmp_path, **endless | on(device)) as job:
         victims = {"group": [-job.launcher.pid], "launcher": [job.launcher.pid], "mpirun": job.mpirun()}
         job.signal(victims[victim], number)
         result = job.finish()
@@ -71,11 +83,11 @@ def test_nothing_is_left_behind(tmp_path, endless, victim, number, status):
     assert job.leftovers() == [] == list((tmp_path / "nvme").iterdir())
 
 
-def test_a_job_that_is_suspended_whole_goes_on(tmp_path, endless):
+def test_a_job_that_is_suspended_whole_goes_on(tmp_path, endless, device):
     log = tmp_path / "out" / "log.jsonl"
-    with under_way(tmp_path, **endless) as job:
+    with under_way(tmp_path, **endless | on(device)) as job:
         job.signal(job.processes(), signal.SIGSTOP)
-        time.sleep(TIMEOUT + 1)
+        time.sleep(TIMEOUTS[device] + 1)
         job.signal(job.processes(), signal.SIGCONT)
         time.sleep(1)
         before = size_of(log)
@@ -83,7 +95,8 @@ def test_a_job_that_is_suspended_whole_goes_on(tmp_path, endless):
 
 
 @needs_package
-def test_a_rank_that_is_stuck_in_a_users_code(tmp_path, tiny):
+@pytest.mark.parametrize(("strategy", "unit"), [("gather", UNIT), ("in_place", r"exchange of activations of \w")])
+def test_a_rank_that_is_stuck_in_a_users_code(tmp_path, tiny, device, strategy, unit):
     body = """
         import time
         def stall(ids, scores):
@@ -92,21 +105,21 @@ def test_a_rank_that_is_stuck_in_a_users_code(tmp_path, tiny):
         trainer = partita.Trainer(**given)
         trainer.evaluate(logits_processor=[stall])
     """
-    keys = {"deepspeed": zero3(max_live_parameters=60_000), "decode_strategy": "gather", "ddp_timeout": TIMEOUT}
+    keys = {"deepspeed": zero3(max_live_parameters=60_000), "decode_strategy": strategy} | on(device)
     with Job(tmp_path, *script_command(tmp_path, body, tiny.job | keys, 3), environment=SCRIPT_ENVIRONMENT) as job:
         message = the_error(job.finish(), 1)
-    assert "rank 1 is stuck" in message and re.search(UNIT, message), message
+    assert "rank 1 is stuck after" in message and re.search(unit, message), message
 
 
 @needs_package
-def test_one_rank_may_go_on_alone_after_its_last_call(tmp_path, tiny):
+def test_one_rank_may_go_on_alone_after_its_last_call(tmp_path, tiny, device):
     body = """
         import time
         trainer = partita.Trainer(**given)
         trainer.evaluate()
         time.sleep(given["ddp_timeout"] + 1 if trainer.rank == 0 else 0)
     """
-    words = script_command(tmp_path, body, tiny.job | {"ddp_timeout": TIMEOUT}, 2)
+    words = script_command(tmp_path, body, tiny.job | on(device), 2)
     with Job(tmp_path, *words, environment=SCRIPT_ENVIRONMENT) as job:
         assert job.finish().returncode == 0
 

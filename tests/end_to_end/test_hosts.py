@@ -12,7 +12,7 @@ import pytest
 from cluster import two_hosts
 from oracle import assert_matches
 from safetensors.torch import load_file, save_file
-from script_support import PACKAGES, SCRIPT_ENVIRONMENT, script_command
+from script_support import SCRIPT_ENVIRONMENT, needs_package, script_command
 from support import HANG_SECONDS, PARTITA, evaluate, flags, run, the_error, write_rows, zero3
 from training_support import ONE_THREAD, assert_same_state, checkpoints_in, split, train, train_command, try_to_train
 
@@ -70,7 +70,7 @@ def test_two_hosts_evaluate_as_one_does(tmp_path, cluster, tiny, monkeypatch):
     assert "hf_do_not_show" not in "".join([two.stdout, two.stderr, logins, *written])
 
 
-@pytest.mark.skipif(not PACKAGES.exists(), reason="the build has no Python module")
+@needs_package
 def test_a_script_is_launched_on_two_hosts(tmp_path, cluster, hostfile, tiny):
     body = """
         trainer = partita.Trainer(**given)

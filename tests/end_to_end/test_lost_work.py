@@ -9,7 +9,7 @@ import pytest
 from fault_support import Job, journal_bytes, size_of, start
 from models import TINY, random_rows
 from safetensors.torch import load_file, save_file
-from script_support import PACKAGES, SCRIPT_ENVIRONMENT, script_command, untimed
+from script_support import SCRIPT_ENVIRONMENT, needs_package, script_command, untimed
 from support import PARTITA, evaluate, flags, read_rows, run, the_error, write_rows, zero3
 from training_support import checkpoints_in, split, train, try_to_train
 
@@ -127,7 +127,7 @@ def test_restarts_are_limited_and_never_follow_a_refusal(tmp_path, saving):
     assert "save_only_model" in the_error(try_to_train(tmp_path, **saving, save_only_model=True, max_restarts=2), 2)
 
 
-@pytest.mark.skipif(not PACKAGES.exists(), reason="the build has no Python module")
+@needs_package
 def test_a_launched_script_is_restarted(tmp_path, saving):
     saving |= split(2) | {"max_steps": 20}
     whole = train(tmp_path / "whole", **saving).folder
@@ -190,14 +190,14 @@ def test_results_are_replaced_together_or_not_at_all(tmp_path, tiny):
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_a_loss_that_is_not_finite_names_its_step_and_rows(tmp_path, tiny, saving, ranks):
+def test_a_loss_that_is_not_finite_names_its_step_and_rows(tmp_path, tiny, saving, device, ranks):
     model = shutil.copytree(tiny.folder, tmp_path / "model")
     weights = load_file(model / "model.safetensors")
     weights["shared.weight"][1000] = float("nan")
     save_file(weights, model / "model.safetensors")
     rows = [{"input_ids": [5, 1000 if row in (13, 16) else 6], "labels": [7, 8]} for row in range(24)]
     keys = {"model_name_or_path": model, "train_file": write_rows(tmp_path / "rows.jsonl", rows), "save_steps": 1}
-    message = the_error(try_to_train(tmp_path / "out", **saving | keys | split(ranks)), 1)
+    message = the_error(try_to_train(tmp_path / "out", **saving | keys | split(ranks) | {"device": device}), 1)
     assert "the loss is not finite at step 3, with the rows of index 13, 16;" in message
     assert checkpoints_in(tmp_path / "out") == [1, 2]
     assert not (tmp_path / "out" / "model.safetensors").exists()

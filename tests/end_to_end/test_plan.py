@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import torch
 from support import PARTITA, evaluate, flags, run, the_error, zero3
 from training_support import split, train
 
@@ -59,7 +58,6 @@ def test_an_offloaded_training_steps_traffic_is_the_runs(tmp_path, tiny_training
 
 @pytest.mark.gpu
 @pytest.mark.slow
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_memory_on_a_gpu_is_the_runs():
     for workload in ("bart-beam", "llama-train"):
         result = run(PARTITA, "bench", workload, "--steps", 1, "--warmup", 0, "--num_ranks", 1)

@@ -1,16 +1,11 @@
 """The CUDA back end under compute-sanitizer."""
 
 import pytest
-import torch
 from models import FAMILIES, random_rows, write_model
 from support import BIN, evaluate, run, write_rows
 from training_support import train
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.slow,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"),
-]
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 
 def sanitizer(tool):

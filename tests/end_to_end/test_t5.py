@@ -129,7 +129,6 @@ def test_the_loss_alone(tmp_path, tiny):
 
 @pytest.mark.gpu
 @pytest.mark.slow
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_at_the_size_of_t0_3b(tmp_path):
     model = write_model(tmp_path / "model", T0_3B, torch.bfloat16, files=2, device="cuda")
     rows = random_rows([(512, 128), (301, 45)], T0_3B)

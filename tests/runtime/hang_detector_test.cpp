@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "comm/device_waits.h"
 #include "comm/waiting.h"
 #include "comm/watchdog.h"
 
@@ -96,6 +97,31 @@ TEST(Whereabouts, NameTheOldestWaitAndTheLastUnit) {
   EXPECT_EQ(own_whereabouts().wait, 0);
   const Waiting agreement("an agreement");
   EXPECT_EQ(own_whereabouts().place, "in an agreement, after the all-gather of block 3");
+}
+
+TEST(DeviceWaits, ComeBeforeTheHostsAndLastUntilTheNextMark) {
+  DeviceWaits device;
+  const DeviceWaits::Mark third = device.entering("the all-gather", "block 3");
+  const DeviceWaits::Mark fourth = device.entering("the all-gather", "block 4");
+  EXPECT_FALSE(device.look());
+  {
+    const Waiting ahead("the all-gather", "block 9");
+    device.mailbox() = third;
+    EXPECT_TRUE(device.look());
+    EXPECT_EQ(own_whereabouts().place, kGathering);
+  }
+  const int64_t wait = own_whereabouts().wait;
+  EXPECT_TRUE(device.look());
+  EXPECT_EQ(own_whereabouts().wait, wait);
+
+  device.mailbox() = third;  // as when a graph is replayed
+  EXPECT_TRUE(device.look());
+  EXPECT_NE(own_whereabouts().wait, wait);
+
+  device.mailbox() = DeviceWaits::leaving(fourth);
+  EXPECT_FALSE(device.look());
+  EXPECT_EQ(own_whereabouts().wait, 0);
+  EXPECT_EQ(own_whereabouts().place, "after the all-gather of block 4");
 }
 
 }  // namespace
