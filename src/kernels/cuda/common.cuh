@@ -170,16 +170,22 @@ __device__ inline Value reduce_block(Value value, Combine combine) {
   return value;
 }
 
-// Both sums over a block of any number of warps.
-__device__ inline float2 sum_block(float first, float second) {
-  __shared__ float2 partial[kWarp];
+// Each of the sums, over a block of any number of warps.
+template <int kCount>
+__device__ inline Run<float, kCount> sum_block(Run<float, kCount> terms) {
+  __shared__ Run<float, kCount> partial[kWarp];
+  const auto sum_lanes = [&] {
+#pragma unroll
+    for (float& term : terms.values) term = reduce_lanes(term, Sum());
+  };
   const int lane = threadIdx.x % kWarp;
-  const float2 own{reduce_lanes(first, Sum()), reduce_lanes(second, Sum())};
+  sum_lanes();
   __syncthreads();
-  if (lane == 0) partial[threadIdx.x / kWarp] = own;
+  if (lane == 0) partial[threadIdx.x / kWarp] = terms;
   __syncthreads();
-  const float2 warps = lane < blockDim.x / kWarp ? partial[lane] : float2{};
-  return {reduce_lanes(warps.x, Sum()), reduce_lanes(warps.y, Sum())};
+  terms = lane < blockDim.x / kWarp ? partial[lane] : Run<float, kCount>{};
+  sum_lanes();
+  return terms;
 }
 
 __device__ inline float apply(Activation activation, float x) {

@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
 #pragma unroll
       for (int i = 0; i < 8; ++i) total += col + i < width ? term(x[i]) : 0;
     });
-    return sum_block(total, 0).x / width;
+    return sum_block<1>({total})[0] / width;
   };
   const float mean = norm.kind == NormKind::layer ? mean_of([](float x) { return x; }) : 0;
   const auto square = [mean](float x) { return (x - mean) * (x - mean); };

@@ -69,19 +69,19 @@ __global__ void __launch_bounds__(kMostThreads)
 
     float mean_slope = 0;
     if (!kPlain && norm.kind == NormKind::layer) {
-      float2 totals{};
-      each_value([&](int run, int i, int) { totals = {totals.x + x[run][i], totals.y + weighted(run, i)}; });
-      totals = sum_block(totals.x, totals.y);
-      each_value([&](int run, int i, int col) { x[run].values[i] -= col < width ? totals.x * share : 0; });
-      mean_slope = totals.y * share;
+      Run<float, 2> totals{};
+      each_value([&](int run, int i, int) { totals = {totals[0] + x[run][i], totals[1] + weighted(run, i)}; });
+      totals = sum_block(totals);
+      each_value([&](int run, int i, int col) { x[run].values[i] -= col < width ? totals[0] * share : 0; });
+      mean_slope = totals[1] * share;
     }
-    float2 moments{};
+    Run<float, 2> moments{};
     each_value([&](int run, int i, int) {
-      moments = {moments.x + x[run][i] * x[run][i], moments.y + x[run][i] * weighted(run, i)};
+      moments = {moments[0] + x[run][i] * x[run][i], moments[1] + x[run][i] * weighted(run, i)};
     });
-    moments = sum_block(moments.x, moments.y);
-    const float inverse = rsqrtf(moments.x * share + norm.epsilon);
-    const float along = moments.y * share * inverse * inverse;
+    moments = sum_block(moments);
+    const float inverse = rsqrtf(moments[0] * share + norm.epsilon);
+    const float along = moments[1] * share * inverse * inverse;
     const float gain = norm.scale * inverse;
 
     each_value([&](int run, int i, int) {

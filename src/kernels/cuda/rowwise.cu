@@ -46,18 +46,8 @@ __global__ void copy_kernel(Tensor source, Tensor target, bool aligned) {
 
 }  // namespace
 
-Gpu describe_gpu() {
-  int gpu = 0;
-  int multiprocessors = 0;
-  cudaFuncAttributes loaded{};
-  check(cudaGetDevice(&gpu), "identify the GPU");
-  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu), "read the GPU's properties");
-  check(cudaFuncGetAttributes(&loaded, embed_kernel<float>), "load kernels for this GPU");
-  return {multiprocessors, loaded.ptxVersion};
-}
-
 void embed(Queue& queue, const Tensor& table, const EmbedOp& op) {
-  const bool aligned = rows_aligned(table) && rows_aligned(op.output);
+  const bool aligned = all_aligned(table, op.output);
   with_type(table.dtype,
             [&]<typename T>(T) { launch(queue, embed_kernel<T>, op.output.rows, kThreads, 0, table, op, aligned); });
 }
@@ -69,7 +59,7 @@ void widen_bias(Queue& queue, const Tensor& bias, float* wide) {
 }
 
 void copy(Queue& queue, const Tensor& source, const Tensor& target) {
-  const bool aligned = rows_aligned(source) && rows_aligned(target);
+  const bool aligned = all_aligned(source, target);
   with_type(source.dtype,
             [&]<typename T>(T) { launch(queue, copy_kernel<T>, source.rows, kThreads, 0, source, target, aligned); });
 }

@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(kThreads)
         if (row < input.rows) runs[load] = load_run<4>(row_of<T>(input, row) + col, count, in_runs);
       }
     };
-    aligned&& col + 4 <= input.cols ? load_all(4, true) : load_all(input.cols - col, false);
+    const bool is_whole_run = aligned && col + 4 <= input.cols;
+    is_whole_run ? load_all(4, true) : load_all(input.cols - col, false);
 #pragma unroll
     for (int i = 0; i < kLoads * 4; ++i) sum.values[i % 4] += runs[i / 4][i % 4];
   }

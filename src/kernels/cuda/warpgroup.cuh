@@ -83,21 +83,21 @@ template <typename T, bool kTranspose, bool kAdd>
 __device__ inline void multiply_step(Sums& sums, const Factor& left, const Panel& right, int step) {
   const uint4& bits = left.steps[step];
   PARTITA_WGMMA("{%32,%33,%34,%35}, %36, %37, 1, 1, %38;", "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w),
-                "l"(describe(right, step * (kTranspose ? 2 : 128))), "n"(int{kAdd}), "n"(int{!kTranspose}))
+                "l"(describe(right, step * (kTranspose ? 2 : 128))), "n"(int{kAdd}), "n"(int{!kTranspose}));
 }
 
 template <typename T, bool kTranspose, bool kAdd>
-__device__ inline void multiply_step(Sums& sums, const Panel& left, const Panel& right, int step){
-    PARTITA_WGMMA("%32, %33, %34, 1, 1, 0, %35;", "l"(describe(left, step * 2)),
-                  "l"(describe(right, step*(kTranspose ? 2 : 128))), "n"(int{kAdd}), "n"(int{!kTranspose}))}
+__device__ inline void multiply_step(Sums& sums, const Panel& left, const Panel& right, int step) {
+  PARTITA_WGMMA("%32, %33, %34, 1, 1, 0, %35;", "l"(describe(left, step * 2)),
+                "l"(describe(right, step * (kTranspose ? 2 : 128))), "n"(int{kAdd}), "n"(int{!kTranspose}));
+}
+
 #undef PARTITA_FOUR
 #undef PARTITA_SUMS
 #undef PARTITA_WGMMA_OF
 #undef PARTITA_WGMMA
 
-__device__ inline void open_product() {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
+__device__ inline void open_product() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void close_product() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kLeft>
 __device__ inline void await_products() {
