@@ -30,7 +30,8 @@ SCRIPT = """
     def strike(ids, scores):
         if trainer.rank == 1 and next(calls) == 3:
             for number in set(connections()) - of_mpi:
-                fault(number)
+                with suppress(OSError):  # NCCL closes some of them in answer
+                    fault(number)
         return scores
 
     fault, calls = globals()[given.pop("fault")], itertools.count()
@@ -39,6 +40,11 @@ SCRIPT = """
     trainer = partita.Trainer(**given)
     trainer.evaluate(logits_processor=[strike])
 """
+# A closed link needs no time-out, so it keeps the default of half an hour.
+FAULTS = {
+    "close": (None, r"rank \d: NCCL failed"),
+    "silence": (TIMEOUTS["cuda"], r"every rank is stuck, and rank \d has waited \d+ s"),
+}
 ONE_GPU = SCRIPT_ENVIRONMENT | {
     "CUDA_VISIBLE_DEVICES": SCRIPT_ENVIRONMENT.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 }
@@ -47,11 +53,9 @@ ONE_GPU = SCRIPT_ENVIRONMENT | {
 @pytest.mark.parametrize(
     ("strategy", "collective"), [("gather", "all-gather"), ("in_place", "exchange of activations")]
 )
-@pytest.mark.parametrize(
-    ("fault", "timeout", "words"),
-    [("close", None, r"rank \d: NCCL failed"), ("silence", TIMEOUTS["cuda"], r"rank \d has waited \d+ s( for it)?")],
-)
-def test_a_link_that_fails_ends_the_job(tmp_path, tiny, strategy, collective, fault, timeout, words):
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_link_that_fails_ends_the_job(tmp_path, tiny, strategy, collective, fault):
+    timeout, words = FAULTS[fault]
     keys = tiny.job | {"deepspeed": zero3(max_live_parameters=60_000), "decode_strategy": strategy, "device": "cuda"}
     keys |= {"fault": fault, "ddp_timeout": timeout}
     with Job(tmp_path, *script_command(tmp_path, SCRIPT, keys, 2), environment=ONE_GPU) as job:

@@ -107,6 +107,24 @@ TEST_P(KernelTest, MultipliesForTheGradientsOfInputsAndWeights) {
   }
 }
 
+// cuBLASLt splits so long a sum among blocks, with kernels that test_sanitizer.py keeps from racecheck.
+TEST_P(KernelTest, GivesALongSumTheSameBitsEveryTime) {
+  const Matrix left = random(16, 3001);
+  const Matrix right = random(3001, 24);
+  MultiplyOp op{put(transposed(left), dtype()), /*transposes_left=*/true, put(right, dtype())};
+  for (const DType output_type : {dtype(), DType::f32}) {
+    op.output = poisoned(left.rows, right.cols, output_type);
+    training_->multiply(op);
+    expect_close(op.output, product(left, transposed(right)), output_type);
+    const Matrix first = get(op.output);
+    for (int turn = 0; turn < 200; ++turn) {
+      training_->clear(op.output);
+      training_->multiply(op);
+      ASSERT_EQ(get(op.output).values, first.values) << turn;
+    }
+  }
+}
+
 TEST_P(KernelTest, ActivatesForwardAndBackward) {
   for (const Shape& shape : {Shape{5, 37, 3, 0}, Shape{20, 36, 0, 0}, Shape{18, 64, 0, 1}, Shape{3, 2056, 8, 0}}) {
     for (const Activation activation :
