@@ -31,14 +31,16 @@ class NcclCollectives final : public Collectives {
   // NCCL may wait here for the other ranks of the host, and a rank that has failed alone must get to say why.
   ~NcclCollectives() override {
     sentry_ = {};
-    std::packaged_task destroy([communicator = communicator_] { ncclCommDestroy(communicator); });
-    if (std::uncaught_exceptions() == 0) {
-      destroy();
-      return;
-    }
+    std::packaged_task destroy([communicator = communicator_] {
+      int gpu = 0;
+      ncclCommCuDevice(communicator, &gpu);
+      cudaSetDevice(gpu);  // a new thread would open GPU 0
+      ncclCommDestroy(communicator);
+    });
     const std::future<void> destroyed = destroy.get_future();
     std::thread destroyer(std::move(destroy));
-    destroyed.wait_for(10s) == std::future_status::timeout ? destroyer.detach() : destroyer.join();
+    const bool is_held = std::uncaught_exceptions() > 0 && destroyed.wait_for(10s) == std::future_status::timeout;
+    is_held ? destroyer.detach() : destroyer.join();
   }
 
   void all_gather(std::vector<GatherPart> parts) override {
