@@ -17,7 +17,7 @@ partita_tests(kernels
   LIBRARIES partita_kernels_cpu partita_kernels_cuda PkgConfig::HIGHWAY)
 partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)
 partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp training_settings_test.cpp
-          hang_detector_test.cpp hosts_test.cpp
+          dependent_test.cpp hang_detector_test.cpp hosts_test.cpp
   LIBRARIES partita_launcher)
 partita_tests(checkpoints SOURCES export_test.cpp format_test.cpp kill_test.cpp saver_test.cpp saving.cpp
   LIBRARIES partita_runtime ${CMAKE_DL_LIBS})

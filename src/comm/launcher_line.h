@@ -15,6 +15,7 @@ struct LauncherNote {
     silence,  // of another rank, which is thus the likeliest to have been killed
     failed,   // and the message is given
     finished,
+    alive,  // rank 0, which says so again within `seconds` unless that is 0
   };
 
   Kind kind = Kind::begun;

@@ -11,6 +11,26 @@
 #include "comm/waiting.h"
 
 namespace partita {
+namespace {
+
+// Tells the launcher that this rank lives. It does so seldom, since a full socket would drop the notes that matter
+// more.
+class Reassurance {
+ public:
+  void advance(double seconds, double timeout) {
+    const double interval = timeout / 4;
+    age_ += seconds;
+    if (std::exchange(timeout_, timeout) == timeout && age_ < interval) return;
+    tell_launcher({LauncherNote::Kind::alive, interval + timeout});
+    age_ = 0;
+  }
+
+ private:
+  double age_ = 0;
+  double timeout_ = 0;
+};
+
+}  // namespace
 
 HangDetector::HangDetector(int rank) : rank_(rank), own_{fmt::format("rank {}", rank)} {}
 
@@ -70,7 +90,7 @@ std::optional<std::string> HangDetector::verdict() const {
 
 Watchdog::Watchdog(int rank, EndJob end_job) : end_job_(std::move(end_job)), detector_(rank) {
   if (const char* seconds = std::getenv(kTimeoutVariable)) detector_.set_timeout(std::max(std::atof(seconds), 1.0));
-  thread_ = std::thread([this] { watch(); });
+  thread_ = std::thread([this, rank] { watch(rank == 0); });
 }
 
 Watchdog::~Watchdog() {
@@ -87,10 +107,11 @@ void Watchdog::give_up(std::string message, double seconds) {
   changed_.notify_one();
 }
 
-void Watchdog::watch() {
+void Watchdog::watch(bool answers_launcher) {
   using namespace std::chrono;
   constexpr double kLongestTick = 0.5;  // any more was spent suspended
   constexpr double kSuspiciousSilence = 0.5;
+  Reassurance reassurance;
   std::unique_lock lock(mutex_);
   for (auto last = steady_clock::now(); !is_closing_;) {
     const auto now = steady_clock::now();
@@ -99,6 +120,7 @@ void Watchdog::watch() {
     Whereabouts own = own_whereabouts();
     detector_.advance(seconds, own.wait, std::move(own.place));
     detector_.wake(elapsed);
+    if (answers_launcher) reassurance.advance(elapsed, detector_.timeout());
     if (message_) reprieve_ -= seconds;
     const bool is_due = message_ && reprieve_ <= 0 && !detector_.is_catching_up();
     if (const auto message = is_due ? message_ : detector_.verdict()) {
@@ -110,6 +132,7 @@ void Watchdog::watch() {
     }
     changed_.wait_for(lock, 100ms);
   }
+  if (answers_launcher) tell_launcher({LauncherNote::Kind::alive, 0});
 }
 
 }  // namespace partita

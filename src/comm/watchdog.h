@@ -28,6 +28,7 @@ class HangDetector {
   explicit HangDetector(int rank);
 
   void set_timeout(double seconds) { timeout_ = seconds; }
+  double timeout() const { return timeout_; }
   void set_name(std::string name) { own_.name = std::move(name); }
   void listen_to(int rank);
   void forget(int rank) { peers_.erase(rank); }
@@ -75,7 +76,7 @@ class Watchdog {
   void give_up(std::string message, double seconds = 0);
 
  private:
-  void watch();
+  void watch(bool answers_launcher);
 
   EndJob end_job_;
   std::mutex mutex_;

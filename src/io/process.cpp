@@ -5,7 +5,6 @@
 #include <link.h>
 #include <spawn.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -81,33 +80,43 @@ pid_t start_process(const Command& command, int output) {
   return process;
 }
 
-pid_t start_dependent(const Command& command, std::optional<int> blocked_signal) {
+// The signal comes from a pipe that closes. PR_SET_PDEATHSIG may send one for each of this process's threads, CUDA's
+// among them, and at a second SIGINT mpirun exits without cleaning up.
+Dependent::Dependent(const Command& command, std::optional<int> blocked_signal) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> variables = variables_of(command);
   const std::vector<char*> words = pointers_to(arguments);
   const std::vector<char*> environment = pointers_to(variables);
   std::array<int, 2> report{};  // closes unwritten if the program starts
-  const pid_t parent = getpid();
-  const pid_t process = pipe2(report.data(), O_CLOEXEC) == 0 ? fork() : -1;
-  if (process < 0) refuse_program(arguments.front(), errno);
-  if (process == 0) {
+  std::array<int, 2> lifeline{};
+  process_ = pipe2(report.data(), O_CLOEXEC) == 0 && pipe2(lifeline.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (process_ < 0) refuse_program(arguments.front(), errno);
+  if (process_ == 0) {
     std::signal(SIGINT, SIG_DFL);
-    prctl(PR_SET_PDEATHSIG, SIGINT);
+    fcntl(lifeline[0], F_SETFD, 0);
+    fcntl(lifeline[0], F_SETOWN, getpid());
+    fcntl(lifeline[0], F_SETSIG, SIGINT);
+    fcntl(lifeline[0], F_SETFL, O_ASYNC);
     sigset_t blocked{};
     sigemptyset(&blocked);
     if (blocked_signal) sigaddset(&blocked, *blocked_signal);
     sigprocmask(SIG_SETMASK, &blocked, nullptr);
-    if (getppid() == parent) execvpe(words.front(), words.data(), environment.data());
+    execvpe(words.front(), words.data(), environment.data());
     const int cause = errno;
     _exit(write(report[1], &cause, sizeof(cause)) < 0 ? 2 : 1);
   }
   close(report[1]);
+  close(lifeline[0]);
+  lifeline_ = lifeline[1];
   int cause = 0;
   const bool has_failed = read(report[0], &cause, sizeof(cause)) > 0;
   close(report[0]);
-  if (has_failed) refuse_program(arguments.front(), cause);
-  return process;
+  if (!has_failed) return;
+  close(lifeline_);
+  refuse_program(arguments.front(), cause);
 }
+
+Dependent::~Dependent() { close(lifeline_); }
 
 void become_program(std::vector<std::string> arguments) {
   execvp(arguments.front().c_str(), pointers_to(arguments).data());

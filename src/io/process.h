@@ -25,9 +25,21 @@ struct Command {
 // Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.
 pid_t start_process(const Command& command, int output);
 
-// Starts a program with this process's streams, and without `command`'s. It gets SIGINT if the calling thread ends
-// first, however that happens. For a process with one thread.
-pid_t start_dependent(const Command& command, std::optional<int> blocked_signal);
+// A program started with this process's streams, and without `command`'s. It gets one SIGINT if this object or this
+// process ends first, however that happens.
+class Dependent {
+ public:
+  Dependent(const Command& command, std::optional<int> blocked_signal);
+  ~Dependent();
+  Dependent(const Dependent&) = delete;
+  Dependent& operator=(const Dependent&) = delete;
+
+  pid_t process() const { return process_; }
+
+ private:
+  pid_t process_ = 0;
+  int lifeline_ = -1;
+};
 
 // Replaces this process. Throws InputError if the program cannot be run.
 [[noreturn]] void become_program(std::vector<std::string> arguments);

@@ -38,6 +38,9 @@ struct Reports {
     if (note.kind == NoteKind::begun) has_begun = true;
     if (note.kind == NoteKind::failed && !failed_at) failed_at = now;
     if (note.kind == NoteKind::finished) finished_at = now;
+    if (note.kind == NoteKind::alive) {
+      pulse_due_at = note.seconds > 0 ? std::optional(now + note.seconds) : std::nullopt;
+    }
     // mpirun ends the other ranks only a second after the first, so that one has been silent longest.
     if (note.kind == NoteKind::silence && (!has_suspect() || note.seconds >= suspect.seconds)) {
       suspect = note;
@@ -45,10 +48,12 @@ struct Reports {
     }
   }
   bool has_suspect() const { return suspected_at && now - *suspected_at < 5; }
+  // No rank is left to end the job, and mpirun has not. It can deadlock on a lock that a killed rank held.
+  bool is_abandoned() const { return !finished_at && pulse_due_at && now - *pulse_due_at > kGraceSeconds; }
 
   double now = 0;
   bool has_begun = false;
-  std::optional<double> failed_at, finished_at, signalled_at, suspected_at;
+  std::optional<double> failed_at, finished_at, signalled_at, suspected_at, pulse_due_at;
   LauncherNote suspect;
 };
 
@@ -68,7 +73,7 @@ int wait_and_listen(pid_t mpirun, const LauncherLine& line, std::optional<double
       reports.signalled_at = reports.now;
     }
     if (is_overdue(reports.failed_at, kGraceSeconds) || is_overdue(reports.signalled_at, kGraceSeconds) ||
-        is_overdue(reports.finished_at, longest_ending)) {
+        is_overdue(reports.finished_at, longest_ending) || reports.is_abandoned()) {
       kill(mpirun, SIGKILL);
     }
   }
@@ -100,6 +105,10 @@ std::string describe_fault(int raw_status, const Reports& reports) {
   const LauncherNote& suspect = reports.suspect;
   const std::string place = reports.has_suspect() ? "; it was last seen " + suspect.place : "";
   const int status = WEXITSTATUS(raw_status);
+  if (reports.is_abandoned()) {
+    return "rank 0 has not answered, and neither another rank nor mpirun has ended the job, so they are all stopped, "
+           "killed or stuck; ddp_timeout sets the limit";
+  }
   if (WIFSIGNALED(raw_status)) {
     return reports.finished_at ? "the job has finished, but a rank or mpirun did not exit, and was killed"
                                : "mpirun was " + describe_signal(WTERMSIG(raw_status));
@@ -127,7 +136,8 @@ Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work,
   if (received_signal != 0) return {kSignalled + received_signal};
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // A scheduler may signal every process of a job.
-  const pid_t process = running_mpirun = start_dependent(mpirun, trains ? std::optional(SIGTERM) : std::nullopt);
+  const Dependent dependent(mpirun, trains ? std::optional(SIGTERM) : std::nullopt);
+  const pid_t process = running_mpirun = dependent.process();
   Reports reports;
   const int raw_status = wait_and_listen(process, line, is_program ? std::nullopt : std::optional(timeout), reports);
   running_mpirun = 0;

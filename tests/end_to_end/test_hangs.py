@@ -54,6 +54,17 @@ def test_a_rank_that_runs_out_of_memory_is_named(tmp_path, endless, device):
     assert job.leftovers() == []
 
 
+@pytest.mark.parametrize("victims", ["every rank", "mpirun"])
+def test_the_launcher_ends_a_job_that_nothing_else_can(tmp_path, endless, device, victims):
+    with under_way(tmp_path, **endless | on(device)) as job:
+        ranks = [process for rank in range(3) for process in job.rank(rank)]
+        job.signal(job.mpirun() if victims == "mpirun" else ranks, signal.SIGSTOP)
+        if victims == "mpirun":
+            job.signal(ranks, signal.SIGKILL)
+        assert "neither another rank nor mpirun has ended the job" in the_error(job.finish(), 1)
+    assert job.leftovers() == []
+
+
 def test_a_stopped_rank_under_plain_mpirun(tmp_path, endless):
     with under_way(tmp_path, before=[*MPIRUN, 3], **endless) as job:
         job.signal(job.rank(1), signal.SIGSTOP)
