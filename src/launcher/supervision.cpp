@@ -48,8 +48,11 @@ struct Reports {
     }
   }
   bool has_suspect() const { return suspected_at && now - *suspected_at < 5; }
+  bool is_overdue(std::optional<double> since, std::optional<double> limit) const {
+    return since && limit && now - *since > *limit;
+  }
   // No rank is left to end the job, and mpirun has not. It can deadlock on a lock that a killed rank held.
-  bool is_abandoned() const { return !finished_at && pulse_due_at && now - *pulse_due_at > kGraceSeconds; }
+  bool is_abandoned() const { return !finished_at && is_overdue(pulse_due_at, kGraceSeconds); }
 
   double now = 0;
   bool has_begun = false;
@@ -59,9 +62,6 @@ struct Reports {
 
 // Returns mpirun's status as waitpid gives it.
 int wait_and_listen(pid_t mpirun, const LauncherLine& line, std::optional<double> longest_ending, Reports& reports) {
-  const auto is_overdue = [&](std::optional<double> since, std::optional<double> limit) {
-    return since && limit && reports.now - *since > *limit;
-  };
   for (auto last = std::chrono::steady_clock::now();;) {
     int status = 0;
     const bool has_ended = waitpid(-1, &status, WNOHANG) == mpirun;
@@ -72,8 +72,9 @@ int wait_and_listen(pid_t mpirun, const LauncherLine& line, std::optional<double
     if (received_signal != 0 && !lets_ranks_save(received_signal) && !reports.signalled_at) {
       reports.signalled_at = reports.now;
     }
-    if (is_overdue(reports.failed_at, kGraceSeconds) || is_overdue(reports.signalled_at, kGraceSeconds) ||
-        is_overdue(reports.finished_at, longest_ending) || reports.is_abandoned()) {
+    if (reports.is_overdue(reports.failed_at, kGraceSeconds) ||
+        reports.is_overdue(reports.signalled_at, kGraceSeconds) ||
+        reports.is_overdue(reports.finished_at, longest_ending) || reports.is_abandoned()) {
       kill(mpirun, SIGKILL);
     }
   }
