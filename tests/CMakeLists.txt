@@ -13,7 +13,7 @@ partita_tests(text SOURCES bleu_test.cpp bpe_test.cpp rouge_test.cpp tokenizer_t
   LIBRARIES partita_text partita_io)
 partita_tests(kernels
   SOURCES attention_backward_test.cpp attention_test.cpp backward_test.cpp harness.cpp linear_test.cpp logits_test.cpp
-          optimizer_test.cpp rank_parts_test.cpp reference.cpp rotary_test.cpp
+          optimizer_test.cpp rank_parts_test.cpp reference.cpp rotary_test.cpp signals_test.cpp
   LIBRARIES partita_kernels_cpu partita_kernels_cuda PkgConfig::HIGHWAY)
 partita_tests(partition SOURCES executor_test.cpp overlap_test.cpp shard_store_test.cpp LIBRARIES partita_runtime)
 partita_tests(runtime SOURCES deepspeed_config_test.cpp launch_test.cpp run_plan_test.cpp training_settings_test.cpp

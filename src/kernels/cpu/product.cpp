@@ -1,6 +1,7 @@
 #include "kernels/cpu/product.h"
 
 #include <algorithm>
+#include <csignal>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <utility>
 
@@ -16,9 +17,30 @@ constexpr int64_t kBf16Rows = 16;
 // Rows of the weight that a thread takes at a time.
 constexpr int64_t kStrip = 48;
 
+// oneDNN's fp32 kernels, at least up to 3.11, point the stack at a buffer on the heap (its issue 4845), so a signal's
+// handler would write over whatever lies below that. OpenMP's workers stay blocked, since they need no signals.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t signals;
+    sigfillset(&signals);
+    for (const int crash : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, crash);
+    pthread_sigmask(SIG_BLOCK, &signals, &before_);
+#pragma omp parallel
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  }
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+
+ private:
+  sigset_t before_{};
+};
+
 // All in fp32. Inside a parallel region it uses one thread.
 void multiply(const MultiplyOp& op) {
   const auto& [left, transposes_left, right, output, accumulate] = op;
+  const BlockedSignals blocked;
   dnnl::error::wrap_c_api(dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, 1,
                                      left.row<float>(), left.stride, right.row<float>(), right.stride,
                                      accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
