@@ -150,13 +150,16 @@ Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work,
     kill_orphans();
     remove_session_folder(process);
   }
-  if (received_signal != 0 && !(trains && has_succeeded)) return {kSignalled + received_signal};
+  // Ranks end with the first status once they have saved, and with either while they have nothing to save.
+  const bool has_stopped = status == kSignalled + SIGTERM || status == kSignalled + SIGUSR1;
+  const bool has_failed_to_save = lets_ranks_save(received_signal) && reports.has_begun && !has_stopped;
+  if (received_signal != 0 && !(trains && has_succeeded) && !has_failed_to_save) return {kSignalled + received_signal};
   if (has_succeeded || status == 2 || (trains && status == kSignalled + SIGTERM)) return {status};
   if (is_program && status > 0 && status <= kSignalled) return {status, /*is_fault=*/true};
   // Where rank 0 is on another host, a status of 1 is the only sign that it has said why.
   const bool is_explained = reports.failed_at || (status == 1 && (reports.finished_at || !reports.has_begun));
   if (!is_explained) print_error(describe_fault(raw_status, reports));
-  return {1, /*is_fault=*/true};
+  return {1, /*is_fault=*/received_signal == 0};
 }
 
 }  // namespace partita

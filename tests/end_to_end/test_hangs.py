@@ -54,6 +54,18 @@ def test_a_rank_that_runs_out_of_memory_is_named(tmp_path, endless, device):
     assert job.leftovers() == []
 
 
+@pytest.mark.parametrize(("is_killed", "words"), [(False, "has not answered"), (True, "was ended by signal 9")])
+def test_a_fault_before_sigterms_checkpoint_is_not_called_a_stop(tmp_path, endless, is_killed, words):
+    with under_way(tmp_path, **endless, max_restarts=1) as job:
+        rank = job.rank(2)
+        job.signal(rank, signal.SIGSTOP)
+        job.launcher.terminate()
+        job.signal(rank if is_killed else [], signal.SIGKILL)
+        result = job.finish()
+    assert f"rank 2 {words}" in the_error(result, 1)
+    assert "restart" not in result.stderr
+
+
 @pytest.mark.parametrize("victims", ["every rank", "mpirun"])
 def test_the_launcher_ends_a_job_that_nothing_else_can(tmp_path, endless, device, victims):
     with under_way(tmp_path, **endless | on(device)) as job:
