@@ -152,8 +152,10 @@ Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work,
   }
   // Ranks end with the first status once they have saved, and with either while they have nothing to save.
   const bool has_stopped = status == kSignalled + SIGTERM || status == kSignalled + SIGUSR1;
-  const bool has_failed_to_save = lets_ranks_save(received_signal) && reports.has_begun && !has_stopped;
-  if (received_signal != 0 && !(trains && has_succeeded) && !has_failed_to_save) return {kSignalled + received_signal};
+  // Training may finish in spite of a signal, or fail before it has saved.
+  const bool has_ended_otherwise =
+      (trains && has_succeeded) || (lets_ranks_save(received_signal) && reports.has_begun && !has_stopped);
+  if (received_signal != 0 && !has_ended_otherwise) return {kSignalled + received_signal};
   if (has_succeeded || status == 2 || (trains && status == kSignalled + SIGTERM)) return {status};
   if (is_program && status > 0 && status <= kSignalled) return {status, /*is_fault=*/true};
   // Where rank 0 is on another host, a status of 1 is the only sign that it has said why.

@@ -55,8 +55,8 @@ def test_a_rank_that_runs_out_of_memory_is_named(tmp_path, endless, device):
 
 
 @pytest.mark.parametrize(("is_killed", "words"), [(False, "has not answered"), (True, "was ended by signal 9")])
-def test_a_fault_before_sigterms_checkpoint_is_not_called_a_stop(tmp_path, endless, is_killed, words):
-    with under_way(tmp_path, **endless, max_restarts=1) as job:
+def test_a_fault_before_sigterms_checkpoint_is_not_called_a_stop(tmp_path, endless, device, is_killed, words):
+    with under_way(tmp_path, **endless | on(device), max_restarts=1) as job:
         rank = job.rank(2)
         job.signal(rank, signal.SIGSTOP)
         job.launcher.terminate()

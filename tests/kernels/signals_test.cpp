@@ -15,7 +15,6 @@ std::atomic<int> handled_signals{0};
 class SignalStorm {
  public:
   SignalStorm() {
-    handled_signals = 0;
     std::signal(SIGALRM, [](int) { ++handled_signals; });
     const itimerval often{{0, 200}, {0, 200}};
     setitimer(ITIMER_REAL, &often, nullptr);

@@ -1,5 +1,7 @@
 #include "kernels/cpu/product.h"
 
+#include <omp.h>
+
 #include <algorithm>
 #include <csignal>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -26,6 +28,7 @@ class BlockedSignals {
     sigfillset(&signals);
     for (const int crash : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, crash);
     pthread_sigmask(SIG_BLOCK, &signals, &before_);
+    if (omp_in_parallel() != 0) return;  // the product then stays on this thread
 #pragma omp parallel
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   }
