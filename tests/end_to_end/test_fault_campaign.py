@@ -71,6 +71,12 @@ class Campaign:
         time.sleep(self.random.uniform(0, {"starting": 0.3, "working": 0.02, "saving": 0.002}[moment]))
         return moment if job.launcher.poll() is None else None
 
+    def check_stop(self, result, moment):
+        """SIGTERM is no fault, and costs a job that was training no step."""
+        assert result.returncode in (0, 128 + signal.SIGTERM), result.stderr
+        if result.returncode != 0 and self.command == "train" and moment != "starting":
+            assert self.saved() >= read_rows(self.folder / "log.jsonl")[-1]["step"], result.stderr
+
     def strike(self, job, moment):
         """Returns the job that carries on."""
         (name,) = self.random.choices(list(FAULTS), WEIGHTS)
@@ -83,7 +89,10 @@ class Campaign:
         if name in SURVIVED:
             job.until(lambda: set(job.mpirun()) - set(mpirun) and not set(victims) & set(job.processes()))
         else:
-            assert job.finish().returncode != 2, job.errors.read_text()
+            result = job.finish()
+            assert result.returncode != 2, result.stderr
+            if name == "SIGTERM":
+                self.check_stop(result, moment)
             job = self.launch()
         assert self.saved() >= saved or (self.folder / "metrics.json").exists()
         return job
