@@ -50,6 +50,9 @@ Command mpirun_command(const Launch& launch, const std::vector<std::string>& arg
   for (const auto& [name, value] : launch.parameters) {
     if (std::getenv(name.c_str()) == nullptr) command.environment.emplace(name, value);
   }
+  // An OpenCL driver that hwloc loads may take SIGUSR1 from mpirun, as PoCL does, and ranks would not be told to save.
+  const char* components = std::getenv("HWLOC_COMPONENTS");
+  command.environment["HWLOC_COMPONENTS"] = fmt::format("-opencl,{}", components != nullptr ? components : "");
   words.insert(words.end(), launch.options.begin(), launch.options.end());
   words.push_back(own_executable().string());
   return command;
