@@ -12,7 +12,7 @@ from cluster import NO_GRACE, two_hosts
 from fault_support import TIMEOUTS, Job, size_of, start
 from script_support import SCRIPT_ENVIRONMENT, needs_package, script_command
 from support import MPIRUN, run, the_error, zero3
-from training_support import split
+from training_support import checkpoints_in, split
 
 UNIT = r"(all-gather|reduce-scatter) of \w"
 
@@ -64,6 +64,19 @@ def test_a_fault_before_sigterms_checkpoint_is_not_called_a_stop(tmp_path, endle
         result = job.finish()
     assert f"rank 2 {words}" in the_error(result, 1)
     assert "restart" not in result.stderr
+
+
+@pytest.mark.parametrize("variables", [[], ["HWLOC_COMPONENTS=-gl"]])
+def test_sigterm_saves_beside_an_opencl_driver_that_takes_signals(tmp_path, endless, variables):
+    """PoCL does, in every process that lists the machine's devices with hwloc."""
+    driver = tmp_path / "driver.so"
+    source = "#include <signal.h>\n__attribute__((constructor)) static void load(void) { signal(SIGUSR1, SIG_IGN); }"
+    assert run("cc", "-shared", "-fPIC", "-o", driver, "-x", "c", "-", input=source).returncode == 0
+    with under_way(tmp_path, before=["env", f"OCL_ICD_VENDORS={driver}", *variables], **endless) as job:
+        job.launcher.terminate()
+        result = job.finish()
+    assert result.returncode == 128 + signal.SIGTERM, result.stderr
+    assert len(checkpoints_in(tmp_path / "out")) == 1
 
 
 @pytest.mark.parametrize("victims", ["every rank", "mpirun"])

@@ -8,7 +8,7 @@ import time
 import pytest
 from models import FAMILIES, TINY, write_model
 from script_support import untimed
-from support import HANG_SECONDS, read_rows, run, slow, the_error, write_rows
+from support import HANG_SECONDS, read_rows, slow, the_error, write_rows
 from training_support import (
     ONE_THREAD,
     assert_same_state,
@@ -87,9 +87,9 @@ def test_what_cannot_be_resumed(tmp_path, job):
     assert damaged.name in refusal(first, status=1)
 
 
-def start(folder, environment=ONE_THREAD, **keys):
+def start(folder, **keys):
     command = train_command(folder, **keys)
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment, start_new_session=True)
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=ONE_THREAD, start_new_session=True)
 
 
 def wait_until(condition, process):
@@ -120,25 +120,6 @@ def test_sigterm_saves_the_step_that_was_reached(tmp_path, job, device, ranks, t
 
     job["max_steps"] = step + 4
     assert train(log.parent, **job, resume_from_checkpoint=True).log == train(tmp_path / "whole", **job).log
-
-
-@pytest.mark.parametrize("variables", [{}, {"HWLOC_COMPONENTS": "-gl"}])
-def test_sigterm_saves_beside_an_opencl_driver_that_takes_signals(tmp_path, job, variables):
-    """PoCL does, in every process that lists the machine's devices with hwloc."""
-    driver = tmp_path / "driver.so"
-    source = "#include <signal.h>\n__attribute__((constructor)) static void load(void) { signal(SIGUSR1, SIG_IGN); }"
-    assert run("cc", "-shared", "-fPIC", "-o", driver, "-x", "c", "-", input=source).returncode == 0
-    job |= split(2) | {"max_steps": 10**6, "save_strategy": "no"}
-    log = tmp_path / "out" / "log.jsonl"
-    with start(log.parent, ONE_THREAD | variables | {"OCL_ICD_VENDORS": str(driver)}, **job) as process:
-        try:
-            wait_until(lambda: log.exists() and log.stat().st_size > 0, process)
-            process.terminate()
-            _, errors = process.communicate(timeout=HANG_SECONDS)
-        finally:
-            process.kill()
-    assert process.returncode == 128 + signal.SIGTERM, errors
-    assert len(checkpoints_in(log.parent)) == 1
 
 
 @pytest.mark.parametrize(("step", "saving"), [(2, "best"), (4, "steps")])
