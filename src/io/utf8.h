@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/printable.h"
+
 namespace partita {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";

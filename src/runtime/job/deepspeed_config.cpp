@@ -76,7 +76,17 @@ std::optional<Setting> enabled_by(const Setting& in_job, const Setting& in_confi
   return decider.flag().value_or(false) ? std::optional(decider) : std::nullopt;
 }
 
-DType read_dtype(const LayeredSettings& job, const ConfigSection& config, bool heeds_full_eval) {
+DType dtype_of(const Setting& setting) {
+  std::string name = setting.text().value_or("float32");
+  if (name.starts_with("torch.")) name.erase(0, name.find('.') + 1);
+  if (name == "bfloat16" || name == "bf16") return DType::bf16;
+  if (name == "float16" || name == "fp16" || name == "half") return DType::f16;
+  if (name == "float32" || name == "fp32" || name == "float") return DType::f32;
+  setting.refuse("it must be one of: auto, float32, bfloat16, float16");
+}
+
+// `named` counts unless a switch turns a precision on, or its own off.
+DType read_dtype(const LayeredSettings& job, const ConfigSection& config, bool heeds_full_eval, DType named) {
   const auto job_switch = [&](const std::string& name) {
     const Setting plain = job[name];
     return heeds_full_eval && job[name + "_full_eval"].flag().value_or(false) ? job[name + "_full_eval"] : plain;
@@ -86,7 +96,9 @@ DType read_dtype(const LayeredSettings& job, const ConfigSection& config, bool h
   const std::optional<Setting> wants_fp16 = enabled_by(job_switch("fp16"), fp16["enabled"]);
   const bool wants_bf16 = enabled_by(job_switch("bf16"), bf16["enabled"]).has_value();
   if (wants_fp16 && wants_bf16) wants_fp16->refuse("bf16 is on too; keep one");
-  return wants_fp16 ? DType::f16 : wants_bf16 ? DType::bf16 : DType::f32;
+  if (wants_fp16 || wants_bf16) return wants_fp16 ? DType::f16 : DType::bf16;
+  const bool is_bf16 = named == DType::bf16;
+  return job[is_bf16 ? "bf16" : "fp16"] || is_stated((is_bf16 ? bf16 : fp16)["enabled"]) ? DType::f32 : named;
 }
 
 LossScaler::Settings read_loss_scale(const ConfigSection& fp16) {
@@ -122,14 +134,25 @@ std::vector<std::string> list_unused(const ConfigSection& config) {
 
 }  // namespace
 
-EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks) {
+std::optional<DType> named_dtype(const LayeredSettings& job, const Settings& model_config) {
+  const Setting named = job.any_of({"dtype", "torch_dtype"});
+  if (!named || plain_value(named.value()).is_null()) return std::nullopt;
+  return dtype_of(is_auto(named) ? Setting(model_config, model_config.has("dtype") ? "dtype" : "torch_dtype") : named);
+}
+
+EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks,
+                                    const Settings& model_config) {
   const Setting deepspeed = job["deepspeed"];
   const ConfigSection config(open_config(deepspeed), fmt::format("{} {}", kZeroKeys, kTopKeys));
   const ConfigSection& zero = config.section("zero_optimization", kZeroKeys);
 
+  const std::optional<DType> named = named_dtype(job, model_config);
   // Under transformers, bf16_full_eval and fp16_full_eval reach training only through a DeepSpeed config.
-  EngineSettings settings{read_dtype(job, config, /*heeds_full_eval=*/deepspeed || !training_ranks),
-                          deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden)};
+  EngineSettings settings{
+      read_dtype(job, config, /*heeds_full_eval=*/deepspeed || !training_ranks, named.value_or(DType::f32)),
+      deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden)};
+  settings.keeps_stored_dtype = settings.dtype != DType::f32 && !deepspeed && named.value_or(DType::f32) == DType::f32;
+  settings.loaded_dtype = named;
   settings.label_smoothing = job["label_smoothing_factor"].number(0, 1).value_or(0);
   settings.offload = read_offload_settings(config, zero, settings.sharding.stage, training_ranks.has_value());
   if (const auto name = job["decode_strategy"].choice({"auto", "gather", "in_place"}); name && name != "auto") {

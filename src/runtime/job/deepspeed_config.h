@@ -29,13 +29,20 @@ struct EngineSettings {
   OffloadSettings offload;
   std::optional<TrainingSettings> training;
   DecodeRequest decoding = DecodeRequest::automatic;
+  // The 16 bits are mixed precision alone, under which Trainer holds and saves the weights in the type that it loaded.
+  bool keeps_stored_dtype = false;
+  std::optional<DType> loaded_dtype;  // that type, if the dtype key gives it; otherwise it is the folder's
 };
+
+// What dtype or torch_dtype asks for, if anything. `auto` is the type that the model's config.json gives.
+std::optional<DType> named_dtype(const LayeredSettings& job, const Settings& model_config);
 
 // `hidden` is the model's hidden size, from which transformers fills "auto". Without a DeepSpeed config, the
 // result is stage 3 with no limit but memory.
 //
 // Training keys are read only with `training_ranks`, so without it they stay in job.unread() and in `unused`. A command
 // that trains passes it in every call, and calls LearningRate::check once it knows the number of steps.
-EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks = {});
+EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks = {},
+                                    const Settings& model_config = {});
 
 }  // namespace partita

@@ -14,7 +14,7 @@ constexpr Arity kSwitch = Arity::optional_boolean;
 constexpr std::string_view kSwitchAliases = "no_cuda";
 constexpr std::string_view kValueAliases = R"(
   evaluation_strategy generation_max_length generation_num_beams num_accelerators num_gpus per_gpu_train_batch_size
-  summary_column use_auth_token)";
+  summary_column torch_dtype use_auth_token)";
 
 // transformers' and DeepSpeed's names that have no effect.
 constexpr std::string_view kOtherSwitches = R"(
@@ -31,12 +31,12 @@ constexpr std::string_view kOtherSwitches = R"(
 constexpr std::string_view kOtherValues = R"(
   accelerator_config bos_token_id cache_config cache_implementation compile_config
   dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor ddp_backend ddp_bucket_cap_mb
-  debug dtype eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config fsdp_min_num_params
+  debug eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config fsdp_min_num_params
   fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs half_precision_backend hub_model_id hub_revision
   hub_strategy hub_token include_num_input_tokens_seen lang length_column_name liger_kernel_config local_rank
   log_level log_level_replica model_type mp_parameters node_rank optim_args pad_token_id parallelism_config
   past_index per_gpu_eval_batch_size preprocessing_num_workers project push_to_hub_model_id push_to_hub_organization
-  push_to_hub_token ray_scope run_name sharded_ddp torch_compile_backend torch_compile_mode torch_dtype
+  push_to_hub_token ray_scope run_name sharded_ddp torch_compile_backend torch_compile_mode
   torch_empty_cache_steps torchdynamo tp_size tpu_num_cores trackio_bucket_id trackio_space_id
   trackio_static_space_id xpu_backend)";
 constexpr std::string_view kOtherLists = "include_for_metrics label_names";
@@ -89,6 +89,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"tokenizer_name", kOne, "a folder or hub name, if not the model's"},
         {"bf16", kSwitch, "compute in bf16, not fp32"},
         {"fp16", kSwitch, "compute in fp16"},
+        {"dtype", kOne, "also torch_dtype; bfloat16, float16, float32 or auto (config.json's); bf16 and fp16 win"},
         {"bf16_full_eval", kSwitch, "as bf16, but for training only under a DeepSpeed config"},
         {"fp16_full_eval", kSwitch, "the same for fp16"},
         {"device", kOne, "auto (default), cpu or cuda"},
@@ -102,7 +103,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"include", kOne, "the GPUs or slots to use, as localhost:0,2 or worker-0@worker-1:0,2"},
         {"exclude", kOne, "those to leave alone, in the same form"}}},
       {"Faults",
-       {{"ddp_timeout", kOne, "seconds that a rank may be silent, or keep another waiting; default 1800"},
+       {{"ddp_timeout", kOne, "seconds for which no rank may make progress, or one be silent; default 1800"},
         {"max_restarts", kOne, "times to start again after a fault, from the last checkpoint or row; default 0"}}},
       {"Sharding",
        {{"deepspeed", kOne, "a DeepSpeed config: a JSON or YAML file, or inline"},
@@ -189,7 +190,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"save_total_limit", kOne, "the most checkpoints to keep"},
         {"save_only_model", kSwitch, "leave out the optimizer, which resuming needs"},
         {"resume_from_checkpoint", Arity::optional, "a checkpoint; bare, the latest in output_dir"},
-        {"overwrite_output_dir", kSwitch, "start afresh though output_dir holds checkpoints"},
+        {"overwrite_output_dir", kSwitch, "replace the model, checkpoints and training record that output_dir holds"},
         {"metric_for_best_model", kOne, "an evaluation's metric, as rouge1; default loss"},
         {"greater_is_better", kSwitch, "default true, except for a loss or perplexity"},
         {"load_best_model_at_end", kSwitch, "end with the best checkpoint's weights"}}},
