@@ -34,7 +34,7 @@ size_t size_of_credentials(std::string_view rest) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
+std::string escape_controls(std::string_view text) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
   std::string shown;
   for (int64_t at = 0, size = 0; at < std::ssize(text); at += std::max<int64_t>(size, 1)) {
