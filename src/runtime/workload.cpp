@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "runtime/job/row_reader.h"
 
 namespace partita {
 namespace {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "comm/rank_log.h"
+#include "core/printable.h"
 
 namespace partita {
 namespace {
@@ -14,7 +15,7 @@ void log_note(const std::string& text) { log_for_rank("note: " + text); }
 
 void print_note(const std::string& text) {
   log_note(text);
-  fmt::print(stderr, "partita: note: {}\n", text);
+  fmt::print(stderr, "partita: note: {}\n", as_message(text));
 }
 
 std::string describe_unread(const std::vector<std::string>& keys) {
@@ -47,8 +48,9 @@ void Notices::add_model(const ResidentModel& model) {
 void Notices::add_rows(const Dataset& data, std::string_view kind) {
   for (const std::string& remark : data.remarks) add(remark);
   if (data.cut_sources + data.cut_targets > 0) {
-    add(fmt::format("of {} {}rows, {} are cut to max_source_length and {} to max_target_length", data.examples.size(),
-                    kind, data.cut_sources, data.cut_targets));
+    add(fmt::format("of {} {}rows, {} are cut to max_source_length and {} to max_target_length{}", data.examples.size(),
+                    kind, data.cut_sources, data.cut_targets,
+                    data.reaches_position_limit ? " or the model's positions" : ""));
   }
   if (data.assumed_block_size) {
     add(fmt::format("{} is cut into blocks of {} tokens; block_size sets that", data.key, *data.assumed_block_size));

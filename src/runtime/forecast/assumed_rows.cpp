@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "runtime/job/row_reader.h"
+
 namespace partita {
 namespace {
 

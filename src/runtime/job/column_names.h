@@ -22,6 +22,9 @@ constexpr std::array<std::pair<const char*, const char*>, 11> kSummaryColumns{{{
                                                                                {"news_body", "news_title"},
                                                                                {"review_body", "review_title"}}};
 
+// A column that holds a text, or a list of at least one.
+std::vector<std::string> texts_in(const Settings& row, const std::string& column);
+
 // A column in a source_template.
 const std::regex& placeholder();
 

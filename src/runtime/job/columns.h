@@ -5,15 +5,9 @@
 #include <vector>
 
 #include "core/error.h"
-#include "io/layered_settings.h"
+#include "runtime/job/row_source.h"
 
 namespace partita {
-
-enum class RowForm {
-  typed,
-  table,  // every value is text
-  plain,  // there is only the column "text", whatever the job names
-};
 
 // A row has a column that is needed, and nothing in it.
 class EmptyValue : public InputError {
@@ -54,8 +48,5 @@ class Columns {
   bool translates_ = false;  // the columns are languages
   std::optional<std::string> joined_column_;
 };
-
-// A column that holds a text, or a list of at least one.
-std::vector<std::string> texts_in(const Settings& row, const std::string& column);
 
 }  // namespace partita

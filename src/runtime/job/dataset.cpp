@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "runtime/job/column_names.h"
+#include "runtime/job/row_reader.h"
 
 namespace partita {
 namespace {
@@ -50,6 +51,7 @@ void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
   dataset.cut_sources += result.source_is_cut ? 1 : 0;
   dataset.cut_targets += result.target_is_cut ? 1 : 0;
   dataset.has_loss &= result.has_target;
+  dataset.has_completions |= result.has_completion;
   dataset.has_references &= !result.example.references.empty();
   result.example.skipped_before = dataset.skipped_rows;
   if (!keeps_texts) {

@@ -15,6 +15,33 @@ namespace fs = std::filesystem;
 constexpr const char* kFileName = "generation_config.json";
 constexpr int64_t kWidest = 1024;
 
+// With those of fixed_generation_settings, the fields of GenerationConfig that a model's config.json may stand in for.
+constexpr std::string_view kFields = R"(
+  bad_words_ids begin_suppress_tokens bos_token_id decoder_start_token_id do_sample early_stopping
+  encoder_no_repeat_ngram_size eos_token_id epsilon_cutoff eta_cutoff forced_bos_token_id forced_eos_token_id
+  length_penalty max_length max_new_tokens max_time min_length min_new_tokens min_p no_repeat_ngram_size num_beams
+  num_return_sequences pad_token_id penalty_alpha renormalize_logits repetition_penalty stop_strings suppress_tokens
+  temperature top_k top_p typical_p)";
+
+Json generation_fields_of(const Settings& config) {
+  std::vector<std::string_view> names = split_words(kFields);
+  for (const FixedSetting& fixed : fixed_generation_settings()) names.push_back(fixed.name);
+  Json fields = Json::object();
+  for (const std::string_view name : names) {
+    if (config.has(name)) fields[std::string(name)] = *config.find(name);
+  }
+  return fields;
+}
+
+// Early BART configs have a switch in place of forced_bos_token_id.
+Settings with_forced_start(Json values, const std::string& origin, bool is_from_config) {
+  const Settings given(values, origin);
+  if (is_from_config && given.get<bool>("force_bos_token_to_be_generated").value_or(false)) {
+    values["forced_bos_token_id"] = values.value("bos_token_id", Json());
+  }
+  return {std::move(values), origin};
+}
+
 class Reader {
  public:
   Reader(const LayeredSettings& job, const Settings& stored, const ModelSpec& spec)
@@ -22,11 +49,12 @@ class Reader {
 
   GenerationSettings read() const {
     for (const FixedSetting& fixed : fixed_generation_settings()) require_neutral(setting(fixed.name), fixed);
+    refuse_approximations();
     GenerationSettings settings{.max_length = max_length(), .min_length = min_length()};
     read_strategy(settings);
     read_processors(settings);
     if (settings.rules.do_sample) read_sampling(settings);
-    if (spec_.encoder) settings.start_token = token("decoder_start_token_id").value_or(spec_.decoder_start_token);
+    if (spec_.encoder) settings.start_token = start_token();
     const int32_t filler = spec_.encoder || settings.end_tokens.empty() ? spec_.pad_token : settings.end_tokens.front();
     const Json* pad = stored_.find("pad_token_id");
     settings.pad_token = pad != nullptr && pad->is_number_unsigned() ? pad->get<int32_t>() : filler;
@@ -66,6 +94,22 @@ class Reader {
   float divisor(std::string_view name) const { return static_cast<float>(number(name, 1, 1e-20, kUnbounded)); }
 
   std::optional<int32_t> token(std::string_view name) const { return setting(name).integer(0, spec_.vocabulary - 1); }
+
+  // Other caches, and other assisted decoding, change the speed alone.
+  void refuse_approximations() const {
+    constexpr const char* kRemedy = "leave it out, or take it out of the checkpoint's file";
+    require_neutral({stored_, "is_assistant"}, {"is_assistant", false, kRemedy});
+    require_neutral({stored_, "assistant_ensemble_weight"}, {"assistant_ensemble_weight", nullptr, kRemedy});
+    if (const Setting cache = setting("cache_implementation"); cache && cache.value() == "quantized") {
+      cache.refuse("keys and values are never quantized; leave it out, or set it to None if it is the checkpoint's");
+    }
+    job_.mark_unread("cache_implementation");
+  }
+
+  int32_t start_token() const {
+    if (const auto stated = token("decoder_start_token_id")) return *stated;
+    return token("bos_token_id").value_or(spec_.decoder_start_token);
+  }
 
   // Checkpoints name end tokens outside their vocabularies, which can never be chosen.
   TokenIds tokens(const Setting& list) const {
@@ -176,17 +220,44 @@ class Reader {
 
 }  // namespace
 
+bool GenerationSettings::add_end_token(int32_t token) {
+  if (std::ranges::count(end_tokens, token) > 0) return false;
+  end_tokens.insert(end_tokens.begin(), token);
+  std::erase(bad_words, TokenIds{token});
+  return true;
+}
+
 Settings stored_generation_settings(const LayeredSettings& job, const fs::path& folder, const Settings& config,
                                     const ModelSpec& spec) {
   const std::optional<std::string> chosen = job["generation_config"].text();
   const fs::path place = chosen ? fs::path(*chosen) : folder;
   const fs::path path = fs::is_directory(place) ? place / kFileName : place;
   // The file stands alone: without an end token in it, nothing ends a row.
-  if (chosen || (!folder.empty() && fs::exists(path))) return {read_json_object(path), path.string()};
+  if (chosen || (!folder.empty() && fs::exists(path))) {
+    const Settings file(read_json_object(path), path.string());
+    return with_forced_start(file.values(), file.origin(), file.get<bool>("_from_model_config").value_or(false));
+  }
   Json values = config.values();
   if (const auto end = spec.default_tokens.end) values.emplace("eos_token_id", *end);
   if (const auto end = spec.default_tokens.forced_end) values.emplace("forced_eos_token_id", *end);
-  return {std::move(values), config.origin()};
+  if (spec.encoder) values.emplace("decoder_start_token_id", spec.decoder_start_token);
+  return with_forced_start(std::move(values), config.origin(), /*is_from_config=*/true);
+}
+
+Json generation_to_save(const LayeredSettings& job, const fs::path& folder, const Settings& config,
+                        const ModelSpec& spec, std::optional<int32_t> taught_end) {
+  const Settings stored = stored_generation_settings(job, folder, config, spec);
+  std::vector<int64_t> ends = stored.integers("eos_token_id", 0, Settings::kLargest).value_or(std::vector<int64_t>());
+  const bool lacks_end = taught_end && std::ranges::count(ends, *taught_end) == 0;
+  if (!lacks_end && !job["generation_config"]) return nullptr;
+
+  Json saved = stored.origin() == config.origin() ? generation_fields_of(stored) : stored.values();
+  saved.erase("_from_model_config");  // with it, transformers 4 may go back to config.json
+  if (lacks_end) {
+    ends.insert(ends.begin(), *taught_end);
+    saved["eos_token_id"] = ends;
+  }
+  return saved;
 }
 
 GenerationSettings read_generation_settings(const LayeredSettings& job, const Settings& stored, const ModelSpec& spec) {

@@ -36,6 +36,8 @@ struct GenerationSettings {
   std::vector<std::string> stop_strings;
   std::vector<std::string> token_bytes;  // by id; only with stop strings
 
+  // Returns whether it was not one already.
+  bool add_end_token(int32_t token);
   // Contrastive search feeds even the last token, to judge it.
   int64_t steps_for(int64_t new_tokens) const { return new_tokens + (rules.strategy == Strategy::contrastive ? 1 : 0); }
 };
@@ -44,6 +46,12 @@ struct GenerationSettings {
 // generation_config.json, else the model's `config`.
 Settings stored_generation_settings(const LayeredSettings& job, const std::filesystem::path& folder,
                                     const Settings& config, const ModelSpec& spec);
+
+// What a saved model's generation_config.json must hold: the stored settings, with `taught_end` among their end tokens,
+// as transformers' Trainer aligns them. The job's own keys are left out, like the arguments of a call to generate. Null
+// if the folder's own file, or its lack of one, says the same.
+Json generation_to_save(const LayeredSettings& job, const std::filesystem::path& folder, const Settings& config,
+                        const ModelSpec& spec, std::optional<int32_t> taught_end);
 
 // The job's keys, laid over `stored`. A setting that is not implemented is refused, wherever it comes from.
 GenerationSettings read_generation_settings(const LayeredSettings& job, const Settings& stored, const ModelSpec& spec);

@@ -136,6 +136,7 @@ void RowReader::read_text(const std::string& source, Result& result) const {
     example.labels = std::move(encoding.ids);
     result.target_is_cut = encoding.truncated;
   } else {
+    result.has_completion = true;
     TokenIds completion = tokenizer.encode_plain(target);
     result.target_is_cut = cut(completion, target_limit - (needs_.end_token ? 1 : 0));
     if (needs_.end_token) completion.push_back(*needs_.end_token);

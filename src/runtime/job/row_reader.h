@@ -26,6 +26,7 @@ class RowReader {
   struct Result {
     Example example;
     bool has_target = false;
+    bool has_completion = false;
     bool source_is_cut = false;
     bool target_is_cut = false;
   };

@@ -6,12 +6,17 @@
 #include "io/layered_settings.h"
 #include "io/row_files.h"
 #include "partita/types.h"
-#include "runtime/job/columns.h"
 
 // Where a job's rows come from.
 namespace partita {
 
 enum class Split { train, validation, test };
+
+enum class RowForm {
+  typed,
+  table,  // every value is text
+  plain,  // there is only the column "text", whatever the job names
+};
 
 struct RowSource {
   std::string name;       // as errors quote it

@@ -7,6 +7,7 @@
 #include "io/hub.h"
 #include "model/families/registry.h"
 #include "runtime/job/model_weights.h"
+#include "runtime/job/row_reader.h"
 
 namespace partita {
 namespace {
@@ -64,8 +65,9 @@ int64_t default_block_size(const Task& task, const ModelSpec& spec) {
   return longest > static_cast<double>(positions) ? std::min(kUsual, positions) : std::llround(std::max(longest, 2.0));
 }
 
-std::optional<int32_t> completion_end(const Task& task, const Settings& config, const ModelSpec& spec) {
-  if (spec.encoder || !task.tokenizer) return std::nullopt;
+// The token that closes a target.
+std::optional<int32_t> taught_end(const Task& task, const Settings& config, const ModelSpec& spec) {
+  if (!task.tokenizer) return std::nullopt;
   if (const auto token = task.tokenizer->end_token()) return token;
   const auto ends = config.integers("eos_token_id", 0, spec.vocabulary - 1);
   return ends && !ends->empty() ? std::optional<int32_t>(ends->front()) : std::nullopt;
@@ -74,7 +76,7 @@ std::optional<int32_t> completion_end(const Task& task, const Settings& config, 
 RowNeeds needs_of(const Task& task, const Settings& config, const ModelSpec& spec, const TaskInputs& inputs) {
   return {.spec = spec,
           .tokenizer = task.tokenizer.get(),
-          .end_token = completion_end(task, config, spec),
+          .end_token = taught_end(task, config, spec),
           .default_block_size = inputs.follows_examples ? std::optional(default_block_size(task, spec)) : std::nullopt};
 }
 
@@ -90,6 +92,15 @@ void read_evaluation_settings(const LayeredSettings& job, const Settings& config
   }
   task.keeps_logits = inputs.wants_logits && predicts && !task.generation;
   task.batch_eval_metrics = inputs.wants_logits && job["batch_eval_metrics"].flag().value_or(false);
+}
+
+// Under transformers' Trainer, generation stops at the tokenizer's end token from the start of training. An evaluation
+// whose loss counts that token as the end of each completion stops there too.
+void stop_at_taught_end(const LayeredSettings& job, std::optional<int32_t> end, Task& task) {
+  const bool is_taught = task.engine.training || (task.purpose == Purpose::evaluate && task.dataset.has_completions);
+  if (!task.generation || !end || !is_taught || job["eos_token_id"] || !task.generation->add_end_token(*end)) return;
+  task.dataset.remarks.push_back(
+      fmt::format("generation also stops at token {}, with which the tokenizer ends a text", *end));
 }
 
 void load_data(const LayeredSettings& job, const Settings& config, const ModelSpec& spec, Task& task,
@@ -112,6 +123,7 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
   task.dataset =
       load_dataset(job, rows_of(job, needs_targets ? Split::validation : Split::test, spec, task, inputs), needs);
   if (task.generation) assign_random_streams(task.dataset.examples, task.generation->seed);
+  stop_at_taught_end(job, needs.end_token, task);
 
   const bool has_texts = task.generation && task.dataset.has_references;
   if (named && named->need_text() && needs_targets && !has_texts && inputs.may_generate) {
@@ -148,7 +160,7 @@ void read_task_settings(const LayeredSettings& job, const Settings& config, cons
                         int ranks, const TaskInputs& inputs) {
   const bool trains = task.purpose == Purpose::train;
   if (trains && spec.untrainable) throw InputError("{}", *spec.untrainable);
-  task.engine = read_engine_settings(job, spec.hidden, trains ? std::optional(ranks) : std::nullopt);
+  task.engine = read_engine_settings(job, spec.hidden, trains ? std::optional(ranks) : std::nullopt, config);
   if (!trains || evaluates(job, spec, task, inputs)) read_evaluation_settings(job, config, spec, task, inputs);
 }
 
@@ -166,6 +178,10 @@ Task load_task(const LayeredSettings& job, Purpose purpose, int ranks, const Tas
   if (has_data) load_tokenizer(job, hub, task);
   if (task.tokenizer) outline.vocabulary = std::max<int64_t>(outline.vocabulary, task.tokenizer->size());
   read_task_settings(job, config, outline, task, ranks, inputs);
+  if (purpose == Purpose::train || inputs.rows_may_come_later) {
+    const auto end = purpose == Purpose::train ? taught_end(task, config, outline) : std::nullopt;
+    task.saved_generation = generation_to_save(job, task.folder, config, outline, end);
+  }
   if (purpose == Purpose::train &&
       (inputs.training_rows || names_rows(job, Split::train) || !inputs.rows_may_come_later)) {
     task.training_data = read_training_data(job, config, outline, task, inputs);
@@ -192,10 +208,12 @@ Task derive_task(const Task& base, const LayeredSettings& job, Purpose purpose, 
             .folder = base.folder,
             .model = base.model,
             .weights = base.weights,
+            .stored_dtype = base.stored_dtype,
             .tokenizer = base.tokenizer,
             .engine = base.engine,
             .tokenizer_folder = base.tokenizer_folder,
-            .resumed = base.resumed};
+            .resumed = base.resumed,
+            .saved_generation = base.saved_generation};
   const Settings config = config_in(task.folder);
   read_evaluation_settings(job, config, task.model->spec(), task, inputs);
   load_data(job, config, task.model->spec(), task, inputs);

@@ -9,7 +9,9 @@
 #include "model/model.h"
 #include "runtime/job/dataset.h"
 #include "runtime/job/deepspeed_config.h"
+#include "runtime/job/generation_settings.h"
 #include "runtime/job/metric_names.h"
+#include "text/tokenizer.h"
 
 namespace partita {
 
@@ -22,6 +24,7 @@ struct Task {
   std::filesystem::path folder;
   std::shared_ptr<const Model> model;
   std::shared_ptr<const WeightReader> weights;
+  std::optional<DType> stored_dtype;           // of the weights in the model's folder
   std::shared_ptr<const Tokenizer> tokenizer;  // null if the model has none
   Dataset dataset;                             // to evaluate or generate from; training may have none
   EngineSettings engine;
@@ -36,6 +39,7 @@ struct Task {
   BatchLimits training_limits;  // to make room for, beyond what `training_data` needs
   std::filesystem::path tokenizer_folder;
   const ShardedCheckpoint* resumed = nullptr;  // `weights`, if training carries on from them
+  Json saved_generation;  // all of a saved folder's generation_config.json; null to copy the model's own
 };
 
 // What a caller adds to the job's keys.
