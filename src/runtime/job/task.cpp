@@ -91,6 +91,7 @@ void read_evaluation_settings(const LayeredSettings& job, const Settings& config
     task.generation = read_generation_settings(job, stored_generation_settings(job, task.folder, config, spec), spec);
   }
   task.keeps_logits = inputs.wants_logits && predicts && !task.generation;
+  task.held_logits = inputs.held_logits;
   task.batch_eval_metrics = inputs.wants_logits && job["batch_eval_metrics"].flag().value_or(false);
 }
 

@@ -18,6 +18,9 @@ namespace partita {
 // `verify` needs no data: without a validation_file it makes a row up.
 enum class Purpose { evaluate, generate, verify, train };
 
+// How much of an evaluation's logits a rank holds in main memory at once.
+enum class HeldLogits { one_round, all_rows, one_padded_array };
+
 // A job, checked and ready to load. It is the same on every rank.
 struct Task {
   Purpose purpose = Purpose::evaluate;
@@ -33,6 +36,7 @@ struct Task {
   std::optional<int64_t> batch_size;
   std::string metric_prefix = "eval";
   bool keeps_logits = false;
+  HeldLogits held_logits = HeldLogits::one_round;  // if it keeps them
   bool batch_eval_metrics = false;
 
   Dataset training_data;
@@ -51,6 +55,7 @@ struct TaskInputs {
   bool wants_logits = false;      // unless the task generates
   bool may_generate = true;
   std::optional<std::string> metric_prefix;
+  HeldLogits held_logits = HeldLogits::one_round;
 };
 
 std::filesystem::path output_folder(const LayeredSettings& job);
