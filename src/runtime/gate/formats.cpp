@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/printable.h"
 #include "report/markup.h"
 #include "text/unicode.h"
 
@@ -15,11 +16,11 @@ namespace {
 using Cells = std::array<std::string, 6>;
 
 // Valid UTF-8 on one line. Control characters would steer a terminal, and XML forbids most of them.
-std::string printable(std::string_view text, size_t most_characters = std::string::npos) {
+std::string on_one_line(std::string_view text, size_t most_characters = std::string::npos) {
   const std::string valid = repair_utf8(text);
   std::string result;
   for (const std::string_view character : characters_of(valid)) {
-    if (most_characters-- == 0) return result + "...";
+    if (most_characters-- == 0) return printable(result) + "...";
     const auto last = static_cast<uint8_t>(character.back());
     const bool is_control = character.size() == 1 ? last < 0x20 || last == 0x7F : character[0] == '\xC2' && last < 0xA0;
     if (is_control) {
@@ -28,15 +29,15 @@ std::string printable(std::string_view text, size_t most_characters = std::strin
       result += character == "\uFFFE" || character == "\uFFFF" ? kReplacementCharacter : character;
     }
   }
-  return result;
+  return printable(result);
 }
 
-std::string shown_input(const ChangedRow& row) { return printable(row.input, 200); }
+std::string shown_input(const ChangedRow& row) { return on_one_line(row.input, 200); }
 
 // CommonMark lets a backslash escape any ASCII punctuation. Only the marks that can begin markup inside a line get one.
 std::string markdown_text(std::string_view text) {
   std::string result;
-  for (const char byte : printable(text)) {
+  for (const char byte : on_one_line(text)) {
     if (std::string_view("\\`*_[]<>&|~$#@!:").find(byte) != std::string_view::npos) result += '\\';
     result += byte;
   }
@@ -46,8 +47,8 @@ std::string markdown_text(std::string_view text) {
 std::vector<Cells> table_of(const Comparison& comparison) {
   std::vector<Cells> table{{"Check", "Base", "New", "Change", "Allowed", "Result"}};
   for (const Check& check : comparison.checks) {
-    table.push_back({printable(check.name), check.base, check.fresh, check.change, check.allowed,
-                     check.failure.empty() ? "pass" : "FAIL"});
+    table.push_back({on_one_line(check.name), on_one_line(check.base), on_one_line(check.fresh), check.change,
+                     check.allowed, check.failure.empty() ? "pass" : "FAIL"});
   }
   return table;
 }
@@ -67,7 +68,7 @@ std::string list_changed_rows(const Comparison& comparison) {
   std::string text;
   for (const ChangedRow& row : comparison.changed_rows) {
     text += fmt::format("\nRow {}{}{}\n  base: {}\n  new:  {}\n", row.index, row.input.empty() ? "" : ": ",
-                        shown_input(row), printable(row.base), printable(row.fresh));
+                        shown_input(row), on_one_line(row.base), on_one_line(row.fresh));
   }
   return text + rows_left_out(comparison);
 }
@@ -87,9 +88,9 @@ std::string for_terminal(const Comparison& comparison) {
     text += '\n';
   }
   text += list_changed_rows(comparison) + "\n";
-  for (const std::string& note : comparison.notes) text += fmt::format("Note: {}\n", note);
+  for (const std::string& note : comparison.notes) text += fmt::format("Note: {}\n", on_one_line(note));
   for (const Check& check : comparison.checks) {
-    if (!check.failure.empty()) text += fmt::format("Regression: {}\n", printable(check.failure));
+    if (!check.failure.empty()) text += fmt::format("Regression: {}\n", on_one_line(check.failure));
   }
   return text + verdict_of(comparison) + ".\n";
 }
@@ -124,9 +125,9 @@ std::string as_junit_xml(const Comparison& comparison) {
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {0}>\n  <testsuite name=\"partita compare\" {0}>\n",
       counts);
   for (const Check& check : comparison.checks) {
-    text += fmt::format(R"(    <testcase classname="partita.compare" name="{}">)", escaped(printable(check.name)));
+    text += fmt::format(R"(    <testcase classname="partita.compare" name="{}">)", escaped(on_one_line(check.name)));
     if (!check.failure.empty()) {
-      const std::string cause = escaped(printable(check.failure));
+      const std::string cause = escaped(on_one_line(check.failure));
       text += fmt::format(R"(<failure message="{0}">{0}</failure>)", cause);
     }
     text += "</testcase>\n";
