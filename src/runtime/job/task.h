@@ -19,7 +19,7 @@ namespace partita {
 enum class Purpose { evaluate, generate, verify, train };
 
 // How much of an evaluation's logits a rank holds in main memory at once.
-enum class HeldLogits { one_round, all_rows, one_padded_array };
+enum class HeldLogits { one_row, one_round, all_rows, one_padded_array };
 
 // A job, checked and ready to load. It is the same on every rank.
 struct Task {
@@ -36,7 +36,7 @@ struct Task {
   std::optional<int64_t> batch_size;
   std::string metric_prefix = "eval";
   bool keeps_logits = false;
-  HeldLogits held_logits = HeldLogits::one_round;  // if it keeps them
+  HeldLogits held_logits = HeldLogits::one_row;  // if it keeps them
   bool batch_eval_metrics = false;
 
   Dataset training_data;
@@ -55,7 +55,7 @@ struct TaskInputs {
   bool wants_logits = false;      // unless the task generates
   bool may_generate = true;
   std::optional<std::string> metric_prefix;
-  HeldLogits held_logits = HeldLogits::one_round;
+  HeldLogits held_logits = HeldLogits::one_row;
 };
 
 std::filesystem::path output_folder(const LayeredSettings& job);
