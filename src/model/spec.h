@@ -11,10 +11,17 @@
 // <name>.bias. Names inside a block follow the block's.
 namespace partita {
 
+inline bool operator==(const Heads& one, const Heads& other) {
+  return one.count == other.count && one.size == other.size && one.score_scale == other.score_scale &&
+         one.group == other.group && one.window == other.window;
+}
+
 struct LinearSpec {
   std::string name;
   bool has_bias = false;
   bool transposed = false;  // stored as [inputs, outputs]
+
+  bool operator==(const LinearSpec&) const = default;
 };
 
 struct NormSpec {
@@ -22,16 +29,22 @@ struct NormSpec {
   NormKind kind = NormKind::rms;
   float epsilon = 0;
   bool has_weight = true;  // a layer norm then has a bias too
+
+  bool operator==(const NormSpec&) const = default;
 };
 
 struct SeparateProjections {
   LinearSpec query, key, value;
+
+  bool operator==(const SeparateProjections&) const = default;
 };
 
 // One matrix of `groups` equal parts, each with its queries, then its keys, then its values.
 struct FusedProjections {
   LinearSpec all;
   int groups = 1;
+
+  bool operator==(const FusedProjections&) const = default;
 };
 
 struct SelfAttentionSpec {
@@ -39,12 +52,16 @@ struct SelfAttentionSpec {
   std::variant<SeparateProjections, FusedProjections> inputs;
   LinearSpec output;
   std::optional<NormSpec> query_norm, key_norm;  // over each head, before rotary positions
+
+  bool operator==(const SelfAttentionSpec&) const = default;
 };
 
 struct CrossAttentionSpec {
   Heads heads;
   SeparateProjections inputs;
   LinearSpec output;
+
+  bool operator==(const CrossAttentionSpec&) const = default;
 };
 
 // down(activation(up(x)) * factor(x))
@@ -54,6 +71,8 @@ struct MlpSpec {
   LinearSpec up;
   LinearSpec down;
   std::optional<LinearSpec> factor;
+
+  bool operator==(const MlpSpec&) const = default;
 };
 
 using BranchSpec = std::variant<SelfAttentionSpec, CrossAttentionSpec, MlpSpec>;
@@ -68,11 +87,15 @@ struct StageSpec {
   std::vector<NormSpec> norms;  // one for all branches, or one for each
   std::vector<BranchSpec> branches;
   NormPlace place = NormPlace::before;
+
+  bool operator==(const StageSpec&) const = default;
 };
 
 struct BlockSpec {
   std::string name;
   std::vector<StageSpec> stages;
+
+  bool operator==(const BlockSpec&) const = default;
 };
 
 // A table of vectors that are added to the embeddings. Position p is row p + offset.
@@ -80,6 +103,8 @@ struct LearnedPositions {
   std::string table;
   int64_t count = 0;
   int64_t offset = 0;
+
+  bool operator==(const LearnedPositions&) const = default;
 };
 
 // As in RotaryOp.
@@ -87,6 +112,8 @@ struct RotaryPositions {
   std::vector<float> frequencies;
   bool interleaved = false;
   float factor = 1;
+
+  bool operator==(const RotaryPositions&) const = default;
 };
 
 // Each head adds scale * slope * key to its scores.
@@ -94,6 +121,8 @@ struct AlibiPositions {
   int heads = 0;
   float scale = 1;
   bool rounds_to_bf16 = false;  // the slope, the key's position and their product
+
+  bool operator==(const AlibiPositions&) const = default;
 };
 
 // A learned bias for each head and bucket of distances, shared by a stack's self-attention layers.
@@ -102,6 +131,8 @@ struct BucketedPositions {
   int buckets = 0;
   int max_distance = 0;
   int heads = 0;
+
+  bool operator==(const BucketedPositions&) const = default;
 };
 
 // Where training drops values.
@@ -113,6 +144,8 @@ struct DropoutRates {
   float mlp_output = 0;
   float final = 0;              // after the final norm
   bool joins_branches = false;  // a stage's branches share the last one's mask
+
+  bool operator==(const DropoutRates&) const = default;
 };
 
 struct StackSpec {
@@ -125,18 +158,24 @@ struct StackSpec {
   std::optional<NormSpec> final_norm;
   bool causal = true;
   DropoutRates dropout;
+
+  bool operator==(const StackSpec&) const = default;
 };
 
 struct NamedShape {
   std::string name;
   std::vector<int64_t> shape;
   bool trains = true;
+
+  bool operator==(const NamedShape&) const = default;
 };
 
 // What transformers takes for a config.json that does not mention them.
 struct DefaultTokens {
   std::optional<int32_t> end;
   std::optional<int32_t> forced_end;
+
+  bool operator==(const DefaultTokens&) const = default;
 };
 
 struct ModelSpec {
@@ -161,6 +200,8 @@ struct ModelSpec {
   // ignored ones.
   int32_t decoder_start_token = 0;
   int32_t pad_token = 0;
+
+  bool operator==(const ModelSpec&) const = default;
 };
 
 }  // namespace partita
