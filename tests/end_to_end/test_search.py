@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -106,6 +107,24 @@ def test_stop_strings_inside_and_across_tokens(tmp_path, device, num_beams):
     assert_same_search(outputs, [case.oracle.search(row, tokenizer=tokenizer, **settings) for row in case.rows])
     sequences = [each for row in outputs.predictions for each in row.get("sequences", [row])]
     assert {each["finish_reason"] for each in sequences} == {"stop", "length"}
+
+
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind is absent")
+def test_long_beams_with_bans_cost_under_twice_as_much_as_plain_rows(tmp_path):
+    """Counts the instructions of attention and the search. Beams swap places, which scatters their keys."""
+    model = write_model(tmp_path / "model", FAMILIES["llama"] | {"num_hidden_layers": 1})
+
+    def instructions(rows, **settings):
+        counts = tmp_path / "counts"
+        tool = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={counts}"]
+        tool += [f"--toggle-collect=partita::cpu::{name}(*)" for name in ("attend_step", "step_search")]
+        job = {"model_name_or_path": model, "test_file": write_rows(tmp_path / "rows.jsonl", rows), "device": "cpu"}
+        generate(tmp_path / "out", before=tool, **job, min_new_tokens=300, max_new_tokens=300, **settings)
+        return int(re.search(r"^totals: (\d+)", counts.read_text(), re.MULTILINE)[1])
+
+    row = {"input_ids": [20, 30, 40]}
+    bans = {"no_repeat_ngram_size": 3, "encoder_no_repeat_ngram_size": 2, "bad_words_ids": [[21, 22]]}
+    assert 0 < instructions([row], num_beams=4, repetition_penalty=1.1, **bans) < 2 * instructions([row] * 4)
 
 
 def test_more_beams_than_tokens_in_a_candidate_list(tmp_path, llama):

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <vector>
 
 #include "kernels/cpu/attention_head.h"
 #include "kernels/cpu/scratch.h"
@@ -61,40 +63,47 @@ int source_length(const StepAttentionOp& op, int64_t row) {
   return op.source_lengths.empty() ? 0 : *op.source_lengths.row<int32_t>(row);
 }
 
-// Calls `visit(position, keys and values)` for each run of a row's keys that lie together, from `first` to `end`.
-void for_each_run(const StepAttentionOp& op, int64_t row, int head, int first, int end, auto visit) {
-  const int shared = source_length(op, row);
-  if (first < shared) {
-    visit(first, head_rows(op.source, op.heads, head, *op.source_starts.row<int32_t>(row) + first, shared - first));
-  }
-  const auto owner = [&](int key) -> int64_t {
-    return op.owners.empty() || key == end - 1 ? row : op.owners.row<int32_t>(row)[key - shared];
-  };
-  for (int key = std::max(first, shared), next = key; key < end; key = next) {
-    while (next < end && owner(next) == owner(key)) ++next;
-    visit(key, head_rows(op.cache, op.heads, head, owner(key) * op.capacity + key - shared, next - key));
-  }
+// The cache's rows that hold a row's own keys from `first` to `end`, the last of which is fresh. Beams swap places at
+// most steps, so few of their keys lie together.
+std::span<const int32_t> list_own_keys(const StepAttentionOp& op, int64_t row, int first, int end) {
+  static thread_local std::vector<int32_t> storage;
+  const int count = end - first;
+  storage.resize(count);
+  int32_t* places = storage.data();
+  const int32_t* owners = op.owners.empty() ? nullptr : op.owners.row<int32_t>(row) + first;
+  const auto capacity = static_cast<int32_t>(op.capacity);
+  const int listed = owners == nullptr ? 0 : std::max(count - 1, 0);
+#pragma omp simd
+  for (int i = 0; i < listed; ++i) places[i] = owners[i] * capacity + first + i;
+  std::iota(places + listed, places + count, static_cast<int32_t>(row) * capacity + first + listed);
+  return storage;
 }
 
 void attend_step_head(const StepAttentionOp& op, int64_t row, int head) {
   static thread_local Scratch query_scratch, score_scratch, result_scratch, bias_scratch;
-  const int end = op.positions.empty() ? source_length(op, row) : *op.positions.row<int32_t>(row) + 1;
+  const int shared = source_length(op, row);
+  const int end = op.positions.empty() ? shared : *op.positions.row<int32_t>(row) + 1;
   const int first = op.heads.first_key(end - 1);
+  const int first_own = std::max(first, shared);
+  const int seen = first_own - first;  // of the source's keys
+  const KeyValues source =
+      seen > 0 ? head_rows(op.source, op.heads, head, *op.source_starts.row<int32_t>(row) + first, seen) : KeyValues();
+  const KeyValues cache = head_rows(op.cache, op.heads, head, 0, op.cache.keys.rows);
+  const std::span<const int32_t> own = list_own_keys(op, row, first_own - shared, end - shared);
+
   const Tensor query = query_scratch.widened(head_rows(op.queries, op.heads, head, row, 1));
   const Tensor scores = score_scratch.matrix(1, end - first);
   auto* weights = scores.row<float>();
-  for_each_run(op, row, head, first, end, [&](int key, const KeyValues& run) {
-    dot_rows(query, run.keys, scores.slice_cols(key - first, run.keys.rows));
-  });
+  if (seen > 0) dot_rows(query, source.keys, scores.slice_cols(0, seen));
+  dot_listed_rows(query.row<float>(), {cache.keys, own}, weights + seen);
   rescale(weights, scores.cols, op.heads.score_scale);
   HeadBias(op.bias, head, bias_scratch).add(weights, first, scores.cols, end - 1);
   softmax(weights, scores.cols);
 
   const Tensor result = result_scratch.matrix(1, op.heads.size);
   std::fill_n(result.row<float>(), result.cols, 0.0F);
-  for_each_run(op, row, head, first, end, [&](int key, const KeyValues& run) {
-    combine_rows(scores.slice_cols(key - first, run.values.rows), run.values, result, /*accumulate=*/true);
-  });
+  if (seen > 0) combine_rows(scores.slice_cols(0, seen), source.values, result, /*accumulate=*/true);
+  combine_listed_rows(weights + seen, {cache.values, own}, result.row<float>());
   Scratch::copy(result, head_rows(op.output, op.heads, head, row, 1));
 }
 

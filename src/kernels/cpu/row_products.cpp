@@ -236,6 +236,88 @@ void CombineRows(const Tensor& factors, const Tensor& matrix, const Tensor& outp
   op.matrix.dtype == DType::f32 ? combine_as<float>(op) : combine_as<uint16_t>(op);
 }
 
+// Where the rows of a list start, and the row that a loop should ask for while it reads another.
+template <typename T>
+struct ListReader {
+  explicit ListReader(const ListedRows& list)
+      : first(list.matrix.row<T>()), stride(list.matrix.stride), rows(list.rows.data()), count(std::ssize(list.rows)) {}
+
+  const T* row(int64_t index) const { return first + rows[index] * stride; }
+  const T* row_ahead(int64_t index) const { return row(std::min(index + kRowsAhead, count - 1)); }
+
+  static constexpr int64_t kRowsAhead = 16;
+  const T* first;
+  int64_t stride;
+  const int32_t* rows;
+  int64_t count;
+};
+
+template <typename T>
+void dot_listed(const float* input, const ListedRows& weight, float* output) {
+  const Floats tag;
+  const ListReader<T> list(weight);
+  const int64_t depth = weight.matrix.cols;
+  for (int64_t i = 0; i < list.count; ++i) {
+    const T* row = list.row(i);
+    const T* ahead = list.row_ahead(i);
+    auto sums = hn::Zero(tag);
+    int64_t k = 0;
+    for (; k + kLanes <= depth; k += kLanes) {
+      prefetch(ahead + k, 0);
+      sums = hn::MulAdd(load(tag, input + k), load(tag, row + k), sums);
+    }
+    float sum = hn::GetLane(hn::SumOfLanes(tag, sums));
+    for (; k < depth; ++k) sum = std::fma(input[k], widen(row[k]), sum);
+    output[i] = sum;
+  }
+}
+
+void DotListedRows(const float* input, const ListedRows& weight, float* output) {
+  if (weight.matrix.dtype == DType::f16) return dot_listed<hwy::float16_t>(input, weight, output);
+  (weight.matrix.dtype == DType::f32 ? dot_listed<float> : dot_listed<uint16_t>)(input, weight, output);
+}
+
+// The columns from `col` that fill vectors of `tag`, kVectors at a time and then fewer. Returns the first one left.
+template <int kVectors, typename T, class Tag>
+int64_t combine_listed_from(Tag tag, const float* factors, const ListedRows& values, float* output, int64_t col) {
+  constexpr int64_t kWidth = hn::MaxLanes(Tag());
+  const ListReader<T> list(values);
+  for (; col + kVectors * kWidth <= values.matrix.cols; col += kVectors * kWidth) {
+    hn::Vec<Tag> sums[kVectors];
+#pragma GCC unroll 8
+    for (int j = 0; j < kVectors; ++j) sums[j] = hn::Zero(tag);
+    for (int64_t i = 0; i < list.count; ++i) {
+      const T* row = list.row(i) + col;
+      const T* ahead = list.row_ahead(i) + col;
+      const auto factor = hn::Set(tag, factors[i]);
+#pragma GCC unroll 8
+      for (int j = 0; j < kVectors; ++j) {
+        if constexpr (kWidth > 1) prefetch(ahead + j * kWidth, 0);
+        sums[j] = hn::MulAdd(factor, load(tag, row + j * kWidth), sums[j]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int j = 0; j < kVectors; ++j) {
+      float* const place = output + col + j * kWidth;
+      hn::StoreU(hn::Add(sums[j], load(tag, place)), tag, place);
+    }
+  }
+  if constexpr (kVectors > 1) col = combine_listed_from<kVectors / 2, T>(tag, factors, values, output, col);
+  return col;
+}
+
+template <typename T>
+void combine_listed(const float* factors, const ListedRows& values, float* output) {
+  constexpr int kVectors = 8;  // sums enough to hide the latency of each
+  const int64_t col = combine_listed_from<kVectors, T>(Floats(), factors, values, output, 0);
+  combine_listed_from<kVectors, T>(hn::CappedTag<float, 1>(), factors, values, output, col);
+}
+
+void CombineListedRows(const float* factors, const ListedRows& values, float* output) {
+  if (values.matrix.dtype == DType::f16) return combine_listed<hwy::float16_t>(factors, values, output);
+  (values.matrix.dtype == DType::f32 ? combine_listed<float> : combine_listed<uint16_t>)(factors, values, output);
+}
+
 int64_t VectorLanes() { return kLanes; }
 
 void Transpose(const Tensor& source, const Tensor& target) {
@@ -283,6 +365,8 @@ namespace partita::cpu {
 HWY_EXPORT(VectorLanes);
 HWY_EXPORT(DotRows);
 HWY_EXPORT(CombineRows);
+HWY_EXPORT(DotListedRows);
+HWY_EXPORT(CombineListedRows);
 HWY_EXPORT(Transpose);
 
 int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(VectorLanes)(); }
@@ -293,6 +377,14 @@ void dot_rows(const Tensor& input, const Tensor& weight, const Tensor& output) {
 
 void combine_rows(const Tensor& factors, const Tensor& matrix, const Tensor& output, bool accumulate) {
   HWY_DYNAMIC_DISPATCH(CombineRows)(factors, matrix, output, accumulate);
+}
+
+void dot_listed_rows(const float* input, const ListedRows& weight, float* output) {
+  HWY_DYNAMIC_DISPATCH(DotListedRows)(input, weight, output);
+}
+
+void combine_listed_rows(const float* factors, const ListedRows& values, float* output) {
+  HWY_DYNAMIC_DISPATCH(CombineListedRows)(factors, values, output);
 }
 
 void transpose(const Tensor& source, const Tensor& target) { HWY_DYNAMIC_DISPATCH(Transpose)(source, target); }

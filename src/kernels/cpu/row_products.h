@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "core/tensor.h"
 
@@ -17,6 +18,16 @@ void dot_rows(const Tensor& input, const Tensor& weight, const Tensor& output);
 
 // Row i of `output` (+)= the sum over k of factors[i, k] * row k of `matrix`.
 void combine_rows(const Tensor& factors, const Tensor& matrix, const Tensor& output, bool accumulate);
+
+// Rows of a matrix, in any order.
+struct ListedRows {
+  Tensor matrix;
+  std::span<const int32_t> rows;
+};
+
+// The two products above for one row, and with the same rounding. The second accumulates.
+void dot_listed_rows(const float* input, const ListedRows& weight, float* output);
+void combine_listed_rows(const float* factors, const ListedRows& values, float* output);
 
 // Both are fp32.
 void transpose(const Tensor& source, const Tensor& target);
