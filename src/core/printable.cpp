@@ -20,7 +20,9 @@ bool is_in_name(char letter) { return is_alphanumeric(letter) || letter == '_'; 
 // A token has a long run of letters and digits, which a name such as hf_cache_dir has not.
 bool is_hub_token(std::string_view word) {
   constexpr int kShortestRun = 16;
-  if (!word.starts_with("hf_") && !word.starts_with("api_org_")) return false;
+  const size_t start = std::min(word.find("hf_"), word.find("api_org_"));
+  if (start == std::string_view::npos) return false;
+  word.remove_prefix(start);
   int run = 0;
   return std::ranges::any_of(
       word, [&](char letter) { return (run = is_alphanumeric(letter) ? run + 1 : 0) >= kShortestRun; });
@@ -28,21 +30,26 @@ bool is_hub_token(std::string_view word) {
 
 // `rest` follows a URL's "://". Its user name may be a token too, so the two go together.
 size_t size_of_credentials(std::string_view rest) {
-  const size_t at = rest.substr(0, rest.find_first_of(" \t\r\n\"/")).rfind('@');
+  const std::string_view url = rest.substr(0, rest.find_first_of(" \t\r\n\""));
+  const std::string_view host = url.substr(0, url.find('/'));
+  // A slash that is not escaped cuts a password short, and leaves what is no port.
+  const bool is_cut = host.find_first_not_of("0123456789", host.rfind(':') + 1) != std::string_view::npos &&
+                      host.find(':') != std::string_view::npos;
+  const size_t at = (is_cut ? url : host).rfind('@');
   return at == std::string_view::npos ? 0 : at;
 }
 
 }  // namespace
 
-std::string escape_controls(std::string_view text) {
+std::string printable(std::string_view text) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
   std::string shown;
   for (int64_t at = 0, size = 0; at < std::ssize(text); at += std::max<int64_t>(size, 1)) {
     int32_t code = 0;
     size = utf8proc_iterate(bytes + at, std::ssize(text) - at, &code);
-    if (size < 0 || (code < 0x20 && code != '\n' && code != '\t') || code == 0x7F) {
+    if (size < 0 || (code < 0x20 && code != '\n' && code != '\t')) {
       shown += fmt::format("\\x{:02x}", bytes[at]);
-    } else if ((code >= 0x80 && code < 0xA0) || (code >= 0x202A && code <= 0x202E) ||
+    } else if ((code >= 0x7F && code < 0xA0) || (code >= 0x202A && code <= 0x202E) ||
                (code >= 0x2066 && code <= 0x2069)) {
       shown += fmt::format("\\u{:04x}", code);
     } else {

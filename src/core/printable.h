@@ -8,11 +8,7 @@ namespace partita {
 
 // Control characters but newline and tab, bidirectional overrides and bytes that are not UTF-8 become escapes, as
 // \x1b and \u202e.
-std::string escape_controls(std::string_view text);
-template <typename = void>  // so that a file's own function of this name wins
-std::string printable(std::string_view text) {
-  return escape_controls(text);
-}
+std::string printable(std::string_view text);
 
 // Whether a key or an environment variable of this name holds a secret: hub_token does, and eos_token does not.
 bool names_secret(std::string_view name);

@@ -1,84 +1,15 @@
 #include "io/config_file.h"
 
 #include <strings.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "core/error.h"
 #include "io/files.h"
+#include "io/yaml_file.h"
 
 namespace partita {
 namespace {
-
-// Aliases can make a small file expand without bound.
-constexpr int kMostValues = 100'000;
-constexpr size_t kMostKeys = 1000;  // of one mapping
-
-class YamlConverter {
- public:
-  explicit YamlConverter(std::string origin) : origin_(std::move(origin)) {}
-
-  Json convert(const YAML::Node& node, int depth) {
-    if (depth > kMaxNesting || ++values_ > kMostValues) {
-      throw InputError("{} holds more than {} values, or nests more than {} deep", origin_, kMostValues, kMaxNesting);
-    }
-    if (node.IsScalar()) return counted(node.Scalar());
-    if (node.IsSequence()) {
-      Json list = Json::array();
-      for (const YAML::Node& item : node) list.push_back(convert(item, depth + 1));
-      return list;
-    }
-    if (!node.IsMap()) return nullptr;
-    if (node.size() > kMostKeys) throw InputError("{} has more than {} keys in one place", origin_, kMostKeys);
-    Json object = Json::object();
-    for (const auto& entry : node) {
-      const std::string key = counted(entry.first.as<std::string>());
-      if (object.contains(key)) {
-        throw InputError("{}, line {}: {} is given twice; keep one", origin_, entry.first.Mark().line + 1, key);
-      }
-      object[key] = convert(entry.second, depth + 1);
-    }
-    return object;
-  }
-
- private:
-  std::string counted(std::string text) {
-    bytes_ += std::ssize(text);
-    if (bytes_ <= kUserSettings.mebibytes << 20) return text;
-    throw InputError("{} expands to more than {} MiB", origin_, kUserSettings.mebibytes);
-  }
-
-  std::string origin_;
-  int values_ = 0;
-  int64_t bytes_ = 0;
-};
-
-YAML::Node only_document(const std::string& text, const std::string& origin) {
-  constexpr size_t kMostMebibytes = 1;  // the parser takes hundreds of times as much memory
-  if (text.size() > kMostMebibytes << 20) {
-    throw InputError("{} is larger than {} MiB, the limit for YAML", origin, kMostMebibytes);
-  }
-  // The parser would pass over all but the first.
-  std::istringstream lines(text);
-  bool has_content = false;
-  bool has_ended = false;
-  int number = 0;
-  for (std::string line; std::getline(lines, line);) {
-    ++number;
-    const size_t first = line.find_first_not_of(" \t");
-    if (first == std::string::npos || line[first] == '#' || line[0] == '%') continue;
-    if (line.starts_with("---") || line.starts_with("...")) {
-      has_ended = has_content;
-    } else if (has_ended) {
-      throw InputError("{}, line {} is in a second YAML document; keep one", origin, number);
-    } else {
-      has_content = true;
-    }
-  }
-  return YAML::Load(text);
-}
 
 // Where the text, comment or single character that starts at `start` ends.
 size_t end_of_token(std::string_view text, size_t start) {
@@ -121,11 +52,7 @@ Settings read_config_file(const std::filesystem::path& path) {
   if (is_named(".json") || (opens_with_brace && !is_named(".yaml") && !is_named(".yml"))) {
     return parse_config(std::move(text), path.string());
   }
-  try {
-    return {YamlConverter(path.string()).convert(only_document(text, path.string()), 0), path.string()};
-  } catch (const YAML::Exception& error) {
-    throw InputError("{}, line {} is not valid YAML: {}", path.string(), error.mark.line + 1, error.msg);
-  }
+  return {parse_yaml(text, path.string()), path.string()};
 }
 
 Settings read_named_or_inline_config(const Setting& setting) {

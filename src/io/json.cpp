@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "io/json_builder.h"
+#include "io/secrets.h"
 
 namespace partita {
 
@@ -29,7 +30,7 @@ Json read_json_object(const std::filesystem::path& path) {
 
 std::string quote(const Json& value) {
   constexpr size_t kLongest = 80;
-  std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  std::string text = without_secrets(value).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 

@@ -28,7 +28,7 @@ Json read_json_object(const std::filesystem::path& path);
 // As a result file holds it.
 inline std::string as_text(const Json& object) { return object.dump(2) + "\n"; }
 
-// A value as an error message quotes it: one line, cut if long.
+// A value as an error message quotes it: one line, without secrets, and cut if long.
 std::string quote(const Json& value);
 
 }  // namespace partita

@@ -124,7 +124,8 @@ Settings Settings::section(std::string_view key) const {
 }
 
 void Settings::refuse(std::string_view key, std::string_view expectation) const {
-  throw InputError("{}: {} is {}, but {}", origin_, key, quote(has(key) ? *find(key) : Json()), expectation);
+  const std::string value = names_secret(key) ? "***" : quote(has(key) ? *find(key) : Json());
+  throw InputError("{}: {} is {}, but {}", origin_, key, value, expectation);
 }
 
 void Settings::require_known(const std::vector<std::string_view>& known) const {
@@ -134,11 +135,15 @@ void Settings::require_known(const std::vector<std::string_view>& known) const {
 }
 
 void Settings::refuse_unknown(std::string_view key, const std::vector<std::string_view>& known) const {
-  const std::string_view start = key.substr(0, 100);
+  // What follows is a value that has run into its key, and may be a secret.
+  const std::string_view name = key.substr(0, key.find_first_of(" \t:=", 1));
+  const std::string_view start = name.substr(0, 100);
   const auto nearest = std::min_element(known.begin(), known.end(), [&](std::string_view left, std::string_view right) {
     return edit_distance(start, left) < edit_distance(start, right);
   });
-  throw InputError("{}: unknown key {}; the nearest valid one is \"{}\"", origin_, quote(key), *nearest);
+  throw InputError("{}: unknown key {}; the nearest valid one is \"{}\"", origin_,
+                   quote(fmt::format("{}{}", name, name == key ? "" : fmt::format("{}...", key[name.size()]))),
+                   *nearest);
 }
 
 void Settings::refuse_missing(std::string_view key) const {

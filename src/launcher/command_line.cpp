@@ -23,6 +23,17 @@ std::string long_form(const std::string& word) {
 // The word after a bare boolean may be the job file.
 bool looks_like_file(const std::string& word) { return word.find_first_of("./") != std::string::npos; }
 
+// After `-token`, `token:` or `--token=`, the secret would be a stray word, and be quoted as one.
+void refuse_stray_secret(const std::string& before, const std::string& word) {
+  const size_t start = std::min(before.find_first_of("abcdefghijklmnopqrstuvwxyz"), before.size());
+  std::string name = before.substr(start, before.find_last_not_of(":=") + 1 - start);
+  std::ranges::replace(name, '-', '_');
+  if (!names_secret(name) || find_key(name) == nullptr) return;
+  const bool is_proper = is_flag(before) && before.size() == name.size() + 2 && word != "=" && word != ":";
+  if (is_proper || (before.back() == '=' && looks_like_file(word))) return;
+  throw InputError("the command line: write --{} and then its value", name);
+}
+
 // Moves `next` past the words that the flag takes.
 Json take_value(const std::string& name, Cursor& next, Cursor end, bool precedes_command) {
   const Key* key = find_key(name);
@@ -52,6 +63,7 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       line.program.assign(word == "--" ? next : next - 1, arguments.end());
       break;
     }
+    if (next != arguments.end() && !is_flag(*next)) refuse_stray_secret(word, *next);
     if (word == "--help" || word == "-h") {
       line.wants_help = true;
     } else if (word == "--version") {

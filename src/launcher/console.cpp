@@ -1,5 +1,9 @@
 #include "launcher/console.h"
 
+#include <unistd.h>
+
+#include "core/printable.h"
+
 namespace partita {
 
 void print_unread_keys(const LayeredSettings& job) {
@@ -14,7 +18,7 @@ void announce(const Invocation& call, const ResidentModel& model, const std::opt
 }
 
 void print_result(const std::string& text) {
-  fmt::print("{}", text);
+  fmt::print("{}", isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
   std::fflush(stdout);
 }
 

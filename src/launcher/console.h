@@ -10,6 +10,7 @@ namespace partita {
 void print_unread_keys(const LayeredSettings& job);
 // Collective, once the job's keys have all been read: opens the ranks' logs, and gives the notices.
 void announce(const Invocation& call, const ResidentModel& model, const std::optional<std::filesystem::path>& folder);
+// To standard output. A terminal gets control characters escaped, and a file or pipe the text as it is.
 void print_result(const std::string& text);
 
 }  // namespace partita

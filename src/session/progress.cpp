@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <string>
 
+#include "core/printable.h"
+
 namespace partita {
 namespace {
 
@@ -43,7 +45,7 @@ void ProgressBar::show(int64_t done, const std::string& detail) {
 }
 
 void ProgressBar::interject(const std::string& text) const {
-  fmt::print(stderr, "{}{}{}", on_terminal_ ? "\r\x1b[K" : "", text, text.empty() ? "" : "\n");
+  fmt::print(stderr, "{}{}{}", on_terminal_ ? "\r\x1b[K" : "", printable(text), text.empty() ? "" : "\n");
 }
 
 }  // namespace partita
