@@ -3,9 +3,24 @@
 Standard output gets the bytes that it returns or, with exit status 1, the cause of its failure.
 """
 
-import contextlib
 import sys
-from typing import Any
+
+# Python 3.10 ignores PYTHONSAFEPATH, and puts the working directory first.
+sys.path[:] = filter(None, sys.path)
+
+import contextlib  # noqa: E402
+import os  # noqa: E402
+import re  # noqa: E402
+from typing import Any  # noqa: E402
+
+
+def without_secrets(text: str) -> str:
+    """A library may quote a token or a URL's password in any form, or only a part of it."""
+    for name, value in os.environ.items():
+        secrets = [value] if name.endswith("TOKEN") else re.findall(r"://[^:@]*:(.*)@", value)
+        for part in re.findall(r"\w{4,}", " ".join(secrets)):
+            text = text.replace(part, "***")
+    return text
 
 
 def run(script: str, *arguments: str) -> int:
@@ -18,7 +33,8 @@ def run(script: str, *arguments: str) -> int:
         print(f"{sys.executable} lacks {error.name}; install it, or set PARTITA_PYTHON to one that has it", end="")
         return 1
     except Exception as error:
-        print(" ".join(str(error).split())[:600] or repr(error), end="")
+        cause = without_secrets(" ".join(str(error).split()) or repr(error))
+        sys.stdout.buffer.write(cause[:600].encode(errors="backslashreplace"))
         return 1
     sys.stdout.buffer.write(result)
     return 0

@@ -26,7 +26,7 @@ fs::path cache_folder() {
 }  // namespace
 
 fs::path folder_of_safetensors(const fs::path& folder) {
-  if (Checkpoint::exists_in(folder)) return folder;
+  if (Checkpoint::exists_in(folder) || Checkpoint::named_by_config(folder)) return folder;
   std::set<fs::path> pickles;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.path().filename().string().starts_with("pytorch_model") && !entry.is_directory()) pickles.insert(entry);

@@ -19,6 +19,18 @@ bool could_be_hub_name(const std::string& name) {
          std::count(name.begin(), name.end(), '/') <= 1;
 }
 
+std::string fetch_model(const std::string& name_or_path, HubFiles files, const HubOptions& options) {
+  if (fs::exists(name_or_path)) throw InputError("{} is a file; name the model's folder", name_or_path);
+  if (!could_be_hub_name(name_or_path)) throw InputError("there is no model folder {}", name_or_path);
+
+  Command command{{name_or_path, files == HubFiles::settings ? "settings" : "weights", options.revision.value_or(""),
+                   options.cache_dir.value_or("")}};
+  // Other users can read a command line, but not the environment.
+  if (options.token) command.environment["HF_TOKEN"] = *options.token;
+  return run_python(kFetchScript, command,
+                    name_or_path + " is not a folder, and cannot be fetched from the Hugging Face hub");
+}
+
 }  // namespace
 
 HubOptions hub_options(const LayeredSettings& job) {
@@ -30,16 +42,15 @@ HubOptions hub_options(const LayeredSettings& job) {
 }
 
 fs::path locate_model(const std::string& name_or_path, HubFiles files, const HubOptions& options) {
-  if (fs::is_directory(name_or_path)) return name_or_path;
-  if (fs::exists(name_or_path)) throw InputError("{} is a file; name the model's folder", name_or_path);
-  if (!could_be_hub_name(name_or_path)) throw InputError("there is no model folder {}", name_or_path);
-
-  Command command{{name_or_path, files == HubFiles::settings ? "settings" : "weights", options.revision.value_or(""),
-                   options.cache_dir.value_or("")}};
-  // Other users can read a command line, but not the environment.
-  if (options.token) command.environment["HF_TOKEN"] = *options.token;
-  return run_python(kFetchScript, command,
-                    name_or_path + " is not a folder, and cannot be fetched from the Hugging Face hub");
+  fs::path folder = fs::is_directory(name_or_path) ? name_or_path : fetch_model(name_or_path, files, options);
+  // from_pretrained would apply it.
+  if (const fs::path adapter = folder / "adapter_config.json"; files == HubFiles::weights && fs::exists(adapter)) {
+    throw InputError(
+        "{} is a PEFT adapter, which is not supported; merge it into the weights with PEFT's merge_and_unload, or move "
+        "it away to use the base model",
+        adapter.string());
+  }
+  return folder;
 }
 
 }  // namespace partita

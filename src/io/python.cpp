@@ -1,6 +1,9 @@
 #include "io/python.h"
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
+#include <sstream>
 
 #include "core/error.h"
 
@@ -10,6 +13,18 @@ namespace {
 constexpr const char* kRunner =
 #include "runner.py.inc"
     ;
+
+// PYTHONPATH less the working directory, where a file must not stand in for a library. An empty entry means it too.
+std::string python_path() {
+  const char* given = std::getenv("PYTHONPATH");
+  std::istringstream entries(given != nullptr ? given : "");
+  std::vector<std::string> kept;
+  for (std::string entry; std::getline(entries, entry, ':');) {
+    std::error_code absent;
+    if (!entry.empty() && !std::filesystem::equivalent(entry, ".", absent)) kept.push_back(entry);
+  }
+  return fmt::format("{}", fmt::join(kept, ":"));
+}
 
 }  // namespace
 
@@ -23,8 +38,11 @@ std::string python_interpreter() {
 }
 
 std::string run_python(const char* script, Command command, const std::string& failure) {
-  // -I: a module in the working directory must not stand in for a library.
-  command.arguments.insert(command.arguments.begin(), {python_interpreter(), "-I", "-c", kRunner, script});
+  command.environment["PYTHONPATH"] = python_path();
+  command.environment["PYTHONSAFEPATH"] = "1";
+  command.environment["PYTHONINSPECT"] = "";
+  command.environment["HF_HUB_VERBOSITY"] = "error";  // its warnings quote URLs, with any password
+  command.arguments.insert(command.arguments.begin(), {python_interpreter(), "-c", kRunner, script});
   ProcessResult result = run_process(command);
   if (result.status == 0) return std::move(result.output);
   throw InputError("{}: {}", failure,

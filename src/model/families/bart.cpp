@@ -16,7 +16,11 @@ SeparateProjections inputs(const std::string& module) {
 StackSpec stack(const Source& source, const ModelSpec& model, const std::string& base, const std::string& name) {
   const std::string prefix = base + name;
   const std::string own_embedding = prefix + ".embed_tokens.weight";
-  const int head_count = source.count({name + "_attention_heads"}, 16);
+  // The names that all families share mean the encoder's.
+  const auto count = [&](std::string_view shared, const std::string& own, int fallback) {
+    return name == "encoder" ? source.count({shared, own}, fallback) : source.count({own}, fallback);
+  };
+  const int head_count = count("num_attention_heads", name + "_attention_heads", 16);
   const Heads heads = source.heads(model.hidden, head_count, head_count);
   const float dropout = source.dropout("dropout", 0.1);
   StackSpec spec{
@@ -44,7 +48,7 @@ StackSpec stack(const Source& source, const ModelSpec& model, const std::string&
                                   source.activation("activation_function", "gelu"),
                                   {"fc1", true},
                                   {"fc2", true}});
-  for (int block = 0; block < source.count({name + "_layers"}, 12); ++block) {
+  for (int block = 0; block < count("num_hidden_layers", name + "_layers", 12); ++block) {
     spec.blocks.push_back({fmt::format("{}.layers.{}", prefix, block), stages});
   }
   return spec;
@@ -55,10 +59,9 @@ StackSpec stack(const Source& source, const ModelSpec& model, const std::string&
 ModelSpec describe_bart(const Source& source) {
   // Early configs used these for mBART's and Pegasus's layouts.
   for (const char* key : {"normalize_before", "add_final_layer_norm", "static_position_embeddings"}) source.forbid(key);
-  if (!source.flag("is_encoder_decoder", true)) source.config.refuse("is_encoder_decoder", "only true is supported");
   const std::string base = source.base("model.", "encoder.embed_positions.weight");
   ModelSpec spec = source.start(
-      source.size({"d_model"}, 1024), 50265,
+      source.size({"hidden_size", "d_model"}, 1024), 50265,
       {base + "shared.weight", base + "encoder.embed_tokens.weight", base + "decoder.embed_tokens.weight"}, true);
   spec.position_limit = source.size({"max_position_embeddings"}, 1024);
   spec.encoder = stack(source, spec, base, "encoder");

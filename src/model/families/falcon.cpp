@@ -9,9 +9,11 @@ ModelSpec describe_falcon(const Source& source) {
   ModelSpec spec =
       source.start(source.size({"n_embed", "hidden_size"}, 4544), 65024, {base + "word_embeddings.weight"}, true);
   const auto linear = [&](const char* module) { return LinearSpec{module, source.flag("bias", false)}; };
+  // A null is false, and only an absent key the default.
+  const auto is_on = [&](const char* key) { return source.flag(key, !source.config.values().contains(key)); };
   const bool is_new = source.flag("new_decoder_architecture", false);
   const int head_count = source.count({"num_attention_heads"}, 71);
-  int key_count = source.flag("multi_query", true) ? 1 : head_count;
+  int key_count = is_on("multi_query") ? 1 : head_count;
   if (is_new) key_count = source.count({"num_kv_heads"}, head_count);
   const SelfAttentionSpec attention{source.heads(spec.hidden, head_count, key_count),
                                     FusedProjections{linear("self_attention.query_key_value"), key_count},
@@ -20,7 +22,7 @@ ModelSpec describe_falcon(const Source& source) {
                     linear("mlp.dense_h_to_4h"), linear("mlp.dense_4h_to_h")};
 
   std::vector<StageSpec> stages{{{source.layer_norm("input_layernorm")}, {attention, mlp}}};
-  if (!source.flag("parallel_attn", true)) {
+  if (!is_on("parallel_attn")) {
     source.forbid("new_decoder_architecture");
     stages = {{{source.layer_norm("input_layernorm")}, {attention}},
               {{source.layer_norm("post_attention_layernorm")}, {mlp}}};
@@ -38,6 +40,10 @@ ModelSpec describe_falcon(const Source& source) {
   if (source.flag("alibi", false)) {
     dropout.attention = dropout.attention_output;  // transformers drops no weights with rotary positions
     // As on transformers' SDPA path; its eager path adds the bias twice.
+    for (const char* key : {"attn_implementation", "_attn_implementation"}) {
+      if (source.config.get<std::string>(key) == "eager")
+        source.config.refuse(key, "with alibi, only sdpa is supported");
+    }
     spec.decoder.positions = AlibiPositions{head_count, attention.heads.score_scale, /*rounds_to_bf16=*/true};
   } else {
     read_rotary(source, attention.heads.size, 2048, spec);

@@ -28,7 +28,9 @@ ModelSpec describe_model(const Settings& config, const HasTensor& has_tensor) {
   if (config.has("quantization_config")) {
     throw InputError("{}: quantization_config is not supported; use fp32, fp16 or bf16 weights", config.origin());
   }
-  return describe({config, has_tensor});
+  ModelSpec spec = describe({config, has_tensor});
+  refuse_other_model(config, spec.encoder.has_value());
+  return spec;
 }
 
 Activation Source::activation(std::string_view key, const std::string& fallback) const {

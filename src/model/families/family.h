@@ -61,6 +61,9 @@ std::vector<float> rotary_frequencies(double base, int size);
 // GPT-2's keys, which GPT-J shares.
 DropoutRates gpt_dropout(const Source& source, double fallback);
 
+// Refuses another head, another mask, and the like.
+void refuse_other_model(const Settings& config, bool has_encoder);
+
 // One for each family.
 ModelSpec describe_bart(const Source& source);
 ModelSpec describe_bloom(const Source& source);

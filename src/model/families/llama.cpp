@@ -22,8 +22,8 @@ int window_of(const Source& source, const std::string& type, int block) {
   // A null is no window, and an absent key the default.
   const auto window =
       static_cast<int>(source.size({"sliding_window"}, config.values().contains("sliding_window") ? 0 : 4096));
-  if (type == "mistral") return window;
   const Json* kinds = config.find("layer_types");
+  if (kinds == nullptr && type == "mistral") return window;
   if (kinds == nullptr) return block >= config.integer("max_window_layers", 0).value_or(28) ? window : 0;
   const Json kind = kinds->is_array() && block < std::ssize(*kinds) ? (*kinds)[block] : Json();
   if (kind != "full_attention" && kind != "sliding_attention") {

@@ -68,7 +68,11 @@ std::vector<float> rotary_frequencies(double base, int size) {
 
 void read_rotary(const Source& source, int head_size, int64_t default_positions, ModelSpec& spec) {
   const Settings& config = source.config;
-  const Settings rope = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const bool is_scaled = !config.section("rope_scaling").values().empty();
+  const Settings rope = config.section(is_scaled ? "rope_scaling" : "rope_parameters");
+  for (const auto& item : rope.values().items()) {
+    if (item.value().is_object()) rope.refuse(item.key(), "all layers must have the same rotary positions");
+  }
   for (const Settings* place : {&config, &rope}) {
     if (positive(*place, "partial_rotary_factor", 1) != 1)
       place->refuse("partial_rotary_factor", "only 1 is supported");

@@ -8,6 +8,7 @@ SavedForm saved_form(const Settings& config, const HasTensor& has_tensor, int64_
   const ModelSpec spec = describe_model(config, has_tensor);
   SavedForm form{config.values()};
   form.config["vocab_size"] = vocabulary;
+  form.config.erase("transformers_weights");
   // To T5 the flag also means a scaled head input, so there it has to stay.
   if (spec.head == spec.decoder.embedding || spec.head_scale != 1) return form;
   form.config["tie_word_embeddings"] = false;

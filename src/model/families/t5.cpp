@@ -25,8 +25,8 @@ MlpSpec mlp(const Source& source, const std::string& module) {
 }
 
 StackSpec stack(const Source& source, const std::string& name, int blocks, const std::string& embedding) {
-  const int head_count = source.count({"num_heads"}, 8);
-  Heads heads = source.heads(0, head_count, head_count, source.size({"d_kv"}, 64));
+  const int head_count = source.count({"num_attention_heads", "num_heads"}, 8);
+  Heads heads = source.heads(0, head_count, head_count, source.size({"head_dim", "d_kv"}, 64));
   heads.score_scale = 1;
   const auto buckets = source.config.integer("relative_attention_num_buckets", 4, 255).value_or(32);
   const auto reach =
@@ -59,7 +59,7 @@ StackSpec stack(const Source& source, const std::string& name, int blocks, const
 }  // namespace
 
 ModelSpec describe_t5(const Source& source) {
-  ModelSpec spec = source.start(source.size({"d_model"}, 512), 32128,
+  ModelSpec spec = source.start(source.size({"hidden_size", "d_model"}, 512), 32128,
                                 {"shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}, true);
   const std::string embedding = spec.decoder.embedding;
   // transformers 5 ties every T5 whose file has no head. The flag's other meaning, a scaled head input, moved to
@@ -69,7 +69,7 @@ ModelSpec describe_t5(const Source& source) {
     spec.head_scale = 1 / std::sqrt(static_cast<float>(spec.hidden));
   }
   const int layers = source.count({"num_layers"}, 6);
-  spec.encoder = stack(source, "encoder", layers, embedding);
+  spec.encoder = stack(source, "encoder", source.count({"num_hidden_layers"}, layers), embedding);
   spec.decoder = stack(source, "decoder", source.count({"num_decoder_layers"}, layers), embedding);
   spec.default_tokens.end = 1;
   spec.pad_token = source.token("pad_token_id", 0, spec);
