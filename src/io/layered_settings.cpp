@@ -62,6 +62,11 @@ Setting LayeredSettings::any_of(std::initializer_list<std::string_view> spelling
   return Setting::absent(*spellings.begin());
 }
 
+Setting LayeredSettings::peek(std::string_view key) const {
+  const auto layer = std::ranges::find_if(layers_, [&](const Settings& each) { return each.has(key); });
+  return layer == layers_.end() ? Setting::absent(key) : Setting(*layer, key);
+}
+
 std::string LayeredSettings::require(std::string_view key) const {
   std::optional<std::string> text = (*this)[key].text();
   if (!text) throw InputError("{0} is missing; pass --{0}, or put it in the job file", key);

@@ -57,6 +57,8 @@ class LayeredSettings {
   Setting operator[](std::string_view key) const { return any_of({key}); }
   // Spellings of one key. Two of them with different values in one layer are an InputError.
   Setting any_of(std::initializer_list<std::string_view> spellings) const;
+  // The key stays unread: for one that is only checked, and has no effect.
+  Setting peek(std::string_view key) const;
   std::string require(std::string_view key) const;
 
   const std::vector<Settings>& layers() const { return layers_; }

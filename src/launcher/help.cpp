@@ -42,6 +42,12 @@ std::string list_refused() {
   return text;
 }
 
+std::string list_guarded() {
+  std::string text = "| Key | Refused |\n|---|---|\n";
+  for (const Key& key : guarded_keys()) text += fmt::format("| `{}` | {} |\n", key.name, as_cell(key.help));
+  return text;
+}
+
 std::string list_without_effect() {
   constexpr size_t kWidth = 118;
   std::string text;
@@ -103,6 +109,8 @@ with `true` or `false`, and a list is several words or JSON. [Running jobs](jobs
   return text +
          "\n## Refused\n\nAny other value of these would change the results in a way that is not implemented.\n\n" +
          list_refused() +
+         "\nThese are refused only where they would change the results, and otherwise have no effect.\n\n" +
+         list_guarded() +
          "\n## Without effect\n\nThese keys of transformers and DeepSpeed are accepted, and listed once in a "
          "note.\n\n" +
          list_without_effect();

@@ -8,6 +8,18 @@
 #include "session/origin.h"
 
 namespace partita {
+namespace {
+
+// They would give compute_metrics other arrays than it gets.
+void refuse_other_arrays(const LayeredSettings& job) {
+  constexpr std::string_view kRemedy =
+      "compute_metrics gets one array of predictions and one of labels, in the rows' order";
+  require_neutral(job.peek("include_for_metrics"), {"", Json::array(), kRemedy});
+  require_neutral(job.peek("include_inputs_for_metrics"), {"", false, kRemedy});
+  require_neutral(job.peek("eval_do_concat_batches"), {"", true, kRemedy});
+}
+
+}  // namespace
 
 std::vector<Settings> layers_of(const TrainerOptions& options) {
   std::vector<Settings> layers{{options.keys.is_null() ? Json::object() : options.keys, "the arguments of Trainer"}};
@@ -16,6 +28,7 @@ std::vector<Settings> layers_of(const TrainerOptions& options) {
     layers.emplace_back(parse_json(keys, kLaunchKeysVariable), "the flags of partita launch");
   }
   check_keys(LayeredSettings(layers));
+  if (options.compute_metrics) refuse_other_arrays(LayeredSettings(layers));
   return layers;
 }
 
@@ -37,7 +50,8 @@ LayeredSettings laid_over(Settings layer, const std::vector<Settings>& below) {
 
 std::vector<std::string> never_read(const LayeredSettings& job) {
   std::vector<std::string> keys = job.unread();
-  const std::vector<std::string_view> idle = keys_without_effect();
+  std::vector<std::string_view> idle = keys_without_effect();
+  for (const Key& key : guarded_keys()) idle.push_back(key.name);
   std::erase_if(keys, [&](const std::string& key) { return key != "report_to" && std::ranges::count(idle, key) == 0; });
   return keys;
 }

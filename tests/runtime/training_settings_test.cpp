@@ -120,7 +120,7 @@ TEST(TrainingKeys, AreListedWhereTheyHaveNoEffect) {
 
   EXPECT_THAT(
       read(R"("max_steps": 4, "num_train_epochs": 2, "eval_steps": 2, "warmup_steps": 1, "warmup_ratio": 0.1,
-                      "train_sampling_strategy": "group_by_length", "bf16_full_eval": true)")
+                      "train_sampling_strategy": "batch_rebalance", "bf16_full_eval": true)")
           .unread,
       ElementsAre("num_train_epochs", "eval_steps", "warmup_ratio", "train_sampling_strategy", "bf16_full_eval"));
   EXPECT_THAT(read(R"("lr_scheduler_type": "cosine")", scheduler("WarmupLR", "")).unread,

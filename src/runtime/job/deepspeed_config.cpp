@@ -111,13 +111,36 @@ LossScaler::Settings read_loss_scale(const ConfigSection& fp16) {
   return scale;
 }
 
-// Passing over these would train with another precision, batch or gradient than the config asks for.
-void refuse_other_training(const ConfigSection& config) {
-  constexpr std::pair<std::string_view, std::string_view> kRemedies[] = {
-      {"amp", "use fp16 or bf16"}, {"torch_autocast", "use fp16 or bf16"}, {"elasticity", "set train_batch_size"}};
-  for (const auto& [key, remedy] : kRemedies) {
-    const Settings section = config.layers().front().section(key);
-    if (const Setting enabled(section, "enabled"); !is_auto(enabled)) require_neutral(enabled, {"", false, remedy});
+// The setting at a path of keys with dots between them must be absent, "auto" or `neutral`. It stays unread.
+void require_neutral_at(const Settings& section, std::string_view path, const Json& neutral, std::string_view remedy) {
+  const size_t dot = path.find('.');
+  const Setting setting(section, path.substr(0, dot));
+  if (!is_stated(setting)) return;
+  if (dot == std::string_view::npos) return require_neutral(setting, {"", neutral, remedy});
+  require_neutral_at(section.section(setting.key()), path.substr(dot + 1), neutral, remedy);
+}
+
+// Passing over these would compute with another precision, batch or gradient than the config asks for.
+void refuse_other_results(const ConfigSection& config, bool trains) {
+  const auto require = [&](std::string_view paths, const Json& neutral, std::string_view remedy) {
+    for (const std::string_view path : split_words(paths))
+      require_neutral_at(config.layers().front(), path, neutral, remedy);
+  };
+  require("amp.enabled torch_autocast.enabled", false, "use fp16 or bf16");
+  if (!trains) return;
+  require("elasticity.enabled", false, "set train_batch_size");
+  require("progressive_layer_drop.enabled", false, "every layer is always trained");
+  require("curriculum_learning.enabled data_efficiency.enabled", false, "prepare the rows beforehand");
+  require("quantize_training.enabled compression_training.weight_quantization.shared_parameters.enabled", false,
+          "weights are never quantized");
+  require(R"(fp16.fp16_master_weights_and_grads bf16.bf16_master_weights_and_grads
+             bfloat16.bf16_master_weights_and_grads)",
+          false, "the optimizer's weights are fp32; offload them to save memory");
+  require("zero_optimization.zenflow", nullptr, "every step updates every weight");
+  require("managed_gradient_accumulation", true, "gradient_accumulation_steps decides when to update");
+  if (const Settings parallel = config.layers().front().section("tensor_parallel");
+      parallel.integer("autotp_size", 0) > 1) {
+    parallel.refuse("autotp_size", "every rank takes rows of its own; leave it out");
   }
   require_neutral(config.stated("gradient_allreduce_op"), {"", "mean", "the loss is a mean over all ranks' tokens"});
 }
@@ -146,6 +169,9 @@ EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, 
   const ConfigSection config(open_config(deepspeed), fmt::format("{} {}", kZeroKeys, kTopKeys));
   const ConfigSection& zero = config.section("zero_optimization", kZeroKeys);
 
+  refuse_remote_code(job, model_config);
+  refuse_other_results(config, training_ranks.has_value());
+
   const std::optional<DType> named = named_dtype(job, model_config);
   // Under transformers, bf16_full_eval and fp16_full_eval reach training only through a DeepSpeed config.
   EngineSettings settings{
@@ -159,7 +185,6 @@ EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, 
     settings.decoding = name == "gather" ? DecodeRequest::gather : DecodeRequest::in_place;
   }
   if (training_ranks) {
-    refuse_other_training(config);
     TrainingSettings& training = settings.training.emplace(read_training_settings(job, config, *training_ranks));
     if (settings.dtype == DType::f16) training.loss_scale = read_loss_scale(config.section("fp16", kPrecisionKeys));
   } else {

@@ -18,28 +18,24 @@ constexpr std::string_view kValueAliases = R"(
 
 // transformers' and DeepSpeed's names that have no effect.
 constexpr std::string_view kOtherSwitches = R"(
-  auto_find_batch_size average_tokens_across_devices dataloader_in_order
-  dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers ddp_find_unused_parameters
-  ddp_static_graph disable_compile dispatch_batches enable_jit_checkpoint eval_do_concat_batches
-  eval_use_gather_object force_multi full_determinism group_by_length hub_always_push hub_private_repo
-  ignore_data_skip include_inputs_for_metrics include_tokens_per_second jit_mode_eval log_on_each_node
-  logging_nan_inf_filter low_cpu_mem_usage low_memory no_local_rank output_attentions output_hidden_states
-  output_logits output_scores overwrite_cache pad_to_max_length quiet remove_unused_columns
-  resize_position_embeddings restore_callback_states_from_checkpoint return_dict_in_generate save_on_each_node
-  save_pid save_safetensors skip_memory_metrics sortish_sampler streaming tf32 torch_compile tpu_metrics_debug
-  trust_remote_code use_cache use_fast_tokenizer use_ipex use_legacy_prediction_loop use_liger_kernel use_mps_device)";
+  auto_find_batch_size dataloader_in_order dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers
+  ddp_find_unused_parameters ddp_static_graph disable_compile dispatch_batches enable_jit_checkpoint
+  eval_use_gather_object force_multi full_determinism hub_always_push hub_private_repo include_tokens_per_second
+  jit_mode_eval log_on_each_node logging_nan_inf_filter low_cpu_mem_usage low_memory no_local_rank output_attentions
+  output_hidden_states output_logits output_scores overwrite_cache pad_to_max_length quiet remove_unused_columns
+  resize_position_embeddings return_dict_in_generate save_on_each_node save_pid save_safetensors skip_memory_metrics
+  sortish_sampler tf32 torch_compile tpu_metrics_debug use_cache use_fast_tokenizer use_ipex
+  use_legacy_prediction_loop use_liger_kernel use_mps_device)";
 constexpr std::string_view kOtherValues = R"(
-  accelerator_config bos_token_id cache_config cache_implementation compile_config
-  dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor ddp_backend ddp_bucket_cap_mb
-  debug eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config fsdp_min_num_params
-  fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs half_precision_backend hub_model_id hub_revision
-  hub_strategy hub_token include_num_input_tokens_seen lang length_column_name liger_kernel_config local_rank
-  log_level log_level_replica model_type mp_parameters node_rank optim_args pad_token_id parallelism_config
-  past_index per_gpu_eval_batch_size preprocessing_num_workers project push_to_hub_model_id push_to_hub_organization
-  push_to_hub_token ray_scope run_name sharded_ddp torch_compile_backend torch_compile_mode
-  torch_empty_cache_steps torchdynamo tp_size tpu_num_cores trackio_bucket_id trackio_space_id
-  trackio_static_space_id xpu_backend)";
-constexpr std::string_view kOtherLists = "include_for_metrics label_names";
+  cache_config compile_config dataloader_multiprocessing_context dataloader_num_workers
+  dataloader_prefetch_factor ddp_backend ddp_bucket_cap_mb debug eval_accumulation_steps fp16_backend fp16_opt_level
+  fsdp fsdp_config fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs
+  half_precision_backend hub_model_id hub_revision hub_strategy hub_token include_num_input_tokens_seen lang
+  length_column_name liger_kernel_config local_rank log_level log_level_replica model_type mp_parameters node_rank
+  optim_args past_index per_gpu_eval_batch_size preprocessing_num_workers project push_to_hub_model_id
+  push_to_hub_organization push_to_hub_token ray_scope run_name sharded_ddp torch_compile_backend torch_compile_mode
+  torch_empty_cache_steps torchdynamo tpu_num_cores trackio_bucket_id trackio_space_id trackio_static_space_id
+  xpu_backend)";
 
 std::span<const FixedSetting> fixed_job_settings() {
   static const std::vector<FixedSetting> settings{
@@ -61,9 +57,9 @@ std::map<std::string_view, Key> index_keys() {
   for (const FixedSetting& fixed : fixed_settings()) {
     keys.emplace(fixed.name, Key{fixed.name, fixed.neutral.is_boolean() ? kSwitch : Arity::one});
   }
+  for (const Key& key : guarded_keys()) keys.emplace(key.name, key);
   for (const auto& [words, arity] : {std::pair{kOtherSwitches, kSwitch},
                                      {kOtherValues, Arity::one},
-                                     {kOtherLists, Arity::several},
                                      {kSwitchAliases, kSwitch},
                                      {kValueAliases, Arity::one}}) {
     for (const std::string_view name : split_words(words)) keys.emplace(name, Key{name, arity});
@@ -103,7 +99,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"include", kOne, "the GPUs or slots to use, as localhost:0,2 or worker-0@worker-1:0,2"},
         {"exclude", kOne, "those to leave alone, in the same form"}}},
       {"Faults",
-       {{"ddp_timeout", kOne, "seconds for which no rank may make progress, or one be silent; default 1800"},
+       {{"ddp_timeout", kOne, "seconds for which the job may make no progress, or a rank be silent; default 1800"},
         {"max_restarts", kOne, "times to start again after a fault, from the last checkpoint or row; default 0"}}},
       {"Sharding",
        {{"deepspeed", kOne, "a DeepSpeed config: a JSON or YAML file, or inline"},
@@ -159,7 +155,10 @@ const std::vector<KeyGroup>& documented_keys() {
         {"gradient_accumulation_steps", kOne, "batches in a step; default 1"},
         {"num_train_epochs", kOne, "default 3"},
         {"max_steps", kOne, "takes the place of num_train_epochs"},
-        {"train_sampling_strategy", kOne, "random (default) or sequential"},
+        {"train_sampling_strategy", kOne, "random (default), sequential or group_by_length"},
+        {"group_by_length", kSwitch, "a step takes rows of like lengths"},
+        {"streaming", kSwitch, "take the rows in their order, as transformers does a stream's"},
+        {"average_tokens_across_devices", kSwitch, "default true; false averages the ranks' own mean losses"},
         {"data_seed", kOne, "of the order of rows; default: seed"},
         {"dataloader_drop_last", kSwitch, "leave out an epoch's last step if it is short of rows"},
         {"label_smoothing_factor", kOne, "of evaluation's loss too; default 0"},
@@ -202,7 +201,9 @@ const std::vector<KeyGroup>& documented_keys() {
         {"max_time", kOne, "seconds for each batch"},
         {"stop_strings", Arity::several, "texts that end a row"},
         {"eos_token_id", Arity::several, "the end tokens"},
+        {"pad_token_id", kOne, "pads the ids that a script's compute_metrics and predict get"},
         {"decoder_start_token_id", kOne, "the decoder's first input, with an encoder"},
+        {"bos_token_id", kOne, "takes its place if the generation settings have none"},
         {"num_return_sequences", kOne, "for each row, from beams or sampling"},
         {"generation_config", kOne, "a file or folder that replaces the model's settings"}}},
       {"Search",
@@ -275,8 +276,26 @@ std::span<const FixedSetting> fixed_training_settings() {
       {"neftune_noise_alpha", nullptr, "leave it out"},
       {"optim_target_modules", nullptr, "every parameter is trained"},
       {"split_batches", false, "divide per_device_train_batch_size by the number of ranks"},
+      {"parallelism_config", nullptr, "every rank takes rows of its own"},
   };
   return settings;
+}
+
+std::span<const Key> guarded_keys() {
+  static const std::vector<Key> keys{
+      {"accelerator_config", Arity::one, "in training, with split_batches or gradient_accumulation_kwargs.num_steps"},
+      {"cache_implementation", Arity::one, "in generation, if it is quantized"},
+      {"eval_do_concat_batches", kSwitch, "if it is false, and there is a compute_metrics"},
+      {"ignore_data_skip", kSwitch, "if it is true, and training resumes"},
+      {"include_for_metrics", Arity::several, "unless it is empty, if there is a compute_metrics"},
+      {"include_inputs_for_metrics", kSwitch, "if it is true, and there is a compute_metrics"},
+      {"label_names", Arity::several, "unless it is labels"},
+      {"restore_callback_states_from_checkpoint", kSwitch,
+       "if it is true, and training resumes with a callback that has a state"},
+      {"tp_size", Arity::one, "in training, above 1"},
+      {"trust_remote_code", kSwitch, "if it is true, and config.json's auto_map names code for the model"},
+  };
+  return keys;
 }
 
 std::vector<FixedSetting> fixed_settings() {
@@ -289,7 +308,7 @@ std::vector<FixedSetting> fixed_settings() {
 
 std::vector<std::string_view> keys_without_effect() {
   std::vector<std::string_view> names;
-  for (const std::string_view words : {kOtherSwitches, kOtherValues, kOtherLists}) {
+  for (const std::string_view words : {kOtherSwitches, kOtherValues}) {
     std::ranges::copy(split_words(words), std::back_inserter(names));
   }
   std::ranges::sort(names);
@@ -314,6 +333,22 @@ void check_keys(const LayeredSettings& job) {
   for (const auto& entry : all_keys()) names.push_back(entry.first);
   for (const Settings& layer : job.layers()) layer.require_known(names);
   for (const FixedSetting& fixed : fixed_job_settings()) require_neutral(job[fixed.name], fixed);
+  const Setting labels = job.peek("label_names");
+  if (labels && !plain_value(labels.value()).empty() && labels.texts() != std::vector<std::string>{"labels"}) {
+    labels.refuse("only labels is supported: rename the column");
+  }
+}
+
+void refuse_remote_code(const LayeredSettings& job, const Settings& model_config) {
+  const Setting trusts = job.peek("trust_remote_code");
+  if (trusts.flag() != true) return;
+  for (const char* key : {"AutoConfig", "AutoModelForCausalLM", "AutoModelForSeq2SeqLM"}) {
+    if (!model_config.section("auto_map").has(key)) continue;
+    trusts.refuse(
+        fmt::format("the code that auto_map names in {} is never run; leave the key out to run transformers' own model "
+                    "of that model_type",
+                    model_config.origin()));
+  }
 }
 
 }  // namespace partita

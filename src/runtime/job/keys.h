@@ -28,11 +28,16 @@ const std::vector<KeyGroup>& documented_keys();
 // Those that are accepted, and that nothing reads.
 std::vector<std::string_view> keys_without_effect();
 
+// Those that have no effect, and are refused where they would have one. The help says where.
+std::span<const Key> guarded_keys();
+
 // Null if the key is unknown.
 const Key* find_key(std::string_view name);
 
 // Refuses unknown keys, and values that ask for something that is not implemented.
 void check_keys(const LayeredSettings& job);
+// Refuses a job under which transformers would run the model folder's own code.
+void refuse_remote_code(const LayeredSettings& job, const Settings& model_config);
 
 // A setting whose every value but one would change the results in a way that is not implemented.
 struct FixedSetting {

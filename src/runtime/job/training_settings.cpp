@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "io/config_file.h"
 #include "model/workspace.h"
 #include "runtime/job/keys.h"
 #include "runtime/job/metric_names.h"
@@ -50,12 +51,33 @@ void read_order(const LayeredSettings& job, TrainingSettings& settings) {
   const std::string_view order = job["train_sampling_strategy"]
                                      .choice({"random", "sequential", "group_by_length", "batch_rebalance"})
                                      .value_or("random");
-  // The last two only save padding, and rows are never padded.
-  if (order != "random" && order != "sequential") job.mark_unread("train_sampling_strategy");
-  settings.shuffles = order != "sequential";
+  // It only moves a step's rows between the ranks, as every step here does.
+  if (order == "batch_rebalance") job.mark_unread("train_sampling_strategy");
+  settings.shuffles = order != "sequential" && job["streaming"].flag() != true;
+  settings.groups_by_length =
+      settings.shuffles && (job["group_by_length"].flag() == true || order == "group_by_length");
   settings.drops_last = job["dataloader_drop_last"].flag().value_or(false);
   settings.seed = job["seed"].integer(0).value_or(settings.seed);
   settings.data_seed = settings.shuffles ? job["data_seed"].integer(0).value_or(settings.seed) : settings.seed;
+}
+
+// Passing over these would train on other batches than the job asks for.
+void refuse_other_batches(const LayeredSettings& job) {
+  const Setting resumes = job.peek("resume_from_checkpoint");
+  const Json place = resumes ? plain_value(resumes.value()) : Json();
+  if (const Setting skips = job.peek("ignore_data_skip"); skips.flag() == true && !place.is_null() && place != false) {
+    skips.refuse("resuming always goes on from the checkpoint's row, which takes no time; leave it out");
+  }
+  if (const Setting size = job.peek("tp_size"); size.integer(0) > 1) {
+    size.refuse("every rank takes rows of its own; leave it out");
+  }
+  const Setting given = job.peek("accelerator_config");
+  if (!given || plain_value(given.value()).is_null()) return;
+  const Settings accelerator = read_named_or_inline_config(given);
+  require_neutral({accelerator, "split_batches"},
+                  {"", false, "divide per_device_train_batch_size by the number of ranks"});
+  require_neutral({accelerator.section("gradient_accumulation_kwargs"), "num_steps"},
+                  {"", nullptr, "set gradient_accumulation_steps"});
 }
 
 // YAML writers turn "no" into false.
@@ -151,7 +173,9 @@ bool Cadence::is_due(int64_t step, int64_t total_steps, bool ends_epoch) const {
 
 TrainingSettings read_training_settings(const LayeredSettings& job, const ConfigSection& config, int ranks) {
   for (const FixedSetting& fixed : fixed_training_settings()) require_neutral(job[fixed.name], fixed);
+  refuse_other_batches(job);
   TrainingSettings settings;
+  settings.averages_tokens = job["average_tokens_across_devices"].flag().value_or(true) || ranks == 1;
   read_batch(job, config, ranks, settings);
   read_order(job, settings);
   settings.optimizer = read_optimizer_settings(job, config);

@@ -48,10 +48,12 @@ struct TrainingSettings {
   std::optional<int64_t> max_steps;  // takes the place of `epochs`
   double epochs = 3;
   bool shuffles = true;
+  bool groups_by_length = false;
   bool drops_last = false;  // an epoch's last step, if its batch is short
   uint64_t seed = 42;
   uint64_t data_seed = 42;
 
+  bool averages_tokens = true;  // over all ranks; otherwise the loss is the mean of the ranks' own means
   OptimizerSettings optimizer;
   LearningRate learning_rate;
   LossScaler::Settings loss_scale;  // a constant 1, except in fp16
