@@ -53,8 +53,8 @@ class Trainer:
         self._handle: _native.Trainer | None = _native.Trainer(keys, job, *self._borrowed, self._dispatcher)
         self.rank: int = self._handle.rank
         self.world_size: int = self._handle.ranks
-        self.state.is_world_process_zero = self.is_world_process_zero()
         _trainers.add(self)
+        self._dispatcher.start()
 
     def train(self, resume_from_checkpoint: bool | str | PathLike[str] | None = None, **keys: Any) -> TrainOutput:
         """Trains to the last step, or until a callback stops it, and leaves the model in output_dir."""
@@ -136,6 +136,9 @@ class Trainer:
 
     def is_world_process_zero(self) -> bool:
         return self.rank == 0
+
+    def is_local_process_zero(self) -> bool:
+        return self.state.is_local_process_zero
 
     @property
     def args(self) -> Arguments:

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "comm/world.h"
+#include "runtime/job/task.h"
+
+namespace partita {
+
+// The job's keys as a callback reads them in transformers' TrainingArguments: without secrets, with switches as
+// booleans, and with the values that training takes from defaults or from the DeepSpeed config.
+Json resolved_keys(const LayeredSettings& job, const Task& task, const Placement& placement);
+
+}  // namespace partita
