@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,8 @@ namespace partita {
 struct ColumnNames {
   std::vector<std::string> sources;  // one of these may be a table's only column
   std::vector<std::string> others;
+  // Whether a further name shows that a line of a text file is a header. May be empty.
+  std::function<bool(const std::string&)> confirms;
 };
 
 struct TableLayout {

@@ -155,6 +155,29 @@ def test_prompts_alone(tmp_path, job, name, content):
     assert [row["input"] for row in outputs.predictions] == PROMPTS
 
 
+WORDS = [("cat", "Katze"), ("text", "Text"), ("prompt", "completion"), ("see; text; more", "siehe"), ("dog", "Hund")]
+SENTENCES = ["Summary, in short", "Hello, world", "text, summary", "Yes, please"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "sources"),
+    [
+        ("words.csv", table(("english", "german"), WORDS), [word for word, _ in WORDS]),
+        ("early.csv", table(("english", "german"), WORDS[1:], lineterminator="\n\n"), [word for word, _ in WORDS[1:]]),
+        ("index.csv", ",english,german\n0,text,Wort\n1,cat,Katze\n", ["text", "cat"]),
+        ("one.csv", "word\ncat\ntext\ndog\n", ["cat", "text", "dog"]),
+        ("first.txt", "\n".join(SENTENCES[:2]), SENTENCES[:2]),
+        ("later.txt", "\n".join(SENTENCES[1:]), SENTENCES[1:]),
+        ("tight.txt", "target,practice\ncat,dog\n", ["target,practice", "cat,dog"]),
+        ("table.txt", "id,text\n1,cat\n2,dog\n", ["cat", "dog"]),
+    ],
+    ids=lambda value: value if "." in value[-4:] else "",
+)
+def test_no_row_is_taken_for_a_header(tmp_path, job, name, content, sources):
+    outputs = generate(tmp_path, **job, test_file=saved(tmp_path, name, content))
+    assert [row["input"] for row in outputs.predictions] == sources
+
+
 def test_ids_in_a_table(tmp_path, tiny):
     content = table(("input_ids", "labels"), [(row["input_ids"], row["labels"]) for row in tiny.rows])
     outputs = evaluate(tmp_path, **tiny.job | {"validation_file": saved(tmp_path, "ids.csv", content)})
@@ -183,6 +206,7 @@ REFUSED = {
     "two cases.csv": ("Text,TEXT,summary\na,b,c\n", ["line 2", "letter case"]),
     "no header.csv": (table(PAIRS[0], PAIRS[1:3]), ["line 1", "header"]),
     "one or two.csv": ("question\nHello, world\nGood morning, Sam\n", ["line 1", "title or the name"]),
+    "two headers.csv": ("english,german\nprompt,completion\ncat,Katze\n", ["line 2", "header or the first row"]),
     "list.csv": (table(rows=[("a", ["b", "c"])]), ["line 2", "one text or a list"]),
     "three.csv": ("id,source,headline\n1,a,b\n", ["id, source, headline", "text_column"]),
     "id.csv": ("ID,summary\n1,a\n", ["ID, summary", "text_column"]),

@@ -11,21 +11,23 @@ constexpr int64_t kUsualSource = 1024;
 constexpr int64_t kUsualTarget = 128;
 constexpr int64_t kUsualBatch = 8;
 
-// `generation` is null unless the row is generated from.
+// The job's lengths are taken as they are, or refused. `generation` is null unless the row is generated from.
 Example longest_row(const LayeredSettings& job, const ModelSpec& spec, const GenerationSettings* generation,
-                    bool has_loss) {
+                    bool has_loss, const Setting& target_limit) {
   const int64_t positions = most_positions(spec);
-  const auto length = [&](const Setting& setting, int64_t usual) {
-    return std::min(setting.integer(1).value_or(usual), positions);
+  const auto length = [&](const Setting& setting, int64_t least, int64_t usual) {
+    const std::optional<int64_t> stated = setting.integer(least);
+    if (stated > positions) setting.refuse(fmt::format("a row of this model may have at most {} tokens", positions));
+    return stated.value_or(std::min(usual, positions));
   };
   const bool has_prompt = !spec.encoder && generation != nullptr;
-  const int64_t source = length(job["max_source_length"], std::min(kUsualSource, positions / (has_prompt ? 2 : 1)));
-  const int64_t target = length(job["max_target_length"], kUsualTarget);
-  const int64_t text = length(job["block_size"], source + (has_prompt || job["max_target_length"] ? target : 0));
-  Example row = random_example(spec, 0, spec.encoder || has_prompt ? source : 0,
-                               !has_loss      ? 0
-                               : spec.encoder ? target
-                                              : text);
+  const int64_t source = length(job["max_source_length"], 1, std::min(kUsualSource, positions / (has_prompt ? 2 : 1)));
+  int64_t target = length(target_limit, 1, kUsualTarget);
+  if (!spec.encoder) {
+    target = std::min(source + (has_prompt || target_limit ? target : 0), positions);  // as a run cuts completions
+    if (!has_prompt) target = length(job["block_size"], 2, target);
+  }
+  Example row = random_example(spec, 0, spec.encoder || has_prompt ? source : 0, has_loss ? target : 0);
   if (generation != nullptr) limit_generation(row, *generation, spec);
   return row;
 }
@@ -39,16 +41,20 @@ std::string lengths_of(const Example& row) {
 std::string assume_training_rows(const LayeredSettings& job, Task& task, int ranks) {
   TrainingSettings& training = task.engine.training.value();
   training.learning_rate.stated.clear();  // they are checked against the number of steps, which is unknown
-  const Example row = longest_row(job, task.model->spec(), nullptr, /*has_loss=*/true);
-  task.training_data.examples.assign(training.micro_batch * training.accumulation * ranks, row);
+  const Example row = longest_row(job, task.model->spec(), nullptr, /*has_loss=*/true, job["max_target_length"]);
+  const int64_t most = job["max_train_samples"].integer(1).value_or(Settings::kLargest);
+  task.training_data.examples.assign(std::min(training.micro_batch * training.accumulation * ranks, most), row);
   return lengths_of(row);
 }
 
 std::string assume_evaluation_rows(const LayeredSettings& job, Task& task) {
   task.dataset.has_loss = task.purpose != Purpose::generate;
   const Example row =
-      longest_row(job, task.model->spec(), task.generation ? &*task.generation : nullptr, task.dataset.has_loss);
-  task.dataset.examples.assign(task.batch_size.value_or(kUsualBatch), row);
+      longest_row(job, task.model->spec(), task.generation ? &*task.generation : nullptr, task.dataset.has_loss,
+                  job[job["val_max_target_length"] ? "val_max_target_length" : "max_target_length"]);
+  const Setting most = job[task.dataset.has_loss ? "max_eval_samples" : "max_predict_samples"];
+  task.dataset.examples.assign(std::min(task.batch_size.value_or(kUsualBatch), most.integer(1).value_or(kLargestBatch)),
+                               row);
   return lengths_of(row);
 }
 

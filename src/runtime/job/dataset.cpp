@@ -34,22 +34,21 @@ bool may_cut_blocks(const RowNeeds& needs) {
   return !needs.spec.encoder && needs.generation == nullptr && !needs.last_word;
 }
 
+// Reading the rows refuses a later one with a target.
 bool holds_text_alone(const LayeredSettings& job, const RowSource& source) {
   bool is_alone = false;
   const auto look = [&](const Settings& row) {
-    is_alone = !row.has("input_ids") && Columns(job, source.form, Columns::Targets::all_or_none).targets(row).empty();
+    Columns columns(job, source.form, Columns::Targets::all_or_none, /*trains=*/false);
+    is_alone = !row.has("input_ids") && !columns.has_target(row);
   };
-  try {
-    source.read(1, /*verbatim=*/false, with_names(column_names(job), look));
-  } catch (const EmptyValue&) {
-    return false;  // there is a column of targets
-  }
+  source.read(1, /*verbatim=*/false, with_names(column_names(job), look));
   return is_alone;
 }
 
 void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
   dataset.cut_sources += result.source_is_cut ? 1 : 0;
   dataset.cut_targets += result.target_is_cut ? 1 : 0;
+  dataset.reaches_position_limit |= result.reaches_position_limit;
   dataset.has_loss &= result.has_target;
   dataset.has_completions |= result.has_completion;
   dataset.has_references &= !result.example.references.empty();
@@ -82,6 +81,11 @@ void read_examples(const LayeredSettings& job, const RowSource& source, const Ro
   const auto count = [](int64_t rows) { return fmt::format("{} row{}", rows, rows == 1 ? "" : "s"); };
   std::vector<std::string>& remarks = dataset.remarks;
   if (!source.remark.empty()) remarks.push_back(source.remark);
+  if (const std::string columns = reader.columns().describe(); !columns.empty()) {
+    remarks.push_back(fmt::format("in {}, {}", source.key, columns));
+  }
+  if (!reader.id_keys().empty())
+    remarks.push_back(fmt::format("in {}, the tokens and labels come from {} alone", source.key, reader.id_keys()));
   if (empty_rows > 0) remarks.push_back(fmt::format("skipped {} of {} for being empty", count(empty_rows), source.key));
   if (!first_lack.empty()) {
     remarks.push_back(fmt::format("skipped {} of {} for lacking a value; the first is {}", count(dataset.skipped_rows),

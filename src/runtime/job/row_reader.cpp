@@ -1,8 +1,11 @@
 #include "runtime/job/row_reader.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/error.h"
+#include "runtime/job/id_rows.h"
 
 namespace partita {
 namespace {
@@ -18,16 +21,10 @@ bool cut(TokenIds& ids, std::optional<int64_t> limit) {
   return true;
 }
 
-TokenIds visible(const Settings& row, const char* key, const std::vector<int64_t>& values, const char* mask_key) {
-  const auto mask = row.integers(mask_key, 0, 1).value_or(std::vector<int64_t>(values.size(), 1));
-  if (mask.size() != values.size()) {
-    throw InputError("{}: {} has {} entries, but {} has {}", row.origin(), mask_key, mask.size(), key, values.size());
-  }
-  TokenIds ids;
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (mask[i] == 1) ids.push_back(static_cast<int32_t>(values[i]));
-  }
-  return ids;
+bool closes_texts(const RowNeeds& needs) {
+  if (needs.tokenizer == nullptr) return false;
+  const TokenIds frame = needs.tokenizer->encode("").ids;
+  return std::ssize(frame) > needs.tokenizer->leading_specials() && frame.back() == needs.end_token;
 }
 
 Columns::Targets targets_for(const RowNeeds& needs) {
@@ -39,8 +36,10 @@ Columns::Targets targets_for(const RowNeeds& needs) {
 
 RowReader::RowReader(const LayeredSettings& job, const RowNeeds& needs, RowForm form, bool joined)
     : needs_(needs),
-      columns_(job, form, targets_for(needs)),
+      form_(form),
+      columns_(job, form, targets_for(needs), needs.trains),
       joined_(joined),
+      tokenizer_closes_(closes_texts(needs)),
       prefix_(job["source_prefix"].text().value_or("")),
       source_limit_(job["max_source_length"].integer(1)),
       target_limit_(
@@ -58,11 +57,16 @@ RowReader::Result RowReader::read(const Settings& row) {
         "{} has no input_ids, and the model has no tokenizer to read text with; name one with tokenizer_name",
         row.origin());
   } else {
-    example.input = columns_.source(row);
-    example.references = columns_.targets(row);
+    auto [source, targets] = columns_.read(row);
+    example.input = std::move(source);
+    example.references = std::move(targets);
+    result.has_target = needs_.targets || !example.references.empty();
   }
   try {
-    if (!holds_ids) read_text(prefix_ + *example.input, result);
+    if (!holds_ids) {
+      const std::string source = prefix_ + example.input.value();
+      needs_.spec.encoder ? read_pair(source, result) : read_prompt(source, result);
+    }
     if (needs_.last_word && example.last_word_end == 0) throw InputError("last_word needs text that ends in a word");
     if (!needs_.spec.encoder && needs_.generation == nullptr) {
       example.source.clear();
@@ -78,85 +82,129 @@ RowReader::Result RowReader::read(const Settings& row) {
 }
 
 // Ids were prepared by the user, so only a limit that the job states cuts them.
-void RowReader::read_ids(const Settings& row, Result& result) const {
+void RowReader::read_ids(const Settings& row, Result& result) {
   Example& example = result.example;
-  const int64_t last_id = needs_.spec.vocabulary - 1;
-  const std::vector<int64_t> ids = *row.integers("input_ids", 0, last_id);
-  const auto labels = row.integers("labels", kIgnoredLabel, last_id);
-  if (labels && std::any_of(labels->begin(), labels->end(), [](int64_t id) { return id < 0 && id != kIgnoredLabel; })) {
-    row.refuse("labels", "the only negative label is -100");
-  }
-  example.source = visible(row, "input_ids", ids, "attention_mask");
-  if (needs_.spec.encoder) {
-    if (!labels && needs_.targets) throw InputError("{} has input_ids but no labels", row.origin());
-    if (labels) example.labels = visible(row, "labels", *labels, "decoder_attention_mask");
-  } else if (labels && labels->size() != ids.size()) {
-    throw InputError("{}: labels has {} entries, but a decoder-only model needs one for each of the {} input_ids",
-                     row.origin(), labels->size(), ids.size());
-  } else if (labels || needs_.targets) {
-    example.labels = visible(row, "labels", labels.value_or(ids), "attention_mask");
-  }
-  result.has_target = labels || needs_.targets;
-  if (needs_.tokenizer != nullptr) {
-    example.input = needs_.tokenizer->decode(example.source);
-    if (labels) example.references = {needs_.tokenizer->decode(example.labels)};
+  auto [ids, labels, keys] = read_id_row(row, form_, {needs_.spec, needs_.targets, needs_.embeds_token_types});
+  const auto is_unusual = [](const auto& item) {
+    return item.key() != "input_ids" && item.key() != "labels" && !item.key().ends_with("attention_mask");
+  };
+  const auto items = row.values().items();
+  if (id_keys_.empty() && std::any_of(items.begin(), items.end(), is_unusual)) {
+    id_keys_ = fmt::format("{}", fmt::join(keys, " and "));
   }
 
-  result.source_is_cut = cut(example.source, source_limit_);
+  result.has_target = labels || needs_.targets;
+  example.source = ids;
+  if (labels && !needs_.spec.encoder && needs_.generation != nullptr) {
+    // Labels that begin with ignored ones mark the rest as the answer.
+    const auto answer = std::ranges::find_if(*labels, [](int32_t label) { return label != kIgnoredLabel; });
+    if (answer != labels->begin()) example.source.resize(answer - labels->begin());
+  }
+  if (needs_.tokenizer != nullptr) {
+    example.input = needs_.tokenizer->decode(example.source);
+    if (labels) example.references = {needs_.tokenizer->decode(*labels)};
+  }
+
+  result.source_is_cut = cut(ids, source_limit_);
+  cut(example.source, source_limit_);
   if (needs_.spec.encoder) {
+    example.labels = std::move(labels).value_or(TokenIds());
     while (!example.labels.empty() && example.labels.back() == kIgnoredLabel) example.labels.pop_back();
     result.target_is_cut = cut(example.labels, target_limit_);
   } else if (result.has_target) {
-    example.inputs = example.source;
-    example.labels.resize(example.inputs.size());
+    example.labels = std::move(labels).value_or(ids);
+    example.labels.resize(ids.size());
+    example.inputs = std::move(ids);
   }
 }
 
-void RowReader::read_text(const std::string& source, Result& result) const {
+// As in transformers' summarization example, a cut keeps the special tokens.
+void RowReader::read_pair(const std::string& source, Result& result) const {
   Example& example = result.example;
   const Tokenizer& tokenizer = *needs_.tokenizer;
   const int64_t most = most_positions(needs_.spec);
-  const bool has_encoder = needs_.spec.encoder.has_value();
-  Tokenizer::Encoding encoding = tokenizer.encode(
-      source, has_encoder ? source_limit_.value_or(std::min(kDefaultSourceLength, most)) : source_limit_);
+  Tokenizer::Encoding encoding = tokenizer.encode(source, source_limit_.value_or(std::min(kDefaultSourceLength, most)));
   example.source = std::move(encoding.ids);
   result.source_is_cut = encoding.truncated;
-  result.has_target = needs_.targets || !example.references.empty();
-  if (!result.has_target) return;
+  if (example.references.empty()) return;
 
-  if (example.references.empty()) {
-    example.inputs = example.labels = example.source;
-    if (!result.source_is_cut) mark_last_word(source, tokenizer.leading_specials(), example);
-    return;
-  }
   const std::string& target = example.references.front();
-  const int64_t target_limit = target_limit_.value_or(std::min(kDefaultTargetLength, most));
-  if (has_encoder) {
-    encoding = tokenizer.encode(target, target_limit);
-    example.labels = std::move(encoding.ids);
-    result.target_is_cut = encoding.truncated;
-  } else {
-    result.has_completion = true;
-    TokenIds completion = tokenizer.encode_plain(target);
-    result.target_is_cut = cut(completion, target_limit - (needs_.end_token ? 1 : 0));
-    if (needs_.end_token) completion.push_back(*needs_.end_token);
-    example.inputs = example.source;
-    example.labels.assign(example.source.size(), kIgnoredLabel);
-    for (TokenIds* ids : {&example.inputs, &example.labels})
-      ids->insert(ids->end(), completion.begin(), completion.end());
-  }
-  if (!result.target_is_cut) {
-    mark_last_word(target, has_encoder ? tokenizer.leading_specials() : std::ssize(example.source), example);
-  }
+  encoding = tokenizer.encode(target, target_limit_.value_or(std::min(kDefaultTargetLength, most)));
+  example.labels = std::move(encoding.ids);
+  result.target_is_cut = encoding.truncated;
+  if (!result.target_is_cut) mark_last_word(target, tokenizer.leading_specials(), example);
 }
 
-// `text` starts at label `offset`. The word takes in the space before it, as its first token does.
-void RowReader::mark_last_word(const std::string& text, int64_t offset, Example& example) const {
+void RowReader::read_prompt(const std::string& prompt, Result& result) const {
+  Example& example = result.example;
+  Tokenizer::Encoding encoding = encode_open(prompt, source_limit_);
+  example.source = std::move(encoding.ids);
+  result.source_is_cut = encoding.truncated;
+  if (!example.references.empty()) return add_completion(prompt, example.references.front(), result);
+  if (!result.has_target) return;
+
+  example.inputs = example.source;
+  if (tokenizer_closes_) example.inputs.push_back(needs_.end_token.value());
+  result.source_is_cut |= cut(example.inputs, source_limit_);
+  example.labels = example.inputs;
+  if (!result.source_is_cut) mark_last_word(prompt, needs_.tokenizer->leading_specials(), example);
+}
+
+// As in TRL, the two are tokenized as one text, and labels begin where its ids part from those of the prompt alone.
+void RowReader::add_completion(const std::string& prompt, const std::string& completion, Result& result) const {
+  Example& example = result.example;
+  const TokenIds whole = encode_closed(prompt + completion);
+  const auto start = std::ranges::mismatch(whole, result.source_is_cut ? encode_open(prompt).ids : example.source).in1;
+  example.inputs.assign(whole.begin(), start);
+  if (source_limit_ && std::ssize(example.inputs) > *source_limit_) example.inputs = example.source;
+  const int64_t prompt_length = std::ssize(example.inputs);
+
+  // A cut takes the end token with it, since the model must not learn to stop there.
+  TokenIds answer(start, whole.end());
+  result.has_completion = true;
+  result.target_is_cut = cut(answer, target_limit_);
+  if (const int64_t room = most_positions(needs_.spec) - prompt_length; room > 0 && !joined_) {
+    result.reaches_position_limit = cut(answer, room);
+    result.target_is_cut |= result.reaches_position_limit;
+  }
+  example.labels.assign(prompt_length, kIgnoredLabel);
+  for (TokenIds* ids : {&example.inputs, &example.labels}) ids->insert(ids->end(), answer.begin(), answer.end());
+
+  if (result.target_is_cut || completion.find_first_not_of(kSpaces) == std::string::npos) return;
+  const int64_t cut_from_prompt = start - whole.begin() - prompt_length;
+  mark_last_word(prompt + completion, needs_.tokenizer->leading_specials() - cut_from_prompt, example, prompt_length);
+}
+
+// Without the end token that some tokenizers add, since the text goes on.
+Tokenizer::Encoding RowReader::encode_open(const std::string& text, std::optional<int64_t> limit) const {
+  if (!tokenizer_closes_) return needs_.tokenizer->encode(text, limit);
+  Tokenizer::Encoding encoding =
+      needs_.tokenizer->encode(text, limit ? std::optional(std::min(*limit, Settings::kLargest - 1) + 1) : limit);
+  encoding.ids.pop_back();
+  return encoding;
+}
+
+// With one end token. TRL appends its text, which may take in the spaces before it.
+TokenIds RowReader::encode_closed(const std::string& text) const {
+  if (!needs_.end_token) return encode_open(text).ids;
+  const int32_t end = *needs_.end_token;
+  const std::string end_text = needs_.tokenizer->token_bytes(end);
+  TokenIds ids = encode_open(text.ends_with(end_text) ? text : text + end_text).ids;
+  if (!ids.empty() && ids.back() == end) return ids;
+  // Some tokenizers know that text only after a space.
+  ids = encode_open(text).ids;
+  ids.push_back(end);
+  return ids;
+}
+
+// `text` starts at label `offset`, and the word no earlier than label `first`. It takes in the space before it, as its
+// first token does.
+void RowReader::mark_last_word(const std::string& text, int64_t offset, Example& example, int64_t first) const {
   if (!needs_.last_word) return;
   const std::string_view whole = std::string_view(text).substr(0, text.find_last_not_of(kSpaces) + 1);
   const size_t space = whole.find_last_of(kSpaces);
   const std::string_view context = whole.substr(0, space == std::string_view::npos ? 0 : space);
-  example.last_word_start = offset + std::ssize(needs_.tokenizer->encode_plain(context));
+  example.last_word_start = std::max(first, offset + std::ssize(needs_.tokenizer->encode_plain(context)));
   example.last_word_end = whole.empty() ? 0 : offset + std::ssize(needs_.tokenizer->encode_plain(whole));
   if (!needs_.spec.encoder && example.last_word_start == 0) throw InputError("last_word needs more than one word");
 }

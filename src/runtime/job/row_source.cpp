@@ -61,6 +61,7 @@ RowSource open_file(const LayeredSettings& job, const SplitNames& names) {
   const DataFile file(RowFile(path), column_names(job));
   source.form = file.is_plain() ? RowForm::plain : file.table() ? RowForm::table : RowForm::typed;
   source.read = std::bind_front(&DataFile::read, file);
+  if (file.is_plain()) source.remark = fmt::format("each line of {} is a text, with no target", names.file_key);
   if (const auto& table = file.table(); table && (table->is_guess || table->header_line > 1)) {
     source.remark = fmt::format("line {} of {} is taken for its header: {:.200}", table->header_line, names.file_key,
                                 fmt::format("{}", fmt::join(table->columns, ", ")));

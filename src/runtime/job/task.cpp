@@ -74,9 +74,11 @@ std::optional<int32_t> taught_end(const Task& task, const Settings& config, cons
 }
 
 RowNeeds needs_of(const Task& task, const Settings& config, const ModelSpec& spec, const TaskInputs& inputs) {
+  const auto family = config.get<std::string>("model_type");
   return {.spec = spec,
           .tokenizer = task.tokenizer.get(),
           .end_token = taught_end(task, config, spec),
+          .embeds_token_types = family == "gpt2" || family == "gptj",
           .default_block_size = inputs.follows_examples ? std::optional(default_block_size(task, spec)) : std::nullopt};
 }
 

@@ -13,13 +13,14 @@ namespace partita {
 RowOrder::RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks)
     : examples_(examples), settings_(settings), ranks_(ranks), order_(examples.size()) {
   if (rows_used() == 0) {
-    throw InputError("dataloader_drop_last leaves no step: there are {} rows, and a step takes {}", examples.size(),
-                     global_batch());
+    throw InputError("dataloader_drop_last leaves no step: there are {} rows, and one batch on each rank takes {}",
+                     examples.size(), settings.micro_batch * ranks);
   }
 }
 
 int64_t RowOrder::rows_used() const {
-  return std::ssize(examples_) - (settings_.drops_last ? std::ssize(examples_) % global_batch() : 0);
+  const int64_t rows = std::ssize(examples_);
+  return rows - (settings_.drops_last ? rows % (settings_.micro_batch * ranks_) : 0);
 }
 
 int64_t RowOrder::total_steps() const {

@@ -27,7 +27,7 @@ class RowOrder {
   Batch take(DataPosition& position);
 
  private:
-  // An epoch's, less a short batch that is dropped.
+  // An epoch's. As under transformers' Trainer, only rows that fill no pass are dropped, so its last step may be short.
   int64_t rows_used() const;
 
   const std::vector<Example>& examples_;
