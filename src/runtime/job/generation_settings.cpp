@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "io/config_file.h"
 #include "runtime/job/keys.h"
 
 namespace partita {
@@ -234,7 +235,8 @@ Settings stored_generation_settings(const LayeredSettings& job, const fs::path& 
   const fs::path path = fs::is_directory(place) ? place / kFileName : place;
   // The file stands alone: without an end token in it, nothing ends a row.
   if (chosen || (!folder.empty() && fs::exists(path))) {
-    const Settings file(read_json_object(path), path.string());
+    // A file that the job names may be a pipe.
+    const Settings file = path == place ? read_config_file(path) : Settings(read_json_object(path), path.string());
     return with_forced_start(file.values(), file.origin(), file.get<bool>("_from_model_config").value_or(false));
   }
   Json values = config.values();

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/progress.h"
 #include "io/data_file.h"
 #include "io/files.h"
 #include "io/hub.h"
@@ -107,6 +108,7 @@ RowSource given_rows(const std::string& name, DataRows rows, std::optional<Split
   const auto read = [name, rows = std::move(rows)](int64_t most, bool /*verbatim*/, const RowVisitor& visit) {
     for (int64_t index = 0; index < std::min(rows.size, most); ++index) {
       Json row = rows.at(index);
+      note_progress();
       if (row.is_string() || row.is_array()) row = {{row.is_string() ? "text" : "input_ids", row}};
       visit({std::move(row), fmt::format("{}[{}]", name, index)});
     }
