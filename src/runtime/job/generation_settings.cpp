@@ -59,6 +59,7 @@ class Reader {
     const int32_t filler = spec_.encoder || settings.end_tokens.empty() ? spec_.pad_token : settings.end_tokens.front();
     const Json* pad = stored_.find("pad_token_id");
     settings.pad_token = pad != nullptr && pad->is_number_unsigned() ? pad->get<int32_t>() : filler;
+    if (job_["pad_token_id"]) settings.pad_token = token("pad_token_id").value_or(filler);
     if (setting("max_time")) settings.max_time = number("max_time", 0, 0, kUnbounded);
     settings.stop_strings = setting("stop_strings").texts();
     if (std::count(settings.stop_strings.begin(), settings.stop_strings.end(), "") > 0) {

@@ -90,6 +90,7 @@ void read_evaluation_settings(const LayeredSettings& job, const Settings& config
                         (task.purpose != Purpose::verify && !job["prediction_loss_only"].flag().value_or(false));
   if (task.purpose == Purpose::generate ||
       (predicts && inputs.may_generate && job["predict_with_generate"].flag().value_or(false))) {
+    refuse_other_cache(config, spec);
     task.generation = read_generation_settings(job, stored_generation_settings(job, task.folder, config, spec), spec);
   }
   task.keeps_logits = inputs.wants_logits && predicts && !task.generation;

@@ -132,15 +132,28 @@ StepResult Learner::step(const std::vector<Example>& examples, const Batch& rows
   labels = std::max(labels, 1.0);
   ++steps_;
 
-  const std::vector<Batch> passes = deal(examples, rows, settings_.micro_batch, world_.placement());
+  const Placement placement = world_.placement();
+  const std::vector<Batch> passes = settings_.averages_tokens
+                                        ? deal(examples, rows, settings_.micro_batch, placement)
+                                        : deal_in_turn(result.rows, settings_.micro_batch, placement);
+  // What this rank's sum is divided by.
+  double divisor = labels;
+  if (!settings_.averages_tokens) {
+    int64_t own = 0;
+    for (const Batch& places : passes) {
+      for (const int64_t place : places) own += count_labels(examples[rows[place]]);
+    }
+    const int64_t busy_ranks = std::min<int64_t>(placement.size, ceil_div(result.rows, settings_.micro_batch));
+    divisor = static_cast<double>(std::max<int64_t>(own, 1) * busy_ranks);
+  }
   gradients_.begin(std::ssize(passes), static_cast<float>(1 / result.loss_scale));
   double own_loss = 0;
   Batch faulty;
   for (const Batch& places : passes) {
-    own_loss += run_pass(examples, rows, places, static_cast<float>(result.loss_scale / labels), faulty);
+    own_loss += run_pass(examples, rows, places, static_cast<float>(result.loss_scale / divisor), faulty);
   }
   gradients_.complete();
-  const auto [loss, squares] = sum_over_ranks(world_, {own_loss, gradients_.sum_of_squares()});
+  const auto [loss, squares] = sum_over_ranks(world_, {own_loss * (labels / divisor), gradients_.sum_of_squares()});
   result.loss = loss / labels;
   result.gradient_norm = std::sqrt(squares);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <span>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -43,12 +44,28 @@ Batch RowOrder::take(DataPosition& position) {
     for (size_t i = 1; settings_.shuffles && i < order_.size(); ++i) {
       std::swap(order_[i], order_[random_bits(stream, i) % (i + 1)]);
     }
+    if (settings_.groups_by_length) group_by_length();
   }
   const auto first = order_.begin() + position.row;
   const int64_t count = std::min(global_batch(), rows_used() - position.row);
   position.row += count;
   skip_spent_epoch();
   return {first, first + count};
+}
+
+// As transformers' LengthGroupedSampler: runs of up to 50 batches are sorted, and the longest row of all comes first.
+void RowOrder::group_by_length() {
+  const int64_t rows = std::ssize(order_);
+  const int64_t batch = settings_.micro_batch * settings_.accumulation;
+  const int64_t run = batch * std::clamp<int64_t>(rows / (4 * batch), 1, 50);
+  const auto length = [&](int64_t row) {
+    const Example& example = examples_[row];
+    return (example.source.empty() ? example.inputs : example.source).size();
+  };
+  for (int64_t first = 0; first < rows; first += run) {
+    std::ranges::stable_sort(std::span(order_).subspan(first, std::min(run, rows - first)), std::greater<>(), length);
+  }
+  std::iter_swap(order_.begin(), std::ranges::max_element(order_, {}, length));
 }
 
 BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch) {
@@ -85,6 +102,15 @@ std::vector<Batch> deal(const std::vector<Example>& examples, const Batch& rows,
     // There and back, so that no batch always gets the longest row of a round.
     const int64_t batch = i / batches % 2 == 0 ? i % batches : batches - 1 - i % batches;
     if (batch % placement.size == placement.rank) passes[batch / placement.size].push_back(places[i]);
+  }
+  return passes;
+}
+
+std::vector<Batch> deal_in_turn(int64_t rows, int64_t micro_batch, const Placement& placement) {
+  std::vector<Batch> passes(ceil_div(rows, micro_batch * placement.size));
+  for (int64_t place = 0; place < rows; ++place) {
+    const int64_t batch = place / micro_batch;
+    if (batch % placement.size == placement.rank) passes[batch / placement.size].push_back(place);
   }
   return passes;
 }

@@ -29,6 +29,7 @@ class RowOrder {
  private:
   // An epoch's. As under transformers' Trainer, only rows that fill no pass are dropped, so its last step may be short.
   int64_t rows_used() const;
+  void group_by_length();
 
   const std::vector<Example>& examples_;
   const TrainingSettings& settings_;
@@ -44,5 +45,7 @@ BatchLimits covering(const BatchLimits& one, const BatchLimits& other);
 // For each pass of a step, the places in `rows` that one rank computes. Lengths are spread evenly over the ranks.
 std::vector<Batch> deal(const std::vector<Example>& examples, const Batch& rows, int64_t micro_batch,
                         const Placement& placement);
+// The same as accelerate does it: consecutive micro-batches go to the ranks in turn.
+std::vector<Batch> deal_in_turn(int64_t rows, int64_t micro_batch, const Placement& placement);
 
 }  // namespace partita
