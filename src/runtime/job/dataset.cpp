@@ -38,8 +38,10 @@ bool may_cut_blocks(const RowNeeds& needs) {
 bool holds_text_alone(const LayeredSettings& job, const RowSource& source) {
   bool is_alone = false;
   const auto look = [&](const Settings& row) {
-    Columns columns(job, source.form, Columns::Targets::all_or_none, /*trains=*/false);
-    is_alone = !row.has("input_ids") && !columns.has_target(row);
+    if (row.has("input_ids")) return;
+    ColumnChooser chooser(job, source.form, TargetRule::all_or_none, /*trains=*/false);
+    chooser.look_at(row);
+    is_alone = !chooser.target();
   };
   source.read(1, /*verbatim=*/false, with_names(column_names(job), look));
   return is_alone;

@@ -27,9 +27,9 @@ bool closes_texts(const RowNeeds& needs) {
   return std::ssize(frame) > needs.tokenizer->leading_specials() && frame.back() == needs.end_token;
 }
 
-Columns::Targets targets_for(const RowNeeds& needs) {
-  if (!needs.targets) return Columns::Targets::optional;
-  return needs.spec.encoder ? Columns::Targets::required : Columns::Targets::all_or_none;
+TargetRule targets_for(const RowNeeds& needs) {
+  if (!needs.targets) return TargetRule::optional;
+  return needs.spec.encoder ? TargetRule::required : TargetRule::all_or_none;
 }
 
 }  // namespace
