@@ -17,19 +17,22 @@ bool is_alphanumeric(char letter) { return std::isalnum(static_cast<unsigned cha
 
 bool is_in_name(char letter) { return is_alphanumeric(letter) || letter == '_'; }
 
-// A token has a long run of letters and digits, which a name such as hf_cache_dir has not.
+// A token has a long run of letters and digits, which a name such as hf_cache_dir has not. Inside a word, as in
+// rlhf_summarizationmodel, only a run of about a real token's length counts.
 bool is_hub_token(std::string_view word) {
-  constexpr int kShortestRun = 16;
   const size_t start = std::min(word.find("hf_"), word.find("api_org_"));
   if (start == std::string_view::npos) return false;
-  word.remove_prefix(start);
   int run = 0;
-  return std::ranges::any_of(
-      word, [&](char letter) { return (run = is_alphanumeric(letter) ? run + 1 : 0) >= kShortestRun; });
+  return std::ranges::any_of(word.substr(start), [&, shortest = start == 0 ? 16 : 30](char letter) {
+    run = is_alphanumeric(letter) ? run + 1 : 0;
+    return run >= shortest;
+  });
 }
 
 // `rest` follows a URL's "://". Its user name may be a token too, so the two go together.
 size_t size_of_credentials(std::string_view rest) {
+  constexpr size_t kLongestUrl = 4096;
+  rest = rest.substr(0, kLongestUrl);
   const std::string_view url = rest.substr(0, rest.find_first_of(" \t\r\n\""));
   const std::string_view host = url.substr(0, url.find('/'));
   // A slash that is not escaped cuts a password short, and leaves what is no port.

@@ -69,6 +69,8 @@ def test_a_trainer(tiny):
     keys = {"model_name_or_path": tiny.folder, "device": "cpu"}
     trainer = partita.Trainer(**keys, token=PLAIN, hub_token=PLAIN, eos_token_id=5, run_name=f"http://a:{PLAIN}@b")
     assert PLAIN not in repr(trainer.args) and trainer.args.eos_token_id == 5
+    for name in ("hf_cache_dir", "rlhf_summarizationmodel", "http://host:80/a@b"):
+        assert partita.Trainer(**keys, run_name=name).args.run_name == name
     with pytest.raises(partita.InputError) as caught:
         partita.Trainer(**keys, deepspeed=[{"token": PLAIN}])
     assert PLAIN not in str(caught.value)
