@@ -58,10 +58,11 @@ bool Checkpoint::exists_in(const fs::path& folder) {
 Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
   const fs::path single = folder_ / kSingleFile;
   const fs::path index = folder_ / kIndexFile;
-  if (const std::optional<fs::path> named = named_by_config(folder_)) {
-    named->extension() == ".json" ? open_index(*named) : void(open(*named));
-  } else if (is_there(single)) {
-    open(single);
+  const std::optional<fs::path> named = named_by_config(folder_);
+  if (named && named->extension() == ".json") {
+    open_index(*named);
+  } else if (named || is_there(single)) {
+    open(named.value_or(single));
   } else if (is_there(index)) {
     open_index(index);
   } else {

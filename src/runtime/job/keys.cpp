@@ -27,15 +27,15 @@ constexpr std::string_view kOtherSwitches = R"(
   sortish_sampler tf32 torch_compile tpu_metrics_debug use_cache use_fast_tokenizer use_ipex
   use_legacy_prediction_loop use_liger_kernel use_mps_device)";
 constexpr std::string_view kOtherValues = R"(
-  cache_config compile_config dataloader_multiprocessing_context dataloader_num_workers
-  dataloader_prefetch_factor ddp_backend ddp_bucket_cap_mb debug eval_accumulation_steps fp16_backend fp16_opt_level
-  fsdp fsdp_config fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs
-  half_precision_backend hub_model_id hub_revision hub_strategy hub_token include_num_input_tokens_seen lang
-  length_column_name liger_kernel_config local_rank log_level log_level_replica model_type mp_parameters node_rank
-  optim_args past_index per_gpu_eval_batch_size preprocessing_num_workers project push_to_hub_model_id
-  push_to_hub_organization push_to_hub_token ray_scope run_name sharded_ddp torch_compile_backend torch_compile_mode
-  torch_empty_cache_steps torchdynamo tpu_num_cores trackio_bucket_id trackio_space_id trackio_static_space_id
-  xpu_backend)";
+  cache_config compile_config dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor
+  ddp_backend ddp_bucket_cap_mb debug eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config
+  fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs half_precision_backend
+  hub_model_id hub_revision hub_strategy hub_token include_num_input_tokens_seen lang length_column_name
+  liger_kernel_config local_rank log_level log_level_replica max_cache_len model_type mp_parameters node_rank
+  optim_args past_index per_gpu_eval_batch_size prefill_chunk_size preprocessing_num_workers project
+  push_to_hub_model_id push_to_hub_organization push_to_hub_token ray_scope run_name sharded_ddp
+  torch_compile_backend torch_compile_mode torch_empty_cache_steps torchdynamo tpu_num_cores trackio_bucket_id
+  trackio_space_id trackio_static_space_id xpu_backend)";
 
 std::span<const FixedSetting> fixed_job_settings() {
   static const std::vector<FixedSetting> settings{
@@ -125,14 +125,15 @@ const std::vector<KeyGroup>& documented_keys() {
         {"dataset_name", kOne, "a data set of the datasets package, for each split that has no file"},
         {"dataset_config_name", kOne, "its configuration"},
         {"validation_split_percentage", kOne, "of a decoder-only model's training rows, if it has no others; run: 5"},
-        {"text_column", kOne, "default: text, or the first of two columns"},
-        {"target_column", kOne, "also summary_column; default: summary, or the second of two"},
+        {"text_column", kOne, "default: a known name such as text or prompt, or the first of two columns"},
+        {"target_column", kOne,
+         "also summary_column; default: a known name, or the second of two; None for text alone"},
         {"source_lang", kOne, "the source's key inside a translation column"},
         {"target_lang", kOne, "the target's key inside it"},
         {"source_prefix", kOne, "put before each source"},
         {"source_template", kOne, "builds a source from columns, as \"Q: {question}\""},
         {"max_source_length", kOne, "tokens; default 1024, and no cut of a decoder-only prompt"},
-        {"max_target_length", kOne, "tokens; default 128"},
+        {"max_target_length", kOne, "tokens; default 128, and no cut of a decoder-only completion"},
         {"val_max_target_length", kOne, "takes the place of max_target_length"},
         {"block_size", kOne, "joins a decoder-only model's rows, and cuts them into blocks; run: up to 1024"},
         {"keep_linebreaks", kSwitch, "of a *.txt file that is cut into blocks; default true"},
@@ -160,7 +161,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"streaming", kSwitch, "take the rows in their order, as transformers does a stream's"},
         {"average_tokens_across_devices", kSwitch, "default true; false averages the ranks' own mean losses"},
         {"data_seed", kOne, "of the order of rows; default: seed"},
-        {"dataloader_drop_last", kSwitch, "leave out an epoch's last step if it is short of rows"},
+        {"dataloader_drop_last", kSwitch, "leave out an epoch's last rows if they do not fill a batch on every rank"},
         {"label_smoothing_factor", kOne, "of evaluation's loss too; default 0"},
         {"gradient_checkpointing", kSwitch, "compute each block again in backward, to save memory"}}},
       {"Optimizer",
@@ -203,9 +204,9 @@ const std::vector<KeyGroup>& documented_keys() {
         {"eos_token_id", Arity::several, "the end tokens"},
         {"pad_token_id", kOne, "pads the ids that a script's compute_metrics and predict get"},
         {"decoder_start_token_id", kOne, "the decoder's first input, with an encoder"},
-        {"bos_token_id", kOne, "takes its place if the generation settings have none"},
+        {"bos_token_id", kOne, "the decoder's first input, if there is no decoder_start_token_id"},
         {"num_return_sequences", kOne, "for each row, from beams or sampling"},
-        {"generation_config", kOne, "a file or folder that replaces the model's settings"}}},
+        {"generation_config", kOne, "a file or folder that replaces the model's settings, also in a trained folder"}}},
       {"Search",
        {{"num_beams", kOne, "also generation_num_beams; default 1"},
         {"length_penalty", kOne, "a finished beam's score is divided by its length to this power"},

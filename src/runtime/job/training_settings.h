@@ -49,7 +49,7 @@ struct TrainingSettings {
   double epochs = 3;
   bool shuffles = true;
   bool groups_by_length = false;
-  bool drops_last = false;  // an epoch's last step, if its batch is short
+  bool drops_last = false;  // an epoch's last rows, if they do not fill a pass
   uint64_t seed = 42;
   uint64_t data_seed = 42;
 
