@@ -1,5 +1,6 @@
 partita_library(comm
-  SOURCES device_waits.cpp launcher_line.cpp rank_log.cpp waiting.cpp watchdog.cpp world.cpp simulated/simulated_link.cpp
+  SOURCES device_waits.cpp launcher_line.cpp processor_use.cpp rank_log.cpp waiting.cpp watchdog.cpp world.cpp
+          simulated/simulated_link.cpp
   PUBLIC partita_core)
 partita_library(comm_mpi SOURCES mpi/courier.cpp mpi/mpi_collectives.cpp mpi/mpi_world.cpp mpi/requests.cpp
   PUBLIC partita_comm PRIVATE MPI::MPI_CXX)

@@ -28,7 +28,7 @@ void write_waiting_lines() {
 
 void log_for_rank(const std::string& text) {
   const std::lock_guard lock(log_mutex);
-  waiting_lines += fmt::format("{:%FT%TZ} {}\n", fmt::gmtime(std::time(nullptr)), text);
+  waiting_lines += fmt::format("{:%FT%TZ} {}\n", fmt::gmtime(std::time(nullptr)), as_message(text));
   write_waiting_lines();
 }
 

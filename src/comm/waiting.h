@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/progress.h"
+
 // Where this rank stands among the collectives, for the message that ends a job which would hang.
 namespace partita {
 
@@ -27,12 +29,14 @@ class Waiting {
   };
 
  private:
+  Polling polling_;
   std::list<Entry>::iterator entry_;
 };
 
 struct Whereabouts {
-  int64_t wait = 0;   // tells the oldest open wait from every other; 0 if there is none
-  std::string place;  // as "in the all-gather of decoder.block.3"
+  int64_t wait = 0;               // tells the oldest open wait from every other; 0 if there is none
+  std::string place;              // as "in the all-gather of decoder.block.3"
+  bool is_between_calls = false;  // the program is outside Partita
 };
 
 Whereabouts own_whereabouts();

@@ -8,7 +8,8 @@
 #include <utility>
 
 #include "comm/launcher_line.h"
-#include "comm/waiting.h"
+#include "comm/processor_use.h"
+#include "core/progress.h"
 
 namespace partita {
 namespace {
@@ -30,7 +31,27 @@ class Reassurance {
   double timeout_ = 0;
 };
 
+// Looks at the processor's use a few times in each time-out.
+class ProgressGauge {
+ public:
+  bool has_progressed(double seconds, double timeout) {
+    discount_this_thread();
+    age_ += seconds;
+    const bool has_worked = age_ >= timeout / 4 && use_.has_worked(std::exchange(age_, 0));
+    return take_progress() || has_worked;
+  }
+
+ private:
+  ProcessorUse use_;
+  double age_ = 0;
+};
+
 }  // namespace
+
+double initial_timeout() {
+  const char* seconds = std::getenv(kTimeoutVariable);
+  return seconds != nullptr ? std::max(std::atof(seconds), 1.0) : kDefaultTimeout;
+}
 
 HangDetector::HangDetector(int rank) : rank_(rank), own_{fmt::format("rank {}", rank)} {}
 
@@ -38,10 +59,12 @@ void HangDetector::listen_to(int rank) { peers_[rank] = {{fmt::format("rank {}",
 
 void HangDetector::hear(int rank, Pulse pulse) { peers_[rank] = {std::move(pulse)}; }
 
-void HangDetector::advance(double seconds, int64_t wait, std::string place) {
-  own_.waited = wait != 0 && wait == wait_ ? own_.waited + seconds : 0;
-  own_.place = std::move(place);
-  wait_ = wait;
+void HangDetector::advance(double seconds, Whereabouts own, bool has_progressed) {
+  own_.waited = own.wait != 0 && own.wait == wait_ ? own_.waited + seconds : 0;
+  own_.stalled = has_progressed || own.is_between_calls ? 0 : own_.stalled + seconds;
+  own_.absent = own.is_between_calls ? own_.absent + seconds : 0;
+  own_.place = std::move(own.place);
+  wait_ = own.wait;
   catching_up_ -= seconds;
   for (auto& peer : peers_) peer.second.silence += seconds;
 }
@@ -56,6 +79,12 @@ const HangDetector::Peer* HangDetector::most_silent() const {
   return found == peers_.end() ? nullptr : &found->second;
 }
 
+std::vector<const Pulse*> HangDetector::all_pulses() const {
+  std::vector<const Pulse*> pulses{&own_};
+  for (const auto& peer : peers_) pulses.push_back(&peer.second.pulse);
+  return pulses;
+}
+
 std::optional<std::string> HangDetector::verdict() const {
   constexpr std::string_view kRemedy = "ddp_timeout sets the limit";
   if (is_catching_up()) return std::nullopt;
@@ -63,22 +92,26 @@ std::optional<std::string> HangDetector::verdict() const {
   const double patience = timeout_ + (rank_ == 0 ? 0 : rank_ == 1 ? 3 : 8);
   const Peer* silent = most_silent();
   if (silent == nullptr) {
-    if (own_.waited < patience) return std::nullopt;
+    if (own_.stalled < patience) return std::nullopt;
+    if (wait_ == 0)
+      return fmt::format("the job has made no progress for {:.0f} s {}; {}", own_.stalled, own_.place, kRemedy);
     return fmt::format("{} has waited {:.0f} s {}, so another rank is stopped or cut off; {}", own_.name, own_.waited,
                        own_.place, kRemedy);
   }
-  const Pulse* waiter = &own_;
-  const Pulse* laggard = &own_;
-  for (const auto& [rank, peer] : peers_) {
-    if (peer.pulse.waited > waiter->waited) waiter = &peer.pulse;
-    if (peer.pulse.waited < laggard->waited) laggard = &peer.pulse;
-  }
-  if (silent->silence < patience && (rank_ != 0 || waiter->waited < patience)) return std::nullopt;
+  const std::vector<const Pulse*> pulses = all_pulses();
+  const double stalled = std::ranges::min(pulses, {}, &Pulse::stalled)->stalled;
+  if (silent->silence < patience && (rank_ != 0 || stalled < patience)) return std::nullopt;
   if (silent->silence >= timeout_ / 2) {
     return fmt::format(
         "{} has not answered for {:.0f} s, so it is stopped, or its host or link is down; it was last seen {}, and {} "
         "is {}; {}",
         silent->pulse.name, silent->silence, silent->pulse.place, own_.name, own_.place, kRemedy);
+  }
+  const Pulse* waiter = std::ranges::max(pulses, {}, &Pulse::waited);
+  const Pulse* laggard = std::ranges::min(pulses, {}, &Pulse::waited);
+  if (waiter->waited == 0) {
+    return fmt::format("no rank has made progress for {:.0f} s, and {} is stuck {}; {}", stalled, own_.name, own_.place,
+                       kRemedy);
   }
   if (laggard->waited >= timeout_ / 2) {
     return fmt::format("every rank is stuck, and {} has waited {:.0f} s {}; {}", waiter->name, waiter->waited,
@@ -88,9 +121,18 @@ std::optional<std::string> HangDetector::verdict() const {
                      waiter->name, waiter->waited, waiter->place, kRemedy);
 }
 
-Watchdog::Watchdog(int rank, EndJob end_job) : end_job_(std::move(end_job)), detector_(rank) {
-  if (const char* seconds = std::getenv(kTimeoutVariable)) detector_.set_timeout(std::max(std::atof(seconds), 1.0));
-  thread_ = std::thread([this, rank] { watch(rank == 0); });
+std::optional<std::string> HangDetector::remark() const {
+  const std::vector<const Pulse*> pulses = all_pulses();
+  const Pulse* waiter = std::ranges::max(pulses, {}, &Pulse::waited);
+  const Pulse* absentee = std::ranges::max(pulses, {}, &Pulse::absent);
+  if (rank_ != 0 || std::min(waiter->waited, absentee->absent) < timeout_) return std::nullopt;
+  return fmt::format("{} has waited {:.0f} s for {} to make the same call; a program's own work has no time-out",
+                     waiter->name, waiter->waited, absentee->name);
+}
+
+Watchdog::Watchdog(int rank, bool answers_launcher, EndJob end_job) : end_job_(std::move(end_job)), detector_(rank) {
+  detector_.set_timeout(initial_timeout());
+  thread_ = std::thread([this, answers_launcher] { watch(answers_launcher); });
 }
 
 Watchdog::~Watchdog() {
@@ -112,20 +154,29 @@ void Watchdog::watch(bool answers_launcher) {
   constexpr double kLongestTick = 0.5;  // any more was spent suspended
   constexpr double kSuspiciousSilence = 0.5;
   Reassurance reassurance;
+  ProgressGauge gauge;
+  bool has_remarked = false;
   std::unique_lock lock(mutex_);
   for (auto last = steady_clock::now(); !is_closing_;) {
     const auto now = steady_clock::now();
     const double elapsed = duration<double>(now - std::exchange(last, now)).count();
     const double seconds = std::min(elapsed, kLongestTick);
-    Whereabouts own = own_whereabouts();
-    detector_.advance(seconds, own.wait, std::move(own.place));
+    detector_.advance(seconds, own_whereabouts(), gauge.has_progressed(seconds, detector_.timeout()));
     detector_.wake(elapsed);
     if (answers_launcher) reassurance.advance(elapsed, detector_.timeout());
     if (message_) reprieve_ -= seconds;
     const bool is_due = message_ && reprieve_ <= 0 && !detector_.is_catching_up();
     if (const auto message = is_due ? message_ : detector_.verdict()) {
       lock.unlock();
+      // The message may have to go to the very disk or pipe that has stalled.
+      std::thread([] {
+        std::this_thread::sleep_for(5s);
+        std::_Exit(1);
+      }).detach();
       return end_job_(*message);
+    }
+    if (const auto remark = detector_.remark(); !std::exchange(has_remarked, remark.has_value()) && remark) {
+      fmt::print(stderr, "partita: note: {}\n", *remark);
     }
     if (const auto* peer = detector_.most_silent(); peer != nullptr && peer->silence > kSuspiciousSilence) {
       tell_launcher({LauncherNote::Kind::silence, peer->silence, peer->pulse.name, peer->pulse.place});

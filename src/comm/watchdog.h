@@ -7,22 +7,29 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
+
+#include "comm/waiting.h"
 
 namespace partita {
 
 // ddp_timeout's default, in seconds, and the variable that gives it to a rank before it has read its job.
 constexpr int kDefaultTimeout = 1800;
 constexpr const char* kTimeoutVariable = "PARTITA_TIMEOUT";
+// Whichever of the two holds.
+double initial_timeout();
 
 // What a rank says of itself, many times a second.
 struct Pulse {
   std::string name;
   std::string place;
-  double waited = 0;  // seconds, in its oldest open wait
+  double waited = 0;   // seconds, in its oldest open wait
+  double stalled = 0;  // seconds since its last progress
+  double absent = 0;   // seconds for which its program has been between calls
 };
 
-// Decides when a job would hang, and says why. Rank 0 listens to all the others, and they to it. It knows no clock, so
-// time that the whole job spends suspended need not count.
+// Decides when a job would hang, and says why: a rank is silent, or none makes progress. Rank 0 listens to all the
+// others, and they to it. It knows no clock, so time that the whole job spends suspended need not count.
 class HangDetector {
  public:
   explicit HangDetector(int rank);
@@ -33,8 +40,7 @@ class HangDetector {
   void listen_to(int rank);
   void forget(int rank) { peers_.erase(rank); }
   void hear(int rank, Pulse pulse);
-  // `wait` and `place` are this rank's Whereabouts.
-  void advance(double seconds, int64_t wait, std::string place);
+  void advance(double seconds, Whereabouts own, bool has_progressed);
   // A rank that slept past the time-out may have been given up, and woken by mpirun only to be ended. It catches up
   // before it speaks, since the job has its message and the pulses that wait for it are old.
   void wake(double seconds_asleep);
@@ -48,8 +54,12 @@ class HangDetector {
   // Null if it listens to none.
   const Peer* most_silent() const;
   std::optional<std::string> verdict() const;
+  // Says so if a rank has waited out the time-out for a program that is between its calls, and may never call again.
+  std::optional<std::string> remark() const;
 
  private:
+  std::vector<const Pulse*> all_pulses() const;
+
   int rank_;
   double timeout_ = kDefaultTimeout;
   Pulse own_;
@@ -64,7 +74,7 @@ class Watchdog {
  public:
   using EndJob = std::function<void(const std::string& message)>;  // it must not return
 
-  Watchdog(int rank, EndJob end_job);
+  Watchdog(int rank, bool answers_launcher, EndJob end_job);
   ~Watchdog();
 
   template <typename Use>

@@ -29,8 +29,21 @@ class World {
   // Every rank's value, in rank order.
   virtual std::vector<std::string> all_gather(const std::string& value) = 0;
   virtual int64_t maximum(int64_t value) = 0;
-  // How long a rank may be silent, or keep another waiting, before the job is ended.
+  // How long the job may make no progress, or a rank be silent, before it is ended. A lone process is not timed until
+  // this is called.
   virtual void set_timeout(double /*seconds*/) {}
+
+  // Not collective: a thread of rank 0 answers whatever that rank is doing, so the function must not block. Until it
+  // is given, answers are empty.
+  using Answer = std::function<std::string(const std::string& question)>;
+  virtual void answer_with(const Answer& /*answer*/) {}
+  virtual std::string ask_root(const std::string& /*question*/) { return {}; }
+
+  // Waits for every rank to come to its end, and then runs what was given to at_leaving, the latest first, under the
+  // time-out. That may be collective. The world's destructor does this if nothing else has.
+  virtual void leave() {}
+  virtual void at_leaving(const std::function<void()>& /*close*/) {}
+
   // Ends every rank with exit status 1, whatever they are doing. Only the first rank's message is printed.
   [[noreturn]] virtual void abort(const std::string& message) = 0;
 

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "core/error.h"
+#include "core/progress.h"
 #include "core/tensor.h"
 
 namespace partita {
@@ -97,7 +98,7 @@ void BlockFileReader::read(int64_t offset, void* target, int64_t bytes) {
 
 void BlockFileReader::fetch(std::ifstream& file, int64_t offset, void* target, int64_t bytes) const {
   if (!file.is_open()) file.open(path_, std::ios::binary);
-  if (file.seekg(offset).read(static_cast<char*>(target), bytes)) return;
+  if (file.seekg(offset).read(static_cast<char*>(target), bytes)) return note_progress();
   if (file.eof()) refuse_damaged(path_, "it ends early");
   throw InputError("cannot read {}: {}", path_.string(), std::strerror(errno));
 }

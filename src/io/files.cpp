@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -10,10 +11,15 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/progress.h"
+#include "io/pipes.h"
 #include "io/utf8.h"
 
 namespace partita {
 namespace {
+
+// The most that one system call moves, so that a slow disk shows its progress.
+constexpr int64_t kStretchBytes = int64_t{1} << 22;
 
 struct FileCloser {
   void operator()(std::FILE* file) const { std::fclose(file); }
@@ -36,9 +42,15 @@ void write_partial(const std::filesystem::path& path, std::string_view content) 
       std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) {
     fail_to_write(path, errno);
   }
+  note_progress();
 }
 
 }  // namespace
+
+void FileLimit::require_room(const std::filesystem::path& path, uint64_t bytes) const {
+  if (bytes <= static_cast<uint64_t>(mebibytes) << 20) return;
+  throw InputError("{} is larger than {} MiB, the limit for such a file", path.string(), mebibytes);
+}
 
 void require_real_file(const std::filesystem::path& path) {
   constexpr std::string_view kPointer = "version https://git-lfs";
@@ -55,22 +67,17 @@ void require_real_file(const std::filesystem::path& path) {
 }
 
 std::string read_file(const std::filesystem::path& path, const FileLimit& limit) {
-  const auto require_room = [&](uint64_t bytes) {
-    if (bytes <= static_cast<uint64_t>(limit.mebibytes) << 20) return;
-    throw InputError("{} is larger than {} MiB, the limit for such a file", path.string(), limit.mebibytes);
-  };
-  std::error_code ignored;
-  if (!limit.may_be_pipe || !is_fifo(path, ignored)) {
-    require_real_file(path);
-    require_room(file_size(path));
-  }
+  if (limit.may_be_pipe && is_pipe(path)) return *read_pipe(path, limit);
+  require_real_file(path);
+  limit.require_room(path, file_size(path));
   const File file(std::fopen(path.c_str(), "rb"));
   std::string content;
   std::array<char, 1 << 16> block{};
   while (file) {
     const size_t count = std::fread(block.data(), 1, block.size(), file.get());
     if (count == 0) break;
-    require_room(content.append(block.data(), count).size());
+    limit.require_room(path, content.append(block.data(), count).size());
+    note_progress();
   }
   if (!file || std::ferror(file.get()) != 0) fail_to_read(path, std::strerror(errno));
   return content;
@@ -115,9 +122,11 @@ InputFile::~InputFile() { close(descriptor_); }
 
 void InputFile::read(int64_t offset, void* target, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t count = pread(descriptor_, static_cast<char*>(target) + done, bytes - done, offset + done);
+    const ssize_t count =
+        pread(descriptor_, static_cast<char*>(target) + done, std::min(bytes - done, kStretchBytes), offset + done);
     if (count > 0) {
       done += count;
+      note_progress();
     } else if (count == 0 || errno != EINTR) {
       fail_to_read(path_, count == 0 ? "it ends early" : std::strerror(errno));
     }
@@ -133,9 +142,11 @@ OutputFile::~OutputFile() { close(descriptor_); }
 
 void OutputFile::write(int64_t offset, const void* source, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t count = pwrite(descriptor_, static_cast<const char*>(source) + done, bytes - done, offset + done);
+    const ssize_t count = pwrite(descriptor_, static_cast<const char*>(source) + done,
+                                 std::min(bytes - done, kStretchBytes), offset + done);
     if (count >= 0) {
       done += count;
+      note_progress();
     } else if (errno != EINTR) {
       fail_to_write(path_, errno);
     }
@@ -144,6 +155,7 @@ void OutputFile::write(int64_t offset, const void* source, int64_t bytes) const 
 
 void OutputFile::sync() const {
   if (fsync(descriptor_) != 0) fail_to_write(path_, errno);
+  note_progress();
 }
 
 void sync_folder(const std::filesystem::path& folder) {
@@ -153,6 +165,7 @@ void sync_folder(const std::filesystem::path& folder) {
   close(descriptor);
   // Some network file systems have nothing to sync, and say so with EINVAL.
   if (cause != 0 && cause != EINVAL) fail_to_write(folder, cause);
+  note_progress();
 }
 
 }  // namespace partita

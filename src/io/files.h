@@ -12,6 +12,9 @@ namespace partita {
 struct FileLimit {
   int64_t mebibytes = 0;
   bool may_be_pipe = false;  // one in a model's folder would block for ever
+
+  // Throws InputError if a file of `bytes` is too large.
+  void require_room(const std::filesystem::path& path, uint64_t bytes) const;
 };
 constexpr FileLimit kUserSettings{16, /*may_be_pipe=*/true};
 constexpr FileLimit kModelFile{256};

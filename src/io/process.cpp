@@ -9,13 +9,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <memory>
 
 #include "core/error.h"
+#include "core/progress.h"
 #include "io/files.h"
 
 namespace partita {
@@ -41,6 +44,37 @@ std::vector<std::string> variables_of(const Command& command) {
   throw InputError("cannot run {}: {}; is it installed?", name, std::strerror(cause));
 }
 
+// `process` gets `signal` once the other end of this pipe is closed. It must hold this end.
+void signal_on_close(int lifeline, pid_t process, int signal) {
+  fcntl(lifeline, F_SETOWN, process);
+  fcntl(lifeline, F_SETSIG, signal);
+  fcntl(lifeline, F_SETFL, O_ASYNC);
+}
+
+// Starts a program with its standard output on the descriptor `output`. It also holds `lifeline`.
+pid_t start_process(const Command& command, int output, int lifeline) {
+  std::vector<std::string> arguments = command.arguments;
+  std::vector<std::string> variables = variables_of(command);
+
+  posix_spawn_file_actions_t actions{};
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, lifeline, lifeline);
+  if (command.joins_errors) posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  const int input = command.input ? memfd_create("input", MFD_CLOEXEC) : -1;
+  if (command.input) {
+    std::ofstream(fmt::format("/proc/self/fd/{}", input)) << *command.input;
+    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  }
+  pid_t process = 0;
+  const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, nullptr,
+                                   pointers_to(arguments).data(), pointers_to(variables).data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (command.input) close(input);
+  if (failure != 0) refuse_program(arguments.front(), failure);
+  return process;
+}
+
 }  // namespace
 
 std::filesystem::path own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
@@ -58,28 +92,6 @@ std::string host_name() {
   return system.nodename;
 }
 
-pid_t start_process(const Command& command, int output) {
-  std::vector<std::string> arguments = command.arguments;
-  std::vector<std::string> variables = variables_of(command);
-
-  posix_spawn_file_actions_t actions{};
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  if (command.joins_errors) posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-  const int input = command.input ? memfd_create("input", MFD_CLOEXEC) : -1;
-  if (command.input) {
-    std::ofstream(fmt::format("/proc/self/fd/{}", input)) << *command.input;
-    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  }
-  pid_t process = 0;
-  const int failure = posix_spawnp(&process, arguments.front().c_str(), &actions, nullptr,
-                                   pointers_to(arguments).data(), pointers_to(variables).data());
-  posix_spawn_file_actions_destroy(&actions);
-  if (command.input) close(input);
-  if (failure != 0) refuse_program(arguments.front(), failure);
-  return process;
-}
-
 // The signal comes from a pipe that closes. PR_SET_PDEATHSIG may send one for each of this process's threads, CUDA's
 // among them, and at a second SIGINT mpirun exits without cleaning up.
 Dependent::Dependent(const Command& command, std::optional<int> blocked_signal) {
@@ -94,9 +106,7 @@ Dependent::Dependent(const Command& command, std::optional<int> blocked_signal) 
   if (process_ == 0) {
     std::signal(SIGINT, SIG_DFL);
     fcntl(lifeline[0], F_SETFD, 0);
-    fcntl(lifeline[0], F_SETOWN, getpid());
-    fcntl(lifeline[0], F_SETSIG, SIGINT);
-    fcntl(lifeline[0], F_SETFL, O_ASYNC);
+    signal_on_close(lifeline[0], getpid(), SIGINT);
     sigset_t blocked{};
     sigemptyset(&blocked);
     if (blocked_signal) sigaddset(&blocked, *blocked_signal);
@@ -132,10 +142,18 @@ int wait_for_process(pid_t process) {
 }
 
 ProcessResult run_process(const Command& command) {
-  const int output = memfd_create("output", MFD_CLOEXEC);
-  ProcessResult result{.status = wait_for_process(start_process(command, output))};
-  result.output = read_file(fmt::format("/proc/self/fd/{}", output), kAnySize);
-  close(output);
+  const Activity activity(fmt::format("while waiting for {}", command.arguments.front()));
+  std::array<int, 2> lifeline{};
+  if (pipe2(lifeline.data(), O_CLOEXEC) != 0) refuse_program(command.arguments.front(), errno);
+  const std::array descriptors{memfd_create("output", MFD_CLOEXEC), lifeline[0], lifeline[1]};
+  const auto close_all = [](decltype(&descriptors) all) { std::ranges::for_each(*all, close); };
+  const std::unique_ptr<decltype(descriptors), decltype(close_all)> closing(&descriptors);
+  const pid_t process = start_process(command, descriptors.front(), lifeline[0]);
+  signal_on_close(lifeline[0], process, SIGTERM);
+  ProcessResult result{.status = wait_for_process(process)};
+  const InputFile output(fmt::format("/proc/self/fd/{}", descriptors.front()));
+  result.output.resize(file_size(output.path()));
+  output.read(0, result.output.data(), std::ssize(result.output));
   return result;
 }
 

@@ -22,9 +22,6 @@ struct Command {
   bool joins_errors = false;                       // its standard error goes where its output does
 };
 
-// Starts a program, with its standard output on the descriptor `output`. Throws InputError if it cannot be run.
-pid_t start_process(const Command& command, int output);
-
 // A program started with this process's streams, and without `command`'s. It gets one SIGINT if this object or this
 // process ends first, however that happens.
 class Dependent {
@@ -52,7 +49,8 @@ struct ProcessResult {
   std::string output;
 };
 
-// Runs a program to its end. Its standard error is this process's, unless it is joined.
+// Runs a program to its end, and throws InputError if it cannot be run. Its standard error is this process's, unless it
+// is joined. It gets SIGTERM if this process ends first.
 ProcessResult run_process(const Command& command);
 
 }  // namespace partita

@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/progress.h"
 #include "io/files.h"
+#include "io/pipes.h"
 
 namespace partita {
 namespace {
@@ -28,8 +30,8 @@ class HeldText final : public std::streambuf {
 }  // namespace
 
 RowFile::RowFile(const std::filesystem::path& path) : name_(path.string()) {
-  if (std::error_code ignored; is_fifo(path, ignored)) {
-    text_ = std::make_shared<std::string>(read_file(path, kAnySize));
+  if (is_pipe(path)) {
+    text_ = read_pipe(path, kAnySize);
   } else {
     require_real_file(path);
   }
@@ -60,6 +62,7 @@ void RowCounter::add(const Settings& row) {
   empty_rows_ += std::exchange(trailing_, 0);
   --room_;
   visit_(row);
+  note_progress();
 }
 
 int64_t for_each_text_line(const RowFile& file, int64_t max_rows, bool verbatim, const RowVisitor& visit) {

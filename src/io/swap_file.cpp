@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/progress.h"
 
 namespace partita {
 namespace {
@@ -66,6 +67,7 @@ class Ring {
         const auto start = static_cast<int64_t>(done->user_data);
         const int moved = done->res;
         io_uring_cqe_seen(&ring_, done);
+        note_progress();
         if (failure == 0 && moved <= 0) failure = moved < 0 ? -moved : EIO;
         if (failure == 0 && start + moved < end_of_block(start)) request(start + moved);
       }

@@ -127,9 +127,12 @@ Launch prepare_launch(const LayeredSettings& job, const std::vector<Host>& hosts
       others.push_back(host);
     }
   }
-  Launch launch{.hosts = others, .is_remote = !others.empty(), .options = read_launcher_args(job)};
+  Launch launch{.hosts = others,
+                .is_remote = !others.empty(),
+                .has_rank_here = !here.slots.empty(),
+                .options = read_launcher_args(job)};
   // mpirun fills its own host first, wherever a hostfile lists it, and the ranks' slots must be in the same order.
-  if (!here.slots.empty()) launch.hosts.insert(launch.hosts.begin(), here);
+  if (launch.has_rank_here) launch.hosts.insert(launch.hosts.begin(), here);
   launch.timeout = read_timeout(job).value_or(kDefaultTimeout);
   launch.max_restarts = read_max_restarts(job);
   launch.parameters = open_mpi_parameters(launch.is_remote, launch.timeout);

@@ -11,8 +11,9 @@ namespace partita {
 
 // What mpirun is told, beside the program and its arguments.
 struct Launch {
-  std::vector<Host> hosts;  // in the order of the ranks
-  bool is_remote = false;   // some host is not this one
+  std::vector<Host> hosts;    // in the order of the ranks
+  bool is_remote = false;     // some host is not this one
+  bool has_rank_here = true;  // which is then rank 0
   std::vector<std::string> options;
   std::map<std::string, std::string> environment;  // of the ranks
   std::map<std::string, std::string> parameters;   // Open MPI's, by their variables; the user's own win

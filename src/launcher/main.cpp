@@ -5,16 +5,21 @@
 #include <chrono>
 #include <exception>
 #include <filesystem>
+#include <limits>
 #include <map>
 #include <thread>
 
 #include "comm/rank_log.h"
 #include "comm/waiting.h"
+#include "core/progress.h"
 #include "io/config_file.h"
+#include "io/pipes.h"
 #include "launcher/command_line.h"
 #include "launcher/commands.h"
 #include "launcher/help.h"
+#include "launcher/remote_environment.h"
 #include "launcher/spawn.h"
+#include "launcher/stop_signals.h"
 #include "launcher/user_program.h"
 #include "runtime/job/keys.h"
 #include "session/origin.h"
@@ -76,7 +81,7 @@ std::optional<Settings> read_operands(const std::vector<std::string>& words, Req
   if (operands == job_or_workload) {
     const std::vector<std::string> workloads = Workload::names();
     if (std::count(workloads.begin(), workloads.end(), words[1]) > 0) return request.workload.emplace(words[1]).job();
-    if (!std::filesystem::exists(words[1])) {
+    if (!std::filesystem::exists(words[1]) && !is_pipe(words[1])) {
       throw InputError("{} is neither a job file nor one of the workloads: {}", quote(words[1]),
                        fmt::join(workloads, ", "));
     }
@@ -84,7 +89,7 @@ std::optional<Settings> read_operands(const std::vector<std::string>& words, Req
   return read_config_file(words[1]);
 }
 
-Request read_request(const std::vector<std::string>& arguments) {
+Request read_request(World& world, const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
   if (line.wants_help) return {help_text()};
   if (line.words == std::vector<std::string>{"keys"}) return {key_reference()};
@@ -94,6 +99,8 @@ Request read_request(const std::vector<std::string>& arguments) {
                      line.words.empty() ? "no command is given" : "there is no command " + quote(line.words[0]));
   }
   Request request{.command = &subcommands().at(line.words[0]), .name = line.words[0]};
+  // The job file may be a pipe that stalls.
+  if (request.command->starts_ranks) apply_timeout(world, LayeredSettings({line.flags}));
   std::vector<Settings> layers{std::move(line.flags)};
   if (auto keys = read_operands(line.words, request)) layers.push_back(*std::move(keys));
   request.job = LayeredSettings(std::move(layers));
@@ -106,12 +113,16 @@ int run(World& world, const std::vector<std::string>& arguments) {
   Request request;
   std::optional<int> status_of_ranks;
   check_together(world, [&] {
-    request = read_request(arguments);
+    request = read_request(world, arguments);
     if (request.command == nullptr || !request.command->starts_ranks || rank_starter()) return;
     if (const std::vector<Host> hosts = hosts_to_start(request.job); !hosts.empty()) {
       const bool trains = request.name == "train" || (request.name == "run" && request.job["do_train"].flag() == true);
-      status_of_ranks =
-          spawn_ranks(prepare_launch(request.job, hosts), arguments, trains ? RankWork::training : RankWork::command);
+      world.set_timeout(std::numeric_limits<double>::infinity());  // the ranks time themselves
+      const Launch launch = prepare_launch(request.job, hosts);
+      if (!launch.has_rank_here && is_pipe(request.subject)) {
+        throw InputError("cannot read {}: {}", request.subject, kPipeNeedsRank);
+      }
+      status_of_ranks = spawn_ranks(launch, arguments, trains ? RankWork::training : RankWork::command);
     }
   });
   if (status_of_ranks) return *status_of_ranks;
@@ -147,8 +158,11 @@ void end_all_ranks() {
 int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
   using namespace partita;
   std::set_terminate(end_all_ranks);
+  obey_signals();
+  const Activity activity;
   const std::vector<std::string> arguments = own_arguments(count, values);
   try {
+    adopt_withheld_variables();
     if (!arguments.empty() && arguments.front() == "launch") {
       const CommandLine line = parse_command_line(arguments);
       if (!line.wants_help) return launch_program(line, arguments);
@@ -168,7 +182,7 @@ int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
   } catch (const Refusal& refusal) {
     (the_world->is_root() ? print_error : log_error)(refusal.what());
   }
-  the_world->barrier();  // unlike parting, it has a time-out
+  the_world->barrier();
   log_for_rank(fmt::format("ended with status {}", status));
   the_world = make_solo_world();
   return status;

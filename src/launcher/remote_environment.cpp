@@ -19,7 +19,7 @@ using Variables = std::map<std::string, std::string>;
 constexpr std::string_view kForwardedPrefixes = R"(
   PARTITA_ NCCL_ CUDA_ CUBLAS UCX_ FI_ OMP_ GOMP_ ONEDNN_ DNNL_ PYTHON HF_ HUGGINGFACE_ HUGGING_FACE_ TRANSFORMERS_)";
 constexpr std::string_view kForwardedNames = R"(
-  PATH LD_LIBRARY_PATH XDG_CACHE_HOME SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE
+  PATH LD_LIBRARY_PATH XDG_CACHE_HOME SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE DS_ENV_FILE
   HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy)";
 
 bool is_forwarded(std::string_view name) {
@@ -89,6 +89,23 @@ void read_environment_file(const std::filesystem::path& path, Variables& variabl
   }
 }
 
+const char* chosen_file() {
+  const char* name = std::getenv("DS_ENV_FILE");
+  return name != nullptr && *name != '\0' ? name : nullptr;
+}
+
+// Returns whether there is any.
+bool read_environment_files(Variables& variables) {
+  const char* home = std::getenv("HOME");
+  const char* name = chosen_file() != nullptr ? chosen_file() : ".deepspeed_env";
+  std::vector<std::filesystem::path> files;
+  for (const std::filesystem::path folder : {home != nullptr ? home : ".", "."}) {
+    if (!exists(folder / name) || (!files.empty() && equivalent(files.front(), folder / name))) continue;
+    read_environment_file(files.emplace_back(folder / name), variables);
+  }
+  return !files.empty();
+}
+
 }  // namespace
 
 std::map<std::string, std::string> remote_environment() {
@@ -100,19 +117,24 @@ std::map<std::string, std::string> remote_environment() {
       variables.emplace(name, text.substr(name.size() + 1));
     }
   }
-
-  const char* chosen = std::getenv("DS_ENV_FILE");
-  const char* home = std::getenv("HOME");
-  const char* name = chosen != nullptr && *chosen != '\0' ? chosen : ".deepspeed_env";
-  std::vector<std::filesystem::path> files;
-  for (const std::filesystem::path folder : {home != nullptr ? home : ".", "."}) {
-    if (!exists(folder / name) || (!files.empty() && equivalent(files.front(), folder / name))) continue;
-    read_environment_file(files.emplace_back(folder / name), variables);
-  }
-  if (files.empty() && name == chosen) {
-    throw InputError("DS_ENV_FILE is {}, but there is no such file here or in the home folder", name);
+  if (!read_environment_files(variables) && chosen_file() != nullptr) {
+    throw InputError("DS_ENV_FILE is {}, but there is no such file here or in the home folder", chosen_file());
   }
   return variables;
+}
+
+void adopt_withheld_variables() {
+  const char* names = std::getenv(kWithheldVariable);
+  std::vector<std::string> lacking;
+  for (const std::string_view name : split_words(names != nullptr ? names : "")) {
+    if (std::getenv(std::string(name).c_str()) == nullptr) lacking.emplace_back(name);
+  }
+  if (lacking.empty()) return;
+  Variables own;
+  read_environment_files(own);
+  for (const std::string& name : lacking) {
+    if (!own[name].empty()) setenv(name.c_str(), own[name].c_str(), /*overwrite=*/0);
+  }
 }
 
 }  // namespace partita

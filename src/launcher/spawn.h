@@ -9,7 +9,8 @@
 
 namespace partita {
 
-// main's arguments, or those that spawn_ranks handed down.
+// main's arguments, or those that spawn_ranks handed down. A token among main's is blanked out there, where `ps`
+// would show it.
 std::vector<std::string> own_arguments(int count, char** values);
 
 // So that a program which this process becomes does not pass them on.

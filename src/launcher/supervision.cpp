@@ -20,16 +20,16 @@ using NoteKind = LauncherNote::Kind;
 
 constexpr double kGraceSeconds = 10;  // for mpirun to end a job, which it never does once a link is cut
 
-std::atomic<pid_t> running_mpirun{0};
 std::atomic<int> received_signal{0};
-std::atomic<bool> ranks_catch_stop{false};
+std::atomic<bool> has_new_signal{false};
 
-bool lets_ranks_save(int signal) { return ranks_catch_stop && (signal == SIGTERM || signal == SIGUSR1); }
-
-// mpirun passes SIGUSR1 on to its ranks. On SIGTERM or SIGINT it ends them within a second, and cleans up.
-void pass_on(int signal) {
+void take_signal(int signal) {
   received_signal = signal;
-  if (running_mpirun > 0) kill(running_mpirun, lets_ranks_save(signal) ? SIGUSR1 : ranks_catch_stop ? SIGINT : SIGTERM);
+  has_new_signal = true;
+}
+
+bool lets_ranks_save(RankWork work) {
+  return work == RankWork::training && (received_signal == SIGTERM || received_signal == SIGUSR1);
 }
 
 // What the ranks on this host have said. Times are seconds since mpirun started, less any spent suspended.
@@ -56,12 +56,32 @@ struct Reports {
 
   double now = 0;
   bool has_begun = false;
-  std::optional<double> failed_at, finished_at, signalled_at, suspected_at, pulse_due_at;
+  bool is_called_off = false;  // by a signal, before it had begun
+  std::optional<double> failed_at, finished_at, signalled_at, asked_to_save_at, suspected_at, pulse_due_at;
   LauncherNote suspect;
 };
 
+// mpirun passes SIGUSR1 on to its ranks. On SIGTERM or SIGINT it ends them within a second, and cleans up. But it may
+// lose any of them until it has started its ranks.
+void pass_signal_on(pid_t mpirun, RankWork work, bool hears_rank_zero, Reports& reports) {
+  if (received_signal == 0) return;
+  const bool is_new = has_new_signal.exchange(false);
+  if (!reports.has_begun && hears_rank_zero && work != RankWork::program) {
+    reports.is_called_off = true;
+    kill(mpirun, SIGKILL);
+  } else if (lets_ranks_save(work)) {
+    if (!is_new && (reports.has_begun || !reports.is_overdue(reports.asked_to_save_at, 1))) return;
+    reports.asked_to_save_at = reports.now;
+    kill(mpirun, SIGUSR1);
+  } else if (is_new) {
+    reports.signalled_at = reports.signalled_at.value_or(reports.now);
+    kill(mpirun, work == RankWork::training ? SIGINT : SIGTERM);
+  }
+}
+
 // Returns mpirun's status as waitpid gives it.
-int wait_and_listen(pid_t mpirun, const LauncherLine& line, std::optional<double> longest_ending, Reports& reports) {
+int wait_and_listen(pid_t mpirun, const LauncherLine& line, RankWork work, const Launch& launch, Reports& reports) {
+  const auto longest_ending = work == RankWork::program ? std::nullopt : std::optional<double>(launch.timeout);
   for (auto last = std::chrono::steady_clock::now();;) {
     int status = 0;
     const bool has_ended = waitpid(-1, &status, WNOHANG) == mpirun;
@@ -69,9 +89,7 @@ int wait_and_listen(pid_t mpirun, const LauncherLine& line, std::optional<double
     if (has_ended) return status;
     const auto now = std::chrono::steady_clock::now();
     reports.now += std::min(std::chrono::duration<double>(now - std::exchange(last, now)).count(), 0.5);
-    if (received_signal != 0 && !lets_ranks_save(received_signal) && !reports.signalled_at) {
-      reports.signalled_at = reports.now;
-    }
+    pass_signal_on(mpirun, work, launch.has_rank_here, reports);
     if (reports.is_overdue(reports.failed_at, kGraceSeconds) ||
         reports.is_overdue(reports.signalled_at, kGraceSeconds) ||
         reports.is_overdue(reports.finished_at, longest_ending) || reports.is_abandoned()) {
@@ -127,21 +145,19 @@ std::string describe_fault(int raw_status, const Reports& reports) {
 
 }  // namespace
 
-Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work, double timeout) {
+Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work, const Launch& launch) {
   const bool trains = work == RankWork::training;
   const bool is_program = work == RankWork::program;
-  ranks_catch_stop = trains;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
-    if (std::signal(signal, pass_on) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
+    if (std::signal(signal, take_signal) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
   }
   if (received_signal != 0) return {kSignalled + received_signal};
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // A scheduler may signal every process of a job.
   const Dependent dependent(mpirun, trains ? std::optional(SIGTERM) : std::nullopt);
-  const pid_t process = running_mpirun = dependent.process();
+  const pid_t process = dependent.process();
   Reports reports;
-  const int raw_status = wait_and_listen(process, line, is_program ? std::nullopt : std::optional(timeout), reports);
-  running_mpirun = 0;
+  const int raw_status = wait_and_listen(process, line, work, launch, reports);
 
   const int status = WIFEXITED(raw_status) ? WEXITSTATUS(raw_status) : -1;
   // Open MPI 5 may exit with 0 when a host is lost.
@@ -153,8 +169,8 @@ Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work,
   // Ranks end with the first status once they have saved, and with either while they have nothing to save.
   const bool has_stopped = status == kSignalled + SIGTERM || status == kSignalled + SIGUSR1;
   // Training may finish in spite of a signal, or fail before it has saved.
-  const bool has_ended_otherwise =
-      (trains && has_succeeded) || (lets_ranks_save(received_signal) && reports.has_begun && !has_stopped);
+  const bool has_ended_otherwise = (trains && has_succeeded) || (lets_ranks_save(work) && reports.has_begun &&
+                                                                 !reports.is_called_off && !has_stopped);
   if (received_signal != 0 && !has_ended_otherwise) return {kSignalled + received_signal};
   if (has_succeeded || status == 2 || (trains && status == kSignalled + SIGTERM)) return {status};
   if (is_program && status > 0 && status <= kSignalled) return {status, /*is_fault=*/true};

@@ -2,6 +2,7 @@
 
 #include "comm/launcher_line.h"
 #include "io/process.h"
+#include "launcher/launch.h"
 
 // Seeing one run of mpirun to its end, however its ranks and links behave.
 namespace partita {
@@ -21,7 +22,7 @@ struct Ending {
 };
 
 // Passes signals on, and gives the message for a fault that no rank could report. After a failure, no process of the
-// job is left on this host. `timeout` is ddp_timeout.
-Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work, double timeout);
+// job is left on this host.
+Ending supervise(const Command& mpirun, const LauncherLine& line, RankWork work, const Launch& launch);
 
 }  // namespace partita

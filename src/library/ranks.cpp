@@ -1,7 +1,10 @@
 #include "library/ranks.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 
 #include "session/origin.h"
@@ -28,6 +31,10 @@ World& program_world() {
 std::recursive_mutex& library_mutex() {
   static std::recursive_mutex mutex;
   return mutex;
+}
+
+bool is_attended() {
+  return !rank_starter() && (tcgetpgrp(STDIN_FILENO) == getpgrp() || std::getenv("JPY_PARENT_PID") != nullptr);
 }
 
 void end_other_ranks_too(const std::string& message) {

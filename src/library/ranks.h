@@ -1,7 +1,9 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
+#include "core/progress.h"
 #include "partita/trainer.h"
 #include "runtime/training/learner.h"
 
@@ -13,10 +15,16 @@ World& program_world();
 
 std::recursive_mutex& library_mutex();
 
-// Runs one call of the library, and lets out only exceptions that leave the ranks in step.
+// A lone process in a notebook, or in the foreground of a terminal. Its user may be at a debugger, and can interrupt
+// it.
+bool is_attended();
+
+// Runs one call of the library under the time-out, and lets out only exceptions that leave the ranks in step.
 template <typename Work>
 auto guarded(Work work) {
   const std::lock_guard lock(library_mutex());
+  std::optional<Activity> activity;
+  if (!is_attended()) activity.emplace();
   try {
     return work();
   } catch (const Refusal& refusal) {

@@ -46,8 +46,9 @@ Backend open_gpu(World& world, int gpu) {
   check_together(world, [&] { cuda = make_cuda_backend(gpu); });
   const int sharers = count_sharers(world, cuda.bus_id);
   const bool any_is_shared = world.maximum(sharers) > 1;
-  auto collectives =
-      world.placement().size > 1 ? make_nccl_collectives(world, cuda.transfer_stream, any_is_shared) : nullptr;
+  auto collectives = world.placement().size > 1
+                         ? make_nccl_collectives(world, *cuda.device, cuda.transfer_stream, any_is_shared)
+                         : nullptr;
   return {std::move(cuda.device), std::move(cuda.kernels), std::move(collectives), sharers};
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "core/progress.h"
 
 namespace partita {
 namespace {
@@ -17,6 +18,7 @@ void process_logits(const LogitsProcessor& processor, std::span<const int64_t> b
   for (const auto& [row, example, generated, sequence] : rows) {
     const std::span scores = std::span(all).subspan(row * logits.cols, logits.cols);
     processor(batch[example], sequence, scores);
+    note_progress();
     if (!std::ranges::all_of(scores, [](float score) { return score < std::numeric_limits<float>::infinity(); })) {
       throw Error("a logits processor gave NaN or +inf for the row of index {}; ban a token with -inf", batch[example]);
     }
@@ -40,6 +42,7 @@ void mark_stops(const StoppingCriterion& criterion, std::span<const int64_t> bat
   const SearchOp op = search.step();
   std::vector<Candidate> all = search.read_table(op.candidates);
   for (auto [row, example, generated, sequence] : rows) {
+    note_progress();
     const std::span candidates = std::span(all).subspan(row * op.candidates.cols, op.candidates.cols);
     if (op.rules.strategy == Strategy::contrastive) {
       // The row has tried its candidate already, and the step judges that one.

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "io/process.h"
+#include "io/secrets.h"
 
 namespace partita {
 namespace {
@@ -25,13 +26,16 @@ std::string first_difference(const Facts& ours, const Facts& theirs) {
       if (one != other) return fmt::format("{} is {:.200}, not {:.200}", fact.first, other, one);
     }
   }
-  return "";
+  return "a secret differs";
 }
 
 }  // namespace
 
 void require_same(World& world, const Facts& facts, std::string_view remedy) {
-  const std::string packed = Json(facts).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  const auto pack = [](const Json& all) {
+    return all.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  };
+  const std::string packed = pack(facts);
   const std::vector<std::string> sums = world.all_gather(std::to_string(XXH3_64bits(packed.data(), packed.size())));
   const auto differs = [&](const std::string& sum) { return sum != sums.front(); };
   const auto other = std::find_if(sums.begin(), sums.end(), differs) - sums.begin();
@@ -39,7 +43,7 @@ void require_same(World& world, const Facts& facts, std::string_view remedy) {
 
   const std::vector<std::string> hosts = world.all_gather(host_name());
   const std::vector<std::string> lists =
-      world.all_gather(world.is_root() || world.placement().rank == other ? packed : "");
+      world.all_gather(world.is_root() || world.placement().rank == other ? pack(without_secrets(facts)) : "");
   throw Refusal("rank {} on {} differs from rank 0 on {}: {}; {}", other, hosts[other], hosts.front(),
                 first_difference(Json::parse(lists.front()).get<Facts>(), Json::parse(lists[other]).get<Facts>()),
                 remedy);

@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "comm/launcher_line.h"
 #include "comm/mpi/mpi_backend.h"
 #include "comm/rank_log.h"
+#include "comm/watchdog.h"
+#include "io/pipes.h"
 #include "io/process.h"
 #include "runtime/job/restarts.h"
 #include "session/core_binding.h"
@@ -54,6 +57,26 @@ void check_started_ranks(World& world, const LayeredSettings& job, const Slots& 
   });
 }
 
+// Pipes are read by the launcher, which outlives a restart, or else by rank 0. The other ranks ask rank 0.
+std::unique_ptr<World> join_ranks() {
+  constexpr int64_t kLongestAnswer = int64_t{1} << 24;
+  expect_starters_pipes();
+  std::unique_ptr<World> world = make_mpi_world();
+  if (!world->is_root()) {
+    take_pipes_from([ranks = world.get()](const std::string& question) { return ranks->ask_root(question); });
+    return world;
+  }
+  if (has_launcher()) {
+    take_pipes_from(ask_launcher);
+  } else if (std::getenv(kSlotsVariable) != nullptr) {
+    refuse_starters_pipes(kPipeNeedsRank);
+  }
+  world->answer_with([crosses_network = world->placement().spans_hosts()](const std::string& question) {
+    return answer_about_pipe(question, kLongestAnswer, crosses_network);
+  });
+  return world;
+}
+
 }  // namespace
 
 std::optional<std::string> rank_starter() {
@@ -62,10 +85,10 @@ std::optional<std::string> rank_starter() {
 }
 
 std::unique_ptr<World> join_world() {
-  if (started_by_mpirun()) return make_mpi_world();
+  if (started_by_mpirun()) return join_ranks();
   if (slurm_tasks() > 1) {
     if (std::getenv("PMIX_RANK") == nullptr) refuse_lone_tasks();
-    std::unique_ptr<World> world = make_mpi_world();
+    std::unique_ptr<World> world = join_ranks();
     // Open MPI starts alone if it cannot reach the PMIx server.
     if (world->placement().size == 1) refuse_lone_tasks();
     return world;
@@ -89,13 +112,18 @@ Placement announced_placement() {
   return {number_in("SLURM_PROCID"), slurm_tasks(), number_in("SLURM_LOCALID"), number_in("SLURM_STEP_TASKS_PER_NODE")};
 }
 
+void apply_timeout(World& world, const LayeredSettings& job) {
+  const std::optional<int64_t> seconds = read_timeout(job);
+  world.set_timeout(seconds ? static_cast<double>(*seconds) : initial_timeout());
+}
+
 std::optional<int> take_place(World& world, const LayeredSettings& job) {
   const Placement placement = world.placement();
   const std::optional<std::string> starter = rank_starter();
   const std::optional<int> given = starter ? take_given_slot(job, placement.rank) : std::nullopt;
   Slots slots;
   check_together(world, [&] {
-    if (const auto seconds = read_timeout(job)) world.set_timeout(static_cast<double>(*seconds));
+    apply_timeout(world, job);
     slots = given ? read_given_slot(job, count_gpus, *given) : read_slots(job, count_gpus, starter.has_value());
   });
   if (starter && !given) check_started_ranks(world, job, slots, *starter);

@@ -15,11 +15,13 @@ constexpr const char* kSlotsVariable = "PARTITA_SLOTS";
 constexpr const char* kAppliedKeysVariable = "PARTITA_APPLIED_KEYS";
 constexpr const char* kLaunchKeysVariable = "PARTITA_LAUNCH_KEYS";
 
+constexpr const char* kPipeNeedsRank = "it is a pipe of the host that runs the command, which has no rank; name a file";
+
 // "mpirun" or "srun", if it started this process as a rank. A Slurm step of one task is not a rank: it may start some.
 std::optional<std::string> rank_starter();
 
-// The world that this process was started into. Throws InputError in each of several tasks that cannot find each
-// other, and would all run the whole job.
+// The world that this process was started into, whose ranks then share pipes. Throws InputError in each of several
+// tasks that cannot find each other, and would all run the whole job.
 std::unique_ptr<World> join_world();
 
 // Whether this is the one to speak for such tasks.
@@ -27,6 +29,8 @@ bool is_first_task();
 
 // As the starter's variables give it, without joining the world.
 Placement announced_placement();
+
+void apply_timeout(World& world, const LayeredSettings& job);
 
 // Collective. Sets the time-out, chooses this rank's GPU, if any, and binds its cores.
 std::optional<int> take_place(World& world, const LayeredSettings& job);

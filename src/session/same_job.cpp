@@ -15,9 +15,8 @@
 namespace partita {
 namespace {
 
-// Secrets, what belongs to one host, and paths, whose files are compared instead.
+// What belongs to one host, and paths, whose files are compared instead.
 constexpr std::string_view kKeysThatMayDiffer = R"(
-  token use_auth_token hub_token push_to_hub_token
   local_rank node_rank hostfile include exclude num_ranks num_gpus num_accelerators
   bind_cores_to_rank bind_core_list enable_each_rank_log
   cache_dir output_dir logging_dir run_name model_name_or_path tokenizer_name reference_model generation_config
@@ -51,12 +50,14 @@ std::string canonical_text(const Json& written) {
   return value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
-// A fact for each value, in an order that the file's does not change.
+// A fact for each value, in an order that the file's does not change. Facts cross the network, so secrets are left out.
 void add_values(const Json& object, const std::string& prefix, const std::string& place, Facts& facts) {
   std::map<std::string, const Json*> sorted;
   for (const auto& item : object.items()) sorted.emplace(item.key(), &item.value());
   for (const auto& [key, value] : sorted) {
-    if (value->is_null() || key == "nvme_path" || key == "_name_or_path" || key == "transformers_version") continue;
+    if (value->is_null() || names_secret(key) || key == "nvme_path" || key == "_name_or_path" ||
+        key == "transformers_version")
+      continue;
     if (value->is_object()) {
       add_values(*value, prefix + key + ".", place, facts);
     } else {

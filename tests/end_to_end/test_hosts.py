@@ -7,13 +7,15 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from cluster import two_hosts
+from fault_support import size_of, start, variables_of
 from oracle import assert_matches
 from safetensors.torch import load_file, save_file
 from script_support import SCRIPT_ENVIRONMENT, needs_package, script_command
-from support import HANG_SECONDS, PARTITA, evaluate, flags, run, the_error, write_rows, zero3
+from support import HANG_SECONDS, PARTITA, evaluate, flags, read_rows, run, the_error, write_rows, zero3
 from training_support import ONE_THREAD, assert_same_state, checkpoints_in, split, train, train_command, try_to_train
 
 STREAMED = {"deepspeed": zero3(max_live_parameters=60_000)}
@@ -82,6 +84,45 @@ def test_a_script_is_launched_on_two_hosts(tmp_path, cluster, hostfile, tiny):
     for rank in (0, 1):
         expected = [pytest.approx(tiny.expected.loss, abs=1e-4), "worker-0", str(rank), "0"]
         assert json.loads((tmp_path / f"answer-{rank}.json").read_text()) == expected
+
+
+@needs_package
+def test_secrets_stay_on_the_host_that_has_them(tmp_path, cluster, hostfile):
+    body = """
+        names = ["HF_TOKEN", "https_proxy", "http_proxy", "WANDB_API_KEY"]
+        Path(f"seen-{os.environ['RANK']}.json").write_text(json.dumps(list(map(os.getenv, names))))
+    """
+    secrets = {"HF_TOKEN": "not-to-be-sent", "https_proxy": "http://me:pw@localhost", "http_proxy": "http://localhost"}
+    (tmp_path / ".deepspeed_env").write_text("WANDB_API_KEY=read-on-each-host\n")
+    words = [*cluster.enter, PARTITA, "launch", "--hostfile", hostfile, script_command(tmp_path, body, {})[-1]]
+    result = run(*words, cwd=tmp_path, env=SCRIPT_ENVIRONMENT | secrets)
+    assert result.returncode == 0, result.stderr
+    here, there = (json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in (0, 1))
+    assert here == [*secrets.values(), "read-on-each-host"]
+    assert there == [None, None, "http://localhost", "read-on-each-host"]
+    assert "--token holds a secret" in the_error(run(*words, "--token", "not-to-be-sent", cwd=tmp_path), 2)
+
+
+def test_a_token_flag_is_on_no_other_host_and_no_command_line(tmp_path, cluster, hostfile, tiny_training):
+    keys = tiny_training[1] | {"max_steps": 10**6, "hostfile": hostfile, "token": "not-to-be-sent"}
+    with start(tmp_path, "train", tmp_path / "out", before=cluster.enter, **keys) as job:
+        assert job.until(lambda: size_of(tmp_path / "out" / "log.jsonl") > 0), job.finish().stderr
+        shown = {process: Path(f"/proc/{process}/cmdline").read_bytes() for process in job.processes()}
+        variables = {rank: b" ".join(variables_of(job.rank(rank)[0]).values()) for rank in (0, 1)}
+    assert b"not-to-be-sent" in variables[0]
+    assert b"not-to-be-sent" not in b"".join([variables[1], *shown.values()])
+
+
+def test_pipes_reach_the_other_host_unless_they_hold_a_secret(tmp_path, cluster, hostfile, tiny):
+    def piping(keys):
+        job = json.dumps(tiny.job | keys | {"hostfile": hostfile, "output_dir": tmp_path}, default=str)
+        return run(*cluster.enter, PARTITA, "evaluate", "/dev/stdin", input=job, env=ONE_THREAD)
+
+    assert piping({}).returncode == 0
+    assert [row["token_ids"] for row in read_rows(tmp_path / "predictions.jsonl")] == tiny.expected.tokens
+    assert "/dev/stdin is a pipe and holds a secret" in the_error(piping({"token": "not-to-be-sent"}), 2)
+    hostfile.write_text("worker-1 slots=2\n")
+    assert "which has no rank" in the_error(piping({}), 2)
 
 
 def test_two_hosts_train_as_one_does(tmp_path, cluster, hostfile, tiny_training):

@@ -79,6 +79,25 @@ def test_a_config_alone_is_enough(training):
     assert 1 < step["ms"] / (1e3 * 6 * PARAMETERS * 4 * 2047 / 798e12) < 2
 
 
+def test_nccls_buffers_are_left_free(tmp_path, large):
+    """On eight GPUs with NVSwitch, the buffers in NCCL 2.28's source come to about 2.9 GiB."""
+    sizes = {"vocab_size": 128256, "hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80}
+    heads = {"num_attention_heads": 64, "num_key_value_heads": 8}
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_7B | sizes | heads))
+    job = large | {"prompt": "no tokenizer reads this", "max_new_tokens": 2, "decode_strategy": "in_place"}
+    job |= {
+        "num_ranks": 8,
+        "max_source_length": 64,
+        "deepspeed": zero3(max_live_parameters=10**12, max_reuse_distance=10**12),
+    }
+
+    def gibibytes_left(**cluster):
+        return 79 - 0.5 - 1 - plan(**job, cluster=cluster)["peak_memory_bytes"] / 2**30
+
+    assert 2.9 < gibibytes_left() < 5
+    assert gibibytes_left(nccl_memory_gib=10) > 10
+
+
 def test_a_slow_link_bounds_the_step(tmp_path, training):
     (tmp_path / "cluster.yaml").write_text("ranks: 16\nranks_per_host: 4\nnetwork_gb_per_second: 1\n")
     planned = plan(**training, cluster=tmp_path / "cluster.yaml")

@@ -1,6 +1,10 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+#include <ctime>
+
 #include "comm/device_waits.h"
+#include "comm/processor_use.h"
 #include "comm/waiting.h"
 #include "comm/watchdog.h"
 
@@ -20,11 +24,13 @@ HangDetector detector_of(int rank, std::initializer_list<int> peers) {
   return detector;
 }
 
+Pulse waiting_rank(double seconds) { return {"rank 1", kGathering, seconds, seconds}; }
+
 // Seconds until there is a verdict, or -1. The rank is in one wait all along, and hears what `hear` gives it.
 int seconds_to_verdict(HangDetector& detector, const std::function<void(double waited)>& hear) {
-  detector.advance(0, 1, kGathering);
+  detector.advance(0, {1, kGathering}, /*has_progressed=*/false);
   for (int second = 1; second < 100; ++second) {
-    detector.advance(1, 1, kGathering);
+    detector.advance(1, {1, kGathering}, /*has_progressed=*/false);
     hear(second);
     if (detector.verdict()) return second;
   }
@@ -34,7 +40,7 @@ int seconds_to_verdict(HangDetector& detector, const std::function<void(double w
 TEST(HangDetector, BlamesTheSilentRankAndNotThoseThatWaitForIt) {
   HangDetector detector = detector_of(0, {1, 2});
   detector.hear(2, {"rank 2 on b", "after the all-gather of block 2"});
-  EXPECT_EQ(seconds_to_verdict(detector, [&](double waited) { detector.hear(1, {"rank 1", kGathering, waited}); }), 10);
+  EXPECT_EQ(seconds_to_verdict(detector, [&](double waited) { detector.hear(1, waiting_rank(waited)); }), 10);
   EXPECT_THAT(detector.verdict(),
               Optional(AllOf(HasSubstr("rank 2 on b has not answered"), HasSubstr("block 2"), HasSubstr(kGathering))));
 }
@@ -42,8 +48,8 @@ TEST(HangDetector, BlamesTheSilentRankAndNotThoseThatWaitForIt) {
 TEST(HangDetector, BlamesTheRankThatAnswersAndNeverArrives) {
   HangDetector detector = detector_of(0, {1, 2});
   const auto hear = [&](double waited) {
-    detector.hear(1, {"rank 1", "outside any collective"});
-    detector.hear(2, {"rank 2", kGathering, waited});
+    detector.hear(1, {"rank 1", "outside any collective", 0, waited});
+    detector.hear(2, {"rank 2", kGathering, waited, waited});
   };
   EXPECT_EQ(seconds_to_verdict(detector, hear), 10);
   EXPECT_THAT(detector.verdict(), Optional(AllOf(HasSubstr("rank 1 is stuck"), HasSubstr(kGathering))));
@@ -51,7 +57,7 @@ TEST(HangDetector, BlamesTheRankThatAnswersAndNeverArrives) {
 
 TEST(HangDetector, BlamesNoOneRankIfAllWait) {
   HangDetector detector = detector_of(0, {1});
-  EXPECT_EQ(seconds_to_verdict(detector, [&](double waited) { detector.hear(1, {"rank 1", kGathering, waited}); }), 10);
+  EXPECT_EQ(seconds_to_verdict(detector, [&](double waited) { detector.hear(1, waiting_rank(waited)); }), 10);
   EXPECT_THAT(detector.verdict(), Optional(HasSubstr("every rank is stuck")));
 }
 
@@ -65,30 +71,72 @@ TEST(HangDetector, LetsOtherRanksSpeakInTurnAndOnlyIfRankZeroIsSilent) {
   EXPECT_EQ(seconds_to_verdict(hearing, [&](double) { hearing.hear(0, {"rank 0"}); }), -1);
 }
 
-TEST(HangDetector, DoesNotAddUpSeparateWaits) {
+TEST(HangDetector, LetsRanksWaitForOneThatMakesProgress) {
+  HangDetector detector = detector_of(0, {1, 2});
+  const auto hear = [&](double waited) {
+    detector.hear(1, waiting_rank(waited));
+    detector.hear(2, {"rank 2", "outside any collective", 0, std::fmod(waited, 9)});
+  };
+  EXPECT_EQ(seconds_to_verdict(detector, hear), -1);
+  EXPECT_EQ(detector.remark(), std::nullopt);
+}
+
+TEST(HangDetector, OnlyRemarksOnAProgramThatIsBetweenItsCalls) {
   HangDetector detector = detector_of(0, {1});
-  for (int second = 0; second < 100; ++second) {
-    detector.advance(1, 1 + second / 9, kGathering);
-    detector.hear(1, {"rank 1"});
-    ASSERT_EQ(detector.verdict(), std::nullopt);
-  }
+  EXPECT_EQ(
+      seconds_to_verdict(detector, [&](double second) { detector.hear(1, {.name = "rank 1", .absent = second}); }), -1);
+  EXPECT_THAT(detector.remark(), Optional(HasSubstr("for rank 1 to make the same call")));
+}
+
+TEST(HangDetector, TimesALoneRankOnlyInsidePartita) {
+  HangDetector detector = detector_of(0, {});
+  detector.advance(100, {.is_between_calls = true}, /*has_progressed=*/false);
+  detector.advance(9, {0, "while reading"}, /*has_progressed=*/false);
+  EXPECT_EQ(detector.verdict(), std::nullopt);
+  detector.advance(1, {0, "while reading"}, /*has_progressed=*/false);
+  EXPECT_THAT(detector.verdict(), Optional(HasSubstr("no progress for 10 s while reading")));
+}
+
+TEST(Progress, ComesFromADeviceAndFromTheEndOfAWait) {
+  ProgressMailbox mailbox;
+  std::optional<Polling> polling(std::in_place);
+  take_progress();
+  EXPECT_FALSE(take_progress());
+  mailbox.flag = 1;
+  EXPECT_TRUE(take_progress());
+  EXPECT_FALSE(take_progress());
+  polling.reset();
+  EXPECT_TRUE(take_progress());
+}
+
+TEST(ProcessorUse, IsWorkUnlessItIsPolling) {
+  ProcessorUse use;
+  const auto has_worked = [&] {
+    use.has_worked(1);
+    for (const std::clock_t start = std::clock(); std::clock() - start < CLOCKS_PER_SEC / 10;) continue;
+    return use.has_worked(0.1);
+  };
+  EXPECT_TRUE(has_worked());
+  const Polling polling;
+  EXPECT_FALSE(has_worked());
 }
 
 TEST(HangDetector, CatchesUpAfterSleepingPastTheTimeOut) {
   const auto seconds_after_sleeping = [](double seconds, double fresh_wait) {
     HangDetector detector = detector_of(0, {1});
+    detector.advance(10, {1, kGathering}, /*has_progressed=*/false);
     detector.wake(seconds);
     // An old pulse comes first.
-    return seconds_to_verdict(detector, [&](double second) {
-      detector.hear(1, {"rank 1", kGathering, second == 1 ? 12 : fresh_wait});
-    });
+    return seconds_to_verdict(detector,
+                              [&](double second) { detector.hear(1, waiting_rank(second == 1 ? 12 : fresh_wait)); });
   };
   EXPECT_EQ(seconds_after_sleeping(0.1, 0), 1);
   EXPECT_EQ(seconds_after_sleeping(12, 15), 3);
-  EXPECT_EQ(seconds_after_sleeping(12, 0), 10);  // for its own wait
+  EXPECT_EQ(seconds_after_sleeping(12, 0), -1);
 }
 
 TEST(Whereabouts, NameTheOldestWaitAndTheLastUnit) {
+  EXPECT_TRUE(own_whereabouts().is_between_calls);
   {
     const Waiting gather("the all-gather", "block 3");
     const Waiting agreement("an agreement");
@@ -100,6 +148,7 @@ TEST(Whereabouts, NameTheOldestWaitAndTheLastUnit) {
 }
 
 TEST(DeviceWaits, ComeBeforeTheHostsAndLastUntilTheNextMark) {
+  const Activity activity;
   DeviceWaits device;
   const DeviceWaits::Mark third = device.entering("the all-gather", "block 3");
   const DeviceWaits::Mark fourth = device.entering("the all-gather", "block 4");

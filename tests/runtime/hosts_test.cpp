@@ -8,6 +8,7 @@
 #include "launcher/command_line.h"
 #include "launcher/launch.h"
 #include "launcher/remote_environment.h"
+#include "launcher/withheld_secrets.h"
 #include "runtime/job/slots.h"
 
 namespace partita {
@@ -122,6 +123,36 @@ TEST_F(Hosts, GetTheVariablesThatTheyNeed) {
   EXPECT_THAT([&] { environment_with("A=1\nHF_TOKEN hf_secret\n"); },
               testing::ThrowsMessage<InputError>(
                   testing::AllOf(testing::HasSubstr("line 2"), testing::Not(testing::HasSubstr("hf_secret")))));
+}
+
+TEST(Secrets, AreToldFromOtherVariables) {
+  EXPECT_THAT(secret_variables({{"HF_TOKEN", "abcdefgh"},
+                                {"HEADER", "Bearer abcdefgh"},
+                                {"GITHUB_TOKEN", "0123456789"},
+                                {"https_proxy", "http://me:pw@proxy:3128"},
+                                {"ALL_PROXY", "me:pw@proxy:3128"},
+                                {"http_proxy", "http://proxy:3128"},
+                                {"PATH", "/opt/secret:/usr/bin"},
+                                {"HF_TOKEN_PATH", "/home/me/token"},
+                                {"HF_HUB_DISABLE_IMPLICIT_TOKEN", "true"},
+                                {"NCCL_IB_PKEY", "0x8001"}}),
+              ElementsAre("ALL_PROXY", "GITHUB_TOKEN", "HEADER", "HF_TOKEN", "https_proxy"));
+}
+
+TEST(Secrets, AreTakenOutOfArgumentsOrRefused) {
+  const std::vector<std::string> plain =
+      without_tokens({"--token", "a", "--hub-token=b", "--use_auth_token", "False", "--prompt", "password:c"});
+  EXPECT_THAT(
+      plain, ElementsAre("--token", "true", "--hub-token=true", "--use_auth_token", "False", "--prompt", "password:c"));
+  refuse_secret_arguments(plain, {"-x", "PATH"});
+  expect_refusal([] { refuse_secret_arguments({"script.py", "--api_key", "a"}, {}); }, {"--api_key holds a secret"});
+  expect_refusal(
+      [] {
+        refuse_secret_arguments({"--deepspeed", R"({"comet": {"api_key": "a"}})"}, {});
+      },
+      {"--deepspeed"});
+  setenv("TEST_PASSWORD", "a", /*overwrite=*/1);
+  expect_refusal([] { refuse_secret_arguments({}, {"-x", "TEST_PASSWORD"}); }, {"launcher_args", "TEST_PASSWORD"});
 }
 
 }  // namespace

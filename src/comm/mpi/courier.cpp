@@ -8,6 +8,7 @@
 
 #include "comm/launcher_line.h"
 #include "comm/mpi/requests.h"
+#include "comm/processor_use.h"
 #include "comm/rank_log.h"
 
 namespace partita::mpi {
@@ -35,6 +36,19 @@ void Courier::dismiss_others() {
   }
   post(others, kDismissal);
   if (!others.empty()) std::this_thread::sleep_for(100ms);
+}
+
+void Courier::answer_with(const World::Answer& answer) {
+  const std::lock_guard lock(mutex_);
+  answer_ = answer;
+}
+
+std::string Courier::ask_root(const std::string& question) {
+  std::unique_lock lock(mutex_);
+  std::future<std::string> reply = (reply_ = {}).get_future();
+  lock.unlock();
+  post({0}, kQuestion, question);
+  return reply.get();
 }
 
 void Courier::close() {
@@ -65,6 +79,7 @@ void Courier::work() {
     }
     send();
     receive();
+    discount_this_thread();
     std::unique_lock lock(mutex_);
     if (is_closing_ && outbox_.empty() && sent_.empty() && farewells_ == peers_.size()) return;
     if (outbox_.empty()) changed_.wait_for(lock, is_closing_ || !sent_.empty() ? 1ms : 50ms);
@@ -78,7 +93,7 @@ void Courier::post_pulses() {
   std::vector<int> ready = peers_;
   std::erase_if(ready, [&](int rank) { return busy.contains(rank); });
   const Pulse own = watchdog_.with_detector([](HangDetector& detector) { return detector.own_pulse(); });
-  post(ready, kPulse, fmt::format("{} {}\n{}", own.waited, own.name, own.place));
+  post(ready, kPulse, fmt::format("{} {} {} {}\n{}", own.waited, own.stalled, own.absent, own.name, own.place));
 }
 
 // Failures are passed over: to the watchdog, they are silence.
@@ -112,22 +127,34 @@ void Courier::receive() {
     std::string text(length, '\0');
     const int rank = status.MPI_SOURCE;
     MPI_Recv(text.data(), length, MPI_BYTE, rank, 0, communicator_, MPI_STATUS_IGNORE);
+    take(rank, static_cast<Kind>(text[0]), text.substr(1));
+  }
+}
 
-    if (text[0] == kPulse) {
-      std::istringstream words(text.substr(1));
-      Pulse pulse;
-      std::getline(std::getline((words >> pulse.waited).ignore(), pulse.name), pulse.place);
-      watchdog_.with_detector([&](HangDetector& detector) { detector.hear(rank, std::move(pulse)); });
-    } else if (text[0] == kAlarm) {
-      watchdog_.give_up(text.substr(1));
-    } else if (text[0] == kFarewell) {
-      ++farewells_;
-      watchdog_.with_detector([&](HangDetector& detector) { detector.forget(rank); });
-    } else if (text[0] == kDismissal) {
-      log_for_rank(fmt::format("rank {} has ended the job", rank));
-      tell_launcher({LauncherNote::Kind::failed});
-      std::_Exit(1);
-    }
+void Courier::take(int rank, Kind kind, std::string text) {
+  if (kind == kPulse) {
+    std::istringstream words(text);
+    Pulse pulse;
+    words >> pulse.waited >> pulse.stalled >> pulse.absent;
+    std::getline(std::getline(words.ignore(), pulse.name), pulse.place);
+    watchdog_.with_detector([&](HangDetector& detector) { detector.hear(rank, std::move(pulse)); });
+  } else if (kind == kAlarm) {
+    watchdog_.give_up(std::move(text));
+  } else if (kind == kQuestion) {
+    std::unique_lock lock(mutex_);
+    const World::Answer answer = answer_;
+    lock.unlock();
+    post({rank}, kReply, answer ? answer(text) : "");
+  } else if (kind == kReply) {
+    const std::lock_guard lock(mutex_);
+    reply_.set_value(std::move(text));
+  } else if (kind == kFarewell) {
+    ++farewells_;
+    watchdog_.with_detector([&](HangDetector& detector) { detector.forget(rank); });
+  } else if (kind == kDismissal) {
+    log_for_rank(fmt::format("rank {} has ended the job", rank));
+    tell_launcher({LauncherNote::Kind::failed});
+    std::_Exit(1);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <condition_variable>
+#include <future>
 #include <list>
 #include <mutex>
 #include <string>
@@ -14,7 +15,8 @@
 
 namespace partita::mpi {
 
-// A thread that carries pulses and alarms between rank 0 and each other rank, whatever collectives they are in.
+// A thread that carries pulses, alarms and questions between rank 0 and each other rank, whatever collectives they
+// are in.
 class Courier {
  public:
   // Collective.
@@ -24,11 +26,14 @@ class Courier {
   void raise_alarm(const std::string& message);
   // Makes the other ranks exit without a message. It waits only briefly for that to be sent.
   void dismiss_others();
+  // As in World. One thread asks at a time.
+  void answer_with(const World::Answer& answer);
+  std::string ask_root(const std::string& question);
   // Collective, and needed before it is destroyed. No message is under way afterwards.
   void close();
 
  private:
-  enum Kind : char { kPulse = 'P', kAlarm = 'A', kDismissal = 'D', kFarewell = 'F' };
+  enum Kind : char { kPulse = 'P', kAlarm = 'A', kDismissal = 'D', kFarewell = 'F', kQuestion = 'Q', kReply = 'R' };
 
   struct Letter {
     int rank = 0;
@@ -41,6 +46,7 @@ class Courier {
   void post_pulses();
   void send();
   void receive();
+  void take(int rank, Kind kind, std::string text);
 
   Placement placement_;
   Watchdog& watchdog_;
@@ -52,6 +58,8 @@ class Courier {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Letter> outbox_;
+  World::Answer answer_;
+  std::promise<std::string> reply_;
   bool is_closing_ = false;
   std::thread thread_;
 };

@@ -14,16 +14,17 @@ class MpiCollectives final : public Collectives {
     MPI_Comm_rank(communicator_, &rank_);
     MPI_Comm_size(communicator_, &ranks_);
   }
-  ~MpiCollectives() override {
-    if (!mpi::is_finalized()) MPI_Comm_free(&communicator_);
-  }
 
   void all_gather(std::vector<GatherPart> parts) override {
     stream_.call([this, parts = std::move(parts), unit = unit()] {
       const Waiting waiting("the all-gather", unit);
       std::vector<MPI_Request> requests;
       for (const GatherPart& part : parts) {
-        const int count = mpi::count_of(part.shard_bytes);
+        if (part.shard_bytes > mpi::kLargestMessage) {
+          trade({part.shard, 0, part.whole, part.shard_bytes});
+          continue;
+        }
+        const auto count = static_cast<int>(part.shard_bytes);
         const bool in_place = part.shard == part.whole + rank_ * part.shard_bytes;
         mpi::check(MPI_Iallgather(in_place ? MPI_IN_PLACE : part.shard, count, MPI_BYTE, part.whole, count, MPI_BYTE,
                                   communicator_, &requests.emplace_back()),
@@ -39,7 +40,9 @@ class MpiCollectives final : public Collectives {
       constexpr int64_t kReceivedValues = int64_t{1} << 21;
       const int64_t most = ceil_div(kReceivedValues, ranks_);
       for (const ReducePart& part : parts) {
-        for (int64_t first = 0; first < part.count; first += most) sum(part, first, std::min(most, part.count - first));
+        for (int64_t first = 0; first < part.count; first += most) {
+          sum(part, first, static_cast<int>(std::min(most, part.count - first)));
+        }
       }
     });
   }
@@ -48,46 +51,52 @@ class MpiCollectives final : public Collectives {
   void exchange(const Exchange& exchange) override {
     stream_.synchronize();
     const Waiting waiting("the exchange of activations", unit());
-    const int count = mpi::count_of(exchange.bytes);
-    std::vector<MPI_Request> requests;
-    for (int peer = 0; peer < ranks_; ++peer) {
-      const std::byte* sent = exchange.sent + peer * exchange.stride;
-      std::byte* received = exchange.received + peer * exchange.bytes;
-      if (peer == rank_) {
-        if (sent != received) std::copy_n(sent, count, received);
-        continue;
-      }
-      mpi::check(MPI_Irecv(received, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()),
-                 "receive activations");
-      mpi::check(MPI_Isend(sent, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()),
-                 "send activations");
-    }
-    mpi::finish(requests);
+    trade(exchange);
   }
 
  private:
+  void trade(const Exchange& exchange) {
+    mpi::in_messages(exchange.bytes, [&](int64_t first, int count) {
+      std::vector<MPI_Request> requests;
+      for (int peer = 0; peer < ranks_; ++peer) {
+        const std::byte* sent = exchange.sent + peer * exchange.stride + first;
+        std::byte* received = exchange.received + peer * exchange.bytes + first;
+        if (peer == rank_) {
+          if (sent != received) std::copy_n(sent, count, received);
+          continue;
+        }
+        mpi::check(MPI_Irecv(received, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()),
+                   "receive values");
+        mpi::check(MPI_Isend(sent, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()), "send values");
+      }
+      mpi::finish(requests);
+    });
+  }
+
   // MPI's own reductions choose their order, and copy whole operands. This adds in rank order, a stretch at a time.
-  void sum(const ReducePart& part, int64_t first, int64_t count) {
-    received_.resize(std::max<size_t>(received_.size(), count * ranks_));
+  void sum(const ReducePart& part, int64_t first, int count) {
+    received_.resize(std::max<size_t>(received_.size(), int64_t{count} * ranks_));
     std::vector<MPI_Request> requests;
     for (int peer = 0; peer < ranks_; ++peer) {
-      mpi::check(MPI_Irecv(&received_[peer * count], mpi::count_of(count), MPI_FLOAT, peer, 0, communicator_,
+      mpi::check(MPI_Irecv(&received_[int64_t{peer} * count], count, MPI_FLOAT, peer, 0, communicator_,
                            &requests.emplace_back()),
                  "receive gradients");
-      mpi::check(MPI_Isend(part.whole + peer * part.count + first, mpi::count_of(count), MPI_FLOAT, peer, 0,
-                           communicator_, &requests.emplace_back()),
+      mpi::check(MPI_Isend(part.whole + peer * part.count + first, count, MPI_FLOAT, peer, 0, communicator_,
+                           &requests.emplace_back()),
                  "send gradients");
     }
     mpi::finish(requests);
     float* sums = part.shard + first;
     std::copy_n(received_.data(), count, sums);
     for (int peer = 1; peer < ranks_; ++peer) {
-      std::transform(sums, sums + count, &received_[peer * count], sums, std::plus<>());
+      std::transform(sums, sums + count, &received_[int64_t{peer} * count], sums, std::plus<>());
     }
   }
 
   WorkerStream& stream_;
-  MPI_Comm communicator_;  // its own, since the worker's collectives are not ordered against the main thread's
+  // Its own, since the worker's collectives are not ordered against the main thread's. It is left for MPI_Finalize to
+  // free: that is collective, and ranks drop their Trainers in any order.
+  MPI_Comm communicator_;
   int rank_ = 0;
   int ranks_ = 1;
   std::vector<float> received_;

@@ -2,7 +2,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <numeric>
+#include <ranges>
 #include <thread>
+#include <utility>
 
 #include "comm/launcher_line.h"
 #include "comm/mpi/courier.h"
@@ -64,24 +67,9 @@ class MpiWorld final : public World {
 
   std::vector<std::string> all_gather(const std::string& value) override {
     const Waiting waiting(kAgreement);
-    const int length = mpi::count_of(static_cast<int64_t>(value.size()));
-    const std::vector<int> lengths = share_lengths(length);
-    std::vector<int> starts;
-    int64_t total = 0;
-    for (const int each : lengths) {
-      starts.push_back(mpi::count_of(total));
-      total += each;
-    }
-    std::string joined(total, '\0');
-    MPI_Request request = MPI_REQUEST_NULL;
-    mpi::check(MPI_Iallgatherv(value.data(), length, MPI_BYTE, joined.data(), lengths.data(), starts.data(), MPI_BYTE,
-                               control_, &request),
-               "share values");
-    mpi::finish({&request, 1});
-
-    std::vector<std::string> values(placement_.size);
-    for (int rank = 0; rank < placement_.size; ++rank) values[rank] = joined.substr(starts[rank], lengths[rank]);
-    return values;
+    const std::vector<int64_t> lengths = share_lengths(std::ssize(value));
+    const int64_t total = std::reduce(lengths.begin(), lengths.end());
+    return total <= mpi::kLargestMessage ? gather_at_once(value, lengths, total) : gather_in_turn(value, lengths);
   }
 
   int64_t maximum(int64_t value) override {
@@ -97,8 +85,26 @@ class MpiWorld final : public World {
     watchdog_.with_detector([&](HangDetector& detector) { detector.set_timeout(seconds); });
   }
 
+  void answer_with(const Answer& answer) override { courier_->answer_with(answer); }
+  std::string ask_root(const std::string& question) override { return courier_->ask_root(question); }
+
+  // The courier stays until every rank is here, and so can no longer fail. A rank whose program goes on with work of
+  // its own counts as making progress.
+  void leave() override {
+    if (std::exchange(has_left_, true)) return;
+    const Activity activity("at its end");
+    const Polling polling;
+    share_lengths(kLeaving);
+    for (const auto& close : closers_ | std::views::reverse) close();
+    courier_->close();
+    if (placement_.rank == 0) tell_launcher({LauncherNote::Kind::finished});
+  }
+
+  void at_leaving(const std::function<void()>& close) override { closers_.push_back(close); }
+
   [[noreturn]] void abort(const std::string& message) override {
-    const std::string labelled = fmt::format("{}: {}", name_rank(placement_), message);
+    // It may quote a user's code, and crosses the network.
+    const std::string labelled = fmt::format("{}: {}", name_rank(placement_), mask_secrets(message));
     if (placement_.rank != 0) {
       log_error(labelled);
       courier_->raise_alarm(labelled);
@@ -108,28 +114,52 @@ class MpiWorld final : public World {
   }
 
  private:
-  static constexpr int kLeaving = -1;
+  static constexpr int64_t kLeaving = -1;
   static constexpr const char* kAgreement = "an agreement of the ranks";
 
   // A rank that leaves takes part too, so that one which waits for it ends the job and does not hang.
-  std::vector<int> share_lengths(int length) {
-    std::vector<int> lengths(placement_.size);
+  std::vector<int64_t> share_lengths(int64_t length) {
+    std::vector<int64_t> lengths(placement_.size);
     MPI_Request request = MPI_REQUEST_NULL;
-    mpi::check(MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, control_, &request), "share lengths");
+    mpi::check(MPI_Iallgather(&length, 1, MPI_INT64_T, lengths.data(), 1, MPI_INT64_T, control_, &request),
+               "share lengths");
     mpi::finish({&request, 1});
     const auto leaver = std::ranges::find(lengths, kLeaving);
-    const auto waiter = std::ranges::find_if(lengths, [](int each) { return each != kLeaving; });
+    const auto waiter = std::ranges::find_if(lengths, [](int64_t each) { return each != kLeaving; });
     if (leaver == lengths.end() || waiter == lengths.end()) return lengths;
     abort(fmt::format("rank {} has ended, and rank {} still waits for it; every rank must make the same calls",
                       leaver - lengths.begin(), waiter - lengths.begin()));
   }
 
-  // The courier stays until every rank is here, and so can no longer fail. This wait has no time-out, since a program
-  // may go on with work of its own on one rank.
-  void leave() {
-    share_lengths(kLeaving);
-    courier_->close();
-    if (placement_.rank == 0) tell_launcher({LauncherNote::Kind::finished});
+  std::vector<std::string> gather_at_once(const std::string& value, const std::vector<int64_t>& lengths,
+                                          int64_t total) {
+    const std::vector<int> counts(lengths.begin(), lengths.end());
+    std::vector<int> starts(counts.size());
+    std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+    std::string joined(total, '\0');
+    MPI_Request request = MPI_REQUEST_NULL;
+    mpi::check(MPI_Iallgatherv(value.data(), counts[placement_.rank], MPI_BYTE, joined.data(), counts.data(),
+                               starts.data(), MPI_BYTE, control_, &request),
+               "share values");
+    mpi::finish({&request, 1});
+
+    std::vector<std::string> values(placement_.size);
+    for (int rank = 0; rank < placement_.size; ++rank) values[rank] = joined.substr(starts[rank], counts[rank]);
+    return values;
+  }
+
+  std::vector<std::string> gather_in_turn(const std::string& value, const std::vector<int64_t>& lengths) {
+    std::vector<std::string> values(placement_.size);
+    values[placement_.rank] = value;
+    for (int rank = 0; rank < placement_.size; ++rank) {
+      values[rank].resize(lengths[rank]);
+      mpi::in_messages(lengths[rank], [&](int64_t first, int count) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        mpi::check(MPI_Ibcast(&values[rank][first], count, MPI_BYTE, rank, control_, &request), "share values");
+        mpi::finish({&request, 1});
+      });
+    }
+    return values;
   }
 
   // MPI_Abort would add a message of its own.
@@ -150,8 +180,11 @@ class MpiWorld final : public World {
   Placement placement_;
   MPI_Comm control_ = MPI_COMM_NULL;
   std::unique_ptr<mpi::Courier> courier_;
+  std::vector<std::function<void()>> closers_;
+  bool has_left_ = false;
   std::atomic<bool> is_connected_ = false;
-  Watchdog watchdog_{announced_rank(), [this](const std::string& message) { end_job(message); }};
+  Watchdog watchdog_{announced_rank(), /*answers_launcher=*/announced_rank() == 0,
+                     [this](const std::string& message) { end_job(message); }};
 };
 
 }  // namespace

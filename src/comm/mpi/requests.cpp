@@ -2,10 +2,10 @@
 
 #include <array>
 #include <chrono>
-#include <limits>
 #include <thread>
 
 #include "core/error.h"
+#include "core/progress.h"
 
 namespace partita::mpi {
 
@@ -21,11 +21,6 @@ bool is_finalized() {
   int finalized = 0;
   MPI_Finalized(&finalized);
   return finalized != 0;
-}
-
-int count_of(int64_t bytes) {
-  if (bytes > std::numeric_limits<int>::max()) throw Error("{} bytes are too many for one MPI message", bytes);
-  return static_cast<int>(bytes);
 }
 
 MPI_Comm duplicate_world() {
@@ -46,7 +41,7 @@ void finish(std::span<MPI_Request> requests) {
     int done = 0;
     check(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE),
           "finish a collective");
-    if (done != 0) return;
+    if (done != 0) return note_progress();
     const auto now = Clock::now();
     if (now - start >= 20ms || now < crowded_until) {
       std::this_thread::sleep_for(20us);

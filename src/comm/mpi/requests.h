@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -12,8 +13,16 @@ void check(int status, const char* action);
 // A program that holds Partita may end MPI first.
 bool is_finalized();
 
-// MPI counts are ints.
-int count_of(int64_t bytes);
+// MPI's counts and offsets are ints, so more than this goes in several messages. Each one that arrives is progress.
+constexpr int64_t kLargestMessage = int64_t{1} << 24;
+
+// Calls `move(first, count)` for each message of a transfer of `bytes`.
+template <typename Move>
+void in_messages(int64_t bytes, Move move) {
+  for (int64_t first = 0; first < bytes; first += kLargestMessage) {
+    move(first, static_cast<int>(std::min(bytes - first, kLargestMessage)));
+  }
+}
 
 // A copy of the world's communicator that returns errors in place of aborting.
 MPI_Comm duplicate_world();

@@ -3,7 +3,8 @@
 
 namespace partita {
 
-std::unique_ptr<Collectives> make_nccl_collectives(World& /*world*/, void* /*stream*/, bool /*gpus_are_shared*/) {
+std::unique_ptr<Collectives> make_nccl_collectives(World& /*world*/, Device& /*device*/, void* /*stream*/,
+                                                   bool /*gpus_are_shared*/) {
   throw InputError("this program was built without NCCL");
 }
 

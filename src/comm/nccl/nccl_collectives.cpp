@@ -4,7 +4,6 @@
 
 #include <chrono>
 #include <cstdlib>
-#include <future>
 #include <thread>
 
 #include "comm/nccl/stream_marks.h"
@@ -16,31 +15,73 @@ namespace {
 
 using namespace std::chrono_literals;
 
+void check(ncclResult_t status, World& world) {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  // The likeliest cause is a killed rank. mpirun then ends the rest within 2 s, and the launcher names that one.
+  std::this_thread::sleep_for(5s);
+  world.abort(fmt::format("NCCL failed {}: {}. {}", own_whereabouts().place, ncclGetErrorString(status),
+                          ncclGetLastError(nullptr)));
+}
+
+struct Communicator {
+  int gpu = 0;
+  ncclComm_t handle = nullptr;
+};
+
+World* world_to_leave = nullptr;
+
+// Destroying it is collective, so that waits until the ranks leave the world.
+std::shared_ptr<const Communicator> open_communicator(World& world, int gpu) {
+  const Waiting waiting("the start of NCCL");
+  const Placement placement = world.placement();
+  ncclUniqueId id{};
+  if (world.is_root()) check(ncclGetUniqueId(&id), world);
+  world.all_gather(std::string(id.internal, sizeof(id.internal))).front().copy(id.internal, sizeof(id.internal));
+  const auto communicator = std::make_shared<Communicator>(Communicator{gpu});
+  check(ncclCommInitRank(&communicator->handle, placement.size, id, placement.rank), world);
+
+  world.at_leaving([&world, communicator] {
+    world_to_leave = nullptr;
+    const Waiting ending("the end of NCCL");
+    // NCCL would wait for the graphs of a Trainer that a program has never destroyed.
+    if (world.maximum(communicator.use_count()) > 1) return;
+    cudaSetDevice(communicator->gpu);
+    ncclCommDestroy(communicator->handle);
+  });
+  // A library's world is older than CUDA's runtime, and would be destroyed after it.
+  world_to_leave = &world;
+  std::atexit([] {
+    if (world_to_leave != nullptr) world_to_leave->leave();
+  });
+  return communicator;
+}
+
 class NcclCollectives final : public Collectives {
  public:
-  NcclCollectives(World& world, cudaStream_t stream) : world_(world), stream_(stream), marks_(stream) {
-    const Placement placement = world.placement();
-    const Waiting waiting("the start of NCCL");
-    ncclUniqueId id{};
-    if (world.is_root()) check(ncclGetUniqueId(&id));
-    world.all_gather(std::string(id.internal, sizeof(id.internal))).front().copy(id.internal, sizeof(id.internal));
-    check(ncclCommInitRank(&communicator_, placement.size, id, placement.rank));
-    sentry_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
-  }
+  NcclCollectives(World& world, cudaStream_t stream, std::shared_ptr<const Communicator> shared)
+      : world_(world),
+        stream_(stream),
+        marks_(stream),
+        shared_(std::move(shared)),
+        communicator_(shared_->handle),
+        sentry_([this](const std::stop_token& stop) { watch(stop); }) {}
 
-  // NCCL may wait here for the other ranks of the host, and a rank that has failed alone must get to say why.
-  ~NcclCollectives() override {
-    sentry_ = {};
-    std::packaged_task destroy([communicator = communicator_] {
-      int gpu = 0;
-      ncclCommCuDevice(communicator, &gpu);
-      cudaSetDevice(gpu);  // a new thread would open GPU 0
-      ncclCommDestroy(communicator);
-    });
-    const std::future<void> destroyed = destroy.get_future();
-    std::thread destroyer(std::move(destroy));
-    const bool is_held = std::uncaught_exceptions() > 0 && destroyed.wait_for(10s) == std::future_status::timeout;
-    is_held ? destroyer.detach() : destroyer.join();
+  // NCCL takes an algorithm's buffers when a collective's size first calls for it, and those between two ranks, for all
+  // channels, at their first send.
+  void connect(Device& device) {
+    constexpr int64_t kLargestBytes = int64_t{1} << 26;
+    const Placement placement = world_.placement();
+    const Waiting waiting("the start of NCCL");
+    const Buffer buffer = device.allocate(kLargestBytes);
+    for (int64_t count = kLargestBytes / size_of(DType::f32) / placement.size; count > 0; count /= 16) {
+      const int64_t bytes = count * size_of(DType::f32);
+      std::byte* const shard = buffer.get() + placement.rank * bytes;
+      all_gather({{shard, buffer.get(), bytes}});
+      reduce_scatter({{reinterpret_cast<float*>(buffer.get()), reinterpret_cast<float*>(shard), count}});
+    }
+    exchange({buffer.get(), Device::kAlignment, buffer.get() + kLargestBytes / 2, Device::kAlignment});
+    end_exchanges();
+    device.transfer().synchronize();
   }
 
   void all_gather(std::vector<GatherPart> parts) override {
@@ -97,30 +138,37 @@ class NcclCollectives final : public Collectives {
     }
   }
 
-  void check(ncclResult_t status) {
-    if (status == ncclSuccess || status == ncclInProgress) return;
-    // The likeliest cause is a killed rank. mpirun then ends the rest within 2 s, and the launcher names that one.
-    std::this_thread::sleep_for(5s);
-    world_.abort(fmt::format("NCCL failed {}: {}. {}", own_whereabouts().place, ncclGetErrorString(status),
-                             ncclGetLastError(nullptr)));
-  }
+  void check(ncclResult_t status) { partita::check(status, world_); }
 
   World& world_;
   cudaStream_t stream_;
   StreamMarks marks_;
-  ncclComm_t communicator_ = nullptr;
+  std::shared_ptr<const Communicator> shared_;
+  ncclComm_t communicator_;
   std::jthread sentry_;
 };
 
 }  // namespace
 
-std::unique_ptr<Collectives> make_nccl_collectives(World& world, void* stream, bool gpus_are_shared) {
+std::unique_ptr<Collectives> make_nccl_collectives(World& world, Device& device, void* stream, bool gpus_are_shared) {
   const Placement placement = world.placement();
   if (gpus_are_shared) {
     setenv("NCCL_HOSTID", fmt::format("partita-rank-{}", placement.rank).c_str(), /*overwrite=*/0);
     if (placement.local_size == placement.size) setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
   }
-  return std::make_unique<NcclCollectives>(world, static_cast<cudaStream_t>(stream));
+  // It connects every algorithm as it starts, whichever sizes come later, unless other code here has started it first.
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
+
+  // A program's Trainers share one communicator, whose buffers take gibibytes. Their calls take turns.
+  static std::weak_ptr<const Communicator> latest;
+  std::shared_ptr<const Communicator> communicator = latest.lock();
+  int gpu = 0;
+  cudaGetDevice(&gpu);
+  const bool is_new = world.maximum(communicator && communicator->gpu == gpu ? 0 : 1) != 0;
+  if (is_new) latest = communicator = open_communicator(world, gpu);
+  auto collectives = std::make_unique<NcclCollectives>(world, static_cast<cudaStream_t>(stream), communicator);
+  if (is_new) collectives->connect(device);
+  return collectives;
 }
 
 }  // namespace partita

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "core/progress.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/rowwise.h"
@@ -14,7 +15,10 @@ namespace partita {
 namespace {
 
 class CpuKernels final : public Kernels {
-  void run_product(const Tensor& weight, const LinearOp& op) override { product_.run(weight, op); }
+  void run_product(const Tensor& weight, const LinearOp& op) override {
+    product_.run(weight, op);
+    note_progress();
+  }
   void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) override {
     cpu::activate(product, activation, gated, output);
   }

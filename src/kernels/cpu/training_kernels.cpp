@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/progress.h"
 #include "kernels/cpu/backward.h"
 #include "kernels/cpu/optimizer.h"
 #include "kernels/cpu/product.h"
@@ -13,7 +14,10 @@ namespace {
 class CpuTrainingKernels final : public TrainingKernels {
   void run_clear(const Tensor& target) override { std::fill_n(target.data, target.bytes(), std::byte{}); }
   void run_drop(const DropOp& op) override { cpu::drop(op); }
-  void run_multiply(const MultiplyOp& op) override { product_.run(op); }
+  void run_multiply(const MultiplyOp& op) override {
+    product_.run(op);
+    note_progress();
+  }
   void run_sum_rows(const Tensor& input, const Tensor& sums) override { cpu::sum_rows(input, sums); }
   void run_activate(const ActivateOp& op) override {
     cpu::activate(op.product, op.activation, op.gated, op.activated, op.dropout);

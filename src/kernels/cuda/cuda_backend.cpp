@@ -13,7 +13,8 @@ namespace {
 class CudaKernels final : public Kernels {
  public:
   explicit CudaKernels(cuda::CudaDevice& device)
-      : queue_(device.compute().queue()),
+      : device_(device),
+        queue_(device.compute().queue()),
         product_(device),
         step_parts_(device.allocate(cuda::StepParts::bytes(queue_.gpu))) {}
 
@@ -33,14 +34,22 @@ class CudaKernels final : public Kernels {
   void run_copy(const Tensor& source, const Tensor& target) override { cuda::copy(queue_, source, target); }
   void run_attend(const AttentionOp& op) override {
     if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
+    device_.mark_progress();
   }
-  void run_attend_backward(const AttentionBackwardOp& op) override { cuda::attend_backward(queue_, op); }
+  void run_attend_backward(const AttentionBackwardOp& op) override {
+    cuda::attend_backward(queue_, op);
+    device_.mark_progress();
+  }
   void run_attend_step(const StepAttentionOp& op) override {
     cuda::attend_step(queue_, op, {queue_.gpu, step_parts_.get()});
   }
   void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
-  void run_search(const SearchOp& op) override { cuda::step_search(queue_, op); }
+  void run_search(const SearchOp& op) override {
+    cuda::step_search(queue_, op);
+    device_.mark_progress();
+  }
 
+  cuda::CudaDevice& device_;
   cuda::Queue& queue_;
   cuda::Product product_;
   Buffer step_parts_;

@@ -51,6 +51,7 @@ class CallingThread final : public Stream {
   void record(Event& event) override { static_cast<CudaEvent&>(event).is_reached = true; }
   void wait(Event& event) override {
     const auto& point = static_cast<CudaEvent&>(event);
+    const Polling polling;
     if (!point.is_reached) check(cudaEventSynchronize(point.handle), "finish its work");
     tasks_.check_all();
   }
@@ -64,8 +65,8 @@ class CallingThread final : public Stream {
 
 class CudaGraph final : public Graph {
  public:
-  CudaGraph(cudaGraph_t captured, std::list<HostTasks::Task> tasks, Queue& queue)
-      : tasks_(std::move(tasks)), queue_(queue) {
+  CudaGraph(cudaGraph_t captured, std::list<HostTasks::Task> tasks, CudaDevice& device)
+      : tasks_(std::move(tasks)), device_(device) {
     const cudaError_t status = cudaGraphInstantiate(&executable_, captured, 0);
     cudaGraphDestroy(captured);
     check(status, "instantiate a graph");
@@ -73,13 +74,15 @@ class CudaGraph final : public Graph {
   ~CudaGraph() override { cudaGraphExecDestroy(executable_); }
 
   void launch() override {
-    check(cudaGraphLaunch(executable_, queue_.stream), "launch a graph");
-    queue_.follows_kernel = false;
+    Queue& queue = device_.compute().queue();
+    check(cudaGraphLaunch(executable_, queue.stream), "launch a graph");
+    queue.follows_kernel = false;
+    device_.mark_progress();
   }
 
  private:
   std::list<HostTasks::Task> tasks_;
-  Queue& queue_;
+  CudaDevice& device_;
   cudaGraphExec_t executable_ = nullptr;
 };
 
@@ -138,8 +141,16 @@ void CudaStream::wait(Event& event) {
 }
 
 void CudaStream::synchronize() {
+  const Polling polling;
   check(cudaStreamSynchronize(queue_.stream), "finish its work");
+  is_ahead_.reset();
   tasks_.check_all();
+}
+
+// Any call may then spin on a full queue, and enqueuing is no progress anyway.
+void CudaStream::mark_progress(ProgressMarks& marks) {
+  if (!is_ahead_) is_ahead_.emplace();
+  marks.pass(queue_);
 }
 
 void CudaStream::copy(void* target, const void* source, int64_t bytes) {
@@ -199,6 +210,7 @@ void CudaDevice::upload(void* target, const void* host, int64_t bytes) {
 }
 
 void CudaDevice::download(void* host, const void* source, int64_t bytes) {
+  const Polling polling;  // a copy to pageable memory waits
   check(cudaMemcpyAsync(host, source, bytes, cudaMemcpyDeviceToHost, compute_.queue().stream), "copy from the GPU");
   compute_.queue().follows_kernel = false;
   compute_.synchronize();
@@ -222,7 +234,7 @@ std::unique_ptr<Graph> CudaDevice::capture(const std::function<void()>& work) {
   }
   queue.follows_kernel = false;
   check(cudaStreamEndCapture(queue.stream, &captured), "end a capture");
-  return std::make_unique<CudaGraph>(captured, tasks_.take_captured(), queue);
+  return std::make_unique<CudaGraph>(captured, tasks_.take_captured(), *this);
 }
 
 }  // namespace partita::cuda

@@ -3,9 +3,11 @@
 #include <exception>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "core/device.h"
+#include "kernels/cuda/progress_marks.h"
 #include "kernels/cuda/queue.h"
 
 namespace partita::cuda {
@@ -46,12 +48,15 @@ class CudaStream final : public Stream {
   void copy(void* target, const void* source, int64_t bytes) override;
   void call(std::function<void()> task) override;
 
+  void mark_progress(ProgressMarks& marks);
+
   Queue& queue() { return queue_; }
   const Queue& queue() const { return queue_; }
 
  private:
   HostTasks& tasks_;
   Queue queue_;
+  std::optional<Polling> is_ahead_;  // the host, from a mark until it next waits for this stream
 };
 
 // The calling thread's current GPU.
@@ -81,10 +86,14 @@ class CudaDevice final : public Device {
   bool supports_graphs() const override { return true; }
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override;
 
+  // After compute has been given a stretch of work, such as a block or a decode step.
+  void mark_progress() { compute_.mark_progress(progress_); }
+
  private:
   std::string name_;
   int index_ = 0;
   HostTasks tasks_;
+  ProgressMarks progress_;
   CudaStream compute_{tasks_, /*urgent=*/false};
   CudaStream transfer_{tasks_, /*urgent=*/true};  // a gather must not queue behind a long run of compute blocks
   std::unique_ptr<Stream> host_;

@@ -29,6 +29,8 @@ constexpr Figure kFigures[] = {
     {"network_latency_us", 15, 50},
 };
 
+constexpr const char* kOnlyForGpus = "that describes a GPU; for CPU ranks, give the host_ figures";
+
 constexpr int64_t kContextBytes = int64_t{1} << 29;  // CUDA's own
 
 int64_t bytes_of(double gibibytes) { return static_cast<int64_t>(gibibytes * 0x1p30); }
@@ -37,7 +39,7 @@ int64_t bytes_of(double gibibytes) { return static_cast<int64_t>(gibibytes * 0x1
 
 Cluster::Cluster(const LayeredSettings& job) {
   const Settings stated = read_named_or_inline_config(job["cluster"]);
-  std::vector<std::string_view> known{"device", "ranks", "ranks_per_host"};
+  std::vector<std::string_view> known{"device", "ranks", "ranks_per_host", "nccl_memory_gib"};
   for (const Figure& figure : kFigures) known.push_back(figure.key);
   stated.require_known(known);
 
@@ -48,9 +50,12 @@ Cluster::Cluster(const LayeredSettings& job) {
     if (const double usual = has_gpus ? of_gpu_host : of_cpu_host; usual > 0) {
       figures_.emplace(key, setting.positive(1e9).value_or(usual));
     } else if (setting) {
-      setting.refuse("that describes a GPU; for CPU ranks, give the host_ figures");
+      setting.refuse(kOnlyForGpus);
     }
   }
+  const Setting nccl(stated, "nccl_memory_gib");
+  if (nccl && !has_gpus) nccl.refuse(kOnlyForGpus);
+  stated_nccl_gib_ = nccl.positive(1e9);
 
   if (job["hostfile"]) {
     ranks = 0;
@@ -76,7 +81,22 @@ RankMemory Cluster::memory() const {
   const int64_t host = bytes_of(figures_.at("host_memory_gib")) / local_ranks();
   if (!has_gpus) return {{host, host}};
   const int64_t device = bytes_of(figures_.at("memory_gib"));
-  return {{device, std::max<int64_t>(device - kContextBytes, 0)}, MemoryInfo{host, host}};
+  return {{device, std::max<int64_t>(device - kContextBytes - nccl_bytes(), 0)}, MemoryInfo{host, host}};
+}
+
+// From the sizes in NCCL 2.28. A connection has a buffer for each protocol, on its receiver. A channel has one for the
+// ring, one for the tree, and one from each other GPU of the host.
+int64_t Cluster::nccl_bytes() const {
+  constexpr int64_t kConnectionMebibytes = 10;
+  constexpr int64_t kMulticastMebibytes = 32;  // for each GPU of the host, through NVSwitch
+  constexpr int64_t kNetworkMebibytes = 512;
+  if (ranks == 1) return 0;
+  if (stated_nccl_gib_) return bytes_of(*stated_nccl_gib_);
+  const bool has_nvlink = figures_.at("link_gb_per_second") >= 100;
+  const int64_t channels = has_nvlink ? 32 : 4;
+  return (channels * (local_ranks() + 1) * kConnectionMebibytes +
+          (has_nvlink ? local_ranks() * kMulticastMebibytes : 0) + (ranks > local_ranks() ? kNetworkMebibytes : 0))
+         << 20;
 }
 
 Processor Cluster::processor(DType dtype) const {
@@ -106,6 +126,7 @@ Json Cluster::describe() const {
     if (const auto found = figures_.find(std::string(figure.key)); found != figures_.end())
       keys[found->first] = found->second;
   }
+  if (has_gpus && ranks > 1) keys["nccl_memory_gib"] = static_cast<double>(nccl_bytes()) / 0x1p30;
   return keys;
 }
 

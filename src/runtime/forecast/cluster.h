@@ -36,8 +36,10 @@ class Cluster {
 
  private:
   int local_ranks() const { return std::min(ranks, ranks_per_host_); }
+  int64_t nccl_bytes() const;
 
   int ranks_per_host_ = 1;
+  std::optional<double> stated_nccl_gib_;
   std::map<std::string, double> figures_;
 };
 
