@@ -6,8 +6,9 @@
 
 namespace partita {
 
-AddedTokens::AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer)
-    : vocabulary_size_(model.size()) {
+AddedTokens::AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer,
+                         bool splits_special)
+    : vocabulary_size_(model.size()), splits_special_(splits_special) {
   if (list.is_null()) return;
   for (const Field& entry : list.items()) {
     const std::string content = entry["content"].text();
@@ -18,16 +19,19 @@ AddedTokens::AddedTokens(const Field& list, const SubwordModel& model, const Nor
     }
     const bool special = entry["special"].flag_or(false);
     const bool normalized = entry["normalized"].flag_or(!special);
-    tokens_[ids_[content]] = {.content = content,
-                              .text = normalized ? normalizer({content}).text : content,
-                              .lstrip = entry["lstrip"].flag_or(false),
-                              .rstrip = entry["rstrip"].flag_or(false),
-                              .single_word = entry["single_word"].flag_or(false),
-                              .normalized = normalized,
-                              .special = special};
+    // As in tokenizers, a token that is listed again stays special, and keeps a normalized spelling.
+    Token& token = tokens_.try_emplace(ids_[content], Token{content, content}).first->second;
+    if (normalized) token.text = normalizer({content}).text;
+    token.lstrip = entry["lstrip"].flag_or(false);
+    token.rstrip = entry["rstrip"].flag_or(false);
+    token.single_word = entry["single_word"].flag_or(false);
+    token.normalized = normalized;
+    token.special |= special;
   }
   std::vector<Trie::Entry> raw, normalized;
-  for (const auto& [id, token] : tokens_) (token.normalized ? normalized : raw).emplace_back(token.text, id);
+  for (const auto& [id, token] : tokens_) {
+    (token.normalized ? normalized : raw).emplace_back(token.normalized ? token.text : token.content, id);
+  }
   raw_ = Trie(std::move(raw));
   normalized_ = Trie(std::move(normalized));
 }
@@ -47,6 +51,7 @@ void AddedTokens::encode(const Fragment& input, Pass pass, std::vector<int32_t>&
     if (id < 0) continue;
 
     const Token& token = tokens_.at(id);
+    if (token.special && splits_special_) continue;
     if (token.single_word && (is_word_character(last_character(text.substr(0, begin))) ||
                               is_word_character(first_character(text.substr(end))))) {
       continue;

@@ -17,14 +17,14 @@ class AddedTokens {
  public:
   struct Token {
     std::string content;
-    std::string text;  // normalized, if the token is matched in normalized text
+    std::string text;  // as decoding spells it, and as it is matched in normalized text
     bool lstrip, rstrip, single_word, normalized, special;
   };
   enum class Pass { kRawText, kNormalizedText };
 
   // From tokenizer.json's "added_tokens". As in tokenizers, the file's ids do not count: a token has its id in `model`
-  // or else the next free one.
-  AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer);
+  // or else the next free one. With `splits_special`, the text of a special token is ordinary text.
+  AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer, bool splits_special);
 
   // Appends the ids of the pass's tokens, and calls `encode_rest` in order on each non-empty stretch around them.
   void encode(const Fragment& input, Pass pass, std::vector<int32_t>& ids,
@@ -44,6 +44,7 @@ class AddedTokens {
   std::map<std::string, int32_t> ids_;
   Trie raw_, normalized_;
   int32_t vocabulary_size_;
+  bool splits_special_;
 };
 
 }  // namespace partita

@@ -10,16 +10,24 @@
 
 namespace partita {
 
-// The added tokens that transformers gathers from a folder.
-struct ConfiguredTokens {
-  nlohmann::json list;                       // in the form of tokenizer.json's "added_tokens"
-  std::map<std::string, std::string> named;  // the text of "eos_token" and the like, each of which is in `list`
+// What a tokenizer's class and main file say of its added tokens.
+struct ImpliedTokens {
+  TokenizerClass kind = TokenizerClass::kGeneric;
+  Field saved;             // tokenizer.json's "added_tokens", or null
+  Json defaults;           // the named tokens that no file sets
+  nlohmann::json symbols;  // a SentencePiece model's whole pieces, or null
 };
 
-// The tokens of `saved`, which is tokenizer.json's "added_tokens" or null, then those of `config`, which is
-// tokenizer_config.json or null, of added_tokens.json and of special_tokens_map.json. `defaults` gives the named tokens
-// that no file sets. `symbols`, a list or null, counts unless `config` lists additional special tokens.
-ConfiguredTokens read_configured_tokens(const std::filesystem::path& folder, const Field& config, const Field& saved,
-                                        TokenizerClass defaults, const nlohmann::json& symbols);
+// The added tokens that transformers gathers from a folder.
+struct ConfiguredTokens {
+  // In the form of tokenizer.json's "added_tokens". Of two with one text, the first sets the id and the last the flags.
+  nlohmann::json list;
+  std::map<std::string, std::string> named;  // the text of "eos_token" and the like, each of which is in `list`
+  std::map<int32_t, std::string> numbered;   // the texts to which a file gives an id
+};
+
+// Also reads added_tokens.json and special_tokens_map.json. `config` is tokenizer_config.json or null.
+ConfiguredTokens read_configured_tokens(const std::filesystem::path& folder, const Field& config,
+                                        const ImpliedTokens& implied);
 
 }  // namespace partita

@@ -25,8 +25,9 @@ std::unique_ptr<SubwordModel> make_model(const Field& stage) {
   stage.refuse(fmt::format("is of type \"{}\", which is not supported (supported: BPE, Unigram)", type));
 }
 
-bool truncates_left(const Field& side) {
-  const std::string name = side.text_or("right");
+bool truncates_left(const Field& config, const Field& stages) {
+  const Field side = config["truncation_side"];
+  const std::string name = side.text_or(stages["truncation"]["direction"].json() == "Left" ? "left" : "right");
   if (name != "left" && name != "right") side.refuse_unsupported("left, right");
   return name == "left";
 }
@@ -44,13 +45,12 @@ struct Tokenizer::Pipeline {
       : model(make_model(stages["model"])),
         normalizer(make_normalizer(stages["normalizer"])),
         pre_tokenizer(make_pre_tokenizer(stages["pre_tokenizer"])),
-        added_tokens(stages["added_tokens"], *model, normalizer),
+        added_tokens(stages["added_tokens"], *model, normalizer, config["split_special_tokens"].flag_or(false)),
         post_processor(make_post_processor(stages["post_processor"], added_tokens.vocabulary_size())),
         decoder(stages["decoder"]),
-        cuts_start(truncates_left(config["truncation_side"])),
+        cuts_start(truncates_left(config, stages)),
         cleans_up_spaces(wants_clean_up(config, *model)),
-        decodes_normalized(recipe.kind != TokenizerClass::kLlama) {
-    if (config["split_special_tokens"].flag_or(false)) config["split_special_tokens"].refuse_unsupported("false");
+        fill_token(recipe.fill_token) {
     if (recipe.opening_token) post_processor.before = {added_tokens.id_of(*recipe.opening_token)};
     if (recipe.closing_token) post_processor.after = {added_tokens.id_of(*recipe.closing_token)};
     if (recipe.end_token) end_token = added_tokens.id_of(*recipe.end_token);
@@ -64,8 +64,7 @@ struct Tokenizer::Pipeline {
   Decoder decoder;
   bool cuts_start;
   bool cleans_up_spaces;
-  // tokenizers decodes an added token as the normalizer spells it, but transformers' Llama class has no normalizer.
-  bool decodes_normalized;
+  std::optional<std::string> fill_token;
   std::optional<int32_t> end_token;
 };
 
@@ -77,9 +76,8 @@ Tokenizer::~Tokenizer() = default;
 bool Tokenizer::exists_in(const std::filesystem::path& folder) { return has_tokenizer_files(folder); }
 
 Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
-  const auto config_path = folder / "tokenizer_config.json";
-  const nlohmann::json config_document = read_optional_tokenizer_json(config_path);
-  const Field config(config_document, config_path.string());
+  const OptionalFile file(folder / "tokenizer_config.json");
+  const Field config = file.field();
   const TokenizerRecipe recipe = read_tokenizer_folder(folder, config);
   return Tokenizer(std::make_unique<Pipeline>(recipe, Field(recipe.stages, recipe.origin), config));
 }
@@ -87,6 +85,10 @@ Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
 std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
   if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
     throw InputError("the text is not valid UTF-8 at byte {}", at);
+  }
+  if (const auto& mark = pipeline_->fill_token; mark && text.find(*mark) != std::string_view::npos) {
+    throw InputError(
+        "the text holds {}, but infilling is not supported; write the prefix and suffix tokens in its place", *mark);
   }
   std::vector<int32_t> ids;
   const auto encode_words = [&](const Fragment& fragment) {
@@ -136,9 +138,8 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   Decoder::Tokens tokens;
   for (const int32_t id : ids) {
     if (const AddedTokens::Token* added = pipeline_->added_tokens.find(id)) {
-      const std::string& text = pipeline_->decodes_normalized ? added->text : added->content;
-      // tokenizers knows a special token by its spelling, and misses a respelled one.
-      if (!added->special || text != added->content) tokens.push_back(text);
+      // tokenizers spells it as the normalizer does, and misses a special token that is so respelled.
+      if (!added->special || added->text != added->content) tokens.push_back(added->text);
     } else if (id >= 0 && id < pipeline_->model->size()) {
       tokens.emplace_back(pipeline_->model->piece(id));
     }

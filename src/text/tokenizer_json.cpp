@@ -12,7 +12,7 @@ namespace {
 
 // tokenizers rounds a decimal's digits to a double and then scales it by a power of ten. That leaves a quarter of T5's
 // scores one unit off in the last place, and those units decide between two orders of the same pieces.
-double round_twice(double value) {
+double reparse(double value) {
   std::array<char, 32> text{};
   std::to_chars(text.data(), text.data() + text.size() - 1, std::abs(value), std::chars_format::scientific);
   uint64_t digits = 0;
@@ -31,12 +31,21 @@ double round_twice(double value) {
 }  // namespace
 
 nlohmann::json read_tokenizer_json(const std::filesystem::path& path) {
-  return JsonBuilder<nlohmann::json>::parse(read_text_file(path), path.string(), {.adjust = round_twice});
+  return JsonBuilder<nlohmann::json>::parse(read_text_file(path), path.string(), {});
 }
 
-nlohmann::json read_optional_tokenizer_json(const std::filesystem::path& path) {
+OptionalFile::OptionalFile(const std::filesystem::path& path) : name_(path.string()) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored) ? read_tokenizer_json(path) : nlohmann::json();
+  if (std::filesystem::exists(path, ignored)) document_ = read_tokenizer_json(path);
+}
+
+// The class has tokenizers parse the file, and then a copy of what it parsed.
+void round_scores(nlohmann::json& stages) {
+  const auto vocabulary = "/model/vocab"_json_pointer;
+  if (!stages.contains(vocabulary) || !stages[vocabulary].is_array()) return;
+  for (nlohmann::json& entry : stages[vocabulary]) {
+    if (entry.is_array() && entry.size() == 2 && entry[1].is_number_float()) entry[1] = reparse(reparse(entry[1]));
+  }
 }
 
 }  // namespace partita

@@ -1,4 +1,4 @@
-"""T5's tokenizer against tokenizers (tokenizer.json) and transformers (spiece.model, truncation, decoding)."""
+"""T5's tokenizer against transformers' AutoTokenizer."""
 
 import json
 import random
@@ -12,6 +12,7 @@ from tokenizer_support import (
     assert_encodes_like,
     assert_properties_agree,
     assert_saved_file_agrees,
+    auto_tokenizer,
     file_tokenizer,
     probe,
     random_texts,
@@ -32,17 +33,17 @@ def copy_with_config(name, files, folder, **changes):
 
 @pytest.mark.parametrize("name", [T5, FLAN])
 def test_shared_data(name):
-    assert_encodes_like(file_tokenizer(model_folder(name)), model_folder(name), shared_texts())
+    assert_encodes_like(auto_tokenizer(model_folder(name)), model_folder(name), shared_texts())
 
 
 @pytest.mark.parametrize("name", [T5, FLAN])
 def test_awkward_and_random_text(name):
-    assert_encodes_like(file_tokenizer(model_folder(name)), model_folder(name), AWKWARD + random_texts(8000))
+    assert_encodes_like(auto_tokenizer(model_folder(name)), model_folder(name), AWKWARD + random_texts(8000))
 
 
 def test_every_short_grapheme_after_a_mapped_letter():
     texts = ["".join(f"ª{chr(code)} " for code in range(start, start + 16)) for start in range(0, 0xD800, 16)]
-    assert_encodes_like(file_tokenizer(model_folder(FLAN)), model_folder(FLAN), texts)
+    assert_encodes_like(auto_tokenizer(model_folder(FLAN)), model_folder(FLAN), texts)
 
 
 @pytest.mark.parametrize("name", [T5, FLAN])
@@ -78,7 +79,7 @@ def test_truncation(side, tmp_path):
 
 def test_file_saved_by_transformers_5(tmp_path):
     AutoTokenizer.from_pretrained(model_folder(FLAN)).save_pretrained(tmp_path)
-    assert_encodes_like(file_tokenizer(tmp_path), tmp_path, AWKWARD + random_texts(1000))
+    assert_encodes_like(auto_tokenizer(tmp_path), tmp_path, AWKWARD + random_texts(1000))
 
 
 @pytest.mark.parametrize(("scheme", "split"), [("always", True), ("first", True), ("first", False), ("never", True)])

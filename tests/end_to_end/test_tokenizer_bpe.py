@@ -1,4 +1,4 @@
-"""BPE tokenizer.json files: ids against tokenizers, and the rest against transformers."""
+"""BPE tokenizer.json files: the families against AutoTokenizer, and single stages against tokenizers."""
 
 import itertools
 import random
@@ -22,6 +22,7 @@ from tokenizer_support import (
     assert_encodes_like,
     assert_properties_agree,
     assert_saved_file_agrees,
+    auto_tokenizer,
     file_tokenizer,
     random_id_rows,
     random_texts,
@@ -45,11 +46,11 @@ def folder(request, tmp_path_factory):
 
 @pytest.mark.slow
 def test_shared_data(folder):
-    assert_encodes_like(file_tokenizer(folder), folder, shared_texts())
+    assert_encodes_like(auto_tokenizer(folder), folder, shared_texts())
 
 
 def test_awkward_and_random_text(folder):
-    rows = assert_encodes_like(file_tokenizer(folder), folder, AWKWARD + random_texts(3000, FRAGMENTS))
+    rows = assert_encodes_like(auto_tokenizer(folder), folder, AWKWARD + random_texts(3000, FRAGMENTS))
     oracle = AutoTokenizer.from_pretrained(folder)
     assert_decodes_like(oracle, folder, rows + random_id_rows(len(oracle)))
     assert_properties_agree(oracle, folder)
@@ -59,7 +60,7 @@ def test_awkward_and_random_text(folder):
 def test_long_words(name, tmp_path):
     """Quadratic time would pass the probe's time limit."""
     texts = [unit * (300_000 // len(unit)) for unit in ["the", " ", "-"]]
-    assert_encodes_like(file_tokenizer(write_family(name, tmp_path)), tmp_path, texts)
+    assert_encodes_like(auto_tokenizer(write_family(name, tmp_path)), tmp_path, texts)
 
 
 def in_rows(texts, size=256):

@@ -157,6 +157,7 @@ def test_a_config_of_absurd_sizes(model, refusal, changes):
 
 
 def test_a_tokenizer_of_absurd_sizes(model, refusal):
+    (model / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
     stages = json.loads((model_folder(T5) / "tokenizer.json").read_text())
     far = stages | {"added_tokens": [{"id": 2**31 - 2, "content": "<far>", "special": True}] * 10**5, "decoder": 5}
     (model / "tokenizer.json").write_text(json.dumps(far))

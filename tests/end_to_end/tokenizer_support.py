@@ -76,6 +76,14 @@ def file_tokenizer(folder):
     return Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
+def auto_tokenizer(folder):
+    """AutoTokenizer's own stages, which encode a batch quickly."""
+    stages = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    stages.no_truncation()
+    stages.no_padding()
+    return stages
+
+
 def run_probe(folder, requests):
     lines = "".join(json.dumps(request) + "\n" for request in requests)
     return subprocess.run([PROBE, folder], input=lines.encode(), capture_output=True, timeout=60)
@@ -106,9 +114,8 @@ def assert_decodes_like(oracle, folder, rows):
 
 def assert_saved_file_agrees(tokenizer, folder, texts):
     tokenizer.save(str(folder / "tokenizer.json"))
-    oracle = file_tokenizer(folder)
-    oracle.no_truncation()
-    oracle.no_padding()
+    (folder / "config.json").write_text("{}")
+    oracle = auto_tokenizer(folder)
     assert_decodes_like(oracle, folder, assert_encodes_like(oracle, folder, texts))
 
 
