@@ -43,7 +43,8 @@ std::vector<Texts> read_texts(const std::string& path, const Texts& columns,
 }
 
 Json score(const LayeredSettings& job) {
-  const MetricNames names = read_metric_names(job["metrics"]).value_or(MetricNames{true, true, true});
+  MetricNames names = read_metric_names(job["metrics"]).value_or(MetricNames{true, true, true});
+  names.language = job["target_lang"].text().value_or("");
   if (names.last_word) job["metrics"].refuse("last_word needs the model; use evaluate");
   const std::string path = job.require("predictions");
   Texts predictions;

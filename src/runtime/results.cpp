@@ -131,9 +131,11 @@ void check_best_metric(const Task& task) {
   if (!best || task.dataset.examples.empty()) return;
   const Evaluation blank{{task.dataset.examples.size(), RowResult{.sequences = {Generated()}}}};
   const Json metrics = compute_metrics(task, blank, list_predictions(task, blank));
-  if (metrics.contains(best->metric)) return;
+  if (metrics.value(best->metric, Json()).is_number()) return;
   std::vector<std::string> names;
-  for (const auto& item : metrics.items()) names.push_back(item.key());
+  for (const auto& item : metrics.items()) {
+    if (item.value().is_number()) names.push_back(item.key());
+  }
   throw InputError("metric_for_best_model is {}, but evaluation gives only {}; text metrics need predict_with_generate",
                    best->metric, fmt::join(names, ", "));
 }

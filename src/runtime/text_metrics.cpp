@@ -4,26 +4,24 @@
 
 #include "text/bleu.h"
 #include "text/rouge.h"
+#include "text/unicode.h"
 
 namespace partita {
 namespace {
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
-  return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
-}
+std::string_view trimmed(std::string_view text) { return trim_end(trim_start(text)); }
 
 }  // namespace
 
 Json score_texts(const MetricNames& names, const std::string& prefix, const std::vector<std::string>& predictions,
                  const std::vector<std::vector<std::string>>& references) {
   const auto count = static_cast<double>(predictions.size());
+  const MetricTokenizers tokenizers = choose_metric_tokenizers(references, names.language);
   Json metrics = Json::object();
   if (names.rouge) {
     RougeScores sums{};
     for (size_t row = 0; row < predictions.size(); ++row) {
-      const RougeScores scores = rouge(references[row], predictions[row]);
+      const RougeScores scores = rouge(references[row], predictions[row], tokenizers.rouge);
       sums = {sums.rouge1 + scores.rouge1, sums.rouge2 + scores.rouge2, sums.rougeL + scores.rougeL,
               sums.rougeLsum + scores.rougeLsum};
     }
@@ -31,8 +29,12 @@ Json score_texts(const MetricNames& names, const std::string& prefix, const std:
     metrics[prefix + "rouge2"] = 100 * sums.rouge2 / count;
     metrics[prefix + "rougeL"] = 100 * sums.rougeL / count;
     metrics[prefix + "rougeLsum"] = 100 * sums.rougeLsum / count;
+    metrics[prefix + "rouge_tokenizer"] = name_of(tokenizers.rouge);
   }
-  if (names.bleu) metrics[prefix + "bleu"] = corpus_bleu(predictions, references);
+  if (names.bleu) {
+    metrics[prefix + "bleu"] = corpus_bleu(predictions, references, tokenizers.bleu);
+    metrics[prefix + "bleu_tokenizer"] = name_of(tokenizers.bleu);
+  }
   if (names.exact_match) {
     double matches = 0;
     for (size_t row = 0; row < predictions.size(); ++row) {

@@ -8,6 +8,7 @@
 namespace partita {
 
 // The metrics that compare texts, under keys that start with `prefix`. Each row has at least one reference.
+// ROUGE and BLEU come with the name of their tokenizer, under rouge_tokenizer and bleu_tokenizer.
 Json score_texts(const MetricNames& names, const std::string& prefix, const std::vector<std::string>& predictions,
                  const std::vector<std::vector<std::string>>& references);
 

@@ -10,6 +10,7 @@
 #include "text/ascii.h"
 #include "text/replace_all.h"
 #include "text/unicode.h"
+#include "text/unicode_versions.h"
 
 namespace partita {
 namespace {
@@ -25,7 +26,6 @@ bool is_python_space(std::string_view character) {
 }
 
 std::string without_markup(std::string_view text) {
-  while (is_python_space(last_character(text))) text.remove_suffix(last_character(text).size());
   constexpr std::pair<std::string_view, std::string_view> kPasses[] = {
       {"<skipped>", ""}, {"-\n", ""}, {"&quot;", "\""}, {"&amp;", "&"}, {"&lt;", "<"}, {"&gt;", ">"}};
   std::string result(text);
@@ -50,19 +50,43 @@ std::string detach_in_pairs(std::string_view text, size_t detached, Matches matc
   return result;
 }
 
-// The words of mteval-v13a.
-Words split_words(std::string_view sentence) {
+// The rules of mteval-v13a.
+std::string detach_punctuation(std::string_view sentence) {
   constexpr std::string_view kSymbols = "!\"#$%&()*+/:;<=>?@[\\]^_`{|}~";
-  std::string text = " ";
-  for (const char byte : without_markup(sentence)) {
+  std::string text;
+  for (const char byte : sentence) {
     text += kSymbols.find(byte) == std::string_view::npos ? std::string{byte} : std::string{' ', byte, ' '};
   }
-  text += ' ';
   const auto is_mark = [](char byte) { return byte == '.' || byte == ','; };
   text = detach_in_pairs(text, 1, [&](char left, char right) { return !is_ascii_digit(left) && is_mark(right); });
   text = detach_in_pairs(text, 0, [&](char left, char right) { return is_mark(left) && !is_ascii_digit(right); });
-  text = detach_in_pairs(text, 1, [](char left, char right) { return is_ascii_digit(left) && right == '-'; });
+  return detach_in_pairs(text, 1, [](char left, char right) { return is_ascii_digit(left) && right == '-'; });
+}
 
+// As sacrebleu's `zh` has it: with general punctuation and symbols, and without the characters past U+FFFF.
+bool counts_as_chinese(std::string_view character) {
+  constexpr CodeRange kRanges[] = {{0x2001, 0x2A6D}, {0x2E80, 0x2FDF}, {0x2FF0, 0x303F}, {0x3100, 0x312F},
+                                   {0x31A0, 0x31EF}, {0x3200, 0x4DB5}, {0x4E00, 0x9FBB}, {0xF900, 0xFA2D},
+                                   {0xFA30, 0xFA6A}, {0xFA70, 0xFAD9}, {0xFE10, 0xFE1F}, {0xFE30, 0xFE4F},
+                                   {0xFF00, 0xFFEF}};
+  return is_among(kRanges, first_code_point(character));
+}
+
+// The text with spaces around its words.
+std::string set_apart(std::string_view text, BleuTokenizer tokenizer) {
+  while (is_python_space(last_character(text))) text.remove_suffix(last_character(text).size());
+  if (tokenizer == BleuTokenizer::k13a) return detach_punctuation(' ' + without_markup(text) + ' ');
+  while (is_python_space(first_character(text))) text.remove_prefix(first_character(text).size());
+  std::string spaced;
+  for (const std::string_view character : characters_of(text)) {
+    const char* gap = tokenizer == BleuTokenizer::kChar || counts_as_chinese(character) ? " " : "";
+    spaced.append(gap).append(character).append(gap);
+  }
+  return tokenizer == BleuTokenizer::kChar ? spaced : detach_punctuation(spaced);
+}
+
+Words split_words(std::string_view sentence, BleuTokenizer tokenizer) {
+  const std::string text = set_apart(sentence, tokenizer) + ' ';
   Words words(1);
   for (const std::string_view character : characters_of(text)) {
     if (!is_python_space(character)) {
@@ -86,12 +110,12 @@ NgramCounts count_ngrams(const Words& words) {
 }
 
 struct Tally {
-  void add(std::string_view prediction, const std::vector<std::string>& references) {
-    const Words words = split_words(prediction);
+  void add(std::string_view prediction, const std::vector<std::string>& references, BleuTokenizer tokenizer) {
+    const Words words = split_words(prediction, tokenizer);
     NgramCounts allowed;
     std::vector<int64_t> lengths;
     for (const std::string& reference : references) {
-      const Words wanted = split_words(reference);
+      const Words wanted = split_words(reference, tokenizer);
       lengths.push_back(std::ssize(wanted));
       for (const auto& [ngram, count] : count_ngrams(wanted)) allowed[ngram] = std::max(allowed[ngram], count);
     }
@@ -123,15 +147,15 @@ struct Tally {
 
 }  // namespace
 
-double corpus_bleu(const std::vector<std::string>& predictions,
-                   const std::vector<std::vector<std::string>>& references) {
+double corpus_bleu(const std::vector<std::string>& predictions, const std::vector<std::vector<std::string>>& references,
+                   BleuTokenizer tokenizer) {
   if (predictions.size() != references.size()) {
     throw InputError("BLEU has {} predictions, but references for {}", predictions.size(), references.size());
   }
   Tally tally;
   for (size_t row = 0; row < predictions.size(); ++row) {
     if (references[row].empty()) throw InputError("BLEU needs a reference for prediction {}", row + 1);
-    tally.add(predictions[row], references[row]);
+    tally.add(predictions[row], references[row], tokenizer);
   }
   return tally.score();
 }

@@ -10,6 +10,8 @@
 #include "text/ascii.h"
 #include "text/porter_stemmer.h"
 #include "text/sentences.h"
+#include "text/unicode.h"
+#include "text/unicode_words.h"
 
 namespace partita {
 namespace {
@@ -42,17 +44,17 @@ std::string fold(std::string_view text) {
   return folded;
 }
 
-Summary read_summary(std::string_view text, StemNumbers& numbers) {
+Summary read_summary(std::string_view text, RougeTokenizer tokenizer, StemNumbers& numbers) {
   constexpr size_t kLongestUnstemmed = 3;
+  const bool keeps_scripts = tokenizer == RougeTokenizer::kUnicode;
   Summary summary;
-  for (const std::string_view sentence : split_sentences(text)) {
+  for (const std::string_view sentence : split_sentences(text, /*in_any_script=*/keeps_scripts)) {
     Words& words = summary.sentences.emplace_back();
-    const std::string folded = fold(sentence);
-    for (size_t at = folded.find_first_not_of(' '); at != std::string::npos;) {
-      const std::string word = folded.substr(at, folded.find(' ', at) - at);
-      const std::string stem = word.size() > kLongestUnstemmed ? porter_stem(word) : word;
+    const std::string folded = keeps_scripts ? fold_case(sentence) : fold(sentence);
+    for (const std::string_view word : split_unicode_words(folded)) {
+      std::string stem(word);
+      if (word.size() > kLongestUnstemmed && is_ascii(word)) stem = porter_stem(stem);
       words.push_back(numbers.try_emplace(stem, numbers.size()).first->second);
-      at = folded.find_first_not_of(' ', at + word.size());
     }
     summary.words.insert(summary.words.end(), words.begin(), words.end());
   }
@@ -129,21 +131,21 @@ Words covered_words(const Summary& reference, const Summary& prediction) {
 
 }  // namespace
 
-RougeScores rouge(std::string_view reference, std::string_view prediction) {
+RougeScores rouge(std::string_view reference, std::string_view prediction, RougeTokenizer tokenizer) {
   StemNumbers numbers;
-  const Summary wanted = read_summary(reference, numbers);
-  const Summary given = read_summary(prediction, numbers);
+  const Summary wanted = read_summary(reference, tokenizer, numbers);
+  const Summary given = read_summary(prediction, tokenizer, numbers);
   return {.rouge1 = overlap_score(wanted.words, given.words),
           .rouge2 = overlap_score(bigrams(wanted.words), bigrams(given.words)),
           .rougeL = f_measure(common_subsequence(wanted.words, given.words).size(), wanted.words, given.words),
           .rougeLsum = f_measure(count_shared(covered_words(wanted, given), given.words), wanted.words, given.words)};
 }
 
-RougeScores rouge(const std::vector<std::string>& references, std::string_view prediction) {
+RougeScores rouge(const std::vector<std::string>& references, std::string_view prediction, RougeTokenizer tokenizer) {
   if (references.empty()) throw InputError("ROUGE needs a reference for each prediction");
   RougeScores best{};
   for (const std::string& reference : references) {
-    const RougeScores scores = rouge(reference, prediction);
+    const RougeScores scores = rouge(reference, prediction, tokenizer);
     for (const auto measure :
          {&RougeScores::rouge1, &RougeScores::rouge2, &RougeScores::rougeL, &RougeScores::rougeLsum}) {
       best.*measure = std::max(best.*measure, scores.*measure);

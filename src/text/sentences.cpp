@@ -27,12 +27,23 @@ bool ends_in_abbreviation(std::string_view text) {
   return is_initialism(word) || std::count(std::begin(kAbbreviations), std::end(kAbbreviations), word) > 0;
 }
 
+// Chinese and Japanese, Devanagari, Arabic and Urdu, Armenian, Ethiopic, Myanmar, Khmer and Tibetan.
+bool ends_in_other_mark(std::string_view text) {
+  constexpr std::string_view kMarks[] = {"\u3002", "\uFF01", "\uFF1F", "\u0964", "\u0965", "\u061F",
+                                         "\u06D4", "\u0589", "\u1362", "\u104B", "\u17D4", "\u0F0D"};
+  return std::ranges::any_of(kMarks, [&](std::string_view mark) { return text.ends_with(mark); });
+}
+
 }  // namespace
 
-std::vector<std::string_view> split_sentences(std::string_view text) {
+std::vector<std::string_view> split_sentences(std::string_view text, bool in_any_script) {
   std::vector<std::string_view> sentences;
   size_t start = 0;
   for (size_t at = 0; at <= text.size(); ++at) {
+    if (in_any_script && ends_in_other_mark(text.substr(start, at - start))) {
+      sentences.push_back(text.substr(start, at - start));
+      start = at;
+    }
     const std::string_view sentence = text.substr(start, at - start);
     const bool ends = at == text.size() || text[at] == '\n' || text[at] == '\r' ||
                       (text[at] == ' ' && (sentence.empty() || sentence.ends_with('!') || sentence.ends_with('?') ||

@@ -14,13 +14,6 @@
 namespace partita {
 namespace {
 
-// -1 where `text` does not start with a character.
-int32_t first_code_point(std::string_view text) {
-  int32_t code = -1;
-  utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), static_cast<utf8proc_ssize_t>(text.size()), &code);
-  return code;
-}
-
 bool within(int32_t code, int32_t first, int32_t last) { return first <= code && code <= last; }
 
 // Word characters that utf8proc's categories miss: the joiners and enclosed letters, then what Unicode 15.1 and 16
@@ -53,8 +46,8 @@ size_t broken_character_size(std::string_view bytes) {
   return 1;
 }
 
-std::string compose_with_utf8proc(std::string_view text, bool compatibility) {
-  const int options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | (compatibility ? UTF8PROC_COMPAT : 0);
+std::string compose_with_utf8proc(std::string_view text, int options) {
+  options |= UTF8PROC_STABLE | UTF8PROC_COMPOSE;
   uint8_t* bytes = nullptr;
   const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &bytes,
                                              static_cast<utf8proc_option_t>(options));
@@ -64,6 +57,12 @@ std::string compose_with_utf8proc(std::string_view text, bool compatibility) {
 }
 
 }  // namespace
+
+int32_t first_code_point(std::string_view text) {
+  int32_t code = -1;
+  utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), static_cast<utf8proc_ssize_t>(text.size()), &code);
+  return code;
+}
 
 std::string to_utf8(int32_t code) {
   std::array<uint8_t, 4> bytes{};
@@ -139,15 +138,20 @@ bool is_punctuation(std::string_view character) {
 }
 
 std::string compose(std::string_view text, bool compatibility) {
+  const int options = compatibility ? UTF8PROC_COMPAT : 0;
   std::string result;
   size_t done = 0;
   for (const std::string_view character : characters_of(text)) {
     if (character.size() == 1 || !is_among(kNeverNormalized, first_code_point(character))) continue;
     const size_t at = character.data() - text.data();
-    result.append(compose_with_utf8proc(text.substr(done, at - done), compatibility)).append(character);
+    result.append(compose_with_utf8proc(text.substr(done, at - done), options)).append(character);
     done = at + character.size();
   }
-  return result.append(compose_with_utf8proc(text.substr(done), compatibility));
+  return result.append(compose_with_utf8proc(text.substr(done), options));
+}
+
+std::string fold_case(std::string_view text) {
+  return compose_with_utf8proc(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
 }
 
 std::string_view trim_start(std::string_view text) {

@@ -12,6 +12,9 @@ namespace partita {
 
 constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
+// -1 where `text` does not start with a character.
+int32_t first_code_point(std::string_view text);
+
 std::string to_utf8(int32_t code);
 
 // Puts one U+FFFD for each cut-off character and for each other byte that is not UTF-8.
@@ -38,6 +41,9 @@ bool is_punctuation(std::string_view character);
 
 // NFC, or NFKC with `compatibility`, as in tokenizers.
 std::string compose(std::string_view text, bool compatibility);
+
+// NFKC, with the case folded.
+std::string fold_case(std::string_view text);
 
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);

@@ -134,6 +134,27 @@ def test_runs_that_did_different_work_fail(base, new):
     assert [cause.split()[0] for cause in causes(base, new)] == ["eval_loss", "eval_samples", "predictions.jsonl"]
 
 
+def test_scores_from_other_tokenizers_are_not_compared(base, new):
+    edit(new / "metrics.json", eval_rouge_tokenizer="unicode")
+    (cause,) = causes(base, new)
+    assert cause.startswith("eval_rouge_tokenizer was default, and is now unicode")
+
+    # A run that names no tokenizer had the default.
+    metrics = json.loads((base / "metrics.json").read_text())
+    del metrics["eval_rouge_tokenizer"]
+    (new / "metrics.json").write_text(json.dumps(metrics))
+    assert not causes(new, base)
+
+
+def test_control_characters_in_a_runs_own_files_are_escaped(base, new, tmp_path):
+    edit(new / "metrics.json", eval_rouge_tokenizer="a\x1b\x00b")
+    edit(new / "report.json", device_name="c\x9b\x7f\u202ed")
+    result = compare(base, new, output_dir=tmp_path / "gate")
+    assert r"a\x1b\x00b" in result.stdout
+    for text in [result.stdout, *((tmp_path / "gate" / name).read_text() for name in ("compare.md", "compare.xml"))]:
+        assert text.replace("\n", "").isprintable()
+
+
 def test_text_stays_text(base, new, tmp_path):
     text = '<b x="1">*a* | [b](c) `d` &amp; \\ ]]> \x1b[2J\x9b\n# é\uffff'
     shown = text.replace("\x1b", r"\x1b").replace("\x9b", r"\x9b").replace("\n", r"\n").replace("\uffff", "\ufffd")

@@ -44,7 +44,11 @@ json answer(const json& request, const std::optional<Tokenizer>& tokenizer) {
   };
   if (request.contains("stem")) return porter_stem(text("stem"));
   if (request.contains("sentences")) return split_sentences(text("sentences"));
-  if (request.contains("predictions")) return corpus_bleu(request["predictions"], request.at("references"));
+  if (request.contains("predictions")) {
+    const std::string name = request.value("tokenizer", "13a");
+    const auto kind = name == "zh" ? BleuTokenizer::kZh : name == "char" ? BleuTokenizer::kChar : BleuTokenizer::k13a;
+    return corpus_bleu(request["predictions"], request.at("references"), kind);
+  }
   if (request.contains("reference")) return to_json(rouge(text("reference"), text("prediction")));
   if (request.contains("references")) {
     return to_json(rouge(request["references"].get<std::vector<std::string>>(), text("prediction")));

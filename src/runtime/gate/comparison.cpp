@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "runtime/job/metric_names.h"
+#include "text/metric_tokenizers.h"
 
 namespace partita {
 namespace {
@@ -114,6 +115,23 @@ void check_metrics(const Settings& base, const Settings& fresh, const LayeredSet
   }
 }
 
+// Scores from different tokenizers say nothing of each other. A run that names none had the default.
+void check_tokenizers(const Settings& base, const Settings& fresh, std::vector<Check>& checks) {
+  const MetricTokenizers usual;
+  for (const auto& item : base.values().items()) {
+    const std::string& metric = item.key();
+    const bool is_rouge = metric.ends_with("_rouge1");
+    if ((!is_rouge && !metric.ends_with("_bleu")) || !fresh.has(metric)) continue;
+    const std::string key = metric.substr(0, metric.size() - (is_rouge ? 1 : 0)) + "_tokenizer";
+    const std::string fallback(is_rouge ? name_of(usual.rouge) : name_of(usual.bleu));
+    Check check{key, base.get<std::string>(key).value_or(fallback), fresh.get<std::string>(key).value_or(fallback)};
+    if (check.base == check.fresh) continue;
+    check.failure = fmt::format("{} was {}, and is now {}, so the scores cannot be compared; run the base again", key,
+                                check.base, check.fresh);
+    checks.push_back(std::move(check));
+  }
+}
+
 std::string one_or_all(const Json& values) {
   const Json& shown = values.size() == 1 ? values.front() : values;
   return shown.is_string() ? shown.get<std::string>() : shown.dump();
@@ -214,6 +232,7 @@ Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const Lay
     note_differences(*base.bench, *fresh.bench, {"workload", "parameters", "rows"}, result.notes);
   } else {
     check_metrics(base.metrics, fresh.metrics, job, result.checks);
+    check_tokenizers(base.metrics, fresh.metrics, result.checks);
   }
   if (base.predictions) result.checks.push_back(check_predictions(*base.predictions, fresh.predictions, job, result));
   check_costs(base, fresh, job, result.checks);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "io/layered_settings.h"
@@ -12,6 +13,7 @@ struct MetricNames {
   bool bleu = false;
   bool exact_match = false;
   bool last_word = false;
+  std::string language;  // target_lang, or empty
 
   bool need_text() const { return rouge || bleu || exact_match; }
 };
