@@ -15,7 +15,6 @@ constexpr int64_t kMostJsonValues = 8'000'000;
 
 struct JsonRules {
   bool refuses_repeated_keys = false;  // otherwise the last one counts
-  double (*adjust)(double) = nullptr;  // each number that is not an integer
 };
 
 // Parses `text`, which may hold comments. An InputError starts with `origin`.

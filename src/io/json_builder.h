@@ -25,9 +25,7 @@ class JsonBuilder {
   bool boolean(bool value) { return add(value); }
   bool number_integer(int64_t value) { return add(value); }
   bool number_unsigned(uint64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) {
-    return add(rules_.adjust != nullptr ? rules_.adjust(value) : value);
-  }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
   bool string(std::string& value) { return add(value); }
   bool binary(typename Document::binary_t& /*value*/) { return false; }  // text has none
   bool start_object(size_t /*size*/) { return open(Document::object()); }

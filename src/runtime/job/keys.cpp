@@ -129,7 +129,7 @@ const std::vector<KeyGroup>& documented_keys() {
         {"target_column", kOne,
          "also summary_column; default: a known name, or the second of two; None for text alone"},
         {"source_lang", kOne, "the source's key inside a translation column"},
-        {"target_lang", kOne, "the target's key inside it"},
+        {"target_lang", kOne, "the target's key inside it; also chooses BLEU's tokenizer"},
         {"source_prefix", kOne, "put before each source"},
         {"source_template", kOne, "builds a source from columns, as \"Q: {question}\""},
         {"max_source_length", kOne, "tokens; default 1024, and no cut of a decoder-only prompt"},
