@@ -45,8 +45,8 @@ void use_byte_fallback(json& stages, bool strips_first_space) {
   stages["model"].update({{"type", "BPE"}, {"fuse_unk", true}, {"byte_fallback", true}});
   json& decoder = stages["decoder"];
   decoder = sequence_of("decoders", {replacing(kSpaceMarker, " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}});
-  if (strips_first_space)
-    decoder["decoders"].push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  const json strip = {{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}};
+  if (strips_first_space) decoder["decoders"].push_back(strip);
 }
 
 void use_llama_stages(json& stages, TokenizerClass kind, const Field& config) {

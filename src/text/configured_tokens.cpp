@@ -12,7 +12,7 @@ namespace partita {
 namespace {
 
 using nlohmann::json;
-using Tokens = std::vector<json>;
+using TokenList = std::vector<json>;
 using TokensById = std::map<int32_t, json>;
 
 // In the order in which new ones take ids.
@@ -38,14 +38,14 @@ json read_saved_token(const Field& token) { return read_token(token, token["spec
 // An object that says so is an AddedToken of transformers, and has its own `special`.
 bool is_typed(const Field& token) { return token.json().contains("__type"); }
 
-void append_listed(const Field& list, Tokens& tokens) {
+void append_listed(const Field& list, TokenList& tokens) {
   if (!list.json().is_array()) return;
   for (const Field& token : list.items()) {
     tokens.push_back(is_typed(token) ? read_saved_token(token) : read_token(token, true));
   }
 }
 
-std::set<json> contents_of(const Tokens& tokens) {
+std::set<json> contents_of(const TokenList& tokens) {
   std::set<json> contents;
   for (const json& token : tokens) contents.insert(token["content"]);
   return contents;
@@ -89,15 +89,15 @@ class NamedTokens {
     return texts;
   }
 
-  Tokens all() const {
-    Tokens tokens;
+  TokenList all() const {
+    TokenList tokens;
     std::ranges::copy_if(tokens_, std::back_inserter(tokens), exists);
     return tokens;
   }
 
   // The standard ones that transformers recognizes in added_tokens.json: those that a file sets, unless typed.
-  Tokens given() const {
-    Tokens tokens;
+  TokenList given() const {
+    TokenList tokens;
     for (const std::string_view key : kStandardKeys) {
       if (const std::string name(key); given_.contains(name) && exists(tokens_[name]))
         tokens.emplace_back(tokens_[name]);
@@ -147,18 +147,18 @@ NamedTokens read_named_tokens(const TokenFile& config, const TokenFile& token_ma
 }
 
 // The special tokens without a name that the files list. Nothing, if they leave these to the class.
-std::optional<Tokens> read_extra_tokens(const Field& config, const Field& token_map) {
+std::optional<TokenList> read_extra_tokens(const Field& config, const Field& token_map) {
   const char* key = config.json().contains(kExtraKey) ? kExtraKey : kOlderExtraKey;
   const bool config_lists = config.json().contains(key) && !config[key].json().is_object();
   if (token_map[kExtraKey].json().is_object() || (!config_lists && token_map[kExtraKey].is_null())) return std::nullopt;
-  Tokens tokens;
+  TokenList tokens;
   append_listed(config[key], tokens);
   append_listed(token_map[kExtraKey], tokens);
   return tokens;
 }
 
-Tokens implied_extra_tokens(const ImpliedTokens& implied, const Field& config, const Field& token_map) {
-  Tokens tokens(implied.symbols.begin(), implied.symbols.end());
+TokenList implied_extra_tokens(const ImpliedTokens& implied, const Field& config, const Field& token_map) {
+  TokenList tokens(implied.symbols.begin(), implied.symbols.end());
   if (implied.symbols.is_null()) append_listed(token_map[kOlderExtraKey], tokens);
   const auto is_sentinel = [](const json& token) {
     return token["content"].get_ref<const std::string&>().find("<extra_id_") != std::string::npos;
@@ -195,18 +195,18 @@ ConfiguredTokens read_configured_tokens(const std::filesystem::path& folder, con
 
   const NamedTokens named =
       read_named_tokens({config, folder / "tokenizer_config.json"}, {token_map, map_path}, implied.defaults);
-  const std::optional<Tokens> listed = read_extra_tokens(config, token_map);
-  Tokens special = named.all();
+  const std::optional<TokenList> listed = read_extra_tokens(config, token_map);
+  TokenList special = named.all();
   const std::set<json> always_special = contents_of(special);
   std::ranges::copy(listed ? *listed : implied_extra_tokens(implied, config, token_map), std::back_inserter(special));
 
   std::set<json> stated = contents_of(named.given());
-  stated.merge(contents_of(listed.value_or(Tokens())));
+  stated.merge(contents_of(listed.value_or(TokenList())));
   const TokensById by_id =
       decoder.is_null() ? read_older_ids(folder / "added_tokens.json", implied.saved, stated) : read_decoder(decoder);
 
   // Only the generic class starts from the tokens of tokenizer.json.
-  Tokens tokens;
+  TokenList tokens;
   if (implied.kind == TokenizerClass::kGeneric && !implied.saved.is_null()) {
     for (const Field& token : implied.saved.items()) tokens.push_back(read_saved_token(token));
   }

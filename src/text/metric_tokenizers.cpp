@@ -97,8 +97,9 @@ MetricTokenizers choose_metric_tokenizers(const std::vector<std::vector<std::str
   }
   // Two accented words may be loans, and so may one in a hundred.
   const bool is_accented = all.accented > std::max<int64_t>({2 * all.english, 2, all.latin / 100});
-  return {has_other_script || is_accented ? RougeTokenizer::kUnicode : RougeTokenizer::kDefault,
-          bleu_tokenizer_of(language).value_or(bleu_tokenizer_of(all))};
+  const std::optional<BleuTokenizer> named = bleu_tokenizer_of(language);
+  return {named || has_other_script || is_accented ? RougeTokenizer::kUnicode : RougeTokenizer::kDefault,
+          named.value_or(bleu_tokenizer_of(all))};
 }
 
 }  // namespace partita

@@ -170,8 +170,8 @@ std::optional<std::string> class_for_copy(const std::filesystem::path& folder,
                                           const std::filesystem::path& model_folder) {
   const OptionalFile config(folder / "tokenizer_config.json");
   const TokenizerClass kind = read_tokenizer_folder(folder, config.field()).kind;
-  if (kind == find_tokenizer_class(config.field(), OptionalFile(model_folder / "config.json").field()))
-    return std::nullopt;
+  const OptionalFile model_config(model_folder / "config.json");
+  if (kind == find_tokenizer_class(config.field(), model_config.field())) return std::nullopt;
   return name_of(kind);
 }
 

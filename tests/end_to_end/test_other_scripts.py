@@ -8,9 +8,12 @@ from types import SimpleNamespace
 import pytest
 import regex
 import sacrebleu
+from models import TINY, write_model
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
-from support import PARTITA, flags, run, write_rows
+from support import GPT2, PARTITA, flags, run, the_error, write_rows
+from tokenizer_families import tokenizer_folder
+from training_support import train, try_to_train
 
 MEASURES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Khmer}]"
@@ -75,6 +78,7 @@ def test_target_lang_comes_before_the_script(spelling, tokenizer, tmp_path):
     prediction, reference = "iPhone 15 Pro Max plus USB 发售", "iPhone 15 Pro Max with USB 发布"
     metrics = score(tmp_path, [prediction], [reference], target_lang=spelling)
     assert metrics["eval_bleu_tokenizer"] == tokenizer
+    assert metrics["eval_rouge_tokenizer"] == ("default" if spelling == "tgt" else "unicode")
     assert metrics["eval_bleu"] == pytest.approx(
         sacrebleu.corpus_bleu([prediction], [[reference]], tokenize=tokenizer).score
     )
@@ -99,6 +103,20 @@ def test_english_keeps_the_usual_tokenizers_whatever_is_predicted(references, tm
 def test_one_row_in_another_script_among_english_ones(tmp_path):
     texts = ["The cat sat on the mat."] * 9 + ["Кошка сидит на ковре."]
     assert score(tmp_path, texts, texts)["eval_rouge2"] == 100
+
+
+def test_training_names_the_tokenizers(tmp_path):
+    rows = [{"en": "a b", "zh_CN": f"iPhone Pro Max {name}"} for name in "甲乙丙"]
+    job = {"model_name_or_path": write_model(tmp_path / "model", TINY), "tokenizer_name": tokenizer_folder(GPT2)}
+    job |= dict.fromkeys(["train_file", "validation_file"], write_rows(tmp_path / "rows.jsonl", rows))
+    job |= {"source_lang": "en", "target_lang": "zh_CN", "predict_with_generate": True, "max_new_tokens": 3}
+    job |= {"device": "cpu", "num_ranks": 2, "max_steps": 1, "eval_strategy": "steps", "eval_steps": 1, "save_steps": 1}
+    trained = train(tmp_path / "out", **job, metric_for_best_model="bleu", report_to="tensorboard")
+    assert trained.metrics["eval_bleu_tokenizer"] == "zh"
+    assert trained.logged("eval_bleu_tokenizer") == ["zh"]
+    assert "<dt>eval_bleu_tokenizer</dt><dd>zh</dd>" in (tmp_path / "out" / "report.html").read_text()
+    refusal = the_error(try_to_train(tmp_path / "other", **job, metric_for_best_model="bleu_tokenizer"), 2)
+    assert "metric_for_best_model" in refusal
 
 
 def test_exact_match_trims_any_space(tmp_path):

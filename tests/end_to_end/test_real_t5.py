@@ -1,4 +1,4 @@
-"""Published T5 models on real text, against tokenizers, transformers and rouge-score."""
+"""Published T5 models on real text, against transformers and rouge-score."""
 
 import json
 from functools import cache
@@ -21,7 +21,6 @@ from support import (
     write_rows,
     zero3,
 )
-from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 SCITLDR = DATA / "scitldr" / "validation.jsonl"
@@ -29,7 +28,7 @@ PREFIX = "summarize: "
 
 
 def encode(name, text, limit):
-    tokenizer = Tokenizer.from_file(str(model_folder(name) / "tokenizer.json"))
+    tokenizer = AutoTokenizer.from_pretrained(model_folder(name)).backend_tokenizer
     tokenizer.enable_truncation(limit)
     return tokenizer.encode(text).ids
 

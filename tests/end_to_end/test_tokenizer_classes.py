@@ -4,8 +4,8 @@ import json
 import random
 
 import pytest
-from models import TINY, write_model
-from support import FLAN, SMOLLM, generate, model_folder, write_rows
+from models import FAMILIES, TINY, write_model
+from support import FLAN, GPT2, SMOLLM, generate, model_folder, write_rows
 from tokenizer_families import BUILT, sentencepiece_model, tokenizer_folder, write_family, write_json
 from tokenizer_support import (
     assert_auto_tokenizer_agrees,
@@ -18,6 +18,7 @@ from tokenizer_support import (
     run_probe,
 )
 from tokenizers import AddedToken
+from training_support import train
 from transformers import AutoTokenizer
 
 
@@ -36,6 +37,23 @@ def test_a_source_that_ends_in_a_space_or_a_line_break(tmp_path):
         for name, rows in {"texts": [{"text": text} for text in texts], "ids": given}.items()
     ]
     assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize("source", [GPT2, "llama3"])
+def test_a_trained_folder_reads_text_as_its_run_did(source, tmp_path):
+    """GPT-2's files name no class, and the others name one that does not suit them."""
+    named = (
+        write_family(source, tmp_path, tokenizer_class="LlamaTokenizer")
+        if source in BUILT
+        else tokenizer_folder(source)
+    )
+    job = {"model_name_or_path": write_model(tmp_path / "model", FAMILIES["llama"]), "tokenizer_name": named}
+    rows = write_rows(tmp_path / "rows.jsonl", [{"text": "one two three"}])
+    train(tmp_path / "out", **job, train_file=rows, max_steps=1, device="cpu")
+    texts = random_texts(100)
+    requests = [{"describe": True}, *({"encode": text} for text in texts)]
+    assert probe(tmp_path / "out", requests) == probe(named, requests)
+    assert_encodes_like(auto_tokenizer(tmp_path / "out"), tmp_path / "out", texts)
 
 
 def flags_of(content, **flags):

@@ -1,3 +1,4 @@
+#include "text/tokenizer_folder.h"
 #include "tokenizer_fixture.h"
 
 namespace partita {
@@ -42,6 +43,17 @@ TEST_F(BpeTest, RefusesByName) {
 }
 
 TEST_F(BpeTest, AnyWrongValueIsRefusedOrHarmless) { expect_wrong_values_refused_or_harmless(kTinyBpe); }
+
+TEST_F(BpeTest, ACopyNamesItsClassWhereTheModelWouldGiveAnother) {
+  std::filesystem::create_directory(folder_ / "model");
+  write("model/config.json", R"({"model_type": "llama"})");
+  write("config.json", R"({"model_type": "gpt2"})");
+  write("tokenizer.json", kTinyBpe);
+  EXPECT_EQ(class_for_copy(folder_, folder_), std::nullopt);
+  EXPECT_EQ(class_for_copy(folder_, folder_ / "model"), "GPT2Tokenizer");
+  write("tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})");
+  EXPECT_EQ(class_for_copy(folder_, folder_), "PreTrainedTokenizerFast") << "the vocabulary is byte-level";
+}
 
 TEST_F(BpeTest, RefusesBadOlderFiles) {
   write("vocab.json", R"({"a": 0, "b": 1, "ab": 2})");

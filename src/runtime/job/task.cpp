@@ -134,6 +134,7 @@ void load_data(const LayeredSettings& job, const Settings& config, const ModelSp
     metrics.refuse("that needs predict_with_generate, and a target in every row");
   }
   task.metrics = named.value_or(MetricNames{.rouge = true, .bleu = static_cast<bool>(job["target_lang"])});
+  task.metrics.language = job["target_lang"].text().value_or("");
   if (!has_texts) task.metrics = {.last_word = task.metrics.last_word};
   task.metrics.last_word &= needs_targets;
 }
