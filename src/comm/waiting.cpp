@@ -46,9 +46,11 @@ Whereabouts own_whereabouts() {
   const std::lock_guard lock(waits.mutex);
   const Waiting::Entry& last = waits.last_with_unit;
   const std::string past = last.unit.empty() ? "" : "after " + name_wait(last);
-  if (waits.open.empty() && !activity) return {0, "between its calls of Partita", /*is_between_calls=*/true};
-  if (waits.open.empty() && !activity->empty()) return {0, *activity};
-  if (waits.open.empty()) return {0, past.empty() ? "outside any collective" : past};
+  if (waits.open.empty()) {
+    if (!activity) return {0, "between its calls of Partita", /*is_between_calls=*/true};
+    if (!activity->empty()) return {0, *activity};
+    return {0, past.empty() ? "outside any collective" : past};
+  }
   const Waiting::Entry& wait = waits.open.front();
   return {wait.number, "in " + name_wait(wait) + (wait.unit.empty() && !past.empty() ? ", " + past : "")};
 }

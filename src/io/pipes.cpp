@@ -84,10 +84,12 @@ std::pair<std::shared_ptr<Pipe>, bool> find_pipe(const fs::path& path) {
 using TakeBytes = std::function<void(std::string_view)>;
 
 void read_here(const fs::path& path, const TakeBytes& take) {
-  const std::optional<int> handed = starters_descriptor(path);
-  if (handed && !holdings().refusal.empty()) throw InputError("cannot read {}: {}", path.string(), holdings().refusal);
-  // mpirun passes standard input on to rank 0, and no other descriptor.
-  const std::string place = handed > STDIN_FILENO ? fmt::format("/proc/{}/fd/{}", getppid(), *handed) : path.string();
+  std::string place = path;
+  if (const std::optional<int> handed = starters_descriptor(path)) {
+    if (!holdings().refusal.empty()) throw InputError("cannot read {}: {}", path.string(), holdings().refusal);
+    // mpirun passes standard input on to rank 0, and no other descriptor.
+    if (*handed != STDIN_FILENO) place = fmt::format("/proc/{}/fd/{}", getppid(), *handed);
+  }
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(place.c_str(), "re"), std::fclose);
   std::string block(size_t{1} << 16, '\0');
   // Unlike fread, this returns what a slow writer has given so far.

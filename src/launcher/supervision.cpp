@@ -66,7 +66,9 @@ struct Reports {
 void pass_signal_on(pid_t mpirun, RankWork work, bool hears_rank_zero, Reports& reports) {
   if (received_signal == 0) return;
   const bool is_new = has_new_signal.exchange(false);
-  if (!reports.has_begun && hears_rank_zero && work != RankWork::program) {
+  // Later, the note that it has begun may only have gone astray, and there may be work to save.
+  const bool is_starting = hears_rank_zero && !reports.has_begun && reports.now < kGraceSeconds;
+  if (is_starting && work != RankWork::program) {
     reports.is_called_off = true;
     kill(mpirun, SIGKILL);
   } else if (lets_ranks_save(work)) {
