@@ -11,8 +11,10 @@
 
 namespace partita {
 
-// Within a container's limit, if there is one.
+// Within the limits of this process's cgroups, as a container or Slurm sets them.
 MemoryInfo main_memory();
+// What `ulimit -v` and `ulimit -d` leave to this process.
+int64_t spare_address_space();
 Buffer allocate_pages(int64_t bytes);
 
 // A stream of host tasks on its own thread. A task's exception surfaces at the next wait for this stream.

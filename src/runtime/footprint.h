@@ -22,7 +22,7 @@ struct Footprint {
   TierBytes gradients;
   TierBytes optimizer;
   TierBytes training;    // activations
-  TierBytes evaluation;  // activations, caches and the search
+  TierBytes evaluation;  // activations, caches and the search; on the host, logits
 
   TierBytes state() const { return weights + gradients + optimizer; }
   TierBytes total() const { return state() + gathered + training + evaluation; }

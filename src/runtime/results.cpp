@@ -144,7 +144,8 @@ Json report_runtime(World& world, const Engine& engine) {
   const EngineCounts engine_counts = engine.counts();
   const DecodeCounts& decoding = engine.decode_counts();
   const Layout& layout = engine.plan().layout;
-  const TierBytes allocated = engine.plan().footprint.total();
+  const Footprint& footprint = engine.plan().footprint;
+  const TierBytes allocated = footprint.total();
   Json traces = Json::object();
   int64_t invalidations = 0;
   for (const auto& [mode, counts] : engine_counts.traces) {
@@ -163,11 +164,11 @@ Json report_runtime(World& world, const Engine& engine) {
               {"load_seconds", engine.load_seconds()},
               {"gathered_bytes", engine_counts.gathers.gathered_bytes},
               {"exchanged_bytes", engine_counts.gathers.exchanged_bytes},
-              {"offloaded_host_bytes", allocated.host},
+              {"offloaded_host_bytes", allocated.host - footprint.evaluation.host},
               {"offloaded_disk_bytes", allocated.disk},
               {"peak_live_parameter_bytes", engine_counts.peak_live_bytes},
               {"peak_memory_bytes", engine.device().peak_memory_bytes()},
-              {"memory_bytes", describe_memory(engine.plan().footprint)},
+              {"memory_bytes", describe_memory(footprint)},
               {"trace_invalidations", invalidations},
               {"traces", traces},
               {"prefetch_misses", engine_counts.gathers.prefetch_misses},

@@ -54,6 +54,24 @@ int64_t bytes_taken(const RunPlan& run, const RankMemory& memory) {
   return memory.on_device(run.footprint.total()) + reserve_of(memory.device);
 }
 
+// The logits in main memory: a batch as it is read back, a row from each rank on its way to the others, and those kept.
+int64_t logit_bytes_on_host(const Task& task, const RunPlan& run) {
+  int64_t tokens = 0;
+  int64_t longest = 0;
+  for (const Example& example : task.dataset.examples) {
+    tokens += std::ssize(example.all_inputs);
+    longest = std::max(longest, std::ssize(example.all_inputs));
+  }
+  const int64_t rows = std::ssize(task.dataset.examples);
+  const int64_t ranks = run.layout.ranks;
+  const int64_t passing = run.limits.target_tokens + (1 + 2 * std::min(ranks, rows)) * longest;
+  int64_t held = longest;
+  if (task.held_logits == HeldLogits::one_round) held = passing + std::min(rows, ranks * run.limits.sources) * longest;
+  if (task.held_logits == HeldLogits::all_rows) held = passing + tokens;
+  if (task.held_logits == HeldLogits::one_padded_array) held = passing + rows * longest;
+  return held * task.model->spec().vocabulary * size_of(DType::f32);
+}
+
 void cut_batches(const Task& task, const RankMemory& memory, RunPlan& run) {
   for (int64_t size = task.batch_size.value_or(kDefaultBatchSize);; size /= 2) {
     run.batches = make_batches(task.dataset.examples, size);
@@ -68,6 +86,7 @@ void cut_batches(const Task& task, const RankMemory& memory, RunPlan& run) {
                                 (task.generation ? Search::bytes_needed(task, run.limits) : 0)};
     if (task.keeps_logits) {
       run.footprint.evaluation.device += run.limits.target_tokens * task.model->spec().vocabulary * size_of(DType::f32);
+      run.footprint.evaluation.host = logit_bytes_on_host(task, run);
     }
     const bool fits = bytes_taken(run, memory) + 2 * largest_slot(run.layout) <= memory.device.total;
     if (task.batch_size || size == 1 || fits) return;
@@ -75,6 +94,14 @@ void cut_batches(const Task& task, const RankMemory& memory, RunPlan& run) {
 }
 
 std::optional<std::string> find_misfit(const Task& task, const RunPlan& run, const RankMemory& memory) {
+  const int64_t logits = run.footprint.evaluation.host;
+  if (const int64_t room = spare_host_bytes(run, memory) + logits; room >= 0 && logits > room) {
+    return fmt::format(
+        "the logits of {} rows take {:.2f} GiB of main memory on every rank, and {:.2f} GiB is left; make them smaller "
+        "with preprocess_logits_for_metrics, {}or pass fewer rows",
+        task.dataset.examples.size(), gibibytes(logits), gibibytes(room),
+        task.held_logits == HeldLogits::one_padded_array ? "set batch_eval_metrics or predict_with_generate, " : "");
+  }
   if (const int64_t needed = bytes_taken(run, memory); needed > memory.device.free) {
     const auto& training = task.engine.training;
     return fmt::format(
@@ -87,7 +114,7 @@ std::optional<std::string> find_misfit(const Task& task, const RunPlan& run, con
                  : fmt::format("a smaller per_device_eval_batch_size (now {})", run.limits.sources));
   }
   const int64_t offloaded = run.footprint.total().host;
-  if (!memory.host || offloaded == 0 || offloaded + reserve_of(*memory.host) <= memory.host->free) return std::nullopt;
+  if (!memory.host || offloaded == 0 || spare_host_bytes(run, memory) >= 0) return std::nullopt;
   return fmt::format(
       "offload needs {:.2f} GiB of main memory a rank, and {:.2f} GiB is free; offload to nvme, or use "
       "more hosts",
@@ -211,6 +238,11 @@ RunPlan draft_run(const Task& task, const Placement& placement, const RankMemory
   run.misfit = find_misfit(task, run, memory);
   if (!run.misfit) explain_gathers(sharding.budget, room, run);
   return run;
+}
+
+int64_t spare_host_bytes(const RunPlan& run, const RankMemory& memory) {
+  if (!memory.host) return memory.device.free - bytes_taken(run, memory);
+  return memory.host->free - reserve_of(*memory.host) - run.footprint.total().host;
 }
 
 RunPlan plan_run(const Task& task, const Placement& placement, const RankMemory& memory) {

@@ -45,4 +45,7 @@ RunPlan draft_run(const Task& task, const Placement& placement, const RankMemory
 // The same, but such a task is an InputError.
 RunPlan plan_run(const Task& task, const Placement& placement, const RankMemory& memory);
 
+// The main memory that a rank has left beside its plan and the reserve.
+int64_t spare_host_bytes(const RunPlan& run, const RankMemory& memory);
+
 }  // namespace partita
