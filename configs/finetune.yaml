@@ -14,3 +14,4 @@ eval_strategy: epoch
 predict_with_generate: true
 save_strategy: "no"
 output_dir: build/finetune
+overwrite_output_dir: true  # each run replaces the last one's model

@@ -82,7 +82,7 @@ class Trainer {
   void log(const Json& values);
   std::vector<int32_t> encode(const std::string& text) const;
   std::string decode(std::span<const int32_t> ids) const;
-  // The job's keys, with what follows from them about the best model.
+  // The job's keys, less its secrets, with the values that training takes from defaults and the DeepSpeed config.
   Json keys() const;
   int rank() const;
   int ranks() const;

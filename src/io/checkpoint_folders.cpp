@@ -22,15 +22,18 @@ fs::path named(const fs::path& parent, std::string_view prefix, int64_t step) {
   return parent / fmt::format("{}{}", prefix, step);
 }
 
+std::optional<int64_t> step_in(const std::string& name, std::string_view prefix) {
+  if (!name.starts_with(prefix)) return std::nullopt;
+  int64_t step = -1;
+  std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
+  return step >= 0 && name == named({}, prefix, step) ? std::optional(step) : std::nullopt;
+}
+
 std::set<int64_t> steps_in(const fs::path& parent, std::string_view prefix) {
   std::set<int64_t> steps;
   if (!fs::is_directory(parent)) return steps;
   for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(prefix)) continue;
-    int64_t step = -1;
-    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
-    if (step >= 0 && name == named({}, prefix, step)) steps.insert(step);
+    if (const auto step = step_in(entry.path().filename(), prefix)) steps.insert(*step);
   }
   return steps;
 }
@@ -51,6 +54,10 @@ void make_way(const fs::path& folder) {
 }
 
 }  // namespace
+
+bool CheckpointFolders::owns_name(const std::string& name) {
+  return step_in(name, kWhole) || step_in(name, kPartial) || step_in(name, kReplaced) || step_in(name, kDeleted);
+}
 
 std::map<int64_t, fs::path> CheckpointFolders::list() const {
   std::map<int64_t, fs::path> whole;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <string>
 
 namespace partita {
 
@@ -12,6 +13,9 @@ namespace partita {
 class CheckpointFolders {
  public:
   explicit CheckpointFolders(std::filesystem::path output_dir) : output_dir_(std::move(output_dir)) {}
+
+  // Whether a checkpoint may have this name, whole or not.
+  static bool owns_name(const std::string& name);
 
   // Partita's whole checkpoints, by step.
   std::map<int64_t, std::filesystem::path> list() const;

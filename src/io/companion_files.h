@@ -3,28 +3,43 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "core/dtype.h"
 #include "io/json.h"
 
 namespace partita {
 
-// All of a model's folder but its weights: the config, the generation config and the tokenizer. They are held in
-// memory, since the folders that they came from may be overwritten or deleted while training goes on.
+// All of a model's folder but its weights: the config, the generation config, the tokenizer and its chat templates.
+// They are held in memory, since the folders that they came from may be overwritten or deleted while training goes on.
 class CompanionFiles {
  public:
-  // `tokenizer_folder` may be empty, or hold no tokenizer. An access token that a file holds is left out.
+  static constexpr const char* kConfig = "config.json";
+
+  // Whether a file or subfolder of this name may be one of them.
+  static bool owns_name(const std::string& name);
+
+  // `tokenizer_folder` may be empty, or hold no tokenizer. A secret that a config holds is left out.
   CompanionFiles(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder);
 
   Json& config() { return config_; }
   void set_dtype(DType dtype);
+  void set_tokenizer_class(const std::string& name);
+  void set_generation_config(const Json& settings);
 
-  // Replaces the folder's own, and removes those that would be read along with these, or in their place.
+  // Into a folder that has none.
   void write(const std::filesystem::path& folder) const;
+  // Whether these are the folder's own already.
+  bool are_in(const std::filesystem::path& folder) const;
+  // The folder's files that these would not replace, and that would be read along with them or in their place. Paths
+  // are relative to the folder.
+  std::vector<std::filesystem::path> stale_in(const std::filesystem::path& folder) const;
 
  private:
+  std::map<std::filesystem::path, std::string> all_texts() const;
+
   Json config_;
-  std::map<std::string, std::string> texts_;
+  std::map<std::filesystem::path, std::string> texts_;  // all but the config
   bool has_tokenizer_ = false;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "core/error.h"
 #include "io/checkpoint.h"
@@ -15,6 +14,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kBandValues = int64_t{1} << 20;
+
+// An export is written into the first subfolder, which is renamed to the second once it is whole. That then holds the
+// new files, and in `kStale` an empty file for each old one that has to go.
+constexpr const char* kPartialExport = "partial-export";
+constexpr const char* kWholeExport = "whole-export";
+constexpr const char* kStale = "stale";
 
 struct Exported {
   std::string name;
@@ -128,24 +133,56 @@ void write_weights(const WeightReader& weights, const WeightFile& plan, DType dt
   file.sync();
 }
 
-// Readers prefer the single file to the index, so one rename or one removal turns the old weights into the new.
-void publish(const std::vector<WeightFile>& files, const fs::path& staging, const fs::path& folder) {
-  std::set<std::string> names;
-  for (const WeightFile& file : files) {
-    fs::rename(staging / file.name, folder / file.name);
-    names.insert(file.name);
-  }
-  sync_folder(folder);
-  if (files.size() > 1) {
-    fs::rename(staging / Checkpoint::kIndexFile, folder / Checkpoint::kIndexFile);
-    sync_folder(folder);
-  }
-  fs::remove(folder / (files.size() > 1 ? Checkpoint::kSingleFile : Checkpoint::kIndexFile));
+// The weights that `files` would not replace.
+std::vector<fs::path> stale_weights(const std::vector<WeightFile>& files, const fs::path& folder) {
+  const fs::path index = folder / Checkpoint::kIndexFile;
+  const std::string indexed = fs::exists(index) ? read_file(index) : "";
+  std::vector<fs::path> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (is_numbered_file(name) && !names.contains(name)) fs::remove(entry);
+    const bool is_indexed = name.ends_with(".safetensors") && indexed.find('"' + name + '"') != std::string::npos;
+    const bool is_weights = is_indexed || is_numbered_file(name) || name == Checkpoint::kSingleFile ||
+                            (name == Checkpoint::kIndexFile && files.size() == 1);
+    if (is_weights && std::ranges::count(files, name, &WeightFile::name) == 0) names.emplace_back(name);
   }
-  fs::remove(staging);
+  return names;
+}
+
+// Relative to `folder`.
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> names;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder, ignored)) {
+    if (!entry.is_directory()) names.push_back(entry.path().lexically_relative(folder));
+  }
+  return names;
+}
+
+void stage(const ShardedCheckpoint& checkpoint, const fs::path& folder, DType dtype, const FileContents& other_files,
+           int64_t largest_file) {
+  const WeightReader& weights = checkpoint.reader(StatePart::weights);
+  CompanionFiles companions(checkpoint.folder(), checkpoint.folder());
+  companions.set_dtype(dtype);
+  std::vector<WeightFile> files = deal_tensors(checkpoint.manifest(), dtype, largest_file);
+  if (files.size() > 1) number_files(files, folder);
+
+  const fs::path staging = folder / kPartialExport;
+  fs::remove_all(staging);
+  fs::create_directories(staging);
+  for (const WeightFile& file : files) write_weights(weights, file, dtype, staging);
+  if (files.size() > 1) write_file_atomically(staging / Checkpoint::kIndexFile, index_of(files));
+  for (const auto& [name, content] : other_files) write_file_atomically(staging / name, content);
+  std::vector<fs::path> stale = stale_weights(files, folder);
+  if (!companions.are_in(folder)) {
+    companions.write(staging);
+    std::ranges::copy(companions.stale_in(folder), std::back_inserter(stale));
+  }
+  for (const fs::path& name : stale) {
+    fs::create_directories((staging / kStale / name).parent_path());
+    write_file_atomically(staging / kStale / name, "");
+  }
+  sync_folder(staging);
+  fs::rename(staging, folder / kWholeExport);
   sync_folder(folder);
 }
 
@@ -157,27 +194,48 @@ void check_export_folder(const fs::path& folder) {
   }
 }
 
-void export_model(const ShardedCheckpoint& checkpoint, const fs::path& folder, DType dtype, int64_t largest_file) {
-  check_export_folder(folder);
-  const WeightReader& weights = checkpoint.reader(StatePart::weights);
-  CompanionFiles companions(checkpoint.folder(), checkpoint.folder());
-  companions.set_dtype(dtype);
-  std::vector<WeightFile> files = deal_tensors(checkpoint.manifest(), dtype, largest_file);
-  if (files.size() > 1) number_files(files, folder);
+bool is_exported_name(const std::string& name) {
+  return CompanionFiles::owns_name(name) || is_numbered_file(name) || name == Checkpoint::kSingleFile ||
+         name == Checkpoint::kIndexFile || name == kPartialExport || name == kWholeExport;
+}
 
-  const fs::path staging = folder / "partial-export";
-  fs::remove_all(staging);
-  fs::create_directories(staging);
+void export_model(const ShardedCheckpoint& checkpoint, const fs::path& folder, DType dtype,
+                  const FileContents& other_files, int64_t largest_file) {
+  check_export_folder(folder);
+  finish_export(folder);
   try {
-    for (const WeightFile& file : files) write_weights(weights, file, dtype, staging);
-    if (files.size() > 1) write_file_atomically(staging / Checkpoint::kIndexFile, index_of(files));
-    companions.write(folder);
+    stage(checkpoint, folder, dtype, other_files, largest_file);
   } catch (...) {
     std::error_code ignored;
-    fs::remove_all(staging, ignored);
+    fs::remove_all(folder / kPartialExport, ignored);
     throw;
   }
-  publish(files, staging, folder);
+  finish_export(folder);
+}
+
+// If only the weights change, the folder opens at every moment: readers prefer the single file to the index, so one
+// rename or one removal turns the old into the new. Otherwise config.json is absent until all the rest is in place, so
+// that no mix of two models opens.
+void finish_export(const fs::path& folder) {
+  const fs::path whole = folder / kWholeExport;
+  if (!fs::is_directory(fs::symlink_status(whole))) return;
+  const auto move = [&](const fs::path& name) {
+    if (!fs::exists(whole / name)) return;
+    fs::create_directories((folder / name).parent_path());
+    fs::rename(whole / name, folder / name);
+  };
+  if (fs::exists(whole / CompanionFiles::kConfig)) fs::remove(folder / CompanionFiles::kConfig);
+  sync_folder(folder);
+  for (const fs::path& name : files_under(whole)) {
+    if (*name.begin() != kStale && name != Checkpoint::kIndexFile && name != CompanionFiles::kConfig) move(name);
+  }
+  sync_folder(folder);
+  move(Checkpoint::kIndexFile);
+  sync_folder(folder);
+  for (const fs::path& name : files_under(whole / kStale)) fs::remove(folder / name);
+  move(CompanionFiles::kConfig);
+  sync_folder(folder);
+  fs::remove_all(whole);
 }
 
 }  // namespace partita

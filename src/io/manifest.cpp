@@ -57,6 +57,7 @@ void check_shards(const Manifest& manifest) {
 
 Manifest parse_manifest(const Json& fields) {
   Manifest manifest{dtype_named(fields.at("dtype").get<std::string>()), fields.at("progress")};
+  if (fields.contains("export_dtype")) manifest.export_dtype = dtype_named(fields["export_dtype"].get<std::string>());
   for (const auto& item : fields.at("tensors").items()) manifest.tensors[item.key()] = parse_tensor(item.value());
   fields.at("copies").get_to(manifest.copies);
   for (const auto& [name, original] : manifest.copies) {
@@ -158,15 +159,17 @@ void Manifest::write(const fs::path& folder) const {
   }
   Json written = Json::array();
   for (const Shard& shard : shards) written.push_back(shard.to_json());
-  const std::string others =
-      fmt::format(R"("version": {},
-"dtype": "{}",
+  const std::string exported = export_dtype ? fmt::format("\n\"export_dtype\": \"{}\",", name_of(*export_dtype)) : "";
+  const std::string others = fmt::format(R"("version": {},
+"dtype": "{}",{}
 "progress": {},
 "tensors": {},
 "copies": {},
 "shards": {}}}
 )",
-                  kVersion, name_of(dtype), progress.dump(), described.dump(), Json(copies).dump(), written.dump());
+                                         kVersion, name_of(dtype), exported,
+                                         progress.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace),
+                                         described.dump(), Json(copies).dump(), written.dump());
   write_file_atomically(folder / kFileName, first_line(others) + others);
 }
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,7 @@ struct Manifest {
   SavedTensors tensors;
   std::map<std::string, std::string> copies;  // further tensors that an export needs, and the one that each repeats
   std::vector<Shard> shards;
+  std::optional<DType> export_dtype;  // if it is not `dtype`
 
   static bool exists_in(const std::filesystem::path& folder);
   // The folder has a checkpoint's other files, or some of them.

@@ -4,7 +4,6 @@
 
 #include "core/error.h"
 #include "io/block_file.h"
-#include "io/checkpoint_folders.h"
 #include "io/grown_rows.h"
 
 namespace partita {
@@ -65,20 +64,6 @@ class PartReader final : public WeightReader {
 };
 
 }  // namespace
-
-std::optional<fs::path> ShardedCheckpoint::latest_in(const fs::path& output_dir) {
-  const auto whole = CheckpointFolders(output_dir).list();
-  return whole.empty() ? std::nullopt : std::optional(whole.rbegin()->second);
-}
-
-std::optional<fs::path> ShardedCheckpoint::find(const fs::path& place) {
-  if (exists_in(place)) return place;
-  const std::optional<fs::path> broken =
-      Manifest::is_lacking_in(place) ? place : CheckpointFolders(place).latest_if_incomplete();
-  if (!broken) return latest_in(place);
-  throw InputError("{} is incomplete: it lacks {}; copy it again, or name an earlier checkpoint", broken->string(),
-                   Manifest::kFileName);
-}
 
 ShardedCheckpoint::ShardedCheckpoint(fs::path folder)
     : folder_(std::move(folder)), manifest_(Manifest::read(folder_)) {}

@@ -17,11 +17,6 @@ namespace partita {
 class ShardedCheckpoint final : public WeightReader {
  public:
   static bool exists_in(const std::filesystem::path& folder) { return Manifest::exists_in(folder); }
-  // The checkpoint of the highest step among those that were written to the end.
-  static std::optional<std::filesystem::path> latest_in(const std::filesystem::path& output_dir);
-  // `place` itself if it is a checkpoint, or else the latest in it. If that one lacks its manifest, as a copy that was
-  // cut short may, it is an InputError.
-  static std::optional<std::filesystem::path> find(const std::filesystem::path& place);
 
   // Reads the manifest only.
   explicit ShardedCheckpoint(std::filesystem::path folder);
@@ -32,6 +27,8 @@ class ShardedCheckpoint final : public WeightReader {
   const Json& progress() const { return manifest_.progress; }
   // The type trained in. The state itself is fp32.
   DType dtype() const { return manifest_.dtype; }
+  // The type of an export, unless another is asked for.
+  DType export_dtype() const { return manifest_.export_dtype.value_or(manifest_.dtype); }
   bool has(const std::string& tensor_name) const { return manifest_.tensors.contains(tensor_name); }
   bool has(StatePart part) const { return static_cast<size_t>(part) < manifest_.shards.front().checksums.size(); }
 

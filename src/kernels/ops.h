@@ -64,6 +64,7 @@ struct Heads {
   constexpr int64_t width() const { return static_cast<int64_t>(count) * size; }
   constexpr int64_t key_width() const { return width() / group; }
   constexpr int first_key(int query) const { return window > 0 && query >= window ? query - window + 1 : 0; }
+  bool operator==(const Heads&) const = default;
 };
 
 // Turns pairs of each head's first 2 * frequencies.cols values by position * frequency, in place.

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/files.h"
 #include "launcher/console.h"
+#include "runtime/output/folder_contents.h"
 #include "runtime/results.h"
+#include "session/job_description.h"
 
 namespace partita {
 namespace {
@@ -61,7 +62,12 @@ int run_bench(const Invocation& call) {
     task = call.workload ? call.workload->make_task(job, ranks) : load_task(job, purpose, ranks);
   });
   ResidentModel model(world, job, call.gpu, std::move(task));
-  if (folder) prepare_output(world, *folder);
+  std::optional<OutputFolder> output;
+  if (folder) {
+    OutputJob described = describe_job("bench", job, model, world.placement().size);
+    described.only_result = kBenchFile;
+    folder = begin_results_in(world, output.emplace(world, *folder, std::move(described)));
+  }
   announce(call, model, folder);
 
   const BackendUse use(model.backend());
@@ -85,7 +91,7 @@ int run_bench(const Invocation& call) {
   if (call.gpu) result["gpu_in_use_gib"] = rounded(static_cast<double>(memory.total - memory.free) / 0x1p30);
   result["report"] = report;
   print_result(as_text(result));
-  if (folder) write_file_atomically(*folder / "bench.json", as_text(result));
+  if (output) output->write_results({{kBenchFile, as_text(result)}});
   return 0;
 }
 

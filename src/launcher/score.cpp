@@ -4,11 +4,12 @@
 #include <algorithm>
 
 #include "io/data_file.h"
-#include "io/files.h"
 #include "io/json_rows.h"
 #include "launcher/console.h"
 #include "runtime/job/column_names.h"
+#include "runtime/output/folder_contents.h"
 #include "runtime/text_metrics.h"
+#include "session/job_description.h"
 
 namespace partita {
 namespace {
@@ -79,11 +80,16 @@ int run_score(const Invocation& call) {
     folder = call.job["output_dir"].text();
     metrics = score(call.job);
   });
-  if (folder) prepare_output(call.world, *folder);
+  std::optional<OutputFolder> output;
+  if (folder) {
+    OutputJob described = describe_job("score", call.job);
+    described.only_result = kMetricsFile;
+    begin_results_in(call.world, output.emplace(call.world, *folder, std::move(described)));
+  }
   if (!call.world.is_root()) return 0;
   print_unread_keys(call.job);
   print_result(as_text(metrics));
-  if (folder) write_file_atomically(*folder / "metrics.json", as_text(metrics));
+  if (output) output->write_results({{kMetricsFile, as_text(metrics)}});
   return 0;
 }
 

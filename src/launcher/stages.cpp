@@ -24,12 +24,18 @@ std::string texts_of(const Json& row) {
   return texts;
 }
 
-bool train(World& world, Session& session) {
+// Until training first asks, there is nothing to save, and a signal ends the job at once.
+bool is_preempted() {
   catch_stop_signals();
+  return stop_was_signalled();
+}
+
+bool train(World& world, Session& session) {
   if (session.train(/*evaluates_at_end=*/true)) return true;
   if (world.is_root()) {
+    const std::filesystem::path saved = session.latest_checkpoint();
     print_note(fmt::format("stopped by a signal, and saved {}; carry on with --resume_from_checkpoint",
-                           session.latest_checkpoint().string()));
+                           (std::filesystem::exists(saved) ? saved : saved.parent_path()).string()));
   }
   return false;
 }
@@ -44,12 +50,14 @@ int run_stages(const Invocation& call, const Stages& stages) {
   check_together(world, [&] {
     if (job["output_dir"] || !is_one_prompt) folder = output_folder(job);
   });
-  Session session(world, job, call.gpu, first, inputs, {.is_preempted = stop_was_signalled});
+  const std::optional<FolderLock> lock = stages.trains ? OutputFolder::reserve(world, folder.value()) : std::nullopt;
+  Session session(world, job, call.gpu, first, inputs, {.is_preempted = is_preempted});
   ResidentModel& model = session.model();
   // Bad test rows are refused before training begins.
   const auto test =
       !stages.predicts || first == Purpose::generate ? model.own() : model.prepare(job, Purpose::generate, inputs);
-  stages.trains ? session.claim_output() : session.open_output(folder);
+  folder ? session.open_output(*folder) : session.open_logs(std::nullopt);
+  stages.trains ? session.begin_training() : session.begin_results();
   session.notices().add(describe_unread(job.unread()));
   session.notices().add_model(model);
   session.notices().add_assignment(*test);

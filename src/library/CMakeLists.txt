@@ -1,5 +1,5 @@
 # Objects, since both libpartita.so and the Python module hold them whole.
-add_library(partita_library OBJECT call_keys.cpp ranks.cpp resolved_keys.cpp trainer.cpp)
+add_library(partita_library OBJECT call_keys.cpp ranks.cpp trainer.cpp)
 set_target_properties(partita_library PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(partita_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(partita_library PUBLIC nlohmann_json::nlohmann_json PRIVATE partita_session)

@@ -6,6 +6,7 @@
 #include "library/ranks.h"
 #include "runtime/results.h"
 #include "session/origin.h"
+#include "session/resolved_keys.h"
 #include "session/same_job.h"
 #include "session/session.h"
 
@@ -134,10 +135,18 @@ class Trainer::State {
     (has_hosts ? job["hostfile"] : ranks).refuse("a Trainer starts no ranks; give that flag to `partita launch`");
   }
 
+  // What the user's function leaves of a row cannot be known, and is taken to be small.
+  HeldLogits held_logits(const LayeredSettings& job, bool predicts) const {
+    if (options_.preprocess_logits_for_metrics) return HeldLogits::one_row;
+    const bool by_round = !predicts && plain_value(job.merged().value("batch_eval_metrics", Json())) == true;
+    return by_round ? HeldLogits::one_round : HeldLogits::one_padded_array;
+  }
+
   // The former session stays if the new one is refused.
   void open(std::vector<Settings> layers, bool trains) {
     auto job = std::make_unique<LayeredSettings>(layers);
     TaskInputs inputs{.rows_may_come_later = true, .wants_logits = static_cast<bool>(options_.compute_metrics)};
+    inputs.held_logits = held_logits(*job, /*predicts=*/false);
     if (const auto& rows = options_.train_dataset)
       inputs.training_rows = given_rows("train_dataset", *rows, Split::train);
     if (const auto& rows = options_.eval_dataset)
@@ -155,7 +164,8 @@ class Trainer::State {
     layers_ = std::move(layers);
     std::optional<std::string> folder;
     check_together(world_, [&] { folder = (*job_)["output_dir"].text(); });
-    session_->open_output(folder);
+    if (folder) session_->open_output(*folder);
+    session_->open_logs(folder);
     session_->notices().add(describe_unread(never_read(*job_)));
     session_->notices().add_model(session_->model());
   }
@@ -164,6 +174,7 @@ class Trainer::State {
     TaskInputs& inputs = use.inputs;
     if (call.metric_key_prefix) inputs.metric_prefix = call.metric_key_prefix;
     inputs.wants_logits |= options_.compute_metrics && use.split;
+    inputs.held_logits = use.split ? held_logits(job, /*predicts=*/use.split == Split::test) : HeldLogits::all_rows;
     if (use.split == Split::test && job["predict_with_generate"].flag().value_or(false))
       use.purpose = Purpose::generate;
     if (call.rows) {
@@ -194,7 +205,10 @@ Trainer::Trainer(TrainerOptions options)
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
-Trainer::~Trainer() = default;
+Trainer::~Trainer() {
+  const Activity activity("while closing a Trainer");  // a checkpoint may still be written
+  state_.reset();
+}
 
 Json Trainer::train(const Json& keys) {
   return guarded([&] {
@@ -261,7 +275,7 @@ std::vector<Array> Trainer::logits(const Call& call) {
 void Trainer::save_model(const std::filesystem::path& folder) {
   guarded([&] {
     state_->agree("save_model");
-    state_->session().save_model(folder.empty() ? output_folder(state_->job()) : folder);
+    state_->session().save_model(folder.empty() ? std::nullopt : std::optional(folder));
   });
 }
 
@@ -300,13 +314,7 @@ std::string Trainer::decode(std::span<const int32_t> ids) const {
 
 Json Trainer::keys() const {
   const std::lock_guard lock(library_mutex());
-  Json keys = state_->job().merged();
-  const auto& training = state_->session().model().task().engine.training;
-  if (training && training->best) {
-    keys["metric_for_best_model"] = training->best->metric;
-    keys["greater_is_better"] = training->best->greater_is_better;
-  }
-  return keys;
+  return resolved_keys(state_->job(), state_->session().model().task(), state_->world().placement());
 }
 
 int Trainer::rank() const { return state_->world().placement().rank; }

@@ -11,11 +11,6 @@
 // <name>.bias. Names inside a block follow the block's.
 namespace partita {
 
-inline bool operator==(const Heads& one, const Heads& other) {
-  return one.count == other.count && one.size == other.size && one.score_scale == other.score_scale &&
-         one.group == other.group && one.window == other.window;
-}
-
 struct LinearSpec {
   std::string name;
   bool has_bias = false;

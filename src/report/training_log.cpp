@@ -9,20 +9,19 @@
 
 namespace partita {
 
-TrainingLog::TrainingLog(const std::filesystem::path& folder, std::optional<int64_t> kept_step)
-    : path_(folder / "log.jsonl") {
-  std::string kept;
-  for (const Json& line : kept_step ? read() : std::vector<Json>()) {
-    if (line.value("step", Json()) <= kept_step.value_or(0)) kept += line.dump() + "\n";
-    if (line.value("step", Json()) == kept_step.value_or(0)) last_kept_.push_back(line);
+TrainingLog::TrainingLog(std::filesystem::path path, const std::vector<Json>& kept) : path_(std::move(path)) {
+  std::string text;
+  for (const Json& line : kept) {
+    text += line.dump() + "\n";
+    if (line.value("step", Json()) == kept.back().value("step", Json())) last_kept_.push_back(line);
   }
-  write_file_atomically(path_, kept);
+  write_file_atomically(path_, text);
   file_.open(path_, std::ios::app);
 }
 
-std::vector<Json> TrainingLog::read() const {
+std::vector<Json> TrainingLog::read(const std::filesystem::path& path) {
   std::vector<Json> lines;
-  std::ifstream file(path_);
+  std::ifstream file(path);
   for (std::string text; std::getline(file, text);) {
     // A kill may have cut the last line short.
     Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);

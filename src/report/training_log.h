@@ -2,7 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
-#include <optional>
+#include <vector>
 
 #include "io/json.h"
 
@@ -11,16 +11,18 @@ namespace partita {
 // log.jsonl. Each line is whole on disk once it is added.
 class TrainingLog {
  public:
-  // Keeps the folder's lines up to `kept_step`, from which a run resumes in place, and otherwise starts afresh.
-  TrainingLog(const std::filesystem::path& folder, std::optional<int64_t> kept_step);
+  // Replaces the file by one with `kept`: the lines of a run that is resumed in place, up to its checkpoint.
+  TrainingLog(std::filesystem::path path, const std::vector<Json>& kept);
+
+  static std::vector<Json> read(const std::filesystem::path& path);
 
   void add(const Json& line);
-  std::vector<Json> read() const;
+  std::vector<Json> read() const { return read(path_); }
 
  private:
   std::filesystem::path path_;
   std::ofstream file_;
-  std::vector<Json> last_kept_;  // the lines of the kept step
+  std::vector<Json> last_kept_;  // the lines of the last step that was kept
 };
 
 }  // namespace partita

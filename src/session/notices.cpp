@@ -67,16 +67,4 @@ void Notices::add_assignment(const Assignment& assignment) {
   for (const std::string& text : assignment.plan->notices) add(text);
 }
 
-void Notices::add_resumption(const Task& task, const Learner& learner) {
-  if (task.resumed == nullptr) return;
-  add(fmt::format("resuming from {}", task.resumed->folder().string()));
-  const Json now = learner.state();
-  for (const auto& [key, what] : {std::pair{"global_batch", "a step takes"}, {"rows", "the training data has"}}) {
-    const Json& before = task.resumed->progress().at(key);
-    if (before == now[key]) continue;
-    add(fmt::format("{} {} rows, not the checkpoint's {}, so the steps will differ from an unbroken run's", what,
-                    now[key].dump(), before.dump()));
-  }
-}
-
 }  // namespace partita

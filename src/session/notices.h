@@ -22,7 +22,6 @@ class Notices {
   void add_model(const ResidentModel& model);
   void add_rows(const Dataset& data, std::string_view kind = "");
   void add_assignment(const Assignment& assignment);
-  void add_resumption(const Task& task, const Learner& learner);
 
  private:
   World& world_;

@@ -5,12 +5,10 @@
 
 #include <utility>
 
-#include "io/files.h"
 #include "report/chrome_trace.h"
 #include "report/page.h"
 #include "runtime/results.h"
 #include "session/agreement.h"
-#include "session/folders.h"
 #include "session/notices.h"
 
 namespace partita {
@@ -50,18 +48,16 @@ RunOutput::RunOutput(World& world, const LayeredSettings& job)
   if (writes_tensorboard_) logging_dir_ = job["logging_dir"].text();
 }
 
-void RunOutput::open(const std::filesystem::path& folder) {
-  prepare_output(world_, folder);
-  folder_ = folder;
+void RunOutput::start_events(const std::filesystem::path& folder) {
   check_together(world_, [&] {
-    if (writes_tensorboard_ && world_.is_root())
+    if (writes_tensorboard_ && world_.is_root() && !tensorboard_)
       tensorboard_.emplace(logging_dir_.value_or(default_logging_dir(folder)));
   });
 }
 
-void RunOutput::start_log(std::optional<int64_t> kept_step) {
+void RunOutput::start_log(const std::filesystem::path& path, const std::vector<Json>& kept) {
   if (!world_.is_root()) return;
-  log_.emplace(folder_.value(), kept_step);
+  log_.emplace(path, kept);
   for (const Json& line : std::exchange(waiting_lines_, {})) log_->add(line);
 }
 
@@ -95,14 +91,13 @@ Json RunOutput::report(const Engine& engine) const {
   return report;
 }
 
-void RunOutput::write(const Engine& engine) const {
-  if (!folder_) return;
+FileContents RunOutput::files(const Engine& engine) const {
   const Json counts = report(engine);
   const std::vector<Timeline::Span> spans = engine.timeline().read();
   const int rank = world_.placement().rank;
   const std::vector<std::string> events =
       world_.all_gather(rank < kTracedRanks ? trace_events(spans, rank).dump() : "[]");
-  if (!world_.is_root()) return;
+  if (!world_.is_root()) return {};
 
   const bool has_both = !test_predictions_.is_null() && !evaluation_predictions_.is_null();
   FileContents files;
@@ -113,7 +108,7 @@ void RunOutput::write(const Engine& engine) const {
                                                  predictions(), spans}));
   files.emplace_back("report.json", as_text(counts));
   files.emplace_back("metrics.json", as_text(metrics()));
-  write_files_together(*folder_, files);
+  return files;
 }
 
 }  // namespace partita

@@ -3,24 +3,23 @@
 #include <filesystem>
 #include <optional>
 
+#include "io/files.h"
 #include "report/tensorboard.h"
 #include "report/training_log.h"
 #include "runtime/engine.h"
 
 namespace partita {
 
-// A run's results so far, and the files of output_dir that hold them. Only rank 0 keeps and writes them.
+// A run's results so far, and the content of their files. Only rank 0 keeps them.
 class RunOutput {
  public:
   // Reads report_to and logging_dir, and may throw InputError.
   RunOutput(World& world, const LayeredSettings& job);
 
-  // Without a folder, no file is written.
-  const std::optional<std::filesystem::path>& folder() const { return folder_; }
-  // Collective.
-  void open(const std::filesystem::path& folder);
-  // Lines wait until then. See TrainingLog for `kept_step`.
-  void start_log(std::optional<int64_t> kept_step);
+  // Collective. Starts TensorBoard's events, if they are asked for.
+  void start_events(const std::filesystem::path& folder);
+  // Lines wait until then. The log begins with `kept`.
+  void start_log(const std::filesystem::path& path, const std::vector<Json>& kept);
   void log(const Json& line);
 
   // `work` is the part of report.json that tells how much was done.
@@ -30,16 +29,15 @@ class RunOutput {
   Json metrics() const;
   // The test rows', or else the last evaluation's.
   const Json& predictions() const { return test_predictions_.is_null() ? evaluation_predictions_ : test_predictions_; }
-  // Both are collective. metrics.json is written last.
+  // Both are collective. The files are rank 0's, and metrics.json is the last.
   Json report(const Engine& engine) const;
-  void write(const Engine& engine) const;
+  FileContents files(const Engine& engine) const;
 
  private:
   World& world_;
   std::string model_name_;
   bool writes_tensorboard_ = false;
   std::optional<std::filesystem::path> logging_dir_;
-  std::optional<std::filesystem::path> folder_;
   std::optional<TrainingLog> log_;
   std::vector<Json> waiting_lines_;
   std::optional<TensorBoardLog> tensorboard_;

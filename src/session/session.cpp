@@ -1,11 +1,14 @@
 #include "session/session.h"
 
 #include "comm/rank_log.h"
+#include "core/host_device.h"
 #include "runtime/arrays.h"
+#include "runtime/job/model_weights.h"
+#include "runtime/output/folder_contents.h"
 #include "runtime/results.h"
-#include "runtime/training/output_folder.h"
 #include "session/agreement.h"
 #include "session/folders.h"
+#include "session/job_description.h"
 #include "session/same_job.h"
 
 namespace partita {
@@ -48,28 +51,58 @@ Session::Session(World& world, const LayeredSettings& job, std::optional<int> gp
       output_(read_together(world, [&] { return RunOutput(world, job); })),
       notices_(world),
       unfinished_(world, model_.task()),
-      disables_progress_(read_together(world, [&] { return job["disable_tqdm"].flag(); })) {}
+      disables_progress_(read_together(world, [&] { return job["disable_tqdm"].flag(); })) {
+  check_together(world, [&] {
+    if (world.is_root() && model_.task().engine.training) identity_.emplace(model_.task(), world.placement().size);
+  });
+}
 
-void Session::open_output(const std::optional<std::filesystem::path>& folder) {
-  if (folder) output_.open(*folder);
+OutputJob Session::describe(const std::string& command) const {
+  return read_together(world_, [&] {
+    OutputJob described = describe_job(command, job_, model_, world_.placement().size);
+    described.overwrites = job_["overwrite_output_dir"].flag().value_or(false);
+    if (!model_.task().engine.training) job_.mark_unread("overwrite_output_dir");
+    return described;
+  });
+}
+
+void Session::open_output(const std::filesystem::path& folder) {
+  folder_.emplace(world_, folder, describe(model_.task().purpose == Purpose::generate ? "generate" : "evaluate"));
+  folder_->open();
+}
+
+void Session::open_logs(const std::optional<std::filesystem::path>& folder) {
+  if (folder) output_.start_events(*folder);
   open_rank_logs(world_, job_, folder);
 }
 
-void Session::claim_output() {
-  if (has_claimed_output_) return;
-  const std::filesystem::path folder = read_together(world_, [&] { return output_folder(job_); });
-  check_together(world_, [&] { check_output_folder(job_, model_.task(), folder); });
-  const bool is_open = output_.folder().has_value();
-  if (!is_open) output_.open(folder);
-  output_lock_ = lock_output(world_, folder);
-  require_shared_folder(world_, folder);
-  if (!is_open) open_rank_logs(world_, job_, folder);
-  has_claimed_output_ = true;
+void Session::begin_results() {
+  if (folder_ && !results_folder_) open_logs(results_folder_ = begin_results_in(world_, *folder_));
+}
+
+void Session::begin_training() {
+  if (!folder_) open_output(read_together(world_, [&] { return output_folder(job_); }));
+  OutputFolder& folder = folder_.value();
+  if (folder.trains()) return;
+  require_shared_folder(world_, folder.path());
+  std::optional<Resumption> resumption;
+  if (const ShardedCheckpoint* resumed = model_.task().resumed) {
+    resumption.emplace(Resumption{*resumed, resumes_latest(job_)});
+    if (identity_) resumption->differences = identity_->differences;
+  }
+  const std::vector<Json> kept = folder.begin_training(resumption);
+  output_.start_log(folder.path() / kLogFile, kept);
+  open_logs(results_folder_ = folder.path());
+  if (!resumption) return;
+  notices_.add(fmt::format("resuming from {}", resumption->checkpoint.folder().string()));
+  for (const std::string& each : resumption->differences)
+    notices_.add(each + ", so the steps may differ from an unbroken run's");
 }
 
 Outcome Session::evaluate(const std::shared_ptr<Assignment>& assignment, const EvaluationOptions& options) {
   const Task& task = assignment->task;
   const int64_t rows = std::ssize(task.dataset.examples);
+  begin_results();
   RowJournal* const journal = open_journal(*assignment, options);
   std::optional<ProgressBar> progress;
   if (world_.is_root() && !training_progress_ && !disables_progress_.value_or(!options.shows_progress)) {
@@ -89,7 +122,7 @@ Outcome Session::evaluate(const std::shared_ptr<Assignment>& assignment, const E
 RowJournal* Session::open_journal(const Assignment& assignment, const EvaluationOptions& options) {
   const std::optional<std::filesystem::path> checkpoint = run_ ? run_->checkpoint_of_weights() : std::nullopt;
   const bool is_steered = options.steering.logits_processor || options.steering.stopping_criterion;
-  const auto& folder = output_.folder();
+  const auto& folder = results_folder_;
   if (options.job == nullptr || !folder || is_steered || (run_ && !checkpoint)) return nullptr;
   RowJournal* journal = unfinished_.open(*folder, *options.job, assignment, *model_.backend().device, checkpoint);
   if (journal != nullptr && !journal->finished().empty()) {
@@ -153,7 +186,7 @@ void Session::announce_evaluation(const Json& metrics) {
 
 TrainingRun& Session::training_run() {
   if (run_) return *run_;
-  claim_output();
+  begin_training();
   Learner& learner = model_.learner();
   const Task& task = model_.task();
   const TrainingRun::Hooks hooks{
@@ -168,12 +201,24 @@ TrainingRun& Session::training_run() {
             if (kind == EventKind::step_end) show_step(values);
             notify(kind, values);
           },
+      .note = [this](const std::string& text) { notices_.add(text); },
       .is_preempted = [this] { return hooks_.is_preempted && hooks_.is_preempted(); }};
-  const std::filesystem::path& folder = output_.folder().value();
-  run_.emplace(world_, learner, task, model_.engine()->store().layout(), folder, hooks, control_);
-  output_.start_log(resumes_in_place(task, folder) ? std::optional(learner.steps()) : std::nullopt);
-  notices_.add_resumption(task, learner);
-  return *run_;
+  return run_.emplace(world_, learner, task, state_to_save(), identity_ ? identity_->saved : Json(), folder_.value(),
+                      hooks, control_);
+}
+
+SavedState Session::state_to_save() const {
+  const Learner* learner = model_.existing_learner();
+  if (learner == nullptr) return unchanged_state(model_.task(), world_);
+  const Layout& layout = model_.engine()->store().layout();
+  SavedState state = state_of(*learner, layout);
+  if (layout.offload.optimizer != Tier::device) return state;  // it was offloaded for want of room
+  // The plan counts memory that has not been touched yet. Half of what is free is left to other programs.
+  state.spare_bytes = [this] {
+    return std::min({spare_host_bytes(model_.engine()->plan(), model_.backend().memory.value()),
+                     main_memory().free / world_.placement().local_size / 2, spare_address_space() / 2});
+  };
+  return state;
 }
 
 bool Session::train(bool evaluates_at_end) {
@@ -186,13 +231,15 @@ bool Session::train(bool evaluates_at_end) {
   if (world_.is_root() && !disables_progress_.value_or(false) && learner.steps() < learner.total_steps()) {
     training_progress_.emplace("training", learner.total_steps(), "steps", learner.steps());
   }
-  const auto end_progress = [](std::optional<ProgressBar>* progress) {
-    if (*progress) (*progress)->interject("");
-    progress->reset();
+  const auto end = [](Session* session) {
+    if (session->training_progress_) session->training_progress_->interject("");
+    session->training_progress_.reset();
+    session->is_training_ = false;
   };
-  std::unique_ptr<std::optional<ProgressBar>, decltype(end_progress)> showing(&training_progress_);
+  std::unique_ptr<Session, decltype(end)> training(this);
+  is_training_ = true;
   if (!run.run(evaluates_at_end && !model_.task().dataset.examples.empty())) return false;
-  showing.reset();
+  training.reset();
 
   keep_training();
   if (const TrainingTotals& totals = learner.totals(); totals.skipped_steps > 0) {
@@ -236,6 +283,7 @@ Json Session::step(const std::optional<RowSource>& rows, std::optional<double> l
   }
   const Dataset data = rows ? read_together(world_, [&] { return load_training_rows(task, job_, *rows); }) : Dataset();
   require_same_rows(world_, data);
+  for (const std::string& remark : data.remarks) notices_.add(remark);
   if (data.cut_sources + data.cut_targets > 0) notices_.add("some rows of a step are cut to the greatest lengths");
 
   const BackendUse use(model_.backend());
@@ -253,17 +301,28 @@ std::filesystem::path Session::save_checkpoint() {
   return latest_checkpoint();
 }
 
-void Session::save_model(const std::filesystem::path& folder) {
+void Session::save_model(const std::optional<std::filesystem::path>& folder) {
   const BackendUse use(model_.backend());
   finish_saving();
-  prepare_output(world_, folder);
-  require_shared_folder(world_, folder);
   const Task& task = model_.task();
-  const Learner* learner = model_.existing_learner();
-  const SavedState state =
-      learner != nullptr ? state_of(*learner, model_.engine()->store().layout()) : unchanged_state(task, world_);
+  std::error_code ignored;
+  const bool trains = folder_ && folder_->trains();
+  const bool is_own =
+      !folder || world_.maximum(trains && std::filesystem::equivalent(*folder, folder_->path(), ignored) ? 1 : 0) == 1;
+  std::optional<OutputFolder> other;
+  if (is_own) {
+    begin_training();
+  } else {
+    other.emplace(world_, *folder, describe("save_model"));
+    other->open();
+    require_shared_folder(world_, *folder);
+    other->begin_export(trains ? std::optional(folder_->history()) : std::nullopt,
+                        task.resumed != nullptr ? task.resumed->folder() : task.folder);
+  }
   std::optional<CheckpointSaver> saver;
-  check_together(world_, [&] { saver.emplace(world_, folder, files_of(task), state, std::nullopt); });
+  check_together(world_, [&] {
+    saver.emplace(world_, other ? *other : folder_.value(), files_of(task), state_to_save(), std::nullopt);
+  });
   saver.value().export_to_output(std::nullopt);
 }
 
@@ -279,8 +338,11 @@ void Session::log(const Json& values) {
 }
 
 void Session::write_results() {
+  // metrics.json marks a finished job, so an evaluation that a callback makes waits for the end of training.
+  if (!folder_ || is_training_) return;
   const BackendUse use(model_.backend());
-  output_.write(*model_.engine());
+  FileContents files = output_.files(*model_.engine());
+  if (world_.is_root()) folder_->write_results(std::move(files));
   unfinished_.discard();
 }
 

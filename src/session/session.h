@@ -6,6 +6,7 @@
 #include "session/notices.h"
 #include "session/progress.h"
 #include "session/resident_model.h"
+#include "session/run_identity.h"
 #include "session/run_output.h"
 #include "session/unfinished_work.h"
 
@@ -41,10 +42,14 @@ class Session {
   Session(World& world, const LayeredSettings& job, std::optional<int> gpu, Purpose purpose, const TaskInputs& inputs,
           SessionHooks hooks, const ResidentModel* replaced = nullptr);
 
-  // Opens the folder, if any, and the ranks' logs.
-  void open_output(const std::optional<std::filesystem::path>& folder);
-  // Opens output_dir if it is not open, and refuses one that training must not write in.
-  void claim_output();
+  // From here on, results go into `folder`. It is made, and none of its files changes yet.
+  void open_output(const std::filesystem::path& folder);
+  // The ranks' logs and TensorBoard's events, which replace nothing.
+  void open_logs(const std::optional<std::filesystem::path>& folder);
+  // Each takes the folder over, or throws a Refusal, and then opens the logs. The first opens output_dir if it is not
+  // open. Work that needs one of them calls it itself.
+  void begin_training();
+  void begin_results();
 
   // Its results are logged, and kept for the output files.
   Outcome evaluate(const std::shared_ptr<Assignment>& assignment, const EvaluationOptions& options);
@@ -55,7 +60,8 @@ class Session {
   // One optimizer step on `rows`, or else on the training data's next.
   Json step(const std::optional<RowSource>& rows, std::optional<double> learning_rate);
   std::filesystem::path save_checkpoint();
-  void save_model(const std::filesystem::path& folder);
+  // Into output_dir, unless a `folder` is given.
+  void save_model(const std::optional<std::filesystem::path>& folder);
   // Waits for a checkpoint that is being written.
   void finish_saving();
   void log(const Json& values);
@@ -68,6 +74,8 @@ class Session {
   std::filesystem::path latest_checkpoint() const { return run_.value().latest_folder(); }
 
  private:
+  OutputJob describe(const std::string& command) const;
+  SavedState state_to_save() const;
   TrainingRun& training_run();
   RowJournal* open_journal(const Assignment& assignment, const EvaluationOptions& options);
   Outcome measure(const std::shared_ptr<Assignment>& assignment, EvaluationHooks hooks, bool wants_arrays);
@@ -87,8 +95,10 @@ class Session {
   Notices notices_;
   UnfinishedWork unfinished_;
   std::optional<bool> disables_progress_;
-  bool has_claimed_output_ = false;
-  std::shared_ptr<void> output_lock_;
+  std::optional<RunIdentity> identity_;  // on rank 0, if the task trains
+  std::optional<OutputFolder> folder_;
+  std::optional<std::filesystem::path> results_folder_;  // once the folder is taken over
+  bool is_training_ = false;                             // inside train()
   TrainerControl control_;
   std::optional<TrainingRun> run_;
   std::optional<ProgressBar> training_progress_;

@@ -16,7 +16,8 @@ class Exporting : public Saving {
 TEST_F(Exporting, WritesTheLiveStateAndNoCheckpoint) {
   on_ranks(3, [&](World& world) {
     const int64_t step = 7;
-    saver_of(world, step).export_to_output({});
+    OutputFolder folder = begin(world);
+    saver_of(world, folder, step).export_to_output({});
   });
   EXPECT_EQ(names_in(output), (Names{"config.json", "model.safetensors"}));
   Checkpoint(output).check_against(grown);
@@ -31,7 +32,8 @@ TEST_F(Exporting, StreamsTensorsLargerThanItsBuffers) {
   save({5}, 2);
   on_ranks(2, [&](World& world) {
     const int64_t step = 7;
-    CheckpointSaver saver = saver_of(world, step);
+    OutputFolder folder = begin(world);
+    CheckpointSaver saver = saver_of(world, folder, step);
     saver.export_to_output(5);
     EXPECT_TRUE(holds_sample(output, table, 5, DType::bf16));
     saver.export_to_output({});
@@ -44,11 +46,13 @@ TEST_F(Exporting, ReplacesAnEarlierExportAndNothingElse) {
   write_file_atomically(model / "tokenizer_config.json", R"({"use_auth_token": "secret", "eos_token": "</s>"})");
   save({1});
   const ShardedCheckpoint checkpoint(output / "checkpoint-1");
-  for (const char* name : {"README.md", "pytorch_model.bin", "tokenizer.json", "generation_config.json"}) {
+  for (const char* name : {"README.md", "pytorch_model.bin", "tokenizer.json", "generation_config.json",
+                           "adapter_config.json", "part_1.safetensors"}) {
     write_file_atomically(model / name, "");
   }
+  write_file_atomically(model / Checkpoint::kIndexFile, R"({"weight_map": {"norm": "part_1.safetensors"}})");
   const auto expect_files = [&](int64_t largest_file, Names names) {
-    export_model(checkpoint, model, DType::f32, largest_file);
+    export_model(checkpoint, model, DType::f32, {}, largest_file);
     names.insert({"README.md", "config.json", "pytorch_model.bin", "spiece.model", "tokenizer_config.json"});
     EXPECT_EQ(names_in(model), names);
     EXPECT_TRUE(holds_sample(model, grown, 1, DType::f32));

@@ -40,7 +40,7 @@ TEST_F(Format, LoadsOnAnyRanksAndAnyCut) {
       expect_sample(checkpoint, table, 5, readers);
       expect_sample(checkpoint, sample_table(77, 304, 304), 5, readers);
     }
-    EXPECT_EQ(checkpoint.progress(), Json({{"step", 5}}));
+    EXPECT_EQ(checkpoint.progress().at("step"), 5);
     EXPECT_EQ(checkpoint.dtype(), DType::bf16);
   }
 }
@@ -119,6 +119,7 @@ TEST_F(Format, RefusesANewerVersion) {
 }
 
 TEST_F(Format, RefusesAManifestThatContradictsItself) {
+  overwrites = true;
   for (const auto& [from, to] : {std::pair{R"(["norm",0,7])", R"(["norm",1,6])"},
                                  {R"(["norm",0,7])", R"(["norm",0])"},
                                  {R"("shape":[7])", R"("shape":[8])"}}) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "io/export.h"
+#include "io/files.h"
 #include "saving.h"
 
 namespace {
@@ -68,7 +69,7 @@ TEST_F(Killed, WhileSavingReplacingOrRotating) {
       },
       [&] {
         seen.merge(names_in(output));
-        const ShardedCheckpoint latest(ShardedCheckpoint::latest_in(output).value_or(""));
+        const ShardedCheckpoint latest(latest_checkpoint_in(output).value_or(""));
         EXPECT_GE(latest.progress().at("step"), reached);
         reached = latest.progress().at("step");
         for (const auto& [step, folder] : CheckpointFolders(output).list()) {
@@ -88,9 +89,9 @@ TEST_F(Killed, WhileExportingOverAModel) {
   const ShardedCheckpoint after(output / "checkpoint-2");
   for (const auto& sizes : {std::pair{5000, 5000}, {5000, 300}, {300, 300}, {300, 5000}}) {
     output = root / "exported";
-    export_model(before, output, DType::f32, sizes.first);
+    export_model(before, output, DType::f32, {}, sizes.first);
     int64_t reached = 1;
-    at_every_moment([&] { export_model(after, output, DType::f32, sizes.second); },
+    at_every_moment([&] { export_model(after, output, DType::f32, {}, sizes.second); },
                     [&] {
                       if (!holds_sample(output, table, reached, DType::f32)) ++reached;
                       EXPECT_TRUE(holds_sample(output, table, reached, DType::f32));
@@ -100,6 +101,57 @@ TEST_F(Killed, WhileExportingOverAModel) {
                     });
     EXPECT_EQ(reached, 2);
   }
+}
+
+TEST_F(Killed, WhileExportingOverAnotherModel) {
+  write_file_atomically(model / "spiece.model", "old");
+  save({1});
+  fs::remove(model / "spiece.model");
+  write_file_atomically(model / "vocab.json", "new");
+  save({2});
+  const ShardedCheckpoint before(output / "checkpoint-1");
+  const ShardedCheckpoint after(output / "checkpoint-2");
+  output = root / "exported";
+  export_model(before, output, DType::f32, {}, 300);
+  const auto whole_model = [&] {
+    const bool is_new = fs::exists(output / "vocab.json");
+    EXPECT_NE(fs::exists(output / "spiece.model"), is_new);
+    EXPECT_TRUE(holds_sample(output, table, is_new ? 2 : 1, DType::f32));
+    return is_new ? 2 : 1;
+  };
+  std::set<int> opened;
+  at_every_moment([&] { export_model(after, output, DType::f32, {}, 300); },
+                  [&] {
+                    opened.insert(fs::exists(output / "config.json") ? whole_model() : 0);
+                    finish_export(output);
+                    EXPECT_TRUE(fs::exists(output / "config.json"));
+                    whole_model();
+                  });
+  EXPECT_EQ(opened, (std::set{0, 1, 2}));
+}
+
+TEST_F(Killed, WhileOverwritingAnotherRun) {
+  save({2, 4});
+  write_file_atomically(output / kLogFile, "{\"step\":1}\n{\"step\":4}\n");
+  write_file_atomically(output / kMetricsFile, "{}");
+  const std::string old_job = history_of_checkpoint(output / "checkpoint-4").value().last_job();
+  overwrites = true;
+  bool is_replaced = false;
+  at_every_moment([&] { save({2}); },
+                  [&] {
+                    const RunHistory latest = history_of_checkpoint(latest_checkpoint_in(output).value()).value();
+                    EXPECT_TRUE(latest.last_job() != old_job || !is_replaced);
+                    is_replaced = latest.last_job() != old_job;
+                    EXPECT_EQ(latest.stretches().back().last_step, is_replaced ? 2 : 4);
+                    EXPECT_EQ(log_up_to(output, latest).size(), is_replaced ? 0 : 2);
+                    EXPECT_TRUE(JobRecord::read(output).value().id == old_job || !fs::exists(output / kMetricsFile));
+                    overwrites = false;
+                    save({5});
+                    Names names{"checkpoint-2", "checkpoint-5"};
+                    if (!is_replaced) names.insert("checkpoint-4");
+                    EXPECT_EQ(names_in(output), names);
+                  });
+  EXPECT_TRUE(is_replaced);
 }
 
 }  // namespace

@@ -51,6 +51,7 @@ std::pair<const Piece*, int64_t> locate(const Parameter& parameter, int64_t row)
 Names names_in(const fs::path& folder) {
   Names names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  names.erase(JobRecord::kFileName);
   return names;
 }
 
@@ -103,6 +104,7 @@ SavedState sample_state(const ParameterTable& table, const Placement& placement,
       for (int64_t col = 0; col < parameter.cols; ++col) *host++ = sample_value(step, part, piece->name, row, col);
     }
   };
+  state.spare_bytes = [] { return int64_t{1} << 40; };
   return state;
 }
 
@@ -155,18 +157,32 @@ Saving::Saving()
 
 Saving::~Saving() { fs::remove_all(root); }
 
-CheckpointSaver Saving::saver_of(World& world, const int64_t& step, std::optional<int64_t> total_limit) const {
-  return {world, output, {model, model, 304}, sample_state(table, world.placement(), step), total_limit};
+OutputFolder Saving::begin(World& world, std::optional<int64_t> from) const {
+  const auto latest = from ? CheckpointFolders(output).folder_of(*from) : latest_checkpoint_in(output);
+  OutputFolder folder(world, output, {.command = "train", .overwrites = overwrites});
+  if (latest && !overwrites) {
+    const ShardedCheckpoint checkpoint(*latest);
+    folder.begin_training(Resumption{checkpoint});
+  } else {
+    folder.begin_training(std::nullopt);
+  }
+  return folder;
+}
+
+CheckpointSaver Saving::saver_of(World& world, OutputFolder& folder, const int64_t& step,
+                                 std::optional<int64_t> total_limit) const {
+  return {world, folder, {model, model, 304}, sample_state(table, world.placement(), step), total_limit};
 }
 
 void Saving::save(const std::vector<int64_t>& steps, int ranks, std::optional<int64_t> total_limit,
-                  std::optional<int64_t> best) const {
+                  std::optional<int64_t> best, std::optional<int64_t> from) const {
   on_ranks(ranks, [&](World& world) {
     int64_t now = 0;
-    CheckpointSaver saver = saver_of(world, now, total_limit);
+    OutputFolder folder = begin(world, from);
+    CheckpointSaver saver = saver_of(world, folder, now, total_limit);
     for (const int64_t step : steps) {
       now = step;
-      saver.save(step, {{"step", step}}, /*weights_only=*/false, best);
+      saver.save(step, {{"step", step}, {"history", folder.history().up_to(step)}}, /*weights_only=*/false, best);
     }
     saver.finish();
   });

@@ -8,12 +8,14 @@
 #include <string>
 
 #include "io/sharded_checkpoint.h"
+#include "runtime/output/folder_contents.h"
 #include "runtime/training/checkpoint_saver.h"
 
 namespace partita {
 
 using Names = std::set<std::string>;
 
+// Less the job's record.
 Names names_in(const std::filesystem::path& folder);
 
 // Runs `body` on one thread for each rank.
@@ -41,13 +43,17 @@ class Saving : public testing::Test {
   Saving();
   ~Saving() override;
 
-  CheckpointSaver saver_of(World& world, const int64_t& step, std::optional<int64_t> total_limit = {}) const;
-  // One run, whose progress is {"step": step}.
+  // A job that trains into `output`. It resumes the latest checkpoint there, or the one of step `from`.
+  OutputFolder begin(World& world, std::optional<int64_t> from = {}) const;
+  CheckpointSaver saver_of(World& world, OutputFolder& folder, const int64_t& step,
+                           std::optional<int64_t> total_limit = {}) const;
+  // One such job.
   void save(const std::vector<int64_t>& steps, int ranks = 1, std::optional<int64_t> total_limit = {},
-            std::optional<int64_t> best = {}) const;
+            std::optional<int64_t> best = {}, std::optional<int64_t> from = {}) const;
 
   std::filesystem::path root, model, output;
   ParameterTable table = sample_table();
+  bool overwrites = false;  // a job then starts afresh
 };
 
 }  // namespace partita

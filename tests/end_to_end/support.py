@@ -113,3 +113,14 @@ def the_error(result, status):
     errors = [line for line in result.stderr.splitlines() if "partita: error: " in line]
     assert len(errors) == 1, result.stderr
     return errors[0]
+
+
+def on_small_disk(scratch, size, content=None):
+    """Words that run a command in `scratch`, with a disk of `size` bytes at disk/. Its folder out/ starts as a copy of
+    `content`, and is copied to kept/ at the end."""
+    (scratch / "disk").mkdir(exist_ok=True)
+    namespace = ["unshare", "--map-root-user", "--mount"]
+    if run(*namespace, "mount", "-t", "tmpfs", "none", scratch / "disk").returncode != 0:
+        pytest.skip("a small disk cannot be mounted here")
+    script = f"mount -t tmpfs -o size={size} none disk {f'&& cp -r {content} disk/out' if content else ''} || exit 99"
+    return [*namespace, "sh", "-c", f'{script}; "$@"; status=$?; cp -r disk/out kept; exit $status', "sh"]

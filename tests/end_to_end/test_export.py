@@ -88,7 +88,7 @@ def test_a_pickled_model_is_exported_into_its_own_folder(tmp_path, monkeypatch):
     folder = write_model(tmp_path / "model", FAMILIES["bart"])
     torch.save(load(original)[0].state_dict(), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
-    train_in_place(folder, folder, FAMILIES["bart"])
+    train_in_place(folder, folder, FAMILIES["bart"], overwrite_output_dir=True)
     (folder / "pytorch_model.bin").unlink()
     assert_same_model(original, folder)
 

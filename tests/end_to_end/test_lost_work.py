@@ -10,7 +10,7 @@ from fault_support import Job, journal_bytes, size_of, start
 from models import TINY, random_rows
 from safetensors.torch import load_file, save_file
 from script_support import SCRIPT_ENVIRONMENT, needs_package, script_command, untimed
-from support import PARTITA, evaluate, flags, read_rows, run, the_error, write_rows, zero3
+from support import PARTITA, evaluate, flags, on_small_disk, read_rows, run, the_error, write_rows, zero3
 from training_support import checkpoints_in, split, train, try_to_train
 
 ROWS = 600
@@ -168,12 +168,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, saving):
     saving |= split(2) | {"max_steps": 21}
     whole = train(tmp_path / "whole", **saving).folder
     size = 3 * size_of(*(whole / "checkpoint-21").iterdir()) // 2
-    (tmp_path / "disk").mkdir()
-    script = f'mount -t tmpfs -o size={size} none disk || exit 99; "$@"; status=$?; cp -r disk/out kept; exit $status'
-    small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
-    if run(*small_disk[:3], "mount", "-t", "tmpfs", "none", tmp_path / "disk").returncode != 0:
-        pytest.skip("a small disk cannot be mounted here")
-    with start(tmp_path, "train", "disk/out", before=small_disk, **saving) as job:
+    with start(tmp_path, "train", "disk/out", before=on_small_disk(tmp_path, size), **saving) as job:
         assert "No space left" in the_error(job.finish(), 1)
     assert [path.name for path in (tmp_path / "kept").iterdir() if path.is_dir()] == ["checkpoint-7"]
     train(tmp_path / "kept", **saving, resume_from_checkpoint=True)
@@ -186,7 +181,8 @@ def test_results_are_replaced_together_or_not_at_all(tmp_path, tiny):
     (tmp_path / "report.json.partial").symlink_to("/dev/full")
     result = run(PARTITA, "evaluate", *flags(tiny.job | {"max_new_tokens": 2, "output_dir": tmp_path}))
     assert "No space left" in the_error(result, 1)
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+    assert {path.name for path in tmp_path.iterdir()} == {"partita_job.json", "replaced-results"}
+    assert {path.name: path.read_bytes() for path in (tmp_path / "replaced-results").iterdir()} == before
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])

@@ -53,7 +53,7 @@ def test_the_log_and_the_progress_line(tmp_path, tiny, tiny_training):
     job = tiny_training[1] | split(2)
     losses = train(tmp_path, **job).logged("loss")
     keys = {"logging_steps": 4, "logging_first_step": True, "eval_strategy": "epoch", "eval_on_start": True}
-    trained = train(tmp_path, **job | keys, validation_file=tiny.job["validation_file"])
+    trained = train(tmp_path / "second", **job | keys, validation_file=tiny.job["validation_file"])
     assert [(line["step"], "loss" in line) for line in trained.log] == [
         (0, False),
         (1, True),

@@ -8,6 +8,7 @@
 #include "io/conversion.h"
 #include "model/families/registry.h"
 #include "runtime/job/restarts.h"
+#include "runtime/output/folder_contents.h"
 
 namespace partita {
 namespace {
@@ -63,6 +64,7 @@ std::unique_ptr<ShardedCheckpoint> checkpoint_of_earlier_try(const fs::path& out
 
 void open_weights(std::unique_ptr<ShardedCheckpoint> files, const Settings& config, int64_t vocabulary, Task& task) {
   describe_from(*files, config, vocabulary, task);
+  task.stored_dtype = files->export_dtype();
   task.weights = std::move(files);
 }
 
@@ -75,6 +77,7 @@ void open_weights(const fs::path& folder, const Settings& config, int64_t vocabu
   if (task.purpose == Purpose::train && repeats_tied_head(*files, config, task.model->spec())) {
     describe_from(*files, config, vocabulary, task, std::string(task.model->spec().head));
   }
+  task.stored_dtype = files->dtype_of(task.model->spec().decoder.embedding);
   task.weights = std::move(files);
 }
 
@@ -87,7 +90,7 @@ std::unique_ptr<ShardedCheckpoint> checkpoint_to_resume(const LayeredSettings& j
   const Json value = setting ? plain_value(setting.value()) : Json();
   if (value.is_null() || value == false) return nullptr;
   const fs::path place = value == true ? output_folder(job) : fs::path(*setting.text());
-  const std::optional<fs::path> folder = ShardedCheckpoint::find(place);
+  const std::optional<fs::path> folder = find_checkpoint(place);
   if (!folder) setting.refuse(fmt::format("{} is no checkpoint of Partita's, and holds none", place.string()));
   auto checkpoint = std::make_unique<ShardedCheckpoint>(*folder);
   if (!checkpoint->has(StatePart::second_moment)) {
@@ -95,6 +98,12 @@ std::unique_ptr<ShardedCheckpoint> checkpoint_to_resume(const LayeredSettings& j
         fmt::format("{} was saved with save_only_model; start anew from it as model_name_or_path", folder->string()));
   }
   return checkpoint;
+}
+
+bool resumes_latest(const LayeredSettings& job) {
+  const Setting setting = job["resume_from_checkpoint"];
+  const Json value = setting ? plain_value(setting.value()) : Json();
+  return value == true || (value.is_string() && !ShardedCheckpoint::exists_in(value.get<std::string>()));
 }
 
 }  // namespace partita

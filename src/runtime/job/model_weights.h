@@ -13,5 +13,7 @@ void open_weights(std::unique_ptr<ShardedCheckpoint> files, const Settings& conf
 
 // The sharded checkpoint that resume_from_checkpoint names, or null.
 std::unique_ptr<ShardedCheckpoint> checkpoint_to_resume(const LayeredSettings& job);
+// Whether the job leaves the choice of that checkpoint to Partita.
+bool resumes_latest(const LayeredSettings& job);
 
 }  // namespace partita

@@ -1,31 +1,35 @@
 #include "runtime/training/checkpoint_saver.h"
 
-#include <algorithm>
+#include <new>
 
-#include "io/export.h"
 #include "model/families/saved_form.h"
+#include "text/tokenizer_folder.h"
 
 namespace partita {
 
 namespace fs = std::filesystem;
 
-CheckpointSaver::CheckpointSaver(World& world, fs::path output_dir, const ModelFiles& files, SavedState state,
+CheckpointSaver::CheckpointSaver(World& world, OutputFolder& output, const ModelFiles& files, SavedState state,
                                  std::optional<int64_t> total_limit)
     : world_(world),
       rank_(world.placement().rank),
-      output_dir_(std::move(output_dir)),
-      folders_(output_dir_),
+      output_(output),
+      folders_(output.path()),
       state_(std::move(state)),
       total_limit_(total_limit),
-      outline_{.dtype = state_.dtype, .tensors = tensors_of(state_.table)} {
+      outline_{.dtype = state_.dtype, .tensors = tensors_of(state_.table), .export_dtype = files.export_dtype} {
   if (!world_.is_root()) return;
-  check_export_folder(output_dir_);
   CompanionFiles& companions = companions_.emplace(files.model_folder, files.tokenizer_folder);
+  if (!files.tokenizer_folder.empty() && has_tokenizer_files(files.tokenizer_folder)) {
+    if (const auto name = class_for_copy(files.tokenizer_folder, files.model_folder))
+      companions.set_tokenizer_class(*name);
+  }
   SavedForm form = saved_form(
       {companions.config(), (files.model_folder / "config.json").string()},
       [this](const std::string& name) { return outline_.tensors.contains(name); }, files.vocabulary);
   companions.config() = std::move(form.config);
-  companions.set_dtype(state_.dtype);
+  companions.set_dtype(files.export_dtype.value_or(state_.dtype));
+  if (!files.generation_config.is_null()) companions.set_generation_config(files.generation_config);
   outline_.copies = std::move(form.copies);
 }
 
@@ -34,19 +38,30 @@ void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::
   start_folder(step);
   const auto parts = std::span(kStateParts).first(weights_only ? 1 : kStateParts.size());
   pending_ = {step, std::move(progress), best_step};
-  saved_steps_.insert(step);
-  if (state_.is_offloaded) {
+  std::vector<Snapshot> snapshots = copy_state(parts);
+  if (snapshots.empty()) {
     background_ = std::async(std::launch::deferred, [this, parts] { return write_live_shard(parts); });
     return advance(*pending_);
   }
-  std::vector<Snapshot> snapshots;
-  for (const StatePart part : parts) snapshots.emplace_back(state_, part);
   background_ = std::async(std::launch::async, [this, snapshots = std::move(snapshots)]() mutable {
     std::vector<std::string> checksums(snapshots.size());
     for (size_t i = 0; i < snapshots.size(); ++i)
       checksums[i] = std::move(snapshots[i]).write(path_of(kStateParts.at(i)));
     return describe_shard(std::move(checksums));
   });
+}
+
+std::vector<Snapshot> CheckpointSaver::copy_state(std::span<const StatePart> parts) {
+  const auto on_all = [this](bool holds) { return world_.minimum(holds ? 1 : 0) == 1; };
+  std::vector<Snapshot> snapshots;
+  if (!on_all(state_.spare_bytes && state_.bytes_of_a_part() * std::ssize(parts) <= state_.spare_bytes())) return {};
+  try {
+    for (const StatePart part : parts) snapshots.emplace_back(state_, part);
+  } catch (const std::bad_alloc&) {
+    snapshots.clear();
+  }
+  if (!on_all(!snapshots.empty())) snapshots.clear();
+  return snapshots;
 }
 
 void CheckpointSaver::poll() {
@@ -62,7 +77,7 @@ void CheckpointSaver::finish() {
 void CheckpointSaver::export_to_output(std::optional<int64_t> step) {
   finish();
   const auto export_from = [this](const fs::path& folder) {
-    export_model(ShardedCheckpoint(folder), output_dir_, state_.dtype);
+    output_.write_model(ShardedCheckpoint(folder), outline_.export_dtype.value_or(state_.dtype));
   };
   if (step) {
     return on_root([&] {
@@ -151,25 +166,10 @@ void CheckpointSaver::advance(Pending& pending) {
                            [this, is_root, pending, shards = std::move(shards)] {
                              if (is_root) {
                                complete_folder(pending.progress, shards);
-                               folders_.commit(pending.step);
-                               rotate(pending.step, pending.best_step);
+                               output_.commit_checkpoint(pending.step, pending.best_step, total_limit_);
                              }
                              return std::string();
                            });
-}
-
-void CheckpointSaver::rotate(int64_t latest, std::optional<int64_t> best) const {
-  if (!total_limit_ || *total_limit_ <= 0) return;
-  std::vector<int64_t> steps;
-  for (const auto& entry : folders_.list()) steps.push_back(entry.first);
-  // Oldest first: whatever its step, an earlier run's checkpoint is older than any of this run's.
-  std::stable_partition(steps.begin(), steps.end(), [this](int64_t step) { return !saved_steps_.contains(step); });
-  int64_t excess = std::ssize(steps) - *total_limit_;
-  for (const int64_t step : steps) {
-    if (excess <= 0 || step == latest || step == best) continue;
-    folders_.remove(step);
-    --excess;
-  }
 }
 
 }  // namespace partita

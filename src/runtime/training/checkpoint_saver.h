@@ -4,12 +4,12 @@
 #include <functional>
 #include <future>
 #include <optional>
-#include <set>
 
 #include "comm/world.h"
 #include "io/checkpoint_folders.h"
 #include "io/companion_files.h"
 #include "io/manifest.h"
+#include "runtime/output/output_folder.h"
 #include "runtime/training/saved_state.h"
 
 namespace partita {
@@ -17,7 +17,9 @@ namespace partita {
 // Where the config and the tokenizer come from. Without a tokenizer, `tokenizer_folder` is empty.
 struct ModelFiles {
   std::filesystem::path model_folder, tokenizer_folder;
-  int64_t vocabulary = 0;  // as trained
+  int64_t vocabulary = 0;             // as trained
+  std::optional<DType> export_dtype;  // if it is not the type trained in
+  Json generation_config;             // if it is not the model's own
 };
 
 // Writes checkpoints into an output folder that all ranks share, while training goes on. Every rank calls save, poll,
@@ -25,12 +27,12 @@ struct ModelFiles {
 class CheckpointSaver {
  public:
   // Uses no collective and changes no file. It may throw InputError, so it belongs inside check_together.
-  CheckpointSaver(World& world, std::filesystem::path output_dir, const ModelFiles& files, SavedState state,
+  CheckpointSaver(World& world, OutputFolder& output, const ModelFiles& files, SavedState state,
                   std::optional<int64_t> total_limit);
 
-  // Waits for an earlier save, copies this rank's state, or writes it if it is offloaded, and returns. Rank 0's
-  // `progress` is kept, with null for any number that is not finite. Neither this checkpoint nor that of `best_step` is
-  // deleted to meet the limit.
+  // Waits for an earlier save, copies this rank's state, or writes it if any rank has no room for that, and returns.
+  // Rank 0's `progress` is kept, with null for any number that is not finite. Neither this checkpoint nor that of
+  // `best_step` is deleted to meet the limit.
   void save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step);
   // Moves a save on if all ranks are ready, and waits for no disk. With no save under way, it does nothing.
   void poll();
@@ -57,19 +59,19 @@ class CheckpointSaver {
   std::string write_live_shard(std::span<const StatePart> parts) const;
   std::string describe_shard(std::vector<std::string> checksums) const;
   void complete_folder(Json progress, const std::vector<std::string>& shards) const;
+  // Empty unless every rank has room for its copy.
+  std::vector<Snapshot> copy_state(std::span<const StatePart> parts);
   void advance(Pending& pending);
-  void rotate(int64_t latest, std::optional<int64_t> best) const;
 
   World& world_;
   int rank_;
-  std::filesystem::path output_dir_;
+  OutputFolder& output_;
   CheckpointFolders folders_;
   SavedState state_;
   std::optional<int64_t> total_limit_;
   Manifest outline_;                          // what all checkpoints have in common
   std::optional<CompanionFiles> companions_;  // on rank 0
-  std::set<int64_t> saved_steps_;
-  std::filesystem::path partial_;  // the folder being written
+  std::filesystem::path partial_;             // the folder being written
   std::optional<Pending> pending_;
   std::future<std::string> background_;  // last, so that it ends before what it reads
 };

@@ -21,6 +21,12 @@ void read_run(const SavedState& state, StatePart part, const RowRun& run, float*
 
 }  // namespace
 
+int64_t SavedState::bytes_of_a_part() const {
+  int64_t values = 0;
+  for (const RowRun& run : runs) values += run.rows * table.parameters[run.id].cols;
+  return values * kValueBytes;
+}
+
 std::string write_live(const SavedState& state, StatePart part, const std::filesystem::path& path) {
   BlockFileWriter file(path);
   std::vector<float> band;
@@ -39,8 +45,7 @@ std::string write_live(const SavedState& state, StatePart part, const std::files
 
 void Snapshot::Unmap::operator()(float* values) const { munmap(values, bytes); }
 
-Snapshot::Snapshot(const SavedState& state, StatePart part) {
-  for (const RowRun& run : state.runs) size_ += run.rows * state.table.parameters[run.id].cols;
+Snapshot::Snapshot(const SavedState& state, StatePart part) : size_(state.bytes_of_a_part() / kValueBytes) {
   if (size_ == 0) return;
   // malloc would keep freed memory resident. A fresh mapping holds zeros.
   const size_t bytes = size_ * kValueBytes;

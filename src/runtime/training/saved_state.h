@@ -18,7 +18,10 @@ struct SavedState {
   // Fills `host` with the dense rows of a run, or of any part of one. It is called only inside the saver's methods,
   // on their thread, and never for the moments of a parameter that does not train.
   std::function<void(StatePart, const RowRun&, float* host)> read;
-  bool is_offloaded = false;  // main memory then has no room for a copy
+  // How much main memory a copy may take now. Without it, there is no copy.
+  std::function<int64_t()> spare_bytes;
+
+  int64_t bytes_of_a_part() const;
 };
 
 // Writes one part to a block file, a few megabytes at a time, and returns the file's checksum.

@@ -6,7 +6,6 @@
 
 #include "partition/row_loader.h"
 #include "runtime/job/restarts.h"
-#include "runtime/training/output_folder.h"
 
 namespace partita {
 
@@ -17,8 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingTotals, steps, skipped_steps, rows, t
 SavedState state_of(const Learner& learner, const Layout& layout) {
   const Optimizer& optimizer = learner.optimizer();
   const auto read = [&optimizer](StatePart part, const RowRun& run, float* host) { optimizer.read(part, run, host); };
-  return {layout.table, layout.dtype, optimizer.saved_runs(), read,
-          /*is_offloaded=*/layout.offload.optimizer != Tier::device};
+  return {layout.table, layout.dtype, optimizer.saved_runs(), read};
 }
 
 SavedState unchanged_state(const Task& task, World& world) {
@@ -38,25 +36,30 @@ SavedState unchanged_state(const Task& task, World& world) {
   return state;
 }
 
-ModelFiles files_of(const Task& task) { return {task.folder, task.tokenizer_folder, task.model->spec().vocabulary}; }
+// Under mixed precision, Trainer saves fp32 weights if it loaded them. Rounding those would undo most of a small step.
+ModelFiles files_of(const Task& task) {
+  const EngineSettings& engine = task.engine;
+  const bool keeps_fp32 =
+      engine.keeps_stored_dtype && (engine.loaded_dtype ? engine.loaded_dtype : task.stored_dtype) == DType::f32;
+  return {task.folder, task.tokenizer_folder, task.model->spec().vocabulary,
+          keeps_fp32 ? std::optional(DType::f32) : std::nullopt, task.saved_generation};
+}
 
-TrainingRun::TrainingRun(World& world, Learner& learner, const Task& task, const Layout& layout, fs::path output_dir,
-                         Hooks hooks, TrainerControl& control)
+TrainingRun::TrainingRun(World& world, Learner& learner, const Task& task, SavedState state, Json identity,
+                         OutputFolder& output, Hooks hooks, TrainerControl& control)
     : world_(world),
       learner_(learner),
       task_(task),
       settings_(task.engine.training.value()),
-      output_dir_(std::move(output_dir)),
+      identity_(std::move(identity)),
+      output_(output),
       hooks_(std::move(hooks)),
       control_(control) {
-  check_together(world, [&] {
-    saver_.emplace(world, output_dir_, files_of(task), state_of(learner, layout), settings_.save_total_limit);
-  });
-  const bool in_place = resumes_in_place(task, output_dir_);
+  check_together(world,
+                 [&] { saver_.emplace(world, output, files_of(task), std::move(state), settings_.save_total_limit); });
   if (task.resumed != nullptr) restore(task.resumed->progress());
-  if (in_place) saved_step_ = learner_.steps();
-  saved_whole_ = in_place;
-  if (world.is_root() && !in_place) remove_checkpoints(output_dir_);
+  saved_whole_ = output.resumes_in_place() && output.checkpoint_of(learner_.steps());
+  if (agreed(saved_whole_)) saved_step_ = learner_.steps();
 }
 
 void TrainingRun::restore(const Json& progress) {
@@ -69,7 +72,16 @@ void TrainingRun::restore(const Json& progress) {
   if (!settings_.best || best.is_null() || best.at("metric") != settings_.best->metric) return;
   best_ = Best{best.at("step"), best.at("value")};
   best_metric_ = best_->value;
-  if (!best_folder()) best_.reset();
+  check_best();
+}
+
+void TrainingRun::check_best() {
+  bool is_gone = best_ && !best_folder();
+  if (!agreed(is_gone)) return;
+  hooks_.note(
+      fmt::format("the best checkpoint, of step {} with {} {:.6g}, is gone, so only later steps can be the best",
+                  best_.value().step, settings_.best.value().metric, best_.value().value));
+  best_.reset();
 }
 
 bool TrainingRun::run(bool evaluates_at_end) {
@@ -81,8 +93,9 @@ bool TrainingRun::run(bool evaluates_at_end) {
       control_.should_save = is_due(settings_.saving);
       evaluate_and_save();
     } else if (settings_.evaluates_on_start) {
-      evaluate(learner_.steps(), /*may_stop=*/true);
+      evaluate(learner_.steps());
     }
+    hooks_.is_preempted();  // a run with no step left must also be asked before its export
     while (learner_.steps() < learner_.total_steps() && !agreed(control_.should_training_stop)) {
       stop_if_preempted();
       take_step();
@@ -94,7 +107,7 @@ bool TrainingRun::run(bool evaluates_at_end) {
     saver_->finish();  // every rank is here, and the checkpoint under way is still good
     throw;
   }
-  conclude(evaluates_at_end);
+  if (!conclude(evaluates_at_end)) return false;
   hooks_.notify(TrainerEvent::Kind::train_end, {});
   return true;
 }
@@ -116,7 +129,7 @@ void TrainingRun::take_step() {
 
 void TrainingRun::evaluate_and_save() {
   owes_evaluation_ = agreed(control_.should_evaluate);
-  const Json metrics = owes_evaluation_ ? evaluate(learner_.steps(), /*may_stop=*/true) : Json();
+  const Json metrics = owes_evaluation_ ? evaluate(learner_.steps()) : Json();
   owes_evaluation_ = false;
   bool saves = agreed(control_.should_save);
   if (!metrics.is_null()) saves |= becomes_best(metrics, saves || settings_.saving.kind == Cadence::Kind::best);
@@ -157,11 +170,11 @@ bool TrainingRun::evaluation_is_due() const {
          settings_.evaluation_delay <= (by_epoch ? learner_.epochs() : static_cast<double>(learner_.steps()));
 }
 
-Json TrainingRun::evaluate(int64_t step, bool may_stop) {
+Json TrainingRun::evaluate(int64_t step) {
   evaluated_step_ = step;
   return hooks_.evaluate(step, [&] {
     saver_->poll();
-    if (may_stop) stop_if_preempted();
+    stop_if_preempted();
   });
 }
 
@@ -186,6 +199,8 @@ bool TrainingRun::becomes_best(const Json& metrics, bool may_be_saved) {
 
 void TrainingRun::save(bool weights_only) {
   Json progress = learner_.state();
+  progress["history"] = output_.history().up_to(learner_.steps());
+  progress["identity"] = identity_;
   progress["unlogged_loss"] = unlogged_loss_;
   progress["unlogged_steps"] = unlogged_steps_;
   if (owes_evaluation_) progress["owes_evaluation"] = true;
@@ -210,20 +225,20 @@ void TrainingRun::save_checkpoint() {
 
 std::optional<fs::path> TrainingRun::best_folder() const {
   if (!best_) return std::nullopt;
-  const bool is_inherited = task_.resumed != nullptr && best_->step <= task_.resumed->progress().at("step");
-  // The resumed one may have any name. A save renames it if a kill left it as a replaced checkpoint.
-  const bool is_resumed = is_inherited && best_->step == task_.resumed->progress().at("step");
-  if (is_resumed && ShardedCheckpoint::exists_in(task_.resumed->folder())) return task_.resumed->folder();
-  fs::path folder = CheckpointFolders(is_inherited ? folder_above(*task_.resumed) : output_dir_).folder_of(best_->step);
-  return ShardedCheckpoint::exists_in(folder) ? std::optional(folder) : std::nullopt;
+  if (auto found = output_.checkpoint_of(best_->step)) return found;
+  // The resumed one may have any name.
+  const bool is_resumed = task_.resumed != nullptr && best_->step == task_.resumed->progress().at("step") &&
+                          ShardedCheckpoint::exists_in(task_.resumed->folder());
+  return is_resumed ? std::optional(task_.resumed->folder()) : std::nullopt;
 }
 
 std::optional<fs::path> TrainingRun::checkpoint_of_weights() const {
   return concluded_.steps == learner_.steps() ? concluded_.checkpoint : std::nullopt;
 }
 
-void TrainingRun::conclude(bool evaluates) {
+bool TrainingRun::conclude(bool evaluates) {
   saver_->finish();
+  check_best();
   int64_t step = learner_.steps();
   if (best_ && best_->step != step && settings_.best.value().loads_at_end) {
     learner_.load_weights(ShardedCheckpoint(best_folder().value()));
@@ -232,7 +247,15 @@ void TrainingRun::conclude(bool evaluates) {
   concluded_ = {learner_.steps(), step == learner_.steps() ? std::nullopt : best_folder()};
   if (saved_step_ == step) concluded_.checkpoint = saver_->folder_of(step);
   saver_->export_to_output(saved_step_ == step ? saved_step_ : std::nullopt);
-  if (evaluates && evaluated_step_ != step) evaluate(step, /*may_stop=*/false);
+  if (!evaluates || evaluated_step_ == step) return true;
+  try {
+    stop_if_preempted();
+    evaluate(step);
+  } catch (const Preempted&) {
+    if (step == learner_.steps()) save_checkpoint();  // otherwise the weights are an earlier step's
+    return false;
+  }
+  return true;
 }
 
 void TrainingRun::stop_if_preempted() {

@@ -17,11 +17,13 @@ class TrainingRun {
     std::function<Json(int64_t step, const std::function<void()>& between_batches)> evaluate;
     std::function<void(const Json& line)> log;
     std::function<void(TrainerEvent::Kind, const Json& values)> notify;
+    std::function<void(const std::string& text)> note;
     std::function<bool()> is_preempted;  // true on any one rank makes them all save and stop
   };
 
-  // The arguments must outlive it. `control` is what the callbacks behind `hooks` may change.
-  TrainingRun(World& world, Learner& learner, const Task& task, const Layout& layout, std::filesystem::path output_dir,
+  // The references must outlive it, and `output` must have begun training. Every checkpoint holds `identity`. `control`
+  // is what the callbacks behind `hooks` may change.
+  TrainingRun(World& world, Learner& learner, const Task& task, SavedState state, Json identity, OutputFolder& output,
               Hooks hooks, TrainerControl& control);
 
   // Trains to the last step, or until `control` stops it, and exports the model. Returns false if it was preempted
@@ -35,7 +37,7 @@ class TrainingRun {
 
   // Of all evaluations, whether or not their steps were saved.
   std::optional<double> best_metric() const { return best_metric_; }
-  // The checkpoint that metric_for_best_model prefers.
+  // The checkpoint that metric_for_best_model prefers, unless it is gone.
   std::optional<std::filesystem::path> best_folder() const;
   std::filesystem::path latest_folder() const { return saver_->folder_of(learner_.steps()); }
   // Once it has run to its end: the checkpoint that holds the model's weights, if any does.
@@ -59,10 +61,12 @@ class TrainingRun {
   bool log_is_due() const;
   void log(const StepResult& step);
   bool evaluation_is_due() const;
-  Json evaluate(int64_t step, bool may_stop);
+  Json evaluate(int64_t step);
   bool becomes_best(const Json& metrics, bool may_be_saved);
   void save(bool weights_only);
-  void conclude(bool evaluates);
+  // Collective. Says so, and forgets it, if the best checkpoint is gone.
+  void check_best();
+  bool conclude(bool evaluates);
   void stop_if_preempted();
   // Makes a field of the control true on every rank if it is on any.
   bool agreed(bool& wish) { return wish = world_.maximum(wish ? 1 : 0) == 1; }
@@ -74,7 +78,8 @@ class TrainingRun {
   Learner& learner_;
   const Task& task_;
   const TrainingSettings& settings_;
-  std::filesystem::path output_dir_;
+  Json identity_;
+  OutputFolder& output_;
   Hooks hooks_;
   TrainerControl& control_;
   std::optional<CheckpointSaver> saver_;

@@ -1,4 +1,4 @@
-#include "library/resolved_keys.h"
+#include "session/resolved_keys.h"
 
 #include <array>
 #include <cmath>
@@ -29,27 +29,29 @@ int64_t planned_epochs(const TrainingSettings& training, int64_t rows, int ranks
   return batches > 0 ? ceil_div(*training.max_steps, ceil_div(batches, training.accumulation)) : 0;
 }
 
-void add_training(const TrainingSettings& training, Json& keys) {
+}  // namespace
+
+Json resolved_training_keys(const TrainingSettings& training) {
   const OptimizerSettings& optimizer = training.optimizer;
   const LearningRate& rate = training.learning_rate;
-  keys.update(
-      Json{{"per_device_train_batch_size", training.micro_batch},
-           {"train_batch_size", training.micro_batch},
-           {"gradient_accumulation_steps", training.accumulation},
-           {"num_train_epochs", training.epochs},
-           {"max_steps", training.max_steps.value_or(-1)},
-           {"seed", training.seed},
-           {"learning_rate", rate.peak},
-           {"warmup_steps", rate.warmup_steps > 0 ? Json(rate.warmup_steps) : steps_or_share(rate.warmup_share)},
-           {"weight_decay", optimizer.weight_decay},
-           {"adam_beta1", optimizer.beta1},
-           {"adam_beta2", optimizer.beta2},
-           {"adam_epsilon", optimizer.epsilon},
-           {"max_grad_norm", optimizer.max_gradient_norm},
-           {"gradient_checkpointing", training.recomputes},
-           {"logging_first_step", training.logs_first_step},
-           {"eval_delay", training.evaluation_delay},
-           {"load_best_model_at_end", training.best && training.best->loads_at_end}});
+  Json keys{{"per_device_train_batch_size", training.micro_batch},
+            {"train_batch_size", training.micro_batch},
+            {"gradient_accumulation_steps", training.accumulation},
+            {"num_train_epochs", training.epochs},
+            {"max_steps", training.max_steps.value_or(-1)},
+            {"seed", training.seed},
+            {"data_seed", training.data_seed},
+            {"learning_rate", rate.peak},
+            {"warmup_steps", rate.warmup_steps > 0 ? Json(rate.warmup_steps) : steps_or_share(rate.warmup_share)},
+            {"weight_decay", optimizer.weight_decay},
+            {"adam_beta1", optimizer.beta1},
+            {"adam_beta2", optimizer.beta2},
+            {"adam_epsilon", optimizer.epsilon},
+            {"max_grad_norm", optimizer.max_gradient_norm},
+            {"gradient_checkpointing", training.recomputes},
+            {"logging_first_step", training.logs_first_step},
+            {"eval_delay", training.evaluation_delay},
+            {"load_best_model_at_end", training.best && training.best->loads_at_end}};
   add_cadence("logging", training.logging, keys);
   add_cadence("eval", training.evaluation, keys);
   add_cadence("save", training.saving, keys);
@@ -58,9 +60,8 @@ void add_training(const TrainingSettings& training, Json& keys) {
     keys["metric_for_best_model"] = training.best->metric;
     keys["greater_is_better"] = training.best->greater_is_better;
   }
+  return keys;
 }
-
-}  // namespace
 
 Json resolved_keys(const LayeredSettings& job, const Task& task, const Placement& placement) {
   Json keys = without_secrets(job.merged());
@@ -80,7 +81,7 @@ Json resolved_keys(const LayeredSettings& job, const Task& task, const Placement
                    {"should_log", placement.local_rank == 0},
                    {"should_save", placement.rank == 0}});
   if (const auto& training = task.engine.training) {
-    add_training(*training, keys);
+    keys.update(resolved_training_keys(*training));
     keys["planned_epochs"] = planned_epochs(*training, std::ssize(task.training_data.examples), placement.size);
   }
   return keys;
