@@ -61,8 +61,9 @@ void HangDetector::hear(int rank, Pulse pulse) { peers_[rank] = {std::move(pulse
 
 void HangDetector::advance(double seconds, Whereabouts own, bool has_progressed) {
   own_.waited = own.wait != 0 && own.wait == wait_ ? own_.waited + seconds : 0;
-  own_.stalled = has_progressed || own.is_between_calls ? 0 : own_.stalled + seconds;
-  own_.absent = own.is_between_calls ? own_.absent + seconds : 0;
+  // However long a program was idle, a call has the whole time-out.
+  own_.stalled = has_progressed || own.is_between_calls != own_.is_between_calls ? 0 : own_.stalled + seconds;
+  own_.is_between_calls = own.is_between_calls;
   own_.place = std::move(own.place);
   wait_ = own.wait;
   catching_up_ -= seconds;
@@ -92,7 +93,7 @@ std::optional<std::string> HangDetector::verdict() const {
   const double patience = timeout_ + (rank_ == 0 ? 0 : rank_ == 1 ? 3 : 8);
   const Peer* silent = most_silent();
   if (silent == nullptr) {
-    if (own_.stalled < patience) return std::nullopt;
+    if (own_.stalled < patience || own_.is_between_calls) return std::nullopt;
     if (wait_ == 0)
       return fmt::format("the job has made no progress for {:.0f} s {}; {}", own_.stalled, own_.place, kRemedy);
     return fmt::format("{} has waited {:.0f} s {}, so another rank is stopped or cut off; {}", own_.name, own_.waited,
@@ -100,7 +101,8 @@ std::optional<std::string> HangDetector::verdict() const {
   }
   const std::vector<const Pulse*> pulses = all_pulses();
   const double stalled = std::ranges::min(pulses, {}, &Pulse::stalled)->stalled;
-  if (silent->silence < patience && (rank_ != 0 || stalled < patience)) return std::nullopt;
+  const bool is_stuck = stalled >= patience && !std::ranges::all_of(pulses, &Pulse::is_between_calls);
+  if (silent->silence < patience && (rank_ != 0 || !is_stuck)) return std::nullopt;
   if (silent->silence >= timeout_ / 2) {
     return fmt::format(
         "{} has not answered for {:.0f} s, so it is stopped, or its host or link is down; it was last seen {}, and {} "
@@ -110,7 +112,8 @@ std::optional<std::string> HangDetector::verdict() const {
   const Pulse* waiter = std::ranges::max(pulses, {}, &Pulse::waited);
   const Pulse* laggard = std::ranges::min(pulses, {}, &Pulse::waited);
   if (waiter->waited == 0) {
-    return fmt::format("no rank has made progress for {:.0f} s, and {} is stuck {}; {}", stalled, own_.name, own_.place,
+    const Pulse* inside = std::ranges::min(pulses, {}, &Pulse::is_between_calls);
+    return fmt::format("no rank has made progress for {:.0f} s, and {} is stuck {}; {}", stalled, inside->name, inside->place,
                        kRemedy);
   }
   if (laggard->waited >= timeout_ / 2) {
@@ -119,15 +122,6 @@ std::optional<std::string> HangDetector::verdict() const {
   }
   return fmt::format("{} is stuck {}, and {} has waited {:.0f} s for it {}; {}", laggard->name, laggard->place,
                      waiter->name, waiter->waited, waiter->place, kRemedy);
-}
-
-std::optional<std::string> HangDetector::remark() const {
-  const std::vector<const Pulse*> pulses = all_pulses();
-  const Pulse* waiter = std::ranges::max(pulses, {}, &Pulse::waited);
-  const Pulse* absentee = std::ranges::max(pulses, {}, &Pulse::absent);
-  if (rank_ != 0 || std::min(waiter->waited, absentee->absent) < timeout_) return std::nullopt;
-  return fmt::format("{} has waited {:.0f} s for {} to make the same call; a program's own work has no time-out",
-                     waiter->name, waiter->waited, absentee->name);
 }
 
 Watchdog::Watchdog(int rank, bool answers_launcher, EndJob end_job) : end_job_(std::move(end_job)), detector_(rank) {
@@ -155,7 +149,6 @@ void Watchdog::watch(bool answers_launcher) {
   constexpr double kSuspiciousSilence = 0.5;
   Reassurance reassurance;
   ProgressGauge gauge;
-  bool has_remarked = false;
   std::unique_lock lock(mutex_);
   for (auto last = steady_clock::now(); !is_closing_;) {
     const auto now = steady_clock::now();
@@ -174,9 +167,6 @@ void Watchdog::watch(bool answers_launcher) {
         std::_Exit(1);
       }).detach();
       return end_job_(*message);
-    }
-    if (const auto remark = detector_.remark(); !std::exchange(has_remarked, remark.has_value()) && remark) {
-      fmt::print(stderr, "partita: note: {}\n", *remark);
     }
     if (const auto* peer = detector_.most_silent(); peer != nullptr && peer->silence > kSuspiciousSilence) {
       tell_launcher({LauncherNote::Kind::silence, peer->silence, peer->pulse.name, peer->pulse.place});

@@ -25,10 +25,11 @@ struct Pulse {
   std::string place;
   double waited = 0;   // seconds, in its oldest open wait
   double stalled = 0;  // seconds since its last progress
-  double absent = 0;   // seconds for which its program has been between calls
+  bool is_between_calls = false;
 };
 
-// Decides when a job would hang, and says why: a rank is silent, or none makes progress. Rank 0 listens to all the
+// Decides when a job would hang, and says why: a rank is silent, or none makes progress while one is inside
+// Partita. Rank 0 listens to all the
 // others, and they to it. It knows no clock, so time that the whole job spends suspended need not count.
 class HangDetector {
  public:
@@ -54,8 +55,6 @@ class HangDetector {
   // Null if it listens to none.
   const Peer* most_silent() const;
   std::optional<std::string> verdict() const;
-  // Says so if a rank has waited out the time-out for a program that is between its calls, and may never call again.
-  std::optional<std::string> remark() const;
 
  private:
   std::vector<const Pulse*> all_pulses() const;

@@ -8,13 +8,10 @@
 #include <thread>
 
 #include "core/device.h"
+#include "core/host_limits.h"
 
 namespace partita {
 
-// Within the limits of this process's cgroups, as a container or Slurm sets them.
-MemoryInfo main_memory();
-// What `ulimit -v` and `ulimit -d` leave to this process.
-int64_t spare_address_space();
 Buffer allocate_pages(int64_t bytes);
 
 // A stream of host tasks on its own thread. A task's exception surfaces at the next wait for this stream.

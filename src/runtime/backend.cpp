@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "comm/mpi/mpi_backend.h"
 #include "comm/nccl/nccl_collectives.h"
@@ -29,9 +28,7 @@ int threads_for_rank(World& world) {
   cpu_set_t cores{};
   sched_getaffinity(0, sizeof(cores), &cores);
   int64_t threads = CPU_COUNT(&cores) / count_sharers(world, {reinterpret_cast<const char*>(&cores), sizeof(cores)});
-  if (int64_t quota = 0, period = 0; std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
-    threads = std::min(threads, quota / period / world.placement().local_size);
-  }
+  threads = std::min(threads, core_quota() / world.placement().local_size);
   return static_cast<int>(std::max<int64_t>(threads, 1));
 }
 

@@ -1,6 +1,6 @@
 #include "runtime/engine.h"
 
-#include "core/host_device.h"
+#include "core/host_limits.h"
 
 namespace partita {
 namespace {

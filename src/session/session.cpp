@@ -1,7 +1,7 @@
 #include "session/session.h"
 
 #include "comm/rank_log.h"
-#include "core/host_device.h"
+#include "core/host_limits.h"
 #include "runtime/arrays.h"
 #include "runtime/job/model_weights.h"
 #include "runtime/output/folder_contents.h"

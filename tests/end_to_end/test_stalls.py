@@ -73,23 +73,35 @@ def test_the_final_export_may_outlast_the_time_out(tmp_path, tiny_training):
 
 @needs_package
 def test_a_users_own_work_is_not_a_stall(tmp_path, tiny):
-    """Metrics that rank 0 computes, and then that rank's pause between two calls."""
+    """Rank 0 computes metrics, then works between two calls, and then idles after the other has come to its end."""
     body = """
         import time
         seconds = 1.5 * given["ddp_timeout"]
-        def compute(arrays):
+        def compute(arrays=None):
             until = time.monotonic() + seconds
             while trainer.rank == 0 and time.monotonic() < until:
                 pass
             return {}
         trainer = partita.Trainer(**given, compute_metrics=compute)
         trainer.evaluate()
-        time.sleep(seconds if trainer.rank == 0 else 0)
+        compute()
         trainer.report()
+        time.sleep(seconds if trainer.rank == 0 else 0)
     """
     result = finish_script(tmp_path, body, tiny.job | {"ddp_timeout": TIMEOUTS["cpu"]}, ranks=2)
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("for rank 0 to make the same call") == 1
+
+
+@needs_package
+def test_a_rank_that_never_makes_the_call_that_another_waits_in(tmp_path, tiny):
+    body = """
+        import time
+        trainer = partita.Trainer(**given)
+        time.sleep(10**6 if trainer.rank == 1 else 0)
+        trainer.evaluate()
+    """
+    result = finish_script(tmp_path, body, tiny.job | {"ddp_timeout": TIMEOUTS["cpu"]}, ranks=2)
+    assert "rank 1 is stuck between its calls" in the_error(result, 1)
 
 
 @needs_package

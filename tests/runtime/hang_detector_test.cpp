@@ -78,19 +78,25 @@ TEST(HangDetector, LetsRanksWaitForOneThatMakesProgress) {
     detector.hear(2, {"rank 2", "outside any collective", 0, std::fmod(waited, 9)});
   };
   EXPECT_EQ(seconds_to_verdict(detector, hear), -1);
-  EXPECT_EQ(detector.remark(), std::nullopt);
 }
 
-TEST(HangDetector, OnlyRemarksOnAProgramThatIsBetweenItsCalls) {
+TEST(HangDetector, TimesAnIdleProgramOnlyWhileARankWaitsForIt) {
   HangDetector detector = detector_of(0, {1});
-  EXPECT_EQ(
-      seconds_to_verdict(detector, [&](double second) { detector.hear(1, {.name = "rank 1", .absent = second}); }), -1);
-  EXPECT_THAT(detector.remark(), Optional(HasSubstr("for rank 1 to make the same call")));
+  const auto hear = [&](double second) { detector.hear(1, {"rank 1", "between its calls", 0, 100 + second, true}); };
+  for (int second = 0; second < 100; ++second) {
+    detector.advance(1, {.is_between_calls = true}, /*has_progressed=*/false);
+    hear(second);
+    ASSERT_EQ(detector.verdict(), std::nullopt);
+  }
+  EXPECT_EQ(seconds_to_verdict(detector, hear), 10);
+  EXPECT_THAT(detector.verdict(), Optional(HasSubstr("rank 1 is stuck between its calls")));
 }
 
 TEST(HangDetector, TimesALoneRankOnlyInsidePartita) {
   HangDetector detector = detector_of(0, {});
-  detector.advance(100, {.is_between_calls = true}, /*has_progressed=*/false);
+  for (int tick = 0; tick < 2; ++tick) detector.advance(100, {.is_between_calls = true}, /*has_progressed=*/false);
+  EXPECT_EQ(detector.verdict(), std::nullopt);
+  detector.advance(1, {0, "while reading"}, /*has_progressed=*/false);
   detector.advance(9, {0, "while reading"}, /*has_progressed=*/false);
   EXPECT_EQ(detector.verdict(), std::nullopt);
   detector.advance(1, {0, "while reading"}, /*has_progressed=*/false);

@@ -93,7 +93,7 @@ void Courier::post_pulses() {
   std::vector<int> ready = peers_;
   std::erase_if(ready, [&](int rank) { return busy.contains(rank); });
   const Pulse own = watchdog_.with_detector([](HangDetector& detector) { return detector.own_pulse(); });
-  post(ready, kPulse, fmt::format("{} {} {} {}\n{}", own.waited, own.stalled, own.absent, own.name, own.place));
+  post(ready, kPulse, fmt::format("{} {} {} {}\n{}", own.waited, own.stalled, own.is_between_calls ? 1 : 0, own.name, own.place));
 }
 
 // Failures are passed over: to the watchdog, they are silence.
@@ -135,7 +135,7 @@ void Courier::take(int rank, Kind kind, std::string text) {
   if (kind == kPulse) {
     std::istringstream words(text);
     Pulse pulse;
-    words >> pulse.waited >> pulse.stalled >> pulse.absent;
+    words >> pulse.waited >> pulse.stalled >> pulse.is_between_calls;
     std::getline(std::getline(words.ignore(), pulse.name), pulse.place);
     watchdog_.with_detector([&](HangDetector& detector) { detector.hear(rank, std::move(pulse)); });
   } else if (kind == kAlarm) {

@@ -88,13 +88,13 @@ class MpiWorld final : public World {
   void answer_with(const Answer& answer) override { courier_->answer_with(answer); }
   std::string ask_root(const std::string& question) override { return courier_->ask_root(question); }
 
-  // The courier stays until every rank is here, and so can no longer fail. A rank whose program goes on with work of
-  // its own counts as making progress.
+  // The courier stays until every rank is here, and so can no longer fail. That wait is not timed, since a program may
+  // go on with work of its own on one rank.
   void leave() override {
     if (std::exchange(has_left_, true)) return;
-    const Activity activity("at its end");
     const Polling polling;
     share_lengths(kLeaving);
+    const Activity activity("at its end");
     for (const auto& close : closers_ | std::views::reverse) close();
     courier_->close();
     if (placement_.rank == 0) tell_launcher({LauncherNote::Kind::finished});

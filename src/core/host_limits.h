@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/device.h"
+
+// What this process may use of its host, within the limits of its cgroups, as a container or Slurm sets them.
+namespace partita {
+
+MemoryInfo main_memory();
+// The bytes that `ulimit -v` and `ulimit -d` leave.
+int64_t spare_address_space();
+// The whole cores' worth of time that it may use; the largest integer if there is no quota.
+int64_t core_quota();
+
+}  // namespace partita
