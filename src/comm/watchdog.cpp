@@ -113,8 +113,8 @@ std::optional<std::string> HangDetector::verdict() const {
   const Pulse* laggard = std::ranges::min(pulses, {}, &Pulse::waited);
   if (waiter->waited == 0) {
     const Pulse* inside = std::ranges::min(pulses, {}, &Pulse::is_between_calls);
-    return fmt::format("no rank has made progress for {:.0f} s, and {} is stuck {}; {}", stalled, inside->name, inside->place,
-                       kRemedy);
+    return fmt::format("no rank has made progress for {:.0f} s, and {} is stuck {}; {}", stalled, inside->name,
+                       inside->place, kRemedy);
   }
   if (laggard->waited >= timeout_ / 2) {
     return fmt::format("every rank is stuck, and {} has waited {:.0f} s {}; {}", waiter->name, waiter->waited,

@@ -93,7 +93,8 @@ void Courier::post_pulses() {
   std::vector<int> ready = peers_;
   std::erase_if(ready, [&](int rank) { return busy.contains(rank); });
   const Pulse own = watchdog_.with_detector([](HangDetector& detector) { return detector.own_pulse(); });
-  post(ready, kPulse, fmt::format("{} {} {} {}\n{}", own.waited, own.stalled, own.is_between_calls ? 1 : 0, own.name, own.place));
+  post(ready, kPulse,
+       fmt::format("{} {} {} {}\n{}", own.waited, own.stalled, own.is_between_calls ? 1 : 0, own.name, own.place));
 }
 
 // Failures are passed over: to the watchdog, they are silence.
