@@ -120,7 +120,7 @@ void WorkerStream::work() {
 
 HostDevice::HostDevice() : compute_(std::make_unique<InlineStream>()) {}
 
-int64_t HostDevice::peak_memory_bytes() { return proc_bytes("/proc/self/status", "VmHWM:"); }
+int64_t HostDevice::peak_memory_bytes() { return peak_resident_bytes(); }
 
 void HostDevice::upload(void* target, const void* host, int64_t bytes) { copy_bytes(target, host, bytes); }
 

@@ -68,6 +68,8 @@ MemoryInfo main_memory() {
   return info;
 }
 
+int64_t peak_resident_bytes() { return proc_bytes("/proc/self/status", "VmHWM:"); }
+
 int64_t spare_address_space() {
   int64_t spare = std::numeric_limits<int64_t>::max();
   for (const auto& [resource, key] : {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {

@@ -6,6 +6,7 @@
 namespace partita {
 
 MemoryInfo main_memory();
+int64_t peak_resident_bytes();
 // The bytes that `ulimit -v` and `ulimit -d` leave.
 int64_t spare_address_space();
 // The whole cores' worth of time that it may use; the largest integer if there is no quota.
