@@ -5,6 +5,7 @@
 
 #include "comm/rank_log.h"
 #include "core/printable.h"
+#include "runtime/output/job_record.h"
 
 namespace partita {
 namespace {
@@ -30,6 +31,11 @@ void Notices::add_model(const ResidentModel& model) {
   const Task& task = model.task();
   if (!task.engine.unused.empty()) {
     add(fmt::format("these DeepSpeed keys have no effect here: {}", fmt::join(task.engine.unused, ", ")));
+  }
+  if (const auto record = task.engine.training ? std::nullopt : JobRecord::read(task.folder);
+      record && record->history && !record->has_model) {
+    add(fmt::format("the last training job in {} has not finished, so the model there may be from before it",
+                    task.folder.string()));
   }
   add_rows(task.training_data, "training ");
   if (const ModelSpec& spec = task.model->spec(); spec.vocabulary > spec.stored_vocabulary) {

@@ -43,7 +43,8 @@ TEST_F(Exporting, StreamsTensorsLargerThanItsBuffers) {
 
 TEST_F(Exporting, ReplacesAnEarlierExportAndNothingElse) {
   write_file_atomically(model / "spiece.model", "pieces");
-  write_file_atomically(model / "tokenizer_config.json", R"({"use_auth_token": "secret", "eos_token": "</s>"})");
+  write_file_atomically(model / "tokenizer_config.json",
+                        R"({"use_auth_token": "secret", "tokenizer_class": "T5Tokenizer"})");
   save({1});
   const ShardedCheckpoint checkpoint(output / "checkpoint-1");
   for (const char* name : {"README.md", "pytorch_model.bin", "tokenizer.json", "generation_config.json",
@@ -66,7 +67,7 @@ TEST_F(Exporting, ReplacesAnEarlierExportAndNothingElse) {
   expect_files(2000, three("-b.safetensors"));
   expect_files(2000, three(".safetensors"));
   expect_files(1'000'000, {"model.safetensors"});
-  EXPECT_EQ(read_json_object(model / "tokenizer_config.json"), Json({{"eos_token", "</s>"}}));
+  EXPECT_EQ(read_json_object(model / "tokenizer_config.json"), Json({{"tokenizer_class", "T5Tokenizer"}}));
 }
 
 TEST_F(Exporting, LeavesTheOldModelWhenItFails) {

@@ -58,7 +58,7 @@ def test_json_job_with_an_inline_config_and_a_secret(tmp_path, tiny):
     outputs = evaluate(tmp_path / "out", tmp_path / "job.json")
     assert_matches(outputs, tiny.expected)
     written = [path.read_text() for path in (tmp_path / "out").iterdir()]
-    assert len(written) == 5
+    assert len(written) == 6
     assert "hf_do_not_show" not in "".join([outputs.stdout, outputs.stderr, *written])
 
 

@@ -181,7 +181,7 @@ def test_results_are_replaced_together_or_not_at_all(tmp_path, tiny):
     (tmp_path / "report.json.partial").symlink_to("/dev/full")
     result = run(PARTITA, "evaluate", *flags(tiny.job | {"max_new_tokens": 2, "output_dir": tmp_path}))
     assert "No space left" in the_error(result, 1)
-    assert {path.name for path in tmp_path.iterdir()} == {"partita_job.json", "replaced-results"}
+    assert {path.name for path in tmp_path.iterdir()} == {"partita_job.json", "replaced-results", "unfinished"}
     assert {path.name: path.read_bytes() for path in (tmp_path / "replaced-results").iterdir()} == before
 
 

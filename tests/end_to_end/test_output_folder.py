@@ -43,12 +43,13 @@ def kill_when(condition, scratch, command, folder, **keys):
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
-def test_a_second_run_is_refused_and_changes_nothing(tmp_path, job, ranks):
+def test_a_second_run_is_refused_and_changes_nothing(tmp_path, tiny, job, ranks):
     job |= split(ranks)
     before = files_in(train(tmp_path, **job).folder)
     again = job | {"learning_rate": 0.1}
     assert "--overwrite_output_dir" in the_error(try_to_train(tmp_path, **again), 2)
     assert files_in(tmp_path) == before
+    assert run(PARTITA, "evaluate", *flags(tiny.job | {"output_dir": tmp_path})).returncode == 0
     train(tmp_path, **again, overwrite_output_dir=True)
     assert files_in(tmp_path).keys() == before.keys()
     assert files_in(tmp_path)["model.safetensors"] != before["model.safetensors"]
@@ -76,7 +77,7 @@ def test_what_else_training_would_destroy(tmp_path, job, kind):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_old_work_goes_only_when_new_work_is_whole(tmp_path, saving, ranks):
+def test_old_work_goes_only_when_new_work_is_whole(tmp_path, tiny, saving, ranks):
     saving |= split(ranks)
     folder = tmp_path / "out"
     old = train(folder, **saving)
@@ -90,6 +91,7 @@ def test_old_work_goes_only_when_new_work_is_whole(tmp_path, saving, ranks):
         assert all(after[name] == before[name] for name in before if "checkpoint" in name or "model" in name)
         assert before["metrics.json"] in after.values() and before["log.jsonl"] in after.values()
         assert "metrics.json" not in after and "report.html" not in after
+    assert "has not finished" in evaluate(tmp_path / "scores", **tiny.job | {"model_name_or_path": folder}).stderr
 
     # The job that was killed has nothing to resume, and the run before it is not taken for it.
     assert "an earlier run's: seed is 1" in the_error(

@@ -109,6 +109,7 @@ def test_stop_strings_inside_and_across_tokens(tmp_path, device, num_beams):
     assert {each["finish_reason"] for each in sequences} == {"stop", "length"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind is absent")
 def test_long_beams_with_bans_cost_under_twice_as_much_as_plain_rows(tmp_path):
     """Counts the instructions of attention and the search. Beams swap places, which scatters their keys."""

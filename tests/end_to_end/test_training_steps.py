@@ -104,7 +104,7 @@ def test_warm_up_from_zero(tmp_path, tiny, tiny_training):
 
 
 def test_shuffled_rows_and_dropout_do_not_depend_on_the_split(tmp_path, tiny_training):
-    job = tiny_training[1] | {"train_sampling_strategy": "random"}
+    job = tiny_training[1] | {"train_sampling_strategy": "random", "overwrite_output_dir": True}
     losses = train(tmp_path, **job, **split(1)).logged("loss")
     for keys in (split(1, accumulation=6), split(2, stage=1, accumulation=3), split(3)):
         assert train(tmp_path, **job, **keys).logged("loss") == pytest.approx(losses, abs=1e-4)
@@ -123,7 +123,11 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(tmp_path, tiny_training)
     assert first != second
     assert sorted(first) == sorted(second) == pytest.approx(sorted(alone), abs=1e-4)
     dropping = train(
-        tmp_path, **job | keys, num_train_epochs=1.5, per_device_train_batch_size=6, dataloader_drop_last=True
+        tmp_path / "dropping",
+        **job | keys,
+        num_train_epochs=1.5,
+        per_device_train_batch_size=6,
+        dataloader_drop_last=True,
     )
     assert dropping.logged("epoch") == [0.25, 0.5, 0.75, 1, 1.25, 1.5]
 

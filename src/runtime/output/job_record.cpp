@@ -14,7 +14,7 @@ std::optional<JobRecord> JobRecord::read(const std::filesystem::path& folder) {
     record.launch = state.value("launch", "");
     record.has_model = state.value("has_model", false);
     record.keeps_earlier_results = state.value("keeps_earlier_results", false);
-    record.keeps_earlier_checkpoints = state.value("keeps_earlier_checkpoints", false);
+    record.keeps_earlier_run = state.value("keeps_earlier_run", false);
     for (const char* key : {"id", "command", "folder"}) fields.erase(key);
     record.settings = std::move(fields);
     return record;
@@ -31,7 +31,7 @@ std::string JobRecord::text() const {
   if (!launch.empty()) state["launch"] = launch;
   if (has_model) state["has_model"] = true;
   if (keeps_earlier_results) state["keeps_earlier_results"] = true;
-  if (keeps_earlier_checkpoints) state["keeps_earlier_checkpoints"] = true;
+  if (keeps_earlier_run) state["keeps_earlier_run"] = true;
   Json fields{{"id", id}, {"command", command}};
   if (settings.is_object()) fields.update(settings);
   fields["folder"] = std::move(state);

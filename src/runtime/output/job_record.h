@@ -23,7 +23,7 @@ struct JobRecord {
   bool has_model = false;             // the folder's model is this job's
   // Until this job's first checkpoint or model is whole, the folder also keeps the work of the job before.
   bool keeps_earlier_results = false;
-  bool keeps_earlier_checkpoints = false;
+  bool keeps_earlier_run = false;  // which it overwrites
 
   // None if the folder has no record, or a damaged one. Its files are then judged by what they hold.
   static std::optional<JobRecord> read(const std::filesystem::path& folder);

@@ -1,8 +1,7 @@
 #include "runtime/output/output_folder.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <array>
 #include <random>
 #include <regex>
 
@@ -16,6 +15,9 @@ namespace partita {
 namespace {
 
 namespace fs = std::filesystem;
+
+// The subfolders in which other commands leave their results beside a training run.
+constexpr std::array kOtherCommands{"evaluate", "generate", "score", "bench"};
 
 std::string new_job_id() {
   std::random_device source;
@@ -41,6 +43,25 @@ bool is_result_name(const OutputJob& job, const std::string& name) {
   return job.only_result ? name == *job.only_result : std::ranges::count(result_names(), name) > 0;
 }
 
+// Moves the last job's results aside, the mark of its end first, and then any files of the `other_names`.
+void set_results_aside(const fs::path& folder, const std::vector<std::string>& other_names) {
+  const fs::path replaced = folder / kReplacedResults;
+  const fs::path record = folder / JobRecord::kFileName;
+  std::vector<std::string> names = results_in(folder, JobRecord::read(folder));
+  names.insert(names.end(), other_names.begin(), other_names.end());
+  // If results already wait there, the last job never finished any work, and those of the job before are the ones to
+  // keep.
+  const bool is_full = fs::exists(replaced / JobRecord::kFileName);
+  for (const std::string& name : names) {
+    if (is_full) fs::remove(folder / name);
+    if (!fs::exists(fs::symlink_status(folder / name))) continue;
+    fs::create_directory(replaced);
+    fs::rename(folder / name, replaced / name);
+  }
+  if (is_full || !fs::exists(replaced)) return;
+  write_file_atomically(replaced / JobRecord::kFileName, fs::exists(record) ? read_file(record) : "{}\n");
+}
+
 // The record goes last, so a subfolder that has one is whole.
 void delete_replaced_results(const fs::path& folder) {
   const fs::path replaced = folder / kReplacedResults;
@@ -53,17 +74,24 @@ void delete_replaced_results(const fs::path& folder) {
 
 // Once a job's work is whole. A kill may cut this short, and the next job then does it again.
 void delete_earlier_work(const fs::path& folder, JobRecord& record) {
-  if (!record.keeps_earlier_results && !record.keeps_earlier_checkpoints) return;
+  if (!record.keeps_earlier_results && !record.keeps_earlier_run) return;
   const CheckpointFolders checkpoints(folder);
-  if (record.keeps_earlier_checkpoints) {
+  if (record.keeps_earlier_run) {
     checkpoints.clean();
     for (const auto& [step, checkpoint] : checkpoints.list()) {
       const std::optional<RunHistory> saved = history_of_checkpoint(checkpoint);
       if (!saved || !record.history || !record.history->includes(*saved)) checkpoints.remove(step);
     }
+    for (const char* command : kOtherCommands) {
+      const fs::path place = folder / command;
+      if (!fs::is_directory(place / kReplacedResults) || JobRecord::read(place)) continue;
+      delete_replaced_results(place);
+      std::error_code ignored;
+      fs::remove(place, ignored);  // if it is empty
+    }
   }
   delete_replaced_results(folder);
-  record.keeps_earlier_results = record.keeps_earlier_checkpoints = false;
+  record.keeps_earlier_results = record.keeps_earlier_run = false;
   write_file_atomically(folder / JobRecord::kFileName, record.text());
 }
 
@@ -73,7 +101,7 @@ FolderLock lock_and_repair(const fs::path& folder) {
   if (!lock) throw InputError("another job is training into {}; end it, or choose another output_dir", folder.string());
   finish_export(folder);
   std::optional<JobRecord> record = JobRecord::read(folder);
-  if (record && (record->keeps_earlier_results || record->keeps_earlier_checkpoints)) {
+  if (record && (record->keeps_earlier_results || record->keeps_earlier_run)) {
     const auto is_its_own = [&](const auto& entry) {
       const std::optional<RunHistory> saved = history_of_checkpoint(entry.second);
       return saved && saved->last_job() == record->id;
@@ -180,7 +208,7 @@ std::vector<Json> OutputFolder::begin_training(const std::optional<Resumption>& 
     record_.history = inherited.leaving(left_folder).continued_by(record_.id);
     record_.command = "train";
     record_.launch = restartable_run().value_or("");
-    record_.keeps_earlier_checkpoints = !resumes_in_place_ && !CheckpointFolders(path_).list().empty();
+    record_.keeps_earlier_run = !resumes_in_place_ && holds_training(path_);
     take_over(path_, /*with_log=*/true);
     lock_ = lock;
   });
@@ -240,33 +268,23 @@ void OutputFolder::begin_export(const std::optional<RunHistory>& source, const f
           "{} holds another training run; pass --overwrite_output_dir to replace it, or choose another folder",
           path_.string());
     }
-    record_.keeps_earlier_checkpoints = true;
+    record_.keeps_earlier_run = true;
     take_over(path_, /*with_log=*/true);
     has_taken_over_ = true;
   });
 }
 
-// Moves the last job's results aside, the mark of its end first, and writes this job's record.
 void OutputFolder::take_over(const fs::path& folder, bool with_log) {
-  const fs::path replaced = folder / kReplacedResults;
-  std::vector<std::string> names = results_in(folder, JobRecord::read(folder));
-  names.insert(names.begin(), job_.only_result.value_or(kMetricsFile));
+  std::vector<std::string> names{job_.only_result.value_or(kMetricsFile)};
   if (with_log) names.emplace_back(kLogFile);
-  // If results already wait there, the last job never finished any work, and those of the job before are the ones to
-  // keep.
-  const bool is_full = fs::exists(replaced / JobRecord::kFileName);
-  std::erase_if(names, [&](const std::string& name) { return !fs::exists(fs::symlink_status(folder / name)); });
-  if (!is_full && !names.empty()) fs::create_directory(replaced);
-  for (const std::string& name : names) {
-    if (is_full) fs::remove(folder / name);
-    if (fs::exists(fs::symlink_status(folder / name))) fs::rename(folder / name, replaced / name);
+  set_results_aside(folder, names);
+  for (const char* command : kOtherCommands) {
+    const std::optional<JobRecord> other = record_.keeps_earlier_run ? JobRecord::read(folder / command) : std::nullopt;
+    if (!other || other->command != command) continue;
+    set_results_aside(folder / command, {});
+    fs::remove(folder / command / JobRecord::kFileName);
   }
-  record_.keeps_earlier_results = fs::exists(replaced);
-  if (!is_full && record_.keeps_earlier_results) {
-    const bool has_record = fs::exists(folder / JobRecord::kFileName);
-    write_file_atomically(replaced / JobRecord::kFileName,
-                          has_record ? read_file(folder / JobRecord::kFileName) : "{}\n");
-  }
+  record_.keeps_earlier_results = fs::exists(folder / kReplacedResults);
   record_.files.clear();
   write_file_atomically(folder / JobRecord::kFileName, record_.text());
   sync_folder(folder);
