@@ -9,3 +9,4 @@ max_steps: 4
 logging_steps: 1
 save_strategy: "no"
 output_dir: build/offload
+overwrite_output_dir: true  # each run replaces the last one's model

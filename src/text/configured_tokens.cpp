@@ -106,7 +106,7 @@ class NamedTokens {
   }
 
  private:
-  static bool exists(const Json& token) { return !token.is_null() && token["content"] != ""; }
+  static bool exists(const Json& token) { return !token.is_null() && token["content"] != Json(""); }
 
   Json tokens_;
   std::set<std::string> given_;

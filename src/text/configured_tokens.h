@@ -19,7 +19,7 @@ struct ImpliedTokens {
 };
 
 // The added tokens that transformers gathers from a folder.
-struct ConfiguredTokens {
+struct ConfiguredTokens {  // NOLINT(bugprone-exception-escape): destroying a JSON value may allocate
   // In the form of tokenizer.json's "added_tokens". Of two with one text, the first sets the id and the last the flags.
   nlohmann::json list;
   std::map<std::string, std::string> named;  // the text of "eos_token" and the like, each of which is in `list`

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstdlib>
 #include <numeric>
-#include <ranges>
 #include <thread>
 #include <utility>
 
@@ -95,7 +94,7 @@ class MpiWorld final : public World {
     const Polling polling;
     share_lengths(kLeaving);
     const Activity activity("at its end");
-    for (const auto& close : closers_ | std::views::reverse) close();
+    for (auto close = closers_.rbegin(); close != closers_.rend(); ++close) (*close)();
     courier_->close();
     if (placement_.rank == 0) tell_launcher({LauncherNote::Kind::finished});
   }

@@ -3,7 +3,6 @@
 #include <new>
 
 #include "model/families/saved_form.h"
-#include "text/tokenizer_folder.h"
 
 namespace partita {
 
@@ -20,10 +19,7 @@ CheckpointSaver::CheckpointSaver(World& world, OutputFolder& output, const Model
       outline_{.dtype = state_.dtype, .tensors = tensors_of(state_.table), .export_dtype = files.export_dtype} {
   if (!world_.is_root()) return;
   CompanionFiles& companions = companions_.emplace(files.model_folder, files.tokenizer_folder);
-  if (!files.tokenizer_folder.empty() && has_tokenizer_files(files.tokenizer_folder)) {
-    if (const auto name = class_for_copy(files.tokenizer_folder, files.model_folder))
-      companions.set_tokenizer_class(*name);
-  }
+  if (files.tokenizer_class) companions.set_tokenizer_class(*files.tokenizer_class);
   SavedForm form = saved_form(
       {companions.config(), (files.model_folder / "config.json").string()},
       [this](const std::string& name) { return outline_.tensors.contains(name); }, files.vocabulary);

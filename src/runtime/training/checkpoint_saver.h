@@ -17,9 +17,10 @@ namespace partita {
 // Where the config and the tokenizer come from. Without a tokenizer, `tokenizer_folder` is empty.
 struct ModelFiles {
   std::filesystem::path model_folder, tokenizer_folder;
-  int64_t vocabulary = 0;             // as trained
-  std::optional<DType> export_dtype;  // if it is not the type trained in
-  Json generation_config;             // if it is not the model's own
+  int64_t vocabulary = 0;                      // as trained
+  std::optional<DType> export_dtype;           // if it is not the type trained in
+  Json generation_config;                      // if it is not the model's own
+  std::optional<std::string> tokenizer_class;  // if the model's config would lead transformers to another
 };
 
 // Writes checkpoints into an output folder that all ranks share, while training goes on. Every rank calls save, poll,

@@ -6,6 +6,7 @@
 
 #include "partition/row_loader.h"
 #include "runtime/job/restarts.h"
+#include "text/tokenizer_folder.h"
 
 namespace partita {
 
@@ -41,8 +42,13 @@ ModelFiles files_of(const Task& task) {
   const EngineSettings& engine = task.engine;
   const bool keeps_fp32 =
       engine.keeps_stored_dtype && (engine.loaded_dtype ? engine.loaded_dtype : task.stored_dtype) == DType::f32;
-  return {task.folder, task.tokenizer_folder, task.model->spec().vocabulary,
-          keeps_fp32 ? std::optional(DType::f32) : std::nullopt, task.saved_generation};
+  const bool is_borrowed = task.tokenizer && task.tokenizer_folder != task.folder;
+  return {task.folder,
+          task.tokenizer_folder,
+          task.model->spec().vocabulary,
+          keeps_fp32 ? std::optional(DType::f32) : std::nullopt,
+          task.saved_generation,
+          is_borrowed ? class_for_copy(task.tokenizer_folder, task.folder) : std::nullopt};
 }
 
 TrainingRun::TrainingRun(World& world, Learner& learner, const Task& task, SavedState state, Json identity,
