@@ -8,8 +8,8 @@ partita_library(runtime
     job/metric_names.cpp job/model_weights.cpp job/offload_settings.cpp job/optimizer_settings.cpp job/restarts.cpp
     job/row_kinds.cpp job/row_reader.cpp job/row_source.cpp job/schedule_settings.cpp job/slots.cpp job/task.cpp
     job/training_settings.cpp
-    output/folder_contents.cpp output/folder_lock.cpp output/input_guard.cpp output/job_record.cpp
-    output/output_folder.cpp output/run_history.cpp
+    output/earlier_work.cpp output/folder_contents.cpp output/folder_lock.cpp output/input_guard.cpp
+    output/job_record.cpp output/output_folder.cpp output/run_history.cpp
     training/checkpoint_saver.cpp training/learner.cpp training/learning_rate.cpp training/loss_scaler.cpp
     training/row_order.cpp training/saved_state.cpp training/training_run.cpp
     arrays.cpp backend.cpp batching.cpp dry_run.cpp engine.cpp evaluator.cpp generator.cpp results.cpp row_journal.cpp

@@ -53,6 +53,16 @@ def test_the_limit_deletes_abandoned_checkpoints_first(tmp_path, job):
     assert train(tmp_path, **job | keys).checkpoints == [4, 6, 16]
 
 
+def test_resuming_a_kept_checkpoint_does_not_replace_a_later_run(tmp_path, job):
+    train(tmp_path, **job | {"max_steps": 4})
+    kept = (tmp_path / "checkpoint-4").rename(tmp_path / "kept")
+    later = model_in(train(tmp_path, **job | {"seed": 1, "save_strategy": "no"}, overwrite_output_dir=True).folder)
+    assert "another run" in the_error(try_to_train(tmp_path, **job, resume_from_checkpoint=kept), 2)
+    assert model_in(tmp_path) == later
+    resumed = train(tmp_path, **job | {"max_steps": 6}, resume_from_checkpoint=kept, overwrite_output_dir=True)
+    assert resumed.logged("step") == [5, 6]
+
+
 @pytest.mark.parametrize("fate", ["kept", "deleted", "overwritten"])
 def test_the_best_of_the_whole_run(tmp_path, tiny, job, fate):
     # The loss falls, so the first checkpoint is the best.

@@ -1,13 +1,13 @@
 #include "runtime/output/output_folder.h"
 
 #include <algorithm>
-#include <array>
 #include <random>
 #include <regex>
 
 #include "io/checkpoint_folders.h"
 #include "io/export.h"
 #include "runtime/job/restarts.h"
+#include "runtime/output/earlier_work.h"
 #include "runtime/output/folder_contents.h"
 #include "runtime/output/input_guard.h"
 
@@ -15,9 +15,6 @@ namespace partita {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The subfolders in which other commands leave their results beside a training run.
-constexpr std::array kOtherCommands{"evaluate", "generate", "score", "bench"};
 
 std::string new_job_id() {
   std::random_device source;
@@ -41,58 +38,6 @@ bool is_result_name(const OutputJob& job, const std::string& name) {
   static const std::regex rank_log(R"(rank-\d{1,9}\.log)");
   if (name == JobRecord::kFileName || name == kReplacedResults || std::regex_match(name, rank_log)) return true;
   return job.only_result ? name == *job.only_result : std::ranges::count(result_names(), name) > 0;
-}
-
-// Moves the last job's results aside, the mark of its end first, and then any files of the `other_names`.
-void set_results_aside(const fs::path& folder, const std::vector<std::string>& other_names) {
-  const fs::path replaced = folder / kReplacedResults;
-  const fs::path record = folder / JobRecord::kFileName;
-  std::vector<std::string> names = results_in(folder, JobRecord::read(folder));
-  names.insert(names.end(), other_names.begin(), other_names.end());
-  // If results already wait there, the last job never finished any work, and those of the job before are the ones to
-  // keep.
-  const bool is_full = fs::exists(replaced / JobRecord::kFileName);
-  for (const std::string& name : names) {
-    if (is_full) fs::remove(folder / name);
-    if (!fs::exists(fs::symlink_status(folder / name))) continue;
-    fs::create_directory(replaced);
-    fs::rename(folder / name, replaced / name);
-  }
-  if (is_full || !fs::exists(replaced)) return;
-  write_file_atomically(replaced / JobRecord::kFileName, fs::exists(record) ? read_file(record) : "{}\n");
-}
-
-// The record goes last, so a subfolder that has one is whole.
-void delete_replaced_results(const fs::path& folder) {
-  const fs::path replaced = folder / kReplacedResults;
-  if (!fs::is_directory(replaced)) return;
-  for (const std::string& name : result_names()) fs::remove(replaced / name);
-  for (const char* name : {kLogFile, JobRecord::kFileName}) fs::remove(replaced / name);
-  std::error_code ignored;
-  fs::remove(replaced, ignored);
-}
-
-// Once a job's work is whole. A kill may cut this short, and the next job then does it again.
-void delete_earlier_work(const fs::path& folder, JobRecord& record) {
-  if (!record.keeps_earlier_results && !record.keeps_earlier_run) return;
-  const CheckpointFolders checkpoints(folder);
-  if (record.keeps_earlier_run) {
-    checkpoints.clean();
-    for (const auto& [step, checkpoint] : checkpoints.list()) {
-      const std::optional<RunHistory> saved = history_of_checkpoint(checkpoint);
-      if (!saved || !record.history || !record.history->includes(*saved)) checkpoints.remove(step);
-    }
-    for (const char* command : kOtherCommands) {
-      const fs::path place = folder / command;
-      if (!fs::is_directory(place / kReplacedResults) || JobRecord::read(place)) continue;
-      delete_replaced_results(place);
-      std::error_code ignored;
-      fs::remove(place, ignored);  // if it is empty
-    }
-  }
-  delete_replaced_results(folder);
-  record.keeps_earlier_results = record.keeps_earlier_run = false;
-  write_file_atomically(folder / JobRecord::kFileName, record.text());
 }
 
 // Takes the lock, and completes what a kill cut short after the last job's work was whole.
@@ -237,21 +182,32 @@ void OutputFolder::judge_training(const std::optional<Resumption>& resumption) c
         "output_dir already holds {}; pass {}--overwrite_output_dir to replace it, or choose another folder", *work,
         latest_checkpoint_in(path_) ? "--resume_from_checkpoint to carry on from it, " : "");
   }
-  if (!resumption->asked_for_latest) return;
-  const fs::path& resumed = resumption->checkpoint.folder();
-  const RunHistory run = RunHistory::of(resumption->checkpoint.progress());
+  judge_resumption(*resumption, record);
+}
+
+void OutputFolder::judge_resumption(const Resumption& resumption, const std::optional<JobRecord>& record) const {
+  const std::string resumed = resumption.checkpoint.folder();
+  const RunHistory run = RunHistory::of(resumption.checkpoint.progress());
   const std::optional<fs::path> latest = latest_checkpoint_in(path_);
   const std::optional<RunHistory> newest = latest ? history_of_checkpoint(*latest) : std::nullopt;
-  if (!newest || newest->up_to(Settings::kLargest) != run.up_to(Settings::kLargest)) {
-    throw InputError("{} is no longer the latest checkpoint, since another job has saved one; start again",
-                     resumed.string());
+  if (resumption.asked_for_latest && (!newest || newest->up_to(Settings::kLargest) != run.up_to(Settings::kLargest))) {
+    throw InputError("{} is no longer the latest checkpoint, since another job has saved one; start again", resumed);
   }
-  if (record && record->history && record->history->last_shared_step(run) < 0 && !resumption->differences.empty()) {
+  if (!record || !record->history || record->history->last_shared_step(run) >= 0) return;
+
+  // The checkpoint lies in the folder of another run.
+  if (record->has_model || (newest && record->history->includes(*newest))) {
+    if (job_.overwrites) return;
     throw InputError(
-        "the last job in output_dir saved no checkpoint, and {0} is an earlier run's: {1}; pass "
-        "--overwrite_output_dir without resuming to start afresh, or --resume_from_checkpoint {0}",
-        resumed.string(), resumption->differences.front());
+        "output_dir holds the work of another run than that of {}; pass --overwrite_output_dir to replace it, or "
+        "choose another folder",
+        resumed);
   }
+  if (!resumption.asked_for_latest || resumption.differences.empty()) return;
+  throw InputError(
+      "the last job in output_dir saved no checkpoint, and {0} is an earlier run's: {1}; pass "
+      "--overwrite_output_dir without resuming to start afresh, or --resume_from_checkpoint {0}",
+      resumed, resumption.differences.front());
 }
 
 void OutputFolder::begin_export(const std::optional<RunHistory>& source, const fs::path& source_folder) {
@@ -278,12 +234,7 @@ void OutputFolder::take_over(const fs::path& folder, bool with_log) {
   std::vector<std::string> names{job_.only_result.value_or(kMetricsFile)};
   if (with_log) names.emplace_back(kLogFile);
   set_results_aside(folder, names);
-  for (const char* command : kOtherCommands) {
-    const std::optional<JobRecord> other = record_.keeps_earlier_run ? JobRecord::read(folder / command) : std::nullopt;
-    if (!other || other->command != command) continue;
-    set_results_aside(folder / command, {});
-    fs::remove(folder / command / JobRecord::kFileName);
-  }
+  if (record_.keeps_earlier_run) set_other_commands_aside(folder);
   record_.keeps_earlier_results = fs::exists(folder / kReplacedResults);
   record_.files.clear();
   write_file_atomically(folder / JobRecord::kFileName, record_.text());

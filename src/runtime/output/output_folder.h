@@ -84,6 +84,7 @@ class OutputFolder {
   void judge(const std::function<void()>& work);
   Place take_results_place();
   void judge_training(const std::optional<Resumption>& resumption) const;
+  void judge_resumption(const Resumption& resumption, const std::optional<JobRecord>& record) const;
   void take_over(const std::filesystem::path& folder, bool with_log);
   void require_own() const;
 
