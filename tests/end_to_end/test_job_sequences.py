@@ -90,6 +90,7 @@ class Folder:
         result = self.run("train", self.training | keys)
 
         is_refused = (action == "train" and before) or (action == "resume" and origin is None)
+        is_refused = is_refused or before.get(origin) in self.doomed  # a kill left it beside the run that replaces it
         has_begun = self.record()["keys"].get("learning_rate") == rate
         assert not has_begun if is_refused else result.returncode != 2, result.stderr
         assert has_begun or result.returncode != 0

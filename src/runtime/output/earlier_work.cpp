@@ -1,5 +1,6 @@
 #include "runtime/output/earlier_work.h"
 
+#include <algorithm>
 #include <array>
 
 #include "io/checkpoint_folders.h"
@@ -73,6 +74,20 @@ void delete_earlier_work(const fs::path& folder, JobRecord& record) {
   delete_replaced_results(folder);
   record.keeps_earlier_results = record.keeps_earlier_run = false;
   write_file_atomically(folder / JobRecord::kFileName, record.text());
+}
+
+void finish_deleting(const fs::path& folder, const RunHistory* resumed) {
+  std::optional<JobRecord> record = JobRecord::read(folder);
+  if (!record || (!record->keeps_earlier_results && !record->keeps_earlier_run)) return;
+  if (resumed != nullptr && record->keeps_earlier_run && !(record->history && record->history->includes(*resumed)))
+    return;
+  const auto is_its_own = [&](const auto& entry) {
+    const std::optional<RunHistory> saved = history_of_checkpoint(entry.second);
+    return saved && saved->last_job() == record->id;
+  };
+  if (record->has_model || std::ranges::any_of(CheckpointFolders(folder).list(), is_its_own)) {
+    delete_earlier_work(folder, *record);
+  }
 }
 
 }  // namespace partita

@@ -18,5 +18,7 @@ void set_other_commands_aside(const std::filesystem::path& folder);
 void delete_replaced_results(const std::filesystem::path& folder);
 // All that the job's `record` says is still kept. The record is then written again.
 void delete_earlier_work(const std::filesystem::path& folder, JobRecord& record);
+// The same for a job that was killed after its work was whole, unless that would delete the run that is now `resumed`.
+void finish_deleting(const std::filesystem::path& folder, const RunHistory* resumed);
 
 }  // namespace partita

@@ -40,21 +40,11 @@ bool is_result_name(const OutputJob& job, const std::string& name) {
   return job.only_result ? name == *job.only_result : std::ranges::count(result_names(), name) > 0;
 }
 
-// Takes the lock, and completes what a kill cut short after the last job's work was whole.
-FolderLock lock_and_repair(const fs::path& folder) {
+// Also completes an export that a kill cut short, since the folder may not open without that.
+FolderLock lock_for_writing(const fs::path& folder) {
   std::optional<FolderLock> lock = FolderLock::take(folder);
   if (!lock) throw InputError("another job is training into {}; end it, or choose another output_dir", folder.string());
   finish_export(folder);
-  std::optional<JobRecord> record = JobRecord::read(folder);
-  if (record && (record->keeps_earlier_results || record->keeps_earlier_run)) {
-    const auto is_its_own = [&](const auto& entry) {
-      const std::optional<RunHistory> saved = history_of_checkpoint(entry.second);
-      return saved && saved->last_job() == record->id;
-    };
-    if (record->has_model || std::ranges::any_of(CheckpointFolders(folder).list(), is_its_own)) {
-      delete_earlier_work(folder, *record);
-    }
-  }
   return *std::move(lock);
 }
 
@@ -82,7 +72,7 @@ OutputFolder::OutputFolder(World& world, fs::path path, OutputJob job)
 std::optional<FolderLock> OutputFolder::reserve(World& world, const fs::path& path) {
   std::optional<FolderLock> lock;
   check_together(world, [&] {
-    if (std::error_code ignored; world.is_root() && fs::is_directory(path, ignored)) lock = lock_and_repair(path);
+    if (std::error_code ignored; world.is_root() && fs::is_directory(path, ignored)) lock = lock_for_writing(path);
   });
   return lock;
 }
@@ -145,9 +135,10 @@ std::vector<Json> OutputFolder::begin_training(const std::optional<Resumption>& 
   if (resumption) inherited = RunHistory::of(resumption->checkpoint.progress());
   std::string left_folder;
   judge([&] {
-    const FolderLock lock = lock_and_repair(path_);
+    const FolderLock lock = lock_for_writing(path_);
     resumes_in_place_ = resumption && lies_in(resumption->checkpoint.folder(), path_);
     judge_training(resumption);
+    finish_deleting(path_, resumes_in_place_ ? &inherited : nullptr);
     if (resumes_in_place_) log = log_up_to(path_, inherited);
     if (resumption && !resumes_in_place_) left_folder = folder_above(resumption->checkpoint.folder());
     record_.history = inherited.leaving(left_folder).continued_by(record_.id);
@@ -214,7 +205,7 @@ void OutputFolder::begin_export(const std::optional<RunHistory>& source, const f
   judge([&] {
     check_export_folder(path_);
     require_inputs_spared(job_.inputs, path_, is_exported_name);
-    if (fs::exists(path_)) lock_ = lock_and_repair(path_);
+    if (fs::exists(path_)) lock_ = lock_for_writing(path_);
     const std::optional<JobRecord> record = JobRecord::read(path_);
     const bool is_same_run = (!source_folder.empty() && lies_in(source_folder, path_)) ||
                              (source && record && record->history && record->history->last_shared_step(*source) >= 0);
