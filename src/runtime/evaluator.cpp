@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "runtime/all_logits.h"
 #include "runtime/arrays.h"
@@ -168,10 +169,11 @@ std::vector<Array> Evaluator::compute_logits(const Batch& batch, const Preproces
   return rows;
 }
 
-// A row at a time, since a batch's logits may be more than one message holds.
-void Evaluator::share_logits(std::span<const Batch> round, const std::vector<Array>& mine, std::vector<Array>& all) {
+// A row at a time, and each is freed once it is packed, so that only one for each rank is ever held twice.
+void Evaluator::share_logits(std::span<const Batch> round, std::vector<Array> mine, std::vector<Array>& all) {
   for (size_t row = 0; row < round.front().size(); ++row) {
-    const std::vector<std::string> parts = world_.all_gather(row < mine.size() ? pack(mine[row]) : "");
+    std::string packed = row < mine.size() ? pack(std::exchange(mine[row], {})) : "";
+    const std::vector<std::string> parts = world_.all_gather(std::exchange(packed, {}));
     for (size_t rank = 0; rank < round.size(); ++rank) {
       if (row < round[rank].size()) all[round[rank][row]] = unpack(parts[rank]);
     }

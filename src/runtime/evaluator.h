@@ -38,7 +38,7 @@ class Evaluator {
   void score(std::span<const Example* const> batch, std::vector<RowResult>& results);
   // Of the batch that was last run.
   std::vector<Array> compute_logits(const Batch& batch, const PreprocessLogits& preprocess);
-  void share_logits(std::span<const Batch> round, const std::vector<Array>& mine, std::vector<Array>& all);
+  void share_logits(std::span<const Batch> round, std::vector<Array> mine, std::vector<Array>& all);
   void share(const Json& mine, std::vector<RowResult>& all);
 
   World& world_;

@@ -54,7 +54,7 @@ int64_t bytes_taken(const RunPlan& run, const RankMemory& memory) {
   return memory.on_device(run.footprint.total()) + reserve_of(memory.device);
 }
 
-// The logits in main memory: a batch as it is read back, a row from each rank on its way to the others, and those kept.
+// The logits in main memory: those that are kept, and a row from each rank on its way to the others.
 int64_t logit_bytes_on_host(const Task& task, const RunPlan& run) {
   int64_t tokens = 0;
   int64_t longest = 0;
@@ -64,7 +64,7 @@ int64_t logit_bytes_on_host(const Task& task, const RunPlan& run) {
   }
   const int64_t rows = std::ssize(task.dataset.examples);
   const int64_t ranks = run.layout.ranks;
-  const int64_t passing = run.limits.target_tokens + (1 + 2 * std::min(ranks, rows)) * longest;
+  const int64_t passing = std::min(ranks, rows) * longest;
   int64_t held = longest;
   if (task.held_logits == HeldLogits::one_round) held = passing + std::min(rows, ranks * run.limits.sources) * longest;
   if (task.held_logits == HeldLogits::all_rows) held = passing + tokens;
