@@ -51,6 +51,14 @@ def blocks(language):
                 yield path, token.map[0] + 1, token.content
 
 
+def readme_section(heading):
+    return (REPO / "README.md").read_text(encoding="utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def figures(text):
+    return set(re.findall(r"(\d[\d,.]*)\s(ms|s|GiB)\b", text))
+
+
 def commands_in(block):
     lines = (re.sub(r"(^| )#.*", "", line).strip() for line in block.replace("\\\n", " ").splitlines())
     return [line for line in lines if line]
@@ -188,3 +196,17 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", readme_section("Documentation")))
+    assert listed == {path.name for path in (REPO / "docs").glob("*.md")}
+
+
+def test_the_readme_repeats_only_figures_of_the_performance_page():
+    """The figures in a row of its table must also share a row there."""
+    page = (REPO / "docs" / "performance.md").read_text(encoding="utf-8")
+    speed = readme_section("Speed")
+    assert figures(speed) and figures(speed) <= figures(page)
+    for row in re.findall(r"^\|.*", speed, re.MULTILINE):
+        assert any(figures(row) <= figures(line) for line in page.splitlines()), row
