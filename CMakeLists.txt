@@ -7,14 +7,18 @@ option(PARTITA_PYTHON_MODULE "Build the Python module, which needs nanobind" OFF
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Folders.cmake)
 
-foreach(layer core kernels comm io text model partition report runtime session launcher library)
-  add_subdirectory(src/${layer})
+# Each folder may include only those that its CMakeLists.txt names, and they must come before it here.
+foreach(folder core kernels comm io text model partition
+    runtime/job runtime/data runtime/engine runtime/generation runtime/evaluation runtime/training runtime/report
+    runtime/session launcher)
+  add_subdirectory(${folder})
 endforeach()
 
 if(PARTITA_PYTHON_MODULE)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-  add_subdirectory(src/binding)
+  add_subdirectory(python/binding)
 endif()
 
 if(PARTITA_TESTS)

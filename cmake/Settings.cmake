@@ -12,20 +12,3 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # MPI, CUDA and the rest may lie outs
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
-
-# One static library for each folder of src/, named partita_<name>.
-function(partita_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
-  add_library(partita_${name} STATIC ${ARG_SOURCES})
-  target_include_directories(partita_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(partita_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
-endfunction()
-
-# Makes a text file available to `target` as a string literal: #include "<file name>.inc".
-function(partita_embed target file)
-  get_filename_component(name ${file} NAME)
-  file(READ ${file} text)
-  file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
-endfunction()

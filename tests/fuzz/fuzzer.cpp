@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "parsers.h"
+#include "tests/fuzz/parsers.h"
 
 namespace {
 

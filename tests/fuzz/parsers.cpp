@@ -1,16 +1,16 @@
-#include "parsers.h"
+#include "tests/fuzz/parsers.h"
 
 #include <fstream>
 
 #include "core/error.h"
-#include "io/block_file.h"
-#include "io/checkpoint.h"
+#include "io/checkpoint/block_file.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/checkpoint/manifest.h"
 #include "io/config_file.h"
 #include "io/data_file.h"
-#include "io/manifest.h"
 #include "model/families/registry.h"
 #include "runtime/job/hostfile.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace partita {
 namespace {

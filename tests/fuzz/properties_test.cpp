@@ -4,7 +4,7 @@
 #include <random>
 
 #include "io/data_file.h"
-#include "parsers.h"
+#include "tests/fuzz/parsers.h"
 
 namespace partita {
 namespace {

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "attention_problem.h"
+#include "tests/kernels/attention_problem.h"
 
 namespace partita {
 namespace {

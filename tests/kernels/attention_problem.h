@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "harness.h"
+#include "tests/kernels/harness.h"
 
 namespace partita {
 

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "attention_problem.h"
+#include "tests/kernels/attention_problem.h"
 
 namespace partita {
 namespace {
@@ -29,12 +29,12 @@ class AttentionTest : public AttentionFixture {
     SCOPED_TRACE(fmt::format("{}, {} rows, head size {}", test.name, rows, heads.size));
     Problem problem = make_problem(heads, test.window, rows, sources + 40 + longest_source, test.bias);
     const KeyValues memory{put(problem.keys, dtype(), 16), put(problem.values, dtype())};
-    StepAttentionOp op{problem.heads, bias_of(problem), put(problem.queries, dtype(), 8),
-                       poisoned(rows, heads.width(), dtype(), 8)};
+    DecodeAttentionOp op{problem.heads, bias_of(problem), put(problem.queries, dtype(), 8),
+                         poisoned(rows, heads.width(), dtype(), 8)};
+    op.most_keys = longest_source + capacity;
     std::vector<std::vector<int64_t>> key_rows(rows);
     if (!test.source_lengths.empty()) {
       op.source = memory;
-      op.longest_source = longest_source;
       op.source_starts = put(starts);
       op.source_lengths = put(test.source_lengths);
       for (int row = 0; row < rows; ++row) key_rows[row] = range(starts[row], test.source_lengths[row]);
@@ -62,7 +62,7 @@ class AttentionTest : public AttentionFixture {
       op.capacity = capacity;
       if (test.reordered) op.owners = put(owners, capacity);
     }
-    kernels_->attend_step(op);
+    kernels_->attend_decode(op);
 
     Matrix expected(rows, heads.width());
     for (int row = 0; row < rows; ++row) problem.attend(row, std::ssize(key_rows[row]) - 1, key_rows[row], expected);
@@ -151,7 +151,7 @@ TEST_P(AttentionTest, WithHugeScores) {
   kernels_->attend({heads, {}, false, sequences({1}), sequences({100}), query, memory, whole});
   expect_close(whole, expected, DType::f32);
   const Tensor step = poisoned(1, 64, dtype());
-  kernels_->attend_step({heads, {}, query, step, memory, put({0}), put({100})});
+  kernels_->attend_decode({heads, {}, query, step, memory, put({0}), put({100})});
   expect_close(step, expected, DType::f32);
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness.h"
-#include "reference.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/reference.h"
 
 namespace partita {
 namespace {
@@ -45,15 +45,15 @@ TEST_P(KernelTest, DropsConvertsAndAdds) {
       const Dropout dropout = dropout_for(shape.rows, rate);
       const Matrix expected = dropped(values, dropout, *device_);
       const Tensor narrow = poisoned(shape.rows, shape.cols, dtype(), shape.gap);
-      training_->drop({put(values, DType::f32, 0, shape.offset), dropout, narrow});
+      training_->dropout({put(values, DType::f32, 0, shape.offset), dropout, narrow});
       expect_close(narrow, expected, dtype());
 
       const Matrix residual = random(shape.rows, shape.cols);
       const Tensor input = put(values, dtype(), shape.gap, shape.offset);
       const Tensor sum = put(residual, DType::f32, shape.gap);
-      training_->drop({input, dropout, sum, /*accumulate=*/true});
+      training_->dropout({input, dropout, sum, /*accumulate=*/true});
       expect_close(sum, residual + expected, DType::f32);
-      training_->drop({input, dropout, input});
+      training_->dropout({input, dropout, input});
       expect_close(input, expected, dtype());
     }
   }
@@ -61,7 +61,7 @@ TEST_P(KernelTest, DropsConvertsAndAdds) {
 
 TEST_P(KernelTest, DropsItsShareAndKeepsTheMean) {
   const Tensor ones = put(Matrix(400, 250, 1), dtype());
-  training_->drop({ones, dropout_for(ones.rows, 0.2F), ones});
+  training_->dropout({ones, dropout_for(ones.rows, 0.2F), ones});
   const Matrix result = get(ones);
   const auto zeros = std::ranges::count(result.values, 0);
   EXPECT_NEAR(zeros, 20000, 500);  // four standard deviations
@@ -91,17 +91,17 @@ TEST_P(KernelTest, MultipliesForTheGradientsOfInputsAndWeights) {
       const Matrix left = random(shape.rows, depth);
       const Matrix right = random(depth, shape.cols);
       const Matrix expected = product(left, transposed(right));
-      MultiplyOp op{put(transposes ? transposed(left) : left, dtype(), shape.gap), transposes,
-                    put(right, dtype(), shape.gap, shape.offset)};
+      MatmulOp op{put(transposes ? transposed(left) : left, dtype(), shape.gap), transposes,
+                  put(right, dtype(), shape.gap, shape.offset)};
       for (const DType output_type : {dtype(), DType::f32}) {
         op.output = poisoned(shape.rows, shape.cols, output_type, shape.gap);
-        training_->multiply(op);
+        training_->matmul(op);
         expect_close(op.output, expected, output_type);
       }
       const Matrix before = random(shape.rows, shape.cols, 5);
       op.output = put(before, DType::f32, 0, shape.offset);
       op.accumulate = true;
-      training_->multiply(op);
+      training_->matmul(op);
       expect_close(op.output, before + expected, DType::f32);
     }
   }
@@ -111,15 +111,15 @@ TEST_P(KernelTest, MultipliesForTheGradientsOfInputsAndWeights) {
 TEST_P(KernelTest, GivesALongSumTheSameBitsEveryTime) {
   const Matrix left = random(16, 3001);
   const Matrix right = random(3001, 24);
-  MultiplyOp op{put(transposed(left), dtype()), /*transposes_left=*/true, put(right, dtype())};
+  MatmulOp op{put(transposed(left), dtype()), /*transposes_left=*/true, put(right, dtype())};
   for (const DType output_type : {dtype(), DType::f32}) {
     op.output = poisoned(left.rows, right.cols, output_type);
-    training_->multiply(op);
+    training_->matmul(op);
     expect_close(op.output, product(left, transposed(right)), output_type);
     const Matrix first = get(op.output);
     for (int turn = 0; turn < 200; ++turn) {
       training_->clear(op.output);
-      training_->multiply(op);
+      training_->matmul(op);
       ASSERT_EQ(get(op.output).values, first.values) << turn;
     }
   }

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "harness.h"
-#include "reference.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/reference.h"
 
 namespace partita {
 namespace {
@@ -97,7 +97,7 @@ TEST_P(KernelTest, NormalizesMultipliesAndActivates) {
                                                 .activation = activation,
                                                 .gated = gated,
                                                 .norm_scratch = poisoned(shape.rows, shape.depth, dtype()),
-                                                .product_scratch = poisoned(shape.rows, weight.rows, dtype())});
+                                                .matmul_scratch = poisoned(shape.rows, weight.rows, dtype())});
         expect_close(output,
                      activated(with_bias(product(normalized(input, gain, norm), weight), bias), activation, gated),
                      dtype());

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "harness.h"
-#include "reference.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/reference.h"
 
 namespace partita {
 
@@ -32,8 +32,8 @@ TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
   }
 }
 
-TEST_P(KernelTest, FindsTheGradientOfASmoothedLossARangeAtATime) {
-  constexpr double kScale = 4096;
+TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
+  const std::vector<double> scales{4096, -2048, 1024, 0, 3072};
   const Ids labels{0, 1099, 1104, 21103, 21110};
   const Matrix logits = random(std::ssize(labels), 21111, 2);
   const auto vocabulary = static_cast<double>(logits.cols);
@@ -45,10 +45,15 @@ TEST_P(KernelTest, FindsTheGradientOfASmoothedLossARangeAtATime) {
     const auto folded = [&](int first, int count) {
       return FoldLogitsOp{all.slice_cols(first, count), first, put(labels), summaries};
     };
+    Matrix weights(logits.rows, 2);
+    for (int64_t row = 0; row < logits.rows; ++row) {
+      weights(row, 0) = scales[row];
+      weights(row, 1) = smoothing;
+    }
     for (const auto& [first, count] : ranges) kernels_->fold_logits(folded(first, count));
     for (const auto& [first, count] : ranges) {
       training_->logit_gradient(
-          {folded(first, count), logits.cols, smoothing, kScale, gradient.slice_cols(first, count)});
+          {folded(first, count), logits.cols, put(weights, DType::f32), gradient.slice_cols(first, count)});
     }
 
     const double share = smoothing;
@@ -59,7 +64,7 @@ TEST_P(KernelTest, FindsTheGradientOfASmoothedLossARangeAtATime) {
       for (int64_t id = 0; id < logits.cols; ++id) {
         // The terms of the loss that one logit moves.
         expected(row, id) =
-            kScale * slope_of([&](double step) {
+            scales[row] * slope_of([&](double step) {
               const double log_sum = std::log(sum + std::exp(logits(row, id)) * std::expm1(step));
               return (1 - share) * (log_sum - (id == labels[row] ? step : 0)) + share * (log_sum - step / vocabulary);
             });

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "core/master_weight.h"
-#include "harness.h"
-#include "reference.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/reference.h"
 
 namespace partita {
 namespace {

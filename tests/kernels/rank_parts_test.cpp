@@ -1,5 +1,5 @@
-#include "harness.h"
-#include "reference.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/reference.h"
 
 namespace partita {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness.h"
+#include "tests/kernels/harness.h"
 
 // Definitions in double precision that several tests share.
 namespace partita {

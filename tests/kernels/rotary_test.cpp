@@ -3,8 +3,8 @@
 #include <cmath>
 #include <complex>
 
-#include "harness.h"
-#include "reference.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/reference.h"
 
 namespace partita {
 namespace {

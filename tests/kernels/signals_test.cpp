@@ -3,8 +3,8 @@
 #include <atomic>
 #include <csignal>
 
-#include "harness.h"
-#include "reference.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/reference.h"
 
 namespace partita {
 namespace {
@@ -34,15 +34,15 @@ TEST_P(SignalTest, LeavesAProductAndTheHeapIntact) {
   // Deep enough for oneDNN to take its workspace from the heap.
   const Matrix left = random(256, 512);
   const Matrix right = random(512, 512);
-  const MultiplyOp op{put(left, dtype()), /*transposes_left=*/false, put(right, dtype()),
-                      poisoned(left.rows, right.cols, DType::f32)};
-  training_->multiply(op);
+  const MatmulOp op{put(left, dtype()), /*transposes_left=*/false, put(right, dtype()),
+                    poisoned(left.rows, right.cols, DType::f32)};
+  training_->matmul(op);
   expect_close(op.output, product(left, transposed(right)), DType::f32);
   const Matrix undisturbed = get(op.output);
 
   const SignalStorm storm;
   for (int turn = 0; turn < 30; ++turn) {
-    training_->multiply(op);
+    training_->matmul(op);
     ASSERT_TRUE(get(op.output).values == undisturbed.values) << turn;
   }
   const int before = handled_signals;

@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 #include "model/table_builder.h"
-#include "simulated_rank.h"
+#include "tests/partition/simulated_rank.h"
 
 namespace partita {
 namespace {

@@ -69,7 +69,7 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
     last_weight = *weight.row<float>();
   }
 
-  void run_product(const Tensor& weight, const LinearOp&) override {
+  void run_linear(const Tensor& weight, const LinearOp&) override {
     use(weight, static_cast<double>(weight.rows * weight.cols));
   }
   void run_embed(const Tensor& table, const EmbedOp&) override { use(table, 0); }
@@ -81,16 +81,16 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   void run_copy(const Tensor&, const Tensor&) override {}
   void run_attend(const AttentionOp&) override {}
   void run_attend_backward(const AttentionBackwardOp&) override {}
-  void run_attend_step(const StepAttentionOp&) override {}
+  void run_attend_decode(const DecodeAttentionOp&) override {}
   void run_fold_logits(const FoldLogitsOp&) override {}
   void run_search(const SearchOp&) override {}
 
-  void run_multiply(const MultiplyOp& op) override {
+  void run_matmul(const MatmulOp& op) override {
     const Tensor& matrix = op.transposes_left ? op.output : op.right;
     use(matrix, static_cast<double>(matrix.rows * matrix.cols));
   }
   void run_clear(const Tensor& target) override { use(target, 0); }
-  void run_drop(const DropOp& op) override { use(op.input, 0); }
+  void run_dropout(const DropoutOp& op) override { use(op.input, 0); }
   void run_embed_backward(const Tensor& table_gradient, const EmbedBackwardOp&) override { use(table_gradient, 0); }
   void run_sum_rows(const Tensor&, const Tensor&) override {}
   void run_activate(const ActivateOp&) override {}

@@ -8,8 +8,8 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "launcher/command_line.h"
-#include "runtime/all_logits.h"
 #include "runtime/job/slots.h"
+#include "runtime/session/job_start.h"
 
 namespace partita {
 namespace {
@@ -20,30 +20,30 @@ void append(std::string& file, Device& device, const Tensor& logits) {
 }
 
 // Every rank runs every batch, which keeps them in step.
-void probe(Engine& engine, const Task& task, const Batch& batch, std::map<std::string, std::string>& files) {
+void probe(Engine& engine, const EvalSet& set, const RowIndices& batch, std::map<std::string, std::string>& files) {
   Device& device = engine.device();
   const Model& model = engine.model();
-  Workspace& workspace = engine.workspace();
+  PassBuffers& buffers = engine.buffers();
   const int64_t rows = std::ssize(batch);
   std::vector<TokenIds> sources;
   std::vector<TokenIds> inputs;
   TokenIds positions;
   for (const int64_t index : batch) {
-    const Example& example = task.dataset.examples[index];
+    const Example& example = set.data.examples[index];
     sources.push_back(example.source);
     inputs.push_back(example.inputs);
     positions.push_back(model.spec().encoder ? 0 : static_cast<int32_t>(example.source.size()) - 1);
   }
-  workspace.set_sources(sources);
-  engine.run(Phase::encode, [&](const Pass& pass) { model.encode(pass); });
+  engine.prefill(sources);
+  buffers.cache.start_decoding(device, buffers.batch.prompt_offsets(), /*width=*/1, /*rows_swap=*/false);
 
   for (std::vector<bool> running(rows, true); std::count(running.begin(), running.end(), true) > 0;) {
     TokenIds tokens(rows);
     for (int64_t row = 0; row < rows; ++row) tokens[row] = inputs[row][positions[row]];
-    device.write(workspace->step.tokens.ids, tokens);
-    device.write(workspace->step.tokens.positions, positions);
-    engine.run(Phase::step, [&](const Pass& pass) { model.step(pass, rows); });
-    const Tensor logits = workspace->logits.reshaped(rows, model.spec().vocabulary);
+    device.write(buffers.batch.decode_ids, tokens);
+    device.write(buffers.batch.decode_positions, positions);
+    engine.decode(rows, /*search=*/{});
+    const Tensor logits = buffers.scratch.logits.reshaped(rows, model.spec().vocabulary);
     for (int64_t row = 0; row < rows; ++row) {
       if (running[row]) append(files[fmt::format("stepwise.{}", batch[row])], device, logits.slice_rows(row, 1));
       running[row] = positions[row] + 1 < std::ssize(inputs[row]);
@@ -51,7 +51,7 @@ void probe(Engine& engine, const Task& task, const Batch& batch, std::map<std::s
     }
   }
 
-  const AllLogits all(engine, inputs);
+  const Logits all = engine.compute_logits(inputs);
   const Tensor& logits = all.values;
   for (int64_t row = 0, first = 0; row < rows; first += std::ssize(inputs[row++])) {
     append(files[fmt::format("whole.{}", batch[row])], device, logits.slice_rows(first, std::ssize(inputs[row])));
@@ -61,19 +61,19 @@ void probe(Engine& engine, const Task& task, const Batch& batch, std::map<std::s
 void run(const std::vector<std::string>& arguments) {
   const std::unique_ptr<World> world = started_by_mpirun() ? make_mpi_world() : make_solo_world();
   const LayeredSettings job({parse_command_line(arguments).flags});
-  Task task = load_task(job, Purpose::evaluate);
-  task.generation.emplace();
-  for (Example& example : task.dataset.examples) {
-    const int64_t prompt = task.model->spec().encoder ? 1 : std::ssize(example.inputs) / 2 + 1;
-    if (!task.model->spec().encoder) example.source.assign(example.inputs.begin(), example.inputs.begin() + prompt);
+  CheckedJob checked = check_job(job, {}, /*ranks=*/1);
+  EvalSet& set = checked.evaluation;
+  set.settings.generation.emplace();
+  for (Example& example : set.data.examples) {
+    const int64_t prompt = checked.folder.spec.encoder ? 1 : std::ssize(example.inputs) / 2 + 1;
+    if (!checked.folder.spec.encoder) example.source.assign(example.inputs.begin(), example.inputs.begin() + prompt);
     example.max_new_tokens = std::ssize(example.inputs) - prompt + 1;
   }
-  Backend backend = open_backend(*world, read_slots(job, count_gpus).gpu_of(world->placement().local_rank));
-  const BackendUse use(backend);
-  const RunPlan plan = agree_on_plan(*world, backend, task);
-  Engine engine(backend, task, plan);
+  const auto model =
+      load_model(*world, job, read_slots(job, count_gpus).gpu_of(world->placement().local_rank), checked);
+  const BackendUse use(model->backend());
   std::map<std::string, std::string> files;
-  for (const Batch& batch : plan.batches) probe(engine, task, batch, files);
+  for (const RowIndices& batch : set.batches) probe(model->engine(), set, batch, files);
   if (world->placement().rank != world->placement().size - 1) return;
   const std::filesystem::path folder = job.require("output_dir");
   for (const auto& [name, bytes] : files) write_file_atomically(folder / name, bytes);

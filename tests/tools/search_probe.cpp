@@ -3,9 +3,8 @@
 // `histories`, int32 [steps, rows, steps + 1], the tokens that each step saw.
 #include "io/files.h"
 #include "launcher/command_line.h"
-#include "runtime/engine.h"
 #include "runtime/job/slots.h"
-#include "runtime/search.h"
+#include "runtime/session/job_start.h"
 
 namespace partita {
 namespace {
@@ -14,22 +13,22 @@ void run(const std::vector<std::string>& arguments) {
   const std::unique_ptr<World> world = make_solo_world();
   const LayeredSettings job({parse_command_line(arguments).flags});
   const std::filesystem::path folder = job.require("output_dir");
-  const Task task = load_task(job, Purpose::generate);
-  Backend backend = open_backend(*world, read_slots(job, count_gpus).gpu_of(0));
-  const BackendUse use(backend);
-  const RunPlan plan = agree_on_plan(*world, backend, task);
-  Device& device = *backend.device;
-  Workspace workspace(device, task.model->spec(), task.engine.dtype, plan.limits);
-  Search search(device, task, workspace);
+  CheckedJob checked = check_job(job, {.evaluation = {.is_prediction = true}}, /*ranks=*/1);
+  const auto model = load_model(*world, job, read_slots(job, count_gpus).gpu_of(0), checked);
+  const BackendUse use(model->backend());
+  const EvalSet& set = checked.evaluation;
+  Device& device = *model->backend().device;
+  Allocated<PassBuffers> buffers(device, *checked.weights.model, checked.engine.dtype, set.limits);
+  Search search(device, *set.generation(), checked.folder.spec, *buffers, set.limits);
 
   std::vector<const Example*> batch;
   std::vector<TokenIds> sources;
-  for (const Example& example : task.dataset.examples) sources.push_back(batch.emplace_back(&example)->source);
-  workspace.set_sources(sources);
+  for (const Example& example : set.data.examples) sources.push_back(batch.emplace_back(&example)->source);
+  buffers->batch.set_prompts(device, sources);
   search.start(batch);
 
   const SearchOp op = search.step();
-  const Tensor logits = workspace->logits.reshaped(op.row_count, op.logits.cols);
+  const Tensor logits = buffers->scratch.logits.reshaped(op.row_count, op.logits.cols);
   const std::string given = read_file(folder / "logits");
   std::string scores;
   std::string histories;
@@ -40,7 +39,7 @@ void run(const std::vector<std::string>& arguments) {
   for (size_t offset = 0; offset < given.size(); offset += logits.bytes()) {
     device.upload(logits.data, &given[offset], logits.bytes());
     append(histories, Tensor::dense(op.history.data, DType::i32, op.row_count, op.history.cols));
-    backend.kernels->search(op);
+    model->backend().kernels->search(op);
     append(scores, logits);
   }
   write_file_atomically(folder / "scores", scores);

@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "text/bleu.h"
-#include "text/porter_stemmer.h"
-#include "text/rouge.h"
-#include "text/sentences.h"
-#include "text/tokenizer.h"
+#include "text/metrics/bleu.h"
+#include "text/metrics/porter_stemmer.h"
+#include "text/metrics/rouge.h"
+#include "text/metrics/sentences.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace partita {
 namespace {

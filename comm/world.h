@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/packing.h"
+#include "core/error.h"
+
+namespace partita {
+
+struct Placement {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;  // among the ranks of this host
+  int local_size = 1;
+  int first_local_rank = 0;  // the lowest rank on this host, which tells hosts apart
+
+  bool spans_hosts() const { return local_size != size; }
+};
+
+// The ranks of a job, and the blocking exchanges by which they agree on small host values.
+class World {
+ public:
+  virtual ~World() = default;
+
+  virtual Placement placement() const = 0;
+  // Every rank's value, in rank order. T is any type that comm/packing.h takes.
+  template <typename T>
+  std::vector<T> all_gather(T value) {
+    std::string mine = pack(std::move(value));
+    std::vector<std::string> parts = all_gather_bytes(std::exchange(mine, {}));
+    std::vector<T> values;
+    values.reserve(parts.size());
+    for (std::string& part : parts) values.push_back(unpack<T>(std::move(part)));
+    return values;
+  }
+  // Rank 0's value, on every rank.
+  template <typename T>
+  T broadcast(T value) {
+    return std::move(all_gather(is_root() ? std::move(value) : T()).front());
+  }
+  virtual int64_t maximum(int64_t value) = 0;
+  // How long the job may make no progress, or a rank be silent, before it is ended. A lone process is not timed until
+  // this is called.
+  virtual void set_timeout(double /*seconds*/) {}
+
+  // Not collective: a thread of rank 0 answers whatever that rank is doing, so the function must not block. Until it
+  // is given, answers are empty.
+  using Answer = std::function<std::string(const std::string& question)>;
+  virtual void answer_with(const Answer& /*answer*/) {}
+  virtual std::string ask_root(const std::string& /*question*/) { return {}; }
+
+  // Waits for every rank to come to its end, and then runs what was given to at_leaving, the latest first, under the
+  // time-out. That may be collective. The world's destructor does this if nothing else has.
+  virtual void leave() {}
+  virtual void at_leaving(const std::function<void()>& /*close*/) {}
+
+  // Ends every rank with exit status 1, whatever they are doing. Only the first rank's message is printed.
+  [[noreturn]] virtual void abort(const std::string& message) = 0;
+
+  int64_t minimum(int64_t value) { return -maximum(-value); }
+  void barrier() { maximum(0); }
+  bool is_root() const { return placement().rank == 0; }
+  bool any(bool holds) { return maximum(holds ? 1 : 0) == 1; }
+  bool all(bool holds) { return !any(!holds); }
+
+ private:
+  virtual std::vector<std::string> all_gather_bytes(const std::string& mine) = 0;
+};
+
+// One rank, without MPI.
+std::unique_ptr<World> make_solo_world();
+
+// The one form in which errors reach standard error. They reach this rank's log too.
+void print_error(const std::string& message);
+void log_error(const std::string& message);
+
+// "rank 3", and if the job spans hosts, "rank 3 on worker-1".
+std::string name_rank(const Placement& placement);
+
+// Input that every rank has refused. They all unwind together, and one prints the message.
+class Refusal : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace partita

@@ -1,0 +1,5 @@
+partita_folder(PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX PkgConfig::UTF8PROC Threads::Threads ${CMAKE_DL_LIBS})
+if(NVTX_INCLUDE_DIR)
+  target_include_directories(partita_core SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
+  target_compile_definitions(partita_core PRIVATE PARTITA_NVTX)
+endif()

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+
+#include "core/tensor.h"
+
+// The operations that read a sharded weight. T is the weight's type: fp32, bf16 or fp16.
+namespace partita {
+
+enum class Activation { none, relu, gelu, gelu_tanh, silu };
+
+// `layer` takes the row's mean away first, and `none` only changes the type.
+enum class NormKind { none, rms, layer };
+
+// x * weight * scale / sqrt(mean(x^2) + epsilon) + bias
+struct Norm {
+  NormKind kind = NormKind::none;
+  Tensor weight;  // T [1, width], or empty
+  Tensor bias;    // the same
+  float epsilon = 0;
+  float scale = 1;
+};
+
+// output (+)= activation(norm(input) * weight^T + bias), for a weight of [n, k].
+struct LinearOp {
+  Tensor input;  // [rows, k]: fp32 with a norm, otherwise T
+  std::optional<Norm> norm;
+  Tensor bias;    // T [1, n], or empty
+  Tensor output;  // [rows, n], or [rows, n / 2] when gated: T or fp32, and T with an activation
+  Activation activation = Activation::none;
+  bool gated = false;       // activation(first half of the product) * second half
+  bool accumulate = false;  // adds to an fp32 output
+  Tensor norm_scratch;      // T, room for [rows, k]; needed with a norm
+  Tensor matmul_scratch;    // T, room for [rows, n]; needed with an activation
+};
+
+// input_gradient (+)= output_gradient * weight
+struct LinearBackwardOp {
+  Tensor output_gradient;   // T [rows, n]
+  Tensor input_gradient;    // T or fp32 [rows, k]
+  bool accumulate = false;  // adds to an fp32 gradient
+};
+
+// output[i] (+)= scale * table[ids[i] - first_id]. Rows whose id is outside this table are left as they are.
+struct EmbedOp {
+  Tensor ids;  // int32 [rows, 1]
+  int64_t first_id = 0;
+  Tensor output;  // fp32 [rows, width]
+  float scale = 1;
+  bool accumulate = false;
+};
+
+// table_gradient[ids[i] - first_id] += scale * output_gradient[i], for the ids inside this table. Ids may repeat.
+struct EmbedBackwardOp {
+  Tensor ids;  // int32 [rows, 1]
+  int64_t first_id = 0;
+  Tensor output_gradient;  // fp32 [rows, width]
+  float scale = 1;
+  int32_t padding_id = -1;  // gets no gradient, as torch's padding_idx
+};
+
+}  // namespace partita

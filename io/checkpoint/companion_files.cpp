@@ -1,0 +1,118 @@
+#include "io/checkpoint/companion_files.h"
+
+#include <algorithm>
+#include <array>
+
+#include "io/files.h"
+#include "io/secrets.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kTemplateFolder = "additional_chat_templates";
+constexpr std::array kTokenizerFiles{
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",  "vocab.json",
+    "merges.txt",     "spiece.model",          "tokenizer.model",         "chat_template.jinja"};
+// transformers would lay an adapter over the new weights.
+constexpr std::array kAdapterFiles{"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"};
+
+// Relative to the folder.
+std::vector<fs::path> tokenizer_files_in(const fs::path& folder) {
+  std::vector<fs::path> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / kTemplateFolder, ignored)) {
+    if (entry.path().extension() == ".jinja") names.push_back(kTemplateFolder / entry.path().filename());
+  }
+  std::erase_if(names, [&](const fs::path& name) { return !fs::exists(folder / name); });
+  return names;
+}
+
+// Some releases of transformers saved the arguments of from_pretrained in their configs.
+std::string read_companion(const fs::path& path) {
+  if (path.string().ends_with("_config.json")) {
+    const Json config = read_json_object(path);
+    if (const Json cleaned = without_secrets(config); cleaned != config) return as_text(cleaned);
+  }
+  return read_file(path);
+}
+
+bool holds(const fs::path& path, const std::string& text) {
+  std::error_code ignored;
+  return fs::file_size(path, ignored) == text.size() && read_file(path) == text;
+}
+
+}  // namespace
+
+bool CompanionFiles::owns_name(const std::string& name) {
+  return name == kConfig || name == kGenerationConfig || name == kTemplateFolder ||
+         std::ranges::count(kTokenizerFiles, name) + std::ranges::count(kAdapterFiles, name) > 0;
+}
+
+CompanionFiles::CompanionFiles(const fs::path& model_folder, const fs::path& tokenizer_folder)
+    : config_(without_secrets(read_json_object(model_folder / kConfig))) {
+  if (!tokenizer_folder.empty()) {
+    for (const fs::path& name : tokenizer_files_in(tokenizer_folder))
+      texts_[name] = read_companion(tokenizer_folder / name);
+  }
+  has_tokenizer_ = !texts_.empty();
+  if (const fs::path path = model_folder / kGenerationConfig; fs::exists(path)) {
+    texts_[kGenerationConfig] = read_companion(path);
+  }
+}
+
+void CompanionFiles::set_dtype(DType dtype) {
+  const char* name = "float32";
+  if (dtype != DType::f32) name = dtype == DType::bf16 ? "bfloat16" : "float16";
+  config_["dtype"] = name;
+  config_["torch_dtype"] = name;  // its name before transformers 4.56
+}
+
+void CompanionFiles::set_tokenizer_class(const std::string& name) {
+  std::string& text = texts_["tokenizer_config.json"];
+  Json config = text.empty() ? Json::object() : parse_json(text, "tokenizer_config.json");
+  config["tokenizer_class"] = name;
+  text = as_text(config);
+}
+
+void CompanionFiles::set_generation_config(const Json& settings) {
+  texts_[kGenerationConfig] = as_text(without_secrets(settings));
+}
+
+std::map<fs::path, std::string> CompanionFiles::all_texts() const {
+  std::map<fs::path, std::string> texts = texts_;
+  texts[kConfig] = as_text(config_);
+  return texts;
+}
+
+void CompanionFiles::write(const fs::path& folder) const {
+  for (const auto& [name, text] : all_texts()) {
+    fs::create_directories((folder / name).parent_path());
+    write_file_atomically(folder / name, text);
+  }
+}
+
+bool CompanionFiles::are_in(const fs::path& folder) const {
+  const auto is_there = [&](const auto& file) { return holds(folder / file.first, file.second); };
+  return stale_in(folder).empty() && std::ranges::all_of(all_texts(), is_there);
+}
+
+std::vector<fs::path> CompanionFiles::stale_in(const fs::path& folder) const {
+  // A tokenizer that a user has put beside a model without one stays, unless the model changes.
+  bool replaces_tokenizer = has_tokenizer_;
+  if (!has_tokenizer_ && fs::exists(folder / kConfig)) {
+    const Json theirs = Json::parse(read_file(folder / kConfig), nullptr, /*allow_exceptions=*/false);
+    for (const char* key : {"model_type", "vocab_size"}) {
+      replaces_tokenizer |= theirs.contains(key) && theirs[key] != config_.value(key, Json());
+    }
+  }
+  std::vector<fs::path> names = replaces_tokenizer ? tokenizer_files_in(folder) : std::vector<fs::path>();
+  names.emplace_back(kGenerationConfig);
+  names.insert(names.end(), kAdapterFiles.begin(), kAdapterFiles.end());
+  std::erase_if(names, [&](const fs::path& name) { return texts_.contains(name) || !fs::exists(folder / name); });
+  return names;
+}
+
+}  // namespace partita

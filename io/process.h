@@ -1,0 +1,54 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace partita {
+
+std::filesystem::path own_executable();
+// The file that holds this code: the program, or the library that it has loaded.
+std::filesystem::path own_binary();
+struct Command {
+  std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them
+  std::map<std::string, std::string> environment;  // laid over this process's
+  std::optional<std::string> input;                // its standard input, if not this process's
+  bool joins_errors = false;                       // its standard error goes where its output does
+};
+
+// A program started with this process's streams, and without `command`'s. It gets one SIGINT if this object or this
+// process ends first, however that happens.
+class Dependent {
+ public:
+  Dependent(const Command& command, std::optional<int> blocked_signal);
+  ~Dependent();
+  Dependent(const Dependent&) = delete;
+  Dependent& operator=(const Dependent&) = delete;
+
+  pid_t process() const { return process_; }
+
+ private:
+  pid_t process_ = 0;
+  int lifeline_ = -1;
+};
+
+// Replaces this process. Throws InputError if the program cannot be run.
+[[noreturn]] void become_program(std::vector<std::string> arguments);
+
+// The exit status, or 128 plus the signal that ended it.
+int wait_for_process(pid_t process);
+
+struct ProcessResult {
+  int status = 0;
+  std::string output;
+};
+
+// Runs a program to its end, and throws InputError if it cannot be run. Its standard error is this process's, unless it
+// is joined. It gets SIGTERM if this process ends first.
+ProcessResult run_process(const Command& command);
+
+}  // namespace partita

@@ -1,0 +1,3 @@
+partita_folder(USES core)
+add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/ops.h"
+
+namespace partita::cpu {
+
+void attend(const AttentionOp& op);
+void attend_backward(const AttentionBackwardOp& op);
+void attend_decode(const DecodeAttentionOp& op);
+
+}  // namespace partita::cpu

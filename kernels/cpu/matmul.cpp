@@ -1,0 +1,225 @@
+#include "kernels/cpu/matmul.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <csignal>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <utility>
+
+#include "kernels/cpu/row_products.h"
+#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/vector_math.h"
+
+namespace partita::cpu {
+namespace {
+
+// oneDNN first copies the weight into its own order, which its bf16 instructions repay above so many rows.
+constexpr int64_t kBf16Rows = 16;
+// Rows of the weight that a thread takes at a time.
+constexpr int64_t kStrip = 48;
+
+// oneDNN's fp32 kernels, at least up to 3.11, point the stack at a buffer on the heap (its issue 4845), so a signal's
+// handler would write over whatever lies below that. OpenMP's workers stay blocked, since they need no signals.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t signals;
+    sigfillset(&signals);
+    for (const int crash : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, crash);
+    pthread_sigmask(SIG_BLOCK, &signals, &before_);
+    if (omp_in_parallel() != 0) return;  // the product then stays on this thread
+#pragma omp parallel
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  }
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+
+ private:
+  sigset_t before_{};
+};
+
+// All in fp32. Inside a parallel region it uses one thread.
+void multiply(const MatmulOp& op) {
+  const auto& [left, transposes_left, right, output, accumulate] = op;
+  const BlockedSignals blocked;
+  dnnl::error::wrap_c_api(dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, 1,
+                                     left.row<float>(), left.stride, right.row<float>(), right.stride,
+                                     accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
+                          "oneDNN could not multiply two matrices");
+}
+
+// Finishes the part of the product that starts at `row` and `col`.
+void store(const Tensor& sums, const MatmulOp& op, const float* bias, int64_t row, int64_t col) {
+  const Tensor output = op.output.slice_rows(row, sums.rows).slice_cols(col, sums.cols);
+  for (int64_t i = 0; i < sums.rows; ++i) {
+    if (bias != nullptr) add(bias + col, sums.row<float>(i), sums.cols);
+    if (op.accumulate) add(sums.row<float>(i), output.row<float>(i), sums.cols);
+  }
+  if (!op.accumulate) Scratch::copy(sums, output);
+}
+
+// Bound by reading the weight.
+void few_rows_product(const MatmulOp& op, const float* bias) {
+  const Tensor& weight = op.right;
+  static thread_local Scratch input_scratch;
+  const Tensor input = input_scratch.widened(op.left);
+#pragma omp parallel for schedule(guided)
+  for (int64_t first = 0; first < weight.rows; first += kStrip) {
+    const int64_t count = std::min(kStrip, weight.rows - first);
+    static thread_local Scratch sum_scratch;
+    const Tensor sums = sum_scratch.matrix(input.rows, count);
+    dot_rows(input, weight.slice_rows(first, count), sums);
+    store(sums, op, bias, 0, first);
+  }
+}
+
+// Computes the transposed product, weight * input^T, so that only the input is copied, and the weight arrives from
+// memory while the arithmetic goes on.
+void many_rows_product(const MatmulOp& op, const float* bias) {
+  constexpr int64_t kPanelRows = 64;  // of the input
+  constexpr int64_t kDepth = 512;     // keeps a strip's part of the weight, and a panel's, in the second-level cache
+  const Tensor& weight = op.right;
+  const int64_t panels = ceil_div(op.left.rows, kPanelRows);
+  const int64_t lanes = vector_lanes();
+  static thread_local Scratch panel_scratch;
+  const Tensor room = panel_scratch.matrix(panels, kPanelRows * weight.cols);
+  const auto rows_of = [&](int64_t panel) { return std::min(kPanelRows, op.left.rows - panel * kPanelRows); };
+  // [depth, rows], padded to whole vectors with values whose results nothing reads.
+  const auto transposed = [&](int64_t panel) {
+    return room.slice_rows(panel, 1).reshaped(weight.cols, round_up(rows_of(panel), lanes));
+  };
+#pragma omp parallel
+  {
+    static thread_local Scratch wide_scratch, sum_scratch, result_scratch;
+    constexpr int64_t kColumns = 64;
+#pragma omp for collapse(2) schedule(static)
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      for (int64_t first = 0; first < weight.cols; first += kColumns) {
+        const int64_t count = std::min(kColumns, weight.cols - first);
+        const Tensor part = op.left.slice_rows(panel * kPanelRows, rows_of(panel)).slice_cols(first, count);
+        transpose(wide_scratch.widened(part), transposed(panel).slice_rows(first, count));
+      }
+    }
+    Tensor strip;
+    int64_t strip_start = -1;
+#pragma omp for collapse(2) schedule(guided) nowait
+    for (int64_t first = 0; first < weight.rows; first += kStrip) {
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const int64_t count = std::min(kStrip, weight.rows - first);
+        if (std::exchange(strip_start, first) != first) strip = wide_scratch.widened(weight.slice_rows(first, count));
+        const Tensor inputs = transposed(panel);
+        const Tensor sums = sum_scratch.matrix(count, inputs.cols);
+        for (int64_t k = 0; k < weight.cols; k += kDepth) {
+          const int64_t depth = std::min(kDepth, weight.cols - k);
+          combine_rows(strip.slice_cols(k, depth), inputs.slice_rows(k, depth), sums, /*accumulate=*/k > 0);
+        }
+        const Tensor result = result_scratch.matrix(rows_of(panel), count);
+        transpose(sums.slice_cols(0, result.rows), result);
+        store(result, op, bias, panel * kPanelRows, first);
+      }
+    }
+  }
+}
+
+// 16-bit storage with fp32 arithmetic, in tiles, so that no whole matrix is ever widened.
+void widened_product(const MatmulOp& op) {
+  constexpr int64_t kTile = 256;
+#pragma omp parallel for collapse(2) schedule(dynamic)
+  for (int64_t col = 0; col < op.output.cols; col += kTile) {
+    for (int64_t row = 0; row < op.output.rows; row += kTile) {
+      static thread_local Scratch lefts, rights, results;
+      const int64_t rows = std::min(kTile, op.output.rows - row);
+      const int64_t cols = std::min(kTile, op.output.cols - col);
+      const Tensor sums = results.matrix(rows, cols);
+      const Tensor left = op.transposes_left ? op.left.slice_cols(row, rows) : op.left.slice_rows(row, rows);
+      multiply({lefts.widened(left), op.transposes_left, rights.widened(op.right.slice_cols(col, cols)), sums});
+      store(sums, op, /*bias=*/nullptr, row, col);
+    }
+  }
+}
+
+dnnl::memory::desc describe_factor(const Tensor& factor, bool transposed) {
+  using Dims = dnnl::memory::dims;
+  constexpr auto kType = dnnl::memory::data_type::bf16;
+  if (transposed) return {Dims{factor.cols, factor.rows}, kType, Dims{1, factor.stride}};
+  return {Dims{factor.rows, factor.cols}, kType, Dims{factor.stride, 1}};
+}
+
+bool has_bf16_instructions() {
+  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
+}  // namespace
+
+class Matmul::NativeBf16 {
+ public:
+  // oneDNN caches primitives by shape, so describing the product again is cheap.
+  void run(const MatmulOp& op, bool transposes_right, float* bias) {
+    using Memory = dnnl::memory;
+    const Tensor& output = op.output;
+    const auto output_type = output.dtype == DType::f32 ? Memory::data_type::f32 : Memory::data_type::bf16;
+    const Memory::desc left = describe_factor(op.left, op.transposes_left);
+    const Memory::desc right = describe_factor(op.right, transposes_right);
+    const Memory::desc result({output.rows, output.cols}, output_type, Memory::dims{output.stride, 1});
+    const Memory::desc addend = bias == nullptr
+                                    ? Memory::desc()
+                                    : Memory::desc({1, output.cols}, Memory::data_type::f32, Memory::format_tag::ab);
+    dnnl::primitive_attr attributes;
+    if (op.accumulate) {
+      dnnl::post_ops add_to_output;
+      add_to_output.append_sum();
+      attributes.set_post_ops(add_to_output);
+    }
+#if DNNL_VERSION_MAJOR >= 3
+    const dnnl::matmul::primitive_desc description(engine_, left, right, addend, result, attributes);
+#else
+    const dnnl::matmul::primitive_desc description(dnnl::matmul::desc(left, right, addend, result), attributes,
+                                                   engine_);
+#endif
+    std::unordered_map<int, Memory> arguments{{DNNL_ARG_SRC, Memory(left, engine_, op.left.data)},
+                                              {DNNL_ARG_WEIGHTS, Memory(right, engine_, op.right.data)},
+                                              {DNNL_ARG_DST, Memory(result, engine_, output.data)}};
+    if (bias != nullptr) arguments.emplace(DNNL_ARG_BIAS, Memory(addend, engine_, bias));
+    dnnl::matmul(description).execute(stream_, arguments);
+    stream_.wait();
+  }
+
+ private:
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+};
+
+Matmul::Matmul() : native_bf16_(has_bf16_instructions() ? std::make_unique<NativeBf16>() : nullptr) {}
+
+Matmul::~Matmul() = default;
+
+void Matmul::run(const Tensor& weight, const LinearOp& op) {
+  static thread_local Scratch bias_scratch;
+  float* bias = op.bias.empty() ? nullptr : bias_scratch.widened(op.bias).row<float>();
+  const MatmulOp product{.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate};
+  if (op.input.rows <= std::max<int64_t>(vector_lanes() / 2, 4)) return few_rows_product(product, bias);
+  if (weight.dtype == DType::bf16 && native_bf16_ && op.input.rows > kBf16Rows) {
+    return native_bf16_->run(product, /*transposes_right=*/true, bias);
+  }
+  constexpr int64_t kMostRows = 512;  // bounds the input's copy
+  for (int64_t first = 0; first < op.input.rows; first += kMostRows) {
+    const int64_t count = std::min(kMostRows, op.input.rows - first);
+    many_rows_product(
+        {op.input.slice_rows(first, count), false, weight, op.output.slice_rows(first, count), op.accumulate}, bias);
+  }
+}
+
+void Matmul::run(const MatmulOp& op) {
+  if (op.right.dtype == DType::f32) {
+    multiply(op);
+  } else if (op.right.dtype == DType::bf16 && native_bf16_) {
+    native_bf16_->run(op, /*transposes_right=*/false, /*bias=*/nullptr);
+  } else {
+    widened_product(op);
+  }
+}
+
+}  // namespace partita::cpu

@@ -1,0 +1,95 @@
+#include "kernels/cpu/search.h"
+
+#include <algorithm>
+#include <functional>
+#include <queue>
+#include <vector>
+
+#include "kernels/cpu/vector_math.h"
+#include "kernels/search/advance.h"
+#include "kernels/search/rank.h"
+
+namespace partita::cpu {
+namespace {
+
+using search::kInfinity;
+
+// One thread; see search/team.h.
+class Team {
+ public:
+  void each(int count, auto body) {
+#pragma omp simd
+    for (int i = 0; i < count; ++i) body(i);
+  }
+
+  void once(auto body) { body(); }
+
+  float sum(int count, auto term) {
+    double total = 0;
+    for (int i = 0; i < count; ++i) total += term(i);
+    return static_cast<float>(total);
+  }
+
+  float max(int count, auto term) {
+    float largest = -kInfinity;
+#pragma omp simd reduction(max : largest)
+    for (int i = 0; i < count; ++i) largest = std::max(largest, term(i));
+    return largest;
+  }
+
+  float log_sum_exp(const float* values, int count) {
+    const float largest = maximum(values, count);
+    if (largest == -kInfinity) return largest;
+    powers_.assign(values, values + count);
+    return largest + std::log(exponentiate(powers_.data(), count, largest));
+  }
+
+  void best(int count, auto key, int wanted, auto emit) {
+    std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> kept({}, std::vector<uint64_t>(wanted));
+    float least = -kInfinity;  // a smaller key cannot enter
+    for (int i = 0; i < count; ++i) {
+      const float value = key(i);
+      if (value < least) continue;
+      const uint64_t rank = search::rank_of(value, i);
+      if (rank < kept.top()) continue;
+      kept.pop();
+      kept.push(rank);
+      if (kept.top() != 0) least = search::from_ordered_bits(kept.top() >> 32);
+    }
+    for (; !kept.empty(); kept.pop()) emit(static_cast<int>(kept.size()) - 1, search::index_of(kept.top()));
+  }
+
+  // Few keys reach the goal as a rule, so they are sorted in growing runs.
+  float threshold(int count, auto key, auto weight, float goal) {
+    ranks_.clear();
+    for (int i = 0; i < count; ++i) {
+      if (key(i) > -kInfinity) ranks_.push_back(search::rank_of(key(i), i));
+    }
+    double total = 0;
+    for (int64_t place = 0, sorted = 0; place < std::ssize(ranks_); ++place) {
+      if (place == sorted) {
+        sorted = std::min<int64_t>(std::ssize(ranks_), 64 + 8 * place);
+        std::partial_sort(ranks_.begin() + place, ranks_.begin() + sorted, ranks_.end(), std::greater<>());
+      }
+      total += weight(search::index_of(ranks_[place]));
+      if (total >= goal) return key(search::index_of(ranks_[place]));
+    }
+    return -kInfinity;
+  }
+
+ private:
+  std::vector<float> powers_;
+  std::vector<uint64_t> ranks_;
+};
+
+}  // namespace
+
+void step_search(const SearchOp& op) {
+  static thread_local Team team;
+#pragma omp parallel for schedule(dynamic) if (op.row_count > 1)
+  for (int64_t row = 0; row < op.row_count; ++row) search::rank_candidates(team, op, row);
+  if (!op.parts.advances) return;
+  for (int64_t index = 0; index < op.row_count / op.rows_of_a_search(); ++index) search::advance(team, op, index);
+}
+
+}  // namespace partita::cpu

@@ -1,0 +1,127 @@
+#include "kernels/cuda/matmul.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "kernels/cuda/launchers.h"
+
+namespace partita::cuda {
+namespace {
+
+constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what cuBLAS advises for Hopper
+
+void check_blas(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) throw Error("cuBLASLt failed: {}", cublasLtGetStatusString(status));
+}
+
+// cuBLAS is column-major, so it sees each of our matrices transposed.
+cublasLtMatrixLayoutOpaque_t layout_of(const Tensor& tensor) {
+  cublasLtMatrixLayoutOpaque_t layout{};
+  const cudaDataType type = tensor.dtype == DType::f32    ? CUDA_R_32F
+                            : tensor.dtype == DType::bf16 ? CUDA_R_16BF
+                                                          : CUDA_R_16F;
+  check_blas(cublasLtMatrixLayoutInit(&layout, type, tensor.cols, tensor.rows, tensor.stride));
+  return layout;
+}
+
+// Capped at the widest load, so that where a matrix lies in an arena never changes the algorithm.
+uint32_t alignment_of(const Tensor& tensor) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(tensor.data) | (tensor.stride * size_of(tensor.dtype)) | 16U;
+  return bits & -bits;
+}
+
+template <typename T>
+void prefer(cublasLtMatmulPreferenceOpaque_t& preference, cublasLtMatmulPreferenceAttributes_t attribute, T value) {
+  check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
+}
+
+template <typename T>
+void describe(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t attribute, T value) {
+  check_blas(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof(value)));
+}
+
+}  // namespace
+
+Matmul::Matmul(Device& device) : workspace_(device.allocate(kWorkspaceBytes)) { check_blas(cublasLtCreate(&handle_)); }
+
+Matmul::~Matmul() { cublasLtDestroy(handle_); }
+
+void Matmul::run(Queue& queue, const Tensor& weight, const LinearOp& op) {
+  // For unaligned matrices, cuBLASLt rounds the product before it adds a bias. Added to the bias, it is rounded once.
+  const bool aligned = std::min({alignment_of(weight), alignment_of(op.input), alignment_of(op.output)}) == 16;
+  if (!aligned && !op.bias.empty() && op.output.dtype != DType::f32) {
+    copy(queue, {op.bias.data, op.bias.dtype, op.output.rows, op.bias.cols, /*stride=*/0}, op.output);
+    return run(queue, weight, {.input = op.input, .output = op.output, .accumulate = true});
+  }
+  run(queue, {.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate},
+      /*transposes_right=*/true, op.bias);
+}
+
+void Matmul::run(Queue& queue, const MatmulOp& op, bool transposes_right, const Tensor& bias) {
+  const Tensor& left = op.left;
+  const Tensor& right = op.right;
+  const Tensor& output = op.output;
+  cublasLtMatmulDescOpaque_t operation{};
+  check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  describe(operation, CUBLASLT_MATMUL_DESC_TRANSA, transposes_right ? CUBLAS_OP_T : CUBLAS_OP_N);
+  describe(operation, CUBLASLT_MATMUL_DESC_TRANSB, op.transposes_left ? CUBLAS_OP_T : CUBLAS_OP_N);
+  size_t workspace_bytes = kWorkspaceBytes;
+  if (!bias.empty()) {
+    void* values = bias.data;
+    // cuBLASLt takes a bias of the output's type only. A wide copy goes at the workspace's end.
+    if (bias.dtype != output.dtype) {
+      const size_t bytes = round_up(bias.cols * size_of(DType::f32), Device::kAlignment);
+      if (bytes > workspace_bytes) throw Error("a bias of {} values is too long", bias.cols);
+      workspace_bytes -= bytes;
+      values = workspace_.get() + workspace_bytes;
+      widen_bias(queue, bias, static_cast<float*>(values));
+    }
+    describe(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    describe(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, values);
+  }
+  auto right_layout = layout_of(right);
+  auto left_layout = layout_of(left);
+  auto output_layout = layout_of(output);
+
+  const int64_t depth = op.transposes_left ? left.rows : left.cols;
+  const Shape shape{output.rows,
+                    output.cols,
+                    depth,
+                    op.transposes_left ? 1 : 0,
+                    transposes_right ? 1 : 0,
+                    left.stride,
+                    right.stride,
+                    output.stride,
+                    static_cast<int64_t>(right.dtype),
+                    static_cast<int64_t>(output.dtype),
+                    alignment_of(left),
+                    alignment_of(right),
+                    alignment_of(output),
+                    bias.empty() ? 0 : static_cast<int64_t>(workspace_bytes)};
+  auto chosen = algorithms_.find(shape);
+  if (chosen == algorithms_.end()) {
+    cublasLtMatmulPreferenceOpaque_t preference{};
+    check_blas(cublasLtMatmulPreferenceInit(&preference));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+    // Split sums are joined in fp32 and in a fixed order.
+    prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(right));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(left));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(output));
+    prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(output));
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    check_blas(cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &right_layout, &left_layout, &output_layout,
+                                              &output_layout, &preference, 1, &best, &found));
+    if (found == 0) throw Error("cuBLASLt has no {} x {} x {} product", output.rows, output.cols, depth);
+    chosen = algorithms_.emplace(shape, best.algo).first;
+  }
+
+  const float alpha = 1;
+  const float beta = op.accumulate ? 1 : 0;
+  check_blas(cublasLtMatmul(handle_, &operation, &alpha, right.data, &right_layout, left.data, &left_layout, &beta,
+                            output.data, &output_layout, output.data, &output_layout, &chosen->second, workspace_.get(),
+                            workspace_bytes, queue.stream));
+}
+
+}  // namespace partita::cuda

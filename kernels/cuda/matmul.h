@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include <array>
+#include <map>
+
+#include "core/device.h"
+#include "kernels/cuda/queue.h"
+#include "kernels/training_ops.h"
+
+namespace partita::cuda {
+
+// Products through cuBLASLt, summed in fp32. The algorithm follows from the shape, never from timing, and fp32 is
+// never rounded to TF32.
+class Matmul {
+ public:
+  explicit Matmul(Device& device);
+  ~Matmul();
+  Matmul(const Matmul&) = delete;
+  Matmul& operator=(const Matmul&) = delete;
+
+  // output (+)= input * weight^T + bias
+  void run(Queue& queue, const Tensor& weight, const LinearOp& op);
+  void run(Queue& queue, const MatmulOp& op) { run(queue, op, /*transposes_right=*/false, /*bias=*/{}); }
+
+ private:
+  using Shape = std::array<int64_t, 14>;  // all that the choice of an algorithm depends on
+
+  void run(Queue& queue, const MatmulOp& op, bool transposes_right, const Tensor& bias);
+
+  cublasLtHandle_t handle_ = nullptr;
+  Buffer workspace_;
+  std::map<Shape, cublasLtMatmulAlgo_t> algorithms_;
+};
+
+}  // namespace partita::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "kernels/cuda/queue.h"
+#include "kernels/training_ops.h"
+
+// The host side of the training kernels.
+namespace partita::cuda {
+
+// Where each block leaves its sums over some rows, for `sum_rows` to join in a fixed order.
+struct BlockSums {
+  static constexpr int64_t kValuesPerMultiprocessor = 16384;
+
+  int64_t multiprocessors = 0;
+  float* values = nullptr;
+
+  int64_t most_rows(int64_t width) const { return multiprocessors * kValuesPerMultiprocessor / width; }
+  Tensor matrix(int64_t rows, int64_t width) const { return Tensor::dense(values, DType::f32, rows, width); }
+};
+
+void dropout(Queue& queue, const DropoutOp& op);
+void activate(Queue& queue, const ActivateOp& op);
+void activate_backward(Queue& queue, const ActivateOp& op);
+
+// Both add the rows of `input` to `sums`. The first takes one pass, and does nothing if `sums` is empty.
+void sum_few_rows(Queue& queue, const Tensor& input, const Tensor& sums);
+void sum_rows(Queue& queue, const Tensor& input, const Tensor& sums, const BlockSums& scratch);
+
+constexpr int64_t kWidestNorm = 32768;
+void normalize_backward(Queue& queue, const NormBackwardOp& op, const BlockSums& scratch);
+
+void rotate_backward(Queue& queue, const RotaryBackwardOp& op, const BlockSums& scratch);
+void embed_backward(Queue& queue, const Tensor& table_gradient, const EmbedBackwardOp& op);
+void logit_gradient(Queue& queue, const LogitGradientOp& op);
+
+void add_squares(Queue& queue, const Tensor& input, float scale, const Tensor& partial_sums);
+void adam(Queue& queue, const AdamOp& op);
+
+}  // namespace partita::cuda

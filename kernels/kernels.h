@@ -1,0 +1,70 @@
+#pragma once
+
+#include "core/weight_ops.h"
+#include "kernels/ops.h"
+#include "kernels/search/search_op.h"
+
+namespace partita {
+
+// Coarse operations, enqueued on a device's compute stream. An operation on no rows does nothing, which lets
+// an empty batch run the real model code.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  void linear(const Tensor& weight, const LinearOp& op);
+  void embed(const Tensor& table, const EmbedOp& op) {
+    if (!op.output.empty()) run_embed(table, op);
+  }
+  void join(const JoinOp& op) {
+    if (!op.output.empty()) run_join(op);
+  }
+  void pick(const PickOp& op) {
+    if (!op.embed.output.empty()) run_pick(op);
+  }
+  void normalize(const NormOp& op) {
+    if (!op.output.empty()) run_normalize(op);
+  }
+  void rotate(const RotaryOp& op) {
+    if (!op.vectors.empty()) run_rotate(op);
+  }
+  void copy(const Tensor& source, const Tensor& target) {
+    if (!source.empty()) run_copy(source, target);
+  }
+  void attend(const AttentionOp& op) {
+    if (!op.output.empty()) run_attend(op);
+  }
+  // Keys get their zeros even if there is no query at all.
+  void attend_backward(const AttentionBackwardOp& op) {
+    if (!op.memory_gradient.keys.empty()) run_attend_backward(op);
+  }
+  void attend_decode(const DecodeAttentionOp& op) {
+    if (!op.output.empty()) run_attend_decode(op);
+  }
+  void fold_logits(const FoldLogitsOp& op) {
+    if (!op.logits.empty()) run_fold_logits(op);
+  }
+  void search(const SearchOp& op) {
+    if (op.row_count > 0) run_search(op);
+  }
+
+ private:
+  // The whole operation in one kernel, if the back end has one for this shape.
+  virtual bool run_fused_linear(const Tensor& /*weight*/, const LinearOp& /*op*/) { return false; }
+  // An operation with no norm and no activation.
+  virtual void run_linear(const Tensor& weight, const LinearOp& op) = 0;
+  virtual void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) = 0;
+  virtual void run_embed(const Tensor& table, const EmbedOp& op) = 0;
+  virtual void run_join(const JoinOp& op) = 0;
+  virtual void run_pick(const PickOp& op) = 0;
+  virtual void run_normalize(const NormOp& op) = 0;
+  virtual void run_rotate(const RotaryOp& op) = 0;
+  virtual void run_copy(const Tensor& source, const Tensor& target) = 0;
+  virtual void run_attend(const AttentionOp& op) = 0;
+  virtual void run_attend_backward(const AttentionBackwardOp& op) = 0;
+  virtual void run_attend_decode(const DecodeAttentionOp& op) = 0;
+  virtual void run_fold_logits(const FoldLogitsOp& op) = 0;
+  virtual void run_search(const SearchOp& op) = 0;
+};
+
+}  // namespace partita

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "core/dropout.h"
+#include "kernels/ops.h"
+
+// The operations that only training runs. T is the model's type. The gradient of a weight is fp32.
+namespace partita {
+
+// output (+)= dropout(input). Each is T or fp32, and they may be one tensor. Without dropout it converts or adds.
+struct DropoutOp {
+  Tensor input;
+  Dropout dropout;
+  Tensor output;
+  bool accumulate = false;  // adds to an fp32 output
+};
+
+// output (+)= left * right, or left^T * right. Both factors are T, and are summed in fp32.
+struct MatmulOp {
+  Tensor left;
+  bool transposes_left = false;
+  Tensor right;
+  Tensor output;            // T or fp32
+  bool accumulate = false;  // adds to an fp32 output
+};
+
+// activated = dropout(activation(first half of the product) * second half), or without a gate of the whole product.
+// Backward finds the gradient of `activated` there. It leaves the forward's values in `activated`, which therefore
+// need not be kept, and replaces the product by its gradient.
+struct ActivateOp {
+  Tensor product;  // T [rows, width], or twice as wide when gated
+  Activation activation = Activation::none;
+  bool gated = false;
+  Dropout dropout;
+  Tensor activated;  // T [rows, width]
+};
+
+struct NormBackwardOp {
+  Tensor input;  // fp32 or bf16 [rows, width]: what the norm read
+  Norm norm;
+  Tensor output_gradient;   // T or fp32
+  Tensor input_gradient;    // fp32; it may be `output_gradient` itself
+  bool accumulate = false;  // adds to `input_gradient`
+  // Added to: fp32 [1, width], or empty where the norm has no such vector.
+  Tensor weight_gradient;
+  Tensor bias_gradient;
+};
+
+struct RotaryBackwardOp {
+  RotaryOp forward;  // its `vectors` hold the output's gradient, which becomes the input's
+  // Only with norms: the vectors as the forward read them, and the gradients to add to, fp32 [1, head size].
+  Tensor input;
+  Tensor query_norm_gradient;
+  Tensor key_norm_gradient;
+};
+
+// Backward differentiates the sum, over the labels, of
+// -weight * ((1 - smoothing) * the label's log-probability + smoothing * the mean log-probability of the vocabulary).
+struct LabelWeight {
+  float weight = 0;
+  float smoothing = 0;
+};
+
+// That sum's gradient, for the logits of one range of the vocabulary.
+struct LogitGradientOp {
+  FoldLogitsOp folded;  // with logits of T, and summaries of the whole vocabulary
+  int64_t vocabulary = 0;
+  Tensor weights;   // fp32 [rows, 2], a LabelWeight a row
+  Tensor gradient;  // it may be the logits themselves
+};
+
+// One step of Adam on dense matrices of one shape, as torch.optim.Adam and AdamW take it.
+struct AdamOp {
+  Tensor weights;       // T
+  Tensor master_parts;  // what completes each weight to its fp32 master; see core/master_weight.h
+  Tensor gradient;      // fp32, as are both moments
+  Tensor first_moment;
+  Tensor second_moment;
+
+  float gradient_scale = 1;
+  float rate = 0;
+  float beta1 = 0;
+  float beta2 = 0;
+  float beta1_complement = 0;  // 1 - beta, rounded from fp64
+  float beta2_complement = 0;
+  float epsilon = 0;
+  float weight_decay = 0;
+  bool decoupled = true;        // decay shrinks the weight, and does not join the gradient
+  float first_correction = 1;   // 1 - beta1^step
+  float second_correction = 1;  // 1 - beta2^step
+};
+
+}  // namespace partita

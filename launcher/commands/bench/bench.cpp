@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <cmath>
+
+#include "comm/agreement.h"
+#include "launcher/commands/console.h"
+#include "runtime/data/row_order.h"
+#include "runtime/report/folder_contents.h"
+#include "runtime/report/run_report.h"
+#include "runtime/session/job_description.h"
+
+namespace partita {
+namespace {
+
+double rounded(double value) { return std::round(value * 100) / 100; }
+
+double median_of(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+struct Timing {
+  std::vector<double> seconds;  // of each step
+  int64_t rows = 0;
+  Json work = Json::object();
+};
+
+Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t steps) {
+  const EvalSet& set = checked.evaluation;
+  Timing timing{.rows = std::ssize(set.data.examples)};
+  for (int64_t step = 0; step < steps; ++step) {
+    const Evaluation evaluation = model.evaluate(set);
+    timing.seconds.push_back(evaluation.seconds);
+    timing.work = report_work(set, evaluation);
+  }
+  return timing;
+}
+
+Timing time_training(LoadedModel& model, const CheckedJob& checked, int64_t steps) {
+  const std::vector<Example>& examples = checked.training_data.examples;
+  const CrossEntropy objective(checked.engine.label_smoothing);
+  TrainStep& train_step = model.train_step();
+  RowOrder order(examples, checked.engine.training.value(), train_step.layout().ranks);
+  DataPosition position;
+  Timing timing;
+  for (int64_t step = 0; step < steps; ++step) {
+    const StepResult result =
+        train_step.run(examples, order.take(position), objective, train_step.scheduled_rate(steps));
+    timing.seconds.push_back(result.seconds);
+    timing.rows = std::max(timing.rows, result.rows);
+  }
+  timing.work = report_work(checked.training_data, train_step);
+  return timing;
+}
+
+}  // namespace
+
+int run_bench(const Invocation& call) {
+  World& world = call.world;
+  const LayeredSettings& job = call.job;
+  const int ranks = world.placement().size;
+  CheckedJob checked;
+  int64_t warmup = 0;
+  int64_t steps = 0;
+  std::optional<std::filesystem::path> folder;
+  check_together(world, [&] {
+    warmup = job["warmup"].integer(0, 1'000'000).value_or(2);
+    steps = job["steps"].integer(1, 1'000'000).value_or(5);
+    folder = job["output_dir"].text();
+    const JobOptions options = guess_options(job);
+    checked = call.workload ? call.workload->make_job(job, ranks) : check_job(job, options, ranks);
+  });
+  const std::unique_ptr<LoadedModel> model = load_model(world, job, call.gpu, checked);
+  std::optional<OutputFolder> output;
+  if (folder) {
+    folder = begin_one_result(world, *folder, describe_job("bench", job, checked, *model, ranks), kBenchFile, output);
+  }
+  announce(call, checked, *model, folder);
+
+  const BackendUse use(model->backend());
+  const auto [seconds, rows, work] =
+      (checked.engine.training ? time_training : time_evaluation)(*model, checked, warmup + steps);
+  const Layout& layout = model->engine().store().layout();
+  Json report = report_runtime(world, model->engine(), model->plans());
+  report.update(work);
+  const MemoryInfo memory = model->backend().device->memory();
+  if (!world.is_root()) return 0;
+
+  const std::vector<double> timed(seconds.begin() + warmup, seconds.end());
+  Json result{{"workload", call.subject},
+              {"parameters", layout.model_bytes / size_of(layout.dtype)},
+              {"rows", rows},
+              {"median_ms", rounded(1e3 * median_of(timed))},
+              {"min_ms", rounded(1e3 * *std::min_element(timed.begin(), timed.end()))},
+              {"max_ms", rounded(1e3 * *std::max_element(timed.begin(), timed.end()))},
+              {"first_step_s", rounded(seconds.front())},
+              {"peak_gib", rounded(report["peak_memory_bytes"].get<double>() / 0x1p30)}};
+  if (call.gpu) result["gpu_in_use_gib"] = rounded(static_cast<double>(memory.total - memory.free) / 0x1p30);
+  result["report"] = report;
+  print_result(as_text(result));
+  if (output) output->write_results({{kBenchFile, as_text(result)}});
+  return 0;
+}
+
+}  // namespace partita

@@ -1,0 +1,115 @@
+#include "launcher/commands/bench/workload.h"
+
+#include <cmath>
+#include <map>
+#include <vector>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "runtime/data/row_reader.h"
+
+namespace partita {
+namespace {
+
+const Settings& definitions() {
+  static const Settings all(Json::parse(
+#include "workloads.json.inc"
+                                ),
+                            "the workloads");
+  return all;
+}
+
+// Norms' weights are ones, and the rest is uniform: matrices with a variance of 1 / columns, and biases smaller.
+// A value depends only on its place.
+class RandomWeights final : public WeightReader {
+ public:
+  RandomWeights(const ParameterTable& table, uint64_t seed) {
+    for (const Parameter& parameter : table.parameters) {
+      for (const Piece& piece : parameter.pieces) {
+        tensors_.emplace(piece.name, Entry{random_bits(seed, tensors_.size()),
+                                           piece.stored_shape.size() == 1 && piece.name.ends_with("weight")});
+      }
+    }
+  }
+
+  void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const override {
+    const Entry& entry = tensors_.at(piece.name);
+    const float scale = (host.cols == 1 ? 0.02F : std::sqrt(3 / static_cast<float>(host.cols))) * 0x1p-31F;
+#pragma omp parallel for
+    for (int64_t row = 0; row < host.rows; ++row) {
+      static thread_local std::vector<float> values;
+      values.resize(host.cols);
+      for (int64_t col = 0; col < host.cols; ++col) {
+        const auto bits = static_cast<int32_t>(random_bits(entry.stream, (first_row + row) * host.cols + col));
+        values[col] = entry.is_ones ? 1 : static_cast<float>(bits) * scale;
+      }
+      convert(values.data(), DType::f32, host.row<void>(row), host.dtype, host.cols);
+    }
+  }
+
+ private:
+  struct Entry {
+    uint64_t stream;
+    bool is_ones;
+  };
+
+  std::map<std::string, Entry> tensors_;
+};
+
+}  // namespace
+
+std::vector<std::string> Workload::names() {
+  std::vector<std::string> names;
+  for (const auto& item : definitions().values().items()) names.push_back(item.key());
+  return names;
+}
+
+Workload::Workload(const std::string& name) : definition_(definitions().values().at(name), "the workload " + name) {}
+
+CheckedJob Workload::make_job(const LayeredSettings& job, int ranks) const {
+  const std::optional<std::string> lender = definition_.get<std::string>("model_of");
+  const Settings config = (lender ? Workload(*lender).definition_ : definition_).section("model");
+  const auto seed = static_cast<uint64_t>(job["seed"].integer(0).value_or(42));
+
+  CheckedJob checked{{.config = config, .spec = describe_from_config(config)}};
+  const ModelSpec& spec = checked.folder.spec;
+  checked.weights.model = std::make_shared<Model>(spec);
+  checked.weights.reader = std::make_shared<RandomWeights>(checked.weights.model->parameters(), seed);
+  read_settings(job, {.trains = this->job().get<bool>("do_train").value_or(false)}, ranks, checked);
+  std::optional<GenerationSettings>& generation = checked.evaluation.settings.generation;
+  Dataset& data = checked.evaluation.data;
+  if (generation && !generation->stop_strings.empty()) job["stop_strings"].refuse("a workload has no tokenizer");
+
+  // Rows take a list's lengths in turn.
+  const auto length_of = [&](std::string_view key, int64_t row) {
+    const std::vector<int64_t> lengths = definition_.integers(key, 0, kLongestRow).value();
+    return lengths[row % lengths.size()];
+  };
+  const auto example_of = [&](int64_t row) {
+    return random_example(spec, random_bits(~seed, row), length_of("source_tokens", row),
+                          length_of("target_tokens", row));
+  };
+  if (const auto& training = checked.engine.training) {
+    generation.reset();
+    for (int64_t row = 0; row < training->micro_batch * training->accumulation * ranks; ++row) {
+      checked.training_data.examples.push_back(example_of(row));
+    }
+    return checked;
+  }
+  data.has_loss = length_of("target_tokens", 0) > 0;
+  if (!data.has_loss && !generation) throw InputError("{} has no loss, so it must generate", definition_.origin());
+  for (int64_t row = 0; row < checked.evaluation.settings.batch_size.value() * ranks; ++row) {
+    Example& example = data.examples.emplace_back(example_of(row));
+    if (!generation) continue;
+    limit_generation(example, *generation, spec);
+    // Random weights would end no row by themselves.
+    if (definition_.get<bool>("outputs_as_long_as_targets").value_or(false)) {
+      example.min_new_tokens = example.max_new_tokens =
+          std::min(example.max_new_tokens, length_of("target_tokens", row));
+    }
+  }
+  assign_random_streams(data.examples, seed);
+  return checked;
+}
+
+}  // namespace partita

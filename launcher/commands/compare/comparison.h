@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/layered_settings.h"
+#include "launcher/commands/compare/run_record.h"
+
+namespace partita {
+
+struct Check {
+  std::string name;
+  std::string base;
+  std::string fresh;
+  std::string change;
+  std::string allowed;
+  std::string failure;  // the cause, as a sentence; empty if it passed
+};
+
+struct ChangedRow {
+  int64_t index = 0;
+  std::string input;
+  std::string base;
+  std::string fresh;
+};
+
+struct Comparison {
+  std::string base_name;
+  std::string fresh_name;
+  std::vector<Check> checks;
+  int64_t changed_count = 0;
+  std::vector<ChangedRow> changed_rows;  // the first of them
+  std::vector<std::string> notes;        // ways in which the runs were set up differently
+
+  int64_t failures() const;
+};
+
+// By the job's tolerances. Whatever the base has and the fresh run lacks is a failure.
+Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const LayeredSettings& job);
+
+}  // namespace partita

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "comm/simulated/simulated_link.h"
+#include "comm/world.h"
+#include "io/layered_settings.h"
+#include "runtime/engine/footprint.h"
+
+namespace partita {
+
+// What one rank's kernels run on.
+struct Processor {
+  double memory_bytes = 0;  // a second, like the next
+  double operations = 0;
+  double launch_seconds = 0;  // of each kernel
+  int64_t fused_rows = 0;     // up to which a product takes its norm and its activation along
+};
+
+// The machines that a job is planned for. docs/planning.md gives the keys and their defaults.
+class Cluster {
+ public:
+  // From the job's `cluster`, `device` and number of ranks.
+  explicit Cluster(const LayeredSettings& job);
+
+  Placement placement() const { return {0, ranks, 0, local_ranks()}; }
+  RankMemory memory() const;
+  Processor processor(DType dtype) const;
+  Processor host_processor() const;
+  LinkSpeed link() const;
+  double host_link_bytes_per_second() const { return 1e9 * figures_.at("host_link_gb_per_second"); }
+  double disk_bytes_per_second() const { return 1e9 * figures_.at("disk_gb_per_second") / local_ranks(); }
+  // With every default filled in.
+  Json describe() const;
+
+  bool has_gpus = true;
+  int ranks = 1;
+
+ private:
+  int local_ranks() const { return std::min(ranks, ranks_per_host_); }
+  int64_t nccl_bytes() const;
+
+  int ranks_per_host_ = 1;
+  std::optional<double> stated_nccl_gib_;
+  std::map<std::string, double> figures_;
+};
+
+constexpr int kMostPlannedRanks = 1 << 14;
+
+}  // namespace partita

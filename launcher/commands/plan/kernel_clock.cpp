@@ -1,0 +1,80 @@
+#include "launcher/commands/plan/kernel_clock.h"
+
+namespace partita {
+namespace {
+
+// The shares of the processor's speeds that kernels reach. Attention's include the softmax.
+constexpr double kMemoryShare = 0.9;
+constexpr double kProductShare = 0.8;
+constexpr double kAttentionShare = 0.25;
+constexpr double kBackwardAttentions = 2.5;  // it computes the weights again
+constexpr int64_t kSearchPasses = 4;         // over the logits
+
+double attention_operations(const AttentionOp& op) {
+  const int64_t keys = op.memory.keys.rows / op.key_sequences.count / (op.causal ? 2 : 1);
+  const int64_t seen = op.heads.window > 0 ? std::min<int64_t>(keys, op.heads.window) : keys;
+  return 4 * static_cast<double>(op.queries.rows * op.heads.width()) * static_cast<double>(seen) / kAttentionShare;
+}
+
+}  // namespace
+
+void KernelClock::spend(int64_t bytes, double operations) {
+  stream_.spend(processor_.launch_seconds +
+                std::max(static_cast<double>(bytes) / (kMemoryShare * processor_.memory_bytes),
+                         operations / processor_.operations));
+}
+
+void KernelClock::spend_on(std::initializer_list<Tensor> tensors, double operations) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.bytes();
+  spend(bytes, operations);
+}
+
+// A tiled product takes a second launch's time to fill its pipeline and to drain it.
+void KernelClock::spend_on_product(std::initializer_list<Tensor> tensors, int64_t outputs, int64_t depth) {
+  spend(0);
+  spend_on(tensors, 2 * static_cast<double>(outputs) * static_cast<double>(depth) / kProductShare);
+}
+
+bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
+  if (op.input.rows > processor_.fused_rows) return false;
+  // It starts while the previous kernel ends, so its launch costs nothing.
+  stream_.spend(static_cast<double>(weight.bytes()) / (kMemoryShare * processor_.memory_bytes));
+  return true;
+}
+
+void KernelClock::run_linear(const Tensor& weight, const LinearOp& op) {
+  spend_on_product({weight, op.input, op.output, op.accumulate ? op.output : Tensor()}, op.input.rows * weight.rows,
+                   weight.cols);
+}
+
+void KernelClock::run_matmul(const MatmulOp& op) {
+  spend_on_product({op.left, op.right, op.output, op.accumulate ? op.output : Tensor()},
+                   op.output.rows * op.output.cols, op.right.rows);
+}
+
+void KernelClock::run_attend(const AttentionOp& op) {
+  spend_on({op.queries, op.memory.keys, op.memory.values, op.output}, attention_operations(op));
+}
+
+void KernelClock::run_attend_backward(const AttentionBackwardOp& op) {
+  const KeyValues& memory = op.forward.memory;
+  spend(4 * (op.forward.queries.bytes() + memory.keys.bytes()), kBackwardAttentions * attention_operations(op.forward));
+}
+
+// The lengths lie on the device, so this is a step halfway through the longest generation.
+void KernelClock::run_attend_decode(const DecodeAttentionOp& op) {
+  const int64_t keys = op.source.keys.rows + op.queries.rows * op.capacity / 2;
+  spend(2 * keys * op.heads.key_width() * size_of(op.queries.dtype));
+}
+
+void KernelClock::run_search(const SearchOp& op) {
+  for (int64_t pass = 0; pass < kSearchPasses; ++pass) spend(op.row_count * op.logits.cols * size_of(DType::f32));
+}
+
+void KernelClock::run_adam(const AdamOp& op) {
+  spend(op.gradient.bytes() +
+        2 * (op.weights.bytes() + op.master_parts.bytes() + op.first_moment.bytes() + op.second_moment.bytes()));
+}
+
+}  // namespace partita

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "kernels/kernels.h"
+#include "kernels/training_kernels.h"
+#include "launcher/commands/plan/cluster.h"
+
+namespace partita {
+
+// Kernels that compute nothing. Each takes a launch, and the longer of its memory traffic and its arithmetic.
+class KernelClock final : public Kernels, public TrainingKernels {
+ public:
+  KernelClock(VirtualStream& stream, const Processor& processor) : stream_(stream), processor_(processor) {}
+
+ private:
+  void spend(int64_t bytes, double operations = 0);
+  void spend_on_product(std::initializer_list<Tensor> tensors, int64_t outputs, int64_t depth);
+  void spend_on(std::initializer_list<Tensor> tensors, double operations = 0);
+
+  bool run_fused_linear(const Tensor& weight, const LinearOp& op) override;
+  void run_linear(const Tensor& weight, const LinearOp& op) override;
+  void run_activate(const Tensor& product, Activation /*activation*/, bool /*gated*/, const Tensor& output) override {
+    spend_on({product, output});
+  }
+  void run_embed(const Tensor& /*table*/, const EmbedOp& op) override { spend_on({op.output}); }
+  void run_join(const JoinOp& op) override { spend_on({op.parts.values, op.output}); }
+  void run_pick(const PickOp& op) override { spend_on({op.embed.output, op.embed.output}); }
+  void run_normalize(const NormOp& op) override { spend_on({op.input, op.output, op.kept_input}); }
+  void run_rotate(const RotaryOp& op) override { spend_on({op.vectors, op.vectors}); }
+  void run_copy(const Tensor& source, const Tensor& target) override { spend_on({source, target}); }
+  void run_attend(const AttentionOp& op) override;
+  void run_attend_backward(const AttentionBackwardOp& op) override;
+  void run_attend_decode(const DecodeAttentionOp& op) override;
+  void run_fold_logits(const FoldLogitsOp& op) override { spend_on({op.logits}); }
+  void run_search(const SearchOp& op) override;
+
+  void run_clear(const Tensor& target) override { spend_on({target}); }
+  void run_dropout(const DropoutOp& op) override {
+    spend_on({op.input, op.output, op.accumulate ? op.output : Tensor()});
+  }
+  void run_matmul(const MatmulOp& op) override;
+  void run_sum_rows(const Tensor& input, const Tensor& /*sums*/) override { spend_on({input}); }
+  void run_activate(const ActivateOp& op) override { spend_on({op.product, op.activated}); }
+  void run_activate_backward(const ActivateOp& op) override {
+    spend_on({op.product, op.product, op.activated, op.activated});
+  }
+  void run_normalize_backward(const NormBackwardOp& op) override {
+    spend_on({op.input, op.output_gradient, op.input_gradient, op.accumulate ? op.input_gradient : Tensor()});
+  }
+  void run_rotate_backward(const RotaryBackwardOp& op) override { run_rotate(op.forward); }
+  void run_embed_backward(const Tensor& /*table_gradient*/, const EmbedBackwardOp& op) override {
+    spend_on({op.output_gradient, op.output_gradient});
+  }
+  void run_logit_gradient(const LogitGradientOp& op) override { spend_on({op.folded.logits, op.gradient}); }
+  void run_add_squares(const Tensor& input, float /*scale*/, const Tensor& /*sums*/) override { spend_on({input}); }
+  void run_adam(const AdamOp& op) override;
+
+  VirtualStream& stream_;
+  Processor processor_;
+};
+
+}  // namespace partita

@@ -1,0 +1,104 @@
+// evaluate, generate, train and run: the commands that train, evaluate or predict, or do several of those in turn.
+#include <csignal>
+
+#include "comm/agreement.h"
+#include "launcher/commands/console.h"
+#include "launcher/ranks/spawn.h"
+#include "launcher/ranks/stop_signals.h"
+#include "runtime/report/resuming.h"
+#include "runtime/session/training_session.h"
+
+namespace partita {
+namespace {
+
+struct Actions {
+  bool trains = false;
+  bool evaluates = false;  // training also evaluates as its own keys say
+  bool predicts = false;
+  bool follows_examples = false;
+};
+
+std::string texts_of(const Json& row) {
+  std::string texts;
+  for (const Json& sequence : row.value("sequences", Json::array({row}))) {
+    texts += sequence["prediction"].get<std::string>() + "\n";
+  }
+  return texts;
+}
+
+bool train(World& world, TrainingSession& training) {
+  training.begin();
+  catch_stop_signals();  // until here there was nothing to save, and a signal ended the job at once
+  if (training.train(/*evaluates_at_end=*/true, stop_was_signalled)) return true;
+  if (world.is_root()) {
+    const std::filesystem::path saved = training.latest_checkpoint();
+    print_note(fmt::format("stopped by a signal, and saved {}; carry on with --resume_from_checkpoint",
+                           (std::filesystem::exists(saved) ? saved : saved.parent_path()).string()));
+  }
+  return false;
+}
+
+int run_actions(const Invocation& call, const Actions& actions) {
+  World& world = call.world;
+  const LayeredSettings& job = call.job;
+  const bool only_predicts = !actions.trains && !actions.evaluates;
+  const bool is_one_prompt = only_predicts && job["prompt"];
+  std::optional<std::filesystem::path> folder;
+  check_together(world, [&] {
+    if (job["output_dir"] || !is_one_prompt) folder = output_folder(job);
+  });
+  const std::optional<FolderLock> lock = actions.trains ? OutputFolder::reserve(world, folder.value()) : std::nullopt;
+  const auto options = [&](bool trains, bool predicts) {
+    return JobOptions{
+        .trains = trains, .evaluation = {.is_prediction = predicts}, .follows_examples = actions.follows_examples};
+  };
+  Session session(world, job, call.gpu, options(actions.trains, only_predicts));
+  const EvalSet& own = session.checked().evaluation;
+  // Bad test rows are refused before training begins.
+  std::optional<EvalSet> test;
+  if (actions.predicts && !only_predicts) {
+    session.model().require_room(test.emplace(session.read_rows(job, options(/*trains=*/false, /*predicts=*/true))));
+  }
+  folder ? session.open_output(*folder) : session.open_logs(std::nullopt);
+  if (actions.trains) session.begin_training();
+  session.begin_results();
+  session.notices().add(describe_unread(job.unread()));
+  add_job_notices(world, session.checked(), session.model(), session.notices());
+  if (test) session.notices().add_rows(test->data);
+
+  std::optional<TrainingSession> training;
+  if (actions.trains && !train(world, training.emplace(session))) return kSignalled + SIGTERM;
+  if (actions.evaluates && !actions.trains) session.evaluate(own, {.job = &job});
+  if (actions.trains && actions.predicts) {
+    session.write_results();  // a signal during the predictions then loses nothing else
+    release_stop_signals();
+  }
+  if (actions.predicts) {
+    session.evaluate(test ? *test : own, {.job = &job, .shows_progress = !is_one_prompt, .is_logged = false});
+  }
+  const RunOutput& output = session.output();
+  if (world.is_root()) print_result(is_one_prompt ? texts_of(output.predictions().front()) : as_text(output.metrics()));
+  session.write_results();
+  return 0;
+}
+
+}  // namespace
+
+int run_evaluate(const Invocation& call) { return run_actions(call, {.evaluates = true}); }
+
+int run_generate(const Invocation& call) { return run_actions(call, {.predicts = true}); }
+
+int run_train(const Invocation& call) { return run_actions(call, {.trains = true}); }
+
+int run_chosen_actions(const Invocation& call) {
+  Actions actions;
+  check_together(call.world, [&] {
+    const auto does = [&](std::string_view key) { return call.job[key].flag().value_or(false); };
+    actions = {does("do_train"), does("do_eval"), does("do_predict"), /*follows_examples=*/true};
+    if (actions.trains || actions.evaluates || actions.predicts) return;
+    throw InputError("there is nothing to do; set do_train, do_eval or do_predict");
+  });
+  return run_actions(call, actions);
+}
+
+}  // namespace partita

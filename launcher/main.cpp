@@ -1,0 +1,190 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <thread>
+
+#include "comm/agreement.h"
+#include "comm/rank_log.h"
+#include "comm/waiting.h"
+#include "core/progress.h"
+#include "io/config_file.h"
+#include "io/pipes.h"
+#include "launcher/command_line.h"
+#include "launcher/commands/commands.h"
+#include "launcher/help.h"
+#include "launcher/ranks/remote_environment.h"
+#include "launcher/ranks/spawn.h"
+#include "launcher/ranks/stop_signals.h"
+#include "launcher/ranks/user_program.h"
+#include "runtime/job/keys.h"
+#include "runtime/session/origin.h"
+#include "runtime/session/same_job.h"
+
+namespace partita {
+namespace {
+
+constexpr int kRefused = 2;
+
+struct Subcommand {
+  enum class Operands { job, job_or_workload, two_folders };
+
+  int (*run)(const Invocation&);
+  Operands operands = Operands::job;
+  bool starts_ranks = true;
+};
+
+const std::map<std::string, Subcommand>& subcommands() {
+  using enum Subcommand::Operands;
+  static const std::map<std::string, Subcommand> all{
+      {"bench", {run_bench, job_or_workload}},
+      {"compare", {.run = run_compare, .operands = two_folders, .starts_ranks = false}},
+      {"evaluate", {run_evaluate}},
+      {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
+      {"generate", {run_generate}},
+      {"plan", {.run = run_plan, .operands = job_or_workload, .starts_ranks = false}},
+      {"run", {run_chosen_actions}},
+      {"score", {.run = run_score, .starts_ranks = false}},
+      {"train", {run_train}},
+      {"verify", {run_verify}}};
+  return all;
+}
+
+struct Request {
+  std::string answer;  // help or the version; nothing else is then set
+  const Subcommand* command = nullptr;
+  std::string name;  // of the command
+  std::string subject;
+  std::string target;
+  std::optional<Workload> workload;
+  LayeredSettings job{{}};
+};
+
+// Returns the job keys that the words after the command name, if any.
+std::optional<Settings> read_operands(const std::vector<std::string>& words, Request& request) {
+  using enum Subcommand::Operands;
+  const Subcommand::Operands operands = request.command->operands;
+  if (words.size() > 1) request.subject = words[1];
+  if (operands == two_folders) {
+    if (words.size() != 3) throw InputError("{} takes two folders; --help says which", words[0]);
+    request.target = words[2];
+    return std::nullopt;
+  }
+  if (words.size() > 2) {
+    throw InputError("{} belongs to no flag; put quotes around a value that holds spaces", quote(words[2]));
+  }
+  if (words.size() < 2) return std::nullopt;
+  if (operands == job_or_workload) {
+    const std::vector<std::string> workloads = Workload::names();
+    if (std::count(workloads.begin(), workloads.end(), words[1]) > 0) return request.workload.emplace(words[1]).job();
+    if (!std::filesystem::exists(words[1]) && !is_pipe(words[1])) {
+      throw InputError("{} is neither a job file nor one of the workloads: {}", quote(words[1]),
+                       fmt::join(workloads, ", "));
+    }
+  }
+  return read_config_file(words[1]);
+}
+
+Request read_request(World& world, const std::vector<std::string>& arguments) {
+  CommandLine line = parse_command_line(arguments);
+  if (line.wants_help) return {help_text()};
+  if (line.words == std::vector<std::string>{"keys"}) return {key_reference()};
+  if (line.wants_version) return {"partita " PARTITA_VERSION "\n"};
+  if (line.words.empty() || !subcommands().contains(line.words[0])) {
+    throw InputError("{}; --help describes the commands",
+                     line.words.empty() ? "no command is given" : "there is no command " + quote(line.words[0]));
+  }
+  Request request{.command = &subcommands().at(line.words[0]), .name = line.words[0]};
+  // The job file may be a pipe that stalls.
+  if (request.command->starts_ranks) apply_timeout(world, LayeredSettings({line.flags}));
+  std::vector<Settings> layers{std::move(line.flags)};
+  if (auto keys = read_operands(line.words, request)) layers.push_back(*std::move(keys));
+  request.job = LayeredSettings(std::move(layers));
+  check_keys(request.job);
+  return request;
+}
+
+int run(World& world, const std::vector<std::string>& arguments) {
+  require_same_program(world);
+  Request request;
+  std::optional<int> status_of_ranks;
+  check_together(world, [&] {
+    request = read_request(world, arguments);
+    if (request.command == nullptr || !request.command->starts_ranks || rank_starter()) return;
+    if (const std::vector<Host> hosts = hosts_to_start(request.job); !hosts.empty()) {
+      const bool trains = request.name == "train" || (request.name == "run" && request.job["do_train"].flag() == true);
+      world.set_timeout(std::numeric_limits<double>::infinity());  // the ranks time themselves
+      const Launch launch = prepare_launch(request.job, hosts);
+      if (!launch.has_rank_here && is_pipe(request.subject)) {
+        throw InputError("cannot read {}: {}", request.subject, kPipeNeedsRank);
+      }
+      status_of_ranks = spawn_ranks(launch, arguments, trains ? RankWork::training : RankWork::command);
+    }
+  });
+  if (status_of_ranks) return *status_of_ranks;
+
+  require_same_keys(world, request.workload ? request.name + " " + request.subject : request.name, request.job);
+  if (request.command == nullptr) {
+    if (world.is_root()) fmt::print("{}", request.answer);
+    return 0;
+  }
+  log_for_rank("partita " PARTITA_VERSION " " + request.name);
+  const std::optional<int> gpu = request.command->starts_ranks ? take_place(world, request.job) : std::nullopt;
+  return request.command->run({world, request.job, gpu, request.subject, request.workload, request.target});
+}
+
+// Any exception but a Refusal ends the job from here, with nothing unwound: it may have struck one rank alone,
+// whose destructors would then wait for ranks that are inside a collective.
+std::unique_ptr<World> the_world = make_solo_world();
+
+void end_all_ranks() {
+  try {
+    if (std::current_exception()) throw;
+  } catch (const std::bad_alloc&) {
+    the_world->abort("out of memory" + (the_world->placement().size > 1 ? " " + own_whereabouts().place : ""));
+  } catch (const std::exception& error) {
+    the_world->abort(error.what());
+  }
+  the_world->abort("an unknown failure");
+}
+
+}  // namespace
+}  // namespace partita
+
+int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
+  using namespace partita;
+  std::set_terminate(end_all_ranks);
+  obey_signals();
+  const Activity activity;
+  const std::vector<std::string> arguments = own_arguments(count, values);
+  try {
+    adopt_withheld_variables();
+    if (!arguments.empty() && arguments.front() == "launch") {
+      const CommandLine line = parse_command_line(arguments);
+      if (!line.wants_help) return launch_program(line, arguments);
+    }
+    the_world = join_world();
+  } catch (const InputError& error) {
+    if (is_first_task()) {
+      print_error(error.what());
+    } else {
+      std::this_thread::sleep_for(std::chrono::seconds(1));  // a failure here may end the first before it speaks
+    }
+    return kRefused;
+  }
+  int status = kRefused;
+  try {
+    status = run(*the_world, arguments);
+  } catch (const Refusal& refusal) {
+    (the_world->is_root() ? print_error : log_error)(refusal.what());
+  }
+  the_world->barrier();
+  log_for_rank(fmt::format("ended with status {}", status));
+  the_world = make_solo_world();
+  return status;
+}

@@ -1,0 +1,1 @@
+partita_folder(USES core kernels io SUBFOLDERS families layers)

@@ -1,0 +1,222 @@
+#include "model/layers/attention.h"
+
+namespace partita {
+namespace {
+
+// All queries, then all keys, then all values.
+std::vector<Linear::Part> input_parts(const SelfAttentionSpec& spec) {
+  const int64_t width = spec.heads.width();
+  const int64_t key_width = spec.heads.key_width();
+  if (const auto* separate = std::get_if<SeparateProjections>(&spec.inputs)) {
+    return {{separate->query, width}, {separate->key, key_width}, {separate->value, key_width}};
+  }
+  const auto& [all, groups] = std::get<FusedProjections>(spec.inputs);
+  const int64_t outputs = width + 2 * key_width;
+  std::vector<Linear::Part> parts;
+  int64_t start = 0;
+  for (const int64_t count : {width / groups, key_width / groups, key_width / groups}) {
+    for (int group = 0; group < groups; ++group)
+      parts.push_back({all, outputs, group * outputs / groups + start, count});
+    start += count;
+  }
+  return parts;
+}
+
+SavedAttention take_attention(TapeScope& tape, const Heads& heads, int64_t projected_width, int max_distance) {
+  tape.attention_scratch = std::max(
+      tape.attention_scratch, AttentionBackwardOp::scratch_size(heads, max_distance, tape.sequences, tape.tokens));
+  return {tape.take(tape.dtype, projected_width), tape.take(tape.dtype, heads.width()),
+          tape.take(DType::f32, heads.count)};
+}
+
+// Where the branch's first matmul writes: on the tape in training, and otherwise in scratch.
+const Tensor& projected_memory(const BranchCall& call, const SavedAttention* saved) {
+  return saved != nullptr ? saved->projected : call.stack.pass.scratch.projected;
+}
+
+// Fills in the operation's dropout, and where its results go.
+AttentionOp with_outputs(AttentionOp op, const BranchCall& call, const SavedAttention* saved, const Dropout& dropout) {
+  const Tensor& memory = saved != nullptr ? saved->attended : call.stack.pass.scratch.mixed;
+  op.output = memory.reshaped(op.queries.rows, op.queries.cols);
+  op.dropout = call.stack.bind(dropout);
+  if (saved != nullptr) op.log_sums = saved->log_sums.slice_rows(0, op.queries.rows);
+  return op;
+}
+
+// Through the output projection and the attention.
+void attend_backward(const Linear& output, const BranchBackward& call, AttentionBackwardOp op) {
+  const Pass& pass = call.forward.stack.pass;
+  const Tensor& attended = op.forward.output;
+  op.output_gradient = pass.scratch.mixed.reshaped(attended.rows, attended.cols);
+  op.scratch = pass.training->scratch.attention;
+  output.backward(pass, call.forward.lease, attended, {call.output_gradient(), op.output_gradient});
+  pass.kernels.attend_backward(op);
+}
+
+}  // namespace
+
+SelfAttention::SelfAttention(const SelfAttentionSpec& spec, const WeightScope& weights, StackScope& stack)
+    : heads_(spec.heads),
+      query_key_value_(weights, input_parts(spec), stack.hidden),
+      output_(weights, {{spec.output, stack.hidden}}, heads_.width()),
+      query_norm_(weights.table, weights.prefix, spec.query_norm, heads_.size),
+      key_norm_(weights.table, weights.prefix, spec.key_norm, heads_.size),
+      dropout_(stack.dropouts.add(&DropoutRates::attention)) {
+  stack.buffers.need_scratch(projected_width(), heads_.width());
+  if (stack.role == StackRole::encoder) return;
+  cache_entry_ = stack.buffers.add_cache_entry(
+      {.heads = heads_, .holds_prompts = stack.role == StackRole::decoder_alone, .holds_generated = true});
+}
+
+SelfAttention::Saved SelfAttention::take_saved(TapeScope& tape) const {
+  return {take_attention(tape, heads_, projected_width(), tape.max_distance),
+          tape.take(tape.dtype, query_norm_.exists() ? heads_.width() + heads_.key_width() : 0)};
+}
+
+SelfAttention::Projected SelfAttention::split(const Tensor& memory, int64_t rows) const {
+  const Tensor all = memory.reshaped(rows, projected_width());
+  return {all, all.slice_cols(0, heads_.width()), all.slice_cols(0, heads_.width() + heads_.key_width()),
+          all.slice_cols(heads_.width(), 2 * heads_.key_width())};
+}
+
+RotaryOp SelfAttention::rotation(const StackContext& stack, const Projected& projected) const {
+  RotaryOp op = stack.rotary.value();
+  op.heads = heads_;
+  op.vectors = projected.queries_and_keys;
+  op.query_norm = query_norm_.bind(stack.pass);
+  op.key_norm = key_norm_.bind(stack.pass);
+  return op;
+}
+
+AttentionOp SelfAttention::attention(const BranchCall& call, const Saved* saved, const Projected& projected) const {
+  const Sequences& sequences = call.stack.input.tokens.sequences;
+  return with_outputs({heads_, call.stack.bias, call.stack.causal, sequences, sequences, projected.queries,
+                       KeyValues::halves(projected.keys_and_values)},
+                      call, saved, dropout_);
+}
+
+void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
+  const Pass& pass = call.stack.pass;
+  const StackInput& input = call.stack.input;
+  const int64_t rows = call.residual.rows;
+  const Projected projected = split(projected_memory(call, saved), rows);
+  const AttentionOp whole = attention(call, saved, projected);
+
+  call.project_input(query_key_value_, {.output = projected.all});
+  if (saved != nullptr && query_norm_.exists()) {
+    pass.kernels.copy(projected.queries_and_keys, saved->before_norms.slice_rows(0, rows));
+  }
+  if (call.stack.rotary) pass.kernels.rotate(rotation(call.stack, projected));
+  if (input.kind == StackInput::Kind::prefill) {
+    pass.kernels.copy(projected.keys_and_values, pass.cache.prompt_memory(cache_entry_).slice_rows(0, rows));
+  }
+  if (input.kind == StackInput::Kind::decode) {
+    DecodeAttentionOp op{.heads = heads_,
+                         .bias = whole.bias,
+                         .queries = whole.queries,
+                         .output = whole.output,
+                         .positions = input.tokens.positions,
+                         .fresh = whole.memory};
+    pass.cache.attach(cache_entry_, pass.limits, op);
+    pass.kernels.attend_decode(op);
+  } else {
+    pass.kernels.attend(whole);
+  }
+  call.project_output(output_, whole.output);
+}
+
+void SelfAttention::backward(const BranchBackward& call, const Saved& saved) const {
+  const StackContext& stack = call.forward.stack;
+  const Pass& pass = stack.pass;
+  const int64_t rows = call.forward.residual.rows;
+  const Projected gradient = split(pass.scratch.projected, rows);
+  attend_backward(output_, call,
+                  {.forward = attention(call.forward, &saved, split(saved.projected, rows)),
+                   .query_gradient = gradient.queries,
+                   .memory_gradient = KeyValues::halves(gradient.keys_and_values),
+                   .bias_gradient = stack.bias_gradient});
+  if (stack.rotary) {
+    pass.training->kernels.rotate_backward({rotation(stack, gradient), saved.before_norms.slice_rows(0, rows),
+                                            query_norm_.weight_gradient(pass), key_norm_.weight_gradient(pass)});
+  }
+  call.project_input(query_key_value_, gradient.all);
+}
+
+CrossAttention::CrossAttention(const CrossAttentionSpec& spec, const WeightScope& weights, StackScope& stack)
+    : heads_(spec.heads),
+      query_(weights, {{spec.inputs.query, heads_.width()}}, stack.hidden),
+      output_(weights, {{spec.output, stack.hidden}}, heads_.width()),
+      key_value_unit_(weights.table.add_unit(weights.prefix + "source")),
+      key_value_({weights.table, key_value_unit_, weights.prefix},
+                 {{spec.inputs.key, heads_.width()}, {spec.inputs.value, heads_.width()}}, stack.hidden),
+      dropout_(stack.dropouts.add(&DropoutRates::attention)),
+      cache_entry_(stack.buffers.add_cache_entry({.heads = heads_, .holds_prompts = true})) {
+  stack.buffers.need_scratch(heads_.width(), heads_.width());
+}
+
+CrossAttention::Saved CrossAttention::take_saved(TapeScope& tape) const {
+  tape.prompt_memory_width = std::max(tape.prompt_memory_width, 2 * heads_.key_width());
+  return take_attention(tape, heads_, heads_.width(), /*max_distance=*/0);
+}
+
+Tensor CrossAttention::memory(const Pass& pass) const {
+  return pass.cache.prompt_memory(cache_entry_).slice_rows(0, pass.batch.prompts.ids.rows);
+}
+
+// Backward has finished with the next layer's keys and values, so this layer's gradient takes their place.
+Tensor CrossAttention::memory_gradient(const Pass& pass) const {
+  const Tensor free = pass.cache.next_prompt_memory(cache_entry_).value_or(pass.training->scratch.prompt_memory);
+  return free.slice_rows(0, pass.batch.prompts.ids.rows);
+}
+
+void CrossAttention::prefill(const Pass& pass) const {
+  const Tensor features = pass.scratch.prompt_features.slice_rows(0, pass.batch.prompts.ids.rows);
+  key_value_.forward(pass, Lease(pass.parameters, key_value_unit_), {.input = features, .output = memory(pass)});
+}
+
+void CrossAttention::prefill_backward(const Pass& pass) const {
+  const int64_t tokens = pass.batch.prompts.ids.rows;
+  key_value_.backward(
+      pass, Lease(pass.parameters, key_value_unit_), pass.scratch.prompt_features.slice_rows(0, tokens),
+      {memory_gradient(pass), pass.training->scratch.prompt_features.slice_rows(0, tokens), /*accumulate=*/true});
+  pass.training->gradients->finish(key_value_unit_);
+}
+
+AttentionOp CrossAttention::attention(const BranchCall& call, const Saved* saved) const {
+  const Pass& pass = call.stack.pass;
+  return with_outputs({.heads = heads_,
+                       .query_sequences = call.stack.input.tokens.sequences,
+                       .key_sequences = pass.batch.prompts.sequences,
+                       .queries = projected_memory(call, saved).reshaped(call.residual.rows, heads_.width()),
+                       .memory = KeyValues::halves(memory(pass))},
+                      call, saved, dropout_);
+}
+
+void CrossAttention::forward(const BranchCall& call, const Saved* saved) const {
+  const Pass& pass = call.stack.pass;
+  const StackInput& input = call.stack.input;
+  const AttentionOp whole = attention(call, saved);
+
+  call.project_input(query_, {.output = whole.queries});
+  if (input.kind == StackInput::Kind::decode && input.tokens.sequences.longest == 1) {
+    DecodeAttentionOp op{.heads = heads_, .queries = whole.queries, .output = whole.output};
+    pass.cache.attach(cache_entry_, pass.limits, op);
+    pass.kernels.attend_decode(op);
+  } else {
+    // The beams of a prompt are one sequence of queries, so its keys are read once.
+    pass.kernels.attend(whole);
+  }
+  call.project_output(output_, whole.output);
+}
+
+void CrossAttention::backward(const BranchBackward& call, const Saved& saved) const {
+  const Pass& pass = call.forward.stack.pass;
+  const Tensor gradient = pass.scratch.projected.reshaped(call.forward.residual.rows, heads_.width());
+  attend_backward(output_, call,
+                  {.forward = attention(call.forward, &saved),
+                   .query_gradient = gradient,
+                   .memory_gradient = KeyValues::halves(memory_gradient(pass))});
+  call.project_input(query_, gradient);
+}
+
+}  // namespace partita

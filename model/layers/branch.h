@@ -1,0 +1,70 @@
+#pragma once
+
+#include "model/layers/linear.h"
+
+// A branch is a layer that reads the residual stream and adds its result to it: attention, or an MLP. Each has
+//   Saved                  the activations that backward needs, as tensors on a tape
+//   take_saved(scope)      room for those
+//   forward(call, saved)   where `saved` is null outside training
+//   backward(call, saved)
+namespace partita {
+
+// The tokens that go through a stack.
+struct StackInput {
+  enum class Kind {
+    whole,    // whole sequences, with no use of the KV cache
+    prefill,  // whole prompts, whose keys and values go into the cache
+    decode,   // one token for each row; a sequence is then the rows of one prompt
+  };
+
+  Kind kind;
+  PackedTokens tokens;
+};
+
+// What a stack's layers share during one pass.
+struct StackContext {
+  const Pass& pass;
+  const StackInput& input;
+  bool causal = false;
+  PositionBias bias;
+  std::optional<RotaryOp> rotary;  // less what each layer fills in
+  Tensor dropout_keys;             // in training: int32 [tokens, 1]
+  Tensor bias_gradient;            // in backward
+
+  // Outside training, there is no dropout.
+  Dropout bind(Dropout dropout) const {
+    if (pass.training == nullptr) return {};
+    dropout.keys = dropout_keys;
+    return dropout;
+  }
+};
+
+// One use of a branch: residual += dropout(branch(norm(input))).
+struct BranchCall {
+  const StackContext& stack;
+  const Lease& lease;        // of the block
+  Tensor input;              // fp32 with a norm, and otherwise T
+  std::optional<Norm> norm;  // fused into the first matmul; never in training
+  Tensor residual;           // fp32 [tokens, hidden]
+  Dropout dropout;
+
+  // The branch's first matmul, which reads `input`. `op` says where the result goes.
+  void project_input(const Linear& linear, LinearOp op) const;
+  // Its last matmul, which multiplies `mixed` and adds the result to `residual`.
+  void project_output(const Linear& linear, const Tensor& mixed) const;
+};
+
+struct BranchBackward {
+  const BranchCall& forward;  // as it ran, except that its residual is the residual's gradient
+  Tensor input_gradient;
+  bool accumulate = false;
+
+  // The gradient of the last matmul's result: T [tokens, hidden].
+  Tensor output_gradient() const { return forward.stack.pass.training->for_matmul(forward.residual, forward.dropout); }
+  // Through the first matmul, from the gradient of its result.
+  void project_input(const Linear& linear, const Tensor& projected_gradient) const {
+    linear.backward(forward.stack.pass, forward.lease, forward.input, {projected_gradient, input_gradient, accumulate});
+  }
+};
+
+}  // namespace partita

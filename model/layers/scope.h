@@ -1,0 +1,57 @@
+#pragma once
+
+#include <string>
+
+#include "core/arena.h"
+#include "model/buffer_needs.h"
+#include "model/spec.h"
+#include "model/table_builder.h"
+
+// Where a layer declares what it needs: weights, buffers and dropouts when it is built, and room on a tape later.
+namespace partita {
+
+// The unit that a layer's matrices join, and the start of their names.
+struct WeightScope {
+  TableBuilder& table;
+  UnitId unit;
+  std::string prefix;
+};
+
+// Numbers a stack's dropouts in the order that forward meets them. Each pass binds them to its tokens' keys.
+class DropoutSites {
+ public:
+  explicit DropoutSites(const DropoutRates& rates) : rates_(rates) {}
+  Dropout add(float DropoutRates::*kind) { return rates_.*kind > 0 ? Dropout{rates_.*kind, count_++} : Dropout(); }
+  bool joins_branches() const { return rates_.joins_branches; }
+
+ private:
+  DropoutRates rates_;
+  uint32_t count_ = 0;
+};
+
+enum class StackRole { encoder, decoder_after_encoder, decoder_alone };
+
+// What the layers of one stack are built with.
+struct StackScope {
+  TableBuilder& table;
+  BufferNeeds& buffers;
+  DropoutSites dropouts;
+  int64_t hidden;
+  StackRole role;
+};
+
+// Gives one stack's layers room for the activations that they save, and notes the most that their backward needs.
+struct TapeScope {
+  Arena& arena;
+  DType dtype;
+  int64_t sequences;
+  int64_t tokens;
+  int max_distance = 0;  // of the stack's position bias
+
+  int64_t attention_scratch = 0;
+  int64_t prompt_memory_width = 0;
+
+  Tensor take(DType type, int64_t width) const { return arena.take(type, tokens, width); }
+};
+
+}  // namespace partita

@@ -1,0 +1,148 @@
+#include "model/layers/stack.h"
+
+namespace partita {
+
+Stack::Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table, BufferNeeds& buffers)
+    : spec_(spec),
+      model_(model),
+      embedding_norm_(table, "", spec.embedding_norm, model.hidden),
+      final_norm_(table, "", spec.final_norm, model.hidden, spec.causal ? model.head_scale : 1) {
+  const StackRole decoder = model.encoder ? StackRole::decoder_after_encoder : StackRole::decoder_alone;
+  StackScope scope{table, buffers, DropoutSites(spec.dropout), model.hidden,
+                   spec.causal ? decoder : StackRole::encoder};
+  embedding_dropout_ = scope.dropouts.add(&DropoutRates::embedding);
+  for (const BlockSpec& block : spec.blocks) blocks_.emplace_back(block, scope);
+  final_dropout_ = scope.dropouts.add(&DropoutRates::final);
+  if (spec.project_in) project_in_.emplace(table, *spec.project_in, model.hidden, model.embedding_width);
+  if (const auto* learned = std::get_if<LearnedPositions>(&spec.positions)) {
+    const int64_t rows = learned->offset + learned->count;
+    learned_positions_.emplace(table, Piece{learned->table, {rows, model.hidden}, 0, rows});
+  } else if (const auto* bucketed = std::get_if<BucketedPositions>(&spec.positions)) {
+    bucket_biases_ = table.add({{bucketed->table, {bucketed->buckets, bucketed->heads}, 0, bucketed->buckets}},
+                               bucketed->heads, std::nullopt);
+  }
+}
+
+Stack::Saved Stack::take_saved(TapeScope& tape, bool recomputes) const {
+  if (const auto* bucketed = std::get_if<BucketedPositions>(&spec_.positions))
+    tape.max_distance = bucketed->max_distance;
+  Saved saved{tape.take(DType::i32, 1), tape.take(tape.dtype, project_in_ ? model_.embedding_width : 0),
+              tape.take(DType::f32, embedding_norm_.exists() ? model_.hidden : 0)};
+  for (const Block& block : blocks_) {
+    Block::Saved& own = saved.blocks.emplace_back();
+    if (recomputes) own.input = tape.take(DType::f32, model_.hidden);
+    // A stack's blocks all have the same shapes.
+    const bool shares = recomputes && saved.blocks.size() > 1;
+    own.sublayers = shares ? saved.blocks.front().sublayers : block.take_saved(tape, model_.hidden);
+  }
+  if (!spec_.causal) saved.output = tape.take(DType::f32, model_.hidden);
+  saved.output_keys = spec_.causal ? tape.take(DType::i32, 1) : saved.dropout_keys;
+  return saved;
+}
+
+Tensor Stack::forward(const Pass& pass, const StackInput& input, const Embedding& embedding, const Saved* saved) const {
+  const StackContext context = context_of(pass, input, saved);
+  const Tensor residual = pass.scratch.residual.slice_rows(0, input.tokens.ids.rows);
+  embed(context, embedding, residual, saved);
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    blocks_[i].forward(context, residual, saved != nullptr ? &saved->blocks[i] : nullptr);
+  }
+  return residual;
+}
+
+void Stack::backward(const Pass& pass, const StackInput& input, const Embedding& embedding, const Saved& saved) const {
+  StackContext context = context_of(pass, input, &saved);
+  if (bucket_biases_) context.bias_gradient = pass.training->gradients->replicated(*bucket_biases_);
+  const Tensor gradient = pass.training->scratch.residual.slice_rows(0, input.tokens.ids.rows);
+  for (size_t i = blocks_.size(); i-- > 0;) blocks_[i].backward(context, gradient, saved.blocks[i]);
+  embed_backward(context, embedding, gradient, saved);
+}
+
+StackContext Stack::context_of(const Pass& pass, const StackInput& input, const Saved* saved) const {
+  const Tensor& table = spec_.causal ? pass.scratch.decoder_positions : pass.scratch.encoder_positions;
+  StackContext context{pass, input, spec_.causal};
+  if (bucket_biases_) context.bias = {pass.parameters.replicated(*bucket_biases_), table};
+  if (std::holds_alternative<AlibiPositions>(spec_.positions)) context.bias.by_key = table;
+  if (const auto* rotary = std::get_if<RotaryPositions>(&spec_.positions)) {
+    context.rotary = {.positions = input.tokens.positions,
+                      .frequencies = table,
+                      .interleaved = rotary->interleaved,
+                      .factor = rotary->factor};
+  }
+  if (saved != nullptr) context.dropout_keys = saved->dropout_keys.slice_rows(0, input.tokens.ids.rows);
+  return context;
+}
+
+void Stack::embed(const StackContext& stack, const Embedding& embedding, const Tensor& residual,
+                  const Saved* saved) const {
+  const Pass& pass = stack.pass;
+  const PackedTokens& tokens = stack.input.tokens;
+  const int64_t rows = residual.rows;
+  const Tensor embedded = project_in_ ? pass.scratch.selected.reshaped(rows, model_.embedding_width) : residual;
+  embedding.forward(pass, {.ids = tokens.ids, .output = embedded, .scale = spec_.embedding_scale});
+  if (project_in_) {
+    if (saved != nullptr) pass.training->kernels.cast(embedded, saved->embedded.slice_rows(0, rows));
+    project_in_->forward(pass, {.input = embedded, .norm = Norm(), .output = residual});
+  }
+  if (learned_positions_) {
+    learned_positions_->forward(
+        pass, {.ids = tokens.positions, .first_id = first_position(), .output = residual, .accumulate = true});
+  }
+  if (embedding_norm_.exists() || blocks_.front().reads_normed()) {
+    pass.kernels.normalize({residual, embedding_norm_.bind(pass), pass.scratch.normed.slice_rows(0, rows),
+                            /*updates_input=*/true,
+                            saved != nullptr ? saved->embedding_norm_input.slice_rows(0, rows) : Tensor()});
+  }
+  if (const Dropout dropout = stack.bind(embedding_dropout_); dropout.exists()) {
+    pass.training->kernels.dropout({residual, dropout, residual});
+  }
+}
+
+void Stack::embed_backward(const StackContext& stack, const Embedding& embedding, const Tensor& gradient,
+                           const Saved& saved) const {
+  const Pass& pass = stack.pass;
+  const PackedTokens& tokens = stack.input.tokens;
+  const int64_t rows = gradient.rows;
+  if (embedding_dropout_.exists()) pass.training->kernels.dropout({gradient, stack.bind(embedding_dropout_), gradient});
+  if (embedding_norm_.exists()) {
+    embedding_norm_.backward(pass, {saved.embedding_norm_input.slice_rows(0, rows), {}, gradient, gradient});
+  }
+  if (learned_positions_) learned_positions_->backward(pass, {tokens.positions, first_position(), gradient});
+  const Tensor embedded = project_in_ ? pass.scratch.selected.reshaped(rows, model_.embedding_width) : gradient;
+  if (project_in_) project_in_->backward(pass, saved.embedded.slice_rows(0, rows), gradient, embedded);
+  embedding.backward(pass, {tokens.ids, 0, embedded, spec_.embedding_scale, model_.padding_id});
+}
+
+void Stack::normalize_output(const Pass& pass, const Tensor& residual, const Tensor& output, const Saved* saved) const {
+  const bool saves = saved != nullptr && !spec_.causal;
+  pass.kernels.normalize({residual, final_norm(pass), output, /*updates_input=*/false,
+                          saves ? saved->output.slice_rows(0, residual.rows) : Tensor()});
+  if (saved != nullptr) apply_final_dropout(pass, output, *saved);
+}
+
+void Stack::normalize_output_backward(const Pass& pass, const Tensor& residual, const Tensor& output_gradient,
+                                      const Tensor& gradient, const Saved& saved) const {
+  apply_final_dropout(pass, output_gradient, saved);
+  final_norm_.backward(pass, {residual, {}, output_gradient, gradient});
+}
+
+void Stack::apply_final_dropout(const Pass& pass, const Tensor& values, const Saved& saved) const {
+  if (!final_dropout_.exists()) return;
+  const Dropout dropout{final_dropout_.rate, final_dropout_.site, saved.output_keys.slice_rows(0, values.rows)};
+  pass.training->kernels.dropout({values, dropout, values});
+}
+
+void Stack::prefill_cross_attention(const Pass& pass) const {
+  for (const Block& block : blocks_) {
+    if (const CrossAttention* cross = block.cross_attention()) cross->prefill(pass);
+  }
+}
+
+// Apart from the blocks' backward: between blocks, these small units would be too short to hide a block's transfers.
+void Stack::prefill_cross_attention_backward(const Pass& pass) const {
+  for (const Block& block : blocks_) {
+    if (const CrossAttention* cross = block.cross_attention()) cross->prefill_backward(pass);
+  }
+}
+
+}  // namespace partita

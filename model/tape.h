@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "model/layers/stack.h"
+
+namespace partita {
+
+class Model;
+
+// What a training forward saves for backward, and where backward computes. It holds activations, and never weights.
+struct Tape {
+  // With `recomputes`, only each block's input is saved, and backward runs the block's forward again.
+  Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes);
+
+  // For a batch of these rows. A token's dropout masks depend on its row's stream, its stack and its position alone.
+  void set_dropout_keys(Device& device, std::span<const uint64_t> streams, std::span<const TokenIds> prompts,
+                        std::span<const TokenIds> labels) const;
+
+  Stack::Saved encoder;
+  Stack::Saved decoder;
+  BackwardScratch scratch;
+  Tensor label_weights;  // fp32 [labels, 2], a LabelWeight a row; the host sets them before backward
+};
+
+}  // namespace partita

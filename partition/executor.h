@@ -1,0 +1,145 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/collectives.h"
+#include "core/arena.h"
+#include "core/stream_order.h"
+#include "core/timeline.h"
+#include "kernels/kernels.h"
+#include "kernels/training_kernels.h"
+#include "partition/in_place.h"
+#include "partition/mover.h"
+#include "partition/planner.h"
+
+namespace partita {
+
+struct TraceCounts {
+  int64_t recorded = 0;
+  int64_t replayed = 0;  // passes that began by following the trace
+  int64_t invalidations = 0;
+};
+
+struct GatherCounts {
+  int64_t gathered_bytes = 0;
+  int64_t prefetch_misses = 0;
+  int64_t exchanged_bytes = 0;  // activations, in place of weights
+
+  void operator+=(const GatherCounts& other) {
+    gathered_bytes += other.gathered_bytes;
+    prefetch_misses += other.prefetch_misses;
+    exchanged_bytes += other.exchanged_bytes;
+  }
+};
+
+// Carries out a plan while the model runs, and checks every lease against the trace. A run that departs from its
+// segment counts one invalidation in that segment's mode and gathers on demand to its end; the trace stays as it is.
+//
+// Two streams share the slots. A gather waits for all compute enqueued before it, which covers the slot's last
+// reader, and a lease makes compute wait for its slot's gather.
+class Executor final : public ParameterSource {
+ public:
+  using Pass = std::function<void(ParameterSource&)>;
+
+  struct Captured {
+    size_t segment = 0;
+    std::unique_ptr<Graph> graph;
+    GatherCounts counts;  // of one replay
+  };
+
+  // Starts gathering the pinned units. `collectives` may be null on one rank, and `training` if no segment trains.
+  // A segment that runs in place has at most `step_rows` on a rank.
+  Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store, Schedule schedule,
+           Plan plan, TrainingKernels* training = nullptr, int64_t step_rows = 0, Timeline* timeline = nullptr);
+
+  // Of the gathered copies.
+  static int64_t bytes_needed(const Layout& layout, const Plan& plan);
+  static TierBytes buffer_bytes_needed(const Layout& layout, const Schedule& schedule, int64_t step_rows);
+
+  // The most rows that any rank has in the next steps, if fewer than `step_rows`. The same on every rank.
+  void set_step_rows(int64_t rows) {
+    if (in_place_) in_place_->set_rows(rows);
+  }
+  void run(size_t segment, const Pass& pass);
+  // The same in two calls, between which the model leases the segment's units from this executor.
+  void begin_pass(size_t segment);
+  void end_pass();
+  // Records a repeating segment with its gathers, and does not run it.
+  Captured capture(size_t segment, const Pass& pass);
+  void replay(const Captured& captured);
+  // Collective. `change` alters the stored weights, on the compute stream. Copies are then gathered afresh.
+  void change_weights(const std::function<void()>& change);
+  // Waits for gathers that nothing has used. Call it before destroying the executor.
+  void drain();
+
+  const Plan& plan() const { return plan_; }
+  const GatherCounts& counts() const { return counts_; }
+  const std::map<Mode, TraceCounts>& traces() const { return traces_; }
+  int64_t peak_live_bytes() const { return peak_live_ * size_of(layout_.dtype); }
+
+  Tensor replicated(ParameterId id) const override { return store_.stored(id); }
+
+ private:
+  struct Slot {
+    std::byte* memory = nullptr;
+    std::optional<UnitId> unit;
+    std::unique_ptr<Event> filled;
+    bool awaited = true;  // compute is already ordered after the last gather
+  };
+
+  struct Position {
+    size_t segment = 0;
+    size_t use = 0;
+    bool on_trace = true;
+  };
+
+  void acquire(UnitId unit) override;
+  void release() noexcept override;
+  void linear(ParameterId weight, const LinearOp& op) override;
+  void linear_backward(ParameterId weight, const LinearBackwardOp& op) override;
+  void embed(ParameterId table, const EmbedOp& op) override;
+
+  bool runs_in_place(ParameterId id) const;
+  Tensor whole(ParameterId id) const;
+  // Issues the gathers that are due at this use.
+  Slot& slot_for(UnitId unit, const Position& at);
+  void warm_up();
+  void enter(size_t segment);
+  void issue(const Fetch& fetch);
+  void gather(UnitId unit, Slot& slot);
+  void await(Slot& slot);
+  void await_all();
+
+  Device& device_;
+  Kernels& kernels_;
+  TrainingKernels* training_;
+  Timeline* timeline_;
+  Collectives* collectives_;
+  const ShardStore& store_;
+  const Layout& layout_;
+  Schedule schedule_;
+  Plan plan_;
+
+  std::vector<Slot> pinned_;  // by unit
+  std::vector<Slot> streaming_;
+  Arena arena_;
+  StreamOrder order_;
+  Mover mover_;
+  std::optional<InPlace> in_place_;
+
+  std::optional<Position> position_;
+  std::optional<UnitId> leased_;
+  const Slot* leased_slot_ = nullptr;
+
+  GatherCounts counts_;
+  std::map<Mode, TraceCounts> traces_;
+  std::map<Mode, size_t> first_segments_;
+  int64_t live_ = 0;
+  int64_t peak_live_ = 0;
+};
+
+}  // namespace partita

@@ -1,0 +1,146 @@
+#include "partition/optimizer.h"
+
+#include <algorithm>
+
+#include "core/master_weight.h"
+#include "partition/row_loader.h"
+
+namespace partita {
+namespace {
+
+bool stages_on_device(const Layout& layout) {
+  const auto stays = [](const UnitLayout& unit) { return !unit.offloads_optimizer; };
+  return layout.offload.weights != Tier::device && std::any_of(layout.units.begin(), layout.units.end(), stays);
+}
+
+bool stages_on_host(const Layout& layout) { return layout.offload.optimizer != Tier::device; }
+
+}  // namespace
+
+const Stored& Optimizer::State::of(StatePart part) const {
+  return part == StatePart::weights ? master_parts : part == StatePart::first_moment ? first_moment : second_moment;
+}
+
+std::vector<Optimizer::State> Optimizer::take_states(TieredArena& arena, const Layout& layout) {
+  std::vector<State> states;
+  for (ParameterId id = 0; id < std::ssize(layout.parameters); ++id) {
+    const Tier tier = layout.offloads_optimizer(id) ? layout.offload.optimizer : Tier::device;
+    const int64_t rows = layout.updated(id).count;
+    const int64_t cols = layout.table.parameters[id].cols;
+    states.push_back(
+        {arena.take(tier, master_part_type(layout.dtype), master_part_size(layout.dtype) > 0 ? rows : 0, cols),
+         arena.take(tier, DType::f32, rows, cols), arena.take(tier, DType::f32, rows, cols)});
+  }
+  return states;
+}
+
+TierBytes Optimizer::bytes_needed(const Layout& layout) {
+  return TieredArena::count([&](TieredArena& arena) { take_states(arena, layout); }) +
+         (stages_on_device(layout) ? StagedAdam::bytes_needed(layout, Tier::device) : TierBytes()) +
+         (stages_on_host(layout) ? StagedAdam::bytes_needed(layout, Tier::host) : TierBytes());
+}
+
+Optimizer::Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store,
+                     TrainingKernels* host_kernels, Disk* disk)
+    : device_(device),
+      kernels_(kernels),
+      collectives_(collectives),
+      store_(store),
+      layout_(store.layout()),
+      // Only the host touches state on the host, so none is pinned.
+      arena_(TieredArena::fitted(device, /*pinned=*/false, disk,
+                                 [&](TieredArena& arena) { states_ = take_states(arena, layout_); })),
+      order_(device) {
+  if (stages_on_device(layout_)) staged_on_device_.emplace(device, kernels, layout_, Tier::device);
+  if (stages_on_host(layout_)) staged_on_host_.emplace(device, *host_kernels, layout_, Tier::host);
+}
+
+void Optimizer::load(StatePart part, const WeightReader& reader) {
+  RowLoader loader(reader);
+  std::vector<int16_t> differences;
+  for (ParameterId id = 0; id < std::ssize(states_); ++id) {
+    const Parameter& parameter = layout_.table.parameters[id];
+    const Stored& target = states_[id].of(part);
+    if (target.tensor.empty()) continue;
+    if (target.tensor.dtype == DType::f32) {
+      loader.load(device_, parameter, layout_.updated(id), target);
+      continue;
+    }
+    loader.read(parameter, layout_.updated(id), DType::f32, [&, target](int64_t done, const Tensor& masters) {
+      differences.resize(masters.rows * masters.cols);
+      std::transform(masters.row<float>(), masters.row<float>(masters.rows), differences.begin(),
+                     [](float master) { return difference_of(master, to_bf16(master)); });
+      write_stored(device_, target.slice_rows(done, masters.rows), differences.data());
+    });
+  }
+  loader.finish();
+}
+
+void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_small) {
+  std::vector<StoredAdamOp> for_device;
+  std::vector<StoredAdamOp> for_host;
+  for (ParameterId id = 0; id < std::ssize(states_); ++id) {
+    const Parameter& parameter = layout_.table.parameters[id];
+    if (!parameter.trains) continue;
+    const State& state = states_[id];
+    StoredAdamOp op{
+        rule, {weights_of(id), state.master_parts, gradients.summed(id), state.first_moment, state.second_moment}};
+    if (!parameter.unit && !decays_small) op.rule.weight_decay = 0;
+    if (layout_.offloads_optimizer(id)) {
+      for_host.push_back(op);
+    } else if (store_.place(id).tier != Tier::device) {
+      for_device.push_back(op);
+    } else {
+      kernels_.adam(op.bound());
+    }
+  }
+  if (staged_on_device_) staged_on_device_->run(for_device);
+  if (staged_on_host_) staged_on_host_->run(for_host);
+  if (layout_.shards_optimizer()) share_whole_weights();
+}
+
+void Optimizer::share_whole_weights() {
+  std::vector<GatherPart> parts;
+  for (const UnitLayout& unit : layout_.units) {
+    for (const ParameterId id : unit.matrices) {
+      if (layout_.parameters[id].sharded) continue;
+      const Tensor& whole = store_.stored(id);
+      const int64_t run_bytes = whole.bytes() / layout_.ranks;
+      parts.push_back({whole.data + layout_.rank * run_bytes, whole.data, run_bytes});
+    }
+  }
+  if (parts.empty()) return;
+  order_.transfer_after_compute();
+  collectives_->of("the updated weights").all_gather(std::move(parts));
+  order_.compute_after_transfer();
+}
+
+Stored Optimizer::weights_of(ParameterId id) const {
+  const RowShare rows = layout_.updated(id);
+  return store_.place(id).slice_rows(rows.first - layout_.parameters[id].first_row, rows.count);
+}
+
+std::vector<RowRun> Optimizer::saved_runs() const {
+  std::vector<RowRun> runs;
+  for (ParameterId id = 0; id < std::ssize(states_); ++id) {
+    const RowShare rows = layout_.share(id);
+    if (rows.count > 0) runs.push_back({id, rows.first, rows.count});
+  }
+  return runs;
+}
+
+void Optimizer::read(StatePart part, const RowRun& run, float* host) const {
+  const auto rows_of = [&](const Stored& updated) {
+    return updated.slice_rows(run.first_row - layout_.updated(run.id).first, run.rows);
+  };
+  const Stored& state = states_[run.id].of(part);
+  const Stored source = rows_of(state.tensor.empty() ? weights_of(run.id) : state);
+  if (source.tensor.dtype == DType::f32) return read_stored(device_, source, host);
+  std::vector<uint16_t> weights(run.rows * source.tensor.cols);
+  std::vector<int16_t> differences(weights.size());
+  read_stored(device_, rows_of(weights_of(run.id)), weights.data());
+  read_stored(device_, source, differences.data());
+  std::transform(weights.begin(), weights.end(), differences.begin(), host, master_of);
+}
+
+}  // namespace partita

@@ -1,0 +1,41 @@
+#include "partition/shard_store.h"
+
+#include "partition/row_loader.h"
+
+namespace partita {
+namespace {
+
+std::vector<Stored> take_places(const Layout& layout, TieredArena& arena) {
+  std::vector<Stored> places(layout.parameters.size());
+  for (size_t id = 0; id < places.size(); ++id) {
+    const ParameterLayout& rows = layout.parameters[id];
+    places[id] = arena.take(rows.sharded ? layout.offload.weights : Tier::device, layout.dtype, rows.stored_rows,
+                            layout.table.parameters[id].cols);
+  }
+  return places;
+}
+
+}  // namespace
+
+ShardStore::ShardStore(Device& device, const Layout& layout, const WeightReader& reader, Disk* disk)
+    : layout_(layout), arena_(TieredArena::fitted(device, /*pinned=*/true, disk, [&](TieredArena& arena) {
+        places_ = take_places(layout, arena);
+      })) {
+  load(device, reader);
+}
+
+void ShardStore::load(Device& device, const WeightReader& reader) const {
+  RowLoader loader(reader);
+  for (size_t id = 0; id < places_.size(); ++id) {
+    const ParameterLayout& rows = layout_.parameters[id];
+    loader.load(device, layout_.table.parameters[id], {rows.first_row, rows.owned_rows}, places_[id]);
+  }
+  loader.finish();
+  device.compute().synchronize();
+}
+
+TierBytes ShardStore::bytes_needed(const Layout& layout) {
+  return TieredArena::count([&](TieredArena& arena) { take_places(layout, arena); });
+}
+
+}  // namespace partita

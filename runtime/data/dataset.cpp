@@ -1,0 +1,158 @@
+#include "runtime/data/dataset.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "runtime/data/column_names.h"
+#include "runtime/data/row_reader.h"
+
+namespace partita {
+namespace {
+
+// As transformers' language-modelling example: all rows end to end, less what is left over.
+void cut_into_blocks(Dataset& dataset, int64_t size, int64_t most) {
+  TokenIds ids;
+  TokenIds labels;
+  for (const Example& example : std::exchange(dataset.examples, {})) {
+    ids.insert(ids.end(), example.inputs.begin(), example.inputs.end());
+    labels.insert(labels.end(), example.labels.begin(), example.labels.end());
+  }
+  const int64_t blocks = std::ssize(ids) / size;
+  for (int64_t first = 0; first < std::min(blocks, most) * size; first += size) {
+    dataset.examples.push_back({.inputs = {ids.begin() + first, ids.begin() + first + size},
+                                .labels = {labels.begin() + first, labels.begin() + first + size}});
+  }
+  if (blocks == 0) throw InputError("the data has {} tokens, fewer than the block_size of {}", ids.size(), size);
+  dataset.dropped_tokens = blocks <= most ? std::ssize(ids) % size : 0;
+}
+
+bool may_cut_blocks(const RowNeeds& needs) {
+  return !needs.spec.encoder && needs.generation == nullptr && !needs.last_word;
+}
+
+// Reading the rows refuses a later one with a target.
+bool holds_text_alone(const LayeredSettings& job, const RowSource& source) {
+  bool is_alone = false;
+  const auto look = [&](const Settings& row) {
+    if (row.has("input_ids")) return;
+    ColumnChooser chooser(job, source.form, TargetRule::all_or_none, /*trains=*/false);
+    chooser.look_at(row);
+    is_alone = !chooser.target();
+  };
+  source.read(1, /*verbatim=*/false, with_names(column_names(job), look));
+  return is_alone;
+}
+
+void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
+  dataset.cut_sources += result.source_is_cut ? 1 : 0;
+  dataset.cut_targets += result.target_is_cut ? 1 : 0;
+  dataset.reaches_position_limit |= result.reaches_position_limit;
+  dataset.has_loss &= result.has_target;
+  dataset.has_completions |= result.has_completion;
+  dataset.has_references &= !result.example.references.empty();
+  result.example.skipped_before = dataset.skipped_rows;
+  if (!keeps_texts) {
+    result.example.input.reset();
+    result.example.references = std::vector<std::string>();
+  }
+  dataset.examples.push_back(std::move(result.example));
+}
+
+// As transformers' summarization example does, training passes over a row that lacks a value. Any other row has a
+// result, and so must be whole.
+void read_examples(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs, int64_t most, bool joins,
+                   Dataset& dataset) {
+  RowReader reader(job, needs, source.form, joins);
+  std::string first_lack;
+  const auto read = [&](const Settings& row) {
+    try {
+      add_example(reader.read(row), /*keeps_texts=*/!needs.trains, dataset);
+    } catch (const EmptyValue& lack) {
+      if (!needs.trains || source.limit_key.empty()) throw;
+      if (dataset.skipped_rows++ == 0) first_lack = lack.what();
+    }
+  };
+  const bool verbatim = joins && source.form == RowForm::plain && job["keep_linebreaks"].flag().value_or(true);
+  const int64_t empty_rows = source.read(most, verbatim, with_names(column_names(job), read));
+  if (dataset.examples.empty()) throw InputError("{}", first_lack.empty() ? source.name + " has no rows" : first_lack);
+
+  const auto count = [](int64_t rows) { return fmt::format("{} row{}", rows, rows == 1 ? "" : "s"); };
+  std::vector<std::string>& remarks = dataset.remarks;
+  if (!source.remark.empty()) remarks.push_back(source.remark);
+  if (const std::string columns = reader.columns().describe(); !columns.empty()) {
+    remarks.push_back(fmt::format("in {}, {}", source.key, columns));
+  }
+  if (!reader.id_keys().empty())
+    remarks.push_back(fmt::format("in {}, the tokens and labels come from {} alone", source.key, reader.id_keys()));
+  if (empty_rows > 0) remarks.push_back(fmt::format("skipped {} of {} for being empty", count(empty_rows), source.key));
+  if (!first_lack.empty()) {
+    remarks.push_back(fmt::format("skipped {} of {} for lacking a value; the first is {}", count(dataset.skipped_rows),
+                                  source.key, first_lack));
+  }
+  dataset.skipped_rows += empty_rows;
+  if (const auto& column = reader.columns().joined_column()) {
+    if (dataset.examples.size() == 1 && most > 1) {
+      throw InputError("{} has one row, whose {} is a list; if those are rows, give each an object of its own",
+                       source.name, *column);
+    }
+    remarks.push_back(fmt::format("{} holds lists of texts in {}, which are joined with spaces", *column, source.key));
+  }
+}
+
+}  // namespace
+
+Dataset load_dataset(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs) {
+  const int64_t most = job[source.limit_key].integer(1).value_or(Settings::kLargest);
+  // Rows that a call brings get a result each.
+  const bool may_join = may_cut_blocks(needs) && !source.limit_key.empty();
+  const std::optional<int64_t> stated =
+      may_join ? job["block_size"].integer(2, most_positions(needs.spec)) : std::nullopt;
+  const bool joins = stated || (may_join && needs.default_block_size && holds_text_alone(job, source));
+
+  Dataset dataset{.has_loss = true, .has_references = true, .key = source.key, .is_held_out = source.is_held_out};
+  read_examples(job, source, needs, joins ? Settings::kLargest : most, joins, dataset);
+  if (joins && !stated) {
+    int64_t tokens = 0;
+    for (const Example& example : dataset.examples) tokens += std::ssize(example.inputs);
+    dataset.assumed_block_size = std::clamp<int64_t>(tokens, 2, needs.default_block_size.value());
+  }
+  if (joins) cut_into_blocks(dataset, stated ? *stated : *dataset.assumed_block_size, most);
+
+  for (Example& example : dataset.examples) {
+    if (!dataset.has_loss) example.inputs = example.labels = {};
+    if (needs.keeps_logits) example.all_inputs = example.inputs;
+    align_labels(example, needs.spec);
+    if (needs.keeps_logits && needs.spec.encoder) example.all_inputs = example.inputs;
+  }
+  dataset.has_loss = std::any_of(dataset.examples.begin(), dataset.examples.end(), count_labels);
+  if (needs.targets && !needs.keeps_logits && !dataset.has_loss) {
+    throw InputError("{} has no label that counts, so there is no loss", source.name);
+  }
+  return dataset;
+}
+
+void assign_random_streams(std::vector<Example>& examples, uint64_t seed) {
+  std::vector<Example*> order;
+  order.reserve(examples.size());
+  for (Example& example : examples) order.push_back(&example);
+  const auto content = [](const Example* row) {
+    return std::tie(row->source, row->labels, row->input, row->references);
+  };
+  std::stable_sort(order.begin(), order.end(), [&](auto* left, auto* right) { return content(left) < content(right); });
+  uint64_t occurrence = 0;
+  for (size_t i = 0; i < order.size(); ++i) {
+    const TokenIds& source = order[i]->source;
+    occurrence = i > 0 && order[i - 1]->source == source ? occurrence + 1 : 0;
+    order[i]->random_stream = std::accumulate(source.begin(), source.end(), random_bits(seed, occurrence), random_bits);
+  }
+}
+
+int64_t count_labels(const Example& example) {
+  return std::ssize(example.labels) - std::count(example.labels.begin(), example.labels.end(), kIgnoredLabel);
+}
+
+}  // namespace partita

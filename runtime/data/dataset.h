@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/data/example.h"
+#include "runtime/data/row_source.h"
+
+namespace partita {
+
+struct RowNeeds;
+
+struct Dataset {
+  std::vector<Example> examples;
+  int64_t cut_sources = 0;
+  int64_t cut_targets = 0;
+  bool reaches_position_limit = false;  // and that cuts a target
+  int64_t skipped_rows = 0;
+  std::vector<std::string> remarks;  // on what was skipped, and how the rest was read
+  int64_t dropped_tokens = 0;        // after the last whole block
+  bool has_loss = false;             // every row has a target
+  bool has_references = false;
+  bool has_completions = false;               // some row is a prompt and its completion, which the end token closes
+  std::string key;                            // its source's
+  bool is_held_out = false;                   // of the training rows
+  std::optional<int64_t> assumed_block_size;  // where the job states none
+};
+
+Dataset load_dataset(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs);
+
+// Gives each example a stream from the seed, its source and the number of like sources before it, which no order of
+// the file changes.
+void assign_random_streams(std::vector<Example>& examples, uint64_t seed);
+
+// The labels that count toward the loss.
+int64_t count_labels(const Example& example);
+
+}  // namespace partita

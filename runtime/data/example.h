@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/limits.h"
+
+namespace partita {
+
+// One row of a data set, as token ids.
+struct Example {
+  TokenIds source;  // the encoder's input, or the prompt; empty only if nothing reads it
+  // What the loss feeds the decoder, and the token that should follow each input.
+  TokenIds inputs;
+  TokenIds labels;
+  int32_t first_label = kIgnoredLabel;  // of a decoder-only model: no input comes before it
+  TokenIds all_inputs;                  // with those that no label follows; only where logits are kept
+  int64_t last_word_start = 0;          // among the labels, if a metric needs it
+  int64_t last_word_end = 0;
+
+  int64_t min_new_tokens = 0;
+  int64_t max_new_tokens = 0;
+  uint64_t random_stream = 0;
+  int64_t skipped_before = 0;  // rows of its source that lack a value, which an index in a message counts too
+
+  // As the file has them, before any prefix or cut; absent for a row of ids without a tokenizer.
+  std::optional<std::string> input;
+  std::vector<std::string> references;
+};
+
+// Indices of examples.
+using RowIndices = std::vector<int64_t>;
+
+// Those that the loss feeds the model.
+inline int64_t count_tokens(const Example& example) { return std::ssize(example.source) + std::ssize(example.inputs); }
+
+}  // namespace partita

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "model/limits.h"
+#include "runtime/data/row_source.h"
+
+namespace partita {
+
+// A row that its user has tokenized, less its padding.
+struct IdRow {
+  TokenIds ids;
+  std::optional<TokenIds> labels;  // as transformers takes them
+  std::vector<std::string> keys;   // that gave the two
+};
+
+struct IdRules {
+  const ModelSpec& spec;
+  bool has_loss = true;
+  bool embeds_token_types = false;  // even those of 0, as GPT-2 does
+};
+
+// Each key that transformers' Trainer or TRL would act on is applied, or throws InputError.
+IdRow read_id_row(const Settings& row, RowForm form, const IdRules& rules);
+
+}  // namespace partita

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/world.h"
+#include "runtime/data/example.h"
+#include "runtime/job/training_settings.h"
+
+namespace partita {
+
+// How far training has come through its rows.
+struct DataPosition {
+  int64_t epoch = 0;
+  int64_t row = 0;  // in the epoch's order
+};
+
+// Which rows each step trains on. That depends on the seed and the global batch, not on how it is split.
+class RowOrder {
+ public:
+  // The arguments must outlive it. Throws InputError if they leave no step to take.
+  RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks);
+
+  int64_t global_batch() const { return settings_.micro_batch * settings_.accumulation * ranks_; }
+  int64_t steps_an_epoch() const;
+  int64_t total_steps() const;
+  double epochs_at(const DataPosition& position) const;
+
+  // Moves `position` past a step's rows, and on to row 0 of the next epoch if they end one.
+  RowIndices take(DataPosition& position);
+
+ private:
+  // An epoch's. As under transformers' Trainer, only rows that fill no pass are dropped, so its last step may be short.
+  int64_t rows_used() const;
+  void group_by_length();
+
+  const std::vector<Example>& examples_;
+  const TrainingSettings& settings_;
+  int ranks_;
+  int64_t ordered_epoch_ = -1;
+  RowIndices order_;
+};
+
+// What any micro-batch of the examples stays within.
+BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch);
+
+// For each micro-batch of a step, the places in `rows` that one rank computes. Lengths are spread evenly over the
+// ranks.
+std::vector<RowIndices> deal(const std::vector<Example>& examples, const RowIndices& rows, int64_t micro_batch,
+                             const Placement& placement);
+// The same as accelerate does it: consecutive micro-batches go to the ranks in turn.
+std::vector<RowIndices> deal_in_turn(int64_t rows, int64_t micro_batch, const Placement& placement);
+
+}  // namespace partita

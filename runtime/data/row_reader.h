@@ -1,0 +1,80 @@
+#pragma once
+
+#include "runtime/data/columns.h"
+#include "runtime/data/example.h"
+#include "runtime/job/generation_settings.h"
+#include "runtime/job/model_folder.h"
+
+namespace partita {
+
+// What a job's rows are for.
+struct RowNeeds {
+  const ModelSpec& spec;
+  const Tokenizer* tokenizer = nullptr;            // without one, every row must hold ids
+  const GenerationSettings* generation = nullptr;  // null for the loss alone
+  std::optional<int32_t> end_token;                // which closes a decoder-only model's completion
+  bool targets = true;                             // otherwise they are optional
+  bool last_word = false;
+  bool trains = false;
+  bool keeps_logits = false;
+  bool embeds_token_types = false;
+  std::optional<int64_t> default_block_size;  // for text alone
+};
+
+// All that depends on the model. The folder must outlive the result.
+RowNeeds needs_of(const ModelFolder& folder);
+
+// Turns a row of a data file into an example, whose labels are as transformers takes them.
+class RowReader {
+ public:
+  struct Result {
+    Example example;
+    bool has_target = false;
+    bool has_completion = false;
+    bool source_is_cut = false;
+    bool target_is_cut = false;
+    bool reaches_position_limit = false;
+  };
+
+  // Rows that will be joined into blocks may have any length.
+  RowReader(const LayeredSettings& job, const RowNeeds& needs, RowForm form, bool joined);
+
+  Result read(const Settings& row);
+  const Columns& columns() const { return columns_; }
+  // Which keys gave the ids of the rows so far. Empty if they had only the usual ones.
+  const std::string& id_keys() const { return id_keys_; }
+
+ private:
+  void read_ids(const Settings& row, Result& result);
+  void read_pair(const std::string& source, Result& result) const;
+  void read_prompt(const std::string& prompt, Result& result) const;
+  void add_completion(const std::string& prompt, const std::string& completion, Result& result) const;
+  Tokenizer::Encoding encode_open(const std::string& text, std::optional<int64_t> limit = {}) const;
+  TokenIds encode_closed(const std::string& text) const;
+  void mark_last_word(const std::string& text, int64_t offset, Example& example, int64_t first = 0) const;
+  void check_lengths(const Example& example) const;
+
+  const RowNeeds& needs_;
+  RowForm form_;
+  Columns columns_;
+  std::string id_keys_;
+  bool joined_;
+  bool tokenizer_closes_;  // it puts the end token after every text
+  std::string prefix_;
+  std::optional<int64_t> source_limit_;
+  std::optional<int64_t> target_limit_;
+};
+
+// The longest row that both the model and the kernels take.
+int64_t most_positions(const ModelSpec& spec);
+
+// Sets the example's lengths of generation. Throws InputError if they cannot be met.
+void limit_generation(Example& example, const GenerationSettings& settings, const ModelSpec& spec);
+
+// Shifts labels as transformers takes them, so that each input is beside the token that should follow it.
+void align_labels(Example& example, const ModelSpec& spec);
+
+// Random tokens, with labels if `target_tokens` is not 0.
+Example random_example(const ModelSpec& spec, uint64_t stream, int64_t source_tokens, int64_t target_tokens);
+
+}  // namespace partita

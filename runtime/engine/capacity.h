@@ -1,0 +1,35 @@
+#pragma once
+
+#include <set>
+#include <string_view>
+
+#include "model/limits.h"
+
+namespace partita {
+
+// The ways in which a batch goes through the model, in the order that a plan expects them. With an encoder, one prefill
+// serves both decoding and scoring. `train` is forward and backward over a micro-batch.
+enum class PassKind { train, prefill, decode, score };
+
+std::string_view name_of(PassKind kind);
+
+// The work that an engine has memory for. Plans are made from this, and never from rows.
+struct Capacity {
+  std::set<PassKind> passes;
+  BatchLimits training;
+  BatchLimits inference;
+  // What the engine's callers allocate themselves.
+  int64_t search_bytes = 0;
+  int64_t logit_bytes = 0;
+  int64_t host_logit_bytes = 0;
+
+  bool has(PassKind kind) const { return passes.contains(kind); }
+  // Less all that is for inference.
+  Capacity training_part() const;
+  bool operator==(const Capacity&) const = default;
+};
+
+// The least capacity that holds both.
+Capacity covering(const Capacity& one, const Capacity& other);
+
+}  // namespace partita

@@ -1,0 +1,187 @@
+#include "runtime/engine/engine.h"
+
+namespace partita {
+namespace {
+
+bool need_same_executor(const MemoryPlan& one, const MemoryPlan& other) {
+  const auto in_place_rows = [](const MemoryPlan& plan) {
+    return plan.decodes_in_place() ? plan.capacity.inference.decode_rows : 0;
+  };
+  return one.capacity.passes == other.capacity.passes && one.gathers.gathers_like(other.gathers) &&
+         in_place_rows(one) == in_place_rows(other);
+}
+
+}  // namespace
+
+Engine::Engine(Backend& backend, const Model& model, const WeightReader& weights, const MemoryPlan& plan)
+    : backend_(backend),
+      model_(model),
+      layout_(plan.layout),
+      plan_(plan),
+      limits_(plan.capacity.inference),
+      store_(*backend.device, layout_, weights, backend.disks.value().weights.get()),
+      timeline_(*backend.device) {
+  allocate();
+}
+
+void Engine::allocate() {
+  const Capacity& capacity = plan_.capacity;
+  if (!inference_) {
+    inference_ = std::make_unique<Allocated<PassBuffers>>(device(), model_, layout_.dtype, capacity.inference);
+    buffers().scratch.fill_positions(device(), model_.spec());
+  }
+  if (!training_ && capacity.has(PassKind::train)) {
+    training_ = std::make_unique<Allocated<TrainingBuffers>>(device(), model_, layout_.dtype, capacity.training,
+                                                             plan_.recomputes);
+    (*training_)->scratch.fill_positions(device(), model_.spec());
+  }
+  if (executor_) return;
+  executor_ =
+      std::make_unique<Executor>(device(), kernels(), backend_.collectives.get(), store_, plan_.schedule, plan_.gathers,
+                                 backend_.training_kernels.get(), capacity.inference.decode_rows, &timeline_);
+}
+
+bool Engine::keeps_graphs_under(const MemoryPlan& plan) const {
+  return plan.capacity.inference == plan_.capacity.inference &&
+         plan.capacity.search_bytes == plan_.capacity.search_bytes && need_same_executor(plan, plan_);
+}
+
+// All that changes is freed before any more is taken.
+void Engine::follow(const MemoryPlan& plan) {
+  if (executor_) executor_->drain();
+  if (plan.capacity.inference != plan_.capacity.inference) inference_.reset();
+  if (plan.capacity.training != plan_.capacity.training) training_.reset();
+  if (!need_same_executor(plan, plan_)) {
+    counts_ = counts();
+    executor_.reset();
+    timeline_.pause();
+  }
+  plan_ = plan;
+  allocate();
+}
+
+void Engine::prefill(std::span<const TokenIds> prompts, const BlockObserver& observer) {
+  buffers().batch.set_prompts(device(), prompts);
+  begin_pass(PassKind::prefill);
+  model_.prefill(inference_pass(observer));
+  end_pass();
+}
+
+std::vector<LabelScore> Engine::score(std::span<const TokenIds> inputs, std::span<const TokenIds> labels) {
+  Batch& batch = buffers().batch;
+  batch.set_targets(device(), inputs, labels);
+  begin_pass(PassKind::score);
+  model_.score(inference_pass());
+  end_pass();
+  return batch.read_scores(device(), model_.spec().vocabulary);
+}
+
+Logits Engine::compute_logits(std::span<const TokenIds> inputs, const BlockObserver& observer) {
+  Batch& batch = buffers().batch;
+  batch.set_targets(device(), inputs, inputs);  // any labels will do, so long as none is ignored
+  Logits logits;
+  logits.memory = Arena::fitted(device(), [&](Arena& arena) {
+    logits.values = arena.take(DType::f32, batch.targets.ids.rows, model_.spec().vocabulary);
+  });
+  begin_pass(PassKind::score);
+  model_.compute_logits(inference_pass(observer), logits.values);
+  end_pass();
+  return logits;
+}
+
+void Engine::enqueue_decode(int64_t groups, const SearchOp& search) {
+  model_.decode(inference_pass(), groups);
+  kernels().search(search);
+}
+
+void Engine::decode(int64_t groups, const SearchOp& search) {
+  counts_.decoded_rows += groups * buffers().cache.width();
+  begin_pass(PassKind::decode);
+  enqueue_decode(groups, search);
+  end_pass();
+}
+
+Engine::DecodeGraph Engine::capture_decode(int64_t groups, const SearchOp& search) {
+  device().compute().synchronize();
+  const Stopwatch stopwatch;
+  timeline_.pause();
+  DecodeGraph graph{
+      executor_->capture(plan_.segment_of(PassKind::decode), [&](ParameterSource&) { enqueue_decode(groups, search); }),
+      groups * buffers().cache.width()};
+  ++counts_.graphs;
+  counts_.capture_seconds += stopwatch.seconds();
+  return graph;
+}
+
+void Engine::replay(const DecodeGraph& graph) {
+  counts_.decoded_rows += graph.rows;
+  timeline_.begin_pass(pass_name(PassKind::decode));
+  executor_->replay(graph.captured);
+  timeline_.end(Timeline::Lane::passes);
+}
+
+// Forward and backward are one segment of the trace, so the last gathers of one overlap the start of the other.
+std::vector<LabelScore> Engine::forward(const MicroBatch& rows) {
+  TrainingBuffers& buffers = **training_;
+  if (model_.encoder()) buffers.batch.set_prompts(device(), rows.prompts);
+  buffers.batch.set_targets(device(), rows.inputs, rows.labels);
+  buffers.tape.set_dropout_keys(device(), rows.dropout_streams, rows.prompts, rows.labels);
+  const TrainingPass training{*backend_.training_kernels, buffers.tape.scratch};
+  begin_pass(PassKind::train);
+  model_.forward(buffers.pass(*executor_, kernels(), plan_.capacity.training, &training), buffers.tape);
+  return buffers.batch.read_scores(device(), model_.spec().vocabulary);
+}
+
+void Engine::backward(const std::vector<LabelWeight>& weights, GradientSink& gradients) {
+  TrainingBuffers& buffers = **training_;
+  if (std::ssize(weights) != buffers.batch.label_places.rows) {
+    throw Error("backward got {} weights for {} labels", weights.size(), buffers.batch.label_places.rows);
+  }
+  device().write(buffers.tape.label_weights, weights);
+  const TrainingPass training{*backend_.training_kernels, buffers.tape.scratch, &gradients};
+  model_.backward(buffers.pass(*executor_, kernels(), plan_.capacity.training, &training), buffers.tape);
+  end_pass();
+}
+
+void Engine::change_weights(const std::function<void()>& change) {
+  executor_->change_weights([&] {
+    timeline_.begin(Timeline::Lane::compute, "update");
+    change();
+    timeline_.end(Timeline::Lane::compute);
+  });
+}
+
+// A mode's trace depends on the model alone, so every executor holds the one recording.
+EngineCounts Engine::counts() const {
+  EngineCounts all = counts_;
+  if (!executor_) return all;
+  all.gathers += executor_->counts();
+  all.peak_live_bytes = std::max(all.peak_live_bytes, executor_->peak_live_bytes());
+  for (const auto& [mode, counts] : executor_->traces()) {
+    TraceCounts& sum = all.traces[mode];
+    sum = {counts.recorded, sum.replayed + counts.replayed, sum.invalidations + counts.invalidations};
+  }
+  return all;
+}
+
+void Engine::begin_pass(PassKind kind) {
+  timeline_.begin_pass(pass_name(kind));
+  executor_->begin_pass(plan_.segment_of(kind));
+}
+
+void Engine::end_pass() {
+  executor_->end_pass();
+  timeline_.end(Timeline::Lane::passes);
+}
+
+Pass Engine::inference_pass(const BlockObserver& observer) {
+  Pass pass = buffers().pass(*executor_, kernels(), limits_);
+  pass.observer = observer;
+  return pass;
+}
+
+std::string Engine::pass_name(PassKind kind) const {
+  return fmt::format("{}: {}", name_of(plan_.schedule[plan_.segment_of(kind)].mode), name_of(kind));
+}
+
+}  // namespace partita

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "core/stopwatch.h"
+#include "core/timeline.h"
+#include "partition/executor.h"
+#include "runtime/engine/backend.h"
+#include "runtime/engine/memory_plan.h"
+#include "runtime/engine/pass_buffers.h"
+
+namespace partita {
+
+// Since the weights were loaded.
+struct EngineCounts {
+  GatherCounts gathers;
+  std::map<Mode, TraceCounts> traces;
+  int64_t peak_live_bytes = 0;
+  int64_t decoded_rows = 0;  // summed over this rank's steps, with their padding
+  int64_t graphs = 0;
+  double capture_seconds = 0;
+};
+
+// One rank's rows for a forward and backward, a value for each in every list. It may be empty.
+struct MicroBatch {
+  std::vector<TokenIds> prompts;  // the encoder's inputs
+  std::vector<TokenIds> inputs;   // the decoder's
+  std::vector<TokenIds> labels;
+  std::vector<uint64_t> dropout_streams;
+};
+
+struct Logits {
+  Tensor values;  // fp32 [the rows' tokens end to end, vocabulary]
+  Arena memory;
+};
+
+// Runs a model's passes on one rank's shards, in the memory that a plan gives it. Every pass is collective, except for
+// a decode step whose weights are resident: a rank without rows runs it on none, and so goes on serving gathers.
+class Engine {
+ public:
+  struct DecodeGraph {
+    Executor::Captured captured;
+    int64_t rows = 0;
+  };
+
+  // Reads this rank's shards and starts the first gathers. The backend and the model must outlive it.
+  Engine(Backend& backend, const Model& model, const WeightReader& weights, const MemoryPlan& plan);
+  ~Engine() {
+    if (executor_) executor_->drain();
+  }
+
+  // Collective. Takes up another plan for the same layout, and keeps the buffers and gathered weights that it does not
+  // change. If it throws, only another call of it may follow.
+  void follow(const MemoryPlan& plan);
+  // Whether graphs, a search, and its pointers into buffers() would all outlive that.
+  bool keeps_graphs_under(const MemoryPlan& plan) const;
+
+  // Inference. The batches that follow lie within `limits`, and those within the plan's capacity.
+  void set_limits(const BatchLimits& limits) { limits_ = limits; }
+  void prefill(std::span<const TokenIds> prompts, const BlockObserver& observer = {});
+  // With an encoder, these two go on from the prompts that were last prefilled.
+  std::vector<LabelScore> score(std::span<const TokenIds> inputs, std::span<const TokenIds> labels);
+  Logits compute_logits(std::span<const TokenIds> inputs, const BlockObserver& observer = {});
+
+  // One decode step for the KV cache's first `groups`, and then `search` on its logits. It is either run, or recorded
+  // once and replayed.
+  void decode(int64_t groups, const SearchOp& search);
+  DecodeGraph capture_decode(int64_t groups, const SearchOp& search);
+  void replay(const DecodeGraph& graph);
+  // The most rows that any rank has in the next decode steps.
+  void set_decode_rows(int64_t rows) { executor_->set_step_rows(rows); }
+  // Whether the next decode step would be timed unit by unit, which a graph does not allow.
+  bool times_next_decode() const { return timeline_.times_next(pass_name(PassKind::decode)); }
+
+  // Training. Forward returns a score for each label, in order. Backward must follow it, with a weight for each.
+  std::vector<LabelScore> forward(const MicroBatch& rows);
+  void backward(const std::vector<LabelWeight>& weights, GradientSink& gradients);
+  // Collective. `change` alters the shards, on the compute stream. Weights are then gathered afresh.
+  void change_weights(const std::function<void()>& change);
+
+  const Model& model() const { return model_; }
+  const MemoryPlan& plan() const { return plan_; }
+  const BatchLimits& limits() const { return limits_; }
+  const ShardStore& store() const { return store_; }
+  Device& device() const { return *backend_.device; }
+  Kernels& kernels() const { return *backend_.kernels; }
+  // Those of inference.
+  PassBuffers& buffers() { return **inference_; }
+
+  double load_seconds() const { return load_seconds_; }
+  EngineCounts counts() const;
+  const Timeline& timeline() const { return timeline_; }
+
+ private:
+  // Makes whichever of the executor and the buffers is missing.
+  void allocate();
+  void begin_pass(PassKind kind);
+  void end_pass();
+  Pass inference_pass(const BlockObserver& observer = {});
+  void enqueue_decode(int64_t groups, const SearchOp& search);
+  std::string pass_name(PassKind kind) const;
+
+  Backend& backend_;
+  const Model& model_;
+  const Layout layout_;
+  MemoryPlan plan_;
+  BatchLimits limits_;
+  Stopwatch loading_;
+  ShardStore store_;
+  double load_seconds_ = loading_.seconds();
+  Timeline timeline_;
+  std::unique_ptr<Allocated<PassBuffers>> inference_;
+  std::unique_ptr<Allocated<TrainingBuffers>> training_;  // null unless the plan trains
+  std::unique_ptr<Executor> executor_;
+  EngineCounts counts_;  // less those of the present executor
+};
+
+}  // namespace partita

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "core/device.h"
+#include "partition/offload.h"
+
+namespace partita {
+
+// For messages.
+constexpr double gibibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
+
+// One rank's share of memory.
+struct RankMemory {
+  MemoryInfo device;
+  std::optional<MemoryInfo> host;  // beside a GPU; on the CPU, the device's memory is the host's
+
+  int64_t on_device(const TierBytes& bytes) const { return bytes.device + (host ? 0 : bytes.host); }
+};
+
+// All that a rank allocates, by kind.
+struct Footprint {
+  TierBytes weights;
+  TierBytes gathered;  // copies of weights, and the buffers that they or activations pass through
+  TierBytes gradients;
+  TierBytes optimizer;
+  TierBytes training;    // activations
+  TierBytes evaluation;  // activations, the KV cache and the search; on the host, logits
+
+  TierBytes state() const { return weights + gradients + optimizer; }
+  TierBytes total() const { return state() + gathered + training + evaluation; }
+};
+
+}  // namespace partita

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/world.h"
+#include "model/model.h"
+#include "partition/decode_choice.h"
+#include "partition/layout.h"
+#include "partition/planner.h"
+#include "runtime/engine/capacity.h"
+#include "runtime/engine/footprint.h"
+#include "runtime/job/deepspeed_config.h"
+
+namespace partita {
+
+struct Decoding {
+  DecodeStrategy strategy = DecodeStrategy::resident;
+  std::string reason;  // empty if the plan has no decode pass
+  // If estimated costs chose the strategy: the step's gathers at this capacity, and with no memory spent on inference.
+  // Those at any smaller capacity lie between the two.
+  std::vector<SegmentPlan> compared;
+};
+
+// What a rank allocates, and when it gathers each unit. Ranks differ only in the rows that their layouts own.
+struct MemoryPlan {
+  Capacity capacity;
+  Layout layout;
+  bool recomputes = false;  // gradient checkpointing
+  Schedule schedule;        // a segment for each of the capacity's passes
+  Plan gathers;
+  Decoding decoding;
+  Footprint footprint;
+  std::vector<std::string> notices;
+  std::optional<std::string> shortfall;  // if memory cannot hold the plan: by how much, and what to do
+
+  size_t segment_of(PassKind kind) const { return std::distance(capacity.passes.begin(), capacity.passes.find(kind)); }
+  bool decodes_in_place() const { return decoding.strategy == DecodeStrategy::in_place; }
+};
+
+// Plans one model on one kind of machine. It allocates nothing and uses no collective, so ranks that give it the same
+// values get the same plans. What changes rounding depends only on the total memory; free memory decides only how many
+// weights stay gathered.
+class MemoryPlanner {
+ public:
+  // The model must outlive it, and its plans.
+  MemoryPlanner(const Model& model, EngineSettings settings, const Placement& placement, const RankMemory& memory);
+
+  // A capacity that cannot fit gets its smallest plan, with a shortfall. Contradictory settings are an InputError.
+  MemoryPlan plan(const Capacity& capacity) const;
+  // Whether the device's total memory holds the capacity beside two slots for gathers. It decides batch sizes.
+  bool holds(const Capacity& capacity) const;
+  // Whether a plan for `limits` alone, which `plan` covers, is sure to agree with it about decoding in place.
+  bool decodes_alike(const MemoryPlan& plan, const BatchLimits& limits) const;
+  // The main memory that a rank has left beside the plan and the reserve.
+  int64_t spare_host_bytes(const Footprint& footprint) const;
+
+  const Model& model() const { return model_; }
+  const Layout& layout() const { return layout_; }
+
+ private:
+  // All but the gathered weights.
+  Footprint footprint_of(const Capacity& capacity) const;
+  // On the device, with the reserve.
+  int64_t bytes_taken(const Footprint& footprint) const;
+  Plan choose_gathers(const MemoryPlan& plan, int64_t room) const;
+  // Marks the decode segment if it is to run in place, and returns the reason.
+  std::string choose_decoding(MemoryPlan& plan) const;
+  DecodeCosts decode_costs(const MemoryPlan& plan, const SegmentPlan& gathers, int64_t rows) const;
+  std::optional<std::string> find_shortfall(const MemoryPlan& plan) const;
+
+  const Model& model_;
+  EngineSettings settings_;
+  RankMemory memory_;
+  Layout layout_;
+  NominalSpeeds speeds_;
+};
+
+}  // namespace partita

@@ -1,0 +1,83 @@
+#include "runtime/engine/model_weights.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/checkpoint/conversion.h"
+#include "model/families/registry.h"
+
+namespace partita {
+namespace {
+
+bool hold_equal_rows(const WeightReader& reader, const ModelSpec& spec, const std::string& one,
+                     const std::string& other) {
+  constexpr int64_t kRowsAtOnce = 256;
+  for (int64_t first = 0; first < spec.stored_vocabulary; first += kRowsAtOnce) {
+    const auto rows_of = [&](const std::string& name) {
+      const int64_t rows = std::min(kRowsAtOnce, spec.stored_vocabulary - first);
+      std::vector<float> values(rows * spec.embedding_width);
+      reader.read_rows({name, {spec.stored_vocabulary, spec.embedding_width}}, first,
+                       Tensor::dense(values.data(), DType::f32, rows, spec.embedding_width));
+      return values;
+    };
+    if (rows_of(one) != rows_of(other)) return false;
+  }
+  return true;
+}
+
+// `hidden` is a tensor to do without.
+template <typename Files>
+std::shared_ptr<const Model> build_model(const Files& files, const ModelFolder& folder,
+                                         const std::string& hidden = "") {
+  ModelSpec spec =
+      describe_model(folder.config, [&](const std::string& name) { return name != hidden && files.has(name); });
+  spec.vocabulary = folder.spec.vocabulary;
+  auto model = std::make_shared<const Model>(std::move(spec));
+  files.check_against(model->parameters());
+  return model;
+}
+
+// Many files hold a tied head twice. As transformers does, training keeps it tied if the two are equal.
+bool repeats_tied_head(const Checkpoint& files, const Settings& config, const ModelSpec& spec) {
+  if (spec.head == spec.decoder.embedding) return false;
+  const ModelSpec headless =
+      describe_model(config, [&](const std::string& name) { return name != spec.head && files.has(name); });
+  return headless.head == headless.decoder.embedding && hold_equal_rows(files, spec, spec.head, headless.head);
+}
+
+ModelWeights open_sharded(const std::shared_ptr<const ShardedCheckpoint>& files, const ModelFolder& folder) {
+  return {build_model(*files, folder), files, files->export_dtype()};
+}
+
+class BlankWeights final : public WeightReader {
+  void read_rows(const Piece& piece, int64_t /*first_row*/, const Tensor& /*host*/) const override {
+    throw Error("{} has no values", piece.name);
+  }
+  bool has_values() const override { return false; }
+};
+
+}  // namespace
+
+ModelWeights open_weights(const std::filesystem::path& path, const ModelFolder& folder, bool trains) {
+  if (ShardedCheckpoint::exists_in(path)) return open_sharded(std::make_shared<ShardedCheckpoint>(path), folder);
+  const auto files = std::make_shared<const Checkpoint>(folder_of_safetensors(path));
+  std::shared_ptr<const Model> model = build_model(*files, folder);
+  if (trains && repeats_tied_head(*files, folder.config, model->spec())) {
+    model = build_model(*files, folder, model->spec().head);
+  }
+  return {model, files, files->dtype_of(model->spec().decoder.embedding)};
+}
+
+ModelWeights open_weights_to_resume(std::unique_ptr<ShardedCheckpoint> checkpoint, const ModelFolder& folder) {
+  const ShardedCheckpoint* resumed = checkpoint.get();
+  ModelWeights weights = open_sharded(std::move(checkpoint), folder);
+  weights.resumed = resumed;
+  return weights;
+}
+
+ModelWeights blank_weights(ModelSpec spec) {
+  return {std::make_shared<const Model>(std::move(spec)), std::make_shared<const BlankWeights>()};
+}
+
+}  // namespace partita

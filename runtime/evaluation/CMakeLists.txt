@@ -1,0 +1,1 @@
+partita_folder(USES core comm io text model runtime/job runtime/data runtime/engine runtime/generation)

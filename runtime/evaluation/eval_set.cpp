@@ -1,0 +1,117 @@
+#include "runtime/evaluation/eval_set.h"
+
+#include <algorithm>
+
+#include "runtime/data/batching.h"
+#include "runtime/generation/search.h"
+
+namespace partita {
+namespace {
+
+constexpr int64_t kDefaultBatchSize = 8;
+
+// Under transformers' Trainer, generation stops at the tokenizer's end token from the start of training. An evaluation
+// whose loss counts that token as the end of each completion stops there too.
+void stop_at_taught_end(EvalSet& set, const LayeredSettings& job, std::optional<int32_t> end, bool model_trains) {
+  std::optional<GenerationSettings>& generation = set.settings.generation;
+  const bool is_taught = model_trains || (!set.settings.request.is_prediction && set.data.has_completions);
+  if (!generation || !end || !is_taught || job["eos_token_id"] || !generation->add_end_token(*end)) return;
+  set.data.remarks.push_back(
+      fmt::format("generation also stops at token {}, with which the tokenizer ends a text", *end));
+}
+
+// The tokens whose logits are in main memory: those that are kept, and a row from each rank on its way to the others.
+int64_t tokens_with_logits(const EvalSet& set, int64_t ranks) {
+  int64_t tokens = 0;
+  int64_t longest = 0;
+  for (const Example& example : set.data.examples) {
+    tokens += std::ssize(example.all_inputs);
+    longest = std::max(longest, std::ssize(example.all_inputs));
+  }
+  const int64_t rows = std::ssize(set.data.examples);
+  const int64_t passing = std::min(ranks, rows) * longest;
+  const HeldLogits held = set.settings.request.held_logits;
+  if (held == HeldLogits::one_round) return passing + std::min(rows, ranks * set.limits.sequences) * longest;
+  if (held == HeldLogits::all_rows) return passing + tokens;
+  return held == HeldLogits::one_padded_array ? passing + rows * longest : longest;
+}
+
+}  // namespace
+
+void read_rows(EvalSet& set, const LayeredSettings& job, const RowSource& source, RowNeeds needs, bool model_trains) {
+  EvaluationSettings& settings = set.settings;
+  const Setting metrics = job["metrics"];
+  const std::optional<MetricNames> named = read_metric_names(metrics);
+  if (named && needs.tokenizer == nullptr)
+    metrics.refuse("text metrics need a tokenizer; name one with tokenizer_name");
+  if (settings.generation && !settings.generation->stop_strings.empty()) {
+    if (needs.tokenizer == nullptr) throw InputError("stop_strings needs a tokenizer; name one with tokenizer_name");
+    for (int32_t id = 0; id < needs.spec.vocabulary; ++id) {
+      settings.generation->token_bytes.push_back(needs.tokenizer->token_bytes(id));
+    }
+  }
+  const bool is_scored = !settings.request.is_prediction && settings.request.may_generate;
+  needs.generation = set.generation();
+  needs.targets = !settings.request.is_prediction;
+  needs.last_word = is_scored && named && named->last_word;
+  needs.keeps_logits = settings.keeps_logits;
+  set.data = load_dataset(job, source, needs);
+  if (settings.generation) assign_random_streams(set.data.examples, settings.generation->seed);
+  stop_at_taught_end(set, job, needs.end_token, model_trains);
+
+  const bool has_texts = settings.generation && set.data.has_references;
+  if (is_scored && named && named->need_text() && !has_texts) {
+    metrics.refuse("that needs predict_with_generate, and a target in every row");
+  }
+  settings.metrics = named.value_or(MetricNames{.rouge = true, .bleu = static_cast<bool>(job["target_lang"])});
+  settings.metrics.language = job["target_lang"].text().value_or("");
+  if (!has_texts) settings.metrics = {.last_word = settings.metrics.last_word};
+  settings.metrics.last_word &= needs.targets;
+}
+
+void cut_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& training) {
+  const std::optional<int64_t>& stated = set.settings.batch_size;
+  for (int64_t size = stated.value_or(kDefaultBatchSize);; size /= 2) {
+    set.batches = make_batches(set.data.examples, size);
+    set.limits = limits_of(set.data.examples, set.batches, set.generation());
+    if (set.limits.decode_rows > kLargestBatch) {
+      if (!stated) continue;
+      throw InputError(
+          "a batch of {} with {} sequences each is more than the limit of {} rows; lower per_device_eval_batch_size",
+          set.limits.sequences, set.generation()->rules.width, kLargestBatch);
+    }
+    if (stated || size == 1 || planner.holds(covering(training, capacity_for(set, set.limits, planner)))) return;
+  }
+}
+
+Capacity capacity_for(const EvalSet& set, const BatchLimits& limits, const MemoryPlanner& planner) {
+  if (set.empty()) return {};
+  const ModelSpec& spec = planner.model().spec();
+  Capacity capacity{.inference = limits};
+  if (spec.encoder) capacity.passes.insert(PassKind::prefill);
+  if (const GenerationSettings* generation = set.generation()) {
+    capacity.passes.insert({PassKind::prefill, PassKind::decode});
+    capacity.search_bytes = Search::bytes_needed(*generation, spec, limits);
+  }
+  if (set.data.has_loss || set.settings.keeps_logits) capacity.passes.insert(PassKind::score);
+  if (set.settings.keeps_logits) {
+    const int64_t token_bytes = spec.vocabulary * size_of(DType::f32);
+    capacity.logit_bytes = set.limits.target_tokens * token_bytes;
+    capacity.host_logit_bytes = tokens_with_logits(set, planner.layout().ranks) * token_bytes;
+  }
+  return capacity;
+}
+
+void require_room_for_logits(const EvalSet& set, const MemoryPlan& plan, const MemoryPlanner& planner) {
+  const int64_t logits = plan.capacity.host_logit_bytes;
+  const int64_t room = planner.spare_host_bytes(plan.footprint) + logits;
+  if (room < 0 || logits <= room) return;
+  const bool is_one_array = set.settings.request.held_logits == HeldLogits::one_padded_array;
+  throw InputError(
+      "the logits of {} rows take {:.2f} GiB of main memory on every rank, and {:.2f} GiB is left; make them smaller "
+      "with preprocess_logits_for_metrics, {}or pass fewer rows",
+      set.data.examples.size(), gibibytes(logits), gibibytes(room),
+      is_one_array ? "set batch_eval_metrics or predict_with_generate, " : "");
+}
+
+}  // namespace partita

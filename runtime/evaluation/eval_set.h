@@ -1,0 +1,36 @@
+#pragma once
+
+#include "runtime/data/dataset.h"
+#include "runtime/data/row_reader.h"
+#include "runtime/engine/memory_plan.h"
+#include "runtime/job/evaluation_settings.h"
+
+namespace partita {
+
+// Rows to evaluate or generate from, and what to do with them. It is the same on every rank.
+struct EvalSet {
+  EvaluationSettings settings;
+  Dataset data;
+  // Once cut_batches has made them.
+  std::vector<RowIndices> batches;
+  BatchLimits limits;
+
+  bool empty() const { return data.examples.empty(); }
+  const GenerationSettings* generation() const { return settings.generation ? &*settings.generation : nullptr; }
+};
+
+// Reads the set's rows, and settles its metrics and end tokens by them. `needs` has what depends on the model. It may
+// throw InputError.
+void read_rows(EvalSet& set, const LayeredSettings& job, const RowSource& source, RowNeeds needs, bool model_trains);
+
+// At the job's batch size, or else at the default, halved until a batch fits beside `training`. It may throw
+// InputError.
+void cut_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& training);
+
+// What the set's batches need of an engine whose buffers hold `limits`, which must cover the set's own.
+Capacity capacity_for(const EvalSet& set, const BatchLimits& limits, const MemoryPlanner& planner);
+
+// Throws InputError if it is the logits that the set keeps which do not fit in the plan.
+void require_room_for_logits(const EvalSet& set, const MemoryPlan& plan, const MemoryPlanner& planner);
+
+}  // namespace partita

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "partita/types.h"
+#include "runtime/generation/search.h"
+
+// What an evaluation finds, before any metric is taken.
+namespace partita {
+
+struct RowResult {
+  double loss = 0;             // summed over the row's labels
+  bool has_last_word = false;  // each of its tokens was the likeliest
+  std::vector<Generated> sequences;
+};
+
+// Each with its row's index.
+using IndexedResults = std::vector<std::pair<int64_t, RowResult>>;
+
+struct Evaluation {
+  std::vector<RowResult> rows;  // in input order
+  double seconds = 0;
+  double capture_seconds = 0;  // part of `seconds`
+  std::vector<Array> logits;   // by row, if they are kept
+};
+
+// For comm/packing.h.
+inline auto fields(Generated& sequence) { return std::tie(sequence.tokens, sequence.state, sequence.score); }
+inline auto fields(RowResult& row) { return std::tie(row.loss, row.has_last_word, row.sequences); }
+inline auto fields(Array& array) { return std::tie(array.shape, array.values); }
+
+}  // namespace partita

@@ -1,0 +1,115 @@
+#include "runtime/evaluation/metrics.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "runtime/evaluation/text_metrics.h"
+
+namespace partita {
+namespace {
+
+const char* finish_reason(RowState state) {
+  switch (state) {
+    case RowState::ended:
+      return "eos";
+    case RowState::stopped:
+      return "stop";
+    case RowState::timed_out:
+      return "time";
+    default:
+      return "length";
+  }
+}
+
+Json describe(const EvalSet& set, const ModelFolder& folder, const Generated& sequence) {
+  Json fields = Json::object();
+  if (folder.tokenizer) fields["prediction"] = folder.tokenizer->decode(sequence.tokens);
+  fields["finish_reason"] = finish_reason(sequence.state);
+  if (set.settings.generation->rules.strategy == Strategy::beam) fields["score"] = sequence.score;
+  fields["token_ids"] = sequence.tokens;
+  return fields;
+}
+
+Json score_predictions(const EvalSet& set, const std::string& prefix, const Json& predictions) {
+  std::vector<std::string> texts;
+  std::vector<std::vector<std::string>> references;
+  for (size_t index = 0; index < predictions.size(); ++index) {
+    texts.push_back(predictions[index]["prediction"].get<std::string>());
+    references.push_back(set.data.examples[index].references);
+  }
+  return score_texts(set.settings.metrics, prefix, texts, references);
+}
+
+}  // namespace
+
+TokenCounts count_tokens(const EvalSet& set, const Evaluation& evaluation) {
+  TokenCounts counts;
+  for (size_t index = 0; index < evaluation.rows.size(); ++index) {
+    counts.source += std::ssize(set.data.examples[index].source);
+    counts.label += count_labels(set.data.examples[index]);
+    for (const Generated& sequence : evaluation.rows[index].sequences) counts.generated += std::ssize(sequence.tokens);
+  }
+  return counts;
+}
+
+Json list_predictions(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation) {
+  Json predictions = Json::array();
+  for (size_t index = 0; set.settings.generation && index < evaluation.rows.size(); ++index) {
+    const Example& example = set.data.examples[index];
+    const std::vector<Generated>& sequences = evaluation.rows[index].sequences;
+    Json row{{"index", index}};
+    if (example.input) row["input"] = *example.input;
+    if (!example.references.empty()) {
+      row["reference"] = example.references.size() == 1 ? Json(example.references.front()) : Json(example.references);
+    }
+    row.update(describe(set, folder, sequences.front()));
+    for (size_t i = 0; sequences.size() > 1 && i < sequences.size(); ++i)
+      row["sequences"].push_back(describe(set, folder, sequences[i]));
+    predictions.push_back(std::move(row));
+  }
+  return predictions;
+}
+
+Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation,
+                     const Json& predictions) {
+  const TokenCounts tokens = count_tokens(set, evaluation);
+  const auto samples = static_cast<double>(evaluation.rows.size());
+  const std::string prefix = set.settings.metric_prefix + "_";
+  double loss = 0;
+  double last_words = 0;
+  for (const RowResult& row : evaluation.rows) {
+    loss += row.loss;
+    last_words += row.has_last_word ? 1 : 0;
+  }
+
+  Json metrics = Json::object();
+  if (set.data.has_loss) {
+    loss /= static_cast<double>(tokens.label);
+    metrics[prefix + "loss"] = loss;
+    if (!folder.spec.encoder) metrics[prefix + "perplexity"] = std::exp(loss);
+  }
+  metrics[prefix + "samples"] = evaluation.rows.size();
+  if (set.settings.generation)
+    metrics[prefix + "gen_len"] = static_cast<double>(tokens.generated) / samples / set.settings.generation->returned;
+  if (set.settings.metrics.last_word) metrics[prefix + "last_word"] = last_words / samples;
+  if (set.settings.metrics.need_text()) metrics.update(score_predictions(set, prefix, predictions));
+  metrics[prefix + "runtime"] = evaluation.seconds;
+  metrics[prefix + "samples_per_second"] = samples / evaluation.seconds;
+  return metrics;
+}
+
+void check_best_metric(const EvalSet& set, const ModelFolder& folder, const std::string& metric) {
+  const Evaluation blank{{set.data.examples.size(), RowResult{.sequences = {Generated()}}}};
+  const Json metrics = compute_metrics(set, folder, blank, list_predictions(set, folder, blank));
+  if (metrics.value(metric, Json()).is_number()) return;
+  std::vector<std::string> names;
+  for (const auto& item : metrics.items()) {
+    if (item.value().is_number()) names.push_back(item.key());
+  }
+  throw InputError("metric_for_best_model is {}, but evaluation gives only {}; text metrics need predict_with_generate",
+                   metric, fmt::join(names, ", "));
+}
+
+}  // namespace partita

@@ -1,0 +1,1 @@
+partita_folder(USES core kernels comm model runtime/job runtime/data runtime/engine)

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/job/generation_settings.h"
+#include "runtime/job/metric_names.h"
+#include "runtime/job/model_folder.h"
+
+namespace partita {
+
+// How much of an evaluation's logits a rank holds in main memory at once.
+enum class HeldLogits { one_row, one_round, all_rows, one_padded_array };
+
+// What a command or a call asks of an evaluation, beside the job's keys.
+struct EvaluationRequest {
+  bool is_prediction = false;  // it generates whatever the keys say, and its rows need no targets
+  bool may_generate = true;
+  bool wants_logits = false;  // unless it generates
+  HeldLogits held_logits = HeldLogits::one_row;
+  std::optional<std::string> metric_prefix;
+};
+
+struct EvaluationSettings {
+  EvaluationRequest request;
+  std::optional<int64_t> batch_size;
+  std::string metric_prefix = "eval";
+  std::optional<GenerationSettings> generation;
+  bool keeps_logits = false;
+  bool batch_eval_metrics = false;
+  double label_smoothing = 0;
+  MetricNames metrics;  // those that the rows allow, once they are read
+};
+
+// It may throw InputError.
+EvaluationSettings read_evaluation_settings(const LayeredSettings& job, const ModelFolder& folder,
+                                            const EvaluationRequest& request, double label_smoothing);
+
+}  // namespace partita

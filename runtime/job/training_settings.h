@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/job/learning_rate.h"
+#include "runtime/job/loss_scaler.h"
+
+namespace partita {
+
+class ConfigSection;
+class LayeredSettings;
+
+struct OptimizerSettings {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  bool decoupled = true;           // AdamW; otherwise the decay joins the gradient
+  bool decays_everything = false;  // otherwise biases and norms are left alone, as by transformers' Trainer
+  bool corrects_bias = true;
+  double max_gradient_norm = 1;  // 0: no clipping
+};
+
+// When something recurs during training.
+struct Cadence {
+  enum class Kind { never, steps, epoch, best };  // `best` is for saving: after an evaluation that beats all before
+
+  Kind kind = Kind::never;
+  double steps = 0;  // below 1, a share of all the steps
+  bool includes_last_step = false;
+  int64_t multiple = 1;  // of `steps`, once that is rounded
+
+  // `step` counts from 1. Never true for `best`.
+  bool is_due(int64_t step, int64_t total_steps, bool ends_epoch) const;
+};
+
+struct BestModelSettings {
+  std::string metric;  // with its eval_ prefix
+  bool greater_is_better = false;
+  bool loads_at_end = false;
+};
+
+// What a job and its DeepSpeed config say together about training.
+struct TrainingSettings {
+  int64_t micro_batch = 8;  // rows for each rank
+  int64_t accumulation = 1;
+  std::optional<int64_t> max_steps;  // takes the place of `epochs`
+  double epochs = 3;
+  bool shuffles = true;
+  bool groups_by_length = false;
+  bool drops_last = false;  // an epoch's last rows, if they do not fill a pass
+  uint64_t seed = 42;
+  uint64_t data_seed = 42;
+
+  bool averages_tokens = true;  // over all ranks; otherwise the loss is the mean of the ranks' own means
+  OptimizerSettings optimizer;
+  LearningRate learning_rate;
+  LossScaler::Settings loss_scale;  // a constant 1, except in fp16
+  bool recomputes = false;          // gradient_checkpointing
+
+  Cadence logging;
+  bool logs_first_step = false;
+  Cadence evaluation;
+  bool evaluates_on_start = false;
+  double evaluation_delay = 0;  // in the unit of `evaluation`
+  Cadence saving;
+  std::optional<int64_t> save_total_limit;
+  bool saves_only_model = false;
+  std::optional<BestModelSettings> best;
+};
+
+// All but the loss scale, which goes with the precision: see read_engine_settings.
+TrainingSettings read_training_settings(const LayeredSettings& job, const ConfigSection& config, int ranks);
+
+}  // namespace partita

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <optional>
+
+#include "comm/world.h"
+#include "io/checkpoint/checkpoint_folders.h"
+#include "io/checkpoint/companion_files.h"
+#include "io/checkpoint/manifest.h"
+#include "runtime/report/output_folder.h"
+#include "runtime/training/saved_state.h"
+
+namespace partita {
+
+// Where the config and the tokenizer come from. Without a tokenizer, `tokenizer_folder` is empty.
+struct ModelFiles {
+  std::filesystem::path model_folder, tokenizer_folder;
+  int64_t vocabulary = 0;                      // as trained
+  std::optional<DType> export_dtype;           // if it is not the type trained in
+  Json generation_config;                      // if it is not the model's own
+  std::optional<std::string> tokenizer_class;  // if the model's config would lead transformers to another
+};
+
+// Writes checkpoints into an output folder that all ranks share, while training goes on. Every rank calls save, poll,
+// finish and export_to_output together, from its main thread. If a write fails on any, all throw the same Error.
+class CheckpointSaver {
+ public:
+  // Uses no collective and changes no file. It may throw InputError, so it belongs inside check_together.
+  CheckpointSaver(World& world, OutputFolder& output, const ModelFiles& files, SavedState state,
+                  std::optional<int64_t> total_limit);
+
+  // Waits for an earlier save, copies this rank's state, or writes it if any rank has no room for that, and returns.
+  // Rank 0's `progress` is kept, with null for any number that is not finite. Neither this checkpoint nor that of
+  // `best_step` is deleted to meet the limit.
+  void save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step);
+  // Moves a save on if all ranks are ready, and waits for no disk. With no save under way, it does nothing.
+  void poll();
+  // Returns once the last checkpoint is whole, and the older ones are deleted.
+  void finish();
+  // Finishes, and writes the from_pretrained folder into output_dir: from a checkpoint, or else from the live state.
+  void export_to_output(std::optional<int64_t> step);
+
+  std::filesystem::path folder_of(int64_t step) const { return folders_.folder_of(step); }
+
+ private:
+  struct Pending {
+    int64_t step = 0;
+    Json progress;
+    std::optional<int64_t> best_step;
+    bool is_written = false;  // on all ranks; rank 0 is then committing it
+  };
+
+  // Every rank's result of `work`.
+  std::vector<Json> together(const std::function<Json()>& work);
+  void on_root(const std::function<void()>& work);
+  void start_folder(int64_t step);
+  std::filesystem::path path_of(StatePart part) const;
+  Json write_live_shard(std::span<const StatePart> parts) const;
+  Json describe_shard(std::vector<std::string> checksums) const;
+  void complete_folder(Json progress, const std::vector<Json>& shards) const;
+  // Empty unless every rank has room for its copy.
+  std::vector<Snapshot> copy_state(std::span<const StatePart> parts);
+  void advance(Pending& pending);
+
+  World& world_;
+  int rank_;
+  OutputFolder& output_;
+  CheckpointFolders folders_;
+  SavedState state_;
+  std::optional<int64_t> total_limit_;
+  Manifest outline_;                          // what all checkpoints have in common
+  std::optional<CompanionFiles> companions_;  // on rank 0
+  std::filesystem::path partial_;             // the folder being written
+  std::optional<Pending> pending_;
+  std::future<Json> background_;  // last, so that it ends before what it reads
+};
+
+}  // namespace partita

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/evaluation/metrics.h"
+#include "runtime/training/train_step.h"
+
+// The contents of report.json.
+namespace partita {
+
+// Collective: each count is the largest over the ranks. `plans` is how many memory plans the model has had made.
+Json report_runtime(World& world, const Engine& engine, int64_t plans);
+// How much was done.
+Json report_work(const EvalSet& set, const Evaluation& evaluation);
+Json report_work(const Dataset& training_data, const TrainStep& step);
+
+}  // namespace partita

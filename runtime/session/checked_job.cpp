@@ -1,0 +1,126 @@
+#include "runtime/session/checked_job.h"
+
+#include <cmath>
+
+#include "io/hub.h"
+#include "runtime/data/row_order.h"
+#include "runtime/report/resuming.h"
+#include "runtime/training/train_step.h"
+
+namespace partita {
+namespace {
+
+bool asks_for_evaluation(const LayeredSettings& job, const TrainingSettings& training) {
+  return training.evaluation.kind != Cadence::Kind::never || training.evaluates_on_start ||
+         job["do_eval"].flag().value_or(false);
+}
+
+// The percentage of the training rows to evaluate on if the job has no others.
+std::optional<double> held_out_share(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
+  if (checked.folder.spec.encoder || options.training_rows || options.evaluation_rows || job["validation_file"]) {
+    return std::nullopt;
+  }
+  if (const auto stated = job["validation_split_percentage"].positive(99)) return stated;
+  const bool evaluates = !checked.engine.training || asks_for_evaluation(job, *checked.engine.training);
+  return options.follows_examples && evaluates ? std::optional(5.0) : std::nullopt;
+}
+
+RowSource rows_of(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked, Split split) {
+  if (const auto& given = split == Split::train ? options.training_rows : options.evaluation_rows) return *given;
+  const auto share = split == Split::test ? std::nullopt : held_out_share(job, options, checked);
+  return share && names_rows(job, Split::train) ? open_rows_holding_out(job, split, *share) : open_rows(job, split);
+}
+
+// As transformers' language-modelling example chooses it.
+int64_t default_block_size(const ModelFolder& folder) {
+  constexpr int64_t kUsual = 1024;
+  const std::filesystem::path path = folder.tokenizer_path / "tokenizer_config.json";
+  const Settings config = folder.tokenizer && exists(path) ? Settings(read_json_object(path), path) : Settings();
+  const double longest = config.get<double>("model_max_length").value_or(Setting::kNoLimit);
+  const int64_t positions = most_positions(folder.spec);
+  return longest > static_cast<double>(positions) ? std::min(kUsual, positions) : std::llround(std::max(longest, 2.0));
+}
+
+RowNeeds row_needs(const JobOptions& options, const ModelFolder& folder) {
+  RowNeeds needs = needs_of(folder);
+  if (options.follows_examples) needs.default_block_size = default_block_size(folder);
+  return needs;
+}
+
+}  // namespace
+
+Capacity CheckedJob::training_capacity(int ranks) const {
+  if (!engine.training) return {};
+  const std::vector<Example>& examples = training_data.examples;
+  if (!examples.empty())
+    engine.training->learning_rate.check(RowOrder(examples, *engine.training, ranks).total_steps());
+  return partita::training_capacity(examples, *engine.training);
+}
+
+CheckedJob check_job(const LayeredSettings& job, const JobOptions& options, int ranks) {
+  std::unique_ptr<ShardedCheckpoint> resumed = options.trains ? checkpoint_to_resume(job) : nullptr;
+  const std::string name =
+      resumed && !job["model_name_or_path"] ? resumed->folder().string() : job.require("model_name_or_path");
+  CheckedJob checked{open_model_folder(name, job)};
+  ModelFolder& folder = checked.folder;
+  folder.load_tokenizer(job);
+  read_settings(job, options, ranks, checked);
+  if (options.trains || options.rows_may_come_later) {
+    folder.keep_generation_config(job);
+    checked.saved_generation = generation_to_save(job, folder.generation_config(job), folder.config,
+                                                  options.trains ? folder.end_token() : std::nullopt);
+  }
+  if (options.trains && (options.training_rows || names_rows(job, Split::train) || !options.rows_may_come_later)) {
+    checked.training_data = read_training_rows(job, options, checked);
+  }
+  if (has_evaluation(job, options, checked)) checked.evaluation = read_eval_set(job, options, checked);
+  checked.weights = resumed
+                        ? open_weights_to_resume(std::move(resumed), folder)
+                        : open_weights(locate_model(name, HubFiles::weights, hub_options(job)), folder, options.trains);
+  return checked;
+}
+
+void read_settings(const LayeredSettings& job, const JobOptions& options, int ranks, CheckedJob& checked) {
+  const ModelFolder& folder = checked.folder;
+  if (options.trains && folder.spec.untrainable) throw InputError("{}", *folder.spec.untrainable);
+  checked.engine = read_engine_settings(job, folder.spec.hidden, options.trains ? std::optional(ranks) : std::nullopt,
+                                        folder.config);
+  if (options.trains && !has_evaluation(job, options, checked)) return;
+  checked.evaluation.settings =
+      read_evaluation_settings(job, folder, options.evaluation, checked.engine.label_smoothing);
+}
+
+bool has_evaluation(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
+  if (options.evaluation_rows) return true;
+  const bool has_file = static_cast<bool>(job["validation_file"]);
+  if (!checked.engine.training) return has_file || !options.rows_may_come_later;
+  if (!asks_for_evaluation(job, *checked.engine.training)) {
+    return has_file && !job["do_eval"] && !options.follows_examples;
+  }
+  if (names_rows(job, Split::validation) || held_out_share(job, options, checked)) return true;
+  throw InputError("eval_strategy, eval_on_start or do_eval asks for evaluation, but there is no {}",
+                   options.rows_may_come_later ? "eval_dataset or validation_file" : "validation_file");
+}
+
+Dataset read_training_rows(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
+  RowNeeds needs = row_needs(options, checked.folder);
+  needs.trains = true;
+  return load_dataset(job, rows_of(job, options, checked, Split::train), needs);
+}
+
+EvalSet read_eval_set(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
+  const EvaluationRequest& request = options.evaluation;
+  EvalSet set{read_evaluation_settings(job, checked.folder, request, checked.engine.label_smoothing)};
+  read_rows(set, job, rows_of(job, options, checked, request.is_prediction ? Split::test : Split::validation),
+            row_needs(options, checked.folder), checked.engine.training.has_value());
+  return set;
+}
+
+JobOptions guess_options(const LayeredSettings& job) {
+  const bool evaluates = static_cast<bool>(job["validation_file"]);
+  const bool generates = !evaluates && (job["test_file"] || job["prompt"]);
+  const bool trains = job["do_train"].flag().value_or(!evaluates && !generates && job["train_file"]);
+  return {.trains = trains, .evaluation = {.is_prediction = generates && !trains}};
+}
+
+}  // namespace partita

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/engine/model_weights.h"
+#include "runtime/evaluation/eval_set.h"
+
+// From a job's keys to its model, settings and rows. Each function may throw InputError, and none uses a collective.
+namespace partita {
+
+// What a command or a script adds to the job's keys.
+struct JobOptions {
+  bool trains = false;
+  EvaluationRequest evaluation;
+  std::optional<RowSource> training_rows;  // in place of the job's, like the next
+  std::optional<RowSource> evaluation_rows;
+  bool rows_may_come_later = false;
+  bool follows_examples = false;  // transformers' example scripts decide what the job leaves open
+};
+
+// All that a job names, read and checked. It is the same on every rank. The folders below this one never see it whole.
+struct CheckedJob {
+  ModelFolder folder;
+  EngineSettings engine;
+  ModelWeights weights;
+  Dataset training_data;  // either may be empty
+  EvalSet evaluation;
+  Json saved_generation;  // all of a saved folder's generation_config.json; null to copy the model's own
+
+  const std::filesystem::path& weights_path() const {
+    return weights.resumed != nullptr ? weights.resumed->folder() : folder.path;
+  }
+  // What its training needs of an engine on `ranks`; nothing if it does not train.
+  Capacity training_capacity(int ranks) const;
+};
+
+// Reads the model's folder and the data, but no weights. It fetches a hub model's weights only once all else has
+// passed.
+CheckedJob check_job(const LayeredSettings& job, const JobOptions& options, int ranks);
+
+// Its steps, for commands that take only some. The first fills in the settings from `checked.folder`, and the others
+// need them.
+void read_settings(const LayeredSettings& job, const JobOptions& options, int ranks, CheckedJob& checked);
+bool has_evaluation(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked);
+Dataset read_training_rows(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked);
+// `job` may be a later call's, with keys of its own.
+EvalSet read_eval_set(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked);
+
+// For a command that does not say what the job is for: as do_train says, or else as its data suggests.
+JobOptions guess_options(const LayeredSettings& job);
+
+}  // namespace partita

@@ -1,0 +1,86 @@
+#include "runtime/session/job_description.h"
+
+#include "io/config_file.h"
+#include "io/secrets.h"
+#include "runtime/data/row_order.h"
+#include "runtime/session/resolved_keys.h"
+
+namespace partita {
+namespace {
+
+constexpr std::string_view kInputKeys = R"(
+  model_name_or_path tokenizer_name generation_config deepspeed hostfile dataset_name train_file validation_file
+  test_file predictions references)";
+
+// Flags and YAML give every value as text.
+Json typed(Json value) {
+  if (!value.is_structured()) return plain_value(value);
+  for (Json& each : value) each = typed(each);
+  return value;
+}
+
+Json resolve_training(const CheckedJob& checked, int ranks) {
+  const TrainingSettings& training = checked.engine.training.value();
+  const std::vector<Example>& examples = checked.training_data.examples;
+  Json keys = resolved_training_keys(training);
+  keys["train_samples"] = examples.size();
+  if (!examples.empty()) keys["max_steps"] = RowOrder(examples, training, ranks).total_steps();
+  if (checked.weights.resumed != nullptr) keys["resume_from_checkpoint"] = checked.weights.resumed->folder().string();
+  return keys;
+}
+
+Json resolve_generation(const GenerationSettings& generation) {
+  const SearchRules& rules = generation.rules;
+  const auto as_typed = [](float value) { return Json::parse(fmt::format("{}", value), nullptr, false); };
+  return {{generation.max_length.counts_prompt ? "max_length" : "max_new_tokens", generation.max_length.tokens},
+          {"eos_token_id", generation.end_tokens},
+          {"num_beams", rules.strategy == Strategy::contrastive ? 1 : rules.width},
+          {"num_return_sequences", generation.returned},
+          {"do_sample", rules.do_sample},
+          {"seed", generation.seed},
+          {"temperature", as_typed(rules.temperature)},
+          {"top_k", rules.top_k},
+          {"top_p", as_typed(rules.top_p)},
+          {"repetition_penalty", as_typed(rules.repetition_penalty)},
+          {"no_repeat_ngram_size", rules.no_repeat_ngram_size},
+          {"length_penalty", rules.length_penalty}};
+}
+
+}  // namespace
+
+OutputJob describe_job(const std::string& command, const LayeredSettings& job) {
+  const Json keys = job.merged();
+  OutputJob described{command, {{"version", PARTITA_VERSION}, {"keys", without_secrets(typed(keys))}}};
+  for (const Settings& layer : job.layers()) described.inputs.emplace_back(layer.origin());
+  for (const std::string_view key : split_words(kInputKeys)) {
+    const Json value = keys.value(key, Json());
+    for (const Json& each : value.is_array() ? value : Json::array({value})) {
+      if (each.is_string()) described.inputs.emplace_back(each.get<std::string>());
+    }
+  }
+  return described;
+}
+
+OutputJob describe_job(const std::string& command, const LayeredSettings& job, const CheckedJob& checked,
+                       const LoadedModel& model, int ranks) {
+  OutputJob described = describe_job(command, job);
+  if (const Setting deepspeed = job["deepspeed"]) {
+    described.settings["deepspeed"] = without_secrets(typed(read_named_or_inline_config(deepspeed).values()));
+  }
+  Json resolved{{"model_folder", checked.folder.path.string()},
+                {"num_ranks", ranks},
+                {"device", model.backend().device->kind()},
+                {"dtype", name_of(checked.engine.dtype)},
+                {"stage", checked.engine.sharding.stage}};
+  if (checked.engine.training) resolved["training"] = resolve_training(checked, ranks);
+  if (!checked.evaluation.data.examples.empty()) {
+    resolved["evaluation"] = {{"samples", checked.evaluation.data.examples.size()},
+                              {"per_device_eval_batch_size", checked.evaluation.limits.sequences}};
+  }
+  if (checked.evaluation.settings.generation)
+    resolved["generation"] = resolve_generation(*checked.evaluation.settings.generation);
+  described.settings["resolved"] = without_secrets(std::move(resolved));
+  return described;
+}
+
+}  // namespace partita

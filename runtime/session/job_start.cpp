@@ -1,0 +1,46 @@
+#include "runtime/session/job_start.h"
+
+#include <fmt/ranges.h>
+
+#include "comm/agreement.h"
+#include "runtime/report/job_record.h"
+#include "runtime/session/same_job.h"
+
+namespace partita {
+
+std::unique_ptr<LoadedModel> load_model(World& world, const LayeredSettings& job, std::optional<int> gpu,
+                                        CheckedJob& checked, const LoadedModel* replaced) {
+  require_same_job(world, job, checked);
+  Capacity training = read_together(world, [&] { return checked.training_capacity(world.placement().size); });
+  auto model =
+      std::make_unique<LoadedModel>(world, gpu, checked.weights, checked.engine, std::move(training), replaced);
+  model->cut(checked.evaluation);
+  model->reserve(checked.evaluation);
+  return model;
+}
+
+void add_job_notices(World& world, const CheckedJob& checked, const LoadedModel& model, Notices& notices) {
+  if (!checked.engine.unused.empty()) {
+    notices.add(fmt::format("these DeepSpeed keys have no effect here: {}", fmt::join(checked.engine.unused, ", ")));
+  }
+  if (const auto record = checked.engine.training ? std::nullopt : JobRecord::read(checked.folder.path);
+      record && record->history && !record->has_model) {
+    notices.add(fmt::format("the last training job in {} has not finished, so the model there may be from before it",
+                            checked.folder.path.string()));
+  }
+  notices.add_rows(checked.training_data, "training ");
+  if (const ModelSpec& spec = checked.weights.model->spec(); spec.vocabulary > spec.stored_vocabulary) {
+    notices.add(
+        fmt::format("the vocabulary grows from the checkpoint's {} entries to the tokenizer's {}; each new row is the "
+                    "mean of the old",
+                    spec.stored_vocabulary, spec.vocabulary));
+  }
+  const Backend& backend = model.backend();
+  if (const int64_t sharers = backend.device->kind() != "cpu" ? world.maximum(backend.sharers) : 1; sharers > 1) {
+    notices.add(fmt::format("{} ranks share one GPU, which is slow", sharers));
+  }
+  notices.add_rows(checked.evaluation.data);
+  if (const MemoryPlan* plan = model.plan()) notices.add_all(plan->notices);
+}
+
+}  // namespace partita

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "runtime/report/notices.h"
+#include "runtime/session/checked_job.h"
+#include "runtime/session/loaded_model.h"
+
+// What every command that runs a model does once its job is checked. Both are collective.
+namespace partita {
+
+// Makes sure that the ranks hold the same job, cuts its batches, and plans for it. It reads no weights yet, and throws
+// a Refusal if the job does not fit. `replaced` is as for a LoadedModel.
+std::unique_ptr<LoadedModel> load_model(World& world, const LayeredSettings& job, std::optional<int> gpu,
+                                        CheckedJob& checked, const LoadedModel* replaced = nullptr);
+
+// Tells the user how the job's model, rows and plan came out, where that may surprise.
+void add_job_notices(World& world, const CheckedJob& checked, const LoadedModel& model, Notices& notices);
+
+}  // namespace partita

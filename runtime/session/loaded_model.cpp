@@ -1,0 +1,116 @@
+#include "runtime/session/loaded_model.h"
+
+#include "comm/agreement.h"
+
+namespace partita {
+
+LoadedModel::LoadedModel(World& world, std::optional<int> gpu, ModelWeights weights, EngineSettings settings,
+                         Capacity training, const LoadedModel* replaced)
+    : world_(world),
+      weights_(std::move(weights)),
+      settings_(std::move(settings)),
+      backend_(open_backend(world, gpu, settings_.training.has_value())),
+      training_(std::move(training)),
+      memory_(replaced != nullptr ? replaced->memory_ : std::nullopt) {}
+
+const MemoryPlanner& LoadedModel::planner() {
+  if (planner_) return *planner_;
+  const RankMemory memory = memory_ ? *memory_ : least_share_of_memory(world_, backend_);
+  check_together(world_, [&] {
+    if (settings_.dtype != DType::bf16 || backend_.device->computes_in_bf16()) return;
+    throw InputError("{} cannot compute in bf16; use fp16, or neither for fp32", backend_.device->name());
+  });
+  memory_ = memory;
+  return planner_.emplace(*weights_.model, settings_, world_.placement(), memory);
+}
+
+void LoadedModel::cut(EvalSet& set) {
+  if (set.empty()) return;
+  const MemoryPlanner& own = planner();
+  check_together(world_, [&] { cut_batches(set, own, training_); });
+}
+
+MemoryPlan LoadedModel::plan_alone(const EvalSet& set, const Capacity& training) const {
+  const MemoryPlanner& own = planner_.value();
+  MemoryPlan plan = own.plan(covering(training, capacity_for(set, set.limits, own)));
+  require_room_for_logits(set, plan, own);
+  if (plan.shortfall) throw InputError("{}", *plan.shortfall);
+  return plan;
+}
+
+void LoadedModel::require_room(const EvalSet& set) {
+  ++plans_;
+  check_together(world_, [&] { plan_alone(set, training_); });
+}
+
+// Whether decoding runs in place changes rounding, so a call gets the choice that it would get alone. A result then
+// never depends on earlier calls.
+void LoadedModel::reserve(const EvalSet& set, const Capacity& training) {
+  if (!running_.expired())
+    throw Error("the model is in the middle of a batch, so a function that it calls cannot use it");
+  if (set.empty() && !settings_.training) return;
+  const MemoryPlanner& own = planner();
+  const Capacity all_training = covering(training_, training);
+  const bool decodes = set.generation() != nullptr && !set.empty();
+  Capacity grown = covering(plan_ ? plan_->capacity : Capacity(), all_training);
+  grown = covering(grown, capacity_for(set, covering(grown.inference, set.limits), own));
+  if (plan_ && grown == plan_->capacity && (!decodes || own.decodes_alike(*plan_, set.limits))) return;
+
+  ++plans_;
+  plan_ = read_together(world_, [&] {
+    MemoryPlan alone = plan_alone(set, all_training);
+    if (!backend_.disks) backend_.disks = open_disks(settings_.offload, alone.footprint);
+    if (grown == alone.capacity) return alone;
+    // Room for the earlier calls too, unless this call would pay for it.
+    MemoryPlan shared = own.plan(grown);
+    const bool is_worse = shared.shortfall || (decodes && shared.decoding.strategy != alone.decoding.strategy);
+    return is_worse ? alone : shared;
+  });
+  training_ = all_training;
+  engine_follows_plan_ = false;
+}
+
+Engine& LoadedModel::engine() {
+  const MemoryPlan& plan = plan_.value();
+  if (!engine_) {
+    engine_.emplace(backend_, *weights_.model, *weights_.reader, plan);
+  } else if (!engine_follows_plan_) {
+    if (!engine_->keeps_graphs_under(plan)) generator_.reset();
+    engine_->follow(plan);
+  }
+  engine_follows_plan_ = true;
+  return *engine_;
+}
+
+std::shared_ptr<Evaluator> LoadedModel::start_evaluation(const EvalSet& set, RowJournal* journal) {
+  reserve(set);
+  Engine& own = engine();
+  Generator* generator = nullptr;
+  if (const GenerationSettings* settings = set.generation()) {
+    generator =
+        generator_ && generator_->serves(*settings) ? &*generator_ : &generator_.emplace(world_, own, *settings);
+  }
+  auto evaluator = std::make_shared<Evaluator>(world_, own, generator, set, journal);
+  running_ = evaluator;
+  return evaluator;
+}
+
+Evaluation LoadedModel::evaluate(const EvalSet& set, const EvaluationCallbacks& callbacks) {
+  const std::shared_ptr<Evaluator> evaluator = start_evaluation(set);
+  while (!evaluator->is_done()) evaluator->run_round(callbacks);
+  return evaluator->finish();
+}
+
+TrainStep& LoadedModel::train_step(const Capacity& needed) {
+  reserve({}, needed);
+  Engine& own = engine();
+  return train_step_ ? *train_step_ : train_step_.emplace(world_, backend_, own, weights_, settings_.training.value());
+}
+
+void LoadedModel::unload() {
+  generator_.reset();
+  train_step_.reset();
+  engine_.reset();
+}
+
+}  // namespace partita

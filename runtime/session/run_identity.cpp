@@ -1,0 +1,169 @@
+#include "runtime/session/run_identity.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "core/error.h"
+#include "io/checkpoint/block_file.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/secrets.h"
+#include "model/families/registry.h"
+#include "runtime/report/folder_contents.h"
+
+namespace partita {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Saving a model changes these. The tensors' names and shapes are checked in their place.
+constexpr std::string_view kRewrittenKeys =
+    "_name_or_path transformers_version dtype torch_dtype vocab_size tie_word_embeddings";
+constexpr std::string_view kAnotherModel =
+    "name the model that it was trained from, or leave model_name_or_path out to take the checkpoint's own";
+
+std::string checksum_of_rows(const Dataset& data) {
+  std::string sum;
+  for (const Example& example : data.examples) {
+    for (const TokenIds* ids : {&example.source, &example.inputs, &example.labels}) {
+      sum = checksum_of(sum.append(reinterpret_cast<const char*>(ids->data()), std::span(*ids).size_bytes()));
+    }
+  }
+  return sum;
+}
+
+// The first values of every tensor, in bf16, so that a copy of the model in that type is the same model.
+std::string checksum_of_weights(const WeightReader& weights, const ParameterTable& table) {
+  constexpr int64_t kValues = 256;
+  std::map<std::string, std::string> samples;
+  for (const Parameter& parameter : table.parameters) {
+    for (const Piece& piece : parameter.pieces) {
+      const int64_t count = std::min(kValues, piece.stored_size());
+      const auto [sample, is_new] = samples.emplace(piece.name, std::string(count * size_of(DType::bf16), '\0'));
+      if (is_new)
+        weights.read_rows({piece.name, piece.stored_shape}, 0,
+                          Tensor::dense(sample->second.data(), DType::bf16, count, 1));
+    }
+  }
+  std::string all;
+  for (const auto& entry : samples) all += entry.second;
+  return checksum_of(all);
+}
+
+// None if the folder's weights are not at hand: resuming fetches and converts none.
+std::optional<std::string> checksum_of_folder(const fs::path& folder, const ParameterTable& table) {
+  const auto checksum = [&](const auto& files) {
+    try {
+      files.check_against(table);
+    } catch (const InputError&) {
+      return std::string();
+    }
+    return checksum_of_weights(files, table);
+  };
+  try {
+    return ShardedCheckpoint::exists_in(folder) ? checksum(ShardedCheckpoint(folder)) : checksum(Checkpoint(folder));
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+// Whether the folder is a checkpoint of the same run, or the output folder of that run.
+bool is_of_run(const fs::path& folder, const RunHistory& run) {
+  const std::optional<JobRecord> record = JobRecord::read(folder);
+  const std::optional<RunHistory> theirs = record ? record->history : history_of_checkpoint(folder);
+  return theirs && theirs->stretches().front().job == run.stretches().front().job;
+}
+
+// Less what training alone, or generation alone, depends on.
+ModelSpec function_of(const Json& config, const ShardedCheckpoint& checkpoint) {
+  ModelSpec spec = describe_model({config, (checkpoint.folder() / "config.json").string()},
+                                  [&](const std::string& name) { return checkpoint.has(name); });
+  spec.decoder.dropout = {};
+  if (spec.encoder) spec.encoder->dropout = {};
+  spec.position_limit = std::nullopt;
+  spec.padding_id = -1;
+  spec.untrainable = std::nullopt;
+  spec.default_tokens = {};
+  return spec;
+}
+
+std::vector<std::string> compare_configs(const CheckedJob& checked, Json before, const Json& now) {
+  for (const std::string_view word : split_words(kRewrittenKeys)) {
+    const std::string key(word);
+    before.erase(key);
+    if (now.contains(key)) before[key] = now[key];
+  }
+  std::set<std::string> keys;
+  for (const Json* config : {&std::as_const(before), &now}) {
+    for (const auto& item : config->items()) keys.insert(item.key());
+  }
+  std::vector<std::string> edits;
+  for (const std::string& key : keys) {
+    const Json one = now.value(key, Json());
+    const Json other = before.value(key, Json());
+    if (nlohmann::json(one) == nlohmann::json(other)) continue;  // in any order of keys
+    edits.push_back(fmt::format("{} in config.json is {}, not the checkpoint's {}", key, quote(one), quote(other)));
+  }
+  // A checkpoint's own config.json may be edited at will.
+  const ShardedCheckpoint& checkpoint = *checked.weights.resumed;
+  if (!edits.empty() && !fs::equivalent(checked.folder.path, checkpoint.folder()) &&
+      function_of(before, checkpoint) != function_of(now, checkpoint)) {
+    throw InputError("{} is another model than that of {}: {:.500}; {}", checked.folder.path.string(),
+                     checkpoint.folder().string(), fmt::format("{}", fmt::join(edits, "; ")), kAnotherModel);
+  }
+  return edits;
+}
+
+}  // namespace
+
+RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
+  const TrainingSettings& settings = checked.engine.training.value();
+  const ParameterTable& table = checked.weights.model->parameters();
+  const Json keys{{"seed", settings.seed},
+                  {"data_seed", settings.data_seed},
+                  {"train_sampling_strategy", settings.shuffles ? "random" : "sequential"},
+                  {"learning_rate", settings.learning_rate.peak},
+                  {"weight_decay", settings.optimizer.weight_decay},
+                  {"label_smoothing_factor", checked.engine.label_smoothing},
+                  {"dtype", name_of(checked.engine.dtype)}};
+  saved = {{"keys", keys},
+           {"rows", checksum_of_rows(checked.training_data)},
+           {"config", without_secrets(checked.folder.config.values())}};
+  if (checked.weights.resumed == nullptr) {
+    saved["weights"] = checksum_of_weights(*checked.weights.reader, table);
+    return;
+  }
+
+  const ShardedCheckpoint& checkpoint = *checked.weights.resumed;
+  const Json& progress = checkpoint.progress();
+  const Json before = progress.value("identity", Json::object());
+  const Json& weights = saved["weights"] = before.value("weights", Json());
+  if (!weights.is_null() && !is_of_run(checked.folder.path, RunHistory::of(progress))) {
+    if (const auto theirs = checksum_of_folder(checked.folder.path, table); theirs && weights != *theirs) {
+      throw InputError("{} is another model than that of {}: its weights differ; {}", checked.folder.path.string(),
+                       checkpoint.folder().string(), kAnotherModel);
+    }
+  }
+  differences = compare_configs(
+      checked, before.contains("config") ? before["config"] : read_json_object(checkpoint.folder() / "config.json"),
+      saved["config"]);
+
+  const auto compare = [&](const std::string& subject, const Json& now, const Json& then, std::string_view unit = "") {
+    if (now == then) return;
+    differences.push_back(fmt::format("{} {}{}, not the checkpoint's {}", subject, now.dump(), unit, then.dump()));
+  };
+  const int64_t rows = std::ssize(checked.training_data.examples);
+  compare("a step takes", settings.micro_batch * settings.accumulation * ranks, progress.at("global_batch"), " rows");
+  compare("the training data has", rows, progress.at("rows"), " rows");
+  if (rows == progress.at("rows") && before.value("rows", saved["rows"]) != saved["rows"]) {
+    differences.push_back(
+        fmt::format("the rows of {} are not the checkpoint's, though they are as many", checked.training_data.key));
+  }
+  const Json earlier_keys = before.value("keys", keys);
+  for (const auto& item : keys.items())
+    compare(item.key() + " is", item.value(), earlier_keys.value(item.key(), item.value()));
+}
+
+}  // namespace partita

@@ -1,0 +1,211 @@
+#include "runtime/session/session.h"
+
+#include "comm/agreement.h"
+#include "comm/rank_log.h"
+#include "runtime/report/folder_contents.h"
+#include "runtime/report/folders.h"
+#include "runtime/report/resuming.h"
+#include "runtime/report/run_report.h"
+#include "runtime/session/job_description.h"
+#include "runtime/session/same_job.h"
+
+namespace partita {
+namespace {
+
+CheckedJob check_on_every_rank(World& world, const LayeredSettings& job, const JobOptions& options,
+                               const UserFunctions& user) {
+  return read_together(world, [&] {
+    CheckedJob checked = check_job(job, options, world.placement().size);
+    const auto& training = checked.engine.training;
+    if (training && training->best && !checked.evaluation.empty() && !user.compute_metrics) {
+      check_best_metric(checked.evaluation, checked.folder, training->best->metric);
+    }
+    return checked;
+  });
+}
+
+std::string describe_evaluation(const Json& line) {
+  std::string text = fmt::format("step {}:", line["step"].dump());
+  for (const auto& item : line.items()) {
+    if (item.key().starts_with("eval_") && item.value().is_number_float()) {
+      text += fmt::format(" {} {:.4g}", item.key(), item.value().get<double>());
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+Session::Session(World& world, const LayeredSettings& job, std::optional<int> gpu, const JobOptions& options,
+                 UserFunctions user, const LoadedModel* replaced)
+    : world_(world),
+      job_(job),
+      user_(std::move(user)),
+      checked_(check_on_every_rank(world, job, options, user_)),
+      model_(load_model(world, job, gpu, checked_, replaced)),
+      output_(read_together(world, [&] { return RunOutput(world, job); })),
+      notices_(world),
+      unfinished_(world, checked_.weights_path()),
+      disables_progress_(read_together(world, [&] { return job["disable_tqdm"].flag(); })) {
+  check_together(world, [&] {
+    if (world.is_root() && checked_.engine.training) identity_.emplace(checked_, world.placement().size);
+  });
+}
+
+OutputJob Session::describe(const std::string& command) const {
+  return read_together(world_, [&] {
+    OutputJob described = describe_job(command, job_, checked_, *model_, world_.placement().size);
+    described.overwrites = job_["overwrite_output_dir"].flag().value_or(false);
+    if (!checked_.engine.training) job_.mark_unread("overwrite_output_dir");
+    return described;
+  });
+}
+
+void Session::open_output(const std::filesystem::path& folder) {
+  folder_.emplace(world_, folder,
+                  describe(checked_.evaluation.settings.request.is_prediction ? "generate" : "evaluate"));
+  folder_->open();
+}
+
+void Session::open_logs(const std::optional<std::filesystem::path>& folder) {
+  if (folder) output_.start_events(*folder);
+  open_rank_logs(world_, job_, folder);
+}
+
+void Session::begin_results() {
+  if (folder_ && !results_folder_) open_logs(results_folder_ = begin_results_in(world_, *folder_));
+}
+
+OutputFolder& Session::begin_training() {
+  if (!folder_) open_output(read_together(world_, [&] { return output_folder(job_); }));
+  OutputFolder& folder = folder_.value();
+  if (folder.trains()) return folder;
+  require_shared_folder(world_, folder.path());
+  std::optional<Resumption> resumption;
+  if (const ShardedCheckpoint* resumed = checked_.weights.resumed) {
+    resumption.emplace(Resumption{*resumed, resumes_latest(job_)});
+    if (identity_) resumption->differences = identity_->differences;
+  }
+  const std::vector<Json> kept = folder.begin_training(resumption);
+  output_.start_log(folder.path() / kLogFile, kept);
+  open_logs(results_folder_ = folder.path());
+  if (!resumption) return folder;
+  notices_.add(fmt::format("resuming from {}", resumption->checkpoint.folder().string()));
+  for (const std::string& each : resumption->differences)
+    notices_.add(each + ", so the steps may differ from an unbroken run's");
+  return folder;
+}
+
+EvalSet Session::read_rows(const LayeredSettings& job, const JobOptions& options) {
+  EvalSet set = read_together(world_, [&] { return read_eval_set(job, options, checked_); });
+  require_same_rows(world_, set.data);
+  model_->cut(set);
+  return set;
+}
+
+void Session::reserve(const EvalSet& set) {
+  model_->reserve(set);
+  notices_.add_all(model_->plan()->notices);
+}
+
+Outcome Session::evaluate(const EvalSet& set, const EvaluationOptions& options) {
+  const int64_t rows = std::ssize(set.data.examples);
+  reserve(set);
+  begin_results();
+  RowJournal* const journal = open_journal(set, options);
+  std::optional<ProgressBar> progress;
+  if (!training_.progress && shows_progress(options.shows_progress)) {
+    progress.emplace(set.settings.request.is_prediction ? "generating" : "evaluating", rows);
+  }
+  Outcome outcome;
+  {
+    Measurement measurement = start_measuring(set, {options.steering, options.wants_arrays, journal});
+    while (!measurement.is_done()) {
+      const int64_t done = measurement.run_round();
+      log_progress(fmt::format("{} of {} rows", done, rows));
+      if (progress) progress->show(done);
+    }
+    outcome = finish_measuring(set, std::move(measurement));
+  }
+  options.is_logged ? announce_evaluation(outcome.metrics) : notify(TrainerEvent::Kind::predict, outcome.metrics);
+  return outcome;
+}
+
+// Neither a user's functions nor weights that are only in memory could be told from others.
+RowJournal* Session::open_journal(const EvalSet& set, const EvaluationOptions& options) {
+  const bool is_steered = options.steering.logits_processor || options.steering.stopping_criterion;
+  const bool is_only_in_memory = training_.loop != nullptr && !training_.checkpoint_of_weights;
+  if (options.job == nullptr || !results_folder_ || is_steered || is_only_in_memory) return nullptr;
+  RowJournal* journal =
+      unfinished_.open(*results_folder_, *options.job, checked_.folder, set, *model_, training_.checkpoint_of_weights);
+  if (journal != nullptr && !journal->finished().empty()) {
+    size_t rows = 0;
+    for (const auto& batch : journal->finished()) rows += batch.second.size();
+    notices_.add(fmt::format("resuming: {} of {} rows were finished before", rows, set.data.examples.size()));
+  }
+  return journal;
+}
+
+Evaluation Session::run_quietly(const EvalSet& set, const Steering& steering) {
+  reserve(set);
+  const BackendUse use(model_->backend());
+  return model_->evaluate(set, {{steering, user_.poll}});
+}
+
+Measurement Session::start_measuring(const EvalSet& set, const MeasurementOptions& options) {
+  return {world_, *model_, checked_.folder, set, user_, options};
+}
+
+Outcome Session::finish_measuring(const EvalSet& set, Measurement&& measurement) {
+  Outcome outcome = std::move(measurement).finish();
+  output_.keep_evaluation(set.settings, outcome.metrics, std::move(outcome.predictions), std::move(outcome.work));
+  return outcome;
+}
+
+void Session::announce_evaluation(const Json& metrics) {
+  const TrainerEvent now = event_of(TrainerEvent::Kind::log, {});
+  Json line{{"step", now.step}, {"epoch", now.epoch}};
+  line.update(metrics);
+  output_.log(line);
+  if (training_.progress) training_.progress->interject(describe_evaluation(line));
+  notify(TrainerEvent::Kind::log, line);
+  notify(TrainerEvent::Kind::evaluate, metrics);
+}
+
+void Session::notify(TrainerEvent::Kind kind, const Json& values) {
+  if (!user_.callback) return;
+  user_.callback(event_of(kind, values), training_.control);
+  require_no_call(world_);
+}
+
+void Session::log(const Json& values) {
+  Json line{{"step", event_of(TrainerEvent::Kind::log, {}).step}};
+  line.update(values);
+  output_.log(line);
+  if (user_.callback) user_.callback(event_of(TrainerEvent::Kind::log, line), training_.control);
+}
+
+TrainerEvent Session::event_of(TrainerEvent::Kind kind, const Json& values) const {
+  if (const TrainingLoop* loop = training_.loop) {
+    return {kind, loop->steps(), loop->total_steps(), loop->epochs(), loop->best_metric(), values};
+  }
+  const ShardedCheckpoint* resumed = checked_.weights.resumed;
+  return {
+      .kind = kind, .step = resumed != nullptr ? resumed->progress().at("step").get<int64_t>() : 0, .values = values};
+}
+
+Json Session::report() const {
+  const Engine* engine = model_->existing_engine();
+  return engine != nullptr ? output_.report(*engine, model_->plans()) : Json();
+}
+
+void Session::write_results() {
+  // metrics.json marks a finished job, so an evaluation that a callback makes waits for the end of training.
+  if (!folder_ || training_.is_running) return;
+  const BackendUse use(model_->backend());
+  FileContents files = output_.files(*model_->existing_engine(), model_->plans());
+  if (world_.is_root()) folder_->write_results(std::move(files));
+  unfinished_.discard();
+}
+
+}  // namespace partita

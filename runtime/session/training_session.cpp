@@ -1,0 +1,275 @@
+#include "runtime/session/training_session.h"
+
+#include "comm/agreement.h"
+#include "comm/rank_log.h"
+#include "runtime/report/run_report.h"
+#include "runtime/session/same_job.h"
+
+namespace partita {
+namespace {
+
+using CallbackEvent = TrainerEvent::Kind;
+
+// Marks a session as training for as long as it lives.
+class Running {
+ public:
+  explicit Running(TrainingStatus& status) : status_(status) {
+    status.is_running = true;
+    status.control = {};
+  }
+  ~Running() {
+    if (status_.progress) status_.progress->interject("");
+    status_.progress.reset();
+    status_.is_running = false;
+  }
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+
+ private:
+  TrainingStatus& status_;
+};
+
+}  // namespace
+
+TrainingSession::TrainingSession(Session& session)
+    : session_(session),
+      world_(session.world()),
+      settings_(session.checked().engine.training.value()),
+      objective_(session.checked().engine.label_smoothing) {}
+
+TrainingLoop& TrainingSession::begin() {
+  if (loop_) return *loop_;
+  const BackendUse use(session_.model().backend());
+  OutputFolder& folder = session_.begin_training();
+  TrainStep& step = session_.model().train_step();
+  saver_ = make_saver(session_, folder, settings_.save_total_limit);
+  const CheckedJob& checked = session_.checked();
+  const ShardedCheckpoint* resumed = checked.weights.resumed;
+  TrainingLoop& loop = loop_.emplace(world_, step, objective_, settings_, checked.training_data.examples,
+                                     resumed != nullptr ? &resumed->progress() : nullptr);
+  session_.training().loop = &loop;
+  find_best();
+  saved_whole_ = world_.any(folder.resumes_in_place() && folder.checkpoint_of(loop.steps()));
+  if (saved_whole_) saved_step_ = loop.steps();
+  return loop;
+}
+
+bool TrainingSession::train(bool evaluates_at_end, const StopRequest& must_stop) {
+  if (session_.checked().training_data.examples.empty()) {
+    throw Refusal("there is nothing to train on; pass train_dataset or train_file, or give step() its rows");
+  }
+  const BackendUse use(session_.model().backend());
+  const TrainingLoop& loop = begin();
+  TrainingStatus& status = session_.training();
+  if (session_.shows_progress(/*by_default=*/true) && loop.steps() < loop.total_steps()) {
+    status.progress.emplace("training", loop.total_steps(), "steps", loop.steps());
+  }
+  {
+    const Running running(status);
+    best_folder_.reset();
+    session_.notify(CallbackEvent::train_begin);
+    try {
+      if (!run_loop(must_stop)) {
+        save_checkpoint();
+        return false;
+      }
+    } catch (const Divergence&) {
+      finish_saving();  // every rank is here, and the checkpoint under way is still good
+      throw;
+    }
+    if (!conclude(evaluates_at_end && !session_.checked().evaluation.empty(), must_stop)) return false;
+    session_.notify(CallbackEvent::train_end);
+  }
+  keep_metrics();
+  if (const TrainingTotals& totals = session_.model().existing_train_step()->totals(); totals.skipped_steps > 0) {
+    session_.notices().add(
+        fmt::format("{} of {} steps were skipped, since their gradients overflowed fp16{}", totals.skipped_steps,
+                    totals.steps, totals.skipped_steps == totals.steps ? "; use bf16, or a lower loss scale" : ""));
+  }
+  return true;
+}
+
+bool TrainingSession::run_loop(const StopRequest& must_stop) {
+  using Event = TrainingLoop::Event;
+  TrainingLoop& loop = loop_.value();
+  for (loop.start();;) {
+    switch (loop.next(session_.training().control)) {
+      case Event::before_step:
+        if (poll(must_stop)) return false;
+        session_.model().train_step();  // a callback's call may have left the engine behind its plan
+        session_.training().checkpoint_of_weights.reset();
+        break;
+      case Event::step_end:
+        show_step();
+        break;
+      case Event::epoch_end:
+        session_.notify(CallbackEvent::epoch_end);
+        break;
+      case Event::log:
+        log_step();
+        break;
+      case Event::evaluate: {
+        const std::optional<Json> metrics = evaluate(loop.steps(), must_stop);
+        if (!metrics) return false;
+        loop.record_evaluation(*metrics);
+        break;
+      }
+      case Event::save:
+        save(settings_.saves_only_model);
+        break;
+      case Event::end:
+        return true;
+    }
+  }
+}
+
+bool TrainingSession::conclude(bool evaluates, const StopRequest& must_stop) {
+  TrainingLoop& loop = loop_.value();
+  finish_saving();
+  find_best();
+  const std::optional<TrainingLoop::Best>& best = loop.best();
+  const int64_t step = best && settings_.best.value().loads_at_end ? best->step : loop.steps();
+  const bool is_last = step == loop.steps();
+  if (!is_last) session_.model().train_step().load_weights(ShardedCheckpoint(best_folder_.value()));
+  const bool is_saved = saved_step_ == step;
+  session_.training().checkpoint_of_weights = is_saved  ? saver_->folder_of(step)
+                                              : is_last ? std::nullopt
+                                                        : best_folder_;
+  saver_->export_to_output(is_saved ? saved_step_ : std::nullopt);
+
+  if (!evaluates || loop.evaluated_step() == step) return true;
+  if (!poll(must_stop) && evaluate(step, must_stop)) return true;
+  if (is_last) save_checkpoint();  // otherwise the weights are an earlier step's
+  return false;
+}
+
+std::optional<Json> TrainingSession::evaluate(int64_t step, const StopRequest& must_stop) {
+  const EvalSet& set = session_.checked().evaluation;
+  if (set.empty()) throw Refusal("a callback asks for evaluation, but there is no eval_dataset or validation_file");
+  Measurement measurement = session_.start_measuring(set);
+  while (!measurement.is_done()) {
+    measurement.run_round();
+    if (poll(must_stop)) return std::nullopt;
+  }
+  Json metrics = session_.finish_measuring(set, std::move(measurement)).metrics;
+  // An earlier step's weights, loaded as the best, have had their line.
+  if (step == loop_.value().steps()) session_.announce_evaluation(metrics);
+  return metrics;
+}
+
+bool TrainingSession::poll(const StopRequest& must_stop) {
+  saver_->poll();
+  return world_.any(must_stop && must_stop());
+}
+
+void TrainingSession::show_step() {
+  const TrainingLoop& loop = loop_.value();
+  const StepResult& step = loop.last_step();
+  if (session_.user().poll) session_.user().poll();
+  log_progress(fmt::format("step {} of {}, in {:.3f} s", loop.steps(), loop.total_steps(), step.seconds));
+  if (std::optional<ProgressBar>& progress = session_.training().progress) {
+    const double speed = session_.model().existing_train_step()->totals().tokens_per_second();
+    progress->show(loop.steps(), fmt::format("loss {:.4f}, {:.0f} tokens/s", step.loss, speed));
+  }
+  Json values = loop.describe_step();
+  values["seconds"] = step.seconds;
+  session_.notify(CallbackEvent::step_end, values);
+}
+
+void TrainingSession::log_step() {
+  const Json line = loop_.value().take_log_line();
+  session_.output().log(line);
+  session_.notify(CallbackEvent::log, line);
+}
+
+Json TrainingSession::step(const std::optional<RowSource>& rows, std::optional<double> learning_rate) {
+  const CheckedJob& checked = session_.checked();
+  const bool has_data = !checked.training_data.examples.empty();
+  if (!rows && !has_data) throw Refusal("step() needs rows, since there is no train_dataset");
+  if (!learning_rate && !settings_.max_steps && !has_data && settings_.learning_rate.needs_total_steps()) {
+    throw Refusal(
+        "the learning rate's schedule needs the number of steps; set max_steps, or lr_scheduler_type to constant, or "
+        "give step() a learning_rate");
+  }
+  Dataset data;
+  if (rows)
+    check_together(world_, [&] { data = read_training_rows(session_.job(), {.training_rows = rows}, checked); });
+  require_same_rows(world_, data);
+  Notices& notices = session_.notices();
+  notices.add_all(data.remarks);
+  if (data.cut_sources + data.cut_targets > 0) notices.add("some rows of a step are cut to the greatest lengths");
+
+  const BackendUse use(session_.model().backend());
+  const Capacity needed = training_capacity(data.examples, settings_);
+  TrainingLoop& loop = begin();
+  session_.model().train_step(needed);
+  session_.training().checkpoint_of_weights.reset();
+  if (loop.take_callers_step(rows ? &data.examples : nullptr, learning_rate)) log_step();
+  keep_metrics();
+  return loop.describe_step();
+}
+
+void TrainingSession::save(bool weights_only) {
+  const TrainingLoop& loop = loop_.value();
+  Json progress = loop.progress();
+  progress["history"] = session_.folder().value().history().up_to(loop.steps());
+  progress["identity"] = session_.identity() ? session_.identity()->saved : Json();
+  const std::optional<TrainingLoop::Best>& best = loop.best();
+  saver_->save(loop.steps(), std::move(progress), weights_only, best ? std::optional(best->step) : std::nullopt);
+  saved_step_ = loop.steps();
+  saved_whole_ = !weights_only;
+  session_.notify(CallbackEvent::save);
+}
+
+std::filesystem::path TrainingSession::save_checkpoint() {
+  const BackendUse use(session_.model().backend());
+  const int64_t steps = begin().steps();
+  if (saved_step_ != steps || !saved_whole_) save(/*weights_only=*/false);
+  finish_saving();
+  return latest_checkpoint();
+}
+
+void TrainingSession::finish_saving() {
+  if (saver_) saver_->finish();
+}
+
+void TrainingSession::find_best() {
+  TrainingLoop& loop = loop_.value();
+  const std::optional<TrainingLoop::Best> best = loop.best();
+  if (!best) return;
+  best_folder_ = session_.folder().value().checkpoint_of(best->step);
+  // The resumed one may have any name.
+  const ShardedCheckpoint* resumed = session_.checked().weights.resumed;
+  if (!best_folder_ && resumed != nullptr && best->step == resumed->progress().at("step") &&
+      ShardedCheckpoint::exists_in(resumed->folder())) {
+    best_folder_ = resumed->folder();
+  }
+  if (world_.all(best_folder_.has_value())) return;
+  session_.notices().add(
+      fmt::format("the best checkpoint, of step {} with {} {:.6g}, is gone, so only later steps can be the best",
+                  best->step, settings_.best.value().metric, best->value));
+  loop.forget_best();
+  best_folder_.reset();
+}
+
+Json TrainingSession::metrics() const {
+  const TrainingLoop& loop = loop_.value();
+  const TrainingTotals& totals = session_.model().existing_train_step()->totals();
+  Json metrics{{"step", loop.steps()},
+               {"epoch", loop.epochs()},
+               {"train_samples", session_.checked().training_data.examples.size()}};
+  if (totals.steps > 0) {
+    metrics["train_loss"] = totals.loss / static_cast<double>(totals.steps);
+    metrics["train_runtime"] = totals.seconds;
+    metrics["train_samples_per_second"] = static_cast<double>(totals.rows) / totals.seconds;
+  }
+  if (best_folder_) metrics["best_model_checkpoint"] = best_folder_->string();
+  return world_.broadcast(std::move(metrics));
+}
+
+void TrainingSession::keep_metrics() {
+  const Dataset& data = session_.checked().training_data;
+  session_.output().keep_training(metrics(), report_work(data, *session_.model().existing_train_step()));
+}
+
+}  // namespace partita

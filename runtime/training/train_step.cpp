@@ -1,0 +1,188 @@
+#include "runtime/training/train_step.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/random.h"
+#include "runtime/data/dataset.h"
+#include "runtime/data/row_order.h"
+
+namespace partita {
+namespace {
+
+// In rank order, so that every rank gets the same bits.
+std::array<double, 2> sum_over_ranks(World& world, const std::array<double, 2>& own) {
+  std::array<double, 2> sums{};
+  for (const auto& theirs : world.all_gather(own)) sums = {sums[0] + theirs[0], sums[1] + theirs[1]};
+  return sums;
+}
+
+RowIndices rows_of_all_ranks(World& world, const RowIndices& own) {
+  RowIndices all;
+  for (const RowIndices& part : world.all_gather(own)) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+bool is_finite(const LabelScore& score) { return std::isfinite(score.log_probability() + score.mean_logit); }
+
+std::string name_rows(const std::vector<Example>& examples, RowIndices rows) {
+  constexpr size_t kMostNamed = 32;
+  for (int64_t& row : rows) row += examples[row].skipped_before;
+  std::ranges::sort(rows);
+  const size_t named = std::min(rows.size(), kMostNamed);
+  return fmt::format("the row{} of index {}{}", rows.size() == 1 ? "" : "s",
+                     fmt::join(std::span(rows).first(named), ", "),
+                     named < rows.size() ? fmt::format(" and {} more", rows.size() - named) : "");
+}
+
+}  // namespace
+
+void TrainingTotals::add(const StepResult& step) {
+  ++steps;
+  skipped_steps += std::isfinite(step.gradient_norm) ? 0 : 1;
+  rows += step.rows;
+  tokens += step.tokens;
+  loss += step.loss;
+  seconds += step.seconds;
+}
+
+Capacity training_capacity(const std::vector<Example>& examples, const TrainingSettings& settings) {
+  return {{PassKind::train}, examples.empty() ? BatchLimits() : limits_of_training(examples, settings.micro_batch)};
+}
+
+TrainStep::TrainStep(World& world, Backend& backend, Engine& engine, const ModelWeights& weights,
+                     const TrainingSettings& settings)
+    : world_(world),
+      engine_(engine),
+      settings_(settings),
+      gradients_(engine.device(), *backend.training_kernels, backend.collectives.get(), layout(),
+                 engine.plan().schedule[engine.plan().segment_of(PassKind::train)].finishes,
+                 backend.disks.value().gradients.get()),
+      optimizer_(engine.device(), *backend.training_kernels, backend.collectives.get(), engine.store(),
+                 backend.host_kernels.get(), backend.disks.value().optimizer.get()),
+      scaler_(settings.loss_scale) {
+  optimizer_.load(StatePart::weights, *weights.reader);
+  if (weights.resumed != nullptr) restore(*weights.resumed);
+}
+
+Json TrainStep::state() const { return {{"step", steps_}, {"updates", updates_}, {"loss_scale", scaler_.state()}}; }
+
+void TrainStep::restore(const ShardedCheckpoint& checkpoint) {
+  for (const StatePart part : {StatePart::first_moment, StatePart::second_moment}) {
+    optimizer_.load(part, checkpoint.reader(part));
+  }
+  const Json& state = checkpoint.progress();
+  steps_ = state.at("step");
+  updates_ = state.at("updates");
+  scaler_.restore(state.at("loss_scale"));
+}
+
+StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices& rows, const Objective& objective,
+                          double learning_rate) {
+  const Stopwatch stopwatch;
+  StepResult result{.learning_rate = learning_rate, .loss_scale = scaler_.scale(), .rows = std::ssize(rows)};
+  int64_t count = 0;
+  for (const int64_t row : rows) {
+    count += objective.count(examples[row]);
+    result.tokens += count_tokens(examples[row]);
+  }
+  const auto divisor = static_cast<double>(std::max<int64_t>(count, 1));
+  ++steps_;
+
+  const Placement placement = world_.placement();
+  const std::vector<RowIndices> micro_batches = settings_.averages_tokens
+                                                    ? deal(examples, rows, settings_.micro_batch, placement)
+                                                    : deal_in_turn(result.rows, settings_.micro_batch, placement);
+  double own_divisor = divisor;
+  if (!settings_.averages_tokens) {
+    int64_t own_count = 0;
+    for (const RowIndices& places : micro_batches) {
+      for (const int64_t place : places) own_count += objective.count(examples[rows[place]]);
+    }
+    const int64_t busy_ranks = std::min<int64_t>(placement.size, ceil_div(result.rows, settings_.micro_batch));
+    own_divisor = static_cast<double>(std::max<int64_t>(own_count, 1) * busy_ranks);
+  }
+
+  gradients_.begin(std::ssize(micro_batches), static_cast<float>(1 / result.loss_scale));
+  OwnPart own;
+  for (const RowIndices& places : micro_batches) {
+    run_micro_batch(examples, rows, places, objective, result.loss_scale / own_divisor, own);
+  }
+  gradients_.complete();
+  const auto [loss, squares] =
+      sum_over_ranks(world_, {own.loss * (divisor / own_divisor), gradients_.sum_of_squares()});
+  result.loss = loss / divisor;
+  result.gradient_norm = std::sqrt(squares);
+
+  const bool is_fp16 = layout().dtype == DType::f16;
+  const bool overflowed = !std::isfinite(result.gradient_norm);
+  scaler_.update(overflowed);
+  if (!std::isfinite(result.loss) || (overflowed && (!is_fp16 || scaler_.is_exhausted()))) {
+    throw Divergence(
+        "the {} is not finite at step {}, with {}; {}", std::isfinite(result.loss) ? "gradient" : "loss", steps_,
+        name_rows(examples, std::isfinite(result.loss) ? rows : rows_of_all_ranks(world_, own.faulty_rows)),
+        is_fp16 ? "the model's values may pass fp16's range of 65504, so use bf16"
+                : "lower learning_rate, or check the weights for NaN or infinity");
+  }
+  if (!overflowed) update(result);
+  engine_.device().compute().synchronize();
+  result.seconds = stopwatch.seconds();
+  totals_.add(result);
+  return result;
+}
+
+void TrainStep::run_micro_batch(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
+                                const Objective& objective, double scale, OwnPart& own) {
+  MicroBatch batch;
+  std::vector<const Example*> own_rows;
+  for (const int64_t place : places) {
+    const Example& example = *own_rows.emplace_back(&examples[rows[place]]);
+    batch.prompts.push_back(example.source);
+    batch.inputs.push_back(example.inputs);
+    batch.labels.push_back(example.labels);
+    batch.dropout_streams.push_back(random_bits(random_bits(settings_.seed, steps_), place));
+  }
+  const std::vector<LabelScore> scores = engine_.forward(batch);
+  WeightedLabels labels = objective.weigh(own_rows, scores);
+  for (LabelWeight& label : labels.weights) label.weight = static_cast<float>(label.weight * scale);
+  engine_.backward(labels.weights, gradients_);
+
+  own.loss += labels.loss;
+  auto next = scores.begin();
+  for (const int64_t place : places) {
+    const auto first = std::exchange(next, next + count_labels(examples[rows[place]]));
+    if (!std::all_of(first, next, is_finite)) own.faulty_rows.push_back(rows[place]);
+  }
+}
+
+void TrainStep::update(const StepResult& step) {
+  const OptimizerSettings& adam = settings_.optimizer;
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  const auto correction = [&, count = static_cast<double>(++updates_)](double beta) {
+    return narrow(adam.corrects_bias ? 1 - std::pow(beta, count) : 1);
+  };
+  // As torch's clip_grad_norm_.
+  const double clip =
+      adam.max_gradient_norm > 0 ? std::min(1.0, adam.max_gradient_norm / (step.gradient_norm + 1e-6)) : 1;
+  const AdamOp rule{.gradient_scale = narrow(clip / step.loss_scale),
+                    .rate = narrow(step.learning_rate),
+                    .beta1 = narrow(adam.beta1),
+                    .beta2 = narrow(adam.beta2),
+                    .beta1_complement = narrow(1 - adam.beta1),
+                    .beta2_complement = narrow(1 - adam.beta2),
+                    .epsilon = narrow(adam.epsilon),
+                    .weight_decay = narrow(adam.weight_decay),
+                    .decoupled = adam.decoupled,
+                    .first_correction = correction(adam.beta1),
+                    .second_correction = correction(adam.beta2)};
+  engine_.change_weights([&] { optimizer_.step(gradients_, rule, adam.decays_everything); });
+}
+
+void TrainStep::load_weights(const WeightReader& reader) {
+  engine_.change_weights([&] { engine_.store().load(engine_.device(), reader); });
+  optimizer_.load(StatePart::weights, reader);
+}
+
+}  // namespace partita

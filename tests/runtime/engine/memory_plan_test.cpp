@@ -1,0 +1,136 @@
+#include "runtime/engine/memory_plan.h"
+
+#include <gmock/gmock.h>
+
+#include "partition/executor.h"
+#include "runtime/engine/pass_buffers.h"
+#include "tests/support/tiny_models.h"
+
+namespace partita {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr int64_t kGibibyte = int64_t{1} << 30;
+
+// `rows` of 512 tokens, each of which generates 128 and is scored on 128.
+Capacity summaries(int64_t rows) {
+  return {{PassKind::prefill, PassKind::decode, PassKind::score}, {}, {rows, rows * 512, rows * 128, 640, rows, 128}};
+}
+
+// T0-3B in bf16 is 5.31 GiB. Planning allocates none of it.
+class MemoryPlanning : public testing::Test {
+ protected:
+  MemoryPlanner planner(int ranks, int64_t total, int64_t free) const {
+    return {t0_, settings_, {0, ranks, 0, ranks}, {{total, free}, MemoryInfo{64 * kGibibyte, 64 * kGibibyte}}};
+  }
+  MemoryPlan plan(int ranks, int64_t total_gibibytes, int64_t free_gibibytes, int64_t rows = 1) const {
+    return planner(ranks, total_gibibytes * kGibibyte, free_gibibytes * kGibibyte).plan(summaries(rows));
+  }
+
+  const Model t0_{spec_of({{"model_type", "t5"},
+                           {"vocab_size", 32128},
+                           {"d_model", 2048},
+                           {"d_ff", 5120},
+                           {"d_kv", 64},
+                           {"num_heads", 32},
+                           {"num_layers", 24},
+                           {"feed_forward_proj", "gated-gelu"},
+                           {"tie_word_embeddings", false},
+                           {"decoder_start_token_id", 0}})};
+  EngineSettings settings_{.dtype = DType::bf16, .sharding = {.persistence_threshold = 20480}};
+};
+
+TEST_F(MemoryPlanning, KeepsEveryWeightWhenMemoryAllows) {
+  const MemoryPlan roomy = plan(4, 80, 79);
+  EXPECT_EQ(roomy.layout.model_bytes, int64_t{2} * 2'849'757'184);  // as transformers counts T0-3B
+  EXPECT_EQ(roomy.gathers.slot_count, 0);
+  EXPECT_THAT(roomy.notices, ElementsAre());
+}
+
+TEST_F(MemoryPlanning, StreamsWithinTheFreeMemoryAndDoesNotBlameTheBudget) {
+  const MemoryPlan tight = plan(4, 4, 3);
+  EXPECT_GT(tight.gathers.slot_count, 1);
+  EXPECT_LE(ShardStore::bytes_needed(tight.layout).device + Executor::bytes_needed(tight.layout, tight.gathers) +
+                Allocated<PassBuffers>::bytes_needed(t0_, DType::bf16, tight.capacity.inference),
+            3 * kGibibyte);
+  EXPECT_THAT(tight.notices, ElementsAre(HasSubstr("of memory is left")));
+}
+
+TEST_F(MemoryPlanning, ChoosesHowToDecodeFromTotalMemoryAlone) {
+  EXPECT_EQ(plan(4, 80, 79).decoding.strategy, DecodeStrategy::resident);
+  EXPECT_EQ(plan(4, 80, 3).decoding.strategy, DecodeStrategy::streamed);
+  EXPECT_THAT(plan(4, 80, 3).decoding.reason, HasSubstr("free memory does not"));
+  EXPECT_EQ(plan(4, 3, 3).decoding.strategy, DecodeStrategy::in_place);
+  settings_.decoding = DecodeRequest::gather;
+  EXPECT_EQ(plan(4, 3, 3).decoding.strategy, DecodeStrategy::streamed);
+  settings_.decoding = DecodeRequest::in_place;
+  EXPECT_EQ(plan(4, 80, 79).decoding.strategy, DecodeStrategy::in_place);
+}
+
+// Many rows exchange more than the weights that they would gather, and few rows less.
+TEST_F(MemoryPlanning, KnowsWhenFewerRowsWouldDecodeInAnotherWay) {
+  settings_.sharding.budget.max_live = 200'000'000;
+  const MemoryPlanner large = planner(4, 8000 * kGibibyte, 8000 * kGibibyte);
+  const MemoryPlan for_many = large.plan(summaries(4096));
+  ASSERT_FALSE(for_many.decodes_in_place());
+  std::set<bool> answers;
+  for (const int64_t rows : {1, 8, 64, 512, 2048, 4096}) {
+    const bool is_alike = large.decodes_alike(for_many, summaries(rows).inference);
+    EXPECT_EQ(is_alike, !large.plan(summaries(rows)).decodes_in_place()) << rows;
+    answers.insert(is_alike);
+  }
+  EXPECT_EQ(answers.size(), 2);
+}
+
+TEST_F(MemoryPlanning, CountsOffloadAgainstTheHostsMemory) {
+  settings_.offload.parameters.device = OffloadTarget::Device::cpu;
+  const MemoryInfo small{2 * kGibibyte, 2 * kGibibyte};
+  const auto shortfall = [&](const RankMemory& memory) {
+    return MemoryPlanner(t0_, settings_, {}, memory).plan(summaries(1)).shortfall.value_or("none");
+  };
+  EXPECT_EQ(plan(1, 2, 2).decoding.strategy, DecodeStrategy::streamed);
+  EXPECT_THAT(shortfall({small, small}),
+              testing::AllOf(HasSubstr("main memory"), HasSubstr("2.00 GiB is free"), HasSubstr("nvme")));
+  EXPECT_THAT(shortfall({small}), HasSubstr("5.31 GiB is weights"));
+  settings_.offload.parameters.device = OffloadTarget::Device::nvme;
+  EXPECT_EQ(shortfall({small}), "none");
+}
+
+TEST_F(MemoryPlanning, SaysWhyACapacityCannotFit) {
+  EXPECT_THAT(plan(1, 4, 4, /*rows=*/8).shortfall.value_or("none"),
+              testing::AllOf(HasSubstr("5.31 GiB is weights"), HasSubstr("4.00 GiB is free"), HasSubstr("(now 8)")));
+}
+
+TEST_F(MemoryPlanning, JudgesBatchSizesByTotalMemoryAlone) {
+  EXPECT_TRUE(planner(1, 80 * kGibibyte, kGibibyte).holds(summaries(8)));
+  const MemoryPlanner small = planner(1, 13 * kGibibyte / 2, 13 * kGibibyte / 2);
+  EXPECT_FALSE(small.holds(summaries(8)));
+  EXPECT_TRUE(small.holds(summaries(4)));
+}
+
+// Two values a token for each of 32 heads of 64, in bf16, in each of 24 blocks.
+TEST_F(MemoryPlanning, CountsTheKvCacheThatTheLayersDeclare) {
+  const auto bytes = [&](int64_t decode_steps) {
+    Capacity capacity = summaries(4);
+    capacity.inference.decode_steps = decode_steps;
+    return planner(1, 80 * kGibibyte, 80 * kGibibyte).plan(capacity).footprint.evaluation.device;
+  };
+  constexpr int64_t kTokenBytes = int64_t{2} * 32 * 64 * 2 * 24;
+  EXPECT_EQ(bytes(256) - bytes(128), 4 * 128 * (kTokenBytes + size_of(DType::i32)));
+}
+
+TEST(Capacity, CoversEachOfItsParts) {
+  const Capacity generating{{PassKind::prefill, PassKind::decode}, {}, {8, 90, 0, 40, 8, 20}, 1000};
+  const Capacity scoring{{PassKind::train, PassKind::score}, {2, 0, 30, 15}, {3, 0, 200, 70}, 0, 500};
+  const Capacity both = covering(generating, scoring);
+  EXPECT_EQ(both.passes.size(), 4);
+  EXPECT_EQ(both.inference, (BatchLimits{8, 90, 200, 70, 8, 20}));
+  EXPECT_EQ(covering(both, generating), both);
+  EXPECT_EQ(covering(scoring, both), both);
+  EXPECT_EQ(both.training_part(), (Capacity{{PassKind::train}, scoring.training}));
+}
+
+}  // namespace
+}  // namespace partita

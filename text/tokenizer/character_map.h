@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/field.h"
+
+namespace partita {
+
+// SentencePiece's precompiled normalization rules: a double-array trie whose values point at replacement strings.
+class CharacterMap {
+ public:
+  explicit CharacterMap(const Field& charsmap);
+
+  std::string apply(std::string_view text) const;
+
+ private:
+  std::optional<std::string_view> replacement_of_shortest_prefix(std::string_view text) const;
+
+  std::vector<uint32_t> units_;
+  std::string replacements_;  // valid UTF-8, each ended by a zero byte
+};
+
+}  // namespace partita

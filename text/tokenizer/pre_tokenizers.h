@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/fragment.h"
+
+namespace partita {
+
+// Appends the words of a fragment, which no token may cross. Neither the fragment nor a word is empty.
+using PreTokenizer = std::function<void(const Fragment&, std::vector<Fragment>& words)>;
+
+// From tokenizer.json's "pre_tokenizer".
+PreTokenizer make_pre_tokenizer(const Field& stage);
+
+}  // namespace partita

@@ -1,0 +1,152 @@
+#include "text/tokenizer/tokenizer.h"
+
+#include "core/error.h"
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/decoders.h"
+#include "text/tokenizer/normalizers.h"
+#include "text/tokenizer/post_processor.h"
+#include "text/tokenizer/pre_tokenizers.h"
+#include "text/tokenizer/tokenizer_folder.h"
+#include "text/tokenizer/tokenizer_json.h"
+#include "text/tokenizer/unigram.h"
+#include "text/unicode.h"
+
+namespace partita {
+namespace {
+
+std::unique_ptr<SubwordModel> make_model(const Field& stage) {
+  if (stage.is_null()) stage.refuse_value("an object");
+  // Early files leave the type out.
+  const char* implied = stage["vocab"].json().is_array() ? "Unigram" : stage["merges"].is_null() ? "WordPiece" : "BPE";
+  const std::string type = stage["type"].text_or(implied);
+  if (type == "BPE") return std::make_unique<Bpe>(stage);
+  if (type == "Unigram") return std::make_unique<Unigram>(stage);
+  stage.refuse(fmt::format("is of type \"{}\", which is not supported (supported: BPE, Unigram)", type));
+}
+
+bool truncates_left(const Field& config, const Field& stages) {
+  const Field side = config["truncation_side"];
+  const std::string name = side.text_or(stages["truncation"]["direction"].json() == "Left" ? "left" : "right");
+  if (name != "left" && name != "right") side.refuse_unsupported("left, right");
+  return name == "left";
+}
+
+bool wants_clean_up(const Field& config, const SubwordModel& model) {
+  constexpr const char* kAlsoForBpe = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
+  const bool is_bpe = dynamic_cast<const Bpe*>(&model) != nullptr;
+  return config["clean_up_tokenization_spaces"].flag_or(false) && (!is_bpe || config[kAlsoForBpe].flag_or(false));
+}
+
+}  // namespace
+
+struct Tokenizer::Pipeline {
+  Pipeline(const TokenizerRecipe& recipe, const Field& stages, const Field& config)
+      : model(make_model(stages["model"])),
+        normalizer(make_normalizer(stages["normalizer"])),
+        pre_tokenizer(make_pre_tokenizer(stages["pre_tokenizer"])),
+        added_tokens(stages["added_tokens"], *model, normalizer, config["split_special_tokens"].flag_or(false)),
+        post_processor(make_post_processor(stages["post_processor"], added_tokens.vocabulary_size())),
+        decoder(stages["decoder"]),
+        cuts_start(truncates_left(config, stages)),
+        cleans_up_spaces(wants_clean_up(config, *model)),
+        fill_token(recipe.fill_token) {
+    if (recipe.opening_token) post_processor.before = {added_tokens.id_of(*recipe.opening_token)};
+    if (recipe.closing_token) post_processor.after = {added_tokens.id_of(*recipe.closing_token)};
+    if (recipe.end_token) end_token = added_tokens.id_of(*recipe.end_token);
+  }
+
+  std::unique_ptr<SubwordModel> model;
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  AddedTokens added_tokens;
+  PostProcessor post_processor;
+  Decoder decoder;
+  bool cuts_start;
+  bool cleans_up_spaces;
+  std::optional<std::string> fill_token;
+  std::optional<int32_t> end_token;
+};
+
+Tokenizer::Tokenizer(std::unique_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
+Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
+Tokenizer::~Tokenizer() = default;
+
+bool Tokenizer::exists_in(const std::filesystem::path& folder) { return has_tokenizer_files(folder); }
+
+Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
+  const OptionalFile file(folder / "tokenizer_config.json");
+  const Field config = file.field();
+  const TokenizerRecipe recipe = read_tokenizer_folder(folder, config);
+  return Tokenizer(std::make_unique<Pipeline>(recipe, Field(recipe.stages, recipe.origin), config));
+}
+
+std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
+  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
+    throw InputError("the text is not valid UTF-8 at byte {}", at);
+  }
+  if (const auto& mark = pipeline_->fill_token; mark && text.find(*mark) != std::string_view::npos) {
+    throw InputError(
+        "the text holds {}, but infilling is not supported; write the prefix and suffix tokens in its place", *mark);
+  }
+  std::vector<int32_t> ids;
+  const auto encode_words = [&](const Fragment& fragment) {
+    std::vector<Fragment> words;
+    pipeline_->pre_tokenizer(fragment, words);
+    for (const Fragment& word : words) pipeline_->model->encode(word.text, ids);
+  };
+  const AddedTokens& added = pipeline_->added_tokens;
+  added.encode({std::string(text), true}, AddedTokens::Pass::kRawText, ids, [&](Fragment raw) {
+    added.encode(pipeline_->normalizer(std::move(raw)), AddedTokens::Pass::kNormalizedText, ids, encode_words);
+  });
+  return ids;
+}
+
+Tokenizer::Encoding Tokenizer::encode(std::string_view text, std::optional<int64_t> max_length) const {
+  const auto& [before, after] = pipeline_->post_processor;
+  const int64_t frame_size = std::ssize(before) + std::ssize(after);
+  if (max_length && *max_length < frame_size) {
+    throw InputError("a maximum length of {} is too short: the special tokens take {}", *max_length, frame_size);
+  }
+
+  std::vector<int32_t> ids = encode_plain(text);
+  const int64_t excess = max_length ? std::ssize(ids) + frame_size - *max_length : 0;
+  if (excess > 0) {
+    const auto cut = pipeline_->cuts_start ? ids.begin() : ids.end() - excess;
+    ids.erase(cut, cut + excess);
+  }
+  ids.insert(ids.begin(), before.begin(), before.end());
+  ids.insert(ids.end(), after.begin(), after.end());
+  ids.shrink_to_fit();  // a job keeps them, and the text may have been far longer
+  return {std::move(ids), excess > 0};
+}
+
+int64_t Tokenizer::leading_specials() const { return std::ssize(pipeline_->post_processor.before); }
+
+int32_t Tokenizer::size() const { return pipeline_->added_tokens.vocabulary_size(); }
+
+std::optional<int32_t> Tokenizer::end_token() const { return pipeline_->end_token; }
+
+std::string Tokenizer::token_bytes(int32_t id) const {
+  if (id < 0 || id >= size()) return "";
+  const AddedTokens::Token* added = pipeline_->added_tokens.find(id);
+  return pipeline_->decoder.bytes_of(added != nullptr ? added->content : std::string(pipeline_->model->piece(id)));
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids) const {
+  Decoder::Tokens tokens;
+  for (const int32_t id : ids) {
+    if (const AddedTokens::Token* added = pipeline_->added_tokens.find(id)) {
+      // tokenizers spells it as the normalizer does, and misses a special token that is so respelled.
+      if (!added->special || added->text != added->content) tokens.push_back(added->text);
+    } else if (id >= 0 && id < pipeline_->model->size()) {
+      tokens.emplace_back(pipeline_->model->piece(id));
+    }
+  }
+  std::string text = pipeline_->decoder.join(std::move(tokens));
+  if (pipeline_->cleans_up_spaces) text = clean_up_spaces(std::move(text));
+  return text;
+}
+
+}  // namespace partita

@@ -1,0 +1,178 @@
+#include "text/tokenizer/tokenizer_folder.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "text/tokenizer/byte_level_conversion.h"
+#include "text/tokenizer/class_stages.h"
+#include "text/tokenizer/configured_tokens.h"
+#include "text/tokenizer/sentencepiece_conversion.h"
+#include "text/tokenizer/tokenizer_json.h"
+
+namespace partita {
+namespace {
+
+using nlohmann::json;
+using enum TokenizerClass;
+
+constexpr std::string_view kPipelineFile = "tokenizer.json";
+constexpr std::string_view kT5File = "spiece.model";
+constexpr std::string_view kLlamaFile = "tokenizer.model";
+constexpr std::string_view kVocabularyFile = "vocab.json";
+constexpr std::string_view kMergesFile = "merges.txt";
+
+// The file that the stages come from, or empty.
+std::string_view main_file(const std::filesystem::path& folder) {
+  const auto has = [&folder](std::string_view name) {
+    std::error_code ignored;
+    return std::filesystem::exists(folder / name, ignored);
+  };
+  for (const std::string_view name : {kPipelineFile, kT5File, kLlamaFile}) {
+    if (has(name)) return name;
+  }
+  return has(kVocabularyFile) && has(kMergesFile) ? kVocabularyFile : "";
+}
+
+class FolderReader {
+ public:
+  FolderReader(const std::filesystem::path& folder, Field config)
+      : folder_(folder), config_(std::move(config)), model_config_(folder / "config.json") {
+    recipe_.kind = find_tokenizer_class(config_, model_config_.field());
+  }
+
+  TokenizerRecipe read(std::string_view file) && {
+    if (const Field files = config_["fast_tokenizer_files"]; !files.json().empty()) {
+      files.refuse(fmt::format("is not supported; remove it, and name the right one of its files {}", kPipelineFile));
+    }
+    const auto path = folder_ / file;
+    recipe_.origin = path.string();
+    if (file == kPipelineFile) read_pipeline(path);
+    if (file == kT5File) read_t5_model(path);
+    if (file == kLlamaFile) read_llama_model(path);
+    if (file == kVocabularyFile) read_byte_level_files(path);
+    if (recipe_.kind != kGeneric) use_class_stages(recipe_.stages, recipe_.kind, config_);
+    fix_mistral_pattern(recipe_.stages, config_, model_config_.field());
+    // transformers ignores add_bos_token and add_eos_token beside tokenizer.json.
+    frame(/*obeys_config=*/file != kPipelineFile);
+    recipe_.end_token = named("eos_token");
+    if (recipe_.kind == kCodeLlama) recipe_.fill_token = named("fill_token");
+    return std::move(recipe_);
+  }
+
+ private:
+  void read_pipeline(const std::filesystem::path& path) {
+    recipe_.stages = read_tokenizer_json(path);
+    const Field stages(recipe_.stages, recipe_.origin);
+    if (!suits_class(stages, recipe_.kind)) recipe_.kind = kGeneric;
+    if (recipe_.kind == kGeneric) round_scores(recipe_.stages);
+    Json defaults = default_tokens(recipe_.kind);
+    const Field padding = stages["padding"]["pad_token"];
+    if (is_one_of({kGeneric, kLlama, kCodeLlama}) && !padding.is_null()) defaults["pad_token"] = padding.text();
+    add_tokens(defaults, nullptr);
+  }
+
+  void read_t5_model(const std::filesystem::path& path) {
+    require_class({kT5, kGeneric}, "T5Tokenizer");
+    recipe_.kind = kT5;
+    ConvertedModel model = convert_t5_model(path, config_);
+    recipe_.stages = std::move(model.stages);
+    add_tokens(default_tokens(kT5), model.symbols);
+  }
+
+  void read_llama_model(const std::filesystem::path& path) {
+    require_class({kLlama, kCodeLlama, kGeneric}, "LlamaTokenizer, CodeLlamaTokenizer");
+    ConvertedModel model = convert_bpe_model(path);
+    recipe_.stages = std::move(model.stages);
+    add_tokens(default_tokens(recipe_.kind == kGeneric ? kLlama : recipe_.kind), model.symbols);
+    if (recipe_.kind != kGeneric) return;
+    use_generic_stages(recipe_.stages);
+    rename_pieces();
+  }
+
+  void read_byte_level_files(const std::filesystem::path& path) {
+    require_class({kBart, kGpt2, kGptNeoX, kQwen2}, "BartTokenizer, GPT2Tokenizer, GPTNeoXTokenizer, Qwen2Tokenizer");
+    recipe_.stages = convert_byte_level_files(path, folder_ / kMergesFile);
+    recipe_.origin += fmt::format(" with {}", kMergesFile);
+    add_tokens(default_tokens(recipe_.kind), nullptr);
+  }
+
+  bool is_one_of(std::initializer_list<TokenizerClass> kinds) const {
+    return std::ranges::count(kinds, recipe_.kind) > 0;
+  }
+
+  void require_class(std::initializer_list<TokenizerClass> kinds, std::string_view names) const {
+    if (is_one_of(kinds)) return;
+    const Field model_config = model_config_.field();
+    const bool only_model_names_it = config_["tokenizer_class"].is_null() && !model_config["tokenizer_class"].is_null();
+    const Field name = (only_model_names_it ? model_config : config_)["tokenizer_class"];
+    name.refuse_unsupported(fmt::format("{}, or a folder with {}", names, kPipelineFile));
+  }
+
+  void add_tokens(const Json& defaults, const json& symbols) {
+    const Field saved = Field(recipe_.stages, recipe_.origin)["added_tokens"];
+    tokens_ = read_configured_tokens(folder_, config_, {recipe_.kind, saved, defaults, symbols});
+    recipe_.stages["added_tokens"] = std::move(tokens_.list);
+  }
+
+  // A new token with the id of a piece takes that piece's place.
+  void rename_pieces() {
+    json& vocabulary = recipe_.stages["model"]["vocab"];
+    std::map<int32_t, std::string> pieces;
+    for (const auto& item : vocabulary.items()) pieces[item.value()] = item.key();
+    for (const auto& [id, text] : tokens_.numbered) {
+      if (!pieces.contains(id) || vocabulary.contains(text)) continue;
+      vocabulary.erase(pieces.at(id));
+      vocabulary[text] = id;
+    }
+  }
+
+  void frame(bool obeys_config) {
+    const auto asks = [&](const char* key, bool fallback) {
+      return obeys_config ? config_[key].flag_or(fallback) : fallback;
+    };
+    if (is_one_of({kBart, kCodeLlama, kGptNeoX, kT5})) recipe_.stages.erase("post_processor");
+    if (recipe_.kind == kBart) {
+      recipe_.opening_token = named("cls_token");
+      recipe_.closing_token = named("sep_token");
+    } else if (recipe_.kind == kT5) {
+      recipe_.closing_token = named("eos_token");
+    } else {
+      if (asks("add_bos_token", recipe_.kind == kCodeLlama)) recipe_.opening_token = named("bos_token");
+      if (asks("add_eos_token", false)) recipe_.closing_token = named("eos_token");
+    }
+  }
+
+  std::optional<std::string> named(const std::string& key) const {
+    return tokens_.named.contains(key) ? std::optional(tokens_.named.at(key)) : std::nullopt;
+  }
+
+  std::filesystem::path folder_;
+  Field config_;
+  OptionalFile model_config_;
+  TokenizerRecipe recipe_;
+  ConfiguredTokens tokens_;
+};
+
+}  // namespace
+
+bool has_tokenizer_files(const std::filesystem::path& folder) { return !main_file(folder).empty(); }
+
+TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Field& config) {
+  const std::string_view file = main_file(folder);
+  if (file.empty()) {
+    throw InputError("{} has no tokenizer: it needs {}, {}, {}, or {} with {}", folder.string(), kPipelineFile, kT5File,
+                     kLlamaFile, kVocabularyFile, kMergesFile);
+  }
+  return FolderReader(folder, config).read(file);
+}
+
+std::optional<std::string> class_for_copy(const std::filesystem::path& folder,
+                                          const std::filesystem::path& model_folder) {
+  const OptionalFile config(folder / "tokenizer_config.json");
+  const TokenizerClass kind = read_tokenizer_folder(folder, config.field()).kind;
+  const OptionalFile model_config(model_folder / "config.json");
+  if (kind == find_tokenizer_class(config.field(), model_config.field())) return std::nullopt;
+  return name_of(kind);
+}
+
+}  // namespace partita

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/tokenizer_class.h"
+
+namespace partita {
+
+// What a folder's tokenizer files say together, whichever kind they are.
+struct TokenizerRecipe {
+  nlohmann::json stages =
+      nlohmann::json::object();  // in the form of tokenizer.json, with the added tokens of all files
+  std::string origin;            // the file that errors in `stages` name
+  TokenizerClass kind = TokenizerClass::kGeneric;
+
+  // The texts of added tokens. The first two frame a text, in place of a post-processor.
+  std::optional<std::string> opening_token, closing_token, end_token;
+  std::optional<std::string> fill_token;  // Code Llama's mark of a gap in a text
+};
+
+bool has_tokenizer_files(const std::filesystem::path& folder);
+
+// `config` is the folder's tokenizer_config.json or null.
+TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Field& config);
+
+// The tokenizer_class that a copy of the tokenizer files in `folder` must name, to be read the same beside the
+// config.json of `model_folder`. Nothing, if the copy can stay as it is.
+std::optional<std::string> class_for_copy(const std::filesystem::path& folder,
+                                          const std::filesystem::path& model_folder);
+
+}  // namespace partita

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/subword_model.h"
+#include "text/tokenizer/trie.h"
+
+namespace partita {
+
+// Cuts a word into the pieces with the highest total score.
+class Unigram final : public SubwordModel {
+ public:
+  // From tokenizer.json's "model".
+  explicit Unigram(const Field& stage);
+
+  void encode(std::string_view word, std::vector<int32_t>& ids) const override;
+  int32_t size() const override { return static_cast<int32_t>(pieces_.size()); }
+  std::string_view piece(int32_t id) const override { return pieces_[id]; }
+  std::optional<int32_t> find(std::string_view piece) const override;
+
+ private:
+  std::vector<std::string> pieces_;
+  std::vector<double> scores_;
+  Trie trie_;
+  int32_t unknown_id_;
+  double unknown_score_;
+};
+
+}  // namespace partita
