@@ -95,7 +95,7 @@ Exit status: 0 done, 1 failed while running or a gate failed, 2 refused before a
 std::string key_reference() {
   std::string text = R"(# Keys
 
-<!-- Made by `partita keys > docs/keys.md`, from src/runtime/job/keys.cpp. -->
+<!-- Made by `partita keys > docs/keys.md`, from runtime/job/keys.cpp. -->
 
 Each key may stand in a job file, be given as a flag, or be a keyword argument in Python. As a flag, a switch works bare or
 with `true` or `false`, and a list is several words or JSON. [Running jobs](jobs.md) has the rules.
