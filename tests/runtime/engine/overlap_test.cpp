@@ -26,10 +26,11 @@ void set_one_token(Device& device, Batch& batch) {
 }
 
 // The time of `passes` once warm, over the larger of their compute and their transfers.
-double slowdown(bool generates, const std::set<PassKind>& passes, const Budget& budget, double link_cost) {
+double slowdown(bool generates, const std::vector<PassKind>& passes, const Budget& budget, double link_cost) {
   const Model model = scaled_t0();
   const Schedule schedule =
-      record_schedule(model, generates ? std::set{PassKind::prefill, PassKind::decode, PassKind::score} : passes);
+      record_schedule(model, generates ? std::set{PassKind::prefill, PassKind::decode, PassKind::score}
+                                       : std::set(passes.begin(), passes.end()));
   SimulatedRank rank(model.parameters(), schedule, budget, link_cost);
   const BatchLimits limits{1, 1, 1, 2, 1, 1};
   Allocated<PassBuffers> buffers(rank.device, model, DType::f32, limits);
@@ -92,7 +93,7 @@ TEST(Overlap, RoomForThreeBlocksHidesTransfersOrCompute) {
       const Budget budget{.max_live = 3 * kBlock, .prefetch_bucket = bucket};
       EXPECT_LE(slowdown(false, {prefill, score}, budget, link_cost), 1.1);
       EXPECT_LE(slowdown(true, {decode}, budget, link_cost), 1.1);
-      EXPECT_LE(slowdown(true, {prefill, decode, step, step, score}, budget, link_cost), 1.1);
+      EXPECT_LE(slowdown(true, {prefill, decode, decode, decode, score}, budget, link_cost), 1.1);
     }
   }
 }
