@@ -1,6 +1,9 @@
 #include "runtime/engine/capacity.h"
 
 #include <array>
+#include <bit>
+
+#include "core/tensor.h"
 
 namespace partita {
 
@@ -22,6 +25,20 @@ Capacity covering(const Capacity& one, const Capacity& other) {
                 std::max(one.host_logit_bytes, other.host_logit_bytes)};
   both.passes.insert(other.passes.begin(), other.passes.end());
   return both;
+}
+
+Capacity with_headroom(Capacity grown, const Capacity& before) {
+  constexpr int64_t kFewestTokens = 256;  // which cost next to nothing
+  for (const auto part : {&Capacity::training, &Capacity::inference}) {
+    for (const auto limit : {&BatchLimits::prompt_tokens, &BatchLimits::target_tokens, &BatchLimits::longest}) {
+      int64_t& tokens = grown.*part.*limit;
+      if (tokens <= before.*part.*limit) continue;
+      const auto unit =
+          static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(tokens, kFewestTokens))) / 8);
+      tokens = std::max(round_up(tokens + unit, unit), kFewestTokens);
+    }
+  }
+  return grown;
 }
 
 }  // namespace partita

@@ -32,4 +32,8 @@ struct Capacity {
 // The least capacity that holds both.
 Capacity covering(const Capacity& one, const Capacity& other);
 
+// `grown`, with up to a quarter more tokens wherever it has outgrown `before`, so that rows of about the same lengths
+// will fit too.
+Capacity with_headroom(Capacity grown, const Capacity& before);
+
 }  // namespace partita

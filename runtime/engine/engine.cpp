@@ -34,6 +34,7 @@ void Engine::allocate() {
     training_ = std::make_unique<Allocated<TrainingBuffers>>(device(), model_, layout_.dtype, capacity.training,
                                                              plan_.recomputes);
     (*training_)->scratch.fill_positions(device(), model_.spec());
+    set_training_limits(capacity.training);
   }
   if (executor_) return;
   executor_ =
@@ -120,15 +121,25 @@ void Engine::replay(const DecodeGraph& graph) {
   timeline_.end(Timeline::Lane::passes);
 }
 
+// How many logits are kept for backward decides the LM head's tiles, and so its rounding. That must not depend on the
+// capacity, so it is what a tape made for `limits` would keep.
+void Engine::set_training_limits(const BatchLimits& limits) {
+  Arena no_memory;
+  const Tape exact(no_memory, model_, layout_.dtype, limits, plan_.recomputes);
+  training_limits_ = limits;
+  backward_scratch_ = (*training_)->tape.scratch;
+  backward_scratch_.logits = backward_scratch_.logits.reshaped(1, exact.scratch.logits.cols);
+}
+
 // Forward and backward are one segment of the trace, so the last gathers of one overlap the start of the other.
 std::vector<LabelScore> Engine::forward(const MicroBatch& rows) {
   TrainingBuffers& buffers = **training_;
   if (model_.encoder()) buffers.batch.set_prompts(device(), rows.prompts);
   buffers.batch.set_targets(device(), rows.inputs, rows.labels);
   buffers.tape.set_dropout_keys(device(), rows.dropout_streams, rows.prompts, rows.labels);
-  const TrainingPass training{*backend_.training_kernels, buffers.tape.scratch};
+  const TrainingPass training{*backend_.training_kernels, backward_scratch_};
   begin_pass(PassKind::train);
-  model_.forward(buffers.pass(*executor_, kernels(), plan_.capacity.training, &training), buffers.tape);
+  model_.forward(buffers.pass(*executor_, kernels(), training_limits_, &training), buffers.tape);
   return buffers.batch.read_scores(device(), model_.spec().vocabulary);
 }
 
@@ -138,8 +149,8 @@ void Engine::backward(const std::vector<LabelWeight>& weights, GradientSink& gra
     throw Error("backward got {} weights for {} labels", weights.size(), buffers.batch.label_places.rows);
   }
   device().write(buffers.tape.label_weights, weights);
-  const TrainingPass training{*backend_.training_kernels, buffers.tape.scratch, &gradients};
-  model_.backward(buffers.pass(*executor_, kernels(), plan_.capacity.training, &training), buffers.tape);
+  const TrainingPass training{*backend_.training_kernels, backward_scratch_, &gradients};
+  model_.backward(buffers.pass(*executor_, kernels(), training_limits_, &training), buffers.tape);
   end_pass();
 }
 

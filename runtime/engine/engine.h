@@ -74,7 +74,9 @@ class Engine {
   // Whether the next decode step would be timed unit by unit, which a graph does not allow.
   bool times_next_decode() const { return timeline_.times_next(pass_name(PassKind::decode)); }
 
-  // Training. Forward returns a score for each label, in order. Backward must follow it, with a weight for each.
+  // Training. The micro-batches that follow lie within `limits`, and those within the plan's capacity.
+  void set_training_limits(const BatchLimits& limits);
+  // Forward returns a score for each label, in order. Backward must follow it, with a weight for each.
   std::vector<LabelScore> forward(const MicroBatch& rows);
   void backward(const std::vector<LabelWeight>& weights, GradientSink& gradients);
   // Collective. `change` alters the shards, on the compute stream. Weights are then gathered afresh.
@@ -114,7 +116,9 @@ class Engine {
   std::unique_ptr<Allocated<PassBuffers>> inference_;
   std::unique_ptr<Allocated<TrainingBuffers>> training_;  // null unless the plan trains
   std::unique_ptr<Executor> executor_;
-  EngineCounts counts_;  // less those of the present executor
+  BatchLimits training_limits_;
+  BackwardScratch backward_scratch_;  // the tape's, cut down to those limits
+  EngineCounts counts_;               // less those of the present executor
 };
 
 }  // namespace partita

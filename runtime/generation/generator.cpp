@@ -89,14 +89,12 @@ void Generator::step(const StepShape& shape) {
   // NCCL needs the ranks to capture together and to replay graphs of one capture, so in lockstep a change in any
   // rank's shape makes a new graph on all of them.
   auto graph = graphs_.find(shape);
-  if (graph == graphs_.end()) {
-    // A streamed step waits for its gathers and not for launches, so one that is timed loses little without a graph.
-    const bool is_timed = engine_.plan().decoding.strategy == DecodeStrategy::streamed && engine_.times_next_decode();
-    if (!engine_.device().supports_graphs() || graphs_.size() == kMostGraphs || is_timed) {
-      return engine_.decode(groups, search_.step(parts_));
-    }
+  if (graph == graphs_.end() && engine_.device().supports_graphs() && graphs_.size() < kMostGraphs) {
     graph = graphs_.emplace(shape, engine_.capture_decode(groups, search_.step(parts_))).first;
   }
+  // A streamed step waits for its gathers and not for launches, so one that is timed loses little without its graph.
+  const bool is_timed = engine_.plan().decoding.strategy == DecodeStrategy::streamed && engine_.times_next_decode();
+  if (graph == graphs_.end() || is_timed) return engine_.decode(groups, search_.step(parts_));
   engine_.replay(graph->second);
 }
 

@@ -15,7 +15,7 @@ std::unique_ptr<LoadedModel> load_model(World& world, const LayeredSettings& job
   auto model =
       std::make_unique<LoadedModel>(world, gpu, checked.weights, checked.engine, std::move(training), replaced);
   model->cut(checked.evaluation);
-  model->reserve(checked.evaluation);
+  model->reserve_exactly(checked.evaluation);
   return model;
 }
 

@@ -45,28 +45,33 @@ void LoadedModel::require_room(const EvalSet& set) {
 
 // Whether decoding runs in place changes rounding, so a call gets the choice that it would get alone. A result then
 // never depends on earlier calls.
-void LoadedModel::reserve(const EvalSet& set, const Capacity& training) {
+void LoadedModel::reserve(const EvalSet& set, const Capacity& training, bool leaves_headroom) {
   if (!running_.expired())
     throw Error("the model is in the middle of a batch, so a function that it calls cannot use it");
   if (set.empty() && !settings_.training) return;
   const MemoryPlanner& own = planner();
   const Capacity all_training = covering(training_, training);
+  const Capacity before = plan_ ? plan_->capacity : Capacity();
+  // The search is laid out for all of the engine's inference limits.
+  const auto with_set = [&](const Capacity& capacity) {
+    return covering(capacity, capacity_for(set, covering(capacity.inference, set.limits), own));
+  };
+  const Capacity grown = with_set(covering(before, all_training));
   const bool decodes = set.generation() != nullptr && !set.empty();
-  Capacity grown = covering(plan_ ? plan_->capacity : Capacity(), all_training);
-  grown = covering(grown, capacity_for(set, covering(grown.inference, set.limits), own));
-  if (plan_ && grown == plan_->capacity && (!decodes || own.decodes_alike(*plan_, set.limits))) return;
+  if (plan_ && grown == before && (!decodes || own.decodes_alike(*plan_, set.limits))) return;
 
   ++plans_;
   plan_ = read_together(world_, [&] {
     MemoryPlan alone = plan_alone(set, all_training);
     if (!backend_.disks) backend_.disks = open_disks(settings_.offload, alone.footprint);
-    if (grown == alone.capacity) return alone;
-    // Room for the earlier calls too, unless this call would pay for it.
-    MemoryPlan shared = own.plan(grown);
-    const bool is_worse = shared.shortfall || (decodes && shared.decoding.strategy != alone.decoding.strategy);
-    return is_worse ? alone : shared;
+    // Room for earlier and later calls too, unless this call would pay for it.
+    for (const Capacity& capacity : {leaves_headroom ? with_set(with_headroom(grown, before)) : grown, grown}) {
+      if (capacity == alone.capacity) break;
+      MemoryPlan roomy = own.plan(capacity);
+      if (!roomy.shortfall && (!decodes || roomy.decoding.strategy == alone.decoding.strategy)) return roomy;
+    }
+    return alone;
   });
-  training_ = all_training;
   engine_follows_plan_ = false;
 }
 
@@ -102,8 +107,9 @@ Evaluation LoadedModel::evaluate(const EvalSet& set, const EvaluationCallbacks& 
 }
 
 TrainStep& LoadedModel::train_step(const Capacity& needed) {
-  reserve({}, needed);
+  reserve({}, needed, /*leaves_headroom=*/true);
   Engine& own = engine();
+  own.set_training_limits(covering(training_, needed).training);
   return train_step_ ? *train_step_ : train_step_.emplace(world_, backend_, own, weights_, settings_.training.value());
 }
 

@@ -19,17 +19,19 @@ class LoadedModel {
   LoadedModel(World& world, std::optional<int> gpu, ModelWeights weights, EngineSettings settings, Capacity training,
               const LoadedModel* replaced = nullptr);
 
-  // Cuts the set's batches, which the next three need.
+  // Cuts the set's batches, which the next methods need.
   void cut(EvalSet& set);
   // Makes sure that the plan covers the set, which may be empty. If it cannot, that is a Refusal and the plan stays.
-  void reserve(const EvalSet& set) { reserve(set, {}); }
+  void reserve(const EvalSet& set) { reserve(set, {}, /*leaves_headroom=*/true); }
+  // The same, for rows that the job itself names: no headroom is left for others.
+  void reserve_exactly(const EvalSet& set) { reserve(set, {}, /*leaves_headroom=*/false); }
   // The same Refusal, with no change of plan.
   void require_room(const EvalSet& set);
   // The set must outlive the result, and the model takes no other work while that lives.
   std::shared_ptr<Evaluator> start_evaluation(const EvalSet& set, RowJournal* journal = nullptr);
   Evaluation evaluate(const EvalSet& set, const EvaluationCallbacks& callbacks = {});
 
-  // With room for `needed` too.
+  // For steps on the job's own rows, or on others that need `needed`.
   TrainStep& train_step(const Capacity& needed = {});
   // Under the present plan.
   Engine& engine();
@@ -47,7 +49,7 @@ class LoadedModel {
 
  private:
   const MemoryPlanner& planner();
-  void reserve(const EvalSet& set, const Capacity& training);
+  void reserve(const EvalSet& set, const Capacity& training, bool leaves_headroom);
   // Throws InputError if it does not fit.
   MemoryPlan plan_alone(const EvalSet& set, const Capacity& training) const;
 
@@ -55,7 +57,7 @@ class LoadedModel {
   ModelWeights weights_;
   EngineSettings settings_;
   Backend backend_;
-  Capacity training_;
+  Capacity training_;                 // of the job's own rows
   std::optional<RankMemory> memory_;  // before anything was allocated
   std::optional<MemoryPlanner> planner_;
   std::optional<MemoryPlan> plan_;

@@ -96,7 +96,7 @@ bool TrainingSession::run_loop(const StopRequest& must_stop) {
     switch (loop.next(session_.training().control)) {
       case Event::before_step:
         if (poll(must_stop)) return false;
-        session_.model().train_step();  // a callback's call may have left the engine behind its plan
+        session_.model().train_step();  // an evaluation or a callback may have changed the plan
         session_.training().checkpoint_of_weights.reset();
         break;
       case Event::step_end:

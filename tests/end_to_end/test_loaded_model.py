@@ -50,8 +50,8 @@ def test_new_rows_within_the_capacity(tmp_path, device, family, ranks, keys):
     job = {"model_name_or_path": "model", "output_dir": "out", "do_train": True, "device": device}
     rows = {
         "first": random_rows([(30, 9), (7, 5), (22, 3), (11, 8), (16, 2)], config),
-        "second": random_rows([(4, 2), (25, 8), (9, 1), (18, 6), (2, 7)], config, seed=1),
-        "larger": random_rows([(60, 20)] * 7, config, seed=2),
+        "second": random_rows([(4, 2), (35, 11), (9, 1), (18, 6), (2, 7)], config, seed=1),
+        "larger": random_rows([(290, 20)] * 7, config, seed=2),
     }
     lengths = {"min_new_tokens": 6, "max_new_tokens": 6}
     found = run_script(tmp_path, CALLS, {"job": job | lengths | keys, **rows}, ranks)

@@ -44,11 +44,14 @@ TEST_F(Loaded, WorkWithinTheCapacityNeedsNoPlanAndNoMemory) {
 
 TEST_F(Loaded, TheCapacityGrowsToCoverEveryCall) {
   model_.evaluate(prompts(6, 2));
-  model_.evaluate(prompts(1, 30));
+  model_.evaluate(prompts(1, 600));
   EXPECT_EQ(model_.plans(), 2);
-  EXPECT_EQ(model_.plan()->capacity.inference, (BatchLimits{6, 30, 0, 35, 6, 5}));
   model_.evaluate(prompts(5, 6));
+  model_.evaluate(prompts(2, 330));
   EXPECT_EQ(model_.plans(), 2);
+  EXPECT_LE(model_.plan()->capacity.inference.prompt_tokens, 600 * 5 / 4);
+  model_.evaluate(prompts(7, 2));
+  EXPECT_EQ(model_.plans(), 3);
 }
 
 TEST_F(Loaded, AResultDoesNotDependOnEarlierCalls) {
@@ -64,7 +67,7 @@ TEST_F(Loaded, TakesNoOtherWorkDuringAnEvaluation) {
   const EvalSet set = prompts(2, 3);
   std::shared_ptr<Evaluator> running = model_.start_evaluation(set);
   EXPECT_THROW(model_.evaluate(prompts(8, 20)), Error);
-  EXPECT_EQ(model_.plan()->capacity.inference, set.limits);
+  EXPECT_EQ(model_.plan()->capacity.inference.sequences, 2);
   running.reset();
   EXPECT_EQ(model_.evaluate(prompts(8, 20)).rows.size(), 8);
 }
