@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "io/layered_settings.h"
+#include "io/setting.h"
 
 namespace partita {
 

@@ -33,14 +33,6 @@ std::string fetch_model(const std::string& name_or_path, HubFiles files, const H
 
 }  // namespace
 
-HubOptions hub_options(const LayeredSettings& job) {
-  HubOptions options{job["model_revision"].text(), job["cache_dir"].text()};
-  // transformers also takes true, for the token that is already stored. An error must not quote the value.
-  const Setting token = job["token"] ? job["token"] : job["use_auth_token"];
-  if (token && plain_value(token.value()).is_string()) options.token = token.text();
-  return options;
-}
-
 fs::path locate_model(const std::string& name_or_path, HubFiles files, const HubOptions& options) {
   fs::path folder = fs::is_directory(name_or_path) ? name_or_path : fetch_model(name_or_path, files, options);
   // from_pretrained would apply it.

@@ -4,8 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "io/layered_settings.h"
-
 namespace partita {
 
 struct HubOptions {
@@ -13,8 +11,6 @@ struct HubOptions {
   std::optional<std::string> cache_dir;
   std::optional<std::string> token;
 };
-
-HubOptions hub_options(const LayeredSettings& job);
 
 enum class HubFiles { settings, weights };
 

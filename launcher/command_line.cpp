@@ -4,12 +4,14 @@
 #include <map>
 
 #include "core/error.h"
-#include "runtime/job/keys.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 namespace {
 
 using Cursor = std::vector<std::string>::const_iterator;
+
+const Key* find_key(std::string_view name) { return Job::declarations().find(name); }
 
 bool is_flag(const std::string& word) { return word.starts_with("--"); }
 
@@ -39,13 +41,13 @@ Json take_value(const std::string& name, Cursor& next, Cursor end, bool precedes
   const Key* key = find_key(name);
   // As in Python's argparse, a word with a space in it is a value: --launcher_args "--mca btl tcp,self".
   const bool has_word = next != end && (!is_flag(*next) || next->find(' ') < next->find('='));
-  if (key == nullptr || key->arity == Arity::optional) return has_word ? Json(*next++) : Json(true);
-  if (key->arity == Arity::optional_boolean) {
+  if (key == nullptr || key->arity() == Arity::optional) return has_word ? Json(*next++) : Json(true);
+  if (key->arity() == Arity::optional_boolean) {
     if (!has_word || looks_like_file(*next) || long_form(*next) != *next) return true;
     return precedes_command && plain_value(*next).is_string() ? Json(true) : Json(*next++);
   }
   if (!has_word) throw InputError("--{} needs a value", name);
-  if (key->arity == Arity::one || next + 1 == end || is_flag(next[1])) return *next++;
+  if (key->arity() == Arity::one || next + 1 == end || is_flag(next[1])) return *next++;
   Json list = Json::array();
   while (next != end && !is_flag(*next)) list.push_back(*next++);
   return list;
@@ -77,8 +79,8 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       const Key* negated = name.starts_with("no_") && find_key(name) == nullptr ? find_key(name.substr(3)) : nullptr;
       if (equals != std::string::npos) {
         flags[name] = word.substr(equals + 1);
-      } else if (negated != nullptr && negated->arity == Arity::optional_boolean) {
-        flags[std::string(negated->name)] = false;
+      } else if (negated != nullptr && negated->arity() == Arity::optional_boolean) {
+        flags[name.substr(3)] = false;
       } else {
         flags[name] = take_value(name, next, arguments.end(), line.words.empty() || launches);
       }

@@ -2,7 +2,7 @@
 
 #include <string>
 
-// Both are made from the one list of keys.
+// Both are made from the keys' declarations.
 namespace partita {
 
 std::string help_text();

@@ -22,7 +22,7 @@
 #include "launcher/ranks/spawn.h"
 #include "launcher/ranks/stop_signals.h"
 #include "launcher/ranks/user_program.h"
-#include "runtime/job/keys.h"
+#include "runtime/job/job.h"
 #include "runtime/session/origin.h"
 #include "runtime/session/same_job.h"
 
@@ -62,7 +62,7 @@ struct Request {
   std::string subject;
   std::string target;
   std::optional<Workload> workload;
-  LayeredSettings job{{}};
+  std::unique_ptr<const Job> job;
 };
 
 // Returns the job keys that the words after the command name, if any.
@@ -101,11 +101,10 @@ Request read_request(World& world, const std::vector<std::string>& arguments) {
   }
   Request request{.command = &subcommands().at(line.words[0]), .name = line.words[0]};
   // The job file may be a pipe that stalls.
-  if (request.command->starts_ranks) apply_timeout(world, LayeredSettings({line.flags}));
+  if (request.command->starts_ranks) apply_timeout(world, RankKeys({&line.flags, 1}));
   std::vector<Settings> layers{std::move(line.flags)};
   if (auto keys = read_operands(line.words, request)) layers.push_back(*std::move(keys));
-  request.job = LayeredSettings(std::move(layers));
-  check_keys(request.job);
+  request.job = std::make_unique<const Job>(std::move(layers));
   return request;
 }
 
@@ -116,10 +115,10 @@ int run(World& world, const std::vector<std::string>& arguments) {
   check_together(world, [&] {
     request = read_request(world, arguments);
     if (request.command == nullptr || !request.command->starts_ranks || rank_starter()) return;
-    if (const std::vector<Host> hosts = hosts_to_start(request.job); !hosts.empty()) {
-      const bool trains = request.name == "train" || (request.name == "run" && request.job["do_train"].flag() == true);
+    if (const std::vector<Host> hosts = hosts_to_start(*request.job); !hosts.empty()) {
+      const bool trains = request.name == "train" || (request.name == "run" && request.job->general.do_train.value());
       world.set_timeout(std::numeric_limits<double>::infinity());  // the ranks time themselves
-      const Launch launch = prepare_launch(request.job, hosts);
+      const Launch launch = prepare_launch(*request.job, hosts);
       if (!launch.has_rank_here && is_pipe(request.subject)) {
         throw InputError("cannot read {}: {}", request.subject, kPipeNeedsRank);
       }
@@ -128,14 +127,15 @@ int run(World& world, const std::vector<std::string>& arguments) {
   });
   if (status_of_ranks) return *status_of_ranks;
 
-  require_same_keys(world, request.workload ? request.name + " " + request.subject : request.name, request.job);
+  const Job& job = request.job ? *request.job : Job::declarations();
+  require_same_keys(world, request.workload ? request.name + " " + request.subject : request.name, job);
   if (request.command == nullptr) {
     if (world.is_root()) fmt::print("{}", request.answer);
     return 0;
   }
   log_for_rank("partita " PARTITA_VERSION " " + request.name);
-  const std::optional<int> gpu = request.command->starts_ranks ? take_place(world, request.job) : std::nullopt;
-  return request.command->run({world, request.job, gpu, request.subject, request.workload, request.target});
+  const std::optional<int> gpu = request.command->starts_ranks ? take_place(world, job) : std::nullopt;
+  return request.command->run({world, job, gpu, request.subject, request.workload, request.target});
 }
 
 // Any exception but a Refusal ends the job from here, with nothing unwound: it may have struck one rank alone,

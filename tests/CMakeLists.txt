@@ -14,8 +14,8 @@ endfunction()
 partita_tests(kernels partita_kernels_cpu partita_kernels_cuda PkgConfig::HIGHWAY)
 partita_tests(partition partita_partition partita_model)
 partita_tests(fuzz partita_runtime_job)
-foreach(folder comm io text runtime/job runtime/engine runtime/generation runtime/evaluation runtime/training
-    runtime/report runtime/session launcher)
+foreach(folder comm io text runtime/job runtime/data runtime/engine runtime/generation runtime/evaluation
+    runtime/training runtime/report runtime/session launcher)
   string(REPLACE / _ name ${folder})
   partita_tests(${folder} partita_${name} ${CMAKE_DL_LIBS})
 endforeach()

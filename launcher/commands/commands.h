@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "comm/world.h"
-#include "io/layered_settings.h"
 #include "launcher/commands/bench/workload.h"
+#include "runtime/job/job.h"
 
 // What each rank does for a command, which returns its exit status. Input is refused with a Refusal, before any
 // weight is read.
@@ -12,7 +12,7 @@ namespace partita {
 
 struct Invocation {
   World& world;
-  const LayeredSettings& job;
+  const Job& job;
   std::optional<int> gpu;
   std::string subject;  // the job file, workload, checkpoint or base run, if any
   std::optional<Workload> workload;

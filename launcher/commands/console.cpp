@@ -6,15 +6,15 @@
 
 namespace partita {
 
-void print_unread_keys(const LayeredSettings& job) {
-  if (const std::string text = describe_unread(job.unread()); !text.empty()) print_note(text);
+void print_keys_without_effect(const Job& job, const JobFacts& facts) {
+  if (const std::string text = describe_no_effect(job.without_effect(facts)); !text.empty()) print_note(text);
 }
 
-void announce(const Invocation& call, const CheckedJob& checked, const LoadedModel& model,
+void announce(const Invocation& call, JobFacts::Command command, const CheckedJob& checked, const LoadedModel& model,
               const std::optional<std::filesystem::path>& folder) {
-  open_rank_logs(call.world, call.job, folder);
+  open_rank_logs(call.world, call.job.ranks, folder);
   Notices notices(call.world);
-  notices.add(describe_unread(call.job.unread()));
+  notices.add(describe_no_effect(call.job.without_effect(checked.facts(command))));
   add_job_notices(call.world, checked, model, notices);
 }
 

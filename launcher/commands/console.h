@@ -7,9 +7,9 @@
 // What the commands say in the same way.
 namespace partita {
 
-void print_unread_keys(const LayeredSettings& job);
-// Collective, once the job's keys have all been read: opens the ranks' logs, and gives the notices.
-void announce(const Invocation& call, const CheckedJob& checked, const LoadedModel& model,
+void print_keys_without_effect(const Job& job, const JobFacts& facts);
+// Collective. Opens the ranks' logs, and gives the notices.
+void announce(const Invocation& call, JobFacts::Command command, const CheckedJob& checked, const LoadedModel& model,
               const std::optional<std::filesystem::path>& folder);
 // To standard output. A terminal gets control characters escaped, and a file or pipe the text as it is.
 void print_result(const std::string& text);

@@ -5,17 +5,16 @@
 #include "launcher/commands/console.h"
 #include "launcher/ranks/spawn.h"
 #include "launcher/ranks/stop_signals.h"
-#include "runtime/report/resuming.h"
 #include "runtime/session/training_session.h"
 
 namespace partita {
 namespace {
 
 struct Actions {
+  JobFacts::Command command = JobFacts::Command::run;
   bool trains = false;
   bool evaluates = false;  // training also evaluates as its own keys say
   bool predicts = false;
-  bool follows_examples = false;
 };
 
 std::string texts_of(const Json& row) {
@@ -40,17 +39,18 @@ bool train(World& world, TrainingSession& training) {
 
 int run_actions(const Invocation& call, const Actions& actions) {
   World& world = call.world;
-  const LayeredSettings& job = call.job;
+  const Job& job = call.job;
   const bool only_predicts = !actions.trains && !actions.evaluates;
-  const bool is_one_prompt = only_predicts && job["prompt"];
+  const bool is_one_prompt = only_predicts && job.data.prompt;
   std::optional<std::filesystem::path> folder;
   check_together(world, [&] {
-    if (job["output_dir"] || !is_one_prompt) folder = output_folder(job);
+    if (job.output.output_dir || !is_one_prompt) folder = job.output.output_dir.value();
   });
   const std::optional<FolderLock> lock = actions.trains ? OutputFolder::reserve(world, folder.value()) : std::nullopt;
   const auto options = [&](bool trains, bool predicts) {
-    return JobOptions{
-        .trains = trains, .evaluation = {.is_prediction = predicts}, .follows_examples = actions.follows_examples};
+    return JobOptions{.trains = trains,
+                      .evaluation = {.is_prediction = predicts},
+                      .follows_examples = actions.command == JobFacts::Command::run};
   };
   Session session(world, job, call.gpu, options(actions.trains, only_predicts));
   const EvalSet& own = session.checked().evaluation;
@@ -62,7 +62,9 @@ int run_actions(const Invocation& call, const Actions& actions) {
   folder ? session.open_output(*folder) : session.open_logs(std::nullopt);
   if (actions.trains) session.begin_training();
   session.begin_results();
-  session.notices().add(describe_unread(job.unread()));
+  JobFacts facts = session.checked().facts(actions.command);
+  if (test) test->add_to(facts);
+  session.notices().add(describe_no_effect(job.without_effect(facts)));
   add_job_notices(world, session.checked(), session.model(), session.notices());
   if (test) session.notices().add_rows(test->data);
 
@@ -84,17 +86,23 @@ int run_actions(const Invocation& call, const Actions& actions) {
 
 }  // namespace
 
-int run_evaluate(const Invocation& call) { return run_actions(call, {.evaluates = true}); }
+int run_evaluate(const Invocation& call) {
+  return run_actions(call, {.command = JobFacts::Command::evaluate, .evaluates = true});
+}
 
-int run_generate(const Invocation& call) { return run_actions(call, {.predicts = true}); }
+int run_generate(const Invocation& call) {
+  return run_actions(call, {.command = JobFacts::Command::generate, .predicts = true});
+}
 
-int run_train(const Invocation& call) { return run_actions(call, {.trains = true}); }
+int run_train(const Invocation& call) {
+  return run_actions(call, {.command = JobFacts::Command::train, .trains = true});
+}
 
 int run_chosen_actions(const Invocation& call) {
   Actions actions;
   check_together(call.world, [&] {
-    const auto does = [&](std::string_view key) { return call.job[key].flag().value_or(false); };
-    actions = {does("do_train"), does("do_eval"), does("do_predict"), /*follows_examples=*/true};
+    const GeneralKeys& keys = call.job.general;
+    actions = {.trains = keys.do_train.value(), .evaluates = keys.do_eval.value(), .predicts = keys.do_predict.value()};
     if (actions.trains || actions.evaluates || actions.predicts) return;
     throw InputError("there is nothing to do; set do_train, do_eval or do_predict");
   });

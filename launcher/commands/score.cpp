@@ -44,23 +44,23 @@ std::vector<Texts> read_texts(const std::string& path, const Texts& columns,
   return rows;
 }
 
-Json score(const LayeredSettings& job) {
-  MetricNames names = read_metric_names(job["metrics"]).value_or(MetricNames{true, true, true});
-  names.language = job["target_lang"].text().value_or("");
-  if (names.last_word) job["metrics"].refuse("last_word needs the model; use evaluate");
-  const std::string path = job.require("predictions");
+Json score(const Job& job) {
+  MetricNames names = read_metric_names(job.evaluation.metrics).value_or(MetricNames{true, true, true});
+  names.language = job.data.target_lang.stated().value_or("");
+  if (names.last_word) job.evaluation.metrics.refuse("last_word needs the model; use evaluate");
+  const std::string path = job.score.predictions.value();
   Texts predictions;
   for (const Texts& row : read_texts(path, {"prediction", "text"}, {})) predictions.push_back(row.front());
   if (predictions.empty()) throw InputError("{} has no rows", path);
 
-  const auto column = job.any_of({"target_column", "summary_column"}).text();
+  const auto& column = job.data.target_column.stated();
   const Texts columns = column ? Texts{*column} : Texts{"references", "reference", "summary", "target"};
-  Texts files = job["references"].texts();
+  Texts files = job.score.references.value();
   if (files.empty() && !RowFile(path).has_extension({".txt"})) files = {path};
-  if (files.empty()) files = {job.require("references")};
+  if (files.empty()) job.score.references.refuse_missing();
   std::vector<Texts> references(predictions.size());
   for (const std::string& file : files) {
-    const std::vector<Texts> rows = read_texts(file, columns, job["target_lang"].text());
+    const std::vector<Texts> rows = read_texts(file, columns, job.data.target_lang.stated());
     if (rows.size() != predictions.size()) {
       throw InputError("{} has {} rows, but {} has {}", file, rows.size(), path, predictions.size());
     }
@@ -78,13 +78,13 @@ int run_score(const Invocation& call) {
   Json metrics;
   std::optional<std::filesystem::path> folder;
   check_together(call.world, [&] {
-    folder = call.job["output_dir"].text();
+    folder = call.job.output.output_dir.stated();
     metrics = score(call.job);
   });
   std::optional<OutputFolder> output;
   if (folder) begin_one_result(call.world, *folder, describe_job("score", call.job), kMetricsFile, output);
   if (!call.world.is_root()) return 0;
-  print_unread_keys(call.job);
+  print_keys_without_effect(call.job, {JobFacts::Command::score});
   print_result(as_text(metrics));
   if (output) output->write_results({{kMetricsFile, as_text(metrics)}});
   return 0;

@@ -4,11 +4,9 @@
 #include <cstdlib>
 #include <utility>
 
-#include "comm/watchdog.h"
 #include "core/error.h"
 #include "launcher/ranks/remote_environment.h"
 #include "launcher/ranks/ssh_check.h"
-#include "runtime/job/restarts.h"
 
 namespace partita {
 namespace {
@@ -34,19 +32,15 @@ std::optional<std::vector<std::string>> shell_words(std::string_view text) {
   return open_quote == 0 ? std::optional(words) : std::nullopt;
 }
 
-std::vector<std::string> read_launcher_args(const LayeredSettings& job) {
-  const Setting launcher = job["launcher"];
-  const auto name = launcher.choice({"openmpi", "pdsh", "slurm", "mpich", "impi", "mvapich"}).value_or("openmpi");
-  if (name == "slurm") launcher.refuse("Partita does not call srun; run this command under srun --mpi=pmix");
-  if (name != "openmpi" && name != "pdsh") launcher.refuse("ranks are started by Open MPI; leave it out");
+std::vector<std::string> read_launcher_args(const HostKeys& keys) {
+  const std::string_view name = keys.launcher.value();
+  if (name == "slurm") keys.launcher.refuse("Partita does not call srun; run this command under srun --mpi=pmix");
+  if (name != "openmpi" && name != "pdsh") keys.launcher.refuse("ranks are started by Open MPI; leave it out");
 
-  const Setting arguments = job["launcher_args"];
-  const auto words = shell_words(arguments.text().value_or(""));
-  if (!words) arguments.refuse("a quote in it is not closed");
-  if (name == "pdsh") {
-    if (!words->empty()) arguments.refuse("those would go to mpirun, not to pdsh; leave them out");
-    job.mark_unread("launcher");
-  }
+  const auto words = shell_words(keys.launcher_args.value());
+  if (!words) keys.launcher_args.refuse("a quote in it is not closed");
+  if (name == "pdsh" && !words->empty())
+    keys.launcher_args.refuse("those would go to mpirun, not to pdsh; leave them out");
   return *words;
 }
 
@@ -61,9 +55,9 @@ bool logs_in_with_ssh(const Launch& launch) {
   return true;
 }
 
-void prepare_logins(const LayeredSettings& job, const std::vector<Host>& others, Launch& launch) {
-  const std::optional<int64_t> port = job["ssh_port"].integer(1, 65535);
-  if (!job["no_ssh_check"].flag().value_or(false) && logs_in_with_ssh(launch)) check_hosts(others, port);
+void prepare_logins(const HostKeys& keys, const std::vector<Host>& others, Launch& launch) {
+  const std::optional<int64_t> port = keys.ssh_port.stated();
+  if (!keys.no_ssh_check.value() && logs_in_with_ssh(launch)) check_hosts(others, port);
   if (!port) return;
   for (const char* variable : {"OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args"}) {
     const char* own = std::getenv(variable);
@@ -104,20 +98,9 @@ std::map<std::string, std::string> open_mpi_parameters(bool is_remote, int64_t t
   return parameters;
 }
 
-std::vector<std::string> keys_read_so_far(const LayeredSettings& job) {
-  const std::vector<std::string> unread = job.unread();
-  std::vector<std::string> keys;
-  for (const Settings& layer : job.layers()) {
-    for (const auto& item : layer.values().items()) {
-      if (std::count(unread.begin(), unread.end(), item.key()) == 0) keys.push_back(item.key());
-    }
-  }
-  return keys;
-}
-
 }  // namespace
 
-Launch prepare_launch(const LayeredSettings& job, const std::vector<Host>& hosts) {
+Launch prepare_launch(const Job& job, const std::vector<Host>& hosts) {
   Host here{"localhost"};  // Open MPI 5 does not know this host by every alias
   std::vector<Host> others;
   for (const Host& host : hosts) {
@@ -130,17 +113,16 @@ Launch prepare_launch(const LayeredSettings& job, const std::vector<Host>& hosts
   Launch launch{.hosts = others,
                 .is_remote = !others.empty(),
                 .has_rank_here = !here.slots.empty(),
-                .options = read_launcher_args(job)};
+                .options = read_launcher_args(job.hosts)};
   // mpirun fills its own host first, wherever a hostfile lists it, and the ranks' slots must be in the same order.
   if (launch.has_rank_here) launch.hosts.insert(launch.hosts.begin(), here);
-  launch.timeout = read_timeout(job).value_or(kDefaultTimeout);
-  launch.max_restarts = read_max_restarts(job);
+  launch.timeout = job.ranks.ddp_timeout.value();
+  launch.max_restarts = job.ranks.max_restarts.value();
   launch.parameters = open_mpi_parameters(launch.is_remote, launch.timeout);
   if (launch.is_remote) {
     launch.environment = remote_environment();
-    prepare_logins(job, others, launch);
+    prepare_logins(job.hosts, others, launch);
   }
-  launch.applied_keys = keys_read_so_far(job);
   return launch;
 }
 

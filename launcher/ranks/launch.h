@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "io/layered_settings.h"
 #include "runtime/job/hostfile.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 
@@ -17,13 +17,12 @@ struct Launch {
   std::vector<std::string> options;
   std::map<std::string, std::string> environment;  // of the ranks
   std::map<std::string, std::string> parameters;   // Open MPI's, by their variables; the user's own win
-  std::vector<std::string> applied_keys;           // of the job, which the ranks then do not list as unread
   int64_t timeout = 0;                             // ddp_timeout
   int64_t max_restarts = 0;
 };
 
 // Reads launcher, launcher_args, ssh_port, no_ssh_check, ddp_timeout and max_restarts, and makes sure that the other
 // hosts can be reached.
-Launch prepare_launch(const LayeredSettings& job, const std::vector<Host>& hosts);
+Launch prepare_launch(const Job& job, const std::vector<Host>& hosts);
 
 }  // namespace partita

@@ -57,7 +57,7 @@ Command mpirun_command(const Launch& launch, const std::vector<std::string>& arg
   // mpirun would take all of standard input for rank 0. A program may talk to its user.
   if (work != RankWork::program || isatty(STDIN_FILENO) == 0) words.insert(words.end(), {"--stdin", "none"});
   if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
-  command.environment[kAppliedKeysVariable] = fmt::format("{}", fmt::join(launch.applied_keys, ","));
+  command.environment[kRemoteVariable] = launch.is_remote ? "1" : "0";
   command.environment[kSlotsVariable] = fmt::format("{}", fmt::join(slots, ","));
   if (launch.is_remote) {
     words.insert(words.end(), {"--hostfile", hostfile_for_mpirun(launch.hosts), "--map-by", "slot", "--wdir",
@@ -101,10 +101,10 @@ void forget_handed_arguments() {
   }
 }
 
-std::vector<Host> hosts_to_start(const LayeredSettings& job) {
+std::vector<Host> hosts_to_start(const Job& job) {
   if (std::vector<Host> hosts = choose_hosts(job); !hosts.empty()) return hosts;
-  const Slots slots = read_slots(job, count_gpus);
-  if (slots.ranks == 1 && read_max_restarts(job) == 0) return {};
+  const Slots slots = read_slots(job.ranks, count_gpus);
+  if (slots.ranks == 1 && job.ranks.max_restarts.value() == 0) return {};
   Host here{"localhost"};
   for (int rank = 0; rank < slots.ranks; ++rank) here.slots.push_back(slots.gpu_of(rank).value_or(rank));
   return {here};

@@ -17,7 +17,7 @@ std::vector<std::string> own_arguments(int count, char** values);
 void forget_handed_arguments();
 
 // The hosts on which this process must start ranks; none if it is to be the only rank, and never restarted.
-std::vector<Host> hosts_to_start(const LayeredSettings& job);
+std::vector<Host> hosts_to_start(const Job& job);
 
 // Runs this program with `arguments` in each slot, under mpirun, and again after a fault if the launch allows.
 // Returns the job's exit status.

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "io/layered_settings.h"
+#include "io/setting.h"
 #include "model/families/family.h"
 
 namespace partita {

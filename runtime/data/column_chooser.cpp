@@ -39,21 +39,21 @@ bool is_part_of(const std::string& text, const Json& value) {
 
 }  // namespace
 
-ColumnChooser::ColumnChooser(const LayeredSettings& job, RowForm form, TargetRule targets, bool trains)
+ColumnChooser::ColumnChooser(const DataKeys& keys, RowForm form, TargetRule targets, bool trains)
     : form_(form),
       targets_(targets),
       trains_(trains),
-      translates_(form != RowForm::plain && (job["source_lang"] || job["target_lang"])),
-      template_(job["source_template"].text()) {
+      translates_(form != RowForm::plain && keys.names_languages()),
+      template_(keys.source_template.stated()) {
   if (template_) template_columns_ = columns_in_template(*template_);
   if (template_ && template_columns_.empty()) {
-    job["source_template"].refuse("it must name a column in braces, such as {text}");
+    keys.source_template.refuse("it must name a column in braces, such as {text}");
   }
   if (translates_) {
-    stated_.source = job.require("source_lang");
-    stated_.target = targets != TargetRule::optional ? job.require("target_lang") : job["target_lang"].text();
+    stated_.source = keys.source_lang.value();
+    stated_.target = targets != TargetRule::optional ? keys.target_lang.value() : keys.target_lang.stated();
   } else if (form != RowForm::plain) {
-    stated_ = {job["text_column"].text(), job.any_of({"target_column", "summary_column"}).text()};
+    stated_ = {keys.text_column.stated(), keys.target_column.stated()};
     stands_alone_ = targets != TargetRule::required && stated_.target && plain_value(*stated_.target).is_null();
     if (stands_alone_) stated_.target.reset();
   }

@@ -18,7 +18,7 @@ enum class TargetRule {
 // Chooses the columns of source and target: as the job names them, else by known names, else by position.
 class ColumnChooser {
  public:
-  ColumnChooser(const LayeredSettings& job, RowForm form, TargetRule targets, bool trains);
+  ColumnChooser(const DataKeys& keys, RowForm form, TargetRule targets, bool trains);
 
   // For every row. Throws InputError if it is of another kind, or leaves the choice in doubt.
   void look_at(const Settings& row);

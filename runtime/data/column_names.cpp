@@ -101,20 +101,15 @@ std::vector<std::string> columns_in_template(const std::string& text) {
   return {std::sregex_token_iterator(text.begin(), text.end(), placeholder(), 1), std::sregex_token_iterator()};
 }
 
-ColumnNames column_names(const LayeredSettings& job) {
-  const Json keys = job.merged();
+ColumnNames column_names(const DataKeys& keys) {
   ColumnNames names;
-  const auto add = [&](std::vector<std::string>& list, std::initializer_list<const char*> naming_keys) {
-    for (const char* key : naming_keys) {
-      if (keys.contains(key) && keys[key].is_string()) list.push_back(keys[key]);
-    }
-  };
-  add(names.sources, {"text_column", "source_lang"});
-  add(names.others, {"target_column", "summary_column", "target_lang"});
-  std::vector<std::string> templates;
-  add(templates, {"source_template"});
-  for (const std::string& text : templates)
-    std::ranges::copy(columns_in_template(text), std::back_inserter(names.sources));
+  for (const TextKey* key : {&keys.text_column, &keys.source_lang}) {
+    if (*key) names.sources.push_back(key->value());
+  }
+  for (const TextKey* key : {&keys.target_column, &keys.target_lang}) {
+    if (*key) names.others.push_back(key->value());
+  }
+  std::ranges::copy(columns_in_template(keys.source_template.stated().value_or("")), std::back_inserter(names.sources));
   names.confirms = [stated = names](const std::string& name) {
     const auto is_same = [&](const std::string& each) { return equal_but_for_case(each, name); };
     const ColumnRole role = role_of(name);

@@ -4,8 +4,8 @@
 #include <regex>
 #include <utility>
 
-#include "io/layered_settings.h"
 #include "io/table_rows.h"
+#include "runtime/job/keys/data_keys.h"
 
 namespace partita {
 
@@ -54,8 +54,8 @@ bool is_list_of_texts(const Json& value);
 const std::regex& placeholder();
 std::vector<std::string> columns_in_template(const std::string& text);
 
-// The columns that the job names, and then those that need no naming. No key of the job counts as read.
-ColumnNames column_names(const LayeredSettings& job);
+// The columns that the job names, and then those that need no naming.
+ColumnNames column_names(const DataKeys& keys);
 
 // Visits each row with its columns spelled as in `names`, where the row has them in another letter case, or nested
 // under a name such as "answers.text".

@@ -35,15 +35,15 @@ bool may_cut_blocks(const RowNeeds& needs) {
 }
 
 // Reading the rows refuses a later one with a target.
-bool holds_text_alone(const LayeredSettings& job, const RowSource& source) {
+bool holds_text_alone(const DataKeys& keys, const RowSource& source) {
   bool is_alone = false;
   const auto look = [&](const Settings& row) {
     if (row.has("input_ids")) return;
-    ColumnChooser chooser(job, source.form, TargetRule::all_or_none, /*trains=*/false);
+    ColumnChooser chooser(keys, source.form, TargetRule::all_or_none, /*trains=*/false);
     chooser.look_at(row);
     is_alone = !chooser.target();
   };
-  source.read(1, /*verbatim=*/false, with_names(column_names(job), look));
+  source.read(1, /*verbatim=*/false, with_names(column_names(keys), look));
   return is_alone;
 }
 
@@ -64,20 +64,20 @@ void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
 
 // As transformers' summarization example does, training passes over a row that lacks a value. Any other row has a
 // result, and so must be whole.
-void read_examples(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs, int64_t most, bool joins,
+void read_examples(const DataKeys& keys, const RowSource& source, const RowNeeds& needs, int64_t most, bool joins,
                    Dataset& dataset) {
-  RowReader reader(job, needs, source.form, joins);
+  RowReader reader(keys, needs, source.form, joins);
   std::string first_lack;
   const auto read = [&](const Settings& row) {
     try {
       add_example(reader.read(row), /*keeps_texts=*/!needs.trains, dataset);
     } catch (const EmptyValue& lack) {
-      if (!needs.trains || source.limit_key.empty()) throw;
+      if (!needs.trains || !source.split) throw;
       if (dataset.skipped_rows++ == 0) first_lack = lack.what();
     }
   };
-  const bool verbatim = joins && source.form == RowForm::plain && job["keep_linebreaks"].flag().value_or(true);
-  const int64_t empty_rows = source.read(most, verbatim, with_names(column_names(job), read));
+  const bool verbatim = joins && source.form == RowForm::plain && keys.keep_linebreaks.value();
+  const int64_t empty_rows = source.read(most, verbatim, with_names(column_names(keys), read));
   if (dataset.examples.empty()) throw InputError("{}", first_lack.empty() ? source.name + " has no rows" : first_lack);
 
   const auto count = [](int64_t rows) { return fmt::format("{} row{}", rows, rows == 1 ? "" : "s"); };
@@ -105,16 +105,32 @@ void read_examples(const LayeredSettings& job, const RowSource& source, const Ro
 
 }  // namespace
 
-Dataset load_dataset(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs) {
-  const int64_t most = job[source.limit_key].integer(1).value_or(Settings::kLargest);
+void Dataset::add_to(JobFacts& facts) const {
+  if (!reading) return;
+  facts.reads_rows = true;
+  facts.reads_training_rows |= reading->split == Split::train;
+  facts.reads_validation_rows |= reading->split == Split::validation;
+  facts.reads_test_rows |= reading->split == Split::test;
+  facts.reads_evaluation_rows |= !reading->trains;
+  facts.holds_out_rows |= is_held_out;
+  facts.reads_named_dataset |= reading->is_named_dataset;
+  facts.reads_columns |= reading->form != RowForm::plain;
+  facts.may_cut_blocks |= reading->may_cut_blocks;
+  facts.joins_lines |= reading->cuts_blocks && reading->form == RowForm::plain;
+}
+
+Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNeeds& needs) {
+  const std::optional<int64_t> limit = source.split ? row_limit(keys, *source.split).stated() : std::nullopt;
+  const int64_t most = limit.value_or(Settings::kLargest);
   // Rows that a call brings get a result each.
-  const bool may_join = may_cut_blocks(needs) && !source.limit_key.empty();
+  const bool may_join = may_cut_blocks(needs) && source.split;
   const std::optional<int64_t> stated =
-      may_join ? job["block_size"].integer(2, most_positions(needs.spec)) : std::nullopt;
-  const bool joins = stated || (may_join && needs.default_block_size && holds_text_alone(job, source));
+      may_join ? keys.block_size.stated_up_to(most_positions(needs.spec)) : std::nullopt;
+  const bool joins = stated || (may_join && needs.default_block_size && holds_text_alone(keys, source));
 
   Dataset dataset{.has_loss = true, .has_references = true, .key = source.key, .is_held_out = source.is_held_out};
-  read_examples(job, source, needs, joins ? Settings::kLargest : most, joins, dataset);
+  dataset.reading = {source.split, source.form, source.is_named_dataset, needs.trains, may_join, joins};
+  read_examples(keys, source, needs, joins ? Settings::kLargest : most, joins, dataset);
   if (joins && !stated) {
     int64_t tokens = 0;
     for (const Example& example : dataset.examples) tokens += std::ssize(example.inputs);

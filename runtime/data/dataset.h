@@ -24,9 +24,23 @@ struct Dataset {
   std::string key;                            // its source's
   bool is_held_out = false;                   // of the training rows
   std::optional<int64_t> assumed_block_size;  // where the job states none
+
+  // How the rows were read; none if they were made up.
+  struct Reading {
+    std::optional<Split> split;
+    RowForm form = RowForm::typed;
+    bool is_named_dataset = false;
+    bool trains = false;
+    bool may_cut_blocks = false;
+    bool cuts_blocks = false;
+  };
+  std::optional<Reading> reading;
+
+  // Sets the facts that its reading shows.
+  void add_to(JobFacts& facts) const;
 };
 
-Dataset load_dataset(const LayeredSettings& job, const RowSource& source, const RowNeeds& needs);
+Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNeeds& needs);
 
 // Gives each example a stream from the seed, its source and the number of like sources before it, which no order of
 // the file changes.

@@ -29,7 +29,8 @@ class RowOrder {
   RowIndices take(DataPosition& position);
 
  private:
-  // An epoch's. As under transformers' Trainer, only rows that fill no pass are dropped, so its last step may be short.
+  // An epoch's. As under transformers' Trainer, only rows that fill no micro-batch are dropped, so its last step may be
+  // short.
   int64_t rows_used() const;
   void group_by_length();
 

@@ -11,8 +11,6 @@
 namespace partita {
 namespace {
 
-constexpr int64_t kDefaultSourceLength = 1024;
-constexpr int64_t kDefaultTargetLength = 128;
 constexpr std::string_view kSpaces = " \t\r\n";
 
 bool cut(TokenIds& ids, std::optional<int64_t> limit) {
@@ -43,17 +41,17 @@ RowNeeds needs_of(const ModelFolder& folder) {
           .embeds_token_types = family == "gpt2" || family == "gptj"};
 }
 
-RowReader::RowReader(const LayeredSettings& job, const RowNeeds& needs, RowForm form, bool joined)
+RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined)
     : needs_(needs),
       form_(form),
-      columns_(job, form, targets_for(needs), needs.trains),
+      columns_(keys, form, targets_for(needs), needs.trains),
       joined_(joined),
       tokenizer_closes_(closes_texts(needs)),
-      prefix_(job["source_prefix"].text().value_or("")),
-      source_limit_(job["max_source_length"].integer(1)),
-      target_limit_(
-          job[!needs.trains && job["val_max_target_length"] ? "val_max_target_length" : "max_target_length"].integer(
-              1)) {}
+      prefix_(keys.source_prefix.value()),
+      source_limit_(keys.max_source_length.stated()),
+      target_limit_(keys.target_length(needs.trains).stated()),
+      default_source_limit_(std::min(keys.max_source_length.by_default(), most_positions(needs.spec))),
+      default_target_limit_(std::min(keys.max_target_length.by_default(), most_positions(needs.spec))) {}
 
 RowReader::Result RowReader::read(const Settings& row) {
   Result result;
@@ -93,13 +91,13 @@ RowReader::Result RowReader::read(const Settings& row) {
 // Ids were prepared by the user, so only a limit that the job states cuts them.
 void RowReader::read_ids(const Settings& row, Result& result) {
   Example& example = result.example;
-  auto [ids, labels, keys] = read_id_row(row, form_, {needs_.spec, needs_.targets, needs_.embeds_token_types});
+  auto [ids, labels, columns] = read_id_row(row, form_, {needs_.spec, needs_.targets, needs_.embeds_token_types});
   const auto is_unusual = [](const auto& item) {
     return item.key() != "input_ids" && item.key() != "labels" && !item.key().ends_with("attention_mask");
   };
   const auto items = row.values().items();
   if (id_keys_.empty() && std::any_of(items.begin(), items.end(), is_unusual)) {
-    id_keys_ = fmt::format("{}", fmt::join(keys, " and "));
+    id_keys_ = fmt::format("{}", fmt::join(columns, " and "));
   }
 
   result.has_target = labels || needs_.targets;
@@ -131,14 +129,13 @@ void RowReader::read_ids(const Settings& row, Result& result) {
 void RowReader::read_pair(const std::string& source, Result& result) const {
   Example& example = result.example;
   const Tokenizer& tokenizer = *needs_.tokenizer;
-  const int64_t most = most_positions(needs_.spec);
-  Tokenizer::Encoding encoding = tokenizer.encode(source, source_limit_.value_or(std::min(kDefaultSourceLength, most)));
+  Tokenizer::Encoding encoding = tokenizer.encode(source, source_limit_.value_or(default_source_limit_));
   example.source = std::move(encoding.ids);
   result.source_is_cut = encoding.truncated;
   if (example.references.empty()) return;
 
   const std::string& target = example.references.front();
-  encoding = tokenizer.encode(target, target_limit_.value_or(std::min(kDefaultTargetLength, most)));
+  encoding = tokenizer.encode(target, target_limit_.value_or(default_target_limit_));
   example.labels = std::move(encoding.ids);
   result.target_is_cut = encoding.truncated;
   if (!result.target_is_cut) mark_last_word(target, tokenizer.leading_specials(), example);

@@ -37,7 +37,7 @@ class RowReader {
   };
 
   // Rows that will be joined into blocks may have any length.
-  RowReader(const LayeredSettings& job, const RowNeeds& needs, RowForm form, bool joined);
+  RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined);
 
   Result read(const Settings& row);
   const Columns& columns() const { return columns_; }
@@ -61,8 +61,10 @@ class RowReader {
   bool joined_;
   bool tokenizer_closes_;  // it puts the end token after every text
   std::string prefix_;
-  std::optional<int64_t> source_limit_;
+  std::optional<int64_t> source_limit_;  // as the job states it, like the next
   std::optional<int64_t> target_limit_;
+  int64_t default_source_limit_;  // with an encoder, like the next
+  int64_t default_target_limit_;
 };
 
 // The longest row that both the model and the kernels take.

@@ -10,10 +10,10 @@
 #include "core/progress.h"
 #include "io/data_file.h"
 #include "io/files.h"
-#include "io/hub.h"
 #include "io/json_rows.h"
 #include "io/python.h"
 #include "runtime/data/column_names.h"
+#include "runtime/job/model_folder.h"
 
 namespace partita {
 namespace {
@@ -22,22 +22,18 @@ constexpr const char* kDatasetScript =
 #include "read_dataset.py.inc"
     ;
 
-struct SplitNames {
-  const char* split;
-  const char* file_key;
-  const char* limit_key;
-};
-
-SplitNames names_of(Split split) {
-  if (split == Split::train) return {"train", "train_file", "max_train_samples"};
-  if (split == Split::validation) return {"validation", "validation_file", "max_eval_samples"};
-  return {"test", "test_file", "max_predict_samples"};
+const char* name_of_split(Split split) {
+  return split == Split::train ? "train" : split == Split::validation ? "validation" : "test";
 }
 
-Command dataset_command(const LayeredSettings& job, const std::string& action) {
-  const HubOptions hub = hub_options(job);
-  Command command{{action, job.require("dataset_name"), job["dataset_config_name"].text().value_or(""),
-                   hub.cache_dir.value_or("")}};
+const TextKey& file_key(const DataKeys& keys, Split split) {
+  return split == Split::train ? keys.train_file : split == Split::validation ? keys.validation_file : keys.test_file;
+}
+
+Command dataset_command(const Job& job, const std::string& action) {
+  const HubOptions hub = hub_options(job.model);
+  Command command{
+      {action, job.data.dataset_name.value(), job.data.dataset_config_name.value(), hub.cache_dir.value_or("")}};
   if (hub.token) command.environment["HF_TOKEN"] = *hub.token;
   return command;
 }
@@ -51,56 +47,60 @@ auto read_through_python(const std::string& name, const Command& command) {
   };
 }
 
-RowSource open_file(const LayeredSettings& job, const SplitNames& names) {
-  const std::string path = job.require(names.file_key);
-  RowSource source{path, names.file_key, names.limit_key};
+RowSource open_file(const DataKeys& keys, Split split) {
+  const std::string path = file_key(keys, split).value();
+  RowSource source{path, std::string(file_key(keys, split).name()), split};
   if (strcasecmp(std::filesystem::path(path).extension().c_str(), ".parquet") == 0) {
     require_real_file(path);
     source.read = read_through_python(path, {{"parquet", path}});
     return source;
   }
-  const DataFile file(RowFile(path), column_names(job));
+  const DataFile file(RowFile(path), column_names(keys));
   source.form = file.is_plain() ? RowForm::plain : file.table() ? RowForm::table : RowForm::typed;
   source.read = std::bind_front(&DataFile::read, file);
-  if (file.is_plain()) source.remark = fmt::format("each line of {} is a text, with no target", names.file_key);
+  if (file.is_plain()) source.remark = fmt::format("each line of {} is a text, with no target", source.key);
   if (const auto& table = file.table(); table && (table->is_guess || table->header_line > 1)) {
-    source.remark = fmt::format("line {} of {} is taken for its header: {:.200}", table->header_line, names.file_key,
+    source.remark = fmt::format("line {} of {} is taken for its header: {:.200}", table->header_line, source.key,
                                 fmt::format("{}", fmt::join(table->columns, ", ")));
   }
   return source;
 }
 
-bool has_validation_rows(const LayeredSettings& job) {
-  if (job["validation_file"]) return true;
-  if (job["train_file"] || !job["dataset_name"]) return false;
+bool has_validation_rows(const Job& job) {
+  if (job.data.validation_file) return true;
+  if (job.data.train_file || !job.data.dataset_name) return false;
   const Json splits = Json::parse(
-      run_python(kDatasetScript, dataset_command(job, "splits"), "cannot read " + job.require("dataset_name")));
+      run_python(kDatasetScript, dataset_command(job, "splits"), "cannot read " + job.data.dataset_name.value()));
   return std::count(splits.begin(), splits.end(), "validation") > 0;
 }
 
 }  // namespace
 
-bool names_rows(const LayeredSettings& job, Split split) {
-  return job[names_of(split).file_key] || job["dataset_name"];
+const IntegerKey& row_limit(const DataKeys& keys, Split split) {
+  if (split == Split::train) return keys.max_train_samples;
+  return split == Split::validation ? keys.max_eval_samples : keys.max_predict_samples;
 }
 
-RowSource open_rows(const LayeredSettings& job, Split split) {
-  const SplitNames names = names_of(split);
+bool names_rows(const DataKeys& keys, Split split) { return file_key(keys, split) || keys.dataset_name; }
+
+RowSource open_rows(const Job& job, Split split) {
+  const DataKeys& keys = job.data;
   if (split == Split::test) {
-    if (const auto prompt = job["prompt"].text()) {
+    if (const auto& prompt = keys.prompt.stated()) {
       const auto read = [text = *prompt](int64_t, bool, const RowVisitor& visit) {
         visit({{{"text", text}}, "the prompt"});
         return int64_t{0};
       };
-      return {"the prompt", "the prompt", names.limit_key, RowForm::plain, read};
+      return {"the prompt", "the prompt", split, RowForm::plain, read};
     }
-    if (!names_rows(job, split)) throw InputError("there is nothing to generate from; pass --test_file or --prompt");
+    if (!names_rows(keys, split)) throw InputError("there is nothing to generate from; pass --test_file or --prompt");
   }
-  if (job[names.file_key] || !job["dataset_name"]) return open_file(job, names);
-  const std::string name = fmt::format("the {} split of {}", names.split, job.require("dataset_name"));
+  if (file_key(keys, split) || !keys.dataset_name) return open_file(keys, split);
+  const std::string name = fmt::format("the {} split of {}", name_of_split(split), job.data.dataset_name.value());
   Command command = dataset_command(job, "rows");
-  command.arguments.emplace_back(names.split);
-  return {name, name, names.limit_key, RowForm::typed, read_through_python(name, command)};
+  command.arguments.emplace_back(name_of_split(split));
+  return {
+      .name = name, .key = name, .split = split, .read = read_through_python(name, command), .is_named_dataset = true};
 }
 
 RowSource given_rows(const std::string& name, DataRows rows, std::optional<Split> split) {
@@ -114,10 +114,10 @@ RowSource given_rows(const std::string& name, DataRows rows, std::optional<Split
     }
     return int64_t{0};
   };
-  return {name, name, split ? names_of(*split).limit_key : "", form, read};
+  return {name, name, split, form, read};
 }
 
-RowSource open_rows_holding_out(const LayeredSettings& job, Split split, double percent) {
+RowSource open_rows_holding_out(const Job& job, Split split, double percent) {
   if (has_validation_rows(job)) return open_rows(job, split);
   const RowSource whole = open_rows(job, Split::train);
   const bool is_held = split == Split::validation;
@@ -134,7 +134,7 @@ RowSource open_rows_holding_out(const LayeredSettings& job, Split split, double 
   };
   const std::string part =
       fmt::format("the {} {:g}% of ", is_held ? "first" : "last", is_held ? percent : 100 - percent);
-  return {part + whole.name, part + whole.key, names_of(split).limit_key, whole.form, read, is_held, whole.remark};
+  return {part + whole.name, part + whole.key, split, whole.form, read, is_held, whole.remark, whole.is_named_dataset};
 }
 
 }  // namespace partita

@@ -8,14 +8,13 @@
 namespace partita {
 namespace {
 
-constexpr int64_t kDefaultBatchSize = 8;
-
 // Under transformers' Trainer, generation stops at the tokenizer's end token from the start of training. An evaluation
 // whose loss counts that token as the end of each completion stops there too.
-void stop_at_taught_end(EvalSet& set, const LayeredSettings& job, std::optional<int32_t> end, bool model_trains) {
+void stop_at_taught_end(EvalSet& set, const Job& job, std::optional<int32_t> end, bool model_trains) {
   std::optional<GenerationSettings>& generation = set.settings.generation;
   const bool is_taught = model_trains || (!set.settings.request.is_prediction && set.data.has_completions);
-  if (!generation || !end || !is_taught || job["eos_token_id"] || !generation->add_end_token(*end)) return;
+  if (!generation || !end || !is_taught || job.generation.eos_token_id.is_given() || !generation->add_end_token(*end))
+    return;
   set.data.remarks.push_back(
       fmt::format("generation also stops at token {}, with which the tokenizer ends a text", *end));
 }
@@ -38,9 +37,15 @@ int64_t tokens_with_logits(const EvalSet& set, int64_t ranks) {
 
 }  // namespace
 
-void read_rows(EvalSet& set, const LayeredSettings& job, const RowSource& source, RowNeeds needs, bool model_trains) {
+void EvalSet::add_to(JobFacts& facts) const {
+  if (empty()) return;
+  facts.add(settings);
+  data.add_to(facts);
+}
+
+void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds needs, bool model_trains) {
   EvaluationSettings& settings = set.settings;
-  const Setting metrics = job["metrics"];
+  const WordsKey& metrics = job.evaluation.metrics;
   const std::optional<MetricNames> named = read_metric_names(metrics);
   if (named && needs.tokenizer == nullptr)
     metrics.refuse("text metrics need a tokenizer; name one with tokenizer_name");
@@ -55,7 +60,7 @@ void read_rows(EvalSet& set, const LayeredSettings& job, const RowSource& source
   needs.targets = !settings.request.is_prediction;
   needs.last_word = is_scored && named && named->last_word;
   needs.keeps_logits = settings.keeps_logits;
-  set.data = load_dataset(job, source, needs);
+  set.data = load_dataset(job.data, source, needs);
   if (settings.generation) assign_random_streams(set.data.examples, settings.generation->seed);
   stop_at_taught_end(set, job, needs.end_token, model_trains);
 
@@ -63,15 +68,16 @@ void read_rows(EvalSet& set, const LayeredSettings& job, const RowSource& source
   if (is_scored && named && named->need_text() && !has_texts) {
     metrics.refuse("that needs predict_with_generate, and a target in every row");
   }
-  settings.metrics = named.value_or(MetricNames{.rouge = true, .bleu = static_cast<bool>(job["target_lang"])});
-  settings.metrics.language = job["target_lang"].text().value_or("");
+  settings.metrics = named.value_or(MetricNames{.rouge = true, .bleu = static_cast<bool>(job.data.target_lang)});
+  settings.metrics.language = job.data.target_lang.stated().value_or("");
   if (!has_texts) settings.metrics = {.last_word = settings.metrics.last_word};
   settings.metrics.last_word &= needs.targets;
 }
 
 void cut_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& training) {
   const std::optional<int64_t>& stated = set.settings.batch_size;
-  for (int64_t size = stated.value_or(kDefaultBatchSize);; size /= 2) {
+  const int64_t usual = Job::declarations().evaluation.per_device_eval_batch_size.by_default();
+  for (int64_t size = stated.value_or(usual);; size /= 2) {
     set.batches = make_batches(set.data.examples, size);
     set.limits = limits_of(set.data.examples, set.batches, set.generation());
     if (set.limits.decode_rows > kLargestBatch) {

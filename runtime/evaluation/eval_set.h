@@ -17,11 +17,13 @@ struct EvalSet {
 
   bool empty() const { return data.examples.empty(); }
   const GenerationSettings* generation() const { return settings.generation ? &*settings.generation : nullptr; }
+  // Sets the facts that it shows, unless it is empty.
+  void add_to(JobFacts& facts) const;
 };
 
 // Reads the set's rows, and settles its metrics and end tokens by them. `needs` has what depends on the model. It may
 // throw InputError.
-void read_rows(EvalSet& set, const LayeredSettings& job, const RowSource& source, RowNeeds needs, bool model_trains);
+void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds needs, bool model_trains);
 
 // At the job's batch size, or else at the default, halved until a batch fits beside `training`. It may throw
 // InputError.

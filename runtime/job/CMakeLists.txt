@@ -1,1 +1,1 @@
-partita_folder(USES core kernels io text model partition)
+partita_folder(USES core kernels comm io text model partition SUBFOLDERS keys)

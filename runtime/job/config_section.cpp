@@ -7,15 +7,20 @@
 namespace partita {
 
 ConfigSection::ConfigSection(Settings values, std::string_view known, std::string name)
-    : LayeredSettings({std::move(values)}), name_(std::move(name)) {
-  layers().front().require_known(split_words(known));
+    : values_(std::move(values)), name_(std::move(name)) {
+  values_.require_known(split_words(known));
+}
+
+Setting ConfigSection::any_of(const std::vector<std::string_view>& spellings) const {
+  for (const std::string_view key : spellings) used_.emplace(key);
+  return Setting::any_of(values_, spellings);
 }
 
 const ConfigSection& ConfigSection::section(std::string_view key, std::string_view known) const {
   for (const ConfigSection& opened : sections_) {
     if (opened.name_ == key) return opened;
   }
-  return sections_.emplace_back(stated(key) ? layers().front().section(key) : Settings(), known, std::string(key));
+  return sections_.emplace_back(stated(key) ? values_.section(key) : Settings(), known, std::string(key));
 }
 
 Setting ConfigSection::stated(std::string_view key) const {
@@ -23,8 +28,15 @@ Setting ConfigSection::stated(std::string_view key) const {
   return is_auto(setting) ? Setting::absent(key) : setting;
 }
 
+void ConfigSection::mark_unused(std::string_view keys) const {
+  for (const std::string_view key : split_words(keys)) used_.erase(std::string(key));
+}
+
 std::vector<std::string> ConfigSection::unused() const {
-  std::vector<std::string> paths = unread();
+  std::vector<std::string> paths;
+  for (const auto& item : values_.values().items()) {
+    if (!item.value().is_null() && !used_.contains(item.key())) paths.push_back(item.key());
+  }
   for (const ConfigSection& opened : sections_) {
     if (std::count(paths.begin(), paths.end(), opened.name_) > 0) continue;
     for (const std::string& path : opened.unused()) paths.push_back(opened.name_ + "." + path);
@@ -46,9 +58,9 @@ void refuse_contradiction(const Setting& in_config, const Setting& in_job) {
   in_config.refuse(describe(in_job) + "; make them agree, or write \"auto\"");
 }
 
-Setting agreed(const Setting& in_config, const Setting& in_job) {
-  if (!is_stated(in_config)) return in_job;
-  if (in_job && in_job.number() != in_config.number()) refuse_contradiction(in_config, in_job);
+Setting agreed(const Setting& in_config, const Key& in_job) {
+  if (!is_stated(in_config)) return in_job.setting();
+  if (in_job && in_job.setting().number() != in_config.number()) refuse_contradiction(in_config, in_job.setting());
   return in_config;
 }
 

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "io/config_file.h"
 #include "runtime/job/config_section.h"
-#include "runtime/job/keys.h"
 
 namespace partita {
 namespace {
@@ -86,19 +85,18 @@ DType dtype_of(const Setting& setting) {
 }
 
 // `named` counts unless a switch turns a precision on, or its own off.
-DType read_dtype(const LayeredSettings& job, const ConfigSection& config, bool heeds_full_eval, DType named) {
-  const auto job_switch = [&](const std::string& name) {
-    const Setting plain = job[name];
-    return heeds_full_eval && job[name + "_full_eval"].flag().value_or(false) ? job[name + "_full_eval"] : plain;
+DType read_dtype(const ModelKeys& keys, const ConfigSection& config, bool heeds_full_eval, DType named) {
+  const auto job_switch = [&](const SwitchKey& plain, const SwitchKey& full_eval) {
+    return (heeds_full_eval && full_eval.value() ? full_eval : plain).setting();
   };
   const ConfigSection& fp16 = config.section("fp16", kPrecisionKeys);
   const ConfigSection& bf16 = config.section(config.any_of({"bf16", "bfloat16"}).key(), kPrecisionKeys);
-  const std::optional<Setting> wants_fp16 = enabled_by(job_switch("fp16"), fp16["enabled"]);
-  const bool wants_bf16 = enabled_by(job_switch("bf16"), bf16["enabled"]).has_value();
+  const std::optional<Setting> wants_fp16 = enabled_by(job_switch(keys.fp16, keys.fp16_full_eval), fp16["enabled"]);
+  const bool wants_bf16 = enabled_by(job_switch(keys.bf16, keys.bf16_full_eval), bf16["enabled"]).has_value();
   if (wants_fp16 && wants_bf16) wants_fp16->refuse("bf16 is on too; keep one");
   if (wants_fp16 || wants_bf16) return wants_fp16 ? DType::f16 : DType::bf16;
   const bool is_bf16 = named == DType::bf16;
-  return job[is_bf16 ? "bf16" : "fp16"] || is_stated((is_bf16 ? bf16 : fp16)["enabled"]) ? DType::f32 : named;
+  return (is_bf16 ? keys.bf16 : keys.fp16) || is_stated((is_bf16 ? bf16 : fp16)["enabled"]) ? DType::f32 : named;
 }
 
 LossScaler::Settings read_loss_scale(const ConfigSection& fp16) {
@@ -111,20 +109,19 @@ LossScaler::Settings read_loss_scale(const ConfigSection& fp16) {
   return scale;
 }
 
-// The setting at a path of keys with dots between them must be absent, "auto" or `neutral`. It stays unread.
+// The setting at a path of keys with dots between them must be absent, "auto" or `neutral`. It stays unused.
 void require_neutral_at(const Settings& section, std::string_view path, const Json& neutral, std::string_view remedy) {
   const size_t dot = path.find('.');
   const Setting setting(section, path.substr(0, dot));
   if (!is_stated(setting)) return;
-  if (dot == std::string_view::npos) return require_neutral(setting, {"", neutral, remedy});
+  if (dot == std::string_view::npos) return require_neutral(setting, neutral, remedy);
   require_neutral_at(section.section(setting.key()), path.substr(dot + 1), neutral, remedy);
 }
 
 // Passing over these would compute with another precision, batch or gradient than the config asks for.
 void refuse_other_results(const ConfigSection& config, bool trains) {
   const auto require = [&](std::string_view paths, const Json& neutral, std::string_view remedy) {
-    for (const std::string_view path : split_words(paths))
-      require_neutral_at(config.layers().front(), path, neutral, remedy);
+    for (const std::string_view path : split_words(paths)) require_neutral_at(config.values(), path, neutral, remedy);
   };
   require("amp.enabled torch_autocast.enabled", false, "use fp16 or bf16");
   if (!trains) return;
@@ -138,11 +135,22 @@ void refuse_other_results(const ConfigSection& config, bool trains) {
           false, "the optimizer's weights are fp32; offload them to save memory");
   require("zero_optimization.zenflow", nullptr, "every step updates every weight");
   require("managed_gradient_accumulation", true, "gradient_accumulation_steps decides when to update");
-  if (const Settings parallel = config.layers().front().section("tensor_parallel");
-      parallel.integer("autotp_size", 0) > 1) {
+  if (const Settings parallel = config.values().section("tensor_parallel"); parallel.integer("autotp_size", 0) > 1) {
     parallel.refuse("autotp_size", "every rank takes rows of its own; leave it out");
   }
-  require_neutral(config.stated("gradient_allreduce_op"), {"", "mean", "the loss is a mean over all ranks' tokens"});
+  require_neutral(config.stated("gradient_allreduce_op"), "mean", "the loss is a mean over all ranks' tokens");
+}
+
+// Refuses a job under which transformers would run the model folder's own code.
+void refuse_remote_code(const SwitchKey& trusts, const Settings& model_config) {
+  if (!trusts.value()) return;
+  for (const char* key : {"AutoConfig", "AutoModelForCausalLM", "AutoModelForSeq2SeqLM"}) {
+    if (!model_config.section("auto_map").has(key)) continue;
+    trusts.refuse(
+        fmt::format("the code that auto_map names in {} is never run; leave the key out to run transformers' own model "
+                    "of that model_type",
+                    model_config.origin()));
+  }
 }
 
 // DeepSpeed passes over a ZeRO key that is misplaced at the top, and real configs have them.
@@ -157,38 +165,38 @@ std::vector<std::string> list_unused(const ConfigSection& config) {
 
 }  // namespace
 
-std::optional<DType> named_dtype(const LayeredSettings& job, const Settings& model_config) {
-  const Setting named = job.any_of({"dtype", "torch_dtype"});
-  if (!named || plain_value(named.value()).is_null()) return std::nullopt;
+std::optional<DType> named_dtype(const ModelKeys& keys, const Settings& model_config) {
+  const Setting named = keys.dtype.setting();
+  if (!named) return std::nullopt;
   return dtype_of(is_auto(named) ? Setting(model_config, model_config.has("dtype") ? "dtype" : "torch_dtype") : named);
 }
 
-EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks,
+EngineSettings read_engine_settings(const Job& job, int64_t hidden, std::optional<int> training_ranks,
                                     const Settings& model_config) {
-  const Setting deepspeed = job["deepspeed"];
+  const Setting deepspeed = job.sharding.deepspeed.setting();
   const ConfigSection config(open_config(deepspeed), fmt::format("{} {}", kZeroKeys, kTopKeys));
   const ConfigSection& zero = config.section("zero_optimization", kZeroKeys);
 
-  refuse_remote_code(job, model_config);
+  refuse_remote_code(job.guarded.trust_remote_code, model_config);
   refuse_other_results(config, training_ranks.has_value());
 
-  const std::optional<DType> named = named_dtype(job, model_config);
-  // Under transformers, bf16_full_eval and fp16_full_eval reach training only through a DeepSpeed config.
+  const std::optional<DType> named = named_dtype(job.model, model_config);
   EngineSettings settings{
-      read_dtype(job, config, /*heeds_full_eval=*/deepspeed || !training_ranks, named.value_or(DType::f32)),
-      deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden)};
+      read_dtype(job.model, config, /*heeds_full_eval=*/deepspeed || !training_ranks, named.value_or(DType::f32)),
+      deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden), /*has_config=*/static_cast<bool>(deepspeed)};
   settings.keeps_stored_dtype = settings.dtype != DType::f32 && !deepspeed && named.value_or(DType::f32) == DType::f32;
   settings.loaded_dtype = named;
-  settings.label_smoothing = job["label_smoothing_factor"].number(0, 1).value_or(0);
+  settings.label_smoothing = job.loss.label_smoothing_factor.value();
   settings.offload = read_offload_settings(config, zero, settings.sharding.stage, training_ranks.has_value());
-  if (const auto name = job["decode_strategy"].choice({"auto", "gather", "in_place"}); name && name != "auto") {
+  if (const auto name = job.sharding.decode_strategy.value(); name != "auto") {
     settings.decoding = name == "gather" ? DecodeRequest::gather : DecodeRequest::in_place;
   }
   if (training_ranks) {
     TrainingSettings& training = settings.training.emplace(read_training_settings(job, config, *training_ranks));
     if (settings.dtype == DType::f16) training.loss_scale = read_loss_scale(config.section("fp16", kPrecisionKeys));
   } else {
-    require_neutral(job["dataloader_drop_last"], {"", false, "every row is evaluated; use max_eval_samples for fewer"});
+    require_neutral(job.loss.dataloader_drop_last.setting(), false,
+                    "every row is evaluated; use max_eval_samples for fewer");
   }
   settings.unused = list_unused(config);
   return settings;

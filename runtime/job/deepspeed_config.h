@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/dtype.h"
-#include "io/layered_settings.h"
 #include "partition/planner.h"
+#include "runtime/job/job.h"
 #include "runtime/job/offload_settings.h"
 #include "runtime/job/training_settings.h"
 
@@ -24,6 +24,7 @@ enum class DecodeRequest { automatic, gather, in_place };
 struct EngineSettings {
   DType dtype = DType::f32;
   Sharding sharding;
+  bool has_config = false;
   std::vector<std::string> unused;  // keys of the DeepSpeed config that have no effect
   double label_smoothing = 0;       // of evaluation's loss too
   OffloadSettings offload;
@@ -35,14 +36,14 @@ struct EngineSettings {
 };
 
 // What dtype or torch_dtype asks for, if anything. `auto` is the type that the model's config.json gives.
-std::optional<DType> named_dtype(const LayeredSettings& job, const Settings& model_config);
+std::optional<DType> named_dtype(const ModelKeys& keys, const Settings& model_config);
 
 // `hidden` is the model's hidden size, from which transformers fills "auto". Without a DeepSpeed config, the
 // result is stage 3 with no limit but memory.
 //
-// Training keys are read only with `training_ranks`, so without it they stay in job.unread() and in `unused`. A command
-// that trains passes it in every call, and calls LearningRate::check once it knows the number of steps.
-EngineSettings read_engine_settings(const LayeredSettings& job, int64_t hidden, std::optional<int> training_ranks = {},
+// Training's keys are read only with `training_ranks`. A command that trains passes it in every call, and calls
+// LearningRate::check once it knows the number of steps.
+EngineSettings read_engine_settings(const Job& job, int64_t hidden, std::optional<int> training_ranks = {},
                                     const Settings& model_config = {});
 
 }  // namespace partita

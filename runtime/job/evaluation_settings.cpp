@@ -4,22 +4,21 @@
 
 namespace partita {
 
-EvaluationSettings read_evaluation_settings(const LayeredSettings& job, const ModelFolder& folder,
-                                            const EvaluationRequest& request, double label_smoothing) {
+EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,
+                                            double label_smoothing) {
+  const EvaluationKeys& keys = job.evaluation;
   EvaluationSettings settings{
       .request = request,
-      .batch_size = job["per_device_eval_batch_size"].integer(1, kLargestBatch),
+      .batch_size = keys.per_device_eval_batch_size.stated(),
       .metric_prefix = request.metric_prefix.value_or(request.is_prediction ? "predict" : "eval"),
       .label_smoothing = label_smoothing};
-  const bool is_loss_only =
-      !request.is_prediction && request.may_generate && job["prediction_loss_only"].flag().value_or(false);
-  if (request.is_prediction ||
-      (!is_loss_only && request.may_generate && job["predict_with_generate"].flag().value_or(false))) {
+  settings.is_loss_only = !request.is_prediction && request.may_generate && keys.prediction_loss_only.value();
+  if (request.is_prediction || (!settings.is_loss_only && request.may_generate && keys.predict_with_generate.value())) {
     refuse_other_cache(folder.config, folder.spec);
-    settings.generation = read_generation_settings(job, folder.generation_config(job), folder.spec);
+    settings.generation = read_generation_settings(job, folder.generation_config(job.model), folder.spec);
   }
-  settings.keeps_logits = request.wants_logits && !is_loss_only && !settings.generation;
-  settings.batch_eval_metrics = request.wants_logits && job["batch_eval_metrics"].flag().value_or(false);
+  settings.keeps_logits = request.wants_logits && !settings.is_loss_only && !settings.generation;
+  settings.batch_eval_metrics = request.wants_logits && keys.batch_eval_metrics.value();
   return settings;
 }
 

@@ -23,9 +23,10 @@ struct EvaluationRequest {
 
 struct EvaluationSettings {
   EvaluationRequest request;
-  std::optional<int64_t> batch_size;
+  std::optional<int64_t> batch_size;  // if the job states it
   std::string metric_prefix = "eval";
   std::optional<GenerationSettings> generation;
+  bool is_loss_only = false;
   bool keeps_logits = false;
   bool batch_eval_metrics = false;
   double label_smoothing = 0;
@@ -33,7 +34,7 @@ struct EvaluationSettings {
 };
 
 // It may throw InputError.
-EvaluationSettings read_evaluation_settings(const LayeredSettings& job, const ModelFolder& folder,
-                                            const EvaluationRequest& request, double label_smoothing);
+EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,
+                                            double label_smoothing);
 
 }  // namespace partita

@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "io/layered_settings.h"
 #include "kernels/search/search_op.h"
 #include "model/limits.h"
 #include "model/spec.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 
@@ -26,8 +26,11 @@ struct GenerationSettings {
   std::optional<double> max_time;
   uint64_t seed = 0;
 
+  bool weighs_contrast = false;  // penalty_alpha asks for contrastive search, if top_k allows
+
   int32_t start_token = 0;
-  int32_t pad_token = 0;  // only fills arrays
+  bool starts_with_bos = false;  // there is no decoder_start_token_id
+  int32_t pad_token = 0;         // only fills arrays
   TokenIds end_tokens;
   TokenIds forced_end_tokens;
   TokenIds suppressed;
@@ -44,16 +47,16 @@ struct GenerationSettings {
 
 // The settings that a checkpoint brings: the job's generation_config if it names one, else the folder's
 // generation_config.json, else the model's `config`.
-Settings stored_generation_settings(const LayeredSettings& job, const std::filesystem::path& folder,
-                                    const Settings& config, const ModelSpec& spec);
+Settings stored_generation_settings(const ModelKeys& keys, const std::filesystem::path& folder, const Settings& config,
+                                    const ModelSpec& spec);
 
 // What a saved model's generation_config.json must hold: the stored settings, with `taught_end` among their end tokens,
 // as transformers' Trainer aligns them. The job's own keys are left out, like the arguments of a call to generate. Null
 // if the folder's own file, or its lack of one, says the same.
-Json generation_to_save(const LayeredSettings& job, const Settings& stored, const Settings& config,
+Json generation_to_save(const Job& job, const Settings& stored, const Settings& config,
                         std::optional<int32_t> taught_end);
 
 // The job's keys, laid over `stored`. A setting that is not implemented is refused, wherever it comes from.
-GenerationSettings read_generation_settings(const LayeredSettings& job, const Settings& stored, const ModelSpec& spec);
+GenerationSettings read_generation_settings(const Job& job, const Settings& stored, const ModelSpec& spec);
 
 }  // namespace partita

@@ -35,7 +35,7 @@ struct LearningRate {
   };
 
   Shape shape = Shape::linear;
-  double peak = 5e-5;
+  double peak = 0;
   double start = 0;  // of the warm-up
   double end = 0;    // of the decay
   int64_t warmup_steps = 0;
@@ -54,6 +54,11 @@ struct LearningRate {
 
   // The rate of the update that follows `updates` earlier ones. A step that is skipped for overflow is no update.
   double at(int64_t updates, int64_t total_steps) const;
+  bool is_deepspeeds() const {
+    return shape == Shape::deepspeed_constant || shape == Shape::deepspeed_linear || shape == Shape::deepspeed_cosine;
+  }
+  // Whether lr_scheduler_kwargs shapes it.
+  bool has_options() const { return !is_deepspeeds() && shape != Shape::constant && shape != Shape::linear; }
   bool needs_total_steps() const {
     return warmup_share > 0 ||
            (shape != Shape::constant && shape != Shape::inverse_sqrt && shape != Shape::deepspeed_constant);

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/layered_settings.h"
+#include "runtime/job/key_types.h"
 
 namespace partita {
 
@@ -19,7 +19,7 @@ struct MetricNames {
 };
 
 // Nothing, if the key is absent.
-std::optional<MetricNames> read_metric_names(const Setting& metrics);
+std::optional<MetricNames> read_metric_names(const WordsKey& metrics);
 
 // Whether a lower value is the better one, where the user does not say.
 bool should_fall(std::string_view metric);

@@ -1,13 +1,16 @@
 #include "runtime/job/model_folder.h"
 
-#include "io/hub.h"
 #include "model/families/registry.h"
 #include "runtime/job/generation_settings.h"
 
 namespace partita {
 
-ModelFolder open_model_folder(const std::string& name, const LayeredSettings& job) {
-  ModelFolder folder{locate_model(name, HubFiles::settings, hub_options(job))};
+HubOptions hub_options(const ModelKeys& keys) {
+  return {keys.model_revision.stated(), keys.cache_dir.stated(), keys.token.value().text};
+}
+
+ModelFolder open_model_folder(const std::string& name, const ModelKeys& keys) {
+  ModelFolder folder{locate_model(name, HubFiles::settings, hub_options(keys))};
   folder.config = {read_json_object(folder.path / "config.json"), (folder.path / "config.json").string()};
   folder.spec = describe_from_config(folder.config);
   return folder;
@@ -18,10 +21,10 @@ ModelSpec describe_from_config(const Settings& config) {
   return describe_model(config, [&](const std::string& tensor) { return !tied || tensor != "lm_head.weight"; });
 }
 
-void ModelFolder::load_tokenizer(const LayeredSettings& job) {
-  const auto name = job["tokenizer_name"].text();
+void ModelFolder::load_tokenizer(const ModelKeys& keys) {
+  const auto& name = keys.tokenizer_name.stated();
   if (!name && !Tokenizer::exists_in(path)) return;
-  tokenizer_path = name ? locate_model(*name, HubFiles::settings, hub_options(job)) : path;
+  tokenizer_path = name ? locate_model(*name, HubFiles::settings, hub_options(keys)) : path;
   tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(tokenizer_path));
   spec.vocabulary = std::max<int64_t>(spec.vocabulary, tokenizer->size());
 }
@@ -33,14 +36,14 @@ std::optional<int32_t> ModelFolder::end_token() const {
   return ends && !ends->empty() ? std::optional<int32_t>(ends->front()) : std::nullopt;
 }
 
-Settings ModelFolder::generation_config(const LayeredSettings& job) const {
+Settings ModelFolder::generation_config(const ModelKeys& keys) const {
   const auto& kept = kept_generation_config;
-  if (kept && kept->named == job["generation_config"].text()) return kept->values;
-  return stored_generation_settings(job, path, config, spec);
+  if (kept && kept->named == keys.generation_config.stated()) return kept->values;
+  return stored_generation_settings(keys, path, config, spec);
 }
 
-void ModelFolder::keep_generation_config(const LayeredSettings& job) {
-  kept_generation_config = {job["generation_config"].text(), generation_config(job)};
+void ModelFolder::keep_generation_config(const ModelKeys& keys) {
+  kept_generation_config = {keys.generation_config.stated(), generation_config(keys)};
 }
 
 }  // namespace partita

@@ -4,8 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "io/layered_settings.h"
+#include "io/hub.h"
 #include "model/spec.h"
+#include "runtime/job/keys/model_keys.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace partita {
@@ -20,13 +21,13 @@ struct ModelFolder {
   std::filesystem::path tokenizer_path;
 
   // Reads the tokenizer that the job names, or else the folder's own, if it has one.
-  void load_tokenizer(const LayeredSettings& job);
+  void load_tokenizer(const ModelKeys& keys);
   // The token that closes a target: the tokenizer's, or else the config's first.
   std::optional<int32_t> end_token() const;
 
   // As stored_generation_settings. No file is read if the job names the same one as the job given to the second.
-  Settings generation_config(const LayeredSettings& job) const;
-  void keep_generation_config(const LayeredSettings& job);
+  Settings generation_config(const ModelKeys& keys) const;
+  void keep_generation_config(const ModelKeys& keys);
 
   struct KeptGenerationConfig {
     std::optional<std::string> named;
@@ -35,8 +36,10 @@ struct ModelFolder {
   std::optional<KeptGenerationConfig> kept_generation_config;
 };
 
+HubOptions hub_options(const ModelKeys& keys);
+
 // Reads config.json, from a folder or from the hub. It may throw InputError.
-ModelFolder open_model_folder(const std::string& name, const LayeredSettings& job);
+ModelFolder open_model_folder(const std::string& name, const ModelKeys& keys);
 
 // The model of a checkpoint that holds an LM head only if its config unties it.
 ModelSpec describe_from_config(const Settings& config);

@@ -36,15 +36,11 @@ Tier tier_of(const OffloadTarget& target) {
   return target.device == nvme ? Tier::disk : target.device == cpu ? Tier::host : Tier::device;
 }
 
-void mark_unread(const ConfigSection& section, std::string_view keys) {
-  for (const std::string_view key : split_words(keys)) section.mark_unread(key);
-}
-
 // Memory that the GPU copies is always pinned.
 void mark_without_effect(const ConfigSection& section, const OffloadTarget& target) {
-  if (tier_of(target) != Tier::disk) mark_unread(section, "nvme_path buffer_count buffer_size");
-  if (tier_of(target) == Tier::device) mark_unread(section, "ratio");
-  if (tier_of(target) == Tier::device || !target.pins_memory) mark_unread(section, "pin_memory");
+  if (tier_of(target) != Tier::disk) section.mark_unused("nvme_path buffer_count buffer_size");
+  if (tier_of(target) == Tier::device) section.mark_unused("ratio");
+  if (tier_of(target) == Tier::device || !target.pins_memory) section.mark_unused("pin_memory");
 }
 
 }  // namespace
@@ -71,19 +67,19 @@ OffloadSettings read_offload_settings(const ConfigSection& config, const ConfigS
 
   if (stage < 3) {
     settings.parameters.device = OffloadTarget::Device::none;
-    mark_unread(zero, "offload_param cpu_offload_param cpu_offload_params");
+    zero.mark_unused("offload_param cpu_offload_param cpu_offload_params");
   }
   if (stage < 1 || !trains) {
     settings.optimizer.device = OffloadTarget::Device::none;
-    mark_unread(zero, "offload_optimizer cpu_offload");
+    zero.mark_unused("offload_optimizer cpu_offload");
   }
   mark_without_effect(parameters, settings.parameters);
   mark_without_effect(optimizer, settings.optimizer);
-  mark_unread(parameters, "max_in_cpu");
-  if (old_pinning.flag() == false) mark_unread(zero, "cpu_offload_use_pin_memory");
-  if (tier_of(settings.optimizer) == Tier::device) mark_unread(zero, "sub_group_size");
+  parameters.mark_unused("max_in_cpu");
+  if (old_pinning.flag() == false) zero.mark_unused("cpu_offload_use_pin_memory");
+  if (tier_of(settings.optimizer) == Tier::device) zero.mark_unused("sub_group_size");
   if (tier_of(settings.parameters) != Tier::disk && tier_of(settings.optimizer) != Tier::disk)
-    mark_unread(config, "aio");
+    config.mark_unused("aio");
   return settings;
 }
 

@@ -19,18 +19,7 @@ Settings split_betas(const Setting& betas) {
   return {{{"betas[0]", pair[0]}, {"betas[1]", pair[1]}}, betas.origin()};
 }
 
-double read_beta(const Setting& setting, double otherwise) {
-  const double beta = setting.number().value_or(otherwise);
-  if (beta < 0 || beta >= 1) setting.refuse("it must be at least 0, and under 1");
-  return beta;
-}
-
-void require_adamw(const LayeredSettings& job) {
-  job["optim"].choice({"adamw_torch", "adamw_torch_fused", "adamw_hf", "adamw_apex_fused", "adamw_torch_xla",
-                       "adamw_torch_npu_fused", "paged_adamw_32bit"});
-}
-
-// Sets what only a config can say, and the defaults of the optimizer that it names.
+// Sets what only a config can say.
 void read_named_optimizer(const ConfigSection& config, OptimizerSettings& settings) {
   const ConfigSection& parameters = optimizer_parameters(config);
   const auto type = optimizer_section(config).stated("type").choice({"AdamW", "Adam"});
@@ -41,12 +30,16 @@ void read_named_optimizer(const ConfigSection& config, OptimizerSettings& settin
   if (const Setting norm = parameters["max_grad_norm"])
     norm.refuse("DeepSpeed calls that gradient_clipping, at the top");
 
+  settings.is_named_by_config = true;
   settings.decays_everything = true;
   settings.decoupled = type == "AdamW" || parameters.stated("adam_w_mode").flag().value_or(true);
   settings.corrects_bias = parameters.stated("bias_correction").flag().value_or(true);
-  // torch's AdamW, unlike DeepSpeed's, decays by default.
+}
+
+// torch's AdamW, unlike DeepSpeed's, decays by default.
+std::optional<double> default_decay(const ConfigSection& parameters, const OptimizerSettings& settings) {
   const bool is_torchs = parameters.stated("torch_adam").flag().value_or(false);
-  if (is_torchs && settings.decoupled && !parameters["weight_decay"]) settings.weight_decay = 0.01;
+  return is_torchs && settings.decoupled && !parameters["weight_decay"] ? std::optional(0.01) : std::nullopt;
 }
 
 }  // namespace
@@ -55,23 +48,19 @@ const ConfigSection& optimizer_parameters(const ConfigSection& config) {
   return optimizer_section(config).section("params", kParameterKeys);
 }
 
-OptimizerSettings read_optimizer_settings(const LayeredSettings& job, const ConfigSection& config) {
+OptimizerSettings read_optimizer_settings(const OptimizerKeys& keys, const ConfigSection& config) {
   OptimizerSettings settings;
-  require_adamw(job);
-  if (config.stated("optimizer")) {
-    read_named_optimizer(config, settings);
-    job.mark_unread("optim");
-  }
+  keys.optim.value();  // refuses all but AdamW
+  if (config.stated("optimizer")) read_named_optimizer(config, settings);
 
   const ConfigSection& parameters = optimizer_parameters(config);
   const Settings betas = split_betas(parameters.stated("betas"));
-  settings.beta1 = read_beta(agreed({betas, "betas[0]"}, job["adam_beta1"]), settings.beta1);
-  settings.beta2 = read_beta(agreed({betas, "betas[1]"}, job["adam_beta2"]), settings.beta2);
-  settings.epsilon = agreed(parameters["eps"], job["adam_epsilon"]).positive().value_or(settings.epsilon);
+  settings.beta1 = agreed_value({betas, "betas[0]"}, keys.adam_beta1);
+  settings.beta2 = agreed_value({betas, "betas[1]"}, keys.adam_beta2);
+  settings.epsilon = agreed_value(parameters["eps"], keys.adam_epsilon);
   settings.weight_decay =
-      agreed(parameters["weight_decay"], job["weight_decay"]).number(0).value_or(settings.weight_decay);
-  settings.max_gradient_norm =
-      agreed(config["gradient_clipping"], job["max_grad_norm"]).number(0).value_or(settings.max_gradient_norm);
+      agreed_value(parameters["weight_decay"], keys.weight_decay, default_decay(parameters, settings));
+  settings.max_gradient_norm = agreed_value(config["gradient_clipping"], keys.max_grad_norm);
   return settings;
 }
 

@@ -4,10 +4,6 @@
 
 namespace partita {
 
-std::optional<int64_t> read_timeout(const LayeredSettings& job) { return job["ddp_timeout"].integer(1); }
-
-int64_t read_max_restarts(const LayeredSettings& job) { return job["max_restarts"].integer(0).value_or(0); }
-
 std::optional<std::string> restartable_run() {
   const char* run = std::getenv(kRunVariable);
   return run != nullptr ? std::optional<std::string>(run) : std::nullopt;

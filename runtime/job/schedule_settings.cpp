@@ -10,7 +10,6 @@ namespace {
 using Curve = LearningRate::Curve;
 using Shape = LearningRate::Shape;
 
-constexpr int64_t kMostSteps = int64_t{1} << 40;
 // What DeepSpeed takes for a key that its config leaves out.
 constexpr double kDeepSpeedRate = 1e-3;
 constexpr int64_t kDeepSpeedWarmup = 1000;
@@ -20,14 +19,13 @@ constexpr std::string_view kSchedulerKeys = R"(
   warmup_type)";
 
 // Returns the key that decides. A warmup_steps above 0 beats warmup_ratio, and is itself a ratio if under 1.
-Setting read_job_warmup(const LayeredSettings& job, LearningRate& rate) {
-  Setting steps = job["warmup_steps"];
-  const double count = steps.number(0, kMostSteps).value_or(0);
+Setting read_job_warmup(const OptimizerKeys& keys, LearningRate& rate) {
+  const double count = keys.warmup_steps.value();
   rate.warmup_steps = static_cast<int64_t>(count);
   rate.warmup_share = count < 1 ? count : 0;
-  if (count > 0 || !job["warmup_ratio"]) return steps;
-  rate.warmup_share = job["warmup_ratio"].number(0, 1).value_or(0);
-  return job["warmup_ratio"];
+  if (count > 0 || !keys.warmup_ratio) return keys.warmup_steps.setting();
+  rate.warmup_share = keys.warmup_ratio.value();
+  return keys.warmup_ratio.setting();
 }
 
 Curve read_curve(const Setting& setting, Curve otherwise) {
@@ -36,14 +34,14 @@ Curve read_curve(const Setting& setting, Curve otherwise) {
   return name == "linear" ? Curve::linear : name == "cosine" ? Curve::cosine : Curve::one_minus_sqrt;
 }
 
-double read_least_rate(const LayeredSettings& options, const Setting& type, double peak) {
+double read_least_rate(const ConfigSection& options, const Key& type, double peak) {
   const std::optional<double> rate = options["min_lr"].number(0);
   const std::optional<double> share = options["min_lr_rate"].number(0);
   if (rate.has_value() == share.has_value()) type.refuse("lr_scheduler_kwargs must hold one of min_lr and min_lr_rate");
   return rate.value_or(share.value_or(0) * peak);
 }
 
-void read_stable_and_decay(const LayeredSettings& options, const Setting& type, LearningRate& rate) {
+void read_stable_and_decay(const ConfigSection& options, const Key& type, LearningRate& rate) {
   const std::optional<int64_t> decay_steps = options["num_decay_steps"].integer(0);
   if (!decay_steps) type.refuse("lr_scheduler_kwargs must hold num_decay_steps");
   rate.decay_steps = *decay_steps;
@@ -73,8 +71,8 @@ constexpr NamedSchedule kSchedules[] = {
      "num_cycles num_decay_steps num_stable_steps warmup_type decay_type min_lr_ratio"},
 };
 
-const NamedSchedule& find_schedule(const Setting& type) {
-  const std::string name = type.text().value_or("linear");
+const NamedSchedule& find_schedule(const TextKey& type) {
+  const std::string name = type.value();
   std::string names;
   for (const NamedSchedule& schedule : kSchedules) {
     if (schedule.name == name) return schedule;
@@ -83,14 +81,14 @@ const NamedSchedule& find_schedule(const Setting& type) {
   type.refuse("it must be one of: " + names);
 }
 
-void read_transformers_schedule(const LayeredSettings& job, LearningRate& rate) {
-  const Setting type = job["lr_scheduler_type"];
+void read_transformers_schedule(const OptimizerKeys& keys, LearningRate& rate) {
+  const TextKey& type = keys.lr_scheduler_type;
   const NamedSchedule& schedule = find_schedule(type);
   rate.shape = schedule.shape;
-  if (schedule.name != "constant") read_job_warmup(job, rate);
+  if (schedule.name != "constant") read_job_warmup(keys, rate);
   if (schedule.options.empty()) return;
 
-  const ConfigSection options(read_inline_config(job["lr_scheduler_kwargs"]), schedule.options);
+  const ConfigSection options(read_inline_config(keys.lr_scheduler_kwargs.setting()), schedule.options);
   rate.cycles = options["num_cycles"].number(0).value_or(rate.shape == Shape::cosine_with_restarts ? 1 : rate.cycles);
   rate.timescale = options["timescale"].positive();
   rate.power = options["power"].number(0).value_or(rate.power);
@@ -106,10 +104,10 @@ void read_transformers_schedule(const LayeredSettings& job, LearningRate& rate) 
   }
 }
 
-void read_deepspeed_warmup(const LayeredSettings& job, const ConfigSection& parameters, LearningRate& rate) {
+void read_deepspeed_warmup(const OptimizerKeys& keys, const ConfigSection& parameters, LearningRate& rate) {
   const bool is_linear = parameters.stated("warmup_type").choice({"log", "linear"}) == "linear";
   rate.warmup_curve = is_linear ? Curve::linear : Curve::logarithm;
-  const Setting in_job = read_job_warmup(job, rate);
+  const Setting in_job = read_job_warmup(keys, rate);
   const Setting in_config = parameters["warmup_num_steps"];
   if (!in_config && !in_job) rate.warmup_steps = kDeepSpeedWarmup;
   if (!is_stated(in_config)) return;
@@ -123,19 +121,19 @@ void read_deepspeed_warmup(const LayeredSettings& job, const ConfigSection& para
   rate.warmup_steps = steps;
 }
 
-void read_total_steps(const LayeredSettings& job, const Setting& in_config, TrainingSettings& settings) {
+void read_total_steps(const TrainingKeys& keys, const Setting& in_config, TrainingSettings& settings) {
   const std::optional<int64_t> steps = in_config.integer(1, kMostSteps);
   if (!steps) return;
   if (settings.max_steps) {
-    if (settings.max_steps != steps) refuse_contradiction(in_config, job["max_steps"]);
-  } else if (const Setting epochs = job["num_train_epochs"]) {
+    if (settings.max_steps != steps) refuse_contradiction(in_config, keys.max_steps.setting());
+  } else if (const Setting epochs = keys.num_train_epochs.setting()) {
     settings.learning_rate.stated.push_back({*steps, 1, describe(in_config), describe(epochs)});
   } else {
     settings.max_steps = steps;
   }
 }
 
-void read_deepspeed_schedule(const LayeredSettings& job, const ConfigSection& config, TrainingSettings& settings) {
+void read_deepspeed_schedule(const Job& job, const ConfigSection& config, TrainingSettings& settings) {
   const ConfigSection& scheduler = config.section("scheduler", "params type");
   const auto type = scheduler.stated("type").choice({"WarmupLR", "WarmupDecayLR", "WarmupCosineLR"});
   if (!type) config["scheduler"].refuse("it has no type; write WarmupLR, WarmupDecayLR or WarmupCosineLR");
@@ -145,8 +143,8 @@ void read_deepspeed_schedule(const LayeredSettings& job, const ConfigSection& co
   }
 
   LearningRate& rate = settings.learning_rate;
-  read_deepspeed_warmup(job, parameters, rate);
-  if (type != "WarmupLR") read_total_steps(job, parameters.stated("total_num_steps"), settings);
+  read_deepspeed_warmup(job.optimizer, parameters, rate);
+  if (type != "WarmupLR") read_total_steps(job.training, parameters.stated("total_num_steps"), settings);
   if (type == "WarmupCosineLR") {
     rate.shape = Shape::deepspeed_cosine;
     rate.start = rate.peak * parameters.stated("warmup_min_ratio").number(0, 1).value_or(0);
@@ -158,33 +156,36 @@ void read_deepspeed_schedule(const LayeredSettings& job, const ConfigSection& co
 
   // These two overwrite the optimizer's rate; WarmupDecayLR does so even if it is given none.
   const Setting most = parameters["warmup_max_lr"];
-  const double unstated = most ? (optimizer_parameters(config).stated("lr") ? rate.peak : LearningRate().peak)
-                               : (type == "WarmupLR" ? rate.peak : kDeepSpeedRate);
-  const double peak = agreed(most, job["learning_rate"]).number(0).value_or(unstated);
-  if (peak != rate.peak) optimizer_parameters(config).mark_unread("lr");
+  const double unstated =
+      most ? (optimizer_parameters(config).stated("lr") ? rate.peak : job.optimizer.learning_rate.by_default())
+           : (type == "WarmupLR" ? rate.peak : kDeepSpeedRate);
+  const double peak = agreed_value(most, job.optimizer.learning_rate, unstated);
+  if (peak != rate.peak) optimizer_parameters(config).mark_unused("lr");
   rate.peak = peak;
 }
 
 }  // namespace
 
-void read_schedule(const LayeredSettings& job, const ConfigSection& config, TrainingSettings& settings) {
-  const Setting max_steps = job["max_steps"];
-  const int64_t steps = max_steps.integer(-1, kMostSteps).value_or(-1);
-  if (steps == 0) max_steps.refuse("it must be at least 1, or -1 to train for num_train_epochs");
+void read_schedule(const Job& job, const ConfigSection& config, TrainingSettings& settings) {
+  const TrainingKeys& keys = job.training;
+  const int64_t steps = keys.max_steps.value();
+  if (steps == 0) keys.max_steps.refuse("it must be at least 1, or -1 to train for num_train_epochs");
   if (steps > 0) {
     settings.max_steps = steps;
+    settings.epochs = keys.num_train_epochs.by_default();  // only callbacks see it
   } else {
-    settings.epochs = job["num_train_epochs"].positive(1e9).value_or(settings.epochs);
+    settings.epochs = keys.num_train_epochs.value();
   }
 
   LearningRate& rate = settings.learning_rate;
   const Setting in_config = optimizer_parameters(config)["lr"];
-  if (config.stated("optimizer") && !in_config) rate.peak = kDeepSpeedRate;
-  rate.peak = agreed(in_config, job["learning_rate"]).number(0).value_or(rate.peak);
+  const bool is_left_out = config.stated("optimizer") && !in_config;
+  rate.peak =
+      agreed_value(in_config, job.optimizer.learning_rate, is_left_out ? std::optional(kDeepSpeedRate) : std::nullopt);
   if (config.stated("scheduler")) {
     read_deepspeed_schedule(job, config, settings);
   } else {
-    read_transformers_schedule(job, rate);
+    read_transformers_schedule(job.optimizer, rate);
   }
 }
 

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "io/config_file.h"
 #include "model/limits.h"
-#include "runtime/job/keys.h"
+#include "runtime/job/job.h"
 #include "runtime/job/metric_names.h"
 #include "runtime/job/optimizer_settings.h"
 #include "runtime/job/schedule_settings.h"
@@ -15,16 +15,12 @@ namespace {
 
 using Kind = Cadence::Kind;
 
-constexpr int64_t kMostAccumulation = 1 << 20;
-constexpr double kDefaultInterval = 500;
-
 // train_batch_size = micro-batch x accumulation x ranks decides whichever factor is not stated.
-void read_batch(const LayeredSettings& job, const ConfigSection& config, int ranks, TrainingSettings& settings) {
-  const Setting micro = agreed(config["train_micro_batch_size_per_gpu"],
-                               job.any_of({"per_device_train_batch_size", "per_gpu_train_batch_size"}));
-  const Setting accumulation = agreed(config["gradient_accumulation_steps"], job["gradient_accumulation_steps"]);
-  settings.micro_batch = micro.integer(1, kLargestBatch).value_or(settings.micro_batch);
-  settings.accumulation = accumulation.integer(1, kMostAccumulation).value_or(settings.accumulation);
+void read_batch(const TrainingKeys& keys, const ConfigSection& config, int ranks, TrainingSettings& settings) {
+  const Setting micro = agreed(config["train_micro_batch_size_per_gpu"], keys.per_device_train_batch_size);
+  const Setting accumulation = agreed(config["gradient_accumulation_steps"], keys.gradient_accumulation_steps);
+  settings.micro_batch = agreed_value(micro, keys.per_device_train_batch_size);
+  settings.accumulation = agreed_value(accumulation, keys.gradient_accumulation_steps);
 
   const Setting total = config.stated("train_batch_size");
   const std::optional<int64_t> rows = total.integer(1, kLargestBatch * kMostAccumulation);
@@ -47,82 +43,71 @@ void read_batch(const LayeredSettings& job, const ConfigSection& config, int ran
   }
 }
 
-void read_order(const LayeredSettings& job, TrainingSettings& settings) {
-  const std::string_view order = job["train_sampling_strategy"]
-                                     .choice({"random", "sequential", "group_by_length", "batch_rebalance"})
-                                     .value_or("random");
-  // It only moves a step's rows between the ranks, as every step here does.
-  if (order == "batch_rebalance") job.mark_unread("train_sampling_strategy");
-  settings.shuffles = order != "sequential" && job["streaming"].flag() != true;
-  settings.groups_by_length =
-      settings.shuffles && (job["group_by_length"].flag() == true || order == "group_by_length");
-  settings.drops_last = job["dataloader_drop_last"].flag().value_or(false);
-  settings.seed = job["seed"].integer(0).value_or(settings.seed);
-  settings.data_seed = settings.shuffles ? job["data_seed"].integer(0).value_or(settings.seed) : settings.seed;
+void read_order(const Job& job, TrainingSettings& settings) {
+  const TrainingKeys& keys = job.training;
+  const std::string_view order = keys.train_sampling_strategy.value();
+  settings.shuffles = order != "sequential" && !keys.streaming.value();
+  settings.groups_by_length = settings.shuffles && (keys.group_by_length.value() || order == "group_by_length");
+  settings.drops_last = job.loss.dataloader_drop_last.value();
+  settings.seed = job.general.seed.value();
+  settings.data_seed = settings.shuffles ? keys.data_seed.stated().value_or(settings.seed) : settings.seed;
 }
 
 // Passing over these would train on other batches than the job asks for.
-void refuse_other_batches(const LayeredSettings& job) {
-  const Setting resumes = job.peek("resume_from_checkpoint");
-  const Json place = resumes ? plain_value(resumes.value()) : Json();
-  if (const Setting skips = job.peek("ignore_data_skip"); skips.flag() == true && !place.is_null() && place != false) {
-    skips.refuse("resuming always goes on from the checkpoint's row, which takes no time; leave it out");
+void refuse_other_batches(const Job& job) {
+  const GuardedKeys& keys = job.guarded;
+  if (keys.ignore_data_skip.value() && job.checkpoints.resume_from_checkpoint.value().is_on) {
+    keys.ignore_data_skip.refuse(
+        "resuming always goes on from the checkpoint's row, which takes no time; leave it out");
   }
-  if (const Setting size = job.peek("tp_size"); size.integer(0) > 1) {
-    size.refuse("every rank takes rows of its own; leave it out");
-  }
-  const Setting given = job.peek("accelerator_config");
-  if (!given || plain_value(given.value()).is_null()) return;
-  const Settings accelerator = read_named_or_inline_config(given);
-  require_neutral({accelerator, "split_batches"},
-                  {"", false, "divide per_device_train_batch_size by the number of ranks"});
-  require_neutral({accelerator.section("gradient_accumulation_kwargs"), "num_steps"},
-                  {"", nullptr, "set gradient_accumulation_steps"});
+  if (keys.tp_size.value() > 1) keys.tp_size.refuse("every rank takes rows of its own; leave it out");
+  const Settings accelerator = read_named_or_inline_config(keys.accelerator_config.setting());
+  require_neutral({accelerator, "split_batches"}, false, "divide per_device_train_batch_size by the number of ranks");
+  require_neutral({accelerator.section("gradient_accumulation_kwargs"), "num_steps"}, nullptr,
+                  "set gradient_accumulation_steps");
 }
 
-// YAML writers turn "no" into false.
-Kind read_kind(const Setting& strategy, std::initializer_list<std::string_view> choices, Kind otherwise) {
-  if (!strategy) return otherwise;
-  if (plain_value(strategy.value()) == false) return Kind::never;
-  const auto name = strategy.choice(choices);
-  return name == "steps" ? Kind::steps : name == "epoch" ? Kind::epoch : Kind::best;
+Kind read_kind(const ChoiceKey& strategy) {
+  const std::string_view name = strategy.value();
+  return name == "no" ? Kind::never : name == "steps" ? Kind::steps : name == "epoch" ? Kind::epoch : Kind::best;
 }
 
-double read_interval(const Setting& setting) {
-  const double steps = setting.number(0, 1e15).value_or(kDefaultInterval);
-  if (steps > 1 && steps != std::floor(steps)) setting.refuse("it must be a whole number, or a share under 1");
+double read_interval(const NumberKey& key) {
+  const double steps = key.value();
+  if (steps > 1 && steps != std::floor(steps)) key.refuse("it must be a whole number, or a share under 1");
   return steps;
 }
 
-void read_cadences(const LayeredSettings& job, TrainingSettings& settings) {
+void read_monitoring(const MonitoringKeys& keys, TrainingSettings& settings) {
   const auto logging_interval = [&] {
-    const double steps = read_interval(job["logging_steps"]);
-    if (steps == 0) job["logging_steps"].refuse("it must be above 0");
+    const double steps = read_interval(keys.logging_steps);
+    if (steps == 0) keys.logging_steps.refuse("it must be above 0");
     return steps;
   };
-  settings.logging.kind = read_kind(job["logging_strategy"], {"no", "steps", "epoch"}, Kind::steps);
+  settings.logging.kind = read_kind(keys.logging_strategy);
   if (settings.logging.kind == Kind::steps) settings.logging.steps = logging_interval();
-  settings.logs_first_step = job["logging_first_step"].flag().value_or(false);
+  settings.logs_first_step = keys.logging_first_step.value();
 
   Cadence& evaluation = settings.evaluation;
-  evaluation.kind =
-      read_kind(job.any_of({"eval_strategy", "evaluation_strategy"}), {"no", "steps", "epoch"}, Kind::never);
+  evaluation.kind = read_kind(keys.eval_strategy);
   if (evaluation.kind == Kind::steps) {
-    const double steps = job["eval_steps"] ? read_interval(job["eval_steps"]) : 0;
+    const double steps = keys.eval_steps ? read_interval(keys.eval_steps) : 0;
     evaluation = {Kind::steps, steps > 0 ? steps : logging_interval(), /*includes_last_step=*/true};
   }
-  if (evaluation.kind != Kind::never) settings.evaluation_delay = job["eval_delay"].number(0).value_or(0);
-  settings.evaluates_on_start = job["eval_on_start"].flag().value_or(false);
+  if (evaluation.kind != Kind::never) settings.evaluation_delay = keys.eval_delay.value();
+  settings.evaluates_on_start = keys.eval_on_start.value();
+}
 
+void read_saving(const CheckpointKeys& keys, TrainingSettings& settings) {
   Cadence& saving = settings.saving;
-  saving.kind = read_kind(job["save_strategy"], {"no", "steps", "epoch", "best"}, Kind::steps);
-  if (saving.kind == Kind::steps) saving = {Kind::steps, read_interval(job["save_steps"]), /*includes_last_step=*/true};
-  if (const auto limit = job["save_total_limit"].integer(-1); limit > 0) settings.save_total_limit = limit;
-  settings.saves_only_model = job["save_only_model"].flag().value_or(false);
+  saving.kind = read_kind(keys.save_strategy);
+  if (saving.kind == Kind::steps) saving = {Kind::steps, read_interval(keys.save_steps), /*includes_last_step=*/true};
+  if (keys.save_total_limit.stated() > 0) settings.save_total_limit = keys.save_total_limit.stated();
+  settings.saves_only_model = keys.save_only_model.value();
 }
 
 // The best model can be loaded only if each save follows an evaluation.
-void save_after_evaluations(const Setting& loads, const Cadence& evaluation, Cadence& saving) {
+void save_after_evaluations(const Key& loads, const Cadence& evaluation, Cadence& saving) {
   if (evaluation.kind != saving.kind) {
     loads.refuse("eval_strategy and save_strategy differ; make them the same, or set save_strategy to best");
   }
@@ -140,25 +125,23 @@ void save_after_evaluations(const Setting& loads, const Cadence& evaluation, Cad
   }
 }
 
-std::optional<BestModelSettings> read_best_model(const LayeredSettings& job, TrainingSettings& settings) {
-  const Setting loads = job["load_best_model_at_end"];
-  const bool loads_at_end = loads.flag().value_or(false);
+std::optional<BestModelSettings> read_best_model(const CheckpointKeys& keys, TrainingSettings& settings) {
+  const bool loads_at_end = keys.load_best_model_at_end.value();
   const bool saves_best = settings.saving.kind == Kind::best;
-  if (loads_at_end && !saves_best) save_after_evaluations(loads, settings.evaluation, settings.saving);
+  if (loads_at_end && !saves_best)
+    save_after_evaluations(keys.load_best_model_at_end, settings.evaluation, settings.saving);
   if (settings.evaluation.kind == Kind::never) {
-    if (saves_best) job["save_strategy"].refuse("nothing is evaluated; set eval_strategy");
-    if (loads_at_end) job.mark_unread(loads.key());
+    if (saves_best) keys.save_strategy.refuse("nothing is evaluated; set eval_strategy");
     return std::nullopt;
   }
 
-  const std::optional<std::string> named = job["metric_for_best_model"].text();
-  if (!named && !loads_at_end) {
-    if (saves_best) job["save_strategy"].refuse("metric_for_best_model is missing; name one, such as loss");
+  if (!keys.metric_for_best_model && !loads_at_end) {
+    if (saves_best) keys.save_strategy.refuse("metric_for_best_model is missing; name one, such as loss");
     return std::nullopt;
   }
-  std::string metric = named.value_or("loss");
+  std::string metric = keys.metric_for_best_model.value();
   if (!metric.starts_with("eval_")) metric.insert(0, "eval_");
-  return BestModelSettings{metric, job["greater_is_better"].flag().value_or(!should_fall(metric)), loads_at_end};
+  return BestModelSettings{metric, keys.greater_is_better.stated().value_or(!should_fall(metric)), loads_at_end};
 }
 
 }  // namespace
@@ -171,18 +154,19 @@ bool Cadence::is_due(int64_t step, int64_t total_steps, bool ends_epoch) const {
   return (interval > 0 && step % (interval * multiple) == 0) || (includes_last_step && step == total_steps);
 }
 
-TrainingSettings read_training_settings(const LayeredSettings& job, const ConfigSection& config, int ranks) {
-  for (const FixedSetting& fixed : fixed_training_settings()) require_neutral(job[fixed.name], fixed);
+TrainingSettings read_training_settings(const Job& job, const ConfigSection& config, int ranks) {
+  job.fixed_training.check();
   refuse_other_batches(job);
   TrainingSettings settings;
-  settings.averages_tokens = job["average_tokens_across_devices"].flag().value_or(true) || ranks == 1;
-  read_batch(job, config, ranks, settings);
+  settings.averages_tokens = job.training.average_tokens_across_devices.value() || ranks == 1;
+  read_batch(job.training, config, ranks, settings);
   read_order(job, settings);
-  settings.optimizer = read_optimizer_settings(job, config);
+  settings.optimizer = read_optimizer_settings(job.optimizer, config);
   read_schedule(job, config, settings);
-  settings.recomputes = job["gradient_checkpointing"].flag().value_or(false);
-  read_cadences(job, settings);
-  settings.best = read_best_model(job, settings);
+  settings.recomputes = job.training.gradient_checkpointing.value();
+  read_monitoring(job.monitoring, settings);
+  read_saving(job.checkpoints, settings);
+  settings.best = read_best_model(job.checkpoints, settings);
   return settings;
 }
 

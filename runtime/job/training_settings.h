@@ -9,17 +9,18 @@
 namespace partita {
 
 class ConfigSection;
-class LayeredSettings;
+class Job;
 
 struct OptimizerSettings {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
   double weight_decay = 0;
   bool decoupled = true;           // AdamW; otherwise the decay joins the gradient
   bool decays_everything = false;  // otherwise biases and norms are left alone, as by transformers' Trainer
   bool corrects_bias = true;
-  double max_gradient_norm = 1;  // 0: no clipping
+  double max_gradient_norm = 0;  // 0: no clipping
+  bool is_named_by_config = false;
 };
 
 // When something recurs during training.
@@ -41,17 +42,17 @@ struct BestModelSettings {
   bool loads_at_end = false;
 };
 
-// What a job and its DeepSpeed config say together about training.
+// What a job and its DeepSpeed config say together about training. A user's defaults are those of the keys.
 struct TrainingSettings {
-  int64_t micro_batch = 8;  // rows for each rank
+  int64_t micro_batch = 1;  // rows for each rank
   int64_t accumulation = 1;
   std::optional<int64_t> max_steps;  // takes the place of `epochs`
-  double epochs = 3;
+  double epochs = 1;
   bool shuffles = true;
   bool groups_by_length = false;
-  bool drops_last = false;  // an epoch's last rows, if they do not fill a pass
-  uint64_t seed = 42;
-  uint64_t data_seed = 42;
+  bool drops_last = false;  // an epoch's last rows, if they do not fill a micro-batch on every rank
+  uint64_t seed = 0;
+  uint64_t data_seed = 0;
 
   bool averages_tokens = true;  // over all ranks; otherwise the loss is the mean of the ranks' own means
   OptimizerSettings optimizer;
@@ -71,6 +72,6 @@ struct TrainingSettings {
 };
 
 // All but the loss scale, which goes with the precision: see read_engine_settings.
-TrainingSettings read_training_settings(const LayeredSettings& job, const ConfigSection& config, int ranks);
+TrainingSettings read_training_settings(const Job& job, const ConfigSection& config, int ranks);
 
 }  // namespace partita

@@ -23,7 +23,7 @@ fs::path begin_one_result(World& world, const fs::path& path, OutputJob job, con
   return begin_results_in(world, folder.emplace(world, path, std::move(job)));
 }
 
-void open_rank_logs(World& world, const LayeredSettings& job, const std::optional<fs::path>& output_dir) {
+void open_rank_logs(World& world, const RankKeys& keys, const std::optional<fs::path>& output_dir) {
   const auto open_in = [&](const fs::path& folder) {
     std::error_code ignored;
     fs::create_directories(folder, ignored);
@@ -31,13 +31,12 @@ void open_rank_logs(World& world, const LayeredSettings& job, const std::optiona
   };
   std::string failure;
   check_together(world, [&] {
-    const Setting chosen = job["enable_each_rank_log"];
-    const bool is_chosen = chosen && !plain_value(chosen.value()).is_null();
-    const std::optional<fs::path> folder = is_chosen ? fs::path(*chosen.text()) : output_dir;
+    const TextKey& chosen = keys.enable_each_rank_log;
+    const std::optional<fs::path> folder = chosen ? fs::path(chosen.value()) : output_dir;
     try {
-      if (folder && (is_chosen || world.placement().size > 1)) open_in(*folder);
+      if (folder && (chosen || world.placement().size > 1)) open_in(*folder);
     } catch (const InputError& error) {
-      if (is_chosen) chosen.refuse(fmt::format("it must be a folder for the logs: {}", error.what()));
+      if (chosen) chosen.refuse(fmt::format("it must be a folder for the logs: {}", error.what()));
       failure = fmt::format("{} keeps no log: {}", name_rank(world.placement()), error.what());
     }
   });

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "comm/world.h"
-#include "io/layered_settings.h"
+#include "runtime/job/keys/rank_keys.h"
 #include "runtime/report/output_folder.h"
 
 // The folders that a run writes in. All are collective.
@@ -19,6 +19,6 @@ std::filesystem::path begin_one_result(World& world, const std::filesystem::path
 
 // Opens rank-N.log in enable_each_rank_log's folder or, for several ranks, in `output_dir`. A host that does not share
 // the folder makes its own.
-void open_rank_logs(World& world, const LayeredSettings& job, const std::optional<std::filesystem::path>& output_dir);
+void open_rank_logs(World& world, const RankKeys& keys, const std::optional<std::filesystem::path>& output_dir);
 
 }  // namespace partita

@@ -18,7 +18,7 @@ void print_note(const std::string& text) {
   fmt::print(stderr, "partita: note: {}\n", as_message(text));
 }
 
-std::string describe_unread(const std::vector<std::string>& keys) {
+std::string describe_no_effect(const std::vector<std::string>& keys) {
   return keys.empty() ? "" : fmt::format("these keys have no effect here: {}", fmt::join(keys, ", "));
 }
 

@@ -11,7 +11,7 @@ namespace partita {
 
 void print_note(const std::string& text);
 // Empty if there are none.
-std::string describe_unread(const std::vector<std::string>& keys);
+std::string describe_no_effect(const std::vector<std::string>& keys);
 
 // What a run tells its user about how it has read the job. Rank 0 prints each note once, and every rank logs it.
 class Notices {

@@ -24,31 +24,29 @@ std::unique_ptr<ShardedCheckpoint> checkpoint_of_earlier_try(const fs::path& out
 
 }  // namespace
 
-fs::path output_folder(const LayeredSettings& job) { return job["output_dir"].text().value_or("trainer_output"); }
-
-std::unique_ptr<ShardedCheckpoint> checkpoint_to_resume(const LayeredSettings& job) {
-  const Setting setting = job["resume_from_checkpoint"];
-  if (const Setting light = job["save_only_model"]; restartable_run() && light.flag().value_or(false)) {
-    light.refuse("max_restarts needs checkpoints that can be resumed");
+std::unique_ptr<ShardedCheckpoint> checkpoint_to_resume(const Job& job) {
+  const CheckpointKeys& keys = job.checkpoints;
+  if (restartable_run() && keys.save_only_model.value()) {
+    keys.save_only_model.refuse("max_restarts needs checkpoints that can be resumed");
   }
-  if (auto own = checkpoint_of_earlier_try(output_folder(job))) return own;
-  const Json value = setting ? plain_value(setting.value()) : Json();
-  if (value.is_null() || value == false) return nullptr;
-  const fs::path place = value == true ? output_folder(job) : fs::path(*setting.text());
+  if (auto own = checkpoint_of_earlier_try(job.output.output_dir.value())) return own;
+  const auto [resumes, named] = keys.resume_from_checkpoint.value();
+  if (!resumes) return nullptr;
+  const fs::path place = named.value_or(job.output.output_dir.value());
   const std::optional<fs::path> folder = find_checkpoint(place);
-  if (!folder) setting.refuse(fmt::format("{} is no checkpoint of Partita's, and holds none", place.string()));
+  if (!folder)
+    keys.resume_from_checkpoint.refuse(fmt::format("{} is no checkpoint of Partita's, and holds none", place.string()));
   auto checkpoint = std::make_unique<ShardedCheckpoint>(*folder);
   if (!checkpoint->has(StatePart::second_moment)) {
-    setting.refuse(
+    keys.resume_from_checkpoint.refuse(
         fmt::format("{} was saved with save_only_model; start anew from it as model_name_or_path", folder->string()));
   }
   return checkpoint;
 }
 
-bool resumes_latest(const LayeredSettings& job) {
-  const Setting setting = job["resume_from_checkpoint"];
-  const Json value = setting ? plain_value(setting.value()) : Json();
-  return value == true || (value.is_string() && !ShardedCheckpoint::exists_in(value.get<std::string>()));
+bool resumes_latest(const CheckpointKeys& keys) {
+  const auto [resumes, named] = keys.resume_from_checkpoint.value();
+  return named ? !ShardedCheckpoint::exists_in(*named) : resumes;
 }
 
 }  // namespace partita

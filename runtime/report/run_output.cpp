@@ -1,7 +1,6 @@
 #include "runtime/report/run_output.h"
 
 #include <fmt/ranges.h>
-#include <strings.h>
 
 #include <utility>
 
@@ -16,23 +15,6 @@ namespace {
 
 constexpr int kTracedRanks = 8;
 
-bool reports_to_tensorboard(World& world, const LayeredSettings& job) {
-  bool wanted = false;
-  std::vector<std::string> others;
-  for (const std::string& text : job["report_to"].texts()) {
-    for (const std::string_view word : split_words(text)) {
-      const auto is = [name = std::string(word)](const char* other) { return strcasecmp(name.c_str(), other) == 0; };
-      wanted |= is("tensorboard") || is("all");
-      if (!is("tensorboard") && !is("all") && !is("none")) others.emplace_back(word);
-    }
-  }
-  if (!others.empty() && !wanted) job.mark_unread("report_to");
-  if (!others.empty() && wanted && world.is_root()) {
-    print_note(fmt::format("of report_to, only tensorboard has an effect here, and not {}", fmt::join(others, ", ")));
-  }
-  return wanted;
-}
-
 std::string as_lines(const Json& rows) {
   std::string lines;
   for (const Json& row : rows) lines += row.dump() + "\n";
@@ -41,11 +23,15 @@ std::string as_lines(const Json& rows) {
 
 }  // namespace
 
-RunOutput::RunOutput(World& world, const LayeredSettings& job)
+RunOutput::RunOutput(World& world, const Job& job)
     : world_(world),
-      model_name_(job["model_name_or_path"].text().value_or("")),
-      writes_tensorboard_(reports_to_tensorboard(world, job)) {
-  if (writes_tensorboard_) logging_dir_ = job["logging_dir"].text();
+      model_name_(job.model.model_name_or_path.stated().value_or("")),
+      writes_tensorboard_(job.output.reports_to_tensorboard()) {
+  if (!writes_tensorboard_) return;
+  logging_dir_ = job.output.logging_dir.stated();
+  if (const std::vector<std::string> others = job.output.other_trackers(); !others.empty() && world.is_root()) {
+    print_note(fmt::format("of report_to, only tensorboard has an effect here, and not {}", fmt::join(others, ", ")));
+  }
 }
 
 void RunOutput::start_events(const std::filesystem::path& folder) {

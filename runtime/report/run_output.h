@@ -15,7 +15,7 @@ namespace partita {
 class RunOutput {
  public:
   // Reads report_to and logging_dir, and may throw InputError.
-  RunOutput(World& world, const LayeredSettings& job);
+  RunOutput(World& world, const Job& job);
 
   // Collective. Starts TensorBoard's events, if they are asked for.
   void start_events(const std::filesystem::path& folder);

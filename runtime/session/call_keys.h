@@ -1,22 +1,24 @@
 #pragma once
 
-#include "io/layered_settings.h"
+#include <memory>
+
 #include "partita/trainer.h"
+#include "runtime/job/job.h"
 
 // The layers of keys that a Trainer and its calls read. They may throw InputError.
 namespace partita {
 
 // The arguments, then the job file, then what `partita launch` was given.
-std::vector<Settings> layers_of(const TrainerOptions& options);
+std::unique_ptr<const Job> job_of_trainer(const TrainerOptions& options);
 
-// `keys`, checked, as a layer to lay over a job's.
+// A call's `keys`, as a layer to lay over a job's.
 Settings layer_of_call(const std::string& call, const Json& keys);
 
-LayeredSettings laid_over(Settings layer, const std::vector<Settings>& below);
+std::unique_ptr<const Job> laid_over(Settings layer, const Job& below);
 
-// Those of the job's unread keys that no later call could apply either.
-std::vector<std::string> never_read(const LayeredSettings& job);
-// Those of the top layer.
-std::vector<std::string> unread_in_call(const LayeredSettings& job, const Json& keys);
+// Those of a Trainer's keys that no later call could apply either.
+std::vector<std::string> without_effect_in_any_call(const Job& job);
+// Those of a call's own `keys` that have no effect on it.
+std::vector<std::string> without_effect_in_call(const Job& job, const Json& keys, const JobFacts& facts);
 
 }  // namespace partita

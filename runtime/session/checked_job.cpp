@@ -2,48 +2,49 @@
 
 #include <cmath>
 
-#include "io/hub.h"
 #include "runtime/data/row_order.h"
 #include "runtime/report/resuming.h"
+#include "runtime/session/origin.h"
 #include "runtime/training/train_step.h"
 
 namespace partita {
 namespace {
 
-bool asks_for_evaluation(const LayeredSettings& job, const TrainingSettings& training) {
-  return training.evaluation.kind != Cadence::Kind::never || training.evaluates_on_start ||
-         job["do_eval"].flag().value_or(false);
+bool asks_for_evaluation(const Job& job, const TrainingSettings& training) {
+  return training.evaluation.kind != Cadence::Kind::never || training.evaluates_on_start || job.general.do_eval.value();
 }
 
 // The percentage of the training rows to evaluate on if the job has no others.
-std::optional<double> held_out_share(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
-  if (checked.folder.spec.encoder || options.training_rows || options.evaluation_rows || job["validation_file"]) {
+std::optional<double> held_out_share(const Job& job, const JobOptions& options, const CheckedJob& checked) {
+  if (checked.folder.spec.encoder || options.training_rows || options.evaluation_rows || job.data.validation_file) {
     return std::nullopt;
   }
-  if (const auto stated = job["validation_split_percentage"].positive(99)) return stated;
+  const NumberKey& share = job.data.validation_split_percentage;
+  if (share) return share.value();
   const bool evaluates = !checked.engine.training || asks_for_evaluation(job, *checked.engine.training);
-  return options.follows_examples && evaluates ? std::optional(5.0) : std::nullopt;
+  return options.follows_examples && evaluates ? std::optional(share.by_default()) : std::nullopt;
 }
 
-RowSource rows_of(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked, Split split) {
+RowSource rows_of(const Job& job, const JobOptions& options, const CheckedJob& checked, Split split) {
   if (const auto& given = split == Split::train ? options.training_rows : options.evaluation_rows) return *given;
   const auto share = split == Split::test ? std::nullopt : held_out_share(job, options, checked);
-  return share && names_rows(job, Split::train) ? open_rows_holding_out(job, split, *share) : open_rows(job, split);
+  return share && names_rows(job.data, Split::train) ? open_rows_holding_out(job, split, *share)
+                                                     : open_rows(job, split);
 }
 
 // As transformers' language-modelling example chooses it.
-int64_t default_block_size(const ModelFolder& folder) {
-  constexpr int64_t kUsual = 1024;
+int64_t default_block_size(const DataKeys& keys, const ModelFolder& folder) {
   const std::filesystem::path path = folder.tokenizer_path / "tokenizer_config.json";
   const Settings config = folder.tokenizer && exists(path) ? Settings(read_json_object(path), path) : Settings();
   const double longest = config.get<double>("model_max_length").value_or(Setting::kNoLimit);
   const int64_t positions = most_positions(folder.spec);
-  return longest > static_cast<double>(positions) ? std::min(kUsual, positions) : std::llround(std::max(longest, 2.0));
+  return longest > static_cast<double>(positions) ? std::min(keys.block_size.by_default(), positions)
+                                                  : std::llround(std::max(longest, 2.0));
 }
 
-RowNeeds row_needs(const JobOptions& options, const ModelFolder& folder) {
+RowNeeds row_needs(const DataKeys& keys, const JobOptions& options, const ModelFolder& folder) {
   RowNeeds needs = needs_of(folder);
-  if (options.follows_examples) needs.default_block_size = default_block_size(folder);
+  if (options.follows_examples) needs.default_block_size = default_block_size(keys, folder);
   return needs;
 }
 
@@ -57,30 +58,40 @@ Capacity CheckedJob::training_capacity(int ranks) const {
   return partita::training_capacity(examples, *engine.training);
 }
 
-CheckedJob check_job(const LayeredSettings& job, const JobOptions& options, int ranks) {
+JobFacts CheckedJob::facts(JobFacts::Command command) const {
+  JobFacts facts{
+      .command = command, .opens_model = !folder.path.empty(), .has_encoder = folder.spec.encoder.has_value()};
+  add_starter(facts);
+  facts.add(engine);
+  training_data.add_to(facts);
+  evaluation.add_to(facts);
+  return facts;
+}
+
+CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
   std::unique_ptr<ShardedCheckpoint> resumed = options.trains ? checkpoint_to_resume(job) : nullptr;
   const std::string name =
-      resumed && !job["model_name_or_path"] ? resumed->folder().string() : job.require("model_name_or_path");
-  CheckedJob checked{open_model_folder(name, job)};
+      resumed && !job.model.model_name_or_path ? resumed->folder().string() : job.model.model_name_or_path.value();
+  CheckedJob checked{open_model_folder(name, job.model)};
   ModelFolder& folder = checked.folder;
-  folder.load_tokenizer(job);
+  folder.load_tokenizer(job.model);
   read_settings(job, options, ranks, checked);
   if (options.trains || options.rows_may_come_later) {
-    folder.keep_generation_config(job);
-    checked.saved_generation = generation_to_save(job, folder.generation_config(job), folder.config,
+    folder.keep_generation_config(job.model);
+    checked.saved_generation = generation_to_save(job, folder.generation_config(job.model), folder.config,
                                                   options.trains ? folder.end_token() : std::nullopt);
   }
-  if (options.trains && (options.training_rows || names_rows(job, Split::train) || !options.rows_may_come_later)) {
+  if (options.trains && (options.training_rows || names_rows(job.data, Split::train) || !options.rows_may_come_later)) {
     checked.training_data = read_training_rows(job, options, checked);
   }
   if (has_evaluation(job, options, checked)) checked.evaluation = read_eval_set(job, options, checked);
-  checked.weights = resumed
-                        ? open_weights_to_resume(std::move(resumed), folder)
-                        : open_weights(locate_model(name, HubFiles::weights, hub_options(job)), folder, options.trains);
+  checked.weights =
+      resumed ? open_weights_to_resume(std::move(resumed), folder)
+              : open_weights(locate_model(name, HubFiles::weights, hub_options(job.model)), folder, options.trains);
   return checked;
 }
 
-void read_settings(const LayeredSettings& job, const JobOptions& options, int ranks, CheckedJob& checked) {
+void read_settings(const Job& job, const JobOptions& options, int ranks, CheckedJob& checked) {
   const ModelFolder& folder = checked.folder;
   if (options.trains && folder.spec.untrainable) throw InputError("{}", *folder.spec.untrainable);
   checked.engine = read_engine_settings(job, folder.spec.hidden, options.trains ? std::optional(ranks) : std::nullopt,
@@ -90,36 +101,36 @@ void read_settings(const LayeredSettings& job, const JobOptions& options, int ra
       read_evaluation_settings(job, folder, options.evaluation, checked.engine.label_smoothing);
 }
 
-bool has_evaluation(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
+bool has_evaluation(const Job& job, const JobOptions& options, const CheckedJob& checked) {
   if (options.evaluation_rows) return true;
-  const bool has_file = static_cast<bool>(job["validation_file"]);
+  const bool has_file = static_cast<bool>(job.data.validation_file);
   if (!checked.engine.training) return has_file || !options.rows_may_come_later;
   if (!asks_for_evaluation(job, *checked.engine.training)) {
-    return has_file && !job["do_eval"] && !options.follows_examples;
+    return has_file && !job.general.do_eval && !options.follows_examples;
   }
-  if (names_rows(job, Split::validation) || held_out_share(job, options, checked)) return true;
+  if (names_rows(job.data, Split::validation) || held_out_share(job, options, checked)) return true;
   throw InputError("eval_strategy, eval_on_start or do_eval asks for evaluation, but there is no {}",
                    options.rows_may_come_later ? "eval_dataset or validation_file" : "validation_file");
 }
 
-Dataset read_training_rows(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
-  RowNeeds needs = row_needs(options, checked.folder);
+Dataset read_training_rows(const Job& job, const JobOptions& options, const CheckedJob& checked) {
+  RowNeeds needs = row_needs(job.data, options, checked.folder);
   needs.trains = true;
-  return load_dataset(job, rows_of(job, options, checked, Split::train), needs);
+  return load_dataset(job.data, rows_of(job, options, checked, Split::train), needs);
 }
 
-EvalSet read_eval_set(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked) {
+EvalSet read_eval_set(const Job& job, const JobOptions& options, const CheckedJob& checked) {
   const EvaluationRequest& request = options.evaluation;
   EvalSet set{read_evaluation_settings(job, checked.folder, request, checked.engine.label_smoothing)};
   read_rows(set, job, rows_of(job, options, checked, request.is_prediction ? Split::test : Split::validation),
-            row_needs(options, checked.folder), checked.engine.training.has_value());
+            row_needs(job.data, options, checked.folder), checked.engine.training.has_value());
   return set;
 }
 
-JobOptions guess_options(const LayeredSettings& job) {
-  const bool evaluates = static_cast<bool>(job["validation_file"]);
-  const bool generates = !evaluates && (job["test_file"] || job["prompt"]);
-  const bool trains = job["do_train"].flag().value_or(!evaluates && !generates && job["train_file"]);
+JobOptions guess_options(const Job& job) {
+  const bool evaluates = static_cast<bool>(job.data.validation_file);
+  const bool generates = !evaluates && (job.data.test_file || job.data.prompt);
+  const bool trains = job.general.do_train.stated().value_or(!evaluates && !generates && job.data.train_file);
   return {.trains = trains, .evaluation = {.is_prediction = generates && !trains}};
 }
 

@@ -32,21 +32,23 @@ struct CheckedJob {
   }
   // What its training needs of an engine on `ranks`; nothing if it does not train.
   Capacity training_capacity(int ranks) const;
+  // Those of this process, as it runs the job under `command`.
+  JobFacts facts(JobFacts::Command command) const;
 };
 
 // Reads the model's folder and the data, but no weights. It fetches a hub model's weights only once all else has
 // passed.
-CheckedJob check_job(const LayeredSettings& job, const JobOptions& options, int ranks);
+CheckedJob check_job(const Job& job, const JobOptions& options, int ranks);
 
 // Its steps, for commands that take only some. The first fills in the settings from `checked.folder`, and the others
 // need them.
-void read_settings(const LayeredSettings& job, const JobOptions& options, int ranks, CheckedJob& checked);
-bool has_evaluation(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked);
-Dataset read_training_rows(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked);
+void read_settings(const Job& job, const JobOptions& options, int ranks, CheckedJob& checked);
+bool has_evaluation(const Job& job, const JobOptions& options, const CheckedJob& checked);
+Dataset read_training_rows(const Job& job, const JobOptions& options, const CheckedJob& checked);
 // `job` may be a later call's, with keys of its own.
-EvalSet read_eval_set(const LayeredSettings& job, const JobOptions& options, const CheckedJob& checked);
+EvalSet read_eval_set(const Job& job, const JobOptions& options, const CheckedJob& checked);
 
 // For a command that does not say what the job is for: as do_train says, or else as its data suggests.
-JobOptions guess_options(const LayeredSettings& job);
+JobOptions guess_options(const Job& job);
 
 }  // namespace partita

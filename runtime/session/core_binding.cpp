@@ -44,8 +44,8 @@ CoreSet bound_cores(const Topology& topology) {
   return cores;
 }
 
-CoreSet read_core_list(const Setting& list, const CoreSet& given) {
-  const std::string text = list.value().is_string() ? *list.text() : list.value().dump();
+CoreSet read_core_list(const TextKey& list, const CoreSet& given) {
+  const std::string text = list.value();
   CoreSet cores = core_set();
   if (text.find_first_not_of("0123456789,- ") != std::string::npos || text.starts_with('-') ||
       hwloc_bitmap_list_sscanf(cores.get(), text.c_str()) != 0 || hwloc_bitmap_weight(cores.get()) <= 0) {
@@ -70,12 +70,12 @@ void bind_to_share(const Topology& topology, const CoreSet& cores, int64_t turn,
 
 }  // namespace
 
-void bind_cores(World& world, const LayeredSettings& job) {
+void bind_cores(World& world, const RankKeys& keys) {
   Topology topology(nullptr, hwloc_topology_destroy);
   CoreSet cores = core_set();
   check_together(world, [&] {
-    const Setting list = job["bind_core_list"];
-    if (!job["bind_cores_to_rank"].flag().value_or(static_cast<bool>(list))) return job.mark_unread("bind_core_list");
+    const TextKey& list = keys.bind_core_list;
+    if (!keys.bind_cores_to_rank.stated().value_or(static_cast<bool>(list))) return;
     topology = load_topology();
     cores = list ? read_core_list(list, bound_cores(topology)) : bound_cores(topology);
   });

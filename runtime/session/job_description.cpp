@@ -8,10 +8,6 @@
 namespace partita {
 namespace {
 
-constexpr std::string_view kInputKeys = R"(
-  model_name_or_path tokenizer_name generation_config deepspeed hostfile dataset_name train_file validation_file
-  test_file predictions references)";
-
 // Flags and YAML give every value as text.
 Json typed(Json value) {
   if (!value.is_structured()) return plain_value(value);
@@ -48,12 +44,12 @@ Json resolve_generation(const GenerationSettings& generation) {
 
 }  // namespace
 
-OutputJob describe_job(const std::string& command, const LayeredSettings& job) {
-  const Json keys = job.merged();
+OutputJob describe_job(const std::string& command, const Job& job) {
+  const Json keys = job.stated();
   OutputJob described{command, {{"version", PARTITA_VERSION}, {"keys", without_secrets(typed(keys))}}};
   for (const Settings& layer : job.layers()) described.inputs.emplace_back(layer.origin());
-  for (const std::string_view key : split_words(kInputKeys)) {
-    const Json value = keys.value(key, Json());
+  for (const auto& [spelling, value] : keys.items()) {
+    if (!job.find(spelling)->has(kNamesInput)) continue;
     for (const Json& each : value.is_array() ? value : Json::array({value})) {
       if (each.is_string()) described.inputs.emplace_back(each.get<std::string>());
     }
@@ -61,10 +57,10 @@ OutputJob describe_job(const std::string& command, const LayeredSettings& job) {
   return described;
 }
 
-OutputJob describe_job(const std::string& command, const LayeredSettings& job, const CheckedJob& checked,
-                       const LoadedModel& model, int ranks) {
+OutputJob describe_job(const std::string& command, const Job& job, const CheckedJob& checked, const LoadedModel& model,
+                       int ranks) {
   OutputJob described = describe_job(command, job);
-  if (const Setting deepspeed = job["deepspeed"]) {
+  if (const Setting deepspeed = job.sharding.deepspeed.setting()) {
     described.settings["deepspeed"] = without_secrets(typed(read_named_or_inline_config(deepspeed).values()));
   }
   Json resolved{{"model_folder", checked.folder.path.string()},

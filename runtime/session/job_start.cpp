@@ -8,8 +8,8 @@
 
 namespace partita {
 
-std::unique_ptr<LoadedModel> load_model(World& world, const LayeredSettings& job, std::optional<int> gpu,
-                                        CheckedJob& checked, const LoadedModel* replaced) {
+std::unique_ptr<LoadedModel> load_model(World& world, const Job& job, std::optional<int> gpu, CheckedJob& checked,
+                                        const LoadedModel* replaced) {
   require_same_job(world, job, checked);
   Capacity training = read_together(world, [&] { return checked.training_capacity(world.placement().size); });
   auto model =

@@ -9,8 +9,8 @@ namespace partita {
 
 // Makes sure that the ranks hold the same job, cuts its batches, and plans for it. It reads no weights yet, and throws
 // a Refusal if the job does not fit. `replaced` is as for a LoadedModel.
-std::unique_ptr<LoadedModel> load_model(World& world, const LayeredSettings& job, std::optional<int> gpu,
-                                        CheckedJob& checked, const LoadedModel* replaced = nullptr);
+std::unique_ptr<LoadedModel> load_model(World& world, const Job& job, std::optional<int> gpu, CheckedJob& checked,
+                                        const LoadedModel* replaced = nullptr);
 
 // Tells the user how the job's model, rows and plan came out, where that may surprise.
 void add_job_notices(World& world, const CheckedJob& checked, const LoadedModel& model, Notices& notices);

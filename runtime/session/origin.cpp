@@ -13,7 +13,6 @@
 #include "core/host_limits.h"
 #include "io/pipes.h"
 #include "io/process.h"
-#include "runtime/job/restarts.h"
 #include "runtime/session/core_binding.h"
 
 namespace partita {
@@ -34,17 +33,14 @@ int slurm_tasks() { return std::getenv("SLURM_PTY_PORT") != nullptr ? 1 : number
       slurm_tasks());
 }
 
-// The keys that the launcher applied then count as read.
-std::optional<int> take_given_slot(const LayeredSettings& job, int rank) {
+std::optional<int> slot_from_launcher(int rank) {
   const char* slots = std::getenv(kSlotsVariable);
-  const char* keys = std::getenv(kAppliedKeysVariable);
   if (slots == nullptr) return std::nullopt;
-  for (const std::string_view key : split_words(keys != nullptr ? keys : "")) job[key];
   return std::stoi(std::string(split_words(slots).at(rank)));
 }
 
 // Collective. Refuses a num_ranks or num_nodes that is not what `starter` has started.
-void check_started_ranks(World& world, const LayeredSettings& job, const Slots& slots, const std::string& starter) {
+void check_started_ranks(World& world, const Job& job, const Slots& slots, const std::string& starter) {
   const Placement placement = world.placement();
   const std::vector<int> local_ranks = world.all_gather(placement.local_rank);
   const int64_t hosts = std::count(local_ranks.begin(), local_ranks.end(), 0);
@@ -53,7 +49,7 @@ void check_started_ranks(World& world, const LayeredSettings& job, const Slots& 
       throw InputError("num_ranks is {}, but {} started {}{}; keep one of the two", slots.ranks, starter,
                        placement.local_size, hosts > 1 ? fmt::format(" on a host and {} in all", placement.size) : "");
     }
-    if (const Setting nodes = job["num_nodes"]; nodes.integer(1).value_or(hosts) != hosts) {
+    if (const IntegerKey& nodes = job.hosts.num_nodes; nodes.stated().value_or(hosts) != hosts) {
       nodes.refuse(fmt::format("{} started ranks on {}; keep one of the two", starter, hosts));
     }
   });
@@ -86,6 +82,13 @@ std::optional<std::string> rank_starter() {
   return slurm_tasks() > 1 ? std::optional("srun") : std::nullopt;
 }
 
+void add_starter(JobFacts& facts) {
+  if (!rank_starter()) return;
+  const bool is_launched = std::getenv(kSlotsVariable) != nullptr;
+  facts.starter = is_launched ? JobFacts::Starter::launcher : JobFacts::Starter::outside;
+  facts.logs_in_to_hosts = is_launched && number_in(kRemoteVariable) != 0;
+}
+
 std::unique_ptr<World> join_world() {
   if (started_by_mpirun()) return join_ranks();
   if (slurm_tasks() > 1) {
@@ -114,26 +117,26 @@ Placement announced_placement() {
   return {number_in("SLURM_PROCID"), slurm_tasks(), number_in("SLURM_LOCALID"), number_in("SLURM_STEP_TASKS_PER_NODE")};
 }
 
-void apply_timeout(World& world, const LayeredSettings& job) {
-  const std::optional<int64_t> seconds = read_timeout(job);
-  world.set_timeout(seconds ? static_cast<double>(*seconds) : initial_timeout());
+void apply_timeout(World& world, const RankKeys& keys) {
+  world.set_timeout(keys.ddp_timeout ? static_cast<double>(keys.ddp_timeout.value()) : initial_timeout());
 }
 
-std::optional<int> take_place(World& world, const LayeredSettings& job) {
+std::optional<int> take_place(World& world, const Job& job) {
   const Placement placement = world.placement();
   const std::optional<std::string> starter = rank_starter();
-  const std::optional<int> given = starter ? take_given_slot(job, placement.rank) : std::nullopt;
+  const std::optional<int> given = starter ? slot_from_launcher(placement.rank) : std::nullopt;
   Slots slots;
   check_together(world, [&] {
-    apply_timeout(world, job);
-    slots = given ? read_given_slot(job, count_gpus, *given) : read_slots(job, count_gpus, starter.has_value());
+    apply_timeout(world, job.ranks);
+    slots =
+        given ? read_given_slot(job.ranks, count_gpus, *given) : read_slots(job.ranks, count_gpus, starter.has_value());
   });
   if (starter && !given) check_started_ranks(world, job, slots, *starter);
   const std::optional<int> gpu = slots.gpu_of(placement.local_rank);
   log_for_rank(fmt::format("rank {} of {} on {}, slot {}, process {}, device {}", placement.rank, placement.size,
                            host_name(), given.value_or(placement.local_rank), getpid(),
                            gpu ? fmt::format("cuda:{}", *gpu) : "cpu"));
-  bind_cores(world, job);
+  bind_cores(world, job.ranks);
   return gpu;
 }
 

@@ -5,8 +5,6 @@
 
 #include "io/secrets.h"
 #include "runtime/data/row_order.h"
-#include "runtime/job/keys.h"
-#include "runtime/report/resuming.h"
 
 namespace partita {
 namespace {
@@ -63,13 +61,13 @@ Json resolved_training_keys(const TrainingSettings& training) {
   return keys;
 }
 
-Json resolved_keys(const LayeredSettings& job, const CheckedJob& checked, const Placement& placement) {
-  Json keys = without_secrets(job.merged());
+Json resolved_keys(const Job& job, const CheckedJob& checked, const Placement& placement) {
+  Json keys = without_secrets(job.stated());
   for (const auto& item : keys.items()) {
-    if (find_key(item.key())->arity == Arity::optional_boolean) item.value() = plain_value(item.value());
+    if (job.find(item.key())->arity() == Arity::optional_boolean) item.value() = plain_value(item.value());
   }
-  keys.emplace("output_dir", output_folder(job).string());
-  const int64_t evaluation_batch = job.peek("per_device_eval_batch_size").integer(1).value_or(8);
+  keys.emplace("output_dir", job.output.output_dir.value());
+  const int64_t evaluation_batch = job.evaluation.per_device_eval_batch_size.value();
   keys.update(Json{{"bf16", checked.engine.dtype == DType::bf16},
                    {"fp16", checked.engine.dtype == DType::f16},
                    {"per_device_eval_batch_size", evaluation_batch},

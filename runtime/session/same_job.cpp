@@ -15,16 +15,6 @@
 namespace partita {
 namespace {
 
-// What belongs to one host, and paths, whose files are compared instead.
-constexpr std::string_view kKeysThatMayDiffer = R"(
-  local_rank node_rank hostfile include exclude num_ranks num_gpus num_accelerators
-  bind_cores_to_rank bind_core_list enable_each_rank_log
-  cache_dir output_dir logging_dir run_name model_name_or_path tokenizer_name reference_model generation_config
-  deepspeed train_file validation_file test_file resume_from_checkpoint)";
-
-constexpr std::string_view kKeysWithoutResults = R"(
-  ddp_timeout max_restarts disable_tqdm overwrite_output_dir num_nodes ssh_port no_ssh_check launcher launcher_args)";
-
 constexpr int64_t kComparedWeights = int64_t{1} << 24;
 constexpr int64_t kRowGroups = 256;
 
@@ -66,14 +56,14 @@ void add_values(const Json& object, const std::string& prefix, const std::string
   }
 }
 
-void add_settings(const LayeredSettings& job, const ModelFolder& folder, const EvalSet& set, Facts& facts) {
-  if (const Setting deepspeed = job["deepspeed"]) {
+void add_settings(const Job& job, const ModelFolder& folder, const EvalSet& set, Facts& facts) {
+  if (const Setting deepspeed = job.sharding.deepspeed.setting()) {
     add_values(read_named_or_inline_config(deepspeed).values(), "", " in the DeepSpeed config", facts);
   }
   if (folder.path.empty()) return;
   add_values(folder.config.values(), "", " in the model's config.json", facts);
   if (set.settings.generation) {
-    add_values(folder.generation_config(job).values(), "", " in the model's generation settings", facts);
+    add_values(folder.generation_config(job.model).values(), "", " in the model's generation settings", facts);
   }
 }
 
@@ -143,12 +133,14 @@ void add_weights(const CheckedJob& checked, Facts& facts) {
   }
 }
 
-Facts facts_of_keys(const LayeredSettings& job, Facts facts, std::string_view also_left_out = "") {
-  Json keys = job.merged();
-  for (const std::string_view names : {kKeysThatMayDiffer, also_left_out}) {
-    for (const std::string_view key : split_words(names)) keys.erase(std::string(key));
+// Keys with any of the traits `left_out` give no fact.
+Facts facts_of_keys(const Json& stated, Facts facts, unsigned left_out = kMayDiffer) {
+  Json compared = Json::object();
+  for (const auto& [spelling, value] : stated.items()) {
+    const Key* key = Job::declarations().find(spelling);
+    if (key == nullptr || !key->has(left_out)) compared[spelling] = value;
   }
-  add_values(keys, "the key ", "", facts);
+  add_values(compared, "the key ", "", facts);
   return facts;
 }
 
@@ -168,16 +160,17 @@ void require_same_program(World& world) {
   require_same(world, {{"the checksum of the program", sum.text()}}, "copy one build of Partita to every host");
 }
 
-void require_same_keys(World& world, const std::string& command, const LayeredSettings& job) {
-  require_same(world, facts_of_keys(job, {{"the command", command}}), "give every rank the same command and job file");
+void require_same_keys(World& world, const std::string& command, const Job& job) {
+  require_same(world, facts_of_keys(job.stated(), {{"the command", command}}),
+               "give every rank the same command and job file");
 }
 
-void require_same_call(World& world, const std::string& call, const LayeredSettings& arguments) {
+void require_same_call(World& world, const std::string& call, const Json& arguments) {
   require_same(world, facts_of_keys(arguments, {{"the call", call}}),
                "every rank must make the same calls, with the same arguments");
 }
 
-void require_no_call(World& world) { require_same_call(world, "left out", LayeredSettings({})); }
+void require_no_call(World& world) { require_same_call(world, "left out", Json::object()); }
 
 void require_same_rows(World& world, const Dataset& data) {
   if (world.placement().size == 1) return;
@@ -186,7 +179,7 @@ void require_same_rows(World& world, const Dataset& data) {
   require_same(world, facts, "give every rank all the rows, which they then share out");
 }
 
-void require_same_job(World& world, const LayeredSettings& job, const CheckedJob& checked) {
+void require_same_job(World& world, const Job& job, const CheckedJob& checked) {
   if (world.placement().size == 1) return;
   const std::filesystem::path& weights = checked.weights_path();
   // A workload has no folder: its weights follow from its keys.
@@ -204,8 +197,8 @@ void require_same_job(World& world, const LayeredSettings& job, const CheckedJob
   log_for_rank("the ranks hold the same program, keys, model and data");
 }
 
-Facts facts_of_evaluation(const LayeredSettings& job, const ModelFolder& folder, const EvalSet& set) {
-  Facts facts = facts_of_keys(job, {{"the prefix", set.settings.metric_prefix}}, kKeysWithoutResults);
+Facts facts_of_evaluation(const Job& job, const ModelFolder& folder, const EvalSet& set) {
+  Facts facts = facts_of_keys(job.stated(), {{"the prefix", set.settings.metric_prefix}}, kMayDiffer | kKeepsResults);
   add_settings(job, folder, set, facts);
   if (folder.tokenizer) add_tokenizer(*folder.tokenizer, facts);
   add_rows(set.data, facts);

@@ -12,8 +12,7 @@
 namespace partita {
 namespace {
 
-CheckedJob check_on_every_rank(World& world, const LayeredSettings& job, const JobOptions& options,
-                               const UserFunctions& user) {
+CheckedJob check_on_every_rank(World& world, const Job& job, const JobOptions& options, const UserFunctions& user) {
   return read_together(world, [&] {
     CheckedJob checked = check_job(job, options, world.placement().size);
     const auto& training = checked.engine.training;
@@ -36,8 +35,8 @@ std::string describe_evaluation(const Json& line) {
 
 }  // namespace
 
-Session::Session(World& world, const LayeredSettings& job, std::optional<int> gpu, const JobOptions& options,
-                 UserFunctions user, const LoadedModel* replaced)
+Session::Session(World& world, const Job& job, std::optional<int> gpu, const JobOptions& options, UserFunctions user,
+                 const LoadedModel* replaced)
     : world_(world),
       job_(job),
       user_(std::move(user)),
@@ -46,7 +45,7 @@ Session::Session(World& world, const LayeredSettings& job, std::optional<int> gp
       output_(read_together(world, [&] { return RunOutput(world, job); })),
       notices_(world),
       unfinished_(world, checked_.weights_path()),
-      disables_progress_(read_together(world, [&] { return job["disable_tqdm"].flag(); })) {
+      disables_progress_(read_together(world, [&] { return job.output.disable_tqdm.stated(); })) {
   check_together(world, [&] {
     if (world.is_root() && checked_.engine.training) identity_.emplace(checked_, world.placement().size);
   });
@@ -55,8 +54,7 @@ Session::Session(World& world, const LayeredSettings& job, std::optional<int> gp
 OutputJob Session::describe(const std::string& command) const {
   return read_together(world_, [&] {
     OutputJob described = describe_job(command, job_, checked_, *model_, world_.placement().size);
-    described.overwrites = job_["overwrite_output_dir"].flag().value_or(false);
-    if (!checked_.engine.training) job_.mark_unread("overwrite_output_dir");
+    described.overwrites = job_.output.overwrite_output_dir.value();
     return described;
   });
 }
@@ -69,7 +67,7 @@ void Session::open_output(const std::filesystem::path& folder) {
 
 void Session::open_logs(const std::optional<std::filesystem::path>& folder) {
   if (folder) output_.start_events(*folder);
-  open_rank_logs(world_, job_, folder);
+  open_rank_logs(world_, job_.ranks, folder);
 }
 
 void Session::begin_results() {
@@ -77,13 +75,13 @@ void Session::begin_results() {
 }
 
 OutputFolder& Session::begin_training() {
-  if (!folder_) open_output(read_together(world_, [&] { return output_folder(job_); }));
+  if (!folder_) open_output(read_together(world_, [&] { return job_.output.output_dir.value(); }));
   OutputFolder& folder = folder_.value();
   if (folder.trains()) return folder;
   require_shared_folder(world_, folder.path());
   std::optional<Resumption> resumption;
   if (const ShardedCheckpoint* resumed = checked_.weights.resumed) {
-    resumption.emplace(Resumption{*resumed, resumes_latest(job_)});
+    resumption.emplace(Resumption{*resumed, resumes_latest(job_.checkpoints)});
     if (identity_) resumption->differences = identity_->differences;
   }
   const std::vector<Json> kept = folder.begin_training(resumption);
@@ -96,7 +94,7 @@ OutputFolder& Session::begin_training() {
   return folder;
 }
 
-EvalSet Session::read_rows(const LayeredSettings& job, const JobOptions& options) {
+EvalSet Session::read_rows(const Job& job, const JobOptions& options) {
   EvalSet set = read_together(world_, [&] { return read_eval_set(job, options, checked_); });
   require_same_rows(world_, set.data);
   model_->cut(set);

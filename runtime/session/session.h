@@ -14,7 +14,7 @@
 namespace partita {
 
 struct EvaluationOptions {
-  const LayeredSettings* job = nullptr;  // that the set was read from, if the work may be resumed
+  const Job* job = nullptr;  // that the set was read from, if the work may be resumed
   Steering steering;
   bool shows_progress = true;  // unless disable_tqdm says otherwise
   bool wants_arrays = false;
@@ -35,8 +35,8 @@ struct TrainingStatus {
 class Session {
  public:
   // Reads the job, and no weights. `world` and `job` must outlive it.
-  Session(World& world, const LayeredSettings& job, std::optional<int> gpu, const JobOptions& options,
-          UserFunctions user = {}, const LoadedModel* replaced = nullptr);
+  Session(World& world, const Job& job, std::optional<int> gpu, const JobOptions& options, UserFunctions user = {},
+          const LoadedModel* replaced = nullptr);
 
   // From here on, results go into `folder`. It is made, and none of its files changes yet.
   void open_output(const std::filesystem::path& folder);
@@ -49,7 +49,7 @@ class Session {
   OutputJob describe(const std::string& command) const;
 
   // Reads other rows for the same model, under `job`'s keys, and cuts their batches.
-  EvalSet read_rows(const LayeredSettings& job, const JobOptions& options);
+  EvalSet read_rows(const Job& job, const JobOptions& options);
   // Its results are announced, and kept for the output files.
   Outcome evaluate(const EvalSet& set, const EvaluationOptions& options);
   // Its results are only returned.
@@ -69,7 +69,7 @@ class Session {
   void write_results();
 
   World& world() const { return world_; }
-  const LayeredSettings& job() const { return job_; }
+  const Job& job() const { return job_; }
   const CheckedJob& checked() const { return checked_; }
   const UserFunctions& user() const { return user_; }
   const std::optional<RunIdentity>& identity() const { return identity_; }
@@ -86,7 +86,7 @@ class Session {
   TrainerEvent event_of(TrainerEvent::Kind kind, const Json& values) const;
 
   World& world_;
-  const LayeredSettings& job_;
+  const Job& job_;
   UserFunctions user_;
   CheckedJob checked_;
   std::unique_ptr<LoadedModel> model_;

@@ -1,6 +1,7 @@
 #include "partita/trainer.h"
 #include "comm/agreement.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/evaluation/metrics.h"
@@ -23,21 +24,19 @@ class Trainer::State {
   };
 
   explicit State(TrainerOptions options) : options_(std::move(options)) {
-    check_together(world_, [&] { layers_ = layers_of(options_); });
-    const LayeredSettings job(layers_);
-    require_same_call(world_, "Trainer", job);
-    bool trains = false;
-    check_together(world_, [&] {
-      refuse_unstarted_ranks(job);
-      trains = options_.train_dataset || job["train_file"] || job["resume_from_checkpoint"] ||
-               job["do_train"].flag().value_or(false);
+    std::unique_ptr<const Job> job = read_together(world_, [&] { return job_of_trainer(options_); });
+    require_same_call(world_, "Trainer", job->stated());
+    const bool trains = read_together(world_, [&] {
+      refuse_unstarted_ranks(*job);
+      return options_.train_dataset || job->data.train_file || job->checkpoints.resume_from_checkpoint ||
+             job->general.do_train.value();
     });
-    gpu_ = take_place(world_, job);
-    open(layers_, trains);
+    gpu_ = take_place(world_, *job);
+    open(std::move(job), trains);
   }
 
   World& world() const { return world_; }
-  const LayeredSettings& job() const { return *job_; }
+  const Job& job() const { return *job_; }
   Session& session() const { return *session_; }
   TrainingSession& training() const { return *training_; }
 
@@ -51,26 +50,28 @@ class Trainer::State {
     return *session_->checked().folder.tokenizer;
   }
 
-  // Collective. Returns the call's layer of keys.
-  Settings agree(const std::string& call, const Json& keys = {}, const std::string& detail = "") const {
-    require_same_call(world_, call + detail, LayeredSettings({{keys.is_object() ? keys : Json::object(), call}}));
-    Settings layer;
-    check_together(world_, [&] { layer = layer_of_call(call, keys); });
-    return layer;
+  // Collective. Returns the job with the call's keys on top of it, which is the Trainer's own if there are none.
+  std::shared_ptr<const Job> agree(const std::string& call, const Json& keys = {},
+                                   const std::string& detail = "") const {
+    require_same_call(world_, call + detail, keys.is_object() ? keys : Json::object());
+    return read_together(world_, [&]() -> std::shared_ptr<const Job> {
+      Settings layer = layer_of_call(call, keys);
+      if (layer.values().empty()) return job_;
+      return laid_over(std::move(layer), *job_);
+    });
   }
 
-  // Runs `work` once the session trains.
+  // Collective. Runs `work` once the session trains. `job` is what agree() has made of a call's `keys`, if it has any.
   template <typename Work>
-  auto in_training(const Settings& layer, Work work) {
+  auto in_training(std::shared_ptr<const Job> job, const Json& keys, Work work) {
     if (is_working_) throw Refusal("a callback or compute_metrics cannot train or take a step");
     const TrainStep* step = session_->model().existing_train_step();
-    const bool has_keys = !LayeredSettings({layer}).unread().empty();
-    const Json* resumes = layer.find("resume_from_checkpoint");
-    if (has_keys && step != nullptr && step->totals().steps > 0 && (resumes == nullptr || *resumes == false)) {
+    const bool has_keys = !std::all_of(keys.begin(), keys.end(), std::mem_fn(&Json::is_null));
+    if (has_keys && step != nullptr && step->totals().steps > 0 && !call_resumes(*job)) {
       throw Refusal("training has begun, so its keys cannot change; resume from a checkpoint, or make a new Trainer");
     }
     if (has_keys) {
-      open(laid_over(layer, layers_).layers(), /*trains=*/true);
+      open(std::move(job), /*trains=*/true);
     } else {
       require_training();
     }
@@ -80,7 +81,7 @@ class Trainer::State {
   void require_training() {
     if (session_->checked().engine.training) return;
     if (is_working_) throw Refusal("a callback or compute_metrics cannot begin training");
-    open(layers_, /*trains=*/true);
+    open(job_, /*trains=*/true);
   }
 
   // While the user's functions may call back in.
@@ -92,36 +93,41 @@ class Trainer::State {
     return work();
   }
 
-  // Collective. Null for an empty list of rows to generate from.
-  std::shared_ptr<const EvalSet> rows_for(const Use& use, const Call& call) {
+  struct CallRows {
+    std::shared_ptr<const Job> job;
+    std::shared_ptr<const EvalSet> set;  // null for an empty list of rows to generate from
+  };
+
+  // Collective.
+  CallRows rows_for(const Use& use, const Call& call) {
     const std::string detail = fmt::format("{}{}{}{}", call.rows ? fmt::format(" of {} rows", call.rows->size) : "",
                                            call.steering.logits_processor ? " with a logits processor" : "",
                                            call.steering.stopping_criterion ? " with a stopping criterion" : "",
                                            call.metric_key_prefix ? " with the prefix " + *call.metric_key_prefix : "");
-    const LayeredSettings job = laid_over(agree(use.name, call.keys, detail), layers_);
-    if (!use.split && call.rows && call.rows->size == 0) return nullptr;
+    const std::shared_ptr<const Job> job = agree(use.name, call.keys, detail);
+    if (!use.split && call.rows && call.rows->size == 0) return {job};
 
     // The job's own rows are not read again for a call like the last.
-    const std::string signature = call.rows ? "" : use.name + detail + job.layers().front().values().dump();
+    const std::string signature = call.rows ? "" : use.name + detail + (call.keys.empty() ? "" : call.keys.dump());
     const EvalSet& own = session_->checked().evaluation;
-    if (signature == "evaluate{}" && !own.empty()) return {session_, &own};
-    if (!signature.empty() && signature == last_signature_) return last_;
+    if (signature == "evaluate" && !own.empty()) return {job, {session_, &own}};
+    if (!signature.empty() && signature == last_signature_) return {job, last_};
 
-    const JobOptions options = read_together(world_, [&] { return options_of(use, call, job); });
-    auto set = std::make_shared<const EvalSet>(session_->read_rows(job, options));
-    session_->notices().add(describe_unread(unread_in_call(job, call.keys)));
+    const JobOptions options = read_together(world_, [&] { return options_of(use, call, *job); });
+    auto set = std::make_shared<const EvalSet>(session_->read_rows(*job, options));
+    session_->notices().add(describe_no_effect(without_effect_in_call(*job, call.keys, facts_of(use, call, *set))));
     session_->notices().add_rows(set->data);
     if (!signature.empty()) std::tie(last_signature_, last_) = std::tie(signature, set);
-    return set;
+    return {job, set};
   }
 
   Outcome evaluate(const Use& use, const Call& call, bool predicts) {
-    const std::shared_ptr<const EvalSet> set = rows_for(use, call);
-    require_generation(*set, call.steering);
-    const LayeredSettings job = laid_over(layer_of_call(use.name, call.keys), layers_);
+    const CallRows rows = rows_for(use, call);
+    require_generation(*rows.set, call.steering);
     return working([&] {
       Outcome outcome = session_->evaluate(
-          *set, {.job = &job, .steering = call.steering, .wants_arrays = predicts, .is_logged = !predicts});
+          *rows.set,
+          {.job = rows.job.get(), .steering = call.steering, .wants_arrays = predicts, .is_logged = !predicts});
       session_->write_results();
       return outcome;
     });
@@ -133,27 +139,46 @@ class Trainer::State {
   }
 
  private:
-  static void refuse_unstarted_ranks(const LayeredSettings& job) {
+  static void refuse_unstarted_ranks(const Job& job) {
     if (rank_starter()) return;
-    const Setting ranks = job.any_of({"num_ranks", "num_gpus", "num_accelerators"});
+
     const bool has_hosts = !choose_hosts(job).empty();
-    if (!has_hosts && ranks.integer(1).value_or(1) == 1) return;
-    (has_hosts ? job["hostfile"] : ranks).refuse("a Trainer starts no ranks; give that flag to `partita launch`");
+    if (!has_hosts && job.ranks.num_ranks.stated().value_or(1) == 1) return;
+    const Key& key = has_hosts ? static_cast<const Key&>(job.hosts.hostfile) : job.ranks.num_ranks;
+    key.refuse("a Trainer starts no ranks; give that flag to `partita launch`");
+  }
+
+  // Whether the key comes from a call's own arguments, which are the top layer if there are any.
+  bool is_from_call(const Job& job, const Key& key) const {
+    return &job != job_.get() && job.layers().front().has(key.name());
+  }
+
+  bool call_resumes(const Job& job) const {
+    const SwitchOrTextKey& key = job.checkpoints.resume_from_checkpoint;
+    return is_from_call(job, key) && read_together(world_, [&] { return key.value().is_on; });
+  }
+
+  JobFacts facts_of(const Use& use, const Call& call, const EvalSet& set) const {
+    JobFacts facts{.command = JobFacts::Command::call,
+                   .has_encoder = session_->checked().folder.spec.encoder.has_value(),
+                   .is_given_rows = call.rows.has_value(),
+                   .may_generate = use.split == Split::test};
+    set.add_to(facts);
+    return facts;
   }
 
   // What the user's function leaves of a row cannot be known, and is taken to be small.
-  HeldLogits held_logits(const LayeredSettings& job, bool predicts) const {
+  HeldLogits held_logits(const Job& job, bool predicts) const {
     if (options_.preprocess_logits_for_metrics) return HeldLogits::one_row;
-    const bool by_round = !predicts && plain_value(job.merged().value("batch_eval_metrics", Json())) == true;
+    const bool by_round = !predicts && job.evaluation.batch_eval_metrics.value();
     return by_round ? HeldLogits::one_round : HeldLogits::one_padded_array;
   }
 
   // The former session stays if the new one is refused.
-  void open(std::vector<Settings> layers, bool trains) {
-    auto job = std::make_unique<LayeredSettings>(layers);
+  void open(std::shared_ptr<const Job> job, bool trains) {
+    const HeldLogits held = read_together(world_, [&] { return held_logits(*job, /*predicts=*/false); });
     JobOptions options{.trains = trains,
-                       .evaluation = {.wants_logits = static_cast<bool>(options_.compute_metrics),
-                                      .held_logits = held_logits(*job, /*predicts=*/false)},
+                       .evaluation = {.wants_logits = static_cast<bool>(options_.compute_metrics), .held_logits = held},
                        .rows_may_come_later = true};
     if (const auto& rows = options_.train_dataset)
       options.training_rows = given_rows("train_dataset", *rows, Split::train);
@@ -172,29 +197,28 @@ class Trainer::State {
     session_ = std::move(session);
     if (trains) training_ = std::make_unique<TrainingSession>(*session_);
     job_ = std::move(job);
-    layers_ = std::move(layers);
-    std::optional<std::string> folder;
-    check_together(world_, [&] { folder = (*job_)["output_dir"].text(); });
+    const std::optional<std::string> folder = read_together(world_, [&] { return job_->output.output_dir.stated(); });
     if (folder) session_->open_output(*folder);
     session_->open_logs(folder);
-    session_->notices().add(describe_unread(never_read(*job_)));
+    session_->notices().add(describe_no_effect(without_effect_in_any_call(*job_)));
     add_job_notices(world_, session_->checked(), session_->model(), session_->notices());
   }
 
-  JobOptions options_of(const Use& use, const Call& call, const LayeredSettings& job) const {
+  JobOptions options_of(const Use& use, const Call& call, const Job& job) const {
     JobOptions options{.evaluation = use.request};
     EvaluationRequest& request = options.evaluation;
     if (call.metric_key_prefix) request.metric_prefix = call.metric_key_prefix;
     request.wants_logits |= options_.compute_metrics && use.split;
     request.held_logits = use.split ? held_logits(job, /*predicts=*/use.split == Split::test) : HeldLogits::all_rows;
-    request.is_prediction |= use.split == Split::test && job["predict_with_generate"].flag().value_or(false);
+    request.is_prediction |= use.split == Split::test && job.evaluation.predict_with_generate.value();
     if (call.rows) {
       options.evaluation_rows = given_rows("rows", *call.rows, use.split);
     } else if (use.split == Split::test) {
       options.evaluation_rows = open_rows(job, Split::test);
-    } else if (options_.eval_dataset && use.split && !job.layers().front().has("validation_file")) {
+    } else if (options_.eval_dataset && use.split && !is_from_call(job, job.data.validation_file)) {
       options.evaluation_rows = given_rows("eval_dataset", *options_.eval_dataset, Split::validation);
-    } else if (!request.is_prediction && !names_rows(job, Split::validation) && !job["validation_split_percentage"]) {
+    } else if (!request.is_prediction && !names_rows(job.data, Split::validation) &&
+               !job.data.validation_split_percentage) {
       throw InputError("there is nothing to evaluate; pass rows, eval_dataset or validation_file");
     }
     return options;
@@ -202,9 +226,8 @@ class Trainer::State {
 
   World& world_ = program_world();
   TrainerOptions options_;
-  std::vector<Settings> layers_;
   std::optional<int> gpu_;
-  std::unique_ptr<LayeredSettings> job_;
+  std::shared_ptr<const Job> job_;
   std::shared_ptr<Session> session_;
   std::unique_ptr<TrainingSession> training_;  // null unless the session trains
   std::string last_signature_;
@@ -224,7 +247,7 @@ Trainer::~Trainer() {
 
 Json Trainer::train(const Json& keys) {
   return guarded([&] {
-    return state_->in_training(state_->agree("train", keys), [&] {
+    return state_->in_training(state_->agree("train", keys), keys, [&] {
       try {
         state_->training().train(/*evaluates_at_end=*/false);
       } catch (...) {
@@ -244,7 +267,7 @@ Json Trainer::step(const std::optional<DataRows>& rows, std::optional<double> le
     if (learning_rate && (!std::isfinite(*learning_rate) || *learning_rate < 0)) {
       throw Refusal("the learning_rate of step is {}, but it must be at least 0", *learning_rate);
     }
-    return state_->in_training({}, [&] {
+    return state_->in_training(nullptr, {}, [&] {
       return state_->training().step(rows ? std::optional(given_rows("rows", *rows)) : std::nullopt, learning_rate);
     });
   });
@@ -263,7 +286,7 @@ Prediction Trainer::predict(const Call& call) {
 
 Json Trainer::generate(const Call& call) {
   return guarded([&] {
-    const auto set = state_->rows_for({.name = "generate", .request = {.is_prediction = true}}, call);
+    const auto set = state_->rows_for({.name = "generate", .request = {.is_prediction = true}}, call).set;
     if (!set) return Json::array();
     Session& session = state_->session();
     return list_predictions(*set, session.checked().folder,
@@ -274,7 +297,7 @@ Json Trainer::generate(const Call& call) {
 std::vector<Array> Trainer::logits(const Call& call) {
   return guarded([&] {
     const State::Use use{.name = "logits", .request = {.may_generate = false, .wants_logits = true}};
-    const auto set = state_->rows_for(use, call);
+    const auto set = state_->rows_for(use, call).set;
     std::vector<Array> rows;
     if (!set) return rows;
     State::require_generation(*set, call.steering);

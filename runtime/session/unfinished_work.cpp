@@ -36,7 +36,7 @@ UnfinishedWork::UnfinishedWork(World& world, const fs::path& folder) : world_(wo
   if (world.is_root()) loaded_weights_ = stamp_weights(folder);
 }
 
-RowJournal* UnfinishedWork::open(const fs::path& output_dir, const LayeredSettings& job, const ModelFolder& folder,
+RowJournal* UnfinishedWork::open(const fs::path& output_dir, const Job& job, const ModelFolder& folder,
                                  const EvalSet& set, const LoadedModel& model,
                                  const std::optional<fs::path>& checkpoint) {
   const int ranks = world_.placement().size;

@@ -16,7 +16,7 @@ class UnfinishedWork {
 
   // Collective. Null if the work is a single round, or keeps logits. The weights are the folder's, or else those of
   // `checkpoint`.
-  RowJournal* open(const std::filesystem::path& output_dir, const LayeredSettings& job, const ModelFolder& folder,
+  RowJournal* open(const std::filesystem::path& output_dir, const Job& job, const ModelFolder& folder,
                    const EvalSet& set, const LoadedModel& model,
                    const std::optional<std::filesystem::path>& checkpoint);
   // Collective, after rank 0 has written the results.

@@ -72,7 +72,7 @@ def test_a_value_that_would_train_otherwise_is_refused(job, word):
 def test_the_same_keys_are_listed_where_they_change_nothing():
     job = {"ignore_data_skip": True, "label_names": ["labels"], "tp_size": 1, "accelerator_config": {}}
     reply = settings(job | {"deepspeed": {"curriculum_learning": {"enabled": False}}})
-    assert (reply["unread"], reply["unused"]) == (list(job), ["curriculum_learning"])
+    assert (reply["without_effect"], reply["unused"]) == (list(job), ["curriculum_learning"])
 
 
 def test_dumped_arguments_of_transformers_4_and_5():

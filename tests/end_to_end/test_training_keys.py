@@ -79,7 +79,7 @@ def test_public_configs(path):
         reply = settings(job | {"deepspeed": str(path)})
         assert {key: reply[key] for key in PATHS} == {key: in_config.get(key, otherwise[key]) for key in PATHS}
         assert reply["stage"] == config["zero_optimization"]["stage"]
-        assert reply["unread"] == []
+        assert reply["without_effect"] == []
         assert len(set(reply["unused"])) == len(reply["unused"])
         assert not [key for key in reply["unused"] if key.startswith(("scheduler", "train_", "gradient_"))]
     for key in in_config.keys() - {"gradient_accumulation_steps"}:

@@ -86,7 +86,7 @@ TEST_F(Hosts, RefuseALineByItsNumber) {
 TEST_F(Hosts, GiveEachRankTheGpuOfItsSlot) {
   const auto gpu_of = [](const std::string& job, int slot) {
     return read_given_slot(
-               job_of(job), [] { return GpuCount{4}; }, slot)
+               job_of(job).ranks, [] { return GpuCount{4}; }, slot)
         .gpu_of(/*local_rank=*/1);
   };
   EXPECT_EQ(gpu_of(R"({"include": "a:0,3"})", 3), 3);
@@ -97,7 +97,7 @@ TEST_F(Hosts, GiveEachRankTheGpuOfItsSlot) {
 
 TEST_F(Hosts, PassLauncherArgsOnAsWords) {
   const auto options = [](const std::string& text) {
-    const LayeredSettings job({parse_command_line({"train", "--launcher_args", text}).flags});
+    const Job job({parse_command_line({"train", "--launcher_args", text}).flags});
     return prepare_launch(job, {{"localhost", {0, 1}}}).options;
   };
   EXPECT_THAT(options(R"(--mca a "b c" -x 'D=$(e)' f\ *)"), ElementsAre("--mca", "a", "b c", "-x", "D=$(e)", "f *"));

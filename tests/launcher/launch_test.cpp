@@ -8,7 +8,7 @@ namespace {
 using testing::ElementsAre;
 
 Slots slots(const std::string& job, int gpus) {
-  return read_slots(job_of(job), [gpus] { return GpuCount{gpus, "no driver"}; });
+  return read_slots(job_of(job).ranks, [gpus] { return GpuCount{gpus, "no driver"}; });
 }
 
 TEST(Slots, DefaultToEveryGpuOrOneCpuRank) {

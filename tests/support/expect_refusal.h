@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "core/error.h"
-#include "io/layered_settings.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 
-inline LayeredSettings job_of(const std::string& json) { return LayeredSettings({{Json::parse(json), "the job"}}); }
+inline Job job_of(const std::string& json) { return Job({Settings(Json::parse(json), "the job")}); }
 
 inline void expect_refusal(const std::function<void()>& action, const std::vector<std::string>& words) {
   for (const std::string& word : words) {

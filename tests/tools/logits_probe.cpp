@@ -60,7 +60,7 @@ void probe(Engine& engine, const EvalSet& set, const RowIndices& batch, std::map
 
 void run(const std::vector<std::string>& arguments) {
   const std::unique_ptr<World> world = started_by_mpirun() ? make_mpi_world() : make_solo_world();
-  const LayeredSettings job({parse_command_line(arguments).flags});
+  const Job job({parse_command_line(arguments).flags});
   CheckedJob checked = check_job(job, {}, /*ranks=*/1);
   EvalSet& set = checked.evaluation;
   set.settings.generation.emplace();
@@ -70,12 +70,12 @@ void run(const std::vector<std::string>& arguments) {
     example.max_new_tokens = std::ssize(example.inputs) - prompt + 1;
   }
   const auto model =
-      load_model(*world, job, read_slots(job, count_gpus).gpu_of(world->placement().local_rank), checked);
+      load_model(*world, job, read_slots(job.ranks, count_gpus).gpu_of(world->placement().local_rank), checked);
   const BackendUse use(model->backend());
   std::map<std::string, std::string> files;
   for (const RowIndices& batch : set.batches) probe(model->engine(), set, batch, files);
   if (world->placement().rank != world->placement().size - 1) return;
-  const std::filesystem::path folder = job.require("output_dir");
+  const std::filesystem::path folder = job.output.output_dir.value();
   for (const auto& [name, bytes] : files) write_file_atomically(folder / name, bytes);
 }
 

@@ -11,10 +11,10 @@ namespace {
 
 void run(const std::vector<std::string>& arguments) {
   const std::unique_ptr<World> world = make_solo_world();
-  const LayeredSettings job({parse_command_line(arguments).flags});
-  const std::filesystem::path folder = job.require("output_dir");
+  const Job job({parse_command_line(arguments).flags});
+  const std::filesystem::path folder = job.output.output_dir.value();
   CheckedJob checked = check_job(job, {.evaluation = {.is_prediction = true}}, /*ranks=*/1);
-  const auto model = load_model(*world, job, read_slots(job, count_gpus).gpu_of(0), checked);
+  const auto model = load_model(*world, job, read_slots(job.ranks, count_gpus).gpu_of(0), checked);
   const BackendUse use(model->backend());
   const EvalSet& set = checked.evaluation;
   Device& device = *model->backend().device;

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "runtime/job/deepspeed_config.h"
-#include "runtime/job/keys.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 namespace {
@@ -41,10 +41,11 @@ Json due_steps(const Cadence& cadence, int64_t steps, int64_t epoch_steps) {
 }
 
 Json answer(const Json& request) {
-  const LayeredSettings job({{request.at("job"), "the job"}});
-  check_keys(job);
+  const Job job({Settings(request.at("job"), "the job")});
   const EngineSettings engine = read_engine_settings(job, 512, request.value("ranks", 1));
   if (!engine.training) throw Error("there are no training settings");
+  JobFacts facts{.command = JobFacts::Command::train, .opens_model = true};
+  facts.add(engine);
   const TrainingSettings& training = *engine.training;
   const OptimizerSettings& optimizer = training.optimizer;
   const int64_t steps = request.value("steps", 1);
@@ -66,7 +67,7 @@ Json answer(const Json& request) {
           {"log", due_steps(training.logging, steps, epoch_steps)},
           {"evaluate", due_steps(training.evaluation, steps, epoch_steps)},
           {"save", due_steps(training.saving, steps, epoch_steps)},
-          {"unread", job.unread()},
+          {"without_effect", job.without_effect(facts)},
           {"unused", engine.unused}};
 }
 

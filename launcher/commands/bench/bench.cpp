@@ -56,16 +56,16 @@ Timing time_training(LoadedModel& model, const CheckedJob& checked, int64_t step
 
 int run_bench(const Invocation& call) {
   World& world = call.world;
-  const LayeredSettings& job = call.job;
+  const Job& job = call.job;
   const int ranks = world.placement().size;
   CheckedJob checked;
   int64_t warmup = 0;
   int64_t steps = 0;
   std::optional<std::filesystem::path> folder;
   check_together(world, [&] {
-    warmup = job["warmup"].integer(0, 1'000'000).value_or(2);
-    steps = job["steps"].integer(1, 1'000'000).value_or(5);
-    folder = job["output_dir"].text();
+    warmup = job.bench.warmup.value();
+    steps = job.bench.steps.value();
+    folder = job.output.output_dir.stated();
     const JobOptions options = guess_options(job);
     checked = call.workload ? call.workload->make_job(job, ranks) : check_job(job, options, ranks);
   });
@@ -74,7 +74,7 @@ int run_bench(const Invocation& call) {
   if (folder) {
     folder = begin_one_result(world, *folder, describe_job("bench", job, checked, *model, ranks), kBenchFile, output);
   }
-  announce(call, checked, *model, folder);
+  announce(call, JobFacts::Command::bench, checked, *model, folder);
 
   const BackendUse use(model->backend());
   const auto [seconds, rows, work] =

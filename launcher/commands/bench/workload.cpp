@@ -66,19 +66,20 @@ std::vector<std::string> Workload::names() {
 
 Workload::Workload(const std::string& name) : definition_(definitions().values().at(name), "the workload " + name) {}
 
-CheckedJob Workload::make_job(const LayeredSettings& job, int ranks) const {
+CheckedJob Workload::make_job(const Job& job, int ranks) const {
   const std::optional<std::string> lender = definition_.get<std::string>("model_of");
   const Settings config = (lender ? Workload(*lender).definition_ : definition_).section("model");
-  const auto seed = static_cast<uint64_t>(job["seed"].integer(0).value_or(42));
+  const auto seed = static_cast<uint64_t>(job.general.seed.value());
 
   CheckedJob checked{{.config = config, .spec = describe_from_config(config)}};
   const ModelSpec& spec = checked.folder.spec;
   checked.weights.model = std::make_shared<Model>(spec);
   checked.weights.reader = std::make_shared<RandomWeights>(checked.weights.model->parameters(), seed);
-  read_settings(job, {.trains = this->job().get<bool>("do_train").value_or(false)}, ranks, checked);
+  read_settings(job, {.trains = Job({this->job()}).general.do_train.value()}, ranks, checked);
   std::optional<GenerationSettings>& generation = checked.evaluation.settings.generation;
   Dataset& data = checked.evaluation.data;
-  if (generation && !generation->stop_strings.empty()) job["stop_strings"].refuse("a workload has no tokenizer");
+  if (generation && !generation->stop_strings.empty())
+    job.generation.stop_strings.refuse("a workload has no tokenizer");
 
   // Rows take a list's lengths in turn.
   const auto length_of = [&](std::string_view key, int64_t row) {

@@ -17,7 +17,7 @@ class Workload {
   // Its job keys, which flags may override.
   Settings job() const { return definition_.section("job"); }
   // One step's rows.
-  CheckedJob make_job(const LayeredSettings& job, int ranks) const;
+  CheckedJob make_job(const Job& job, int ranks) const;
 
  private:
   Settings definition_;

@@ -76,32 +76,28 @@ std::optional<Better> direction_of(const std::string& metric, const std::vector<
   return should_fall(metric) ? Better::lower : Better::higher;
 }
 
-void require_metric(const Setting& setting, std::string_view word, const Settings& metrics) {
+void require_metric(const Key& key, std::string_view word, const Settings& metrics) {
   for (const auto& item : metrics.values().items()) {
     if (names_metric(word, item.key())) return;
   }
-  setting.refuse(fmt::format("the base has no metric {}", quote(word)));
+  key.refuse(fmt::format("the base has no metric {}", quote(word)));
 }
 
 // Keyed by metric, with or without its prefix.
-Settings read_own_tolerances(const Setting& setting, const Settings& metrics) {
+Settings read_own_tolerances(const ConfigKey& key, const Settings& metrics) {
+  const Setting setting = key.setting();
   if (!setting) return {};
   const Json values = setting.value().is_string() ? parse_json(*setting.text(), setting.key()) : setting.value();
   if (!values.is_object()) setting.refuse(R"(it must give metrics their tolerances, as {"rouge1": 0.02})");
-  for (const auto& item : values.items()) require_metric(setting, item.key(), metrics);
+  for (const auto& item : values.items()) require_metric(key, item.key(), metrics);
   return {values, setting.key()};
 }
 
-void check_metrics(const Settings& base, const Settings& fresh, const LayeredSettings& job,
-                   std::vector<Check>& checks) {
-  const double usual = job["metric_tolerance"].number(0).value_or(0.001);
-  const Settings own = read_own_tolerances(job["metric_tolerances"], base);
-  std::vector<std::string> lower_is_better;
-  for (const std::string& text : job["lower_is_better"].texts()) {
-    for (const std::string_view word : split_words(text)) {
-      require_metric(job["lower_is_better"], lower_is_better.emplace_back(word), base);
-    }
-  }
+void check_metrics(const Settings& base, const Settings& fresh, const CompareKeys& keys, std::vector<Check>& checks) {
+  const double usual = keys.metric_tolerance.value();
+  const Settings own = read_own_tolerances(keys.metric_tolerances, base);
+  const std::vector<std::string> lower_is_better = keys.lower_is_better.value();
+  for (const std::string& word : lower_is_better) require_metric(keys.lower_is_better, word, base);
   for (const auto& item : base.values().items()) {
     const std::string& metric = item.key();
     const std::optional<Better> better = direction_of(metric, lower_is_better);
@@ -138,10 +134,10 @@ std::string one_or_all(const Json& values) {
 }
 
 Check check_predictions(const std::vector<PredictedRow>& base, const std::optional<std::vector<PredictedRow>>& fresh,
-                        const LayeredSettings& job, Comparison& result) {
-  const double stated = job["max_changed_predictions"].number(0).value_or(0);
+                        const CompareKeys& keys, Comparison& result) {
+  const double stated = keys.max_changed_predictions.value();
   const double allowed = std::floor(stated < 1 ? stated * static_cast<double>(base.size()) + 1e-9 : stated);
-  const int64_t shown = job["max_shown_rows"].integer(0).value_or(20);
+  const int64_t shown = keys.max_shown_rows.value();
   Check check{"predictions", fmt::format("{} rows", base.size()),
               fresh ? fmt::format("{} rows", fresh->size()) : "none", "",
               fmt::format("{} changed", figure_text(allowed))};
@@ -189,17 +185,16 @@ std::optional<double> throughput_of(const RunRecord& run) {
   return figure_in(run.report, "tokens_per_second");
 }
 
-void check_costs(const RunRecord& base, const RunRecord& fresh, const LayeredSettings& job,
-                 std::vector<Check>& checks) {
-  const double stated = job["throughput_tolerance"].number(0, 1).value_or(0.1);
+void check_costs(const RunRecord& base, const RunRecord& fresh, const CompareKeys& keys, std::vector<Check>& checks) {
+  const double stated = keys.throughput_tolerance.value();
   const double noise = std::max(timing_noise(base), timing_noise(fresh));
   if (const std::optional<double> speed = throughput_of(base)) {
     checks.push_back(check_figure(base.bench ? "throughput (steps_per_second)" : "throughput (tokens_per_second)",
                                   *speed, throughput_of(fresh),
                                   {Better::higher, std::max(stated, std::min(stated + noise, kMostExcusedLoss))}));
   }
-  const Rule memory{Better::lower, job["memory_tolerance"].number(0).value_or(0.1)};
-  const Rule invalidations{Better::lower, job["max_new_invalidations"].number(0).value_or(0), /*is_relative=*/false};
+  const Rule memory{Better::lower, keys.memory_tolerance.value()};
+  const Rule invalidations{Better::lower, keys.max_new_invalidations.value(), /*is_relative=*/false};
   for (const auto& [key, rule] : {std::pair{"peak_memory_bytes", memory}, {"trace_invalidations", invalidations}}) {
     if (const auto figure = figure_in(base.report, key)) {
       checks.push_back(check_figure(key, *figure, figure_in(fresh.report, key), rule));
@@ -222,7 +217,7 @@ int64_t Comparison::failures() const {
   return std::ranges::count_if(checks, [](const Check& check) { return !check.failure.empty(); });
 }
 
-Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const LayeredSettings& job) {
+Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const CompareKeys& keys) {
   if (base.bench.has_value() != fresh.bench.has_value()) {
     throw InputError("only {} is a result of `partita bench`; compare two of those, or two output folders",
                      base.bench ? base.name : fresh.name);
@@ -231,11 +226,11 @@ Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const Lay
   if (base.bench && fresh.bench) {
     note_differences(*base.bench, *fresh.bench, {"workload", "parameters", "rows"}, result.notes);
   } else {
-    check_metrics(base.metrics, fresh.metrics, job, result.checks);
+    check_metrics(base.metrics, fresh.metrics, keys, result.checks);
     check_tokenizers(base.metrics, fresh.metrics, result.checks);
   }
-  if (base.predictions) result.checks.push_back(check_predictions(*base.predictions, fresh.predictions, job, result));
-  check_costs(base, fresh, job, result.checks);
+  if (base.predictions) result.checks.push_back(check_predictions(*base.predictions, fresh.predictions, keys, result));
+  check_costs(base, fresh, keys, result.checks);
   if (result.checks.empty()) throw InputError("{} holds no figure to compare", base.name);
   note_differences(base.report, fresh.report, {"device_name", "ranks", "dtype", "batch_size"}, result.notes);
   return result;

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "io/layered_settings.h"
 #include "launcher/commands/compare/run_record.h"
+#include "runtime/job/keys/command_keys.h"
 
 namespace partita {
 
@@ -36,6 +36,6 @@ struct Comparison {
 };
 
 // By the job's tolerances. Whatever the base has and the fresh run lacks is a failure.
-Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const LayeredSettings& job);
+Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const CompareKeys& keys);
 
 }  // namespace partita

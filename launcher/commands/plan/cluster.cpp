@@ -37,14 +37,14 @@ int64_t bytes_of(double gibibytes) { return static_cast<int64_t>(gibibytes * 0x1
 
 }  // namespace
 
-Cluster::Cluster(const LayeredSettings& job) {
-  const Settings stated = read_named_or_inline_config(job["cluster"]);
+Cluster::Cluster(const Job& job) {
+  const Settings stated = read_named_or_inline_config(job.sharding.cluster.setting());
   std::vector<std::string_view> known{"device", "ranks", "ranks_per_host", "nccl_memory_gib"};
   for (const Figure& figure : kFigures) known.push_back(figure.key);
   stated.require_known(known);
 
-  const Setting device = stated.has("device") ? Setting(stated, "device") : job["device"];
-  has_gpus = device.choice({"auto", "cpu", "cuda"}) != "cpu";
+  const ChoiceKey& device = job.ranks.device;
+  has_gpus = (stated.has("device") ? device.read({stated, "device"}) : device.stated()) != "cpu";
   for (const auto& [key, of_gpu_host, of_cpu_host] : kFigures) {
     const Setting setting(stated, key);
     if (const double usual = has_gpus ? of_gpu_host : of_cpu_host; usual > 0) {
@@ -57,22 +57,23 @@ Cluster::Cluster(const LayeredSettings& job) {
   if (nccl && !has_gpus) nccl.refuse(kOnlyForGpus);
   stated_nccl_gib_ = nccl.positive(1e9);
 
-  if (job["hostfile"]) {
+  if (const std::vector<Host> listed = job.hosts.hostfile ? choose_hosts(job) : std::vector<Host>(); !listed.empty()) {
     ranks = 0;
-    for (const Host& host : choose_hosts(job)) {
+    for (const Host& host : listed) {
       ranks += static_cast<int>(host.slots.size());
       ranks_per_host_ = std::max(ranks_per_host_, static_cast<int>(host.slots.size()));
     }
     return;
   }
   // As on the launcher's command line, num_ranks is for each of num_nodes.
-  const std::optional<int64_t> launched = job.any_of({"num_ranks", "num_gpus"}).integer(1, kMostPlannedRanks);
-  const std::optional<int64_t> hosts = job["num_nodes"].integer(1, kMostPlannedRanks);
+  const std::optional<int64_t> launched = job.ranks.num_ranks.stated_up_to(kMostPlannedRanks);
+  const std::optional<int64_t> hosts = job.hosts.num_nodes.stated_up_to(kMostPlannedRanks);
   const int64_t per_host = stated.integer("ranks_per_host", 1, kMostPlannedRanks).value_or(8);
   const int64_t total = hosts      ? *hosts * launched.value_or(per_host)
                         : launched ? *launched
                                    : stated.integer("ranks", 1, kMostPlannedRanks).value_or(1);
-  if (total > kMostPlannedRanks) job["num_nodes"].refuse(fmt::format("a plan has at most {} ranks", kMostPlannedRanks));
+  if (total > kMostPlannedRanks)
+    job.hosts.num_nodes.refuse(fmt::format("a plan has at most {} ranks", kMostPlannedRanks));
   ranks = static_cast<int>(total);
   ranks_per_host_ = static_cast<int>(hosts ? total / *hosts : per_host);
 }

@@ -2,8 +2,8 @@
 
 #include "comm/simulated/simulated_link.h"
 #include "comm/world.h"
-#include "io/layered_settings.h"
 #include "runtime/engine/footprint.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 
@@ -12,14 +12,14 @@ struct Processor {
   double memory_bytes = 0;  // a second, like the next
   double operations = 0;
   double launch_seconds = 0;  // of each kernel
-  int64_t fused_rows = 0;     // up to which a product takes its norm and its activation along
+  int64_t fused_rows = 0;     // up to which a matmul takes its norm and its activation along
 };
 
 // The machines that a job is planned for. docs/planning.md gives the keys and their defaults.
 class Cluster {
  public:
   // From the job's `cluster`, `device` and number of ranks.
-  explicit Cluster(const LayeredSettings& job);
+  explicit Cluster(const Job& job);
 
   Placement placement() const { return {0, ranks, 0, local_ranks()}; }
   RankMemory memory() const;

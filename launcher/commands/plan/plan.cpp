@@ -21,24 +21,23 @@ std::optional<std::string> failure_of(const std::function<void()>& read) {
 }
 
 // Unlike `bench`, it takes a job with a train_file for training even if the job also evaluates.
-JobOptions options_to_plan(const LayeredSettings& job) {
-  if (job["do_train"].flag().value_or(static_cast<bool>(job["train_file"]))) return {.trains = true};
-  if (!job["validation_file"] && job["do_predict"].flag().value_or(false))
-    return {.evaluation = {.is_prediction = true}};
+JobOptions options_to_plan(const Job& job) {
+  if (job.general.do_train.stated().value_or(static_cast<bool>(job.data.train_file))) return {.trains = true};
+  if (!job.data.validation_file && job.general.do_predict.value()) return {.evaluation = {.is_prediction = true}};
   return guess_options(job);
 }
 
 // From the model's config alone, with weights that have no values. Rows that cannot be read are assumed.
 CheckedJob job_to_plan(const Invocation& call, int ranks) {
-  const LayeredSettings& job = call.job;
+  const Job& job = call.job;
   if (call.workload) {
     CheckedJob checked = call.workload->make_job(job, ranks);
     checked.weights = blank_weights(checked.folder.spec);
     return checked;
   }
   const JobOptions options = options_to_plan(job);
-  CheckedJob checked{open_model_folder(job.require("model_name_or_path"), job)};
-  checked.folder.load_tokenizer(job);
+  CheckedJob checked{open_model_folder(job.model.model_name_or_path.value(), job.model)};
+  checked.folder.load_tokenizer(job.model);
   read_settings(job, options, ranks, checked);
   checked.weights = blank_weights(checked.folder.spec);
   if (const auto failure = failure_of([&] {

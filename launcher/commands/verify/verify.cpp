@@ -10,19 +10,19 @@ namespace {
 double default_tolerance(DType dtype) { return dtype == DType::f32 ? 1e-4 : dtype == DType::f16 ? 2e-2 : 1e-1; }
 
 // It needs no data, and then no tokenizer either: without a validation_file, it makes a row up.
-CheckedJob job_to_verify(const LayeredSettings& job) {
+CheckedJob job_to_verify(const Job& job) {
   const JobOptions options{.evaluation = {.may_generate = false}};
-  if (job["validation_file"]) return check_job(job, options, /*ranks=*/1);
-  const std::string name = job.require("model_name_or_path");
-  CheckedJob checked{open_model_folder(name, job)};
+  if (job.data.validation_file) return check_job(job, options, /*ranks=*/1);
+  const std::string name = job.model.model_name_or_path.value();
+  CheckedJob checked{open_model_folder(name, job.model)};
   read_settings(job, options, /*ranks=*/1, checked);
   const ModelSpec& spec = checked.folder.spec;
   const int64_t length = std::min<int64_t>(48, most_positions(spec));
   checked.evaluation.data = {
-      .examples = {random_example(spec, job["seed"].integer(0).value_or(42), spec.encoder ? length : 0, length)},
+      .examples = {random_example(spec, job.general.seed.value(), spec.encoder ? length : 0, length)},
       .has_loss = true};
   checked.weights =
-      open_weights(locate_model(name, HubFiles::weights, hub_options(job)), checked.folder, /*trains=*/false);
+      open_weights(locate_model(name, HubFiles::weights, hub_options(job.model)), checked.folder, /*trains=*/false);
   return checked;
 }
 
@@ -35,13 +35,13 @@ int run_verify(const Invocation& call) {
   std::filesystem::path reference;
   check_together(world, [&] {
     checked = job_to_verify(call.job);
-    tolerance = call.job["tolerance"].number().value_or(default_tolerance(checked.engine.dtype));
-    if (tolerance < 0) call.job["tolerance"].refuse("it must be at least 0");
-    reference = call.job["reference_model"].text().value_or(checked.folder.path);
-    if (!std::filesystem::is_directory(reference)) call.job["reference_model"].refuse("it must be a model's folder");
+    const VerifyKeys& keys = call.job.verify;
+    tolerance = keys.tolerance.stated().value_or(default_tolerance(checked.engine.dtype));
+    reference = keys.reference_model.stated().value_or(checked.folder.path);
+    if (!std::filesystem::is_directory(reference)) keys.reference_model.refuse("it must be a model's folder");
   });
   const std::unique_ptr<LoadedModel> model = load_model(world, call.job, call.gpu, checked);
-  announce(call, checked, *model, std::nullopt);
+  announce(call, JobFacts::Command::verify, checked, *model, std::nullopt);
 
   const BackendUse use(model->backend());
   const std::vector<Output> ours = collect_outputs(model->engine(), checked.evaluation);

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "runtime/job/deepspeed_config.h"
-#include "runtime/job/keys.h"
+#include "runtime/job/job.h"
 #include "tests/support/expect_refusal.h"
 
 namespace partita {
@@ -12,18 +12,23 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 struct Read : TrainingSettings {
-  std::vector<std::string> unread;
+  std::vector<std::string> idle;
   std::vector<std::string> unused;
 };
+
+std::vector<std::string> without_effect(const Job& job, const EngineSettings& engine) {
+  JobFacts facts;
+  facts.add(engine);
+  return job.without_effect(facts);
+}
 
 // `keys` and `config` are the insides of the two objects.
 Read read(const std::string& keys, const std::string& config = "", int ranks = 1) {
   Json values = Json::parse("{" + keys + "}");
   if (!config.empty()) values["deepspeed"] = "{" + config + "}";
-  const LayeredSettings job = job_of(values.dump());
-  check_keys(job);
+  const Job job = job_of(values.dump());
   const EngineSettings engine = read_engine_settings(job, 64, ranks);
-  return {engine.training.value_or(TrainingSettings{.micro_batch = 0}), job.unread(), engine.unused};
+  return {engine.training.value_or(TrainingSettings{.micro_batch = 0}), without_effect(job, engine), engine.unused};
 }
 
 void expect_refused(const std::string& keys, const std::string& config, const std::vector<std::string>& words) {
@@ -113,17 +118,17 @@ TEST(TrainingKeys, BadValuesAreRefused) {
 
 TEST(TrainingKeys, AreListedWhereTheyHaveNoEffect) {
   const std::string keys = R"("learning_rate": 1, "max_steps": 4, "save_steps": 2, "gradient_checkpointing": true)";
-  EXPECT_THAT(read(keys).unread, IsEmpty());
-  const LayeredSettings evaluation = job_of("{" + keys + "}");
-  read_engine_settings(evaluation, 64);
-  EXPECT_THAT(evaluation.unread(), ElementsAre("learning_rate", "max_steps", "save_steps", "gradient_checkpointing"));
+  EXPECT_THAT(read(keys).idle, IsEmpty());
+  const Job evaluation = job_of("{" + keys + "}");
+  EXPECT_THAT(without_effect(evaluation, read_engine_settings(evaluation, 64)),
+              ElementsAre("learning_rate", "max_steps", "save_steps", "gradient_checkpointing"));
 
   EXPECT_THAT(
       read(R"("max_steps": 4, "num_train_epochs": 2, "eval_steps": 2, "warmup_steps": 1, "warmup_ratio": 0.1,
                       "train_sampling_strategy": "batch_rebalance", "bf16_full_eval": true)")
-          .unread,
+          .idle,
       ElementsAre("num_train_epochs", "eval_steps", "warmup_ratio", "train_sampling_strategy", "bf16_full_eval"));
-  EXPECT_THAT(read(R"("lr_scheduler_type": "cosine")", scheduler("WarmupLR", "")).unread,
+  EXPECT_THAT(read(R"("lr_scheduler_type": "cosine")", scheduler("WarmupLR", "")).idle,
               ElementsAre("lr_scheduler_type"));
 }
 

@@ -1,0 +1,61 @@
+#include "runtime/job/job.h"
+
+#include <algorithm>
+
+namespace partita {
+
+Job::Job(std::vector<Settings> layers) : layers_(std::move(layers)) {
+  std::vector<const KeyGroup*> groups = applied_groups();
+  groups.insert(groups.end(), {&fixed, &fixed_generation, &fixed_training, &guarded, &idle});
+  for (const KeyGroup* group : groups) keys_.insert(keys_.end(), group->keys().begin(), group->keys().end());
+
+  refuse_unknown_keys();
+  fixed.check();
+  if (const auto labels = guarded.label_names.value();
+      !labels.empty() && labels != std::vector<std::string>{"labels"}) {
+    guarded.label_names.refuse("only labels is supported: rename the column");
+  }
+}
+
+const Job& Job::declarations() {
+  static const Job empty(std::vector<Settings>{});
+  return empty;
+}
+
+std::vector<const KeyGroup*> Job::applied_groups() const {
+  return {&general, &model,     &ranks,      &hosts,       &sharding,   &data,  &evaluation, &output, &training,
+          &loss,    &optimizer, &monitoring, &checkpoints, &generation, &score, &verify,     &bench,  &compare};
+}
+
+const Key* Job::find(std::string_view spelling) const {
+  const auto found =
+      std::ranges::find_if(keys_, [&](const Key* key) { return std::ranges::count(key->spellings(), spelling) > 0; });
+  return found == keys_.end() ? nullptr : *found;
+}
+
+void Job::refuse_unknown_keys() const {
+  std::vector<std::string_view> known;
+  for (const Key* key : keys_) known.insert(known.end(), key->spellings().begin(), key->spellings().end());
+  for (const Settings& layer : layers_) layer.require_known(known);
+}
+
+Json Job::stated() const {
+  Json values = Json::object();
+  for (const Settings& layer : layers_) {
+    for (const auto& item : layer.values().items()) {
+      if (!item.value().is_null()) values.emplace(item.key(), Json(item.value()));
+    }
+  }
+  return values;
+}
+
+std::vector<std::string> Job::without_effect(const JobFacts& facts) const {
+  const Json values = stated();
+  std::vector<std::string> spellings;
+  for (const auto& item : values.items()) {
+    if (!find(item.key())->has_effect(facts)) spellings.push_back(item.key());
+  }
+  return spellings;
+}
+
+}  // namespace partita

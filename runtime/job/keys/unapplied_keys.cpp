@@ -1,0 +1,100 @@
+#include "runtime/job/keys/unapplied_keys.h"
+
+#include "core/error.h"
+
+namespace partita {
+namespace {
+
+struct IdleNames {
+  Arity arity;
+  unsigned traits;
+  std::string_view names;
+};
+
+constexpr IdleNames kIdleNames[] = {
+    {Arity::optional_boolean, kLauncherFlag, "force_multi no_local_rank quiet"},
+    {Arity::one, kMayDiffer, "local_rank node_rank run_name"},
+    {Arity::optional_boolean, 0, R"(
+  auto_find_batch_size dataloader_in_order dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers
+  ddp_find_unused_parameters ddp_static_graph disable_compile dispatch_batches enable_jit_checkpoint
+  eval_use_gather_object full_determinism hub_always_push hub_private_repo include_tokens_per_second
+  jit_mode_eval log_on_each_node logging_nan_inf_filter low_cpu_mem_usage low_memory output_attentions
+  output_hidden_states output_logits output_scores overwrite_cache pad_to_max_length remove_unused_columns
+  resize_position_embeddings return_dict_in_generate save_on_each_node save_pid save_safetensors skip_memory_metrics
+  sortish_sampler tf32 torch_compile tpu_metrics_debug use_cache use_fast_tokenizer use_ipex
+  use_legacy_prediction_loop use_liger_kernel use_mps_device)"},
+    {Arity::one, 0, R"(
+  cache_config compile_config dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor
+  ddp_backend ddp_bucket_cap_mb debug eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config
+  fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap gradient_checkpointing_kwargs half_precision_backend
+  hub_model_id hub_revision hub_strategy hub_token include_num_input_tokens_seen lang length_column_name
+  liger_kernel_config log_level log_level_replica max_cache_len model_type mp_parameters
+  optim_args past_index per_gpu_eval_batch_size prefill_chunk_size preprocessing_num_workers project
+  push_to_hub_model_id push_to_hub_organization push_to_hub_token ray_scope sharded_ddp
+  torch_compile_backend torch_compile_mode torch_empty_cache_steps torchdynamo tpu_num_cores trackio_bucket_id
+  trackio_space_id trackio_static_space_id xpu_backend)"},
+};
+
+KeyRules rules_of(FixedKeys::Scope scope) {
+  if (scope == FixedKeys::Scope::generation) return {.when = &JobFacts::generates, .traits = kNoneUnsets};
+  return scope == FixedKeys::Scope::training ? KeyRules{.when = &JobFacts::trains} : KeyRules();
+}
+
+}  // namespace
+
+void require_neutral(const Setting& setting, const Json& neutral, std::string_view remedy) {
+  if (!setting) return;
+  const Json value = neutral.is_boolean() ? Json(setting.flag().value()) : plain_value(setting.value());
+  if (value.is_null() || value == neutral) return;
+  const std::string supported = neutral.is_null() ? "it is not" : fmt::format("only {} is", quote(neutral));
+  setting.refuse(fmt::format("{} supported: {}", supported, remedy));
+}
+
+FixedKey::FixedKey(KeyGroup* group, std::string_view name, Json neutral, std::string_view remedy)
+    : Key(group, name, remedy, neutral.is_boolean() ? Arity::optional_boolean : Arity::one),
+      neutral_(std::move(neutral)) {}
+
+FixedKeys::FixedKeys(Layers layers, Scope scope) : KeyGroup(layers, "Refused", rules_of(scope)) {
+  const auto add = [&](std::string_view names, const Json& neutral, std::string_view remedy) {
+    for (const std::string_view name : split_words(names)) all.emplace_back(this, name, neutral, remedy);
+  };
+  constexpr std::string_view kLeaveOut = "leave it out, or set it to None if it is the checkpoint's";
+  switch (scope) {
+    case Scope::every_job:
+      add("config_name", nullptr, "put that config.json in the model's folder");
+      add("config_overrides", nullptr, "edit the model's config.json");
+      add("no_ssh", false, "start the job once, with a hostfile or under srun or mpirun");
+      add("elastic_training", false, "resume from a checkpoint on another number of ranks");
+      add("ignore_pad_token_for_loss", true, "rows are never padded, so leave it true");
+      add("push_to_hub", false, "upload output_dir with the hub's own client");
+      break;
+    case Scope::generation:
+      add("num_beam_groups encoder_repetition_penalty guidance_scale", 1, kLeaveOut);
+      add("diversity_penalty", 0, kLeaveOut);
+      add("remove_invalid_values token_healing", false, kLeaveOut);
+      add("constraints force_words_ids forced_decoder_ids sequence_bias", Json::array(), kLeaveOut);
+      add("dola_layers exponential_decay_length_penalty forced_bos_token top_h watermarking_config", nullptr,
+          kLeaveOut);
+      break;
+    case Scope::training:
+      add("adafactor", false, "train with AdamW");
+      add("neftune_noise_alpha", nullptr, "leave it out");
+      add("optim_target_modules", nullptr, "every parameter is trained");
+      add("split_batches", false, "divide per_device_train_batch_size by the number of ranks");
+      add("parallelism_config", nullptr, "every rank takes rows of its own");
+      break;
+  }
+}
+
+void FixedKeys::check() const {
+  for (const FixedKey& key : all) key.check(key.setting());
+}
+
+IdleKeys::IdleKeys(Layers layers) : KeyGroup(layers, "Without effect", {.when = never}) {
+  for (const auto& [arity, traits, names] : kIdleNames) {
+    for (const std::string_view name : split_words(names))
+      all.emplace_back(this, name, "", arity, KeyRules{.traits = traits});
+  }
+}
+
+}  // namespace partita
