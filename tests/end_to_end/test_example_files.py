@@ -20,7 +20,6 @@ from support import (
     FLAN,
     GPT2,
     PARTITA,
-    REPO,
     evaluate,
     flags,
     generate,
@@ -184,12 +183,3 @@ def test_data_that_cannot_be_read_is_named(tmp_path, tiny):
     assert "it has only the splits train; pass validation_file" in refusal(**data)
     venv.create(tmp_path / "bare")
     assert "lacks datasets; install it" in refusal({"PARTITA_PYTHON": str(tmp_path / "bare/bin/python")}, **data)
-
-
-def test_the_key_reference_is_current_and_help_has_every_key_that_is_read():
-    reference, help_text = (run(PARTITA, word).stdout for word in ("keys", "--help"))
-    assert (REPO / "docs" / "keys.md").read_text() == reference
-    code = "".join(path.read_text() for path in (REPO / "src").rglob("*.cpp"))
-    uses = re.findall(r'job_?(?:\[|\.require\(|\.any_of\(\{)((?:"\w+"(?:, )?)+)', code)
-    keys = set(re.findall(r"\w+", " ".join(uses)))
-    assert len(keys) > 100 and keys <= set(re.findall(r"\w+", help_text))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -169,3 +170,30 @@ def test_yaml_as_programs_and_people_write_it(tmp_path, tiny):
         read = partita.Trainer(tmp_path / "job.yaml", model_name_or_path=tiny.folder, device="cpu").args.to_dict()
         expected = json.loads(json.dumps(next(yaml.safe_load_all(text))), parse_int=str)
         assert {key: read[key] for key in expected} == expected, text
+
+
+def test_the_key_reference_is_current():
+    assert (REPO / "docs" / "keys.md").read_text() == run(PARTITA, "keys").stdout
+
+
+def test_every_declared_key_is_in_the_help_and_is_used():
+    """Code reaches a key as job.GROUP.NAME, or as keys.NAME in a file that takes the group."""
+    folder = REPO / "runtime" / "job"
+    members = dict(re.findall(r"const (\w+Keys) (\w+)\{", (folder / "job.h").read_text()))
+    sources = [path.read_text() for part in ("runtime", "launcher") for path in (REPO / part).rglob("*.cpp")]
+    helped = set(re.findall(r"^  --(\w+)", run(PARTITA, "--help").stdout, re.MULTILINE))
+    headers = "".join(path.read_text() for path in (folder / "keys").glob("*.h"))
+    declared = set()
+    for group, body in re.findall(r"^struct (\w+) : KeyGroup \{(.*?)^\};", headers, re.MULTILINE | re.DOTALL):
+        users = [text for text in sources if group in text or f".{members[group]}" in text]
+        for member, name in re.findall(r'Key (\w+)\{\s*this,\s*"(\w+)', body):
+            assert member == name
+            if group == "GuardedKeys":
+                continue
+            declared.add(name)
+            use = rf"\b({members[group]}|keys_?)\.{name}\b"
+            in_method = re.search(
+                rf"\) const \{{[^}}]*\b{name}\b", "".join([body, *(t for t in users if f"{group}::" in t)])
+            )
+            assert in_method or any(re.search(use, text) for text in users), f"nothing uses {name}"
+    assert declared == helped

@@ -27,7 +27,7 @@ class Loaded : public testing::Test {
   std::pair<int64_t, int64_t> counts() const { return {model_.plans(), model_.backend().device->allocations()}; }
 
   std::unique_ptr<World> world_ = make_solo_world();
-  TrainingSettings training_;
+  TrainingSettings training_{.micro_batch = 2, .optimizer = {.epsilon = 1}};
   LoadedModel model_{*world_, std::nullopt, seeded_weights(tiny_t5()), {.training = training_}, {{PassKind::train}}};
 };
 

@@ -33,7 +33,7 @@ class Looping : public testing::Test {
   }
 
   std::vector<Example> rows_{5, Example{.inputs = {1, 2}, .labels = {2, 3}}};
-  TrainingSettings settings_{.micro_batch = 2, .max_steps = 5};
+  TrainingSettings settings_{.micro_batch = 2, .max_steps = 5, .optimizer = {.epsilon = 1}};
   Json progress_;
 };
 
