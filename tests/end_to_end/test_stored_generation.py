@@ -30,13 +30,13 @@ SWITCHES = ("is_assistant", "remove_invalid_values", "token_healing")
 
 
 def test_every_other_field_is_refused(tmp_path):
-    trainer = trainer_of(write_model(tmp_path, BART))
+    write_model(tmp_path, BART)
     fields = set(re.findall(r'kwargs\.pop\("(\w+)"', inspect.getsource(GenerationConfig.__init__)))
     for field in sorted(fields - {*APPLIED.split(), *HARMLESS.split()}):
         value = "quantized" if field == "cache_implementation" else True if field in SWITCHES else 2
         write_settings(tmp_path / "generation_config.json", **{field: value})
         with pytest.raises(partita.InputError, match=f"generation_config.json: {field} is"):
-            trainer.generate(ROWS)
+            trainer_of(tmp_path).generate(ROWS)
 
 
 @pytest.mark.parametrize(
