@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/host_limits.h"
 #include "io/process.h"
+#include "io/protobuf.h"
 
 namespace partita {
 namespace {
@@ -32,17 +33,14 @@ std::string masked_checksum(std::string_view bytes) {
   return bytes_of(std::rotr(~sum, 15) + 0xA282EAD8U);
 }
 
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
+// Field numbers in TensorFlow's event.proto and summary.proto.
+enum EventField { kWallTime = 1, kEventStep = 2, kFileVersion = 3, kEventSummary = 5 };
+enum SummaryField { kSummaryValue = 1 };
+enum ValueField { kValueTag = 1, kSimpleValue = 2 };
 
-enum class Wire : uint8_t { varint = 0, fixed64 = 1, sized = 2, fixed32 = 5 };
-
-// One field of a protocol buffer.
-std::string field(int number, Wire wire, const std::string& bytes) {
-  return varint(number * 8 + static_cast<int>(wire)) + (wire == Wire::sized ? varint(bytes.size()) : "") + bytes;
+ProtobufWriter new_event() {
+  const double now = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  return ProtobufWriter().add_double(kWallTime, now);
 }
 
 std::string tag_of(const std::string& key) {
@@ -63,23 +61,22 @@ TensorBoardLog::TensorBoardLog(const std::filesystem::path& folder) {
   path_ = folder / fmt::format("events.out.tfevents.{}.{}.{}.{}", std::time(nullptr), host_name(), getpid(), files++);
   file_.open(path_, std::ios::binary);
   if (!file_) throw InputError("cannot write {}: {}; choose another logging_dir", path_.string(), std::strerror(errno));
-  write_event(field(3, Wire::sized, "brain.Event:2"));
+  write_event(new_event().add_bytes(kFileVersion, "brain.Event:2").message());
 }
 
-// Event {step = 2, summary = 5}, Summary {value = 1}, and Value {tag = 1, simple_value = 2}.
 void TensorBoardLog::add(const Json& line) {
-  std::string values;
+  ProtobufWriter summary;
   for (const auto& item : line.items()) {
     if (item.key() == "step" || !item.value().is_number()) continue;
-    const std::string number = bytes_of(item.value().get<float>());
-    values += field(1, Wire::sized, field(1, Wire::sized, tag_of(item.key())) + field(2, Wire::fixed32, number));
+    ProtobufWriter scalar;
+    scalar.add_bytes(kValueTag, tag_of(item.key())).add_float(kSimpleValue, item.value().get<float>());
+    summary.add_bytes(kSummaryValue, scalar.message());
   }
-  write_event(field(2, Wire::varint, varint(line.at("step").get<uint64_t>())) + field(5, Wire::sized, values));
+  const auto step = line.at("step").get<uint64_t>();
+  write_event(new_event().add_varint(kEventStep, step).add_bytes(kEventSummary, summary.message()).message());
 }
 
-void TensorBoardLog::write_event(const std::string& fields) {
-  const double now = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-  const std::string event = field(1, Wire::fixed64, bytes_of(now)) + fields;
+void TensorBoardLog::write_event(const std::string& event) {
   const std::string length = bytes_of(uint64_t{event.size()});
   file_ << length << masked_checksum(length) << event << masked_checksum(event) << std::flush;
   if (!file_) throw Error("cannot write {}: {}", path_.string(), std::strerror(errno));

@@ -20,7 +20,7 @@ class TensorBoardLog {
   void add(const Json& line);
 
  private:
-  void write_event(const std::string& fields);
+  void write_event(const std::string& event);
 
   std::filesystem::path path_;
   std::ofstream file_;

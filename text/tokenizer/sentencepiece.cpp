@@ -1,10 +1,8 @@
 #include "text/tokenizer/sentencepiece.h"
 
-#include <cstring>
-
 #include "core/error.h"
 #include "io/files.h"
-#include "text/tokenizer/protobuf.h"
+#include "io/protobuf.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -28,8 +26,9 @@ SentencePieceModel::Piece read_piece(std::string_view message, const std::string
     if (field.number == kText) piece.text = field.bytes;
     if (field.number == kKind) piece.kind = static_cast<SentencePieceModel::Kind>(field.varint);
     if (field.number != kScore) continue;
-    if (field.bytes.size() != sizeof piece.score) throw InputError("{} is damaged: a score is not a float", file);
-    std::memcpy(&piece.score, field.bytes.data(), sizeof piece.score);
+    const std::optional<float> score = field.as_float();
+    if (!score) throw InputError("{} is damaged: a score is not a float", file);
+    piece.score = score.value();
   }
   if (find_invalid_utf8(piece.text) != std::string::npos) throw InputError("{} is damaged: a piece is not UTF-8", file);
   return piece;
