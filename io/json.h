@@ -19,7 +19,6 @@ struct JsonRules {
 
 // Parses `text`, which may hold comments. An InputError starts with `origin`.
 Json parse_json(std::string_view text, std::string_view origin, const JsonRules& rules = {});
-[[noreturn]] void refuse_json(std::string_view text, std::string_view origin, const Json::exception& error);
 
 // A file that holds one JSON object.
 Json read_json_object(const std::filesystem::path& path);

@@ -27,14 +27,12 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return costs.back();
 }
 
-std::optional<int64_t> whole_number(const Json& written, int64_t least, int64_t most) {
-  const Json value = plain_value(written);
-  if (!value.is_number()) return std::nullopt;
-  const auto real = value.get<double>();
-  if (real != std::floor(real) || std::abs(real) >= 0x1p63) return std::nullopt;
-  const auto number = value.get<int64_t>();
-  return number >= least && number <= most ? std::optional(number) : std::nullopt;
+const Json& empty_object() {
+  static const Json kEmpty = Json::object();
+  return kEmpty;
 }
+
+std::shared_ptr<const Json> unowned(const Json& value) { return {std::shared_ptr<const Json>(), &value}; }
 
 std::string range_text(int64_t least, int64_t most) {
   return most == Settings::kLargest ? fmt::format("of at least {}", least) : fmt::format("from {} to {}", least, most);
@@ -66,52 +64,130 @@ std::vector<std::string_view> split_words(std::string_view text) {
   return words;
 }
 
-Settings::Settings(Json values, std::string origin) : values_(std::move(values)), origin_(std::move(origin)) {
-  if (!values_.is_object()) throw InputError("{} must hold keys and values, not {}", origin_, quote(values_));
+Settings::Settings(std::shared_ptr<const Json> values, std::string origin, bool is_strict)
+    : values_(std::move(values)), origin_(std::move(origin)), is_strict_(is_strict) {}
+
+Settings::Settings() : values_(unowned(empty_object())) {}
+
+Settings::Settings(Json values, std::string origin)
+    : values_(std::make_shared<Json>(std::move(values))), origin_(std::move(origin)) {
+  require_object();
+}
+
+Settings Settings::strict(Json document, std::string origin) {
+  return {std::make_shared<Json>(std::move(document)), std::move(origin), /*is_strict=*/true};
+}
+
+Settings Settings::strict_view(const Json& document, std::string origin) {
+  return {unowned(document), std::move(origin), /*is_strict=*/true};
+}
+
+Settings Settings::inner(const Json& value, std::string origin) const {
+  return {std::shared_ptr<const Json>(values_, &value), std::move(origin), is_strict_};
+}
+
+Settings Settings::member(std::string_view key, const Json& value) const {
+  Settings result = inner(value, fmt::format("{}: {}", origin_, key));
+  result.key_start_ = result.origin_.size() - key.size();
+  return result;
+}
+
+Json Settings::plain(const Json& written) const { return is_strict_ ? written : plain_value(written); }
+
+std::optional<int64_t> Settings::integer_in(const Json& written, int64_t least, int64_t most) const {
+  const Json value = plain(written);
+  if (is_strict_ ? !value.is_number_integer() : !value.is_number()) return std::nullopt;
+  const auto real = value.get<double>();
+  if (real != std::floor(real) || std::abs(real) >= 0x1p63) return std::nullopt;
+  const auto whole = value.get<int64_t>();
+  return whole >= least && whole <= most ? std::optional(whole) : std::nullopt;
+}
+
+void Settings::require_object() const {
+  if (!values_->is_object()) throw InputError("{} must hold keys and values, not {}", origin_, quote(*values_));
+}
+
+bool Settings::flag() const {
+  const Json value = plain(*values_);
+  if (value.is_boolean()) return value.get<bool>();
+  const std::optional<int64_t> digit = integer_in(value, 0, 1);
+  if (is_strict_ || !digit) refuse("it must be true or false");
+  return digit == 1;
+}
+
+double Settings::number() const {
+  const Json value = plain(*values_);
+  if (!value.is_number()) refuse("it must be a number");
+  return value.get<double>();
+}
+
+int64_t Settings::whole_number(int64_t least, int64_t most) const {
+  const std::optional<int64_t> whole = integer_in(*values_, least, most);
+  if (!whole) refuse("it must be a whole number " + range_text(least, most));
+  return whole.value();
+}
+
+const std::string& Settings::text() const {
+  if (!values_->is_string()) refuse("it must be text");
+  return values_->get_ref<const std::string&>();
+}
+
+std::vector<Settings> Settings::items() const {
+  if (!values_->is_array()) refuse("it must be a list");
+  std::vector<Settings> result;
+  result.reserve(values_->size());
+  for (const Json& item : *values_) result.push_back(inner(item, fmt::format("{}[{}]", origin_, result.size())));
+  return result;
+}
+
+std::vector<std::pair<std::string_view, Settings>> Settings::members() const {
+  require_object();
+  std::vector<std::pair<std::string_view, Settings>> result;
+  result.reserve(values_->size());
+  for (const auto& [key, value] : values_->get_ref<const Json::object_t&>()) {
+    result.emplace_back(key, member(key, value));
+  }
+  return result;
+}
+
+Settings Settings::operator[](std::string_view key) const {
+  static const Json kAbsent;
+  const Json* found = find(key);
+  return member(key, found != nullptr ? *found : kAbsent);
 }
 
 const Json* Settings::find(std::string_view key) const {
-  const auto found = values_.find(std::string(key));
-  return found == values_.end() || found->is_null() ? nullptr : &*found;
+  if (is_null()) return nullptr;
+  require_object();
+  const auto found = values_->find(std::string(key));
+  return found == values_->end() || found->is_null() ? nullptr : &*found;
 }
 
 template <>
 std::optional<bool> Settings::get(std::string_view key) const {
-  if (!has(key)) return std::nullopt;
-  const Json value = plain_value(*find(key));
-  if (const auto number = whole_number(value, 0, 1)) return *number == 1;
-  if (!value.is_boolean()) refuse(key, "it must be true or false");
-  return value.get<bool>();
+  return has(key) ? std::optional((*this)[key].flag()) : std::nullopt;
 }
 
 template <>
 std::optional<double> Settings::get(std::string_view key) const {
-  if (!has(key)) return std::nullopt;
-  const Json value = plain_value(*find(key));
-  if (!value.is_number()) refuse(key, "it must be a number");
-  return value.get<double>();
+  return has(key) ? std::optional((*this)[key].number()) : std::nullopt;
 }
 
 template <>
 std::optional<std::string> Settings::get(std::string_view key) const {
-  if (!has(key)) return std::nullopt;
-  if (!find(key)->is_string()) refuse(key, "it must be text");
-  return find(key)->get<std::string>();
+  return has(key) ? std::optional((*this)[key].text()) : std::nullopt;
 }
 
 std::optional<int64_t> Settings::integer(std::string_view key, int64_t least, int64_t most) const {
-  if (!has(key)) return std::nullopt;
-  const std::optional<int64_t> number = whole_number(*find(key), least, most);
-  if (!number) refuse(key, "it must be a whole number " + range_text(least, most));
-  return number;
+  return has(key) ? std::optional((*this)[key].whole_number(least, most)) : std::nullopt;
 }
 
 std::optional<std::vector<int64_t>> Settings::integers(std::string_view key, int64_t least, int64_t most) const {
   if (!has(key)) return std::nullopt;
-  const Json value = plain_value(*find(key));
+  const Json value = plain(*find(key));
   std::vector<int64_t> numbers;
   for (const Json& item : value.is_array() ? value : Json::array({value})) {
-    const std::optional<int64_t> number = whole_number(item, least, most);
+    const std::optional<int64_t> number = integer_in(item, least, most);
     if (!number)
       refuse(key, fmt::format("it must hold whole numbers {}, unlike {}", range_text(least, most), quote(item)));
     numbers.push_back(*number);
@@ -120,16 +196,25 @@ std::optional<std::vector<int64_t>> Settings::integers(std::string_view key, int
 }
 
 Settings Settings::section(std::string_view key) const {
-  return {has(key) ? *find(key) : Json::object(), fmt::format("{}: {}", origin_, key)};
+  Settings result = member(key, has(key) ? *find(key) : empty_object());
+  result.require_object();
+  return result;
 }
 
-void Settings::refuse(std::string_view key, std::string_view expectation) const {
-  const std::string value = names_secret(key) ? "***" : quote(has(key) ? *find(key) : Json());
-  throw InputError("{}: {} is {}, but {}", origin_, key, value, expectation);
+void Settings::refuse(std::string_view expectation) const {
+  const bool is_secret = key_start_ && names_secret(origin_.substr(*key_start_));
+  const std::string value = is_null() ? "missing" : is_secret ? "***" : quote(*values_);
+  throw InputError("{} is {}, but {}", origin_, value, expectation);
+}
+
+void Settings::refuse(std::string_view key, std::string_view expectation) const { (*this)[key].refuse(expectation); }
+
+void Settings::refuse_unsupported(std::string_view supported) const {
+  refuse(fmt::format("that is not supported (supported: {})", supported));
 }
 
 void Settings::require_known(const std::vector<std::string_view>& known) const {
-  for (const auto& item : values_.items()) {
+  for (const auto& item : values_->items()) {
     if (std::count(known.begin(), known.end(), item.key()) == 0) refuse_unknown(item.key(), known);
   }
 }

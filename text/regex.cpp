@@ -22,18 +22,18 @@ std::string error_message(int error) {
 
 }  // namespace
 
-Regex::Regex(const Field& pattern) {
+Regex::Regex(const Settings& pattern) {
   const bool literal = !pattern["String"].is_null();
-  const Field source = pattern[literal ? "String" : "Regex"];
+  const Settings source = pattern[literal ? "String" : "Regex"];
   const std::optional<std::string> text = literal ? source.text() : to_pcre2_syntax(source.text());
-  if (!text) source.refuse("has && or [^ inside a character class, which is not supported");
+  if (!text) source.refuse("it has && or [^ inside a character class, which is not supported");
   // In the Oniguruma syntax that tokenizers uses, ^ and $ match at every line. \C could split a character.
   const uint32_t syntax = literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
   int error = 0;
   size_t offset = 0;
   code_.reset(pcre2_compile(code_units(*text), text->size(), PCRE2_UTF | syntax, &error, &offset, nullptr),
               pcre2_code_free);
-  if (!code_) source.refuse(fmt::format("is not a valid pattern: {}", error_message(error)));
+  if (!code_) source.refuse(fmt::format("it is not a valid pattern: {}", error_message(error)));
 }
 
 std::vector<Regex::Match> Regex::find_all(std::string_view text) const {

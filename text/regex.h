@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 
 struct pcre2_real_code_8;
 
@@ -17,7 +17,7 @@ class Regex {
     size_t begin, end;
   };
 
-  explicit Regex(const Field& pattern);
+  explicit Regex(const Settings& pattern);
 
   // Left to right, without overlap. `text` must be valid UTF-8.
   std::vector<Match> find_all(std::string_view text) const;

@@ -6,11 +6,11 @@
 
 namespace partita {
 
-AddedTokens::AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer,
+AddedTokens::AddedTokens(const Settings& list, const SubwordModel& model, const Normalizer& normalizer,
                          bool splits_special)
     : vocabulary_size_(model.size()), splits_special_(splits_special) {
   if (list.is_null()) return;
-  for (const Field& entry : list.items()) {
+  for (const Settings& entry : list.items()) {
     const std::string content = entry["content"].text();
     if (content.empty()) continue;
     if (!ids_.contains(content)) {

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 #include "text/tokenizer/normalizers.h"
 #include "text/tokenizer/subword_model.h"
 #include "text/tokenizer/trie.h"
@@ -24,7 +24,7 @@ class AddedTokens {
 
   // From tokenizer.json's "added_tokens". As in tokenizers, the file's ids do not count: a token has its id in `model`
   // or else the next free one. With `splits_special`, the text of a special token is ordinary text.
-  AddedTokens(const Field& list, const SubwordModel& model, const Normalizer& normalizer, bool splits_special);
+  AddedTokens(const Settings& list, const SubwordModel& model, const Normalizer& normalizer, bool splits_special);
 
   // Appends the ids of the pass's tokens, and calls `encode_rest` in order on each non-empty stretch around them.
   void encode(const Fragment& input, Pass pass, std::vector<int32_t>& ids,

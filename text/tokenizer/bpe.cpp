@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "text/tokenizer/byte_symbols.h"
+#include "text/tokenizer/tokenizer_json.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -17,59 +18,58 @@ uint64_t pair_key(int32_t left, int32_t right) {
 }
 
 // A merge is written as "a b" or as ["a", "b"].
-std::pair<std::string_view, std::string_view> halves_of(const Field& merge) {
-  const nlohmann::json& value = merge.json();
+std::pair<std::string_view, std::string_view> halves_of(const Settings& merge) {
+  const Json& value = merge.values();
   if (value.is_array() && value.size() == 2 && value[0].is_string() && value[1].is_string()) {
     return {value[0].get_ref<const std::string&>(), value[1].get_ref<const std::string&>()};
   }
-  if (!value.is_string() || std::ranges::count(merge.text(), ' ') != 1) merge.refuse_value("two pieces");
+  if (!value.is_string() || std::ranges::count(merge.text(), ' ') != 1) merge.refuse("it must be two pieces");
   const std::string_view text = merge.text();
   return {text.substr(0, text.find(' ')), text.substr(text.find(' ') + 1)};
 }
 
 }  // namespace
 
-Bpe::Bpe(const Field& stage)
+Bpe::Bpe(const Settings& stage)
     : fuses_unknown_(stage["fuse_unk"].flag_or(false)),
       falls_back_to_bytes_(stage["byte_fallback"].flag_or(false)),
       prefers_whole_words_(stage["ignore_merges"].flag_or(false)) {
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!stage[affix].text_or("").empty()) stage[affix].refuse_unsupported("null, \"\"");
   }
-  if (!stage["dropout"].is_null() && stage["dropout"].json() != 0) stage["dropout"].refuse_unsupported("null, 0");
+  if (!stage["dropout"].is_null() && stage["dropout"].values() != 0) stage["dropout"].refuse_unsupported("null, 0");
   read_vocabulary(stage["vocab"]);
   read_merges(stage["merges"]);
-  if (const Field unknown = stage["unk_token"]; !unknown.is_null()) unknown_id_ = id_of(unknown.text(), unknown);
+  if (const Settings unknown = stage["unk_token"]; !unknown.is_null()) unknown_id_ = id_of(unknown.text(), unknown);
 }
 
-void Bpe::read_vocabulary(const Field& vocabulary) {
-  std::vector<std::string> keys = vocabulary.keys();
-  pieces_.resize(keys.size());
-  ids_.reserve(keys.size());
-  std::vector<bool> taken(keys.size());
-  for (std::string& piece : keys) {
-    const Field entry = vocabulary[piece];
-    const int32_t id = entry.index();
-    if (id >= size() || taken[id]) entry.refuse_value(fmt::format("an id of its own below {}", size()));
+void Bpe::read_vocabulary(const Settings& vocabulary) {
+  const auto entries = vocabulary.members();
+  pieces_.resize(entries.size());
+  ids_.reserve(entries.size());
+  std::vector<bool> taken(entries.size());
+  for (const auto& [piece, entry] : entries) {
+    const int32_t id = read_index(entry);
+    if (id >= size() || taken[id]) entry.refuse(fmt::format("it must be an id of its own below {}", size()));
     taken[id] = true;
-    pieces_[id] = std::move(piece);
+    pieces_[id] = piece;
     ids_[pieces_[id]] = id;
   }
 }
 
-void Bpe::read_merges(const Field& list) {
-  merges_.reserve(list.json().size());
+void Bpe::read_merges(const Settings& list) {
+  merges_.reserve(list.values().size());
   int32_t rank = 0;
-  for (const Field& merge : list.items()) {
+  for (const Settings& merge : list.items()) {
     const auto [left, right] = halves_of(merge);
     const uint64_t key = pair_key(id_of(left, merge), id_of(right, merge));
     merges_[key] = {rank++, id_of(std::string(left).append(right), merge)};
   }
 }
 
-int32_t Bpe::id_of(std::string_view piece, const Field& user) const {
+int32_t Bpe::id_of(std::string_view piece, const Settings& user) const {
   const std::optional<int32_t> id = find(piece);
-  if (!id) user.refuse(fmt::format("needs the piece \"{}\", which the vocabulary lacks", piece));
+  if (!id) user.refuse(fmt::format("it needs the piece \"{}\", which the vocabulary lacks", piece));
   return *id;
 }
 

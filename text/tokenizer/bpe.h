@@ -3,7 +3,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 #include "text/tokenizer/subword_model.h"
 
 namespace partita {
@@ -12,7 +12,7 @@ namespace partita {
 class Bpe final : public SubwordModel {
  public:
   // From tokenizer.json's "model".
-  explicit Bpe(const Field& stage);
+  explicit Bpe(const Settings& stage);
   Bpe(const Bpe&) = delete;
   Bpe& operator=(const Bpe&) = delete;
 
@@ -26,9 +26,9 @@ class Bpe final : public SubwordModel {
     int32_t rank, id;
   };
 
-  void read_vocabulary(const Field& vocabulary);
-  void read_merges(const Field& list);
-  int32_t id_of(std::string_view piece, const Field& user) const;
+  void read_vocabulary(const Settings& vocabulary);
+  void read_merges(const Settings& list);
+  int32_t id_of(std::string_view piece, const Settings& user) const;
 
   bool append_byte_pieces(std::string_view character, std::vector<int32_t>& ids) const;
   std::vector<int32_t> character_ids(std::string_view word) const;

@@ -8,11 +8,9 @@
 namespace partita {
 namespace {
 
-using nlohmann::json;
-
-json read_merges(const std::filesystem::path& path) {
+Json read_merges(const std::filesystem::path& path) {
   const std::string text = read_text_file(path);
-  json merges = json::array();
+  Json merges = Json::array();
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
     if (!line.starts_with("#version")) merges.push_back(line);
@@ -22,8 +20,9 @@ json read_merges(const std::filesystem::path& path) {
 
 }  // namespace
 
-json convert_byte_level_files(const std::filesystem::path& vocabulary, const std::filesystem::path& merges) {
-  json stages;
+Json convert_byte_level_files(const std::filesystem::path& vocabulary, const std::filesystem::path& merges) {
+  Json stages = reserved_object();
+  stages["model"] = reserved_object();
   stages["model"]["vocab"] = read_tokenizer_json(vocabulary);
   stages["model"]["merges"] = read_merges(merges);
   return stages;

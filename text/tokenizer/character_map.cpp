@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "text/tokenizer/stages.h"
+#include "text/tokenizer/tokenizer_json.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -17,24 +18,24 @@ uint32_t offset(uint32_t unit) { return (unit >> 10) << ((unit & 0x200) != 0 ? 8
 }  // namespace
 
 // Layout: the trie's size in bytes (32 bits, little-endian), the trie, the replacements.
-CharacterMap::CharacterMap(const Field& charsmap) {
-  const std::string bytes = charsmap.bytes();
+CharacterMap::CharacterMap(const Settings& charsmap) {
+  const std::string bytes = read_bytes(charsmap);
   uint32_t size = 0;
   if (bytes.size() >= sizeof size) std::memcpy(&size, bytes.data(), sizeof size);
   if (size == 0 || size % sizeof(uint32_t) != 0 || size > bytes.size() - sizeof size) {
-    charsmap.refuse("is damaged: its table does not have the size it declares");
+    charsmap.refuse("it is damaged: its table does not have the size it declares");
   }
   units_.resize(size / sizeof(uint32_t));
   std::memcpy(units_.data(), bytes.data() + sizeof size, size);
   replacements_ = bytes.substr(sizeof size + size);
-  if (find_invalid_utf8(replacements_) != std::string::npos) charsmap.refuse("is damaged: its text is not UTF-8");
+  if (find_invalid_utf8(replacements_) != std::string::npos) charsmap.refuse("it is damaged: its text is not UTF-8");
   for (const uint32_t unit : units_) {
     const uint32_t start = unit & ~kLeafBit;
     if (start != unit && (start >= replacements_.size() || is_continuation_byte(replacements_[start]))) {
-      charsmap.refuse("is damaged: a rule points outside its text");
+      charsmap.refuse("it is damaged: a rule points outside its text");
     }
     if (start != unit && strnlen(&replacements_[start], kLongestReplacement + 1) > kLongestReplacement) {
-      charsmap.refuse("is damaged: a rule's text is too long");
+      charsmap.refuse("it is damaged: a rule's text is too long");
     }
   }
 }

@@ -6,14 +6,14 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 
 namespace partita {
 
 // SentencePiece's precompiled normalization rules: a double-array trie whose values point at replacement strings.
 class CharacterMap {
  public:
-  explicit CharacterMap(const Field& charsmap);
+  explicit CharacterMap(const Settings& charsmap);
 
   std::string apply(std::string_view text) const;
 

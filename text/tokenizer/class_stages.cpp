@@ -3,53 +3,53 @@
 #include <algorithm>
 
 #include "text/tokenizer/stages.h"
+#include "text/tokenizer/tokenizer_json.h"
 
 namespace partita {
 namespace {
 
-using nlohmann::json;
 using enum TokenizerClass;
 
 constexpr const char* kSpaceMarker = "\u2581";
 
-json sequence_of(const char* list, std::initializer_list<json> stages) {
+Json sequence_of(const char* list, std::initializer_list<Json> stages) {
   return {{"type", "Sequence"}, {list, std::vector(stages)}};
 }
 
-json replacing(const char* text, const char* replacement) {
+Json replacing(const char* text, const char* replacement) {
   return {{"type", "Replace"}, {"pattern", {{"String", text}}}, {"content", replacement}};
 }
 
-json isolating(std::string_view pattern) { return {{"type", "Split"}, {"pattern", {{"Regex", pattern}}}}; }
+Json isolating(std::string_view pattern) { return {{"type", "Split"}, {"pattern", {{"Regex", pattern}}}}; }
 
-json to_byte_level(bool add_prefix_space, bool use_regex) {
+Json to_byte_level(bool add_prefix_space, bool use_regex) {
   return {{"type", "ByteLevel"}, {"add_prefix_space", add_prefix_space}, {"use_regex", use_regex}};
 }
 
-json marking_spaces(const char* prepend_scheme, bool split) {
+Json marking_spaces(const char* prepend_scheme, bool split) {
   return {{"type", "Metaspace"}, {"replacement", kSpaceMarker}, {"prepend_scheme", prepend_scheme}, {"split", split}};
 }
 
 bool is_byte_level(TokenizerClass kind) { return kind == kBart || kind == kGpt2 || kind == kGptNeoX || kind == kQwen2; }
 
-void use_byte_level_stages(json& stages, TokenizerClass kind, const Field& config) {
+void use_byte_level_stages(Json& stages, TokenizerClass kind, const Settings& config) {
   constexpr std::string_view kQwen2Words =
       R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const json bytes = to_byte_level(config["add_prefix_space"].flag_or(false), /*use_regex=*/kind != kQwen2);
-  stages["normalizer"] = kind == kQwen2 || kind == kGptNeoX ? json{{"type", "NFC"}} : json();
+  const Json bytes = to_byte_level(config["add_prefix_space"].flag_or(false), /*use_regex=*/kind != kQwen2);
+  stages["normalizer"] = kind == kQwen2 || kind == kGptNeoX ? Json{{"type", "NFC"}} : Json();
   stages["pre_tokenizer"] = kind == kQwen2 ? sequence_of("pretokenizers", {isolating(kQwen2Words), bytes}) : bytes;
   stages["decoder"] = {{"type", "ByteLevel"}};
 }
 
-void use_byte_fallback(json& stages, bool strips_first_space) {
+void use_byte_fallback(Json& stages, bool strips_first_space) {
   stages["model"].update({{"type", "BPE"}, {"fuse_unk", true}, {"byte_fallback", true}});
-  json& decoder = stages["decoder"];
+  Json& decoder = stages["decoder"];
   decoder = sequence_of("decoders", {replacing(kSpaceMarker, " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}});
-  const json strip = {{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}};
+  const Json strip = {{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}};
   if (strips_first_space) decoder["decoders"].push_back(strip);
 }
 
-void use_llama_stages(json& stages, TokenizerClass kind, const Field& config) {
+void use_llama_stages(Json& stages, TokenizerClass kind, const Settings& config) {
   const bool marks_start = config["add_prefix_space"].flag_or(true);
   const bool is_legacy = kind == kLlama && config["legacy"].flag_or(false);
   stages["normalizer"] = nullptr;
@@ -57,17 +57,18 @@ void use_llama_stages(json& stages, TokenizerClass kind, const Field& config) {
   use_byte_fallback(stages, marks_start || kind == kCodeLlama);
 }
 
-void use_gemma_stages(json& stages) {
+void use_gemma_stages(Json& stages) {
   stages["normalizer"] = replacing(" ", kSpaceMarker);
   stages["pre_tokenizer"] = nullptr;
   use_byte_fallback(stages, /*strips_first_space=*/false);
 }
 
 // Of the file's normalizers, only SentencePiece's character map stays.
-void use_t5_stages(json& stages) {
-  json character_map;
-  for (const Field& step : flatten_stages(Field(stages, "tokenizer.json")["normalizer"], "normalizers")) {
-    if (character_map.is_null() && step["type"].text() == "Precompiled") character_map = step.json();
+void use_t5_stages(Json& stages) {
+  Json character_map;
+  for (const Settings& step :
+       flatten_stages(Settings::strict_view(stages, "tokenizer.json")["normalizer"], "normalizers")) {
+    if (character_map.is_null() && step["type"].text() == "Precompiled") character_map = step.values();
   }
   stages["normalizer"] = std::move(character_map);
   stages["decoder"] = marking_spaces("always", /*split=*/true);
@@ -76,7 +77,7 @@ void use_t5_stages(json& stages) {
 }
 
 // Whether transformers takes the model for one that may have Mistral's faulty pattern.
-bool may_be_early_mistral(const Field& model_config) {
+bool may_be_early_mistral(const Settings& model_config) {
   const std::string version = model_config["transformers_version"].text_or("");
   if (version.empty()) return !model_config.is_null();
   return version < "5" && model_config["model_type"].text_or("mistral") == "mistral";
@@ -84,18 +85,19 @@ bool may_be_early_mistral(const Field& model_config) {
 
 }  // namespace
 
-bool suits_class(const Field& stages, TokenizerClass kind) {
-  const json& vocabulary = stages["model"]["vocab"].json();
+bool suits_class(const Settings& stages, TokenizerClass kind) {
+  const Json& vocabulary = stages["model"]["vocab"].values();
   const bool has_merges = !stages["model"]["merges"].is_null();
   if (kind == kGeneric) return true;
   if (kind == kT5) return vocabulary.is_array();
-  const auto converts_bytes = [](const Field& step) { return step["type"].text() == "ByteLevel"; };
+  const auto converts_bytes = [](const Settings& step) { return step["type"].text() == "ByteLevel"; };
   const bool has_bytes = std::ranges::any_of(flatten_stages(stages["pre_tokenizer"], "pretokenizers"), converts_bytes);
   return vocabulary.is_object() && has_merges && has_bytes == is_byte_level(kind);
 }
 
-void use_class_stages(json& stages, TokenizerClass kind, const Field& config) {
-  json model = {{"type", "BPE"}};
+void use_class_stages(Json& stages, TokenizerClass kind, const Settings& config) {
+  Json model = reserved_object();
+  model["type"] = "BPE";
   for (const char* key : {"vocab", "merges"}) model[key] = std::move(stages["model"][key]);
   stages["model"] = std::move(model);
   if (is_byte_level(kind)) use_byte_level_stages(stages, kind, config);
@@ -105,21 +107,21 @@ void use_class_stages(json& stages, TokenizerClass kind, const Field& config) {
 }
 
 // Spaces are marked before normalized added tokens are looked for, and no marker goes before the text.
-void use_generic_stages(json& stages) {
+void use_generic_stages(Json& stages) {
   stages["normalizer"] = sequence_of("normalizers", {stages["normalizer"], replacing(" ", kSpaceMarker)});
   use_byte_fallback(stages, /*strips_first_space=*/false);
 }
 
-void fix_mistral_pattern(json& stages, const Field& config, const Field& model_config) {
+void fix_mistral_pattern(Json& stages, const Settings& config, const Settings& model_config) {
   constexpr size_t kLargestUnaffected = 100'000;  // pieces
   constexpr std::string_view kWords = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
                                       R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
                                       R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   if (!config["fix_mistral_regex"].flag_or(false) || !may_be_early_mistral(model_config)) return;
-  const Field file(stages, "tokenizer.json");
-  if (file["model"]["vocab"].json().size() <= kLargestUnaffected || file["pre_tokenizer"].is_null()) return;
+  const Settings file = Settings::strict_view(stages, "tokenizer.json");
+  if (file["model"]["vocab"].values().size() <= kLargestUnaffected || file["pre_tokenizer"].is_null()) return;
   const std::string type = file["pre_tokenizer"]["type"].text();
-  json& split = stages["pre_tokenizer"];
+  Json& split = stages["pre_tokenizer"];
   if (type == "Sequence" && !file["pre_tokenizer"]["pretokenizers"].items().empty()) {
     split["pretokenizers"][0] = isolating(kWords);
   } else {

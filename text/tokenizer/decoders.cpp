@@ -8,6 +8,7 @@
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/normalizers.h"
 #include "text/tokenizer/stages.h"
+#include "text/tokenizer/tokenizer_json.h"
 #include "text/unicode.h"
 
 namespace partita {
@@ -49,7 +50,7 @@ void byte_fallback(Tokens& tokens) {
   tokens = std::move(result);
 }
 
-auto metaspace(const Field& stage) {
+auto metaspace(const Settings& stage) {
   return [options = Metaspace(stage)](Tokens& tokens) {
     for (size_t i = 0; i < tokens.size(); ++i) {
       const bool was_prepended = i == 0 && options.prepend != Metaspace::Prepend::kNever;
@@ -59,15 +60,15 @@ auto metaspace(const Field& stage) {
 }
 
 // The stage has the form and the effect of the normalizer of that name.
-auto replace(const Field& stage) {
+auto replace(const Settings& stage) {
   return [rewrite = make_normalizer(stage)](Tokens& tokens) {
     for (std::string& token : tokens) token = rewrite({std::move(token)}).text;
   };
 }
 
-auto strip(const Field& stage) {
-  return [content = stage["content"].character(), start = stage["start"].index(),
-          stop = stage["stop"].index()](Tokens& tokens) {
+auto strip(const Settings& stage) {
+  return [content = read_character(stage["content"]), start = read_index(stage["start"]),
+          stop = read_index(stage["stop"])](Tokens& tokens) {
     for (std::string& token : tokens) {
       std::string_view kept = token;
       for (int32_t i = 0; i < start && kept.starts_with(content); ++i) kept.remove_prefix(content.size());
@@ -79,13 +80,13 @@ auto strip(const Field& stage) {
 
 }  // namespace
 
-Decoder::Decoder(const Field& stage) {
+Decoder::Decoder(const Settings& stage) {
   if (stage.is_null()) steps_.emplace_back(join_with_spaces);
-  for (const Field& inner : flatten_stages(stage, "decoders")) add_stage(inner);
+  for (const Settings& inner : flatten_stages(stage, "decoders")) add_stage(inner);
   steps_.emplace_back(fuse);
 }
 
-void Decoder::add_stage(const Field& stage) {
+void Decoder::add_stage(const Settings& stage) {
   const std::string type = stage["type"].text();
   if (type == "ByteFallback") {
     steps_.emplace_back(byte_fallback);

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 
 namespace partita {
 
@@ -15,7 +15,7 @@ class Decoder {
   using Tokens = std::vector<std::string>;
 
   // From tokenizer.json's "decoder".
-  explicit Decoder(const Field& stage);
+  explicit Decoder(const Settings& stage);
 
   // Valid UTF-8, as the tokens must be.
   std::string join(Tokens tokens) const;
@@ -24,7 +24,7 @@ class Decoder {
   std::string bytes_of(const std::string& token) const;
 
  private:
-  void add_stage(const Field& stage);
+  void add_stage(const Settings& stage);
 
   std::vector<std::function<void(Tokens&)>> steps_;
   bool has_byte_symbols_ = false;

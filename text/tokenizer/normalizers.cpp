@@ -10,14 +10,14 @@
 namespace partita {
 namespace {
 
-std::string replacement_in(const Field& field) {
+std::string replacement_in(const Settings& field) {
   std::string text = field.text();
   if (text.size() > kLongestReplacement)
-    field.refuse(fmt::format("is past the limit of {} bytes", kLongestReplacement));
+    field.refuse(fmt::format("it is past the limit of {} bytes", kLongestReplacement));
   return text;
 }
 
-Normalizer precompiled(const Field& stage) {
+Normalizer precompiled(const Settings& stage) {
   return [map = CharacterMap(stage["precompiled_charsmap"])](const Fragment& input) {
     return Fragment{map.apply(input.text), input.starts_input};
   };
@@ -29,14 +29,14 @@ Normalizer composition(bool compatibility) {
   };
 }
 
-Normalizer prepend(const Field& stage) {
+Normalizer prepend(const Settings& stage) {
   return [prefix = replacement_in(stage["prepend"])](Fragment fragment) {
     if (!fragment.text.empty()) fragment.text.insert(0, prefix);
     return fragment;
   };
 }
 
-Normalizer replace(const Field& stage) {
+Normalizer replace(const Settings& stage) {
   return [pattern = Regex(stage["pattern"]), content = replacement_in(stage["content"])](const Fragment& input) {
     Fragment output{"", input.starts_input};
     size_t copied = 0;
@@ -51,14 +51,14 @@ Normalizer replace(const Field& stage) {
   };
 }
 
-Normalizer strip(const Field& stage) {
+Normalizer strip(const Settings& stage) {
   return [left = stage["strip_left"].flag_or(true), right = stage["strip_right"].flag_or(true)](const Fragment& input) {
     const std::string_view kept = left ? trim_start(input.text) : input.text;
     return input.slice(right ? trim_end(kept) : kept);
   };
 }
 
-Normalizer make_step(const Field& stage) {
+Normalizer make_step(const Settings& stage) {
   const std::string type = stage["type"].text();
   if (type == "NFC" || type == "NFKC") return composition(type == "NFKC");
   if (type == "Precompiled") return precompiled(stage);
@@ -70,9 +70,9 @@ Normalizer make_step(const Field& stage) {
 
 }  // namespace
 
-Normalizer make_normalizer(const Field& stage) {
+Normalizer make_normalizer(const Settings& stage) {
   std::vector<Normalizer> steps;
-  for (const Field& inner : flatten_stages(stage, "normalizers")) steps.push_back(make_step(inner));
+  for (const Settings& inner : flatten_stages(stage, "normalizers")) steps.push_back(make_step(inner));
   return [steps = std::move(steps)](Fragment fragment) {
     const size_t before = fragment.text.size();
     for (const Normalizer& step : steps) {

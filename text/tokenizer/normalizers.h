@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 #include "text/tokenizer/fragment.h"
 
 namespace partita {
@@ -11,6 +11,6 @@ namespace partita {
 using Normalizer = std::function<Fragment(Fragment)>;
 
 // From tokenizer.json's "normalizer".
-Normalizer make_normalizer(const Field& stage);
+Normalizer make_normalizer(const Settings& stage);
 
 }  // namespace partita

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 
 namespace partita {
 
@@ -13,6 +13,6 @@ struct PostProcessor {
 };
 
 // From tokenizer.json's "post_processor". Every id must be below `vocabulary_size`.
-PostProcessor make_post_processor(const Field& stage, int32_t vocabulary_size);
+PostProcessor make_post_processor(const Settings& stage, int32_t vocabulary_size);
 
 }  // namespace partita

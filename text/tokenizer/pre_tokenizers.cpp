@@ -17,12 +17,12 @@ PreTokenizer split_at_characters(bool (*test)(std::string_view), SplitBehavior b
   };
 }
 
-PreTokenizer digits(const Field& stage) {
+PreTokenizer digits(const Settings& stage) {
   const bool individual = stage["individual_digits"].flag_or(false);
   return split_at_characters(is_number, individual ? SplitBehavior::kIsolated : SplitBehavior::kContiguous);
 }
 
-PreTokenizer split_at_pattern(const Field& stage) {
+PreTokenizer split_at_pattern(const Settings& stage) {
   return [pattern = Regex(stage["pattern"]), behavior = read_split_behavior(stage["behavior"]),
           invert = stage["invert"].flag_or(false)](const Fragment& input, std::vector<Fragment>& words) {
     for (const std::string_view word : split(input.text, pattern.find_all(input.text), behavior, invert)) {
@@ -31,10 +31,9 @@ PreTokenizer split_at_pattern(const Field& stage) {
   };
 }
 
-PreTokenizer byte_level(const Field& stage) {
-  const nlohmann::json gpt2_words = {
-      {"Regex", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"}};
-  return [pattern = Regex(Field(gpt2_words, "ByteLevel")), splits = stage["use_regex"].flag_or(true),
+PreTokenizer byte_level(const Settings& stage) {
+  const Json gpt2_words = {{"Regex", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"}};
+  return [pattern = Regex(Settings::strict_view(gpt2_words, "ByteLevel")), splits = stage["use_regex"].flag_or(true),
           wants_space = stage["add_prefix_space"].flag_or(true)](const Fragment& input, std::vector<Fragment>& words) {
     const std::string text = wants_space && !input.text.starts_with(' ') ? ' ' + input.text : input.text;
     const auto matches = splits ? pattern.find_all(text) : std::vector<Regex::Match>();
@@ -44,7 +43,7 @@ PreTokenizer byte_level(const Field& stage) {
   };
 }
 
-PreTokenizer metaspace(const Field& stage) {
+PreTokenizer metaspace(const Settings& stage) {
   return [options = Metaspace(stage)](const Fragment& input, std::vector<Fragment>& words) {
     const bool wants_marker = options.prepend == Metaspace::Prepend::kAlways ||
                               (options.prepend == Metaspace::Prepend::kFirst && input.starts_input);
@@ -59,7 +58,7 @@ PreTokenizer metaspace(const Field& stage) {
   };
 }
 
-PreTokenizer make_step(const Field& stage) {
+PreTokenizer make_step(const Settings& stage) {
   const std::string type = stage["type"].text();
   if (type == "ByteLevel") return byte_level(stage);
   if (type == "Digits") return digits(stage);
@@ -72,9 +71,9 @@ PreTokenizer make_step(const Field& stage) {
 
 }  // namespace
 
-PreTokenizer make_pre_tokenizer(const Field& stage) {
+PreTokenizer make_pre_tokenizer(const Settings& stage) {
   std::vector<PreTokenizer> steps;
-  for (const Field& inner : flatten_stages(stage, "pretokenizers")) steps.push_back(make_step(inner));
+  for (const Settings& inner : flatten_stages(stage, "pretokenizers")) steps.push_back(make_step(inner));
   if (steps.size() == 1) return steps.front();
   return [steps = std::move(steps)](const Fragment& input, std::vector<Fragment>& words) {
     std::vector<Fragment> parts = {input};

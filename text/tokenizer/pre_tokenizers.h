@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 #include "text/tokenizer/fragment.h"
 
 namespace partita {
@@ -12,6 +12,6 @@ namespace partita {
 using PreTokenizer = std::function<void(const Fragment&, std::vector<Fragment>& words)>;
 
 // From tokenizer.json's "pre_tokenizer".
-PreTokenizer make_pre_tokenizer(const Field& stage);
+PreTokenizer make_pre_tokenizer(const Settings& stage);
 
 }  // namespace partita

@@ -13,7 +13,7 @@ bool joins(SplitBehavior behavior, bool left_is_match, bool right_is_match) {
 
 }  // namespace
 
-SplitBehavior read_split_behavior(const Field& name) {
+SplitBehavior read_split_behavior(const Settings& name) {
   const std::string text = name.text_or("Isolated");
   if (text == "Removed") return SplitBehavior::kRemoved;
   if (text == "Isolated") return SplitBehavior::kIsolated;

@@ -3,8 +3,8 @@
 #include <string_view>
 #include <vector>
 
+#include "io/settings.h"
 #include "text/regex.h"
-#include "text/tokenizer/field.h"
 
 namespace partita {
 
@@ -12,7 +12,7 @@ namespace partita {
 enum class SplitBehavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
 // From a stage's "behavior"; kIsolated where it is absent.
-SplitBehavior read_split_behavior(const Field& name);
+SplitBehavior read_split_behavior(const Settings& name);
 
 // Each character that passes `test` is a match of its own.
 std::vector<Regex::Match> find_characters(std::string_view text, bool (*test)(std::string_view));

@@ -5,21 +5,21 @@
 namespace partita {
 namespace {
 
-void add_stages(const Field& stage, const char* list, std::vector<Field>& stages) {
+void add_stages(const Settings& stage, const char* list, std::vector<Settings>& stages) {
   constexpr size_t kMostStages = 64;
   if (stage.is_null()) return;
   if (stage["type"].text() == "Sequence") {
-    for (const Field& inner : stage[list].items()) add_stages(inner, list, stages);
+    for (const Settings& inner : stage[list].items()) add_stages(inner, list, stages);
     return;
   }
-  if (stages.size() == kMostStages) stage.refuse(fmt::format("is past the limit of {} stages", kMostStages));
+  if (stages.size() == kMostStages) stage.refuse(fmt::format("it is past the limit of {} stages", kMostStages));
   stages.push_back(stage);
 }
 
 }  // namespace
 
-std::vector<Field> flatten_stages(const Field& stage, const char* list) {
-  std::vector<Field> stages;
+std::vector<Settings> flatten_stages(const Settings& stage, const char* list) {
+  std::vector<Settings> stages;
   add_stages(stage, list, stages);
   return stages;
 }

@@ -15,24 +15,27 @@
 namespace partita {
 namespace {
 
-std::unique_ptr<SubwordModel> make_model(const Field& stage) {
-  if (stage.is_null()) stage.refuse_value("an object");
+std::unique_ptr<SubwordModel> make_model(const Settings& stage) {
+  if (stage.is_null()) stage.refuse("it must be an object");
   // Early files leave the type out.
-  const char* implied = stage["vocab"].json().is_array() ? "Unigram" : stage["merges"].is_null() ? "WordPiece" : "BPE";
+  const char* implied = stage["vocab"].values().is_array() ? "Unigram"
+                        : stage["merges"].is_null()        ? "WordPiece"
+                                                           : "BPE";
   const std::string type = stage["type"].text_or(implied);
   if (type == "BPE") return std::make_unique<Bpe>(stage);
   if (type == "Unigram") return std::make_unique<Unigram>(stage);
-  stage.refuse(fmt::format("is of type \"{}\", which is not supported (supported: BPE, Unigram)", type));
+  if (stage.has("type")) stage["type"].refuse_unsupported("BPE, Unigram");
+  stage.refuse("type", "a model without merges is WordPiece, which is not supported (supported: BPE, Unigram)");
 }
 
-bool truncates_left(const Field& config, const Field& stages) {
-  const Field side = config["truncation_side"];
-  const std::string name = side.text_or(stages["truncation"]["direction"].json() == "Left" ? "left" : "right");
+bool truncates_left(const Settings& config, const Settings& stages) {
+  const Settings side = config["truncation_side"];
+  const std::string name = side.text_or(stages["truncation"]["direction"].values() == "Left" ? "left" : "right");
   if (name != "left" && name != "right") side.refuse_unsupported("left, right");
   return name == "left";
 }
 
-bool wants_clean_up(const Field& config, const SubwordModel& model) {
+bool wants_clean_up(const Settings& config, const SubwordModel& model) {
   constexpr const char* kAlsoForBpe = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
   const bool is_bpe = dynamic_cast<const Bpe*>(&model) != nullptr;
   return config["clean_up_tokenization_spaces"].flag_or(false) && (!is_bpe || config[kAlsoForBpe].flag_or(false));
@@ -41,7 +44,7 @@ bool wants_clean_up(const Field& config, const SubwordModel& model) {
 }  // namespace
 
 struct Tokenizer::Pipeline {
-  Pipeline(const TokenizerRecipe& recipe, const Field& stages, const Field& config)
+  Pipeline(const TokenizerRecipe& recipe, const Settings& stages, const Settings& config)
       : model(make_model(stages["model"])),
         normalizer(make_normalizer(stages["normalizer"])),
         pre_tokenizer(make_pre_tokenizer(stages["pre_tokenizer"])),
@@ -76,10 +79,9 @@ Tokenizer::~Tokenizer() = default;
 bool Tokenizer::exists_in(const std::filesystem::path& folder) { return has_tokenizer_files(folder); }
 
 Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
-  const OptionalFile file(folder / "tokenizer_config.json");
-  const Field config = file.field();
+  const Settings config = read_optional_file(folder / "tokenizer_config.json");
   const TokenizerRecipe recipe = read_tokenizer_folder(folder, config);
-  return Tokenizer(std::make_unique<Pipeline>(recipe, Field(recipe.stages, recipe.origin), config));
+  return Tokenizer(std::make_unique<Pipeline>(recipe, Settings::strict_view(recipe.stages, recipe.origin), config));
 }
 
 std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {

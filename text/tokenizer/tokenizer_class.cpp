@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "text/tokenizer/tokenizer_json.h"
+
 namespace partita {
 namespace {
 
@@ -30,18 +32,18 @@ constexpr std::pair<std::string_view, TokenizerClass> kClassNames[] = {{"BartTok
                                                                        {"LLaMATokenizer", kGeneric},
                                                                        {"MT5Tokenizer", kGeneric}};
 
-bool names_own_code(const Field& auto_map) {
-  return auto_map.json().is_array() || !auto_map["AutoTokenizer"].is_null();
+bool names_own_code(const Settings& auto_map) {
+  return auto_map.values().is_array() || !auto_map["AutoTokenizer"].is_null();
 }
 
 }  // namespace
 
-TokenizerClass find_tokenizer_class(const Field& config, const Field& model_config) {
+TokenizerClass find_tokenizer_class(const Settings& config, const Settings& model_config) {
   static const std::map<std::string, TokenizerClass> kByModelType = {
       {"bart", kBart}, {"gpt2", kGpt2},   {"gpt_neo", kGpt2}, {"gpt_neox", kGptNeoX}, {"gptj", kGpt2}, {"mt5", kT5},
       {"opt", kGpt2},  {"qwen2", kQwen2}, {"qwen3", kQwen2},  {"roberta", kBart},     {"t5", kT5}};
   const std::string model_type = model_config["model_type"].text_or("");
-  const Field named = (config["tokenizer_class"].text_or("").empty() ? model_config : config)["tokenizer_class"];
+  const Settings named = (config["tokenizer_class"].text_or("").empty() ? model_config : config)["tokenizer_class"];
   std::string name = named.text_or("");
   // For these two model types, transformers overrules the class that the folder names.
   const bool is_overruled = (model_type == "qwen2" || model_type == "mistral") && !names_own_code(config["auto_map"]);
@@ -52,9 +54,9 @@ TokenizerClass find_tokenizer_class(const Field& config, const Field& model_conf
     if (known == name) return kind;
   }
   named.refuse(
-      fmt::format("is {}, whose rules are not implemented; if the folder's tokenizer.json holds them all, "
+      fmt::format("its rules are not implemented; if the folder's tokenizer.json holds them all, "
                   "set it to \"{}\"",
-                  quote(named.text()), name_of(kGeneric)));
+                  name_of(kGeneric)));
 }
 
 std::string name_of(TokenizerClass kind) {
@@ -84,12 +86,12 @@ Json default_tokens(TokenizerClass kind) {
   return tokens;
 }
 
-std::vector<std::string> sentinel_tokens(const Field& config) {
+std::vector<std::string> sentinel_tokens(const Settings& config) {
   constexpr int32_t kDefault = 100;
   constexpr int32_t kMost = 1 << 20;
-  const Field extra_ids = config["extra_ids"];
-  const int32_t count = extra_ids.is_null() ? kDefault : extra_ids.index();
-  if (count > kMost) extra_ids.refuse_value(fmt::format("at most {}", kMost));
+  const Settings extra_ids = config["extra_ids"];
+  const int32_t count = extra_ids.is_null() ? kDefault : read_index(extra_ids);
+  if (count > kMost) extra_ids.refuse(fmt::format("it must be at most {}", kMost));
   std::vector<std::string> names(count);
   for (int32_t i = 0; i < count; ++i) names[i] = fmt::format("<extra_id_{}>", i);
   return names;

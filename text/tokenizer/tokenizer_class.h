@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/json.h"
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 
 namespace partita {
 
@@ -14,7 +14,7 @@ namespace partita {
 enum class TokenizerClass { kGeneric, kBart, kCodeLlama, kGemma, kGpt2, kGptNeoX, kLlama, kQwen2, kT5 };
 
 // From tokenizer_config.json and config.json, either of which may be null. Refuses a class that is none of these.
-TokenizerClass find_tokenizer_class(const Field& config, const Field& model_config);
+TokenizerClass find_tokenizer_class(const Settings& config, const Settings& model_config);
 
 // As tokenizer_class spells it.
 std::string name_of(TokenizerClass kind);
@@ -23,6 +23,6 @@ std::string name_of(TokenizerClass kind);
 Json default_tokens(TokenizerClass kind);
 
 // T5's "<extra_id_0>" and onwards. `config` is tokenizer_config.json or null.
-std::vector<std::string> sentinel_tokens(const Field& config);
+std::vector<std::string> sentinel_tokens(const Settings& config);
 
 }  // namespace partita

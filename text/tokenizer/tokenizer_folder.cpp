@@ -1,6 +1,7 @@
 #include "text/tokenizer/tokenizer_folder.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "core/error.h"
 #include "text/tokenizer/byte_level_conversion.h"
@@ -12,7 +13,6 @@
 namespace partita {
 namespace {
 
-using nlohmann::json;
 using enum TokenizerClass;
 
 constexpr std::string_view kPipelineFile = "tokenizer.json";
@@ -35,14 +35,15 @@ std::string_view main_file(const std::filesystem::path& folder) {
 
 class FolderReader {
  public:
-  FolderReader(const std::filesystem::path& folder, Field config)
-      : folder_(folder), config_(std::move(config)), model_config_(folder / "config.json") {
-    recipe_.kind = find_tokenizer_class(config_, model_config_.field());
+  FolderReader(const std::filesystem::path& folder, Settings config)
+      : folder_(folder), config_(std::move(config)), model_config_(read_optional_file(folder / "config.json")) {
+    recipe_.kind = find_tokenizer_class(config_, model_config_);
   }
 
   TokenizerRecipe read(std::string_view file) && {
-    if (const Field files = config_["fast_tokenizer_files"]; !files.json().empty()) {
-      files.refuse(fmt::format("is not supported; remove it, and name the right one of its files {}", kPipelineFile));
+    if (const Settings files = config_["fast_tokenizer_files"]; !files.values().empty()) {
+      files.refuse(
+          fmt::format("that is not supported; remove it, and name the right one of its files {}", kPipelineFile));
     }
     const auto path = folder_ / file;
     recipe_.origin = path.string();
@@ -51,7 +52,7 @@ class FolderReader {
     if (file == kLlamaFile) read_llama_model(path);
     if (file == kVocabularyFile) read_byte_level_files(path);
     if (recipe_.kind != kGeneric) use_class_stages(recipe_.stages, recipe_.kind, config_);
-    fix_mistral_pattern(recipe_.stages, config_, model_config_.field());
+    fix_mistral_pattern(recipe_.stages, config_, model_config_);
     // transformers ignores add_bos_token and add_eos_token beside tokenizer.json.
     frame(/*obeys_config=*/file != kPipelineFile);
     recipe_.end_token = named("eos_token");
@@ -62,11 +63,11 @@ class FolderReader {
  private:
   void read_pipeline(const std::filesystem::path& path) {
     recipe_.stages = read_tokenizer_json(path);
-    const Field stages(recipe_.stages, recipe_.origin);
+    const Settings stages = Settings::strict_view(recipe_.stages, recipe_.origin);
     if (!suits_class(stages, recipe_.kind)) recipe_.kind = kGeneric;
     if (recipe_.kind == kGeneric) round_scores(recipe_.stages);
     Json defaults = default_tokens(recipe_.kind);
-    const Field padding = stages["padding"]["pad_token"];
+    const Settings padding = stages["padding"]["pad_token"];
     if (is_one_of({kGeneric, kLlama, kCodeLlama}) && !padding.is_null()) defaults["pad_token"] = padding.text();
     add_tokens(defaults, nullptr);
   }
@@ -102,28 +103,33 @@ class FolderReader {
 
   void require_class(std::initializer_list<TokenizerClass> kinds, std::string_view names) const {
     if (is_one_of(kinds)) return;
-    const Field model_config = model_config_.field();
-    const bool only_model_names_it = config_["tokenizer_class"].is_null() && !model_config["tokenizer_class"].is_null();
-    const Field name = (only_model_names_it ? model_config : config_)["tokenizer_class"];
+    const bool only_model_names_it =
+        config_["tokenizer_class"].is_null() && !model_config_["tokenizer_class"].is_null();
+    const Settings name = (only_model_names_it ? model_config_ : config_)["tokenizer_class"];
     name.refuse_unsupported(fmt::format("{}, or a folder with {}", names, kPipelineFile));
   }
 
-  void add_tokens(const Json& defaults, const json& symbols) {
-    const Field saved = Field(recipe_.stages, recipe_.origin)["added_tokens"];
+  void add_tokens(const Json& defaults, const Json& symbols) {
+    const Settings saved = Settings::strict_view(recipe_.stages, recipe_.origin)["added_tokens"];
     tokens_ = read_configured_tokens(folder_, config_, {recipe_.kind, saved, defaults, symbols});
     recipe_.stages["added_tokens"] = std::move(tokens_.list);
   }
 
   // A new token with the id of a piece takes that piece's place.
   void rename_pieces() {
-    json& vocabulary = recipe_.stages["model"]["vocab"];
+    Json& vocabulary = recipe_.stages["model"]["vocab"];
     std::map<int32_t, std::string> pieces;
-    for (const auto& item : vocabulary.items()) pieces[item.value()] = item.key();
-    for (const auto& [id, text] : tokens_.numbered) {
-      if (!pieces.contains(id) || vocabulary.contains(text)) continue;
-      vocabulary.erase(pieces.at(id));
-      vocabulary[text] = id;
+    std::unordered_map<std::string, int32_t> ids;
+    for (const auto& item : vocabulary.items()) {
+      pieces[item.value()] = item.key();
+      ids[item.key()] = item.value();
     }
+    for (const auto& [id, text] : tokens_.numbered) {
+      if (!pieces.contains(id) || ids.contains(text)) continue;
+      ids.erase(pieces.at(id));
+      ids[text] = id;
+    }
+    vocabulary = ids;
   }
 
   void frame(bool obeys_config) {
@@ -147,8 +153,8 @@ class FolderReader {
   }
 
   std::filesystem::path folder_;
-  Field config_;
-  OptionalFile model_config_;
+  Settings config_;
+  Settings model_config_;
   TokenizerRecipe recipe_;
   ConfiguredTokens tokens_;
 };
@@ -157,7 +163,7 @@ class FolderReader {
 
 bool has_tokenizer_files(const std::filesystem::path& folder) { return !main_file(folder).empty(); }
 
-TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Field& config) {
+TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Settings& config) {
   const std::string_view file = main_file(folder);
   if (file.empty()) {
     throw InputError("{} has no tokenizer: it needs {}, {}, {}, or {} with {}", folder.string(), kPipelineFile, kT5File,
@@ -168,10 +174,10 @@ TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const
 
 std::optional<std::string> class_for_copy(const std::filesystem::path& folder,
                                           const std::filesystem::path& model_folder) {
-  const OptionalFile config(folder / "tokenizer_config.json");
-  const TokenizerClass kind = read_tokenizer_folder(folder, config.field()).kind;
-  const OptionalFile model_config(model_folder / "config.json");
-  if (kind == find_tokenizer_class(config.field(), model_config.field())) return std::nullopt;
+  const Settings config = read_optional_file(folder / "tokenizer_config.json");
+  const TokenizerClass kind = read_tokenizer_folder(folder, config).kind;
+  const Settings model_config = read_optional_file(model_folder / "config.json");
+  if (kind == find_tokenizer_class(config, model_config)) return std::nullopt;
   return name_of(kind);
 }
 

@@ -1,19 +1,17 @@
 #pragma once
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 #include "text/tokenizer/tokenizer_class.h"
 
 namespace partita {
 
 // What a folder's tokenizer files say together, whichever kind they are.
 struct TokenizerRecipe {
-  nlohmann::json stages =
-      nlohmann::json::object();  // in the form of tokenizer.json, with the added tokens of all files
+  Json stages = Json::object();  // in the form of tokenizer.json, with the added tokens of all files
   std::string origin;            // the file that errors in `stages` name
   TokenizerClass kind = TokenizerClass::kGeneric;
 
@@ -25,7 +23,7 @@ struct TokenizerRecipe {
 bool has_tokenizer_files(const std::filesystem::path& folder);
 
 // `config` is the folder's tokenizer_config.json or null.
-TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Field& config);
+TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Settings& config);
 
 // The tokenizer_class that a copy of the tokenizer files in `folder` must name, to be read the same beside the
 // config.json of `model_folder`. Nothing, if the copy can stay as it is.

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "io/files.h"
-#include "io/json_builder.h"
+#include "text/unicode.h"
 
 namespace partita {
 namespace {
@@ -30,20 +30,54 @@ double reparse(double value) {
 
 }  // namespace
 
-nlohmann::json read_tokenizer_json(const std::filesystem::path& path) {
-  return JsonBuilder<nlohmann::json>::parse(read_text_file(path), path.string(), {});
+Json read_tokenizer_json(const std::filesystem::path& path) { return parse_json(read_text_file(path), path.string()); }
+
+Settings read_optional_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return Settings::strict(std::filesystem::exists(path, ignored) ? read_tokenizer_json(path) : Json(), path.string());
 }
 
-OptionalFile::OptionalFile(const std::filesystem::path& path) : name_(path.string()) {
-  std::error_code ignored;
-  if (std::filesystem::exists(path, ignored)) document_ = read_tokenizer_json(path);
+int32_t read_index(const Settings& value) {
+  return static_cast<int32_t>(value.whole_number(0, std::numeric_limits<int32_t>::max()));
+}
+
+const std::string& read_character(const Settings& value) {
+  const std::string& text = value.text();
+  if (text.empty() || first_character(text) != text) value.refuse("it must be one character");
+  return text;
+}
+
+std::string read_bytes(const Settings& value) {
+  if (const Json& raw = value.values(); raw.is_binary()) return {raw.get_binary().begin(), raw.get_binary().end()};
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  const std::string_view base64 = value.text();
+  std::string bytes;
+  uint32_t bits = 0;
+  int pending = 0;
+  for (const char symbol : base64.substr(0, base64.find_last_not_of('=') + 1)) {
+    const size_t digit = kDigits.find(symbol);
+    if (digit == std::string_view::npos) value.refuse("it must be base64");
+    bits = bits << 6 | digit;
+    pending += 6;
+    if (pending < 8) continue;
+    pending -= 8;
+    bytes += static_cast<char>(bits >> pending);
+  }
+  return bytes;
+}
+
+Json reserved_object() {
+  constexpr size_t kMostKeys = 16;
+  Json object = Json::object();
+  object.get_ref<Json::object_t&>().reserve(kMostKeys);
+  return object;
 }
 
 // The class has tokenizers parse the file, and then a copy of what it parsed.
-void round_scores(nlohmann::json& stages) {
+void round_scores(Json& stages) {
   const auto vocabulary = "/model/vocab"_json_pointer;
   if (!stages.contains(vocabulary) || !stages[vocabulary].is_array()) return;
-  for (nlohmann::json& entry : stages[vocabulary]) {
+  for (Json& entry : stages[vocabulary]) {
     if (entry.is_array() && entry.size() == 2 && entry[1].is_number_float()) entry[1] = reparse(reparse(entry[1]));
   }
 }

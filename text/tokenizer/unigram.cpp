@@ -2,21 +2,22 @@
 
 #include <algorithm>
 
+#include "text/tokenizer/tokenizer_json.h"
 #include "text/unicode.h"
 
 namespace partita {
 
-Unigram::Unigram(const Field& stage) : unknown_id_(stage["unk_id"].index()) {
+Unigram::Unigram(const Settings& stage) : unknown_id_(read_index(stage["unk_id"])) {
   if (stage["byte_fallback"].flag_or(false)) stage["byte_fallback"].refuse_unsupported("false");
-  for (const Field& entry : stage["vocab"].items()) {
-    const nlohmann::json& pair = entry.json();
+  for (const Settings& entry : stage["vocab"].items()) {
+    const Json& pair = entry.values();
     if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_number()) {
-      entry.refuse("must be a piece and its score");
+      entry.refuse("it must be a piece and its score");
     }
     pieces_.push_back(pair[0].get<std::string>());
     scores_.push_back(pair[1].get<double>());
   }
-  if (unknown_id_ >= size()) stage["unk_id"].refuse_value("an id of the vocabulary");
+  if (unknown_id_ >= size()) stage["unk_id"].refuse("it must be an id of the vocabulary");
   constexpr double kUnknownPenalty = 10;
   unknown_score_ = *std::min_element(scores_.begin(), scores_.end()) - kUnknownPenalty;
 

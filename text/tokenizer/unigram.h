@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "text/tokenizer/field.h"
+#include "io/settings.h"
 #include "text/tokenizer/subword_model.h"
 #include "text/tokenizer/trie.h"
 
@@ -12,7 +12,7 @@ namespace partita {
 class Unigram final : public SubwordModel {
  public:
   // From tokenizer.json's "model".
-  explicit Unigram(const Field& stage);
+  explicit Unigram(const Settings& stage);
 
   void encode(std::string_view word, std::vector<int32_t>& ids) const override;
   int32_t size() const override { return static_cast<int32_t>(pieces_.size()); }

@@ -23,19 +23,19 @@ constexpr std::string_view kTinyBpe = R"({
 
 TEST_F(BpeTest, RefusesByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"model": {"dropout": 0.1}})", "model.dropout is 0.1"},
-      {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix is \"</w>\""},
-      {R"({"model": {"continuing_subword_prefix": "##"}})", "model.continuing_subword_prefix is \"##\""},
-      {R"({"model": {"unk_token": "!"}})", "model.unk_token needs the piece \"!\""},
-      {R"({"model": {"vocab": {"b": 1}}})", "model.vocab.b must be an id of its own below 6"},
-      {R"({"model": {"vocab": {"b": 6}}})", "model.vocab.b must be an id of its own below 6"},
-      {R"({"model": {"merges": ["a a"]}})", "model.merges[0] needs the piece \"aa\""},
-      {R"({"model": {"merges": ["a b a"]}})", "model.merges[0] must be two pieces"},
-      {R"({"post_processor": {"type": "RobertaProcessing", "cls": ["?", 6]}})", "cls[1] must be an id"},
+      {R"({"model": {"dropout": 0.1}})", "model: dropout is 0.1"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "model: end_of_word_suffix is \"</w>\""},
+      {R"({"model": {"continuing_subword_prefix": "##"}})", "model: continuing_subword_prefix is \"##\""},
+      {R"({"model": {"unk_token": "!"}})", "model: unk_token is \"!\", but it needs the piece \"!\""},
+      {R"({"model": {"vocab": {"b": 1}}})", "model: vocab: b is 1, but it must be an id of its own below 6"},
+      {R"({"model": {"vocab": {"b": 6}}})", "model: vocab: b is 6, but it must be an id of its own below 6"},
+      {R"({"model": {"merges": ["a a"]}})", "model: merges[0] is \"a a\", but it needs the piece \"aa\""},
+      {R"({"model": {"merges": ["a b a"]}})", "model: merges[0] is \"a b a\", but it must be two pieces"},
+      {R"({"post_processor": {"type": "RobertaProcessing", "cls": ["?", 6]}})", "cls[1] is 6, but it must be an id"},
       {R"({"post_processor": {"processors": [{"type": "RobertaProcessing", "cls": ["?", 0], "sep": ["?", 0]},
                                              {"type": "RobertaProcessing", "cls": ["?", 0], "sep": ["?", 0]}]}})",
-       "processors[1] is a second stage that adds tokens"},
-      {R"({"decoder": {"decoders": [{"type": "CTC"}]}})", "decoder.decoders[0].type is \"CTC\""}};
+       "processors[1]: type is \"RobertaProcessing\", but it is a second stage that adds tokens"},
+      {R"({"decoder": {"decoders": [{"type": "CTC"}]}})", "decoder: decoders[0]: type is \"CTC\""}};
   for (const auto& [patch, message] : cases) {
     write_patched(kTinyBpe, patch);
     EXPECT_TRUE(is_refused(message));
@@ -62,10 +62,10 @@ TEST_F(BpeTest, RefusesBadOlderFiles) {
   write("config.json", R"({"model_type": "gpt2"})");
   EXPECT_EQ(Tokenizer::load(folder_).encode("aba").ids, (std::vector<int32_t>{2, 0}));
   write("added_tokens.json", R"({"<pad>": -1})");
-  EXPECT_TRUE(is_refused("added_tokens.json: <pad> must be a whole number"));
+  EXPECT_TRUE(is_refused("added_tokens.json: <pad> is -1, but it must be a whole number"));
   write("added_tokens.json", "{}");
   write("merges.txt", "a b\nb");
-  EXPECT_TRUE(is_refused("merges.txt: model.merges[1] must be two pieces"));
+  EXPECT_TRUE(is_refused("merges.txt: model: merges[1] is \"b\", but it must be two pieces"));
   write("merges.txt", "a \xC4");
   EXPECT_TRUE(is_refused("merges.txt, line 1 is not valid UTF-8"));
   write("vocab.json", R"({"a": 0)");

@@ -1,3 +1,4 @@
+#include "io/protobuf.h"
 #include "tests/text/tokenizer/tokenizer_fixture.h"
 
 namespace partita {
@@ -28,7 +29,7 @@ constexpr std::string_view kTinyTokenizer = R"({
 })";
 
 std::string protobuf_field(int number, const std::string& bytes) {
-  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
+  return ProtobufWriter().add_bytes(number, bytes).message();
 }
 
 // <pad>, </s>, <unk>, "▁" and "a", the last two with a score of -2.
@@ -95,26 +96,26 @@ TEST_F(TokenizerTest, NeedsATokenizerFile) {
 
 TEST_F(TokenizerTest, RefusesByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"model": {"type": "WordLevel"}})", "model is of type \"WordLevel\""},
-      {R"({"model": {"type": null, "vocab": {}}})", "model is of type \"WordPiece\""},
-      {R"({"model": {"byte_fallback": true}})", "model.byte_fallback is true"},
-      {R"({"model": {"vocab": []}})", "model.unk_id must be an id"},
-      {R"({"model": {"vocab": [["a"]]}})", "model.vocab[0] must be a piece and its score"},
-      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFD"}]}})", "normalizers[0].type is \"NFD\""},
-      {R"({"normalizer": {"pattern": {"Regex": "("}}})", "Regex is not a valid pattern"},
+      {R"({"model": {"type": "WordLevel"}})", "model: type is \"WordLevel\""},
+      {R"({"model": {"type": null, "vocab": {}}})", "model: type is missing, but a model without merges is WordPiece"},
+      {R"({"model": {"byte_fallback": true}})", "model: byte_fallback is true"},
+      {R"({"model": {"vocab": []}})", "model: unk_id is 2, but it must be an id"},
+      {R"({"model": {"vocab": [["a"]]}})", "model: vocab[0] is [\"a\"], but it must be a piece and its score"},
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFD"}]}})", "normalizers[0]: type is \"NFD\""},
+      {R"({"normalizer": {"pattern": {"Regex": "("}}})", "Regex is \"(\", but it is not a valid pattern"},
       {R"({"normalizer": {"pattern": {"Regex": "[a[^b]]"}}})", "inside a character class"},
       {R"({"normalizer": {"pattern": {"Regex": "[a-z&&b]"}}})", "inside a character class"},
       {R"({"pre_tokenizer": {"type": "Punctuation", "behavior": "Kept"}})", "behavior is \"Kept\""},
       {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "?"}})", "must be base64"},
       {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAEAAA=="}})", "size it declares"},
       {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAAkAAIA="}})", "points outside"},
-      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre_tokenizer.type is \"Whitespace\""},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre_tokenizer: type is \"Whitespace\""},
       {R"({"pre_tokenizer": {"prepend_scheme": "last"}})", "prepend_scheme is \"last\""},
-      {R"({"pre_tokenizer": {"replacement": ""}})", "replacement must be one character"},
-      {R"({"post_processor": {"type": "BertProcessing"}})", "post_processor.type is \"BertProcessing\""},
+      {R"({"pre_tokenizer": {"replacement": ""}})", "replacement is \"\", but it must be one character"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "post_processor: type is \"BertProcessing\""},
       {R"({"post_processor": {"single": []}})", "exactly once"},
-      {R"({"post_processor": {"special_tokens": {"</s>": {"ids": [8]}}}})", "ids[0] must be an id"},
-      {R"({"decoder": {"type": "WordPiece"}})", "decoder.type is \"WordPiece\""}};
+      {R"({"post_processor": {"special_tokens": {"</s>": {"ids": [8]}}}})", "ids[0] is 8, but it must be an id"},
+      {R"({"decoder": {"type": "WordPiece"}})", "decoder: type is \"WordPiece\""}};
   for (const auto& [patch, message] : cases) {
     write_patched(kTinyTokenizer, patch);
     EXPECT_TRUE(is_refused(message));
@@ -127,10 +128,18 @@ TEST_F(TokenizerTest, RefusesMalformedJson) {
   write("tokenizer.json", std::string(100000, '['));
   EXPECT_TRUE(is_refused("nest more than"));
   write("tokenizer.json", "[]");
-  EXPECT_TRUE(is_refused("must be an object"));
+  EXPECT_TRUE(is_refused("tokenizer.json must hold keys and values, not []"));
   write("tokenizer.json", kTinyTokenizer);
   write("tokenizer_config.json", R"({"truncation_side": 1})");
-  EXPECT_TRUE(is_refused("tokenizer_config.json: truncation_side must be a string"));
+  EXPECT_TRUE(is_refused("tokenizer_config.json: truncation_side is 1, but it must be text"));
+}
+
+TEST_F(TokenizerTest, RefusesLooselyQuotedValues) {
+  write_patched(kTinyTokenizer, R"({"model": {"unk_id": "2"}})");
+  EXPECT_TRUE(is_refused("model: unk_id is \"2\", but it must be a whole number"));
+  write("tokenizer.json", kTinyTokenizer);
+  write("tokenizer_config.json", R"({"split_special_tokens": "false"})");
+  EXPECT_TRUE(is_refused("split_special_tokens is \"false\", but it must be true or false"));
 }
 
 TEST_F(TokenizerTest, AnyWrongValueIsRefusedOrHarmless) { expect_wrong_values_refused_or_harmless(kTinyTokenizer); }
