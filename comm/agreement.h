@@ -24,11 +24,11 @@ auto read_together(World& world, Read read) {
   return std::move(result).value();
 }
 
-// Each subject with its value, the most telling first.
+// What the ranks must agree on, as names with their values. The one that best explains a difference comes first.
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
-// Names the first rank whose facts are not rank 0's, and the first fact that differs. Ranks that agree exchange only a
-// checksum.
+// Refuses ranks whose facts differ. The message names the first rank whose facts are not rank 0's, the first fact that
+// differs, and `remedy`. Ranks that agree exchange only a checksum.
 void require_same(World& world, Facts facts, std::string_view remedy);
 
 // Every rank must see the `folder` that rank 0 has made, and be able to write in it.

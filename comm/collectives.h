@@ -8,22 +8,23 @@
 
 namespace partita {
 
-// Rank r's shard lands at whole + r * shard_bytes. It may lie there already.
+// One tensor of an all-gather. Rank r's shard lands at whole + r * shard_bytes. It may lie there already.
 struct GatherPart {
   const std::byte* shard = nullptr;
   std::byte* whole = nullptr;
   int64_t shard_bytes = 0;
 };
 
-// Rank r's shard becomes the sum over the ranks of the `count` values at whole + r * count. It may be those values.
+// One tensor of a reduce-scatter. Rank r's shard becomes the sum over the ranks of the `count` values at whole + r *
+// count. The shard may be those very values.
 struct ReducePart {
   const float* whole = nullptr;
   float* shard = nullptr;
   int64_t count = 0;
 };
 
-// Each rank sends `bytes` to every rank: to rank r, those at sent + r * stride. Rank r's land at received + r * bytes.
-// With a stride of 0, `sent` is this rank's place in `received`.
+// An all-to-all. Each rank sends `bytes` to every rank: to rank r, those at sent + r * stride. Rank r's land at
+// received + r * bytes. With a stride of 0 it is an all-gather, and `sent` is this rank's place in `received`.
 struct Exchange {
   const std::byte* sent = nullptr;
   int64_t stride = 0;
@@ -31,15 +32,17 @@ struct Exchange {
   int64_t bytes = 0;
 };
 
-// Collectives on device memory, enqueued on the device's transfer stream. Every rank makes the same calls in order.
+// Collectives on device memory, through NCCL on GPUs and MPI on CPUs; partition/ calls them. They are enqueued on the
+// device's transfer stream, so their memory must stay valid until that stream has run them. Every rank makes the same
+// calls in the same order. Values on the host go through World.
 class Collectives {
  public:
   virtual ~Collectives() = default;
   virtual void all_gather(std::vector<GatherPart> parts) = 0;
   virtual void reduce_scatter(std::vector<ReducePart> parts) = 0;
-  // For small messages that compute is waiting for.
+  // An all-to-all of small messages that compute is waiting for, as in in-place decoding.
   virtual void exchange(const Exchange& exchange) = 0;
-  // After a pass's last exchange. Until then, the rank may count as waiting for the others.
+  // Follows a decode step's last exchange. Until then, the rank may count as waiting for the others.
   virtual void end_exchanges() {}
 
   // Names what the next calls move, for the message that ends a job which is stuck in one.

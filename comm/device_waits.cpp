@@ -13,7 +13,7 @@ bool DeviceWaits::look() {
   if (const Mark mark = mailbox_.exchange(0); mark != 0) {
     const std::lock_guard lock(mutex_);
     const auto& [collective, unit] = names_[(mark - 1) / 2];
-    wait_.emplace(collective, unit, Waiting::Who::device);
+    wait_.emplace(collective, unit, CollectiveWait::Who::device);
     if (mark % 2 == 0) wait_.reset();  // which leaves it as the last one that the rank was in
   }
   return wait_.has_value();

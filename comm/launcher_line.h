@@ -5,11 +5,13 @@
 #include <optional>
 #include <string>
 
-// How ranks tell the launcher on their host what mpirun does not: datagrams to a socket that has no file.
+// A side channel between the launcher and the ranks on its host, for what mpirun does not report. It carries datagrams
+// over a Unix socket that has no file.
 namespace partita {
 
 constexpr const char* kLauncherVariable = "PARTITA_LAUNCHER";
 
+// One message from a rank to the launcher.
 struct LauncherNote {
   enum class Kind {
     begun,
@@ -26,17 +28,17 @@ struct LauncherNote {
   std::string place;
 };
 
-// It never waits, and does nothing if there is no launcher on this host.
+// Sends a note without waiting. It does nothing if there is no launcher on this host.
 void tell_launcher(const LauncherNote& note);
 
-// Whether one is on this host.
+// Whether a launcher is on this host.
 bool has_launcher();
 
-// Its answer, which is empty if none comes within a second.
+// ask_launcher returns the launcher's answer, which is empty if none comes within a second.
 constexpr size_t kLongestLauncherAnswer = size_t{1} << 17;
 std::string ask_launcher(const std::string& question);
 
-// The launcher's end.
+// The launcher's end of the channel.
 class LauncherLine {
  public:
   using Answer = std::function<std::string(const std::string& question)>;
@@ -48,7 +50,7 @@ class LauncherLine {
 
   // For kLauncherVariable: the socket's name, and a secret, since any user may write to it.
   std::string address() const { return name_ + " " + secret_; }
-  // A question has been answered when it is returned.
+  // The next note, or none if `patience` passes first. A question has been answered when it is returned.
   std::optional<LauncherNote> receive(std::chrono::milliseconds patience) const;
 
  private:

@@ -9,8 +9,8 @@
 
 #include "core/error.h"
 
-// Values as bytes, for processes that run the same build. A value may be plain data, a string, a vector, a pair, a
-// tuple, a variant of two types, a Json, or a struct for which `fields(value)` ties the members.
+// Serialization for World::all_gather, between processes that run the same build. A value may be plain data, a string,
+// a vector, a pair, a tuple, a variant of two types, a Json, or a struct for which `fields(value)` ties the members.
 namespace partita {
 namespace packing {
 
@@ -86,7 +86,7 @@ void walk(Stream& stream, T& value) {
 
 }  // namespace packing
 
-// A string is its own bytes.
+// A value as bytes, which unpack<T> reads. A string is its own bytes.
 template <typename T>
 std::string pack(T value) {
   if constexpr (std::is_same_v<T, std::string>) {

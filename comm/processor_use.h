@@ -4,8 +4,8 @@
 
 namespace partita {
 
-// Tells from outside whether code that notes no progress is working: a user's function, a library, one long kernel, or
-// a child process.
+// Tells the watchdog, from CPU time, whether code that reports no progress is working: a user's function, a library,
+// one long kernel, or a child process.
 class ProcessorUse {
  public:
   // Whether, in the `seconds` since the last call, this process and its descendants have used a twentieth of a core,
@@ -17,7 +17,8 @@ class ProcessorUse {
   int64_t written_ = 0;
 };
 
-// The time that the calling thread has used so far is no work. A thread that polls all through a job calls this often.
+// Keeps the calling thread's CPU time so far from counting as work. A thread that polls all through a job calls this
+// often.
 void discount_this_thread();
 
 }  // namespace partita

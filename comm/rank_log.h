@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-// This process's own log. Any thread may write to it.
+// This rank's own log, rank-N.log. Any thread may write to it.
 namespace partita {
 
 // Adds a line, with the time. Lines wait in memory until the log is opened.

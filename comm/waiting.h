@@ -10,17 +10,17 @@
 // Where this rank stands among the collectives, for the message that ends a job which would hang.
 namespace partita {
 
-// While it lives, this rank waits for the others. Any thread may hold one.
-class Waiting {
+// Marks this rank as waiting for the others in a collective, for as long as it lives. Any thread may hold one.
+class CollectiveWait {
  public:
   // A device's wait counts as the oldest, since the host runs ahead of it.
   enum class Who { host, device };
 
-  // As "the all-gather", and the unit whose values it moves, if any.
-  explicit Waiting(const char* collective, std::string_view unit = {}, Who who = Who::host);
-  ~Waiting();
-  Waiting(const Waiting&) = delete;
-  Waiting& operator=(const Waiting&) = delete;
+  // `collective` is a literal such as "the all-gather", and `unit` names the unit whose values it moves, if any.
+  explicit CollectiveWait(const char* collective, std::string_view unit = {}, Who who = Who::host);
+  ~CollectiveWait();
+  CollectiveWait(const CollectiveWait&) = delete;
+  CollectiveWait& operator=(const CollectiveWait&) = delete;
 
   struct Entry {
     int64_t number = 0;
@@ -33,6 +33,7 @@ class Waiting {
   std::list<Entry>::iterator entry_;
 };
 
+// Where this rank is now: in its oldest open CollectiveWait, or else in its own work.
 struct Whereabouts {
   int64_t wait = 0;               // tells the oldest open wait from every other; 0 if there is none
   std::string place;              // as "in the all-gather of decoder.block.3"

@@ -11,12 +11,21 @@
 #include "comm/processor_use.h"
 #include "core/progress.h"
 
+// Ten times a second, the watchdog's thread advances the detector by the time that has passed, notes where this rank is
+// and whether it has made progress, and asks for a verdict. The ControlChannel's thread sends this rank's heartbeat and
+// feeds in those of its peers. A watchdog is in one of four states:
+//  - Watching: there is no verdict. It tells the launcher of a peer that falls silent, in case mpirun ends the job
+//    first.
+//  - Catching up: the process was suspended past the time-out, so it says nothing until fresh heartbeats can have come.
+//  - Giving up: give_up has left a message, which is due after its delay.
+//  - Ending: it has called end_job with a verdict or that message, and the process exits within five seconds.
+// Rank 0 waits for the time-out, rank 1 a little longer and the others longer still, so that only one of them speaks.
 namespace partita {
 namespace {
 
 // Tells the launcher that this rank lives. It does so seldom, since a full socket would drop the notes that matter
 // more.
-class Reassurance {
+class LauncherHeartbeat {
  public:
   void advance(double seconds, double timeout) {
     const double interval = timeout / 4;
@@ -57,7 +66,7 @@ HangDetector::HangDetector(int rank) : rank_(rank), own_{fmt::format("rank {}", 
 
 void HangDetector::listen_to(int rank) { peers_[rank] = {{fmt::format("rank {}", rank), "in the start of MPI"}}; }
 
-void HangDetector::hear(int rank, Pulse pulse) { peers_[rank] = {std::move(pulse)}; }
+void HangDetector::hear(int rank, Heartbeat heartbeat) { peers_[rank] = {std::move(heartbeat)}; }
 
 void HangDetector::advance(double seconds, Whereabouts own, bool has_progressed) {
   own_.waited = own.wait != 0 && own.wait == wait_ ? own_.waited + seconds : 0;
@@ -80,10 +89,10 @@ const HangDetector::Peer* HangDetector::most_silent() const {
   return found == peers_.end() ? nullptr : &found->second;
 }
 
-std::vector<const Pulse*> HangDetector::all_pulses() const {
-  std::vector<const Pulse*> pulses{&own_};
-  for (const auto& peer : peers_) pulses.push_back(&peer.second.pulse);
-  return pulses;
+std::vector<const Heartbeat*> HangDetector::all_heartbeats() const {
+  std::vector<const Heartbeat*> heartbeats{&own_};
+  for (const auto& peer : peers_) heartbeats.push_back(&peer.second.heartbeat);
+  return heartbeats;
 }
 
 std::optional<std::string> HangDetector::verdict() const {
@@ -99,20 +108,20 @@ std::optional<std::string> HangDetector::verdict() const {
     return fmt::format("{} has waited {:.0f} s {}, so another rank is stopped or cut off; {}", own_.name, own_.waited,
                        own_.place, kRemedy);
   }
-  const std::vector<const Pulse*> pulses = all_pulses();
-  const double stalled = std::ranges::min(pulses, {}, &Pulse::stalled)->stalled;
-  const bool is_stuck = stalled >= patience && !std::ranges::all_of(pulses, &Pulse::is_between_calls);
+  const std::vector<const Heartbeat*> heartbeats = all_heartbeats();
+  const double stalled = std::ranges::min(heartbeats, {}, &Heartbeat::stalled)->stalled;
+  const bool is_stuck = stalled >= patience && !std::ranges::all_of(heartbeats, &Heartbeat::is_between_calls);
   if (silent->silence < patience && (rank_ != 0 || !is_stuck)) return std::nullopt;
   if (silent->silence >= timeout_ / 2) {
     return fmt::format(
         "{} has not answered for {:.0f} s, so it is stopped, or its host or link is down; it was last seen {}, and {} "
         "is {}; {}",
-        silent->pulse.name, silent->silence, silent->pulse.place, own_.name, own_.place, kRemedy);
+        silent->heartbeat.name, silent->silence, silent->heartbeat.place, own_.name, own_.place, kRemedy);
   }
-  const Pulse* waiter = std::ranges::max(pulses, {}, &Pulse::waited);
-  const Pulse* laggard = std::ranges::min(pulses, {}, &Pulse::waited);
+  const Heartbeat* waiter = std::ranges::max(heartbeats, {}, &Heartbeat::waited);
+  const Heartbeat* laggard = std::ranges::min(heartbeats, {}, &Heartbeat::waited);
   if (waiter->waited == 0) {
-    const Pulse* inside = std::ranges::min(pulses, {}, &Pulse::is_between_calls);
+    const Heartbeat* inside = std::ranges::min(heartbeats, {}, &Heartbeat::is_between_calls);
     return fmt::format("no rank has made progress for {:.0f} s, and {} is stuck {}; {}", stalled, inside->name,
                        inside->place, kRemedy);
   }
@@ -139,7 +148,7 @@ void Watchdog::give_up(std::string message, double seconds) {
   const std::lock_guard lock(mutex_);
   if (message_) return;
   message_ = std::move(message);
-  reprieve_ = seconds;
+  delay_ = seconds;
   changed_.notify_one();
 }
 
@@ -147,7 +156,7 @@ void Watchdog::watch(bool answers_launcher) {
   using namespace std::chrono;
   constexpr double kLongestTick = 0.5;  // any more was spent suspended
   constexpr double kSuspiciousSilence = 0.5;
-  Reassurance reassurance;
+  LauncherHeartbeat launcher_heartbeat;
   ProgressGauge gauge;
   std::unique_lock lock(mutex_);
   for (auto last = steady_clock::now(); !is_closing_;) {
@@ -156,9 +165,9 @@ void Watchdog::watch(bool answers_launcher) {
     const double seconds = std::min(elapsed, kLongestTick);
     detector_.advance(seconds, own_whereabouts(), gauge.has_progressed(seconds, detector_.timeout()));
     detector_.wake(elapsed);
-    if (answers_launcher) reassurance.advance(elapsed, detector_.timeout());
-    if (message_) reprieve_ -= seconds;
-    const bool is_due = message_ && reprieve_ <= 0 && !detector_.is_catching_up();
+    if (answers_launcher) launcher_heartbeat.advance(elapsed, detector_.timeout());
+    if (message_) delay_ -= seconds;
+    const bool is_due = message_ && delay_ <= 0 && !detector_.is_catching_up();
     if (const auto message = is_due ? message_ : detector_.verdict()) {
       lock.unlock();
       // The message may have to go to the very disk or pipe that has stalled.
@@ -169,7 +178,7 @@ void Watchdog::watch(bool answers_launcher) {
       return end_job_(*message);
     }
     if (const auto* peer = detector_.most_silent(); peer != nullptr && peer->silence > kSuspiciousSilence) {
-      tell_launcher({LauncherNote::Kind::silence, peer->silence, peer->pulse.name, peer->pulse.place});
+      tell_launcher({LauncherNote::Kind::silence, peer->silence, peer->heartbeat.name, peer->heartbeat.place});
     }
     changed_.wait_for(lock, 100ms);
   }

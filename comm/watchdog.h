@@ -16,11 +16,11 @@ namespace partita {
 // ddp_timeout's default, in seconds, and the variable that gives it to a rank before it has read its job.
 constexpr int kDefaultTimeout = 1800;
 constexpr const char* kTimeoutVariable = "PARTITA_TIMEOUT";
-// Whichever of the two holds.
+// The variable's value, or else the default.
 double initial_timeout();
 
-// What a rank says of itself, many times a second.
-struct Pulse {
+// What a rank reports of itself to its peers, many times a second.
+struct Heartbeat {
   std::string name;
   std::string place;
   double waited = 0;   // seconds, in its oldest open wait
@@ -28,9 +28,9 @@ struct Pulse {
   bool is_between_calls = false;
 };
 
-// Decides when a job would hang, and says why: a rank is silent, or none makes progress while one is inside
-// Partita. Rank 0 listens to all the
-// others, and they to it. It knows no clock, so time that the whole job spends suspended need not count.
+// Decides when a job would hang, and says why: a rank is silent, or none makes progress while one is inside Partita.
+// Rank 0 listens to all the others, and they to it. It has no clock or thread of its own, so time that the whole job
+// spends suspended need not count.
 class HangDetector {
  public:
   explicit HangDetector(int rank);
@@ -38,30 +38,33 @@ class HangDetector {
   void set_timeout(double seconds) { timeout_ = seconds; }
   double timeout() const { return timeout_; }
   void set_name(std::string name) { own_.name = std::move(name); }
+  // A peer's silence counts from listen_to until forget, and starts again whenever it is heard.
   void listen_to(int rank);
   void forget(int rank) { peers_.erase(rank); }
-  void hear(int rank, Pulse pulse);
+  void hear(int rank, Heartbeat heartbeat);
+  // Lets `seconds` pass, and updates this rank's own heartbeat.
   void advance(double seconds, Whereabouts own, bool has_progressed);
   // A rank that slept past the time-out may have been given up, and woken by mpirun only to be ended. It catches up
-  // before it speaks, since the job has its message and the pulses that wait for it are old.
+  // before it speaks, since the job has its message and the heartbeats that wait for it are old.
   void wake(double seconds_asleep);
   bool is_catching_up() const { return catching_up_ > 0; }
 
   struct Peer {
-    Pulse pulse;
+    Heartbeat heartbeat;
     double silence = 0;
   };
-  const Pulse& own_pulse() const { return own_; }
-  // Null if it listens to none.
+  const Heartbeat& own_heartbeat() const { return own_; }
+  // The peer that has been silent for longest, or null if this rank listens to none.
   const Peer* most_silent() const;
+  // The message with which to end the job, or none if it may go on.
   std::optional<std::string> verdict() const;
 
  private:
-  std::vector<const Pulse*> all_pulses() const;
+  std::vector<const Heartbeat*> all_heartbeats() const;
 
   int rank_;
   double timeout_ = kDefaultTimeout;
-  Pulse own_;
+  Heartbeat own_;
   int64_t wait_ = 0;
   double catching_up_ = 0;  // seconds left
   std::map<int, Peer> peers_;
@@ -76,12 +79,13 @@ class Watchdog {
   Watchdog(int rank, bool answers_launcher, EndJob end_job);
   ~Watchdog();
 
+  // Calls `use(detector)` under the lock, from any thread.
   template <typename Use>
   auto with_detector(Use use) {
     const std::lock_guard lock(mutex_);
     return use(detector_);
   }
-  // Ends the job after `seconds`, unless that has been asked already.
+  // Ends the job with `message` after `seconds`, unless that has been asked already.
   void give_up(std::string message, double seconds = 0);
 
  private:
@@ -92,7 +96,7 @@ class Watchdog {
   std::condition_variable changed_;
   HangDetector detector_;
   std::optional<std::string> message_;
-  double reprieve_ = 0;
+  double delay_ = 0;
   bool is_closing_ = false;
   std::thread thread_;
 };

@@ -11,6 +11,7 @@
 
 namespace partita {
 
+// This process's place in the job: RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE in torchrun's words.
 struct Placement {
   int rank = 0;
   int size = 1;
@@ -21,7 +22,9 @@ struct Placement {
   bool spans_hosts() const { return local_size != size; }
 };
 
-// The ranks of a job, and the blocking exchanges by which they agree on small host values.
+// The job's process group, with blocking collectives on small host values; tensors go through Collectives. A method is
+// collective unless its comment says otherwise: every rank calls it, in the same order. placement() and is_root() are
+// local.
 class World {
  public:
   virtual ~World() = default;
@@ -42,13 +45,14 @@ class World {
   T broadcast(T value) {
     return std::move(all_gather(is_root() ? std::move(value) : T()).front());
   }
+  // An all-reduce, on which minimum, barrier, any and all are built.
   virtual int64_t maximum(int64_t value) = 0;
-  // How long the job may make no progress, or a rank be silent, before it is ended. A lone process is not timed until
-  // this is called.
+  // Not collective. Sets how long the job may make no progress, or a rank be silent, before it is ended. A lone process
+  // is not timed until this is called.
   virtual void set_timeout(double /*seconds*/) {}
 
-  // Not collective: a thread of rank 0 answers whatever that rank is doing, so the function must not block. Until it
-  // is given, answers are empty.
+  // Not collective. ask_root sends a question to rank 0, where a thread of its own calls the function given to
+  // answer_with, whatever that rank is doing. The function must not block. Until it is given, answers are empty.
   using Answer = std::function<std::string(const std::string& question)>;
   virtual void answer_with(const Answer& /*answer*/) {}
   virtual std::string ask_root(const std::string& /*question*/) { return {}; }
@@ -58,7 +62,8 @@ class World {
   virtual void leave() {}
   virtual void at_leaving(const std::function<void()>& /*close*/) {}
 
-  // Ends every rank with exit status 1, whatever they are doing. Only the first rank's message is printed.
+  // Not collective. Ends every rank with exit status 1, whatever they are doing. Only the first rank's message is
+  // printed.
   [[noreturn]] virtual void abort(const std::string& message) = 0;
 
   int64_t minimum(int64_t value) { return -maximum(-value); }
@@ -71,7 +76,7 @@ class World {
   virtual std::vector<std::string> all_gather_bytes(const std::string& mine) = 0;
 };
 
-// One rank, without MPI.
+// A world of one rank, without MPI.
 std::unique_ptr<World> make_solo_world();
 
 // The one form in which errors reach standard error. They reach this rank's log too.

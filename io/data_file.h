@@ -4,10 +4,11 @@
 
 namespace partita {
 
-// A file of rows in whichever form its content and its name show: JSON, a table, or plain text named *.txt.
+// A data set's file, in whichever format its content and its name show: JSON, a table such as CSV, or plain text named
+// *.txt.
 class DataFile {
  public:
-  // Throws InputError if it is in none.
+  // Detects the format, and throws InputError if it is none of those.
   DataFile(RowFile file, const ColumnNames& names);
 
   bool is_plain() const { return !is_json_ && !table_; }

@@ -9,6 +9,7 @@
 
 namespace partita {
 
+// The largest file of some kind that is read whole, and whether it may be a pipe.
 struct FileLimit {
   int64_t mebibytes = 0;
   bool may_be_pipe = false;  // one in a model's folder would block for ever
@@ -33,7 +34,7 @@ std::string read_text_file(const std::filesystem::path& path, const FileLimit& l
 // Throws InputError unless `path` is an ordinary file that holds what it stands for, and not a pointer to that.
 void require_real_file(const std::filesystem::path& path);
 
-// Readers see the old content or the new, never a part.
+// Replaces a file, so that readers see the old content or the new, never a part.
 void write_file_atomically(const std::filesystem::path& path, std::string_view content);
 
 // The same for files by name, of which none is replaced unless all could be written. The last is absent while the

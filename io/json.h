@@ -23,7 +23,7 @@ Json parse_json(std::string_view text, std::string_view origin, const JsonRules&
 // A file that holds one JSON object.
 Json read_json_object(const std::filesystem::path& path);
 
-// As a result file holds it.
+// A value as a result file holds it: indented, with a final line break.
 inline std::string as_text(const Json& object) { return object.dump(2) + "\n"; }
 
 // A value as an error message quotes it: one line, without secrets, and cut if long.

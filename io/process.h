@@ -13,6 +13,8 @@ namespace partita {
 std::filesystem::path own_executable();
 // The file that holds this code: the program, or the library that it has loaded.
 std::filesystem::path own_binary();
+
+// A program to run, and what it is given.
 struct Command {
   std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them
   std::map<std::string, std::string> environment;  // laid over this process's
@@ -20,8 +22,8 @@ struct Command {
   bool joins_errors = false;                       // its standard error goes where its output does
 };
 
-// A program started with this process's streams, and without `command`'s. It gets one SIGINT if this object or this
-// process ends first, however that happens.
+// A child process that does not outlive its parent: it gets one SIGINT if this object or this process ends first,
+// however that happens. It has this process's streams, so `input` and `joins_errors` are ignored.
 class Dependent {
  public:
   Dependent(const Command& command, std::optional<int> blocked_signal);
@@ -36,10 +38,10 @@ class Dependent {
   int lifeline_ = -1;
 };
 
-// Replaces this process. Throws InputError if the program cannot be run.
+// Replaces this process, as execvp does. Throws InputError if the program cannot be run.
 [[noreturn]] void become_program(std::vector<std::string> arguments);
 
-// The exit status, or 128 plus the signal that ended it.
+// Waits for a child, and returns its exit status, or 128 plus the signal that ended it.
 int wait_for_process(pid_t process);
 
 struct ProcessResult {

@@ -12,17 +12,18 @@
 // Files of rows. A row's origin is "<file>, line <n>".
 namespace partita {
 
+// Receives one row of a data file, as an object with a key for each column.
 using RowVisitor = std::function<void(const Settings&)>;
 
-// It can be read any number of times. Only a pipe's text is held in memory.
+// A data file that can be read any number of times, even if it is a pipe. Only a pipe's text is held in memory.
 class RowFile {
  public:
   explicit RowFile(const std::filesystem::path& path);
-  // `unit` is what origins count.
+  // Text that is in memory already. `unit` is the word that origins have in place of "line", and must outlive this.
   RowFile(std::string name, std::string text, std::string_view unit);
 
   const std::string& name() const { return name_; }
-  // In any letter case.
+  // Whether the name has one of these extensions, in any letter case.
   bool has_extension(std::initializer_list<const char*> extensions) const;
   std::string origin(int64_t line) const;
   TextStream open() const;
@@ -39,7 +40,7 @@ class RowCounter {
   RowCounter(int64_t max_rows, const RowVisitor& visit) : room_(max_rows), visit_(visit) {}
 
   bool wants_more() const { return room_ > 0; }
-  // One with nothing but nulls is empty.
+  // Visits the row, unless it has nothing but nulls and so counts as empty.
   void add(const Settings& row);
   void add_empty() { ++trailing_; }
   int64_t empty_rows() const { return empty_rows_; }

@@ -7,7 +7,7 @@
 
 namespace partita {
 
-// A transfer is cut into blocks, of which several are in flight.
+// DeepSpeed's aio settings. A transfer is cut into blocks, of which `depth` are in flight.
 struct DiskQueue {
   static constexpr int64_t kDeepest = 1024;
 
@@ -15,8 +15,8 @@ struct DiskQueue {
   int64_t depth = 8;
 };
 
-// A file without a name in `folder`, which therefore never outlives the process. All its space is taken at once: a
-// folder that is missing or too full is an InputError.
+// The disk tier of NVMe offload: a file without a name in `folder`, which therefore never outlives the process. All its
+// space is taken at once, so a folder that is missing or too full is an InputError.
 std::unique_ptr<Disk> open_swap_file(const std::filesystem::path& folder, int64_t bytes, const DiskQueue& queue);
 
 }  // namespace partita

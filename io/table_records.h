@@ -8,6 +8,7 @@
 
 namespace partita {
 
+// One row of a table, which may span lines. An empty cell has no value, unless it is quoted.
 struct Record {
   int64_t line = 0;  // where it begins
   std::vector<std::optional<std::string>> cells;
@@ -21,7 +22,7 @@ class RecordReader {
   RecordReader(const RowFile& file, char separator, bool skips_spaces = false)
       : file_(file), stream_(file.open()), separator_(separator), skips_spaces_(skips_spaces) {}
 
-  // None at the end.
+  // The next record, or none at the end of the file.
   std::optional<Record> next();
 
  private:

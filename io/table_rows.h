@@ -18,6 +18,7 @@ struct ColumnNames {
   std::function<bool(const std::string&)> confirms;
 };
 
+// How a table is written, as find_table detects it.
 struct TableLayout {
   char separator = ',';  // \n for a single column
   int64_t header_line = 1;

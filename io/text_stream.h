@@ -8,7 +8,7 @@
 
 namespace partita {
 
-// Text, read as it is needed. Every kind of line end comes as \n.
+// A file's text, read as it is needed, with a count of its lines. Every kind of line end comes as \n.
 class TextStream {
  public:
   static constexpr size_t kLongestRowMebibytes = 64;
@@ -37,7 +37,7 @@ class TextStream {
     if (row.size() > kLongestRowMebibytes << 20) refuse_long_row(first_line);
   }
 
-  // Of the next character, from 1.
+  // The line of the next character, from 1.
   int64_t line() const { return line_; }
   const std::string& name() const { return name_; }
 

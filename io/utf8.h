@@ -12,7 +12,7 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 // The offset of the first byte that is not UTF-8, or npos.
 size_t find_invalid_utf8(std::string_view text);
 
-// `text` starts at `first_line` of `file`. The InputError names the line at fault.
+// Throws an InputError that names the line at fault. `text` starts at `first_line` of `file`.
 void require_utf8(std::string_view text, std::string_view file, int64_t first_line = 1);
 
 }  // namespace partita

@@ -7,7 +7,7 @@
 namespace partita {
 namespace {
 
-double product_seconds(const Layout& layout, int64_t weights, int64_t rows, const NominalSpeeds& speeds) {
+double matmul_seconds(const Layout& layout, int64_t weights, int64_t rows, const NominalSpeeds& speeds) {
   return std::max(static_cast<double>(weights * size_of(layout.dtype)) / speeds.memory_bytes,
                   2 * static_cast<double>(weights) * static_cast<double>(rows) / speeds.operations);
 }
@@ -33,11 +33,11 @@ std::string DecodeCosts::describe() const {
       1e3 * streamed_seconds, megabytes(gathered_bytes), 1e3 * in_place_seconds, megabytes(exchanged_bytes));
 }
 
-DecodeCosts estimate_decoding(const Layout& layout, const Segment& step, const SegmentPlan& gathers, int64_t rows,
+DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const SegmentPlan& gathers, int64_t rows,
                               const NominalSpeeds& speeds) {
   const int64_t element = size_of(layout.dtype);
   const int64_t others = layout.ranks - 1;
-  const auto product = [&](int64_t weights, int64_t count) { return product_seconds(layout, weights, count, speeds); };
+  const auto matmul = [&](int64_t weights, int64_t count) { return matmul_seconds(layout, weights, count, speeds); };
   const auto transfer = [&](int64_t bytes) {
     return speeds.message_seconds + static_cast<double>(bytes) / speeds.link_bytes;
   };
@@ -47,16 +47,16 @@ DecodeCosts estimate_decoding(const Layout& layout, const Segment& step, const S
     costs.in_place_seconds += transfer(others * rows * row_bytes);
   };
 
-  for (const ParameterId id : step.multiplied) {
+  for (const ParameterId id : decode.multiplied) {
     const Parameter& weight = layout.table.parameters[id];
     const ParameterLayout& place = layout.parameters[id];
-    costs.streamed_seconds += product(weight.size(), rows);
-    costs.in_place_seconds += product(place.stored_rows * weight.cols, place.sharded ? layout.ranks * rows : rows);
+    costs.streamed_seconds += matmul(weight.size(), rows);
+    costs.in_place_seconds += matmul(place.stored_rows * weight.cols, place.sharded ? layout.ranks * rows : rows);
     if (!place.sharded) continue;
     exchange(weight.cols * element);
     exchange(place.stored_rows * size_of(DType::f32));
   }
-  for (const ParameterId id : step.looked_up) {
+  for (const ParameterId id : decode.looked_up) {
     if (!layout.parameters[id].sharded) continue;
     exchange(size_of(DType::i32));
     exchange(layout.table.parameters[id].cols * size_of(DType::f32));
@@ -74,14 +74,14 @@ DecodeCosts estimate_decoding(const Layout& layout, const Segment& step, const S
   return costs;
 }
 
-double estimate_offloaded_step(const Layout& layout, const Plan& plan, size_t step, int64_t rows,
+double estimate_offloaded_step(const Layout& layout, const Plan& plan, size_t decode, int64_t rows,
                                const NominalSpeeds& speeds) {
   double seconds = 0;
-  for (const std::vector<Fetch>& fetches : plan.segments[step].fetches) {
+  for (const std::vector<Fetch>& fetches : plan.segments[decode].fetches) {
     for (const Fetch& fetch : fetches) {
       const UnitLayout& unit = layout.units[fetch.unit];
       seconds += static_cast<double>(unit.slot_bytes) / layout.ranks / speeds.offload_bytes;
-      if (plan.slot_count == 1) seconds += product_seconds(layout, unit.size, rows, speeds);
+      if (plan.slot_count == 1) seconds += matmul_seconds(layout, unit.size, rows, speeds);
     }
   }
   return seconds;

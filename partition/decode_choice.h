@@ -6,14 +6,16 @@
 #include "partition/layout.h"
 #include "partition/planner.h"
 
-// How a decode step reaches its weights. The choice changes rounding, so it rests on nominal speeds and never on
-// measured ones.
+// How a decode step reaches its weights: they stay gathered (resident), are gathered again in each step (streamed), or
+// stay sharded while the activations travel (in place). The choice changes rounding, so it rests on nominal speeds and
+// never on measured ones. The memory plan makes it.
 namespace partita {
 
 enum class DecodeStrategy { resident, streamed, in_place };
 
 std::string_view name_of(DecodeStrategy strategy);
 
+// Typical speeds of a kind of hardware, for the estimates below.
 struct NominalSpeeds {
   double memory_bytes = 0;  // a second, like the next three
   double operations = 0;
@@ -25,7 +27,7 @@ struct NominalSpeeds {
   static NominalSpeeds of(bool is_gpu, bool spans_hosts, DType dtype);
 };
 
-// Of one step's products and transfers.
+// The estimated time and traffic of one decode step, under each of the two strategies for weights that do not fit.
 struct DecodeCosts {
   double streamed_seconds = 0;
   int64_t gathered_bytes = 0;
@@ -36,12 +38,14 @@ struct DecodeCosts {
   std::string describe() const;
 };
 
-// `gathers` is the step's plan if it streams, and `rows` are one rank's. The result is the same on every rank.
-DecodeCosts estimate_decoding(const Layout& layout, const Segment& step, const SegmentPlan& gathers, int64_t rows,
+// `gathers` is the plan of the `decode` segment if it streams, and `rows` is the number of sequences on one rank. The
+// result is the same on every rank.
+DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const SegmentPlan& gathers, int64_t rows,
                               const NominalSpeeds& speeds);
 
-// For a step on offloaded weights. With one slot, the link waits while a streamed unit computes.
-double estimate_offloaded_step(const Layout& layout, const Plan& plan, size_t step, int64_t rows,
+// The seconds of one decode step on offloaded weights. `decode` is its segment's index in the plan. With one slot, the
+// link waits while a streamed unit computes.
+double estimate_offloaded_step(const Layout& layout, const Plan& plan, size_t decode, int64_t rows,
                                const NominalSpeeds& speeds);
 
 }  // namespace partita

@@ -26,16 +26,16 @@ int64_t Executor::bytes_needed(const Layout& layout, const Plan& plan) {
   return bytes;
 }
 
-TierBytes Executor::buffer_bytes_needed(const Layout& layout, const Schedule& schedule, int64_t step_rows) {
-  TierBytes bytes{.host = Mover::host_bytes_needed(layout.offload, layout.offload.weights == Tier::disk)};
+TierBytes Executor::buffer_bytes_needed(const Layout& layout, const Schedule& schedule, int64_t decode_rows) {
+  TierBytes bytes{.host = TierCopier::host_bytes_needed(layout.offload, layout.offload.weights == Tier::disk)};
   for (const Segment& segment : schedule) {
-    if (segment.in_place) bytes.device = InPlace::bytes_needed(layout, segment, step_rows);
+    if (segment.in_place) bytes.device = InPlace::bytes_needed(layout, segment, decode_rows);
   }
   return bytes;
 }
 
 Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store,
-                   Schedule schedule, Plan plan, TrainingKernels* training, int64_t step_rows, Timeline* timeline)
+                   Schedule schedule, Plan plan, TrainingKernels* training, int64_t decode_rows, Timeline* timeline)
     : device_(device),
       kernels_(kernels),
       training_(training),
@@ -49,20 +49,20 @@ Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, c
       streaming_(plan_.slot_count),
       arena_(device, bytes_needed(layout_, plan_)),
       order_(device),
-      mover_(device, device.transfer(), layout_.offload, layout_.offload.weights == Tier::disk) {
-  const auto furnish = [this](Slot& slot, int64_t bytes) {
+      copier_(device, device.transfer(), layout_.offload, layout_.offload.weights == Tier::disk) {
+  const auto allocate = [this](Slot& slot, int64_t bytes) {
     slot.memory = arena_.take(layout_.dtype, 1, bytes / size_of(layout_.dtype)).data;
     slot.filled = device_.make_event();
   };
-  for (Slot& slot : streaming_) furnish(slot, streaming_slot_bytes(layout_, plan_));
+  for (Slot& slot : streaming_) allocate(slot, streaming_slot_bytes(layout_, plan_));
   for (size_t unit = 0; unit < pinned_.size(); ++unit) {
-    if (plan_.pinned[unit] && plan_.gathered[unit]) furnish(pinned_[unit], layout_.units[unit].slot_bytes);
+    if (plan_.pinned[unit] && plan_.gathered[unit]) allocate(pinned_[unit], layout_.units[unit].slot_bytes);
   }
   for (size_t segment = 0; segment < schedule_.size(); ++segment) {
     const Mode mode = schedule_[segment].mode;
     if (first_segments_.emplace(mode, segment).second) ++traces_[mode].recorded;
     if (schedule_[segment].in_place)
-      in_place_.emplace(device, kernels, *collectives, store, schedule_[segment], step_rows);
+      in_place_.emplace(device, kernels, *collectives, store, schedule_[segment], decode_rows);
   }
   warm_up();
 }
@@ -114,7 +114,7 @@ void Executor::drain() {
 }
 
 // Does nothing when the segments run in the schedule's order, except after a repeating one, which cannot know
-// that its last turn is the last.
+// that its last pass is the last.
 void Executor::enter(size_t segment) {
   const std::optional<Fetch>& entry = plan_.segments[segment].entry;
   if (entry && streaming_[entry->slot].unit != entry->unit) issue(*entry);
@@ -217,9 +217,9 @@ void Executor::issue(const Fetch& fetch) {
 void Executor::gather(UnitId unit, Slot& slot) {
   const UnitLayout& contents = layout_.units[unit];
   std::vector<GatherPart> parts;
-  std::vector<Move> offloaded;
+  std::vector<TierCopy> offloaded;
   for (const ParameterId id : contents.sharded) {
-    const Stored& shard = store_.place(id);
+    const TieredTensor& shard = store_.place(id);
     const int64_t bytes = shard.tensor.bytes();
     std::byte* const whole = slot.memory + layout_.parameters[id].slot_offset;
     if (shard.tier != Tier::device) offloaded.push_back({shard, whole + layout_.rank * bytes});
@@ -227,7 +227,7 @@ void Executor::gather(UnitId unit, Slot& slot) {
   }
   order_.transfer_after_compute();
   if (timeline_ != nullptr) timeline_->begin(Timeline::Lane::gathers, layout_.table.unit_names[unit]);
-  mover_.fetch(offloaded, Tier::device);
+  copier_.fetch(offloaded, Tier::device);
   if (layout_.ranks > 1) collectives_->of(layout_.table.unit_names[unit]).all_gather(std::move(parts));
   if (timeline_ != nullptr) timeline_->end(Timeline::Lane::gathers);
   device_.transfer().record(*slot.filled);

@@ -13,17 +13,19 @@
 #include "kernels/kernels.h"
 #include "kernels/training_kernels.h"
 #include "partition/in_place.h"
-#include "partition/mover.h"
 #include "partition/planner.h"
+#include "partition/tier_copier.h"
 
 namespace partita {
 
+// How often a mode's trace was recorded, followed and departed from, for report.json.
 struct TraceCounts {
   int64_t recorded = 0;
   int64_t replayed = 0;  // passes that began by following the trace
   int64_t invalidations = 0;
 };
 
+// What one rank has received, and how often compute had to wait for a gather that was not prefetched.
 struct GatherCounts {
   int64_t gathered_bytes = 0;
   int64_t prefetch_misses = 0;
@@ -36,39 +38,47 @@ struct GatherCounts {
   }
 };
 
-// Carries out a plan while the model runs, and checks every lease against the trace. A run that departs from its
-// segment counts one invalidation in that segment's mode and gathers on demand to its end; the trace stays as it is.
+// The ParameterSource of a running model: it all-gathers each unit's weights before the model leases them, as the Plan
+// says. The engine owns one, and every rank makes the same calls on it.
 //
-// Two streams share the slots. A gather waits for all compute enqueued before it, which covers the slot's last
-// reader, and a lease makes compute wait for its slot's gather.
+// A pass is one run of a segment, such as a prefill, a decode step, or a micro-batch's forward and backward. Every
+// lease is checked against the trace. A pass that departs from it counts one invalidation in the segment's mode and
+// gathers on demand to its end; the trace stays as it is.
+//
+// The compute and transfer streams share the slots. A gather waits for all compute enqueued before it, which covers the
+// slot's last reader, and a lease makes compute wait for its slot's gather.
 class Executor final : public ParameterSource {
  public:
   using Pass = std::function<void(ParameterSource&)>;
 
+  // One pass as a device graph. It points into this executor's slots, so only this executor may replay it.
   struct Captured {
     size_t segment = 0;
     std::unique_ptr<Graph> graph;
     GatherCounts counts;  // of one replay
   };
 
-  // Starts gathering the pinned units. `collectives` may be null on one rank, and `training` if no segment trains.
-  // A segment that runs in place has at most `step_rows` on a rank.
+  // Starts gathering the pinned units. What is passed by reference or pointer must outlive the executor. `collectives`
+  // may be null on one rank, and `training` if no segment trains. A segment that runs in place has at most
+  // `decode_rows` sequences on a rank.
   Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store, Schedule schedule,
-           Plan plan, TrainingKernels* training = nullptr, int64_t step_rows = 0, Timeline* timeline = nullptr);
+           Plan plan, TrainingKernels* training = nullptr, int64_t decode_rows = 0, Timeline* timeline = nullptr);
 
-  // Of the gathered copies.
+  // The device memory of the pinned units and the slots.
   static int64_t bytes_needed(const Layout& layout, const Plan& plan);
-  static TierBytes buffer_bytes_needed(const Layout& layout, const Schedule& schedule, int64_t step_rows);
+  // The memory of the staging buffers for a disk, and of the activations that in-place decoding exchanges.
+  static TierBytes buffer_bytes_needed(const Layout& layout, const Schedule& schedule, int64_t decode_rows);
 
-  // The most rows that any rank has in the next steps, if fewer than `step_rows`. The same on every rank.
-  void set_step_rows(int64_t rows) {
+  // Sets the most sequences that any rank has in the next decode steps. It must be the same on every rank.
+  void set_decode_rows(int64_t rows) {
     if (in_place_) in_place_->set_rows(rows);
   }
+  // Runs one pass of the schedule's `segment`.
   void run(size_t segment, const Pass& pass);
   // The same in two calls, between which the model leases the segment's units from this executor.
   void begin_pass(size_t segment);
   void end_pass();
-  // Records a repeating segment with its gathers, and does not run it.
+  // Captures a pass of a repeating segment, with its gathers, and does not run it.
   Captured capture(size_t segment, const Pass& pass);
   void replay(const Captured& captured);
   // Collective. `change` alters the stored weights, on the compute stream. Copies are then gathered afresh.
@@ -128,7 +138,7 @@ class Executor final : public ParameterSource {
   std::vector<Slot> streaming_;
   Arena arena_;
   StreamOrder order_;
-  Mover mover_;
+  TierCopier copier_;
   std::optional<InPlace> in_place_;
 
   std::optional<Position> position_;

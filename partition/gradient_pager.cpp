@@ -2,11 +2,18 @@
 
 #include <algorithm>
 
+// Turn t uses window t % 3, so that one window is being filled, one is in use and one is being emptied, each on its own
+// stream. A window goes round these states:
+//  - prefetch: the inbound stream waits until the window's last unit, and the new unit's earlier sums, have gone out.
+//    It then copies those sums in and records `filled`. A unit's first turn of a step copies nothing.
+//  - claim: compute waits for `filled`, and backward adds to the window.
+//  - release: the outbound stream waits for compute, copies the window out and records the unit's `released_` event.
+// Only streams wait for these events. The host never does.
 namespace partita {
 
 GradientPager::Memory GradientPager::take_memory(TieredArena& arena, const Layout& layout) {
   const size_t count = layout.parameters.size();
-  Memory memory{std::vector<Stored>(count)};
+  Memory memory{std::vector<TieredTensor>(count)};
   std::vector<int64_t> offsets(count);
   int64_t largest = 0;
   for (const UnitLayout& unit : layout.units) {
@@ -32,7 +39,7 @@ GradientPager::Memory GradientPager::take_memory(TieredArena& arena, const Layou
 
 TierBytes GradientPager::bytes_needed(const Layout& layout) {
   return TieredArena::count([&](TieredArena& arena) { take_memory(arena, layout); }) +
-         TierBytes{.host = 2 * Mover::host_bytes_needed(layout.offload, layout.gradient_tier() == Tier::disk)};
+         TierBytes{.host = 2 * TierCopier::host_bytes_needed(layout.offload, layout.gradient_tier() == Tier::disk)};
 }
 
 GradientPager::GradientPager(Device& device, const Layout& layout, Disk* disk)
@@ -59,7 +66,7 @@ void GradientPager::prefetch(int64_t turn, UnitId unit) {
   if (window.unit) stream.wait(*released_[*window.unit]);
   if (has_sums_[unit]) {
     stream.wait(*released_[unit]);
-    inbound_->fetch(moves_of(turn, unit), Tier::device);
+    inbound_->fetch(copies_of(turn, unit), Tier::device);
   }
   stream.record(*window.filled);
   window.unit = unit;
@@ -76,19 +83,19 @@ void GradientPager::claim(int64_t turn, UnitId unit, std::vector<Tensor>& sums) 
 void GradientPager::release(int64_t turn) {
   const UnitId unit = windows_[turn % kWindows].unit.value();
   order_.order(device_.compute(), outbound_->stream());
-  outbound_->store(moves_of(turn, unit), Tier::device);
+  outbound_->store(copies_of(turn, unit), Tier::device);
   outbound_->stream().record(*released_[unit]);
   has_sums_[unit] = true;
 }
 
 void GradientPager::complete() { order_.order(outbound_->stream(), device_.compute()); }
 
-std::vector<Move> GradientPager::moves_of(int64_t turn, UnitId unit) const {
-  std::vector<Move> moves;
+std::vector<TierCopy> GradientPager::copies_of(int64_t turn, UnitId unit) const {
+  std::vector<TierCopy> copies;
   for (const ParameterId id : layout_.units[unit].matrices) {
-    moves.push_back({memory_.kept[id], memory_.windows[turn % kWindows][id].data});
+    copies.push_back({memory_.kept[id], memory_.windows[turn % kWindows][id].data});
   }
-  return moves;
+  return copies;
 }
 
 }  // namespace partita

@@ -5,36 +5,40 @@
 #include <vector>
 
 #include "partition/layout.h"
-#include "partition/mover.h"
+#include "partition/tier_copier.h"
 
 namespace partita {
 
-// Keeps the gradient sums of offloaded units, and lends each a window on the device while backward adds to it. A turn
-// is the work on one unit up to its finish. Three windows take turns: one coming in, one in use, one going out.
+// Keeps the gradient sums of offloaded units on the host or a disk, and lends each unit a window of device memory while
+// backward adds to it. Only Gradients uses it. A turn is backward's work on one unit, up to its finish; turns count
+// from 0 in each optimizer step.
 class GradientPager {
  public:
   GradientPager(Device& device, const Layout& layout, Disk* disk);
 
   static TierBytes bytes_needed(const Layout& layout);
 
-  // Forgets the sums.
+  // Starts an optimizer step, in which no unit has sums yet.
   void begin();
-  // Starts bringing in the unit's sums, if it has any. Both they and the window's last ones must have been released.
+  // Starts copying the unit's sums, if it has any, into the window of `turn`. The unit's last turn, and the window's,
+  // must have been released.
   void prefetch(int64_t turn, UnitId unit);
-  // The same unless it was prefetched. Compute may then use the window, at which the unit's `sums` are pointed.
+  // Prefetches unless that is done, and makes compute wait for the window. Points the unit's entries of `sums`, which
+  // is indexed by parameter, at the window.
   void claim(int64_t turn, UnitId unit, std::vector<Tensor>& sums);
-  // Sends the window out, after the compute so far.
+  // Starts copying the window of `turn` out, after the compute enqueued so far.
   void release(int64_t turn);
-  // Compute waits for all that was released.
+  // Makes compute wait until every released window is copied out.
   void complete();
 
-  const Stored& stored(ParameterId id) const { return memory_.kept[id]; }
+  // A parameter's sum where it is kept: fp32 [Layout::gradient_rows, cols].
+  const TieredTensor& stored(ParameterId id) const { return memory_.kept[id]; }
 
  private:
   static constexpr size_t kWindows = 3;
 
   struct Memory {
-    std::vector<Stored> kept;                           // by parameter
+    std::vector<TieredTensor> kept;                     // by parameter
     std::array<std::vector<Tensor>, kWindows> windows;  // by parameter; a window's units overlie each other
   };
 
@@ -45,7 +49,7 @@ class GradientPager {
   };
 
   static Memory take_memory(TieredArena& arena, const Layout& layout);
-  std::vector<Move> moves_of(int64_t turn, UnitId unit) const;
+  std::vector<TierCopy> copies_of(int64_t turn, UnitId unit) const;
 
   Device& device_;
   const Layout& layout_;
@@ -54,8 +58,8 @@ class GradientPager {
   std::array<Window, kWindows> windows_;
   std::vector<std::unique_ptr<Event>> released_;  // by unit, like the next
   std::vector<bool> has_sums_;
-  Lane inbound_;
-  Lane outbound_;
+  CopyStream inbound_;
+  CopyStream outbound_;
   StreamOrder order_;
 };
 

@@ -4,6 +4,22 @@
 #include <numeric>
 #include <utility>
 
+// Backward works on one unit at a time. That is a turn: it starts at the unit's first write (start_turn) and ends at
+// `finish`. Turns use two slots alternately, so that one unit is reduced while backward computes the next.
+//
+// From stage 2, a slot has room for a unit's whole gradient, and goes round these states:
+//  - Open: backward writes the gradient into the slot.
+//  - Busy: `finish` has enqueued its reduce-scatter. A parameter's first one in a step lands in its sum. A later one
+//    lands in the slot itself, and the parameter joins `to_add`.
+//  - Settled: when the slot is next needed, or at `complete`, compute waits for the reduction and adds `to_add` to the
+//    sums. Sums are thus taken in the order of the finishes, whatever the timing.
+//
+// Below stage 2, and on one rank, backward adds straight to whole sums, which are reduced in place at the unit's last
+// finish. The slots then have no memory, and only track the reductions of offloaded units.
+//
+// An offloaded unit's sums are in a window of the GradientPager from the start of its turn until it is released: at
+// `finish`, or when its slot is settled if a reduction is under way. Its squares are summed at its last release, while
+// it is still on the device. Parameters without a unit are all-reduced together at `complete`.
 namespace partita {
 namespace {
 
@@ -67,12 +83,12 @@ Gradients::Gradients(Device& device, TrainingKernels& kernels, Collectives* coll
   if (layout.offload.optimizer != Tier::device) pager_.emplace(device, layout, disk);
 }
 
-void Gradients::begin(int64_t passes, float norm_scale) {
+void Gradients::begin(int64_t micro_batches, float norm_scale) {
   norm_scale_ = norm_scale;
-  turns_ = passes * std::ssize(finishes_);
+  turns_ = micro_batches * std::ssize(finishes_);
   turn_ = 0;
   finishes_left_.assign(layout_.units.size(), 0);
-  for (const UnitId unit : finishes_) finishes_left_[unit] += passes;
+  for (const UnitId unit : finishes_) finishes_left_[unit] += micro_batches;
   written_.assign(memory_.sums.size(), false);
   has_sum_.assign(memory_.sums.size(), false);
   kernels_.clear(memory_.small);
@@ -143,9 +159,10 @@ double Gradients::sum_of_squares() {
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-Stored Gradients::summed(ParameterId id) const {
+TieredTensor Gradients::summed(ParameterId id) const {
   const RowShare rows = layout_.updated(id);
-  const Stored sums = layout_.offloads_optimizer(id) ? pager_->stored(id) : Stored{Tier::device, memory_.sums[id]};
+  const TieredTensor sums =
+      layout_.offloads_optimizer(id) ? pager_->stored(id) : TieredTensor{Tier::device, memory_.sums[id]};
   return sums.slice_rows(layout_.shards_gradients() ? 0 : rows.first, rows.count);
 }
 

@@ -14,27 +14,30 @@
 
 namespace partita {
 
-// A step's gradients, summed in fp32 over its passes and over the ranks, on the transfer stream while backward goes on.
+// The GradientSink of training: it sums an optimizer step's gradients in fp32, over its micro-batches and over the
+// ranks. The reduce-scatters run on the transfer stream while backward goes on.
 //
-// Below stage 2 a rank holds whole sums, and reduces a unit once, when the step's last pass has finished it. From
-// stage 2 it holds only its share: each finished unit is reduced from one of two slots, which take turns. The
-// sums of an offloaded unit are on the device only for its turn.
+// Below ZeRO stage 2 a rank holds whole sums, and a unit is reduced once, after the step's last micro-batch. From stage
+// 2 a rank holds only its shard of the sums, and a unit is reduced each time that backward finishes it.
 class Gradients final : public GradientSink {
  public:
-  // `finishes` is the order in which one pass finishes units. `collectives` may be null on one rank.
+  // `finishes` is the order in which one micro-batch's backward finishes units. `collectives` may be null on one rank,
+  // and `disk` unless gradients are offloaded to one. All must outlive this object, as must `layout`.
   Gradients(Device& device, TrainingKernels& kernels, Collectives* collectives, const Layout& layout,
             std::vector<UnitId> finishes, Disk* disk = nullptr);
 
   static TierBytes bytes_needed(const Layout& layout);
 
-  // Every rank makes the same calls: `begin`, that many passes, and `complete`.
-  void begin(int64_t passes, float norm_scale = 1);
+  // For each optimizer step, every rank calls `begin`, runs backward that many times, and calls `complete`. The sums
+  // are then valid until the next `begin`.
+  void begin(int64_t micro_batches, float norm_scale = 1);
   void complete();
 
-  // Of norm_scale * gradient, over a share that holds each element on exactly one rank.
+  // This rank's part of the squared norm of norm_scale * gradient. Each element counts on exactly one rank. Call it
+  // once after `complete`; it waits for the device.
   double sum_of_squares();
-  // The rows of Layout::updated.
-  Stored summed(ParameterId id) const;
+  // The summed gradient of the rows that this rank updates: fp32 [Layout::updated(id).count, cols].
+  TieredTensor summed(ParameterId id) const;
 
   Tensor replicated(ParameterId id) override {
     return layout_.table.parameters[id].trains ? memory_.sums[id] : Tensor();
@@ -61,7 +64,7 @@ class Gradients final : public GradientSink {
 
   static Memory take_memory(Arena& arena, const Layout& layout);
   void start_turn(UnitId unit);
-  // Where the pass adds to a matrix, with its padding.
+  // The matrix, with its padding, to which backward adds the gradient of `id` in this turn.
   const Tensor& open(ParameterId id);
   void zero_if_unwritten(ParameterId id);
   // This rank's run of rows of a padded matrix.

@@ -5,41 +5,41 @@
 namespace partita {
 namespace {
 
-// Rows of a product start on sixteen bytes, as the fastest kernels need.
+// The rows of a matmul's operands start on sixteen bytes, as the fastest kernels need.
 int64_t result_stride(const Layout& layout, ParameterId weight) {
   return round_up(layout.parameters[weight].stored_rows, 4);
 }
 
 }  // namespace
 
-InPlace::Memory InPlace::take_memory(Arena& arena, const Layout& layout, const Segment& step, int64_t most_rows) {
+InPlace::Memory InPlace::take_memory(Arena& arena, const Layout& layout, const Segment& decode, int64_t most_rows) {
   int64_t input_cols = 2;  // room for an id
   int64_t result_cols = 0;
-  for (const ParameterId id : step.multiplied) {
+  for (const ParameterId id : decode.multiplied) {
     if (!layout.parameters[id].sharded) continue;
     input_cols = std::max(input_cols, layout.table.parameters[id].cols);
     result_cols = std::max(result_cols, result_stride(layout, id));
   }
-  for (const ParameterId id : step.looked_up) result_cols = std::max(result_cols, layout.table.parameters[id].cols);
+  for (const ParameterId id : decode.looked_up) result_cols = std::max(result_cols, layout.table.parameters[id].cols);
   const int64_t rows = layout.ranks * most_rows;
   return {arena.take(layout.dtype, rows, input_cols), arena.take(DType::f32, rows, result_cols),
           arena.take(DType::f32, rows, result_cols)};
 }
 
-int64_t InPlace::bytes_needed(const Layout& layout, const Segment& step, int64_t most_rows) {
+int64_t InPlace::bytes_needed(const Layout& layout, const Segment& decode, int64_t most_rows) {
   Arena counter;
-  take_memory(counter, layout, step, most_rows);
+  take_memory(counter, layout, decode, most_rows);
   return counter.used();
 }
 
 InPlace::InPlace(Device& device, Kernels& kernels, Collectives& collectives, const ShardStore& store,
-                 const Segment& step, int64_t most_rows)
+                 const Segment& decode, int64_t most_rows)
     : kernels_(kernels),
       collectives_(collectives),
       store_(store),
       layout_(store.layout()),
       rows_(most_rows),
-      arena_(Arena::fitted(device, [&](Arena& arena) { memory_ = take_memory(arena, layout_, step, most_rows); })),
+      arena_(Arena::fitted(device, [&](Arena& arena) { memory_ = take_memory(arena, layout_, decode, most_rows); })),
       order_(device) {}
 
 // Rows that no rank fills hold stale values, whose results nothing reads.

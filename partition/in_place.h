@@ -9,21 +9,23 @@
 
 namespace partita {
 
-// Runs operations on sharded matrices where they lie. The ranks share their inputs, each applies its own rows of the
-// matrix to them all, and each gets back what is its own. Every sum is thus taken whole on one rank.
+// Runs a decode step's matmuls and embedding look-ups on the shards, as tensor parallelism does, so that no weight is
+// gathered. The ranks all-gather their inputs, each applies its own rows of the matrix to them all, and an all-to-all
+// returns each rank's results. Every sum is thus taken whole on one rank. The Executor owns it.
 class InPlace {
  public:
-  // For the operations of `step`, on at most `most_rows` a rank.
-  InPlace(Device& device, Kernels& kernels, Collectives& collectives, const ShardStore& store, const Segment& step,
+  // Allocates buffers for the operations of the `decode` segment, on at most `most_rows` sequences a rank.
+  InPlace(Device& device, Kernels& kernels, Collectives& collectives, const ShardStore& store, const Segment& decode,
           int64_t most_rows);
 
-  static int64_t bytes_needed(const Layout& layout, const Segment& step, int64_t most_rows);
+  static int64_t bytes_needed(const Layout& layout, const Segment& decode, int64_t most_rows);
 
   // The most rows that any rank has in the next operations. It must be the same on every rank.
   void set_rows(int64_t rows) { rows_ = rows; }
-  // Collective, with or without rows of its own. Each returns the bytes that came from other ranks.
+  // Both are collective, so a rank without rows calls them too. They return the bytes that came from other ranks.
   int64_t linear(ParameterId weight, const LinearOp& op);
   int64_t embed(ParameterId table, const EmbedOp& op);
+  // Follows a decode step's last operation.
   void end_pass();
 
  private:
@@ -33,7 +35,7 @@ class InPlace {
     Tensor received;  // of every rank's shard, for this rank
   };
 
-  static Memory take_memory(Arena& arena, const Layout& layout, const Segment& step, int64_t most_rows);
+  static Memory take_memory(Arena& arena, const Layout& layout, const Segment& decode, int64_t most_rows);
   // `rows_` rows for each rank.
   Tensor by_rank(const Tensor& room, DType dtype, int64_t cols) const;
   Tensor own_rows(const Tensor& of_all, int64_t count) const { return of_all.slice_rows(layout_.rank * rows_, count); }

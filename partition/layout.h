@@ -8,6 +8,7 @@
 
 namespace partita {
 
+// Consecutive rows of one parameter.
 struct RowShare {
   int64_t first = 0;
   int64_t count = 0;
@@ -24,6 +25,7 @@ struct ParameterLayout {
   int64_t slot_offset = 0;  // bytes from the start of its unit's gathered copy
 };
 
+// The sizes of one unit: the matrices that are gathered together, like an FSDP unit.
 struct UnitLayout {
   std::vector<ParameterId> matrices;
   std::vector<ParameterId> sharded;  // among them
@@ -33,18 +35,20 @@ struct UnitLayout {
   bool offloads_optimizer = false;
 };
 
-// One rank's share of a model.
+// How a model is sharded, as one rank sees it: which rows of each weight, gradient and optimizer state the rank holds,
+// and in which tier. It holds no memory. The ShardStore, Executor, Gradients and Optimizer all refer to it.
 struct Layout {
   // A matrix stays whole below stage 3, or if none of its checkpoint tensors has more than `persistence_threshold`
   // elements.
   Layout(ParameterTable table, DType dtype, int rank, int ranks, int64_t persistence_threshold, int stage = 3,
          const Offload& offload = {});
 
+  // UnitLayout::size of each unit, for the planner.
   std::vector<int64_t> unit_sizes() const;
 
   bool shards_optimizer() const { return ranks > 1 && stage >= 1; }
   bool shards_gradients() const { return ranks > 1 && stage >= 2; }
-  // A unit's matrix has room for a full run of rows from each rank.
+  // The rows of a parameter, padded so that every rank has a full run if it belongs to a unit.
   int64_t padded_rows(ParameterId id) const;
   // This rank's run of a unit's matrix, sharded or not. Rank 0 has all of a parameter without a unit.
   RowShare share(ParameterId id) const;
@@ -54,7 +58,8 @@ struct Layout {
   int64_t gradient_rows(ParameterId id) const;
 
   bool offloads_optimizer(ParameterId id) const;
-  // Of offloaded units. A whole gradient stays off the disk, where a rank's rows of it would not start on a block.
+  // Where the gradients of offloaded units lie. A whole gradient stays off the disk, where a rank's rows of it would
+  // not start on a block.
   Tier gradient_tier() const { return ranks > 1 && stage < 2 ? Tier::host : offload.optimizer; }
 
   ParameterTable table;

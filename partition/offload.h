@@ -4,15 +4,17 @@
 
 namespace partita {
 
+// Where a tensor is kept: DeepSpeed's offload devices none, cpu and nvme.
 enum class Tier { device, host, disk };
 
-// What a rank keeps beyond its device, and the buffers that it passes through.
+// The settings of offload_param and offload_optimizer: what a rank keeps off its device, and the staging buffers that
+// this passes through.
 struct Offload {
   Tier weights = Tier::device;    // the shards
   Tier optimizer = Tier::device;  // gradients and Adam's state; Adam runs on the host unless they are on the device
   double optimizer_share = 1;     // of the units' values; the rest stays on the device
 
-  // Between a disk and the device. The size is a multiple of Disk::kAlignment.
+  // The staging buffers between a disk and the device. Their size is a multiple of Disk::kAlignment.
   int64_t buffer_bytes = int64_t{16} << 20;
   int64_t buffer_count = 3;
   // Adam takes offloaded parameters in pieces. Their values fill whole disk blocks in any type.
@@ -20,6 +22,7 @@ struct Offload {
   int64_t piece_count = 3;
 };
 
+// An amount of memory in each tier.
 struct TierBytes {
   int64_t device = 0;
   int64_t host = 0;

@@ -8,16 +8,16 @@
 namespace partita {
 namespace {
 
-bool stages_on_device(const Layout& layout) {
+bool pipelines_on_device(const Layout& layout) {
   const auto stays = [](const UnitLayout& unit) { return !unit.offloads_optimizer; };
   return layout.offload.weights != Tier::device && std::any_of(layout.units.begin(), layout.units.end(), stays);
 }
 
-bool stages_on_host(const Layout& layout) { return layout.offload.optimizer != Tier::device; }
+bool pipelines_on_host(const Layout& layout) { return layout.offload.optimizer != Tier::device; }
 
 }  // namespace
 
-const Stored& Optimizer::State::of(StatePart part) const {
+const TieredTensor& Optimizer::State::of(StatePart part) const {
   return part == StatePart::weights ? master_parts : part == StatePart::first_moment ? first_moment : second_moment;
 }
 
@@ -36,8 +36,8 @@ std::vector<Optimizer::State> Optimizer::take_states(TieredArena& arena, const L
 
 TierBytes Optimizer::bytes_needed(const Layout& layout) {
   return TieredArena::count([&](TieredArena& arena) { take_states(arena, layout); }) +
-         (stages_on_device(layout) ? StagedAdam::bytes_needed(layout, Tier::device) : TierBytes()) +
-         (stages_on_host(layout) ? StagedAdam::bytes_needed(layout, Tier::host) : TierBytes());
+         (pipelines_on_device(layout) ? PipelinedAdam::bytes_needed(layout, Tier::device) : TierBytes()) +
+         (pipelines_on_host(layout) ? PipelinedAdam::bytes_needed(layout, Tier::host) : TierBytes());
 }
 
 Optimizer::Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store,
@@ -51,8 +51,8 @@ Optimizer::Optimizer(Device& device, TrainingKernels& kernels, Collectives* coll
       arena_(TieredArena::fitted(device, /*pinned=*/false, disk,
                                  [&](TieredArena& arena) { states_ = take_states(arena, layout_); })),
       order_(device) {
-  if (stages_on_device(layout_)) staged_on_device_.emplace(device, kernels, layout_, Tier::device);
-  if (stages_on_host(layout_)) staged_on_host_.emplace(device, *host_kernels, layout_, Tier::host);
+  if (pipelines_on_device(layout_)) pipeline_on_device_.emplace(device, kernels, layout_, Tier::device);
+  if (pipelines_on_host(layout_)) pipeline_on_host_.emplace(device, *host_kernels, layout_, Tier::host);
 }
 
 void Optimizer::load(StatePart part, const WeightReader& reader) {
@@ -60,7 +60,7 @@ void Optimizer::load(StatePart part, const WeightReader& reader) {
   std::vector<int16_t> differences;
   for (ParameterId id = 0; id < std::ssize(states_); ++id) {
     const Parameter& parameter = layout_.table.parameters[id];
-    const Stored& target = states_[id].of(part);
+    const TieredTensor& target = states_[id].of(part);
     if (target.tensor.empty()) continue;
     if (target.tensor.dtype == DType::f32) {
       loader.load(device_, parameter, layout_.updated(id), target);
@@ -70,20 +70,20 @@ void Optimizer::load(StatePart part, const WeightReader& reader) {
       differences.resize(masters.rows * masters.cols);
       std::transform(masters.row<float>(), masters.row<float>(masters.rows), differences.begin(),
                      [](float master) { return difference_of(master, to_bf16(master)); });
-      write_stored(device_, target.slice_rows(done, masters.rows), differences.data());
+      write_tiered(device_, target.slice_rows(done, masters.rows), differences.data());
     });
   }
   loader.finish();
 }
 
 void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_small) {
-  std::vector<StoredAdamOp> for_device;
-  std::vector<StoredAdamOp> for_host;
+  std::vector<TieredAdamOp> for_device;
+  std::vector<TieredAdamOp> for_host;
   for (ParameterId id = 0; id < std::ssize(states_); ++id) {
     const Parameter& parameter = layout_.table.parameters[id];
     if (!parameter.trains) continue;
     const State& state = states_[id];
-    StoredAdamOp op{
+    TieredAdamOp op{
         rule, {weights_of(id), state.master_parts, gradients.summed(id), state.first_moment, state.second_moment}};
     if (!parameter.unit && !decays_small) op.rule.weight_decay = 0;
     if (layout_.offloads_optimizer(id)) {
@@ -94,8 +94,8 @@ void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays
       kernels_.adam(op.bound());
     }
   }
-  if (staged_on_device_) staged_on_device_->run(for_device);
-  if (staged_on_host_) staged_on_host_->run(for_host);
+  if (pipeline_on_device_) pipeline_on_device_->run(for_device);
+  if (pipeline_on_host_) pipeline_on_host_->run(for_host);
   if (layout_.shards_optimizer()) share_whole_weights();
 }
 
@@ -115,7 +115,7 @@ void Optimizer::share_whole_weights() {
   order_.compute_after_transfer();
 }
 
-Stored Optimizer::weights_of(ParameterId id) const {
+TieredTensor Optimizer::weights_of(ParameterId id) const {
   const RowShare rows = layout_.updated(id);
   return store_.place(id).slice_rows(rows.first - layout_.parameters[id].first_row, rows.count);
 }
@@ -130,16 +130,16 @@ std::vector<RowRun> Optimizer::saved_runs() const {
 }
 
 void Optimizer::read(StatePart part, const RowRun& run, float* host) const {
-  const auto rows_of = [&](const Stored& updated) {
+  const auto rows_of = [&](const TieredTensor& updated) {
     return updated.slice_rows(run.first_row - layout_.updated(run.id).first, run.rows);
   };
-  const Stored& state = states_[run.id].of(part);
-  const Stored source = rows_of(state.tensor.empty() ? weights_of(run.id) : state);
-  if (source.tensor.dtype == DType::f32) return read_stored(device_, source, host);
+  const TieredTensor& state = states_[run.id].of(part);
+  const TieredTensor source = rows_of(state.tensor.empty() ? weights_of(run.id) : state);
+  if (source.tensor.dtype == DType::f32) return read_tiered(device_, source, host);
   std::vector<uint16_t> weights(run.rows * source.tensor.cols);
   std::vector<int16_t> differences(weights.size());
-  read_stored(device_, rows_of(weights_of(run.id)), weights.data());
-  read_stored(device_, source, differences.data());
+  read_tiered(device_, rows_of(weights_of(run.id)), weights.data());
+  read_tiered(device_, source, differences.data());
   std::transform(weights.begin(), weights.end(), differences.begin(), host, master_of);
 }
 

@@ -5,12 +5,13 @@
 
 #include "core/state_part.h"
 #include "partition/gradients.h"
+#include "partition/pipelined_adam.h"
 #include "partition/shard_store.h"
-#include "partition/staged_adam.h"
 
 namespace partita {
 
-// Adam on the rows that this rank updates. It keeps their moments, and what completes their fp32 masters.
+// Sharded Adam: it steps the rows that this rank updates (Layout::updated). It keeps their two moments, and the bits
+// that complete each weight to its fp32 master copy (core/master_weight.h). The weights are the ShardStore's.
 class Optimizer {
  public:
   // The moments start at zero, and the masters are unset until they are loaded. `host_kernels` step the offloaded
@@ -20,27 +21,29 @@ class Optimizer {
 
   static TierBytes bytes_needed(const Layout& layout);
 
-  // For the masters, `reader` must be what the store read.
+  // Reads this rank's rows of one part of the state. For the masters, `reader` must be the one that the store read.
   void load(StatePart part, const WeightReader& reader);
-  // Collective. `rule` has all but the tensors. Parameters without a unit are the biases and norms, and decay only
-  // if `decays_small`. Afterwards, whole weights are the same on every rank again.
+  // Collective. One optimizer step, from complete `gradients`. `rule` has the hyperparameters, and its tensors are
+  // ignored. Parameters without a unit are the biases and norms, and decay only if `decays_small`. Afterwards, weights
+  // that are not sharded are the same on every rank again.
   void step(const Gradients& gradients, const AdamOp& rule, bool decays_small);
 
-  // This rank's part of a checkpoint: the ranks' runs hold every row once.
+  // The rows that this rank writes to a checkpoint. The ranks' runs together hold every row once.
   std::vector<RowRun> saved_runs() const;
+  // Copies one part of the state of `run`, which lies within saved_runs(), to `host`: fp32 [run.rows, cols].
   void read(StatePart part, const RowRun& run, float* host) const;
 
  private:
   struct State {
-    Stored master_parts;
-    Stored first_moment;
-    Stored second_moment;
+    TieredTensor master_parts;
+    TieredTensor first_moment;
+    TieredTensor second_moment;
 
-    const Stored& of(StatePart part) const;
+    const TieredTensor& of(StatePart part) const;
   };
 
   static std::vector<State> take_states(TieredArena& arena, const Layout& layout);
-  Stored weights_of(ParameterId id) const;
+  TieredTensor weights_of(ParameterId id) const;
   void share_whole_weights();
 
   Device& device_;
@@ -50,8 +53,8 @@ class Optimizer {
   const Layout& layout_;
   std::vector<State> states_;
   TieredArena arena_;
-  std::optional<StagedAdam> staged_on_device_;
-  std::optional<StagedAdam> staged_on_host_;
+  std::optional<PipelinedAdam> pipeline_on_device_;
+  std::optional<PipelinedAdam> pipeline_on_host_;
   StreamOrder order_;
 };
 

@@ -129,7 +129,7 @@ std::vector<bool> choose_pinned(const Schedule& schedule, const std::vector<int6
   while (std::any_of(decoding.begin(), decoding.end(), pin)) {
   }
 
-  // While the step streams, the others get only what it cannot use, and do not change the slots' size.
+  // While the decode step streams, the others get only what it cannot use, and do not change the slots' size.
   const bool step_streams =
       std::any_of(decoding.begin(), decoding.end(), [&](size_t unit) { return !set.pinned[unit]; });
   for (auto& [tier_worth, units] : tiers) {

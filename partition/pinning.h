@@ -5,8 +5,9 @@
 
 #include "partition/trace.h"
 
-// Which units stay gathered. On a cycle that does not fit, evicting the least recently used would miss every time;
-// keeping a fixed part and streaming the rest moves the fewest bytes.
+// The planner's choice of the units that stay gathered, which it calls pinned; page-locked memory is another matter. On
+// a cycle that does not fit, evicting the least recently used would miss every time. Keeping a fixed part and streaming
+// the rest moves the fewest bytes.
 namespace partita {
 
 // For each unit, the most parameters used from one of its uses up to the next. A unit of a repeating segment is

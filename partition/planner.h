@@ -7,9 +7,12 @@
 
 #include "partition/trace.h"
 
+// The gather planner decides, ahead of any pass, which units stay gathered and when each of the others is all-gathered
+// into which slot. A slot is a buffer for one unit's whole weights. The Executor carries the plan out.
 namespace partita {
 
-// In parameters (elements), as DeepSpeed counts.
+// DeepSpeed's stage3_max_live_parameters, stage3_max_reuse_distance and stage3_prefetch_bucket_size. They count
+// parameters (elements), not bytes.
 struct Budget {
   static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
@@ -19,7 +22,7 @@ struct Budget {
   int64_t least_slots = 2;                  // kept from pinning for prefetch, if they fit
 };
 
-// Gathers a unit into a slot, evicting what was there.
+// One all-gather of a unit into a slot, which evicts what was there.
 struct Fetch {
   UnitId unit = 0;
   int slot = 0;
@@ -28,6 +31,7 @@ struct Fetch {
   bool operator==(const Fetch&) const = default;
 };
 
+// The gathers of one segment, and the slot from which each of its uses reads.
 struct SegmentPlan {
   static constexpr int kNoSlot = -1;
 
@@ -40,7 +44,8 @@ struct SegmentPlan {
   bool operator==(const SegmentPlan&) const = default;
 };
 
-// Pinned units are gathered once and stay. The others pass through a few slots of equal size.
+// The gathers of a whole schedule. Pinned units are gathered once and stay until the weights change. The others are
+// streamed: they pass through a few slots of equal size.
 struct Plan {
   std::vector<bool> pinned;    // by unit; one that is never gathered counts as pinned
   std::vector<bool> gathered;  // by unit: it has sharded matrices, and more than in-place segments use it
@@ -58,7 +63,8 @@ struct Plan {
   }
 };
 
-// A pure function, so ranks that pass the same values issue the same collectives.
+// `unit_sizes` has each unit's sharded parameters. It is a pure function, so ranks that pass the same values issue the
+// same collectives.
 Plan make_plan(Schedule schedule, std::vector<int64_t> unit_sizes, const Budget& budget);
 
 }  // namespace partita

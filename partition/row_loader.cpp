@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "partition/mover.h"
+#include "partition/tier_copier.h"
 
 namespace partita {
 
@@ -30,14 +30,14 @@ void RowLoader::start(const Parameter& parameter, const RowShare& share, DType d
   }
 }
 
-void RowLoader::load(Device& device, const Parameter& parameter, const RowShare& share, const Stored& target) {
+void RowLoader::load(Device& device, const Parameter& parameter, const RowShare& share, const TieredTensor& target) {
   // This saves a copy, and the reading threads share the cost of touching new pages.
   if (device.kind() == "cpu" && target.tier != Tier::disk && target.tensor.stride == parameter.cols) {
     return start(
         parameter, share, target.tensor.dtype, [](int64_t, const Tensor&) {}, target.tensor.data);
   }
   read(parameter, share, target.tensor.dtype, [&device, target](int64_t done, const Tensor& host) {
-    write_stored(device, target.slice_rows(done, host.rows), host.data);
+    write_tiered(device, target.slice_rows(done, host.rows), host.data);
   });
 }
 

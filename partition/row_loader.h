@@ -10,20 +10,23 @@
 
 namespace partita {
 
-// Reads rows of parameters through a few small host buffers. Several reads are under way while the caller's thread
-// takes the rows of an earlier one, so rows may be taken as late as `finish`, but always in order.
+// Loads rows of parameters from a checkpoint through a few small host buffers, for the ShardStore and the Optimizer.
+// Several reads are under way while the caller's thread takes the rows of an earlier one, so rows may be taken as late
+// as `finish`, but always in order.
 class RowLoader {
  public:
-  // Gets the next rows, and how many came before them.
+  // Receives the next rows, and how many came before them. `host` is valid only during the call.
   using Take = std::function<void(int64_t done, const Tensor& host)>;
 
   explicit RowLoader(const WeightReader& reader) : reader_(reader) {}
 
+  // Passes the rows of `share` to `take`, as `dtype`.
   void read(const Parameter& parameter, const RowShare& share, DType dtype, const Take& take) {
     start(parameter, share, dtype, take, nullptr);
   }
-  // Into the first rows of `target`.
-  void load(Device& device, const Parameter& parameter, const RowShare& share, const Stored& target);
+  // Copies the rows of `share` into the first rows of `target`.
+  void load(Device& device, const Parameter& parameter, const RowShare& share, const TieredTensor& target);
+  // Returns once all rows have been taken. Call it last.
   void finish();
 
  private:

@@ -5,8 +5,8 @@
 namespace partita {
 namespace {
 
-std::vector<Stored> take_places(const Layout& layout, TieredArena& arena) {
-  std::vector<Stored> places(layout.parameters.size());
+std::vector<TieredTensor> take_places(const Layout& layout, TieredArena& arena) {
+  std::vector<TieredTensor> places(layout.parameters.size());
   for (size_t id = 0; id < places.size(); ++id) {
     const ParameterLayout& rows = layout.parameters[id];
     places[id] = arena.take(rows.sharded ? layout.offload.weights : Tier::device, layout.dtype, rows.stored_rows,

@@ -7,26 +7,27 @@
 
 namespace partita {
 
-// The weights that one rank keeps.
+// The weights that one rank keeps: its shard of each sharded matrix, and the whole of every other parameter. The
+// Executor gathers from it, and the Optimizer updates it in place.
 class ShardStore {
  public:
-  // Reads this rank's rows, and no others.
+  // Reads this rank's rows, and no others. `layout` and `disk` must outlive the store.
   ShardStore(Device& device, const Layout& layout, const WeightReader& reader, Disk* disk = nullptr);
 
   static TierBytes bytes_needed(const Layout& layout);
 
-  // Replaces the weights.
+  // Replaces the weights in the same memory.
   void load(Device& device, const WeightReader& reader) const;
 
   const Layout& layout() const { return layout_; }
-  // [stored_rows, cols]: the whole parameter, and its padding, unless it is sharded.
-  const Stored& place(ParameterId id) const { return places_[id]; }
-  // The same, if it is on the device.
+  // A parameter's weights, as [stored_rows, cols] with their padding.
+  const TieredTensor& place(ParameterId id) const { return places_[id]; }
+  // The same, for a parameter that is on the device.
   const Tensor& stored(ParameterId id) const { return places_[id].tensor; }
 
  private:
   const Layout& layout_;
-  std::vector<Stored> places_;
+  std::vector<TieredTensor> places_;
   TieredArena arena_;
 };
 

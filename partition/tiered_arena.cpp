@@ -4,7 +4,7 @@
 
 namespace partita {
 
-Stored TieredArena::take(Tier tier, DType dtype, int64_t rows, int64_t cols) {
+TieredTensor TieredArena::take(Tier tier, DType dtype, int64_t rows, int64_t cols) {
   if (tier == Tier::device) return {tier, device_.take(dtype, rows, cols)};
   const Tensor shape = Tensor::dense(nullptr, dtype, rows, cols);
   const int64_t bytes = round_up(shape.bytes(), Disk::kAlignment);

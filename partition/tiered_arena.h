@@ -6,26 +6,28 @@
 
 namespace partita {
 
-// A dense matrix in any tier.
-struct Stored {
+// A view of a dense matrix on the device, the host or a disk. Its TieredArena owns the memory.
+struct TieredTensor {
   Tier tier = Tier::device;
   Tensor tensor;  // on a disk, only a shape
   Disk* disk = nullptr;
   int64_t offset = 0;  // on it
 
-  Stored slice_rows(int64_t first, int64_t count) const {
+  TieredTensor slice_rows(int64_t first, int64_t count) const {
     return {tier, tensor.slice_rows(first, count), disk, offset + first * tensor.cols * size_of(tensor.dtype)};
   }
   // As one column.
-  Stored flat() const { return {tier, tensor.reshaped(tensor.rows * tensor.cols, 1), disk, offset}; }
+  TieredTensor flat() const { return {tier, tensor.reshaped(tensor.rows * tensor.cols, 1), disk, offset}; }
 };
 
-// An arena in each tier. Beyond the device, a matrix starts on a disk block and has the last of its blocks to itself.
+// A bump allocator in each tier, whose memory is freed with it. Off the device, a matrix starts on a disk block and has
+// the last of its blocks to itself.
 class TieredArena {
  public:
-  // Only counts.
+  // An arena without memory, which only counts what is taken.
   TieredArena() = default;
 
+  // The bytes that `layout(arena)` takes.
   template <typename Layout>
   static TierBytes count(Layout layout) {
     TieredArena counter;
@@ -33,7 +35,8 @@ class TieredArena {
     return counter.used();
   }
 
-  // As Arena::fitted. It takes `disk` from its start, which may be null if nothing goes there.
+  // Calls `layout` twice, to count and then to take from an arena of that size. `pinned` page-locks the host memory. It
+  // uses `disk` from its start, which may be null if nothing goes there.
   template <typename Layout>
   static TieredArena fitted(Device& device, bool pinned, Disk* disk, Layout layout) {
     TieredArena arena(device, pinned, disk, count(layout));
@@ -41,7 +44,7 @@ class TieredArena {
     return arena;
   }
 
-  Stored take(Tier tier, DType dtype, int64_t rows, int64_t cols);
+  TieredTensor take(Tier tier, DType dtype, int64_t rows, int64_t cols);
   TierBytes used() const { return {device_.used(), host_.used(), disk_used_}; }
 
  private:

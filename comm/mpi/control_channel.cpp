@@ -34,7 +34,7 @@ void ControlChannel::dismiss_others() {
   for (int rank = 0; rank < placement_.size; ++rank) {
     if (rank != placement_.rank) others.push_back(rank);
   }
-  post(others, kDismissal);
+  post(others, kExitQuietly);
   if (!others.empty()) std::this_thread::sleep_for(100ms);
 }
 
@@ -70,12 +70,12 @@ void ControlChannel::post(const std::vector<int>& ranks, Kind kind, const std::s
 }
 
 void ControlChannel::work() {
-  // Rank 0 then handles at most 4,000 pulses a second.
+  // Rank 0 then handles at most 4,000 heartbeats a second.
   const auto period = std::max<std::chrono::microseconds>(100ms, placement_.size * 500us);
   for (auto due = std::chrono::steady_clock::now();;) {
     if (const auto now = std::chrono::steady_clock::now(); now >= due) {
       due = now + period;
-      post_pulses();
+      post_heartbeats();
     }
     send();
     receive();
@@ -87,13 +87,13 @@ void ControlChannel::work() {
 }
 
 // A rank that takes none gets no more.
-void ControlChannel::post_pulses() {
+void ControlChannel::post_heartbeats() {
   std::set<int> busy;
   for (const Message& message : sent_) busy.insert(message.rank);
   std::vector<int> ready = peers_;
   std::erase_if(ready, [&](int rank) { return busy.contains(rank); });
-  const Pulse own = watchdog_.with_detector([](HangDetector& detector) { return detector.own_pulse(); });
-  post(ready, kPulse,
+  const Heartbeat own = watchdog_.with_detector([](HangDetector& detector) { return detector.own_heartbeat(); });
+  post(ready, kHeartbeat,
        fmt::format("{} {} {} {}\n{}", own.waited, own.stalled, own.is_between_calls ? 1 : 0, own.name, own.place));
 }
 
@@ -133,12 +133,12 @@ void ControlChannel::receive() {
 }
 
 void ControlChannel::take(int rank, Kind kind, std::string text) {
-  if (kind == kPulse) {
+  if (kind == kHeartbeat) {
     std::istringstream words(text);
-    Pulse pulse;
-    words >> pulse.waited >> pulse.stalled >> pulse.is_between_calls;
-    std::getline(std::getline(words.ignore(), pulse.name), pulse.place);
-    watchdog_.with_detector([&](HangDetector& detector) { detector.hear(rank, std::move(pulse)); });
+    Heartbeat heartbeat;
+    words >> heartbeat.waited >> heartbeat.stalled >> heartbeat.is_between_calls;
+    std::getline(std::getline(words.ignore(), heartbeat.name), heartbeat.place);
+    watchdog_.with_detector([&](HangDetector& detector) { detector.hear(rank, std::move(heartbeat)); });
   } else if (kind == kAlarm) {
     watchdog_.give_up(std::move(text));
   } else if (kind == kQuestion) {
@@ -152,7 +152,7 @@ void ControlChannel::take(int rank, Kind kind, std::string text) {
   } else if (kind == kFarewell) {
     ++farewells_;
     watchdog_.with_detector([&](HangDetector& detector) { detector.forget(rank); });
-  } else if (kind == kDismissal) {
+  } else if (kind == kExitQuietly) {
     log_for_rank(fmt::format("rank {} has ended the job", rank));
     tell_launcher({LauncherNote::Kind::failed});
     std::_Exit(1);

@@ -15,25 +15,32 @@
 
 namespace partita::mpi {
 
-// A thread that carries pulses, alarms and questions between rank 0 and each other rank, whatever collectives they
-// are in.
+// A thread that carries heartbeats, error messages and questions between rank 0 and each other rank, whatever
+// collectives they are in. It has an MPI communicator of its own. The MPI world owns it.
 class ControlChannel {
  public:
   // Collective.
   ControlChannel(const Placement& placement, Watchdog& watchdog);
 
-  // For rank 0 to end the job with.
+  // Sends rank 0 a message, with which its watchdog ends the job.
   void raise_alarm(const std::string& message);
   // Makes the other ranks exit without a message. It waits only briefly for that to be sent.
   void dismiss_others();
   // As in World. One thread asks at a time.
   void answer_with(const World::Answer& answer);
   std::string ask_root(const std::string& question);
-  // Collective, and needed before it is destroyed. No message is under way afterwards.
+  // Collective. Call it before destroying the channel. No message is under way afterwards.
   void close();
 
  private:
-  enum Kind : char { kPulse = 'P', kAlarm = 'A', kDismissal = 'D', kFarewell = 'F', kQuestion = 'Q', kReply = 'R' };
+  enum Kind : char {
+    kHeartbeat = 'P',
+    kAlarm = 'A',
+    kExitQuietly = 'D',
+    kFarewell = 'F',
+    kQuestion = 'Q',
+    kReply = 'R'
+  };
 
   struct Message {
     int rank = 0;
@@ -43,7 +50,7 @@ class ControlChannel {
 
   void post(const std::vector<int>& ranks, Kind kind, const std::string& text = "");
   void work();
-  void post_pulses();
+  void post_heartbeats();
   void send();
   void receive();
   void take(int rank, Kind kind, std::string text);

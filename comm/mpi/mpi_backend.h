@@ -14,7 +14,8 @@ bool started_by_mpirun();
 // Initialises MPI, and finalises it when destroyed, unless the program has initialised it.
 std::unique_ptr<World> make_mpi_world();
 
-// They run on `stream`'s thread, and so overlap compute. Collective, and needs a live MPI world.
+// Collectives for CPU ranks. They run on `stream`'s thread, and so overlap compute. Making them is collective, and
+// needs a live MPI world.
 std::unique_ptr<Collectives> make_mpi_collectives(WorkerStream& stream);
 
 }  // namespace partita

@@ -17,7 +17,7 @@ class MpiCollectives final : public Collectives {
 
   void all_gather(std::vector<GatherPart> parts) override {
     stream_.call([this, parts = std::move(parts), unit = unit()] {
-      const Waiting waiting("the all-gather", unit);
+      const CollectiveWait waiting("the all-gather", unit);
       std::vector<MPI_Request> requests;
       for (const GatherPart& part : parts) {
         if (part.shard_bytes > mpi::kLargestMessage) {
@@ -36,7 +36,7 @@ class MpiCollectives final : public Collectives {
 
   void reduce_scatter(std::vector<ReducePart> parts) override {
     stream_.call([this, parts = std::move(parts), unit = unit()] {
-      const Waiting waiting("the reduce-scatter", unit);
+      const CollectiveWait waiting("the reduce-scatter", unit);
       constexpr int64_t kReceivedValues = int64_t{1} << 21;
       const int64_t most = ceil_div(kReceivedValues, ranks_);
       for (const ReducePart& part : parts) {
@@ -50,7 +50,7 @@ class MpiCollectives final : public Collectives {
   // On the calling thread: handing it to the worker and back would take longer than the messages do.
   void exchange(const Exchange& exchange) override {
     stream_.synchronize();
-    const Waiting waiting("the exchange of activations", unit());
+    const CollectiveWait waiting("the exchange of activations", unit());
     trade(exchange);
   }
 

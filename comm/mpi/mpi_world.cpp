@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 class MpiWorld final : public World {
  public:
   MpiWorld() {
-    const Waiting waiting("the start of MPI");
+    const CollectiveWait waiting("the start of MPI");
     int provided = 0;
     MPI_Initialized(&is_guest_);
     mpi::check(is_guest_ != 0 ? MPI_Query_thread(&provided)
@@ -58,21 +58,21 @@ class MpiWorld final : public World {
   ~MpiWorld() override {
     if (mpi::is_finalized()) return;
     MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
-    const Waiting waiting("the end of MPI");
+    const CollectiveWait waiting("the end of MPI");
     if (is_guest_ == 0) MPI_Finalize();
   }
 
   Placement placement() const override { return placement_; }
 
   std::vector<std::string> all_gather_bytes(const std::string& value) override {
-    const Waiting waiting(kAgreement);
+    const CollectiveWait waiting(kAgreement);
     const std::vector<int64_t> lengths = share_lengths(std::ssize(value));
     const int64_t total = std::reduce(lengths.begin(), lengths.end());
     return total <= mpi::kLargestMessage ? gather_at_once(value, lengths, total) : gather_in_turn(value, lengths);
   }
 
   int64_t maximum(int64_t value) override {
-    const Waiting waiting(kAgreement);
+    const CollectiveWait waiting(kAgreement);
     int64_t result = 0;
     MPI_Request request = MPI_REQUEST_NULL;
     mpi::check(MPI_Iallreduce(&value, &result, 1, MPI_INT64_T, MPI_MAX, control_, &request), "agree on a value");

@@ -8,9 +8,10 @@
 
 namespace partita::mpi {
 
+// Throws an Error that names `action`, unless `status` is MPI_SUCCESS.
 void check(int status, const char* action);
 
-// A program that holds Partita may end MPI first.
+// Whether MPI has ended, as it may first in a program that uses Partita as a library.
 bool is_finalized();
 
 // MPI's counts and offsets are ints, so more than this goes in several messages. Each one that arrives is progress.
@@ -27,7 +28,7 @@ void in_messages(int64_t bytes, Move move) {
 // A copy of the world's communicator that returns errors in place of aborting.
 MPI_Comm duplicate_world();
 
-// Gives the core away while it waits: MPI's own waits spin, which starves other ranks when they outnumber the cores.
+// MPI_Waitall that gives the core away. MPI's own waits spin, which starves other ranks when they outnumber the cores.
 void finish(std::span<MPI_Request> requests);
 
 }  // namespace partita::mpi

@@ -32,7 +32,7 @@ World* world_to_leave = nullptr;
 
 // Destroying it is collective, so that waits until the ranks leave the world.
 std::shared_ptr<const Communicator> open_communicator(World& world, int gpu) {
-  const Waiting waiting("the start of NCCL");
+  const CollectiveWait waiting("the start of NCCL");
   const Placement placement = world.placement();
   ncclUniqueId id{};
   if (world.is_root()) check(ncclGetUniqueId(&id), world);
@@ -42,7 +42,7 @@ std::shared_ptr<const Communicator> open_communicator(World& world, int gpu) {
 
   world.at_leaving([&world, communicator] {
     world_to_leave = nullptr;
-    const Waiting ending("the end of NCCL");
+    const CollectiveWait ending("the end of NCCL");
     // NCCL would wait for the graphs of a Trainer that a program has never destroyed.
     if (world.maximum(communicator.use_count()) > 1) return;
     cudaSetDevice(communicator->gpu);
@@ -71,7 +71,7 @@ class NcclCollectives final : public Collectives {
   void connect(Device& device) {
     constexpr int64_t kLargestBytes = int64_t{1} << 26;
     const Placement placement = world_.placement();
-    const Waiting waiting("the start of NCCL");
+    const CollectiveWait waiting("the start of NCCL");
     const Buffer buffer = device.allocate(kLargestBytes);
     for (int64_t count = kLargestBytes / size_of(DType::f32) / placement.size; count > 0; count /= 16) {
       const int64_t bytes = count * size_of(DType::f32);
@@ -120,7 +120,7 @@ class NcclCollectives final : public Collectives {
   // The host waits too, whenever NCCL has a connection still to make.
   template <typename Calls>
   void enqueue(const char* collective, Calls calls) {
-    const Waiting waiting(collective, unit());
+    const CollectiveWait waiting(collective, unit());
     marks_.enter(collective, unit());
     check(ncclGroupStart());
     calls();

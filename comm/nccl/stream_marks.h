@@ -14,7 +14,7 @@ class StreamMarks {
   StreamMarks(const StreamMarks&) = delete;
   StreamMarks& operator=(const StreamMarks&) = delete;
 
-  // Neither writes anything if the stream's last mark already says so.
+  // Both enqueue a mark, unless the stream's last mark already says the same.
   void enter(const char* collective, const std::string& unit);
   void leave();
   bool look() { return waits_.look(); }

@@ -5,6 +5,7 @@
 #include "comm/collectives.h"
 #include "core/host_device.h"
 
+// A device and a network that only keep time, on which the real executor runs to predict a job's speed.
 namespace partita {
 
 // A stream that only keeps time: the moment at which its work so far would end.
@@ -60,7 +61,7 @@ struct LinkTraffic {
   int64_t exchanged = 0;
 };
 
-// Charges each collective to the transfer stream, and moves no data.
+// Collectives that charge their time to the transfer stream, and move no data.
 class SimulatedLink final : public Collectives {
  public:
   SimulatedLink(VirtualStream& transfer, int ranks, LinkSpeed speed)

@@ -18,8 +18,10 @@ constexpr int64_t kBlockBytes = int64_t{1} << 16;
 // The 64-bit XXH3, as 16 hexadecimal digits.
 std::string checksum_of(std::string_view bytes);
 
+// Throws the InputError for a damaged checkpoint file. `sign` says how the damage shows.
 [[noreturn]] void refuse_damaged(const std::filesystem::path& path, std::string_view sign);
 
+// Writes a block file from start to end.
 class BlockFileWriter {
  public:
   explicit BlockFileWriter(std::filesystem::path path) : file_(std::move(path)) {}
@@ -37,7 +39,8 @@ class BlockFileWriter {
   std::vector<uint64_t> table_;
 };
 
-// It keeps no file open, since a checkpoint may have thousands. Damage is an InputError that names the file.
+// Reads any part of a block file. It keeps no file open, since a checkpoint may have thousands. Damage is an InputError
+// that names the file.
 class BlockFileReader {
  public:
   // Checks the file's size alone.

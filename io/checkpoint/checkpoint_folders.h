@@ -21,9 +21,9 @@ class CheckpointFolders {
   std::map<int64_t, std::filesystem::path> list() const;
   // A checkpoint that is later than those, and has some of its files.
   std::optional<std::filesystem::path> latest_if_incomplete() const;
-  // checkpoint-STEP, unless a kill came while that was moved aside for a new one.
+  // The folder of a step's checkpoint: checkpoint-STEP, unless a kill came while that was moved aside for a new one.
   std::filesystem::path folder_of(int64_t step) const;
-  // Where a checkpoint is written.
+  // The folder in which a checkpoint is written, until it is committed.
   std::filesystem::path partial_of(int64_t step) const;
 
   // Makes the partial folder the checkpoint, in place of any other of that step.

@@ -27,7 +27,7 @@ class CompanionFiles {
   void set_tokenizer_class(const std::string& name);
   void set_generation_config(const Json& settings);
 
-  // Into a folder that has none.
+  // Writes them into a folder that has none yet.
   void write(const std::filesystem::path& folder) const;
   // Whether these are the folder's own already.
   bool are_in(const std::filesystem::path& folder) const;

@@ -27,13 +27,14 @@ using SavedTensors = std::map<std::string, SavedTensor>;
 // The tensors that a table's pieces come from, with the rows by which a vocabulary has grown.
 SavedTensors tensors_of(const ParameterTable& table);
 
+// Consecutive rows of one SavedTensor.
 struct TensorRun {
   std::string tensor;
   int64_t first_row = 0;
   int64_t rows = 0;
 };
 
-// The same rows, in the same order.
+// Translates rows of the table's parameters into the same rows of Hugging Face's tensors, in the same order.
 std::vector<TensorRun> tensor_runs_of(const ParameterTable& table, const std::vector<RowRun>& runs);
 
 // What one rank wrote: a block file for each part, with the runs end to end.
@@ -46,6 +47,7 @@ struct Shard {
   Json to_json() const;
 };
 
+// A checkpoint's index. It is written last, so a folder that has one is whole.
 struct Manifest {
   static constexpr const char* kFileName = "partita_checkpoint.json";
   static constexpr int kVersion = 1;
@@ -58,7 +60,7 @@ struct Manifest {
   std::optional<DType> export_dtype;  // if it is not `dtype`
 
   static bool exists_in(const std::filesystem::path& folder);
-  // The folder has a checkpoint's other files, or some of them.
+  // Whether the folder has no manifest, but some of a checkpoint's other files.
   static bool is_lacking_in(const std::filesystem::path& folder);
   // Both throw unless the shards hold every row of every tensor once.
   static Manifest read(const std::filesystem::path& folder);

@@ -23,7 +23,7 @@ class ShardedCheckpoint final : public WeightReader {
 
   const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
-  // The trainer's own state, as it gave it.
+  // The trainer's own state, such as the step, as it was given to CheckpointSaver::save.
   const Json& progress() const { return manifest_.progress; }
   // The type trained in. The state itself is fp32.
   DType dtype() const { return manifest_.dtype; }
@@ -35,7 +35,8 @@ class ShardedCheckpoint final : public WeightReader {
   // Throws InputError unless the table has these tensors and no others, and the weights' files have their sizes. The
   // table may come from this folder's config.json, or from that of the model which was trained.
   void check_against(const ParameterTable& table) const;
-  // The first call for a part checks the sizes of its files. Rows past a tensor's end are its mean row.
+  // A reader of the weights or of one of Adam's moments, which lives as long as this object. The first call for a part
+  // checks the sizes of its files. Rows past a tensor's end are its mean row.
   const WeightReader& reader(StatePart part) const;
   void read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const override {
     reader(StatePart::weights).read_rows(piece, first_row, host);

@@ -70,7 +70,7 @@ class Engine {
   DecodeGraph capture_decode(int64_t groups, const SearchOp& search);
   void replay(const DecodeGraph& graph);
   // The most rows that any rank has in the next decode steps.
-  void set_decode_rows(int64_t rows) { executor_->set_step_rows(rows); }
+  void set_decode_rows(int64_t rows) { executor_->set_decode_rows(rows); }
   // Whether the next decode step would be timed unit by unit, which a graph does not allow.
   bool times_next_decode() const { return timeline_.times_next(pass_name(PassKind::decode)); }
 

@@ -4,6 +4,14 @@
 
 #include "model/families/saved_form.h"
 
+// At most one save is under way, and all ranks are in the same phase of it:
+//  - Idle: `pending_` is empty.
+//  - Writing: `save` has made the partial folder, and each rank's `background_` writes its shard there from a snapshot.
+//    Without room for snapshots, `save` writes the live state itself and goes straight on to the next phase.
+//  - Committing (`is_written`): rank 0's `background_` adds the config, tokenizer and manifest, renames the folder to
+//    checkpoint-N, and deletes the checkpoints beyond the limit.
+// `advance` waits for `background_`, shares its outcome among the ranks and starts the next phase. So only main threads
+// use collectives. A failure on any rank removes the partial folder, and leaves every rank idle.
 namespace partita {
 
 namespace fs = std::filesystem;

@@ -14,7 +14,7 @@
 
 namespace partita {
 
-// Where the config and the tokenizer come from. Without a tokenizer, `tokenizer_folder` is empty.
+// Where a checkpoint's config and tokenizer come from. Without a tokenizer, `tokenizer_folder` is empty.
 struct ModelFiles {
   std::filesystem::path model_folder, tokenizer_folder;
   int64_t vocabulary = 0;                      // as trained
@@ -27,15 +27,18 @@ struct ModelFiles {
 // finish and export_to_output together, from its main thread. If a write fails on any, all throw the same Error.
 class CheckpointSaver {
  public:
-  // Uses no collective and changes no file. It may throw InputError, so it belongs inside check_together.
+  // Uses no collective and changes no file. It may throw InputError, so it belongs inside check_together. `world`,
+  // `output` and whatever `state` reads must outlive the saver.
   CheckpointSaver(World& world, OutputFolder& output, const ModelFiles& files, SavedState state,
                   std::optional<int64_t> total_limit);
 
-  // Waits for an earlier save, copies this rank's state, or writes it if any rank has no room for that, and returns.
-  // Rank 0's `progress` is kept, with null for any number that is not finite. Neither this checkpoint nor that of
-  // `best_step` is deleted to meet the limit.
+  // Starts saving checkpoint `step`, once an earlier save is finished. Training may change the state as soon as this
+  // returns: it has been copied to host memory, or written already if any rank has no room for a copy. Rank 0's
+  // `progress` is kept, with null for any number that is not finite. Neither this checkpoint nor that of `best_step` is
+  // deleted to meet the limit.
   void save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step);
-  // Moves a save on if all ranks are ready, and waits for no disk. With no save under way, it does nothing.
+  // Moves a save on to its next phase if all ranks are ready, and waits for no disk. With no save under way, it does
+  // nothing.
   void poll();
   // Returns once the last checkpoint is whole, and the older ones are deleted.
   void finish();
@@ -52,7 +55,7 @@ class CheckpointSaver {
     bool is_written = false;  // on all ranks; rank 0 is then committing it
   };
 
-  // Every rank's result of `work`.
+  // Runs `work` on every rank, and returns all the results. If it fails on any, the save is abandoned and all throw.
   std::vector<Json> together(const std::function<Json()>& work);
   void on_root(const std::function<void()>& work);
   void start_folder(int64_t step);

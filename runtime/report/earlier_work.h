@@ -15,8 +15,9 @@ void set_results_aside(const std::filesystem::path& folder, const std::vector<st
 // The same in the subfolders of the commands that ran beside a training run.
 void set_other_commands_aside(const std::filesystem::path& folder);
 
+// Deletes what set_results_aside has moved.
 void delete_replaced_results(const std::filesystem::path& folder);
-// All that the job's `record` says is still kept. The record is then written again.
+// Deletes the earlier results and checkpoints that the job's `record` says are still kept, and writes the record again.
 void delete_earlier_work(const std::filesystem::path& folder, JobRecord& record);
 // The same for a job that was killed after its work was whole, unless that would delete the run that is now `resumed`.
 void finish_deleting(const std::filesystem::path& folder, const RunHistory* resumed);

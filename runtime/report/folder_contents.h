@@ -18,7 +18,7 @@ constexpr const char* kReplacedResults = "replaced-results";
 
 // Every name under which a job, or `compare` after it, writes results. Those that mark a finished job come first.
 const std::vector<std::string>& result_names();
-// Those that the folder's last job has written, in that order.
+// The result files that the folder's last job has written, in that order.
 std::vector<std::string> results_in(const std::filesystem::path& folder, const std::optional<JobRecord>& record);
 
 // Whether a run has trained into the folder, to its end or not.
@@ -26,7 +26,7 @@ bool holds_training(const std::filesystem::path& folder);
 // The first thing that training into the folder would destroy, as a message names it.
 std::optional<std::string> work_in(const std::filesystem::path& folder);
 
-// None if the checkpoint's manifest cannot be read.
+// The history that a checkpoint holds, or none if its manifest cannot be read.
 std::optional<RunHistory> history_of_checkpoint(const std::filesystem::path& checkpoint);
 // The latest whole checkpoint of the folder's own run. One that the run was rewound from is passed over.
 std::optional<std::filesystem::path> latest_checkpoint_in(const std::filesystem::path& folder);

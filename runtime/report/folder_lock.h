@@ -6,8 +6,8 @@
 
 namespace partita {
 
-// While any copy lives, no other process can lock the folder, where the file system has locks. The holders within one
-// process, such as a script's Trainers, share theirs.
+// An flock on a folder. While any copy lives, no other process can lock the folder, where the file system has locks.
+// The holders within one process, such as a script's Trainers, share theirs.
 class FolderLock {
  public:
   // None if another process still holds it after a few seconds. The folder must exist.

@@ -23,13 +23,14 @@ struct OutputJob {
   std::optional<std::string> only_result;
 };
 
+// The checkpoint from which a job resumes.
 struct Resumption {
   const ShardedCheckpoint& checkpoint;
   bool asked_for_latest = false;         // the job named no checkpoint
   std::vector<std::string> differences;  // between the job and the run that it resumes
 };
 
-// Throws InputError if it cannot be made or written in: better to learn now than after the work.
+// Makes the folder and tries a write in it, so that an InputError comes before the work and not after.
 void make_writable_folder(const std::filesystem::path& folder);
 
 // The one owner of output_dir: every result, checkpoint and model enters or leaves the folder through it. Its rules:
@@ -51,16 +52,18 @@ class OutputFolder {
   // For a job that does not train, or not yet. Where the folder is a training run's, its results go to a subfolder.
   // Returns their folder.
   std::filesystem::path begin_results();
-  // Holds the lock from here on. Returns, on rank 0, the lines with which the log begins.
+  // For a job that trains, which holds the lock from here on. Returns, on rank 0, the lines of the resumed run with
+  // which the log begins.
   std::vector<Json> begin_training(const std::optional<Resumption>& resumption);
   // For a model alone, which replaces the folder's. `source` is the history of its weights, if they were trained.
   void begin_export(const std::optional<RunHistory>& source, const std::filesystem::path& source_folder);
 
-  // All or none of them. The last marks the job as finished.
+  // Writes all of the files or none. The last one marks the job as finished.
   void write_results(FileContents files);
   // Makes the partial folder of `step` its checkpoint, and then deletes the oldest beyond `limit`, but not `best`.
   // Another thread may call it while the main one uses the const methods.
   void commit_checkpoint(int64_t step, std::optional<int64_t> best, std::optional<int64_t> limit);
+  // Exports the checkpoint's weights as the folder's model, in Hugging Face's format.
   void write_model(const ShardedCheckpoint& checkpoint, DType dtype);
 
   const std::filesystem::path& path() const { return path_; }
@@ -71,7 +74,8 @@ class OutputFolder {
   // The checkpoint that this run saved at `step`, if it still exists here or in a folder that the run has left.
   std::optional<std::filesystem::path> checkpoint_of(int64_t step) const;
 
-  // For a job that is about to read the folder's latest checkpoint or model, and then train into it. Collective.
+  // Collective. Takes the lock early, for a job that is about to read the folder's latest checkpoint or model and then
+  // train into it. The result is empty except on rank 0, and if the folder does not exist.
   static std::optional<FolderLock> reserve(World& world, const std::filesystem::path& path);
 
  private:
@@ -85,6 +89,7 @@ class OutputFolder {
   Place take_results_place();
   void judge_training(const std::optional<Resumption>& resumption) const;
   void judge_resumption(const Resumption& resumption, const std::optional<JobRecord>& record) const;
+  // Sets the earlier results aside, and writes this job's record.
   void take_over(const std::filesystem::path& folder, bool with_log);
   void require_own() const;
 

@@ -12,6 +12,7 @@ namespace partita {
 // history, so a run that was rewound, and another run altogether, can each be told from this one.
 class RunHistory {
  public:
+  // The steps that one job added to the run.
   struct Stretch {
     std::string job;        // empty for a checkpoint that names none
     int64_t last_step = 0;  // that the run took from this job
@@ -19,16 +20,16 @@ class RunHistory {
   };
 
   RunHistory() = default;
-  // Throws Json::exception for what up_to() did not write.
+  // Reads what up_to() wrote, and throws Json::exception for anything else.
   explicit RunHistory(const Json& stretches);
-  // Of the checkpoint with this `progress`.
+  // The history of the checkpoint with this `progress`.
   static RunHistory of(const Json& progress);
 
-  // With `job` at its end, and no limit on that one's steps.
+  // This history with `job` at its end, and no limit on that job's steps.
   RunHistory continued_by(const std::string& job) const;
-  // For a run that goes on outside `folder`.
+  // This history for a run that goes on outside `folder`, where its checkpoints so far stay.
   RunHistory leaving(const std::filesystem::path& folder) const;
-  // As a checkpoint of that step holds it.
+  // This history as the checkpoint of `step` holds it.
   Json up_to(int64_t step) const;
 
   const std::vector<Stretch>& stretches() const { return stretches_; }

@@ -24,7 +24,7 @@ HangDetector detector_of(int rank, std::initializer_list<int> peers) {
   return detector;
 }
 
-Pulse waiting_rank(double seconds) { return {"rank 1", kGathering, seconds, seconds}; }
+Heartbeat waiting_rank(double seconds) { return {"rank 1", kGathering, seconds, seconds}; }
 
 // Seconds until there is a verdict, or -1. The rank is in one wait all along, and hears what `hear` gives it.
 int seconds_to_verdict(HangDetector& detector, const std::function<void(double waited)>& hear) {
@@ -132,7 +132,7 @@ TEST(HangDetector, CatchesUpAfterSleepingPastTheTimeOut) {
     HangDetector detector = detector_of(0, {1});
     detector.advance(10, {1, kGathering}, /*has_progressed=*/false);
     detector.wake(seconds);
-    // An old pulse comes first.
+    // An old heartbeat comes first.
     return seconds_to_verdict(detector,
                               [&](double second) { detector.hear(1, waiting_rank(second == 1 ? 12 : fresh_wait)); });
   };
@@ -144,12 +144,12 @@ TEST(HangDetector, CatchesUpAfterSleepingPastTheTimeOut) {
 TEST(Whereabouts, NameTheOldestWaitAndTheLastUnit) {
   EXPECT_TRUE(own_whereabouts().is_between_calls);
   {
-    const Waiting gather("the all-gather", "block 3");
-    const Waiting agreement("an agreement");
+    const CollectiveWait gather("the all-gather", "block 3");
+    const CollectiveWait agreement("an agreement");
     EXPECT_EQ(own_whereabouts().place, kGathering);
   }
   EXPECT_EQ(own_whereabouts().wait, 0);
-  const Waiting agreement("an agreement");
+  const CollectiveWait agreement("an agreement");
   EXPECT_EQ(own_whereabouts().place, "in an agreement, after the all-gather of block 3");
 }
 
@@ -160,7 +160,7 @@ TEST(DeviceWaits, ComeBeforeTheHostsAndLastUntilTheNextMark) {
   const DeviceWaits::Mark fourth = device.entering("the all-gather", "block 4");
   EXPECT_FALSE(device.look());
   {
-    const Waiting ahead("the all-gather", "block 9");
+    const CollectiveWait ahead("the all-gather", "block 9");
     device.mailbox() = third;
     EXPECT_TRUE(device.look());
     EXPECT_EQ(own_whereabouts().place, kGathering);

@@ -1,4 +1,4 @@
-#include "partition/mover.h"
+#include "partition/tier_copier.h"
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@ int64_t whole_blocks(int64_t bytes) { return round_up(bytes, Disk::kAlignment); 
 
 // Reads the blocks that hold `stored`, a few megabytes at a time. `use` gets each stretch of the matrix, with its
 // distance from the matrix's start; with `writes_back`, the blocks then return to the disk.
-void visit_blocks(Device& device, const Stored& stored, bool writes_back,
+void visit_blocks(Device& device, const TieredTensor& stored, bool writes_back,
                   const std::function<void(std::byte* stretch, int64_t done, int64_t bytes)>& use) {
   constexpr int64_t kBytesAtOnce = int64_t{8} << 20;
   const int64_t end = stored.offset + stored.tensor.bytes();
@@ -27,24 +27,24 @@ void visit_blocks(Device& device, const Stored& stored, bool writes_back,
 
 }  // namespace
 
-Mover::Mover(Device& device, Stream& stream, const Offload& offload, bool reaches_disk)
+TierCopier::TierCopier(Device& device, Stream& stream, const Offload& offload, bool reaches_disk)
     : stream_(stream), buffer_bytes_(offload.buffer_bytes), order_(device) {
   if (!reaches_disk) return;
   buffers_ = device.allocate_host(host_bytes_needed(offload, reaches_disk), /*pinned=*/true);
   for (int64_t index = 0; index < offload.buffer_count; ++index) {
-    relays_.push_back({buffers_.get() + index * buffer_bytes_, device.make_event(), device.make_event()});
+    staging_.push_back({buffers_.get() + index * buffer_bytes_, device.make_event(), device.make_event()});
   }
   disk_stream_ = device.make_stream();
 }
 
-void Mover::fetch(const std::vector<Move>& moves, Tier tier) { move(moves, tier, Direction::fetch); }
+void TierCopier::fetch(const std::vector<TierCopy>& copies, Tier tier) { copy(copies, tier, Direction::fetch); }
 
-void Mover::store(const std::vector<Move>& moves, Tier tier) { move(moves, tier, Direction::store); }
+void TierCopier::store(const std::vector<TierCopy>& copies, Tier tier) { copy(copies, tier, Direction::store); }
 
-void Mover::move(const std::vector<Move>& moves, Tier tier, Direction direction) {
+void TierCopier::copy(const std::vector<TierCopy>& copies, Tier tier, Direction direction) {
   const bool fetches = direction == Direction::fetch;
-  std::vector<Move> relayed;
-  for (const Move& one : moves) {
+  std::vector<TierCopy> relayed;
+  for (const TierCopy& one : copies) {
     const auto& [stored, memory] = one;
     const int64_t bytes = stored.tensor.bytes();
     if (bytes == 0) continue;
@@ -61,17 +61,17 @@ void Mover::move(const std::vector<Move>& moves, Tier tier, Direction direction)
   if (!relayed.empty()) relay(relayed, direction);
 }
 
-void Mover::relay(const std::vector<Move>& moves, Direction direction) {
+void TierCopier::relay(const std::vector<TierCopy>& copies, Direction direction) {
   const bool fetches = direction == Direction::fetch;
   Stream& filler = fetches ? *disk_stream_ : stream_;
   Stream& emptier = fetches ? stream_ : *disk_stream_;
   order_.order(stream_, *disk_stream_);
   size_t piece = 0;
-  for (const auto& [stored, memory] : moves) {
+  for (const auto& [stored, memory] : copies) {
     for (int64_t done = 0; done < stored.tensor.bytes(); done += buffer_bytes_, ++piece) {
       const int64_t bytes = std::min(buffer_bytes_, stored.tensor.bytes() - done);
-      const Relay& buffer = relays_[piece % relays_.size()];
-      if (piece >= relays_.size()) filler.wait(*buffer.emptied);
+      const StagingBuffer& buffer = staging_[piece % staging_.size()];
+      if (piece >= staging_.size()) filler.wait(*buffer.emptied);
       if (fetches) {
         stored.disk->read(filler, stored.offset + done, buffer.memory, whole_blocks(bytes));
       } else {
@@ -90,7 +90,7 @@ void Mover::relay(const std::vector<Move>& moves, Direction direction) {
   order_.order(*disk_stream_, stream_);
 }
 
-void write_stored(Device& device, const Stored& target, const void* host) {
+void write_tiered(Device& device, const TieredTensor& target, const void* host) {
   if (target.tier == Tier::device) return device.upload(target.tensor.data, host, target.tensor.bytes());
   device.compute().synchronize();
   if (target.tier == Tier::host) return device.host().copy(target.tensor.data, host, target.tensor.bytes());
@@ -99,7 +99,7 @@ void write_stored(Device& device, const Stored& target, const void* host) {
   });
 }
 
-void read_stored(Device& device, const Stored& source, void* host) {
+void read_tiered(Device& device, const TieredTensor& source, void* host) {
   if (source.tier == Tier::device) return device.download(host, source.tensor.data, source.tensor.bytes());
   device.compute().synchronize();
   if (source.tier == Tier::host) return device.host().copy(host, source.tensor.data, source.tensor.bytes());
