@@ -96,7 +96,7 @@ RowSource open_rows(const Job& job, Split split) {
     if (!names_rows(keys, split)) throw InputError("there is nothing to generate from; pass --test_file or --prompt");
   }
   if (file_key(keys, split) || !keys.dataset_name) return open_file(keys, split);
-  const std::string name = fmt::format("the {} split of {}", name_of_split(split), job.data.dataset_name.value());
+  const std::string name = fmt::format("the {} split of {}", name_of_split(split), keys.dataset_name.value());
   Command command = dataset_command(job, "rows");
   command.arguments.emplace_back(name_of_split(split));
   return {

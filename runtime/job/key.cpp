@@ -12,8 +12,8 @@ Key::Key(KeyGroup* group, std::string_view spellings, std::string_view help, Ari
   try {
     const Setting found = Setting::any_of(*layer_, spellings_);
     is_none_ = has(kNoneUnsets) && !has(kNoneIsText) && plain_value(found.value()).is_null();
-  } catch (const InputError&) {
-    refusal_ = std::current_exception();
+  } catch (const InputError& error) {
+    refusal_ = error.what();
   }
 }
 
@@ -31,8 +31,8 @@ void Key::find_in(Layers layers) {
 void Key::parse_with(const std::function<void(const Setting&)>& parse) {
   try {
     if (*this) parse(setting());
-  } catch (const InputError&) {
-    refusal_ = std::current_exception();
+  } catch (const InputError& error) {
+    refusal_ = error.what();
   }
 }
 
@@ -47,7 +47,7 @@ Setting Key::setting() const {
 }
 
 void Key::require_valid() const {
-  if (refusal_) std::rethrow_exception(refusal_);
+  if (refusal_) throw InputError("{}", *refusal_);
 }
 
 void Key::refuse(std::string_view expectation) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <exception>
 #include <functional>
 #include <optional>
 #include <span>
@@ -129,10 +128,12 @@ class Key {
   const Settings* layer_ = nullptr;
   std::string_view spelling_;  // in that layer
   bool is_none_ = false;
-  std::exception_ptr refusal_;
+  std::optional<std::string> refusal_;  // of the value, for whoever reads it
 };
 
 // A key with its parsed value. `Type` is one of key_types.h. Whatever returns a value may throw InputError.
+//
+//   NumberKey top_p{this, "top_p", "its help", {.by_default = 1, .most = 1}, {.when = &JobFacts::samples}};
 template <typename Type>
 class TypedKey : public Key {
  public:

@@ -141,7 +141,6 @@ class Trainer::State {
  private:
   static void refuse_unstarted_ranks(const Job& job) {
     if (rank_starter()) return;
-
     const bool has_hosts = !choose_hosts(job).empty();
     if (!has_hosts && job.ranks.num_ranks.stated().value_or(1) == 1) return;
     const Key& key = has_hosts ? static_cast<const Key&>(job.hosts.hostfile) : job.ranks.num_ranks;

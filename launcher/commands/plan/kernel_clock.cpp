@@ -5,7 +5,7 @@ namespace {
 
 // The shares of the processor's speeds that kernels reach. Attention's include the softmax.
 constexpr double kMemoryShare = 0.9;
-constexpr double kProductShare = 0.8;
+constexpr double kMatmulShare = 0.8;
 constexpr double kAttentionShare = 0.25;
 constexpr double kBackwardAttentions = 2.5;  // it computes the weights again
 constexpr int64_t kSearchPasses = 4;         // over the logits
@@ -30,10 +30,10 @@ void KernelClock::spend_on(std::initializer_list<Tensor> tensors, double operati
   spend(bytes, operations);
 }
 
-// A tiled product takes a second launch's time to fill its pipeline and to drain it.
-void KernelClock::spend_on_product(std::initializer_list<Tensor> tensors, int64_t outputs, int64_t depth) {
+// A tiled matmul takes a second launch's time to fill its pipeline and to drain it.
+void KernelClock::spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t outputs, int64_t depth) {
   spend(0);
-  spend_on(tensors, 2 * static_cast<double>(outputs) * static_cast<double>(depth) / kProductShare);
+  spend_on(tensors, 2 * static_cast<double>(outputs) * static_cast<double>(depth) / kMatmulShare);
 }
 
 bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
@@ -44,13 +44,13 @@ bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
 }
 
 void KernelClock::run_linear(const Tensor& weight, const LinearOp& op) {
-  spend_on_product({weight, op.input, op.output, op.accumulate ? op.output : Tensor()}, op.input.rows * weight.rows,
-                   weight.cols);
+  spend_on_matmul({weight, op.input, op.output, op.accumulate ? op.output : Tensor()}, op.input.rows * weight.rows,
+                  weight.cols);
 }
 
 void KernelClock::run_matmul(const MatmulOp& op) {
-  spend_on_product({op.left, op.right, op.output, op.accumulate ? op.output : Tensor()},
-                   op.output.rows * op.output.cols, op.right.rows);
+  spend_on_matmul({op.left, op.right, op.output, op.accumulate ? op.output : Tensor()}, op.output.rows * op.output.cols,
+                  op.right.rows);
 }
 
 void KernelClock::run_attend(const AttentionOp& op) {

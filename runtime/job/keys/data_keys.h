@@ -6,6 +6,7 @@
 // Which rows a job reads, and what it measures on them.
 namespace partita {
 
+// clang-format off
 struct DataKeys : KeyGroup {
   using enum JobFacts::Command;
   explicit DataKeys(Layers layers) : KeyGroup(layers, "Data") {}
@@ -16,121 +17,66 @@ struct DataKeys : KeyGroup {
   }
   bool names_languages() const { return source_lang || target_lang; }
 
-  TextKey train_file{
-      this,
-      "train_file",
-      "for train: text or ids, as JSON Lines, a JSON array, CSV, TSV, *.txt or *.parquet",
-      {},
+  TextKey train_file{this, "train_file",
+      "for train: text or ids, as JSON Lines, a JSON array, CSV, TSV, *.txt or *.parquet", {},
       {.when = [](const JobFacts& job) { return job.reads_training_rows || job.holds_out_rows; }, .traits = kDataFile}};
-  TextKey validation_file{this,
-                          "validation_file",
-                          "for evaluate, and evaluation while training: the same",
-                          {},
-                          {.when =
-                               [](const JobFacts& job) {
-                                 return !job.is_given_rows && (job.reads_validation_rows || job.reads_training_rows);
-                               },
-                           .traits = kDataFile}};
-  TextKey test_file{
-      this,
-      "test_file",
-      "for generate: the same, with or without targets",
-      {},
+  TextKey validation_file{this, "validation_file", "for evaluate, and evaluation while training: the same", {},
+      {.when = [](const JobFacts& job) {
+         return !job.is_given_rows && (job.reads_validation_rows || job.reads_training_rows);
+       },
+       .traits = kDataFile}};
+  TextKey test_file{this, "test_file", "for generate: the same, with or without targets", {},
       {.when = [this](const JobFacts& job) { return prompt.has_effect(job) && !prompt; }, .traits = kDataFile}};
-  TextKey prompt{this, "prompt", "for generate: one text, in place of test_file", {}, {.when = [](const JobFacts& job) {
-                   return job.reads_test_rows && !job.is_given_rows;
-                 }}};
-  TextKey dataset_name{this,
-                       "dataset_name",
-                       "a data set of the datasets package, for each split that has no file",
-                       {},
-                       {.when = &JobFacts::reads_named_dataset, .traits = kNamesInput}};
-  TextKey dataset_config_name{
-      this, "dataset_config_name", "its configuration", {.by_default = ""}, {.when = &JobFacts::reads_named_dataset}};
-  NumberKey validation_split_percentage{
-      this,
-      "validation_split_percentage",
+  TextKey prompt{this, "prompt", "for generate: one text, in place of test_file", {},
+      {.when = [](const JobFacts& job) { return job.reads_test_rows && !job.is_given_rows; }}};
+  TextKey dataset_name{this, "dataset_name", "a data set of the datasets package, for each split that has no file", {},
+      {.when = &JobFacts::reads_named_dataset, .traits = kNamesInput}};
+  TextKey dataset_config_name{this, "dataset_config_name", "its configuration", {.by_default = ""},
+      {.when = &JobFacts::reads_named_dataset}};
+  NumberKey validation_split_percentage{this, "validation_split_percentage",
       "the part of a decoder-only model's training rows to evaluate on, if it has no others",
       {.by_default = 5, .most = 99, .is_positive = true},
-      {.when =
-           [this](const JobFacts& job) {
-             return job.holds_out_rows || (job.reads_training_rows && !job.has_encoder && !validation_file);
-           },
+      {.when = [this](const JobFacts& job) {
+         return job.holds_out_rows || (job.reads_training_rows && !job.has_encoder && !validation_file);
+       },
        .unstated = "under run; otherwise none"}};
-  TextKey text_column{this,
-                      "text_column",
-                      "the column of the source",
-                      {},
-                      {.when = [this](const JobFacts& job) { return job.reads_columns && !names_languages(); },
-                       .unstated = "a known name such as text or prompt, or the first of two columns"}};
-  TextKey target_column{this,
-                        "target_column summary_column",
-                        "the column of the target; None for text alone",
-                        {},
-                        {.when = [this](const JobFacts& job) { return text_column.has_effect(job) || job.is(score); },
-                         .unstated = "a known name, or the second of two columns"}};
-  TextKey source_lang{
-      this, "source_lang", "the source's key inside a translation column", {}, {.when = &JobFacts::reads_columns}};
-  TextKey target_lang{
-      this,
-      "target_lang",
-      "the target's key inside it; also chooses BLEU's tokenizer",
-      {},
+  TextKey text_column{this, "text_column", "the column of the source", {},
+      {.when = [this](const JobFacts& job) { return job.reads_columns && !names_languages(); },
+       .unstated = "a known name such as text or prompt, or the first of two columns"}};
+  TextKey target_column{this, "target_column summary_column", "the column of the target; None for text alone", {},
+      {.when = [this](const JobFacts& job) { return text_column.has_effect(job) || job.is(score); },
+       .unstated = "a known name, or the second of two columns"}};
+  TextKey source_lang{this, "source_lang", "the source's key inside a translation column", {},
+      {.when = &JobFacts::reads_columns}};
+  TextKey target_lang{this, "target_lang", "the target's key inside it; also chooses BLEU's tokenizer", {},
       {.when = [](const JobFacts& job) { return job.reads_columns || job.reads_evaluation_rows || job.is(score); }}};
-  TextKey source_prefix{
-      this, "source_prefix", "a text to put before each source", {.by_default = ""}, {.when = &JobFacts::reads_rows}};
-  TextKey source_template{this,
-                          "source_template",
-                          "builds a source from columns, as \"Q: {question}\"",
-                          {},
-                          {.when = &JobFacts::reads_rows}};
-  IntegerKey max_source_length{
-      this,
-      "max_source_length",
-      "the most tokens in a source",
+  TextKey source_prefix{this, "source_prefix", "a text to put before each source", {.by_default = ""},
+      {.when = &JobFacts::reads_rows}};
+  TextKey source_template{this, "source_template", "builds a source from columns, as \"Q: {question}\"", {},
+      {.when = &JobFacts::reads_rows}};
+  IntegerKey max_source_length{this, "max_source_length", "the most tokens in a source",
       {.by_default = 1024, .least = 1},
       {.when = &JobFacts::reads_rows, .unstated = "with an encoder; a decoder-only prompt is not cut"}};
-  IntegerKey max_target_length{this,
-                               "max_target_length",
-                               "the most tokens in a target",
-                               {.by_default = 128, .least = 1},
-                               {.when =
-                                    [this](const JobFacts& job) {
-                                      return job.reads_training_rows ||
-                                             (cuts_evaluation_targets(job) && !val_max_target_length);
-                                    },
-                                .unstated = "with an encoder; a decoder-only completion is not cut"}};
-  IntegerKey val_max_target_length{this,
-                                   "val_max_target_length",
-                                   "the same, for rows that are not trained on",
-                                   {.least = 1},
-                                   {.when = cuts_evaluation_targets, .unstated = "max_target_length"}};
-  IntegerKey block_size{
-      this,
-      "block_size",
+  IntegerKey max_target_length{this, "max_target_length", "the most tokens in a target",
+      {.by_default = 128, .least = 1},
+      {.when = [this](const JobFacts& job) {
+         return job.reads_training_rows || (cuts_evaluation_targets(job) && !val_max_target_length);
+       },
+       .unstated = "with an encoder; a decoder-only completion is not cut"}};
+  IntegerKey val_max_target_length{this, "val_max_target_length", "the same, for rows that are not trained on",
+      {.least = 1}, {.when = cuts_evaluation_targets, .unstated = "max_target_length"}};
+  IntegerKey block_size{this, "block_size",
       "joins a decoder-only model's rows, and cuts them into blocks of this many tokens",
       {.by_default = 1024, .least = 2},
       {.when = &JobFacts::may_cut_blocks, .unstated = "or the model's own length, under run; otherwise no blocks"}};
-  SwitchKey keep_linebreaks{this,
-                            "keep_linebreaks",
-                            "keep the line breaks of a *.txt file that is cut into blocks",
-                            {.by_default = true},
-                            {.when = &JobFacts::joins_lines}};
-  IntegerKey max_train_samples{this,
-                               "max_train_samples",
-                               "train only on the first rows",
-                               {.least = 1},
-                               {.when = &JobFacts::reads_training_rows}};
-  IntegerKey max_eval_samples{this,
-                              "max_eval_samples",
-                              "evaluate only the first rows",
-                              {.least = 1},
-                              {.when = &JobFacts::reads_validation_rows}};
-  IntegerKey max_predict_samples{this,
-                                 "max_predict_samples",
-                                 "generate only for the first rows",
-                                 {.least = 1},
-                                 {.when = &JobFacts::reads_test_rows}};
+  SwitchKey keep_linebreaks{this, "keep_linebreaks", "keep the line breaks of a *.txt file that is cut into blocks",
+      {.by_default = true}, {.when = &JobFacts::joins_lines}};
+  IntegerKey max_train_samples{this, "max_train_samples", "train only on the first rows", {.least = 1},
+      {.when = &JobFacts::reads_training_rows}};
+  IntegerKey max_eval_samples{this, "max_eval_samples", "evaluate only the first rows", {.least = 1},
+      {.when = &JobFacts::reads_validation_rows}};
+  IntegerKey max_predict_samples{this, "max_predict_samples", "generate only for the first rows", {.least = 1},
+      {.when = &JobFacts::reads_test_rows}};
 
   const IntegerKey& target_length(bool trains) const {
     return !trains && val_max_target_length ? val_max_target_length : max_target_length;
@@ -140,28 +86,19 @@ struct DataKeys : KeyGroup {
 struct EvaluationKeys : KeyGroup {
   explicit EvaluationKeys(Layers layers) : KeyGroup(layers, "Evaluation") {}
 
-  IntegerKey per_device_eval_batch_size{
-      this,
-      "per_device_eval_batch_size",
-      "the rows in a batch on each rank",
+  IntegerKey per_device_eval_batch_size{this, "per_device_eval_batch_size", "the rows in a batch on each rank",
       {.by_default = 8, .least = 1, .most = kLargestBatch},
       {.when = &JobFacts::evaluates, .unstated = "or fewer, if the device's memory demands it"}};
-  SwitchKey predict_with_generate{
-      this, "predict_with_generate", "generate, and score the text", {}, {.when = &JobFacts::may_generate}};
-  SwitchKey prediction_loss_only{
-      this, "prediction_loss_only", "neither generate nor keep logits", {}, {.when = &JobFacts::scores}};
-  SwitchKey batch_eval_metrics{this,
-                               "batch_eval_metrics",
-                               "give a script's compute_metrics a few rows' logits at a time",
-                               {},
-                               {.when = &JobFacts::wants_logits}};
-  WordsKey metrics{
-      this,
-      "metrics",
-      "what to measure beside the loss",
-      {.choices = "rouge bleu exact_match last_word"},
+  SwitchKey predict_with_generate{this, "predict_with_generate", "generate, and score the text", {},
+      {.when = &JobFacts::may_generate}};
+  SwitchKey prediction_loss_only{this, "prediction_loss_only", "neither generate nor keep logits", {},
+      {.when = &JobFacts::scores}};
+  SwitchKey batch_eval_metrics{this, "batch_eval_metrics",
+      "give a script's compute_metrics a few rows' logits at a time", {}, {.when = &JobFacts::wants_logits}};
+  WordsKey metrics{this, "metrics", "what to measure beside the loss", {.choices = "rouge bleu exact_match last_word"},
       {.when = [](const JobFacts& job) { return job.reads_evaluation_rows || job.is(JobFacts::Command::score); },
        .unstated = "rouge, and bleu with a target_lang; under score, all but last_word"}};
 };
+// clang-format on
 
 }  // namespace partita

@@ -33,30 +33,29 @@ struct FixedKeys : KeyGroup {
   std::deque<FixedKey> all;
 };
 
+// clang-format off
 // These have no effect, and are refused where they would have one. The help says where.
 struct GuardedKeys : KeyGroup {
   explicit GuardedKeys(Layers layers) : KeyGroup(layers, "Guarded", {.when = never}) {}
 
-  ConfigKey accelerator_config{this,
-                               "accelerator_config",
-                               "in training, with split_batches or gradient_accumulation_kwargs.num_steps",
-                               {.traits = kNoneUnsets}};
-  TextKey cache_implementation{
-      this, "cache_implementation", "in generation, if it is quantized", {}, {.traits = kNoneUnsets}};
-  SwitchKey eval_do_concat_batches{
-      this, "eval_do_concat_batches", "if it is false, and there is a compute_metrics", {.by_default = true}};
+  ConfigKey accelerator_config{this, "accelerator_config",
+      "in training, with split_batches or gradient_accumulation_kwargs.num_steps", {.traits = kNoneUnsets}};
+  TextKey cache_implementation{this, "cache_implementation", "in generation, if it is quantized", {},
+      {.traits = kNoneUnsets}};
+  SwitchKey eval_do_concat_batches{this, "eval_do_concat_batches", "if it is false, and there is a compute_metrics",
+      {.by_default = true}};
   SwitchKey ignore_data_skip{this, "ignore_data_skip", "if it is true, and training resumes"};
   TextsKey include_for_metrics{this, "include_for_metrics", "unless it is empty, if there is a compute_metrics"};
   SwitchKey include_inputs_for_metrics{this, "include_inputs_for_metrics",
-                                       "if it is true, and there is a compute_metrics"};
+      "if it is true, and there is a compute_metrics"};
   TextsKey label_names{this, "label_names", "unless it is labels", {}, {.traits = kNoneUnsets}};
-  SwitchKey restore_callback_states_from_checkpoint{
-      this, "restore_callback_states_from_checkpoint",
+  SwitchKey restore_callback_states_from_checkpoint{this, "restore_callback_states_from_checkpoint",
       "if it is true, and training resumes with a callback that has a state"};
   IntegerKey tp_size{this, "tp_size", "in training, above 1", {.by_default = 0}};
   SwitchKey trust_remote_code{this, "trust_remote_code",
-                              "if it is true, and config.json's auto_map names code for the model"};
+      "if it is true, and config.json's auto_map names code for the model"};
 };
+// clang-format on
 
 // These never have an effect.
 struct IdleKeys : KeyGroup {
