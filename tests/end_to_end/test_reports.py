@@ -13,7 +13,7 @@ from support import BIN, FLAN, PARTITA, evaluate, flags, model_folder, run, writ
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training_support import split, train
 
-PASSES = ["train: forward and backward", "generate: encode", "generate: decode step", "forward: score"]
+PASSES = ["train: forward and backward", "generate: prefill", "generate: decode step", "forward: score"]
 MARKUP = [
     "<script>document.title = 'run'</script>",
     '</div></td></table><img src="x" onerror="document.title = 1">',
