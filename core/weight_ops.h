@@ -28,7 +28,7 @@ struct LinearOp {
   Tensor bias;    // T [1, n], or empty
   Tensor output;  // [rows, n], or [rows, n / 2] when gated: T or fp32, and T with an activation
   Activation activation = Activation::none;
-  bool gated = false;       // activation(first half of the product) * second half
+  bool gated = false;       // the result is a gate beside up, and the output is activation(gate) * up
   bool accumulate = false;  // adds to an fp32 output
   Tensor norm_scratch;      // T, room for [rows, k]; needed with a norm
   Tensor matmul_scratch;    // T, room for [rows, n]; needed with an activation

@@ -15,9 +15,9 @@ void Kernels::linear(const Tensor& weight, const LinearOp& op) {
   } else if (op.activation == Activation::none) {
     run_linear(weight, op);
   } else {
-    const Tensor product = op.matmul_scratch.reshaped(op.input.rows, weight.rows);
-    run_linear(weight, {.input = op.input, .bias = op.bias, .output = product});
-    run_activate(product, op.activation, op.gated, op.output);
+    const Tensor gate_up = op.matmul_scratch.reshaped(op.input.rows, weight.rows);
+    run_linear(weight, {.input = op.input, .bias = op.bias, .output = gate_up});
+    run_activate(gate_up, op.activation, op.gated, op.output);
   }
 }
 

@@ -53,7 +53,7 @@ class Kernels {
   virtual bool run_fused_linear(const Tensor& /*weight*/, const LinearOp& /*op*/) { return false; }
   // An operation with no norm and no activation.
   virtual void run_linear(const Tensor& weight, const LinearOp& op) = 0;
-  virtual void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) = 0;
+  virtual void run_activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output) = 0;
   virtual void run_embed(const Tensor& table, const EmbedOp& op) = 0;
   virtual void run_join(const JoinOp& op) = 0;
   virtual void run_pick(const PickOp& op) = 0;

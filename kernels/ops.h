@@ -24,7 +24,7 @@ struct RankParts {
   int64_t run = 0;        // the weight's rows on each rank
 };
 
-// Finishes a LinearOp, whose product has its column c in column c % run of rank c / run's part.
+// Finishes a LinearOp, whose matmul has its column c in column c % run of rank c / run's part.
 struct JoinOp {
   RankParts parts;
   Tensor bias;  // as in LinearOp, like the rest
@@ -127,19 +127,19 @@ struct AttentionBackwardOp {
   static int64_t scratch_size(const Heads& heads, int max_distance, int64_t sequences, int64_t query_rows);
 };
 
-// One query a row. Its keys are its source's, which rows may share, followed by its own; either part may be absent.
-// Lengths are read on the device, so a captured step can be replayed.
+// Attention in a decode step, with one query a row. Its keys are its prompt's, which rows may share, followed by its
+// own; either part may be absent. Lengths are read on the device, so a captured step can be replayed.
 struct DecodeAttentionOp {
   Heads heads;
   PositionBias bias;
   Tensor queries;  // T [rows, heads.width()]
   Tensor output;   // as queries
 
-  KeyValues source;
-  Tensor source_starts;   // int32 [rows, 1]; empty for no source
-  Tensor source_lengths;  // the same
+  KeyValues prompt;
+  Tensor prompt_starts;   // int32 [rows, 1]; empty for no prompt
+  Tensor prompt_lengths;  // the same
 
-  Tensor positions;  // int32 [rows, 1], counting the source; empty for no keys of the row's own
+  Tensor positions;  // int32 [rows, 1], counting the prompt; empty for no keys of the row's own
   KeyValues fresh;   // [rows]: those of that position, which are also stored in the cache
   KeyValues cache;   // row r's own key i is at r * capacity + i
   int64_t capacity = 0;

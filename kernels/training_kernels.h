@@ -32,10 +32,10 @@ class TrainingKernels {
     if (!input.empty()) run_sum_rows(input, sums);
   }
   void activate(const ActivateOp& op) {
-    if (!op.product.empty()) run_activate(op);
+    if (!op.gate_up.empty()) run_activate(op);
   }
   void activate_backward(const ActivateOp& op) {
-    if (!op.product.empty()) run_activate_backward(op);
+    if (!op.gate_up.empty()) run_activate_backward(op);
   }
   void normalize_backward(const NormBackwardOp& op) {
     if (!op.input.empty()) run_normalize_backward(op);

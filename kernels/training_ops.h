@@ -23,11 +23,11 @@ struct MatmulOp {
   bool accumulate = false;  // adds to an fp32 output
 };
 
-// activated = dropout(activation(first half of the product) * second half), or without a gate of the whole product.
-// Backward finds the gradient of `activated` there. It leaves the forward's values in `activated`, which therefore
-// need not be kept, and replaces the product by its gradient.
+// An MLP's activation: activated = dropout(activation(gate) * up), or without a gate, dropout(activation(up)).
+// Backward finds the gradient of `activated` there. It leaves forward's values in `activated`, which therefore need not
+// be saved, and replaces `gate_up` by its gradient.
 struct ActivateOp {
-  Tensor product;  // T [rows, width], or twice as wide when gated
+  Tensor gate_up;  // T [rows, width], or with a gate [rows, 2 * width]: the gate, then up
   Activation activation = Activation::none;
   bool gated = false;
   Dropout dropout;

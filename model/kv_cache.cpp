@@ -65,9 +65,9 @@ void KvCache::attach(int entry, const BatchLimits& limits, DecodeAttentionOp& op
   const Memory& memory = memories_[entry];
   op.most_keys = memory.most_keys(limits);
   if (memory.entry.holds_prompts) {
-    op.source = KeyValues::halves(memory.prompts);
-    op.source_starts = prompt_starts_.slice_rows(0, op.output.rows);
-    op.source_lengths = prompt_lengths_.slice_rows(0, op.output.rows);
+    op.prompt = KeyValues::halves(memory.prompts);
+    op.prompt_starts = prompt_starts_.slice_rows(0, op.output.rows);
+    op.prompt_lengths = prompt_lengths_.slice_rows(0, op.output.rows);
   }
   if (memory.entry.holds_generated) {
     op.cache = KeyValues::halves(memory.generated);

@@ -21,7 +21,7 @@ float softmax(float* scores, int64_t count) {
 }
 
 void attend_head(const AttentionOp& op, int64_t sequence, int head) {
-  // With so few queries, such as a source's beams, copying the keys costs more than the products.
+  // With so few queries, such as a prompt's beams, copying the keys costs more than the products.
   constexpr int kFewQueries = 8;
   static thread_local Scratch query_scratch, bias_scratch, score_scratch, result_scratch;
   static thread_local HeadMatrix copies;
@@ -59,8 +59,8 @@ void attend_head(const AttentionOp& op, int64_t sequence, int head) {
   }
 }
 
-int source_length(const DecodeAttentionOp& op, int64_t row) {
-  return op.source_lengths.empty() ? 0 : *op.source_lengths.row<int32_t>(row);
+int prompt_length(const DecodeAttentionOp& op, int64_t row) {
+  return op.prompt_lengths.empty() ? 0 : *op.prompt_lengths.row<int32_t>(row);
 }
 
 // The cache's rows that hold a row's own keys from `first` to `end`, the last of which is fresh. Beams swap places at
@@ -81,20 +81,20 @@ std::span<const int32_t> list_own_keys(const DecodeAttentionOp& op, int64_t row,
 
 void attend_step_head(const DecodeAttentionOp& op, int64_t row, int head) {
   static thread_local Scratch query_scratch, score_scratch, result_scratch, bias_scratch;
-  const int shared = source_length(op, row);
+  const int shared = prompt_length(op, row);
   const int end = op.positions.empty() ? shared : *op.positions.row<int32_t>(row) + 1;
   const int first = op.heads.first_key(end - 1);
   const int first_own = std::max(first, shared);
-  const int seen = first_own - first;  // of the source's keys
-  const KeyValues source =
-      seen > 0 ? head_rows(op.source, op.heads, head, *op.source_starts.row<int32_t>(row) + first, seen) : KeyValues();
+  const int seen = first_own - first;  // of the prompt's keys
+  const KeyValues prompt =
+      seen > 0 ? head_rows(op.prompt, op.heads, head, *op.prompt_starts.row<int32_t>(row) + first, seen) : KeyValues();
   const KeyValues cache = head_rows(op.cache, op.heads, head, 0, op.cache.keys.rows);
   const std::span<const int32_t> own = list_own_keys(op, row, first_own - shared, end - shared);
 
   const Tensor query = query_scratch.widened(head_rows(op.queries, op.heads, head, row, 1));
   const Tensor scores = score_scratch.matrix(1, end - first);
   auto* weights = scores.row<float>();
-  if (seen > 0) dot_rows(query, source.keys, scores.slice_cols(0, seen));
+  if (seen > 0) dot_rows(query, prompt.keys, scores.slice_cols(0, seen));
   dot_listed_rows(query.row<float>(), {cache.keys, own}, weights + seen);
   rescale(weights, scores.cols, op.heads.score_scale);
   HeadBias(op.bias, head, bias_scratch).add(weights, first, scores.cols, end - 1);
@@ -102,7 +102,7 @@ void attend_step_head(const DecodeAttentionOp& op, int64_t row, int head) {
 
   const Tensor result = result_scratch.matrix(1, op.heads.size);
   std::fill_n(result.row<float>(), result.cols, 0.0F);
-  if (seen > 0) combine_rows(scores.slice_cols(0, seen), source.values, result, /*accumulate=*/true);
+  if (seen > 0) combine_rows(scores.slice_cols(0, seen), prompt.values, result, /*accumulate=*/true);
   combine_listed_rows(weights + seen, {cache.values, own}, result.row<float>());
   Scratch::copy(result, head_rows(op.output, op.heads, head, row, 1));
 }
@@ -118,7 +118,7 @@ void attend(const AttentionOp& op) {
 
 void attend_decode(const DecodeAttentionOp& op) {
   for (int64_t row = 0; row < op.positions.rows; ++row) {
-    const int64_t place = row * op.capacity + *op.positions.row<int32_t>(row) - source_length(op, row);
+    const int64_t place = row * op.capacity + *op.positions.row<int32_t>(row) - prompt_length(op, row);
     Scratch::copy(op.fresh.keys.slice_rows(row, 1), op.cache.keys.slice_rows(place, 1));
     Scratch::copy(op.fresh.values.slice_rows(row, 1), op.cache.values.slice_rows(place, 1));
   }

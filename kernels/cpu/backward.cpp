@@ -22,13 +22,13 @@ void sum_rows(const Tensor& input, const Tensor& sums) {
 
 void activate_backward(const ActivateOp& op) {
   const int64_t width = op.activated.cols;
-  for_each_row(op.product, [&](int64_t row, const Tensor& product) {
+  for_each_row(op.gate_up, [&](int64_t row, const Tensor& gate_up) {
     static thread_local Scratch gradient_scratch, result_scratch;
     auto* gradient = gradient_scratch.copy_of_row(op.activated, row).row<float>();
     drop_row(op.dropout, row, gradient, width);
 
-    const Tensor result = result_scratch.matrix(1, product.cols);
-    auto* values = product.row<float>();
+    const Tensor result = result_scratch.matrix(1, gate_up.cols);
+    auto* values = gate_up.row<float>();
     auto* slopes = result.row<float>();
     activate(values, width, op.activation, slopes);
     multiply_by(gradient, slopes, width);
@@ -41,8 +41,8 @@ void activate_backward(const ActivateOp& op) {
       }
     }
     drop_row(op.dropout, row, values, width);
-    store_row(product.slice_cols(0, width), op.activated, row);
-    store_row(result, op.product, row);
+    store_row(gate_up.slice_cols(0, width), op.activated, row);
+    store_row(result, op.gate_up, row);
   });
 }
 

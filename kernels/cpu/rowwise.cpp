@@ -20,8 +20,8 @@ void embed(const Tensor& table, const EmbedOp& op) {
   }
 }
 
-void activate(const Tensor& product, Activation activation, bool gated, const Tensor& output, const Dropout& dropout) {
-  for_each_row(product, [&](int64_t row, const Tensor& wide) {
+void activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output, const Dropout& dropout) {
+  for_each_row(gate_up, [&](int64_t row, const Tensor& wide) {
     auto* values = wide.row<float>();
     activate(values, output.cols, activation);
     if (gated) multiply_by(values + output.cols, values, output.cols);

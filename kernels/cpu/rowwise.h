@@ -9,7 +9,7 @@ void embed(const Tensor& table, const EmbedOp& op);
 void join(const JoinOp& op);
 void pick(const PickOp& op);
 void normalize(const NormOp& op);
-void activate(const Tensor& product, Activation activation, bool gated, const Tensor& output,
+void activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output,
               const Dropout& dropout = {});
 void rotate(const RotaryOp& op);
 void fold_logits(const FoldLogitsOp& op);

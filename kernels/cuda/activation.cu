@@ -39,7 +39,7 @@ __device__ inline Activated<kSize> activated(Activation activation, const Run<T,
   return result;
 }
 
-// `factors` is the product's second half, when gated.
+// `factors` is the up projection, when gated.
 template <typename T, bool kBackward>
 __global__ void __launch_bounds__(kRunThreads)
     activate_kernel(const ActivateOp op, const Tensor factors, bool aligned) {
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kRunThreads)
   const Place<kSize> place(op.activated, aligned);
   await_predecessor();
   if (place.count == 0) return;
-  const auto input = place.template load<T>(op.product);
+  const auto input = place.template load<T>(op.gate_up);
   const auto factor = place.template load<T>(factors, op.gated);
   const auto gradient = place.template load<T>(op.activated, kBackward);
   const auto kept = place.dropout_factors(op.dropout);
@@ -64,24 +64,24 @@ __global__ void __launch_bounds__(kRunThreads)
   }
   place.template store<T>(op.activated, output);
   if constexpr (kBackward) {
-    place.template store<T>(op.product, input_gradient);
+    place.template store<T>(op.gate_up, input_gradient);
     if (op.gated) place.template store<T>(factors, factor_gradient);
   }
 }
 
 template <bool kBackward>
 void launch_activate(Queue& queue, const ActivateOp& op) {
-  const Tensor factors = op.gated ? op.product.slice_cols(op.activated.cols, op.activated.cols) : Tensor();
-  with_type(op.product.dtype, [&]<typename T>(T) {
+  const Tensor factors = op.gated ? op.gate_up.slice_cols(op.activated.cols, op.activated.cols) : Tensor();
+  with_type(op.gate_up.dtype, [&]<typename T>(T) {
     launch(queue, activate_kernel<T, kBackward>, blocks_for_runs<kRunOf<T>>(op.activated), kRunThreads, 0, op, factors,
-           all_aligned(op.product, factors, op.activated));
+           all_aligned(op.gate_up, factors, op.activated));
   });
 }
 
 }  // namespace
 
-void activate(Queue& queue, const Tensor& product, Activation activation, bool gated, const Tensor& output) {
-  activate(queue, {.product = product, .activation = activation, .gated = gated, .activated = output});
+void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output) {
+  activate(queue, {.gate_up = gate_up, .activation = activation, .gated = gated, .activated = output});
 }
 
 void activate(Queue& queue, const ActivateOp& op) { launch_activate<false>(queue, op); }

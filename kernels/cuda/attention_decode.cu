@@ -27,12 +27,12 @@ struct alignas(16) Columns {
 };
 
 template <typename T, bool kAligned>
-__device__ inline Columns<T> load_columns(const T* source, int count) {
+__device__ inline Columns<T> load_columns(const T* prompt, int count) {
   Columns<T> columns{};
   if constexpr (kAligned) {
-    if (count > 0) columns = *reinterpret_cast<const Columns<T>*>(source);
+    if (count > 0) columns = *reinterpret_cast<const Columns<T>*>(prompt);
   } else {
-    const Eight<T> values = load_eight(source, count, false);
+    const Eight<T> values = load_eight(prompt, count, false);
     memcpy(&columns, &values, sizeof(columns));
   }
   return columns;
@@ -49,9 +49,9 @@ struct Division {
 // the predecessor has ended leaves nothing stale there.
 struct Extent {
   __device__ Extent(const DecodeAttentionOp& op, const Division& division, int row) {
-    if (op.source_starts.rows > 0) {
-      source_start = __ldcg(row_of<int32_t>(op.source_starts, row));
-      shared = __ldcg(row_of<int32_t>(op.source_lengths, row));
+    if (op.prompt_starts.rows > 0) {
+      prompt_start = __ldcg(row_of<int32_t>(op.prompt_starts, row));
+      shared = __ldcg(row_of<int32_t>(op.prompt_lengths, row));
     }
     if (op.positions.rows > 0) newest = __ldcg(row_of<int32_t>(op.positions, row));
     last = newest >= 0 ? newest : shared - 1;
@@ -64,8 +64,8 @@ struct Extent {
     end = min(end, first + length);
   }
 
-  int source_start = 0;
-  int shared = 0;   // keys of the source
+  int prompt_start = 0;
+  int shared = 0;   // keys of the prompt
   int newest = -1;  // the fresh key, if any
   int last;
   int parts = 1;
@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, kResidentWarps / kMostWarps
   const int key_col = head / op.heads.group * op.heads.size + head_col;
   const int capacity = op.capacity;
   const auto stored = [&](const Extent& extent, int key, int owner) {
-    return key < extent.shared ? Entry<T>(op.source, extent.source_start + key, key_col)
+    return key < extent.shared ? Entry<T>(op.prompt, extent.prompt_start + key, key_col)
                                : Entry<T>(op.cache, owner * capacity + key - extent.shared, key_col);
   };
 
@@ -277,7 +277,7 @@ template <typename T>
 auto kernel_for(const DecodeAttentionOp& op) {
   static_assert(Heads::kLargestSize <= kWarp * 8);
   bool aligned = op.heads.size % 8 == 0 && rows_aligned(op.queries);
-  for (const KeyValues& memory : {op.source, op.fresh, op.cache}) {
+  for (const KeyValues& memory : {op.prompt, op.fresh, op.cache}) {
     aligned = aligned && rows_aligned(memory.keys) && rows_aligned(memory.values);
   }
   if (!aligned) return attention_decode_kernel<T, kWarp, false>;

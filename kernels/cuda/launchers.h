@@ -33,7 +33,7 @@ void normalize(Queue& queue, const NormOp& op);
 void rotate(Queue& queue, const RotaryOp& op);
 void copy(Queue& queue, const Tensor& source, const Tensor& target);
 void widen_bias(Queue& queue, const Tensor& bias, float* wide);
-void activate(Queue& queue, const Tensor& product, Activation activation, bool gated, const Tensor& output);
+void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output);
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op);

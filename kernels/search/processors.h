@@ -18,13 +18,13 @@ class Processors {
         scratch_(op.scratch[row]),
         state_(op.rows[row]),
         sequence_(sequence_of(op, row)),
-        source_(source_of(op, row)) {}
+        prompt_(prompt_of(op, row)) {}
 
   PARTITA_ON_DEVICE void constrain() {
     if (rules_.strategy == Strategy::beam) normalize();
     if (rules_.repetition_penalty != 1) penalize_repetition();
     if (rules_.no_repeat_ngram_size > 0) ban_ngrams_of(sequence_, rules_.no_repeat_ngram_size);
-    if (rules_.encoder_no_repeat_ngram_size > 0) ban_ngrams_of(source_, rules_.encoder_no_repeat_ngram_size);
+    if (rules_.encoder_no_repeat_ngram_size > 0) ban_ngrams_of(prompt_, rules_.encoder_no_repeat_ngram_size);
     if (lists_.bad_words.count > 0) ban_bad_words();
     if (state_.length < state_.min_length) ban(lists_.end_tokens);
 
@@ -138,7 +138,7 @@ class Processors {
   float* scratch_;
   SearchRow state_;
   Sequence sequence_;
-  Sequence source_;
+  Sequence prompt_;
 };
 
 }  // namespace partita::search

@@ -26,8 +26,8 @@ PARTITA_ON_DEVICE float similarity_to_past(Team& team, const SearchOp& op, int64
     float other_squares = 0;
     for (int64_t i = 0; i < features.width; ++i) {
       const float own = value_at(features.of_step, features.dtype, row * features.width + i);
-      const float other = position < prefix ? value_at(features.of_sources, features.dtype,
-                                                       (state.source_start + position) * features.width + i)
+      const float other = position < prefix ? value_at(features.of_prompts, features.dtype,
+                                                       (state.prompt_start + position) * features.width + i)
                                             : history[(position - prefix) * features.width + i];
       product += own * other;
       own_squares += own * own;

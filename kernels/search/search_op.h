@@ -36,7 +36,7 @@ struct IdLists {
   constexpr IdList operator[](int index) const { return {ids + offsets[index], offsets[index + 1] - offsets[index]}; }
 };
 
-// In `single`, each row goes its own way. In the others, the rows of a source are one search.
+// In `single`, each row goes its own way. In the others, the rows of a prompt are one search.
 enum class Strategy { single, beam, contrastive };
 
 enum class EarlyStopping { heuristic, when_full, never };
@@ -44,7 +44,7 @@ enum class EarlyStopping { heuristic, when_full, never };
 // GenerationConfig's values, under its names where they apply as they are.
 struct SearchRules {
   Strategy strategy = Strategy::single;
-  int width = 1;  // rows for each source
+  int width = 1;  // rows for each prompt
   bool do_sample = false;
   bool renormalize_logits = false;
 
@@ -85,8 +85,8 @@ struct SearchRow {
   int32_t length = 0;  // tokens generated
   int32_t min_length = 0;
   int32_t max_length = 0;
-  int32_t source_start = 0;
-  int32_t source_length = 0;
+  int32_t prompt_start = 0;
+  int32_t prompt_length = 0;
   uint64_t random_stream = 0;
   float score = 0;       // a beam's log-probability, or that of a contrastive row's last token
   float similarity = 0;  // of that token to the likest one before it
@@ -114,9 +114,9 @@ struct Hypothesis {
 struct Features {
   DType dtype = DType::f32;
   int64_t width = 0;
-  const void* of_sources = nullptr;  // beside the sources
+  const void* of_prompts = nullptr;  // beside the prompts
   const void* of_step = nullptr;     // by row
-  Table<float> of_history;           // by source: `width` values for each token that was fed
+  Table<float> of_history;           // by prompt: `width` values for each token that was fed
 };
 
 // The parts of a step, in order. A caller who steers the search runs them apart, and acts between them.
@@ -135,9 +135,9 @@ struct SearchOp {
   Table<float> logits;  // left as the rules make them
   Features features;
 
-  const int32_t* sources = nullptr;
-  // Each source is a prompt less its last token, and its rows' histories go on from it.
-  bool sources_are_prompts = false;
+  const int32_t* prompts = nullptr;
+  // There is no encoder: each of `prompts` lacks its last token, and its rows' histories go on from it.
+  bool continues_prompts = false;
   const int32_t* out_of_time = nullptr;
 
   SearchRow* rows = nullptr;
@@ -146,11 +146,11 @@ struct SearchOp {
   int32_t* tokens = nullptr;
   int32_t* positions = nullptr;
 
-  Hypothesis* hypotheses = nullptr;  // by row, in no order within a source
+  Hypothesis* hypotheses = nullptr;  // by row, in no order within a prompt
   Table<int32_t> hypothesis_tokens;
 
   Table<Candidate> candidates;  // by row, the best first
-  Table<Candidate> merged;      // by source
+  Table<Candidate> merged;      // by prompt
   Candidate* chosen = nullptr;  // by row
   Table<float> scratch;         // by row, as long as a whole sequence
 

@@ -27,14 +27,14 @@ struct Sequence {
 
 constexpr Sequence sequence_of(const SearchOp& op, int64_t row) {
   const SearchRow& state = op.rows[row];
-  return {{op.sources + state.source_start, op.sources_are_prompts ? state.source_length : 0},
+  return {{op.prompts + state.prompt_start, op.continues_prompts ? state.prompt_length : 0},
           {op.history[row], state.length + 1}};
 }
 
 // The encoder's input, or the whole prompt.
-constexpr Sequence source_of(const SearchOp& op, int64_t row) {
+constexpr Sequence prompt_of(const SearchOp& op, int64_t row) {
   const SearchRow& state = op.rows[row];
-  return {{op.sources + state.source_start, state.source_length}, {op.history[row], op.sources_are_prompts ? 1 : 0}};
+  return {{op.prompts + state.prompt_start, state.prompt_length}, {op.history[row], op.continues_prompts ? 1 : 0}};
 }
 
 // Whether the text of `before` and then `last` holds `stop`, ending inside `last`.

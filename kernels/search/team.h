@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <limits>
 
-// The search is written once, for a team that works on one row or one source: a block of GPU threads, or one CPU
+// The search is written once, for a team that works on one row or one prompt: a block of GPU threads, or one CPU
 // thread. Every member makes the same calls, each of which returns once all have finished it:
 //
 //   each(n, body)                   body(i) for i under n, in any order

@@ -32,7 +32,7 @@ ActivateOp Mlp::activation(const BranchCall& call, const Saved& saved) const {
 void Mlp::forward(const BranchCall& call, const Saved* saved) const {
   if (saved != nullptr) {
     const ActivateOp op = activation(call, *saved);
-    call.project_input(gate_up_, {.output = op.product});
+    call.project_input(gate_up_, {.output = op.gate_up});
     call.stack.pass.training->kernels.activate(op);
   } else {
     call.project_input(gate_up_, {.output = activated(call), .activation = activation_, .gated = gated_});
@@ -47,7 +47,7 @@ void Mlp::backward(const BranchBackward& call, const Saved& saved) const {
   down_.backward_to_input(call.forward.lease, {output_gradient, op.activated});
   pass.training->kernels.activate_backward(op);
   down_.backward_to_weights(pass, op.activated, output_gradient);
-  call.project_input(gate_up_, op.product);
+  call.project_input(gate_up_, op.gate_up);
 }
 
 }  // namespace partita

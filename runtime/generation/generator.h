@@ -35,7 +35,7 @@ class Generator {
     int64_t groups = 0;
     bool has_moved = false;
 
-    auto operator<=>(const RankShape&) const = default;
+    auto operator<=>(const RankShape&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   // All that a captured step depends on. Ranks in lockstep hold the same.
@@ -43,7 +43,7 @@ class Generator {
     std::vector<RankShape> ranks;         // in lockstep, every rank's, and otherwise only this one's
     std::vector<int64_t> length_classes;  // of the KV cache's entries
 
-    auto operator<=>(const StepShape&) const = default;
+    auto operator<=>(const StepShape&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   int64_t steps_before_any_end(std::span<const Example* const> batch);

@@ -34,7 +34,7 @@ class Builder {
         .features = {.width = spec.embedding_width,
                      .of_history =
                          table<float>(contrasts ? limits.sequences : 0, limits.decode_steps * spec.embedding_width)},
-        .sources_are_prompts = !spec.encoder,
+        .continues_prompts = !spec.encoder,
         .out_of_time = table<int32_t>(1, 1).data,
         .rows = table<SearchRow>(rows, 1).data,
         .history = table<int32_t>(rows, limits.decode_steps + 1),
@@ -93,9 +93,9 @@ Search::Search(Device& device, GenerationSettings settings, const ModelSpec& spe
   const auto& [batch, cache, scratch] = buffers;
   op_.logits = {scratch.logits.row<float>(), spec.vocabulary};
   op_.features.dtype = scratch.features.dtype;
-  op_.features.of_sources = scratch.prompt_features.data;
+  op_.features.of_prompts = scratch.prompt_features.data;
   op_.features.of_step = scratch.features.data;
-  op_.sources = batch.prompts.ids.row<int32_t>();
+  op_.prompts = batch.prompts.ids.row<int32_t>();
   op_.tokens = batch.decode_ids.row<int32_t>();
   op_.positions = batch.decode_positions.row<int32_t>();
   op_.owners = {cache.owners().row<int32_t>(), cache.owners().cols};
@@ -146,23 +146,23 @@ void Search::start(std::span<const Example* const> batch) {
   TokenIds positions;
   TokenIds history(op_.row_count * op_.history.cols);
   TokenIds owners;
-  int32_t source_start = 0;
+  int32_t prompt_start = 0;
   for (const Example* example : batch) {
-    const auto source_length = static_cast<int32_t>(example->source.size()) - (op_.sources_are_prompts ? 1 : 0);
+    const auto prompt_length = static_cast<int32_t>(example->source.size()) - (op_.continues_prompts ? 1 : 0);
     for (int copy = 0; copy < width; ++copy) {
-      tokens.push_back(op_.sources_are_prompts ? example->source.back() : settings_.start_token);
-      positions.push_back(op_.sources_are_prompts ? source_length : 0);
+      tokens.push_back(op_.continues_prompts ? example->source.back() : settings_.start_token);
+      positions.push_back(op_.continues_prompts ? prompt_length : 0);
       history[rows.size() * op_.history.cols] = tokens.back();
       owners.insert(owners.end(), op_.owners.cols, static_cast<int32_t>(rows.size()));
       // Beams start alike, so only the first may have successors.
       rows.push_back({.min_length = static_cast<int32_t>(example->min_new_tokens),
                       .max_length = static_cast<int32_t>(example->max_new_tokens),
-                      .source_start = source_start,
-                      .source_length = source_length,
+                      .prompt_start = prompt_start,
+                      .prompt_length = prompt_length,
                       .random_stream = random_bits(example->random_stream, copy),
                       .score = copy == 0 ? 0 : kHopeless});
     }
-    source_start += source_length;
+    prompt_start += prompt_length;
   }
   write(op_.rows, rows);
   write(op_.tokens, tokens);
@@ -197,7 +197,7 @@ std::vector<Search::RunningRow> Search::running_rows() const {
   for (int64_t row = 0; row < op_.row_count; ++row) {
     if (!is_running(rows[row])) continue;
     const int64_t example = examples_[row / op_.rules.width];
-    TokenIds sequence = op_.sources_are_prompts ? batch_[example]->source : TokenIds{settings_.start_token};
+    TokenIds sequence = op_.continues_prompts ? batch_[example]->source : TokenIds{settings_.start_token};
     const auto first = history.begin() + row * op_.history.cols + 1;
     sequence.insert(sequence.end(), first, first + rows[row].length);
     running.push_back({row, example, rows[row].length, std::move(sequence)});

@@ -107,26 +107,27 @@ void Session::reserve(const EvalSet& set) {
 }
 
 Outcome Session::evaluate(const EvalSet& set, const EvaluationOptions& options) {
-  const int64_t rows = std::ssize(set.data.examples);
   reserve(set);
   begin_results();
+  Outcome outcome = measure(set, options);
+  options.is_logged ? announce_evaluation(outcome.metrics) : notify(TrainerEvent::Kind::predict, outcome.metrics);
+  return outcome;
+}
+
+Outcome Session::measure(const EvalSet& set, const EvaluationOptions& options) {
+  const int64_t rows = std::ssize(set.data.examples);
   RowJournal* const journal = open_journal(set, options);
   std::optional<ProgressBar> progress;
   if (!training_.progress && shows_progress(options.shows_progress)) {
     progress.emplace(set.settings.request.is_prediction ? "generating" : "evaluating", rows);
   }
-  Outcome outcome;
-  {
-    Measurement measurement = start_measuring(set, {options.steering, options.wants_arrays, journal});
-    while (!measurement.is_done()) {
-      const int64_t done = measurement.run_round();
-      log_progress(fmt::format("{} of {} rows", done, rows));
-      if (progress) progress->show(done);
-    }
-    outcome = finish_measuring(set, std::move(measurement));
+  Measurement measurement = start_measuring(set, {options.steering, options.wants_arrays, journal});
+  while (!measurement.is_done()) {
+    const int64_t done = measurement.run_round();
+    log_progress(fmt::format("{} of {} rows", done, rows));
+    if (progress) progress->show(done);
   }
-  options.is_logged ? announce_evaluation(outcome.metrics) : notify(TrainerEvent::Kind::predict, outcome.metrics);
-  return outcome;
+  return finish_measuring(set, std::move(measurement));
 }
 
 // Neither a user's functions nor weights that are only in memory could be told from others.

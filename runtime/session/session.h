@@ -82,6 +82,7 @@ class Session {
 
  private:
   void reserve(const EvalSet& set);
+  Outcome measure(const EvalSet& set, const EvaluationOptions& options);
   RowJournal* open_journal(const EvalSet& set, const EvaluationOptions& options);
   TrainerEvent event_of(TrainerEvent::Kind kind, const Json& values) const;
 

@@ -1,9 +1,9 @@
 #include "partita/trainer.h"
-#include "comm/agreement.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "comm/agreement.h"
 #include "runtime/evaluation/metrics.h"
 #include "runtime/session/call_keys.h"
 #include "runtime/session/origin.h"

@@ -34,9 +34,9 @@ class AttentionTest : public AttentionFixture {
     op.most_keys = longest_source + capacity;
     std::vector<std::vector<int64_t>> key_rows(rows);
     if (!test.source_lengths.empty()) {
-      op.source = memory;
-      op.source_starts = put(starts);
-      op.source_lengths = put(test.source_lengths);
+      op.prompt = memory;
+      op.prompt_starts = put(starts);
+      op.prompt_lengths = put(test.source_lengths);
       for (int row = 0; row < rows; ++row) key_rows[row] = range(starts[row], test.source_lengths[row]);
     }
     if (!test.own_lengths.empty()) {

@@ -144,7 +144,7 @@ TEST_P(KernelTest, ActivatesForwardAndBackward) {
         op.activated = put(gradient, dtype(), shape.gap);
         training_->activate_backward(op);
         EXPECT_TRUE(get(op.activated).values == forward.values);
-        expect_close(op.product, activation_gradient(input, op, dropped(gradient, op.dropout, *device_)), dtype());
+        expect_close(op.gate_up, activation_gradient(input, op, dropped(gradient, op.dropout, *device_)), dtype());
       }
     }
   }

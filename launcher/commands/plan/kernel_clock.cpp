@@ -64,7 +64,7 @@ void KernelClock::run_attend_backward(const AttentionBackwardOp& op) {
 
 // The lengths lie on the device, so this is a step halfway through the longest generation.
 void KernelClock::run_attend_decode(const DecodeAttentionOp& op) {
-  const int64_t keys = op.source.keys.rows + op.queries.rows * op.capacity / 2;
+  const int64_t keys = op.prompt.keys.rows + op.queries.rows * op.capacity / 2;
   spend(2 * keys * op.heads.key_width() * size_of(op.queries.dtype));
 }
 

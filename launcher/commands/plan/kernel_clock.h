@@ -18,8 +18,8 @@ class KernelClock final : public Kernels, public TrainingKernels {
 
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override;
   void run_linear(const Tensor& weight, const LinearOp& op) override;
-  void run_activate(const Tensor& product, Activation /*activation*/, bool /*gated*/, const Tensor& output) override {
-    spend_on({product, output});
+  void run_activate(const Tensor& gate_up, Activation /*activation*/, bool /*gated*/, const Tensor& output) override {
+    spend_on({gate_up, output});
   }
   void run_embed(const Tensor& /*table*/, const EmbedOp& op) override { spend_on({op.output}); }
   void run_join(const JoinOp& op) override { spend_on({op.parts.values, op.output}); }
@@ -39,9 +39,9 @@ class KernelClock final : public Kernels, public TrainingKernels {
   }
   void run_matmul(const MatmulOp& op) override;
   void run_sum_rows(const Tensor& input, const Tensor& /*sums*/) override { spend_on({input}); }
-  void run_activate(const ActivateOp& op) override { spend_on({op.product, op.activated}); }
+  void run_activate(const ActivateOp& op) override { spend_on({op.gate_up, op.activated}); }
   void run_activate_backward(const ActivateOp& op) override {
-    spend_on({op.product, op.product, op.activated, op.activated});
+    spend_on({op.gate_up, op.gate_up, op.activated, op.activated});
   }
   void run_normalize_backward(const NormBackwardOp& op) override {
     spend_on({op.input, op.output_gradient, op.input_gradient, op.accumulate ? op.input_gradient : Tensor()});

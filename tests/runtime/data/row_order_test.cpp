@@ -13,6 +13,7 @@ using testing::UnorderedElementsAreArray;
 // Row i has i + 1 tokens.
 std::vector<Example> growing_rows(int count) {
   std::vector<Example> rows;
+  rows.reserve(count);
   for (int row = 0; row < count; ++row) rows.push_back({.inputs = TokenIds(row + 1, 3)});
   return rows;
 }

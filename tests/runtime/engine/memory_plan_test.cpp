@@ -118,7 +118,7 @@ TEST_F(MemoryPlanning, CountsTheKvCacheThatTheLayersDeclare) {
     return planner(1, 80 * kGibibyte, 80 * kGibibyte).plan(capacity).footprint.evaluation.device;
   };
   constexpr int64_t kTokenBytes = int64_t{2} * 32 * 64 * 2 * 24;
-  EXPECT_EQ(bytes(256) - bytes(128), 4 * 128 * (kTokenBytes + size_of(DType::i32)));
+  EXPECT_EQ(bytes(256) - bytes(128), (kTokenBytes + size_of(DType::i32)) * 4 * 128);
 }
 
 TEST(Capacity, CoversEachOfItsParts) {

@@ -27,6 +27,7 @@ class Searching : public testing::Test {
     std::vector<Example> examples;
     std::vector<const Example*> batch;
     examples.reserve(prompts.size());
+    batch.reserve(prompts.size());
     for (const TokenIds& prompt : prompts) {
       batch.push_back(&examples.emplace_back(Example{
           .source = prompt, .max_new_tokens = new_tokens, .random_stream = static_cast<uint64_t>(prompt.back())}));
