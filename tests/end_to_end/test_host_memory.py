@@ -56,7 +56,9 @@ def test_the_plan_knows_a_nested_limit(tmp_path, large, version):
 
 def test_a_save_whose_copy_does_not_fit_streams(tmp_path, large):
     """The limit on the address space is what training takes without a save, and a quarter of the copy."""
-    with start(tmp_path, "train", tmp_path / "endless", **large | {"max_steps": 10**6}) as job:
+    # glibc reserves 64 MiB for each malloc arena, and how many the loading threads make depends on their timing.
+    one_arena = ["env", "MALLOC_ARENA_MAX=1"]
+    with start(tmp_path, "train", tmp_path / "endless", one_arena, **large | {"max_steps": 10**6}) as job:
         log = tmp_path / "endless" / "log.jsonl"
         assert job.until(lambda: log.exists() and log.read_text().count("\n") >= 2)
         status = Path(f"/proc/{job.launcher.pid}/status").read_text()
@@ -65,7 +67,7 @@ def test_a_save_whose_copy_does_not_fit_streams(tmp_path, large):
         pytest.skip("a sanitizer has taken the address space")
     saving = large | {"save_strategy": "steps", "save_steps": 1}
     result = subprocess.run(
-        train_command(tmp_path / "limited", **saving),
+        one_arena + train_command(tmp_path / "limited", **saving),
         env=ONE_THREAD,
         capture_output=True,
         text=True,
