@@ -64,6 +64,8 @@ class Device {
   virtual std::string name() const = 0;
   virtual MemoryInfo memory() const = 0;
   virtual bool computes_in_bf16() const { return true; }
+  // Whether the host goes on while the compute stream works.
+  virtual bool computes_in_background() const { return kind() != "cpu"; }
   // On the CPU, the peak resident set. On a GPU, the most that was allocated at once.
   virtual int64_t peak_memory_bytes() = 0;
 
@@ -73,7 +75,7 @@ class Device {
     return run_allocate(bytes);
   }
   int64_t allocations() const { return allocations_; }
-  // Zeroed pages of main memory. Streams copy `pinned` ones without holding up the host.
+  // Zeroed pages of main memory. Streams copy `pinned` ones without holding up the host, and kernels can reach them.
   virtual Buffer allocate_host(int64_t bytes, bool pinned) = 0;
 
   // Both are ordered on the compute stream, and return once they are done with the host memory.

@@ -21,7 +21,8 @@ struct Norm {
   float scale = 1;
 };
 
-// output (+)= activation(norm(input) * weight^T + bias), for a weight of [n, k].
+// output (+)= activation(norm(input) * weight^T + bias), for a weight of [n, k]. The activation reads values
+// that are rounded to T, as training saves them.
 struct LinearOp {
   Tensor input;  // [rows, k]: fp32 with a norm, otherwise T
   std::optional<Norm> norm;

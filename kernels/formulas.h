@@ -20,8 +20,7 @@ struct SigmoidGate {
   }
 };
 
-// The standard normal distribution. GELU is x * normal_below(x).
-PARTITA_ON_DEVICE inline float normal_below(float x) { return 0.5F * (1 + erff(x * 0.7071067811865476F)); }
+// Of the standard normal distribution.
 PARTITA_ON_DEVICE inline float normal_density(float x) { return 0.3989422804014327F * expf(-0.5F * x * x); }
 
 // A logit's gradient is gain * exp(logit - maximum) - everywhere, less `at_label` for the label's.

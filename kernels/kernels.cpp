@@ -16,7 +16,7 @@ void Kernels::linear(const Tensor& weight, const LinearOp& op) {
     run_linear(weight, op);
   } else {
     const Tensor gate_up = op.matmul_scratch.reshaped(op.input.rows, weight.rows);
-    run_linear(weight, {.input = op.input, .bias = op.bias, .output = gate_up});
+    linear(weight, {.input = op.input, .bias = op.bias, .output = gate_up});
     run_activate(gate_up, op.activation, op.gated, op.output);
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "core/weight_ops.h"
 #include "kernels/ops.h"
 #include "kernels/search/search_op.h"
@@ -7,7 +9,8 @@
 namespace partita {
 
 // Coarse operations, enqueued on a device's compute stream. An operation on no rows does nothing, which lets
-// an empty batch run the real model code.
+// an empty batch run the real model code. A token's result never depends on the other tokens of an operation, on their
+// number, or on the threads.
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -38,15 +41,25 @@ class Kernels {
   void attend_backward(const AttentionBackwardOp& op) {
     if (!op.memory_gradient.keys.empty()) run_attend_backward(op);
   }
-  void attend_decode(const DecodeAttentionOp& op) {
-    if (!op.output.empty()) run_attend_decode(op);
+  void attend_cached(const CachedAttentionOp& op) {
+    if (!op.output.empty()) run_attend_cached(op);
+  }
+  void store(const StoreOp& op) {
+    if (!op.source.empty()) run_store(op);
+  }
+  // In any order. The list is in pinned host memory, and must stay as it is until the copies are done.
+  void copy_words(std::span<const WordCopy> copies) {
+    if (!copies.empty()) run_copy_words(copies);
   }
   void fold_logits(const FoldLogitsOp& op) {
     if (!op.logits.empty()) run_fold_logits(op);
   }
   void search(const SearchOp& op) {
-    if (op.row_count > 0) run_search(op);
+    if (op.search_count > 0) run_search(op);
   }
+
+  // The blocks of attention that run at once. It is 0 if the back end takes items of any size, and none in parts.
+  virtual int64_t attention_blocks(const Heads& /*heads*/) const { return 0; }
 
  private:
   // The whole operation in one kernel, if the back end has one for this shape.
@@ -62,7 +75,9 @@ class Kernels {
   virtual void run_copy(const Tensor& source, const Tensor& target) = 0;
   virtual void run_attend(const AttentionOp& op) = 0;
   virtual void run_attend_backward(const AttentionBackwardOp& op) = 0;
-  virtual void run_attend_decode(const DecodeAttentionOp& op) = 0;
+  virtual void run_attend_cached(const CachedAttentionOp& op) = 0;
+  virtual void run_store(const StoreOp& op) = 0;
+  virtual void run_copy_words(std::span<const WordCopy> copies) = 0;
   virtual void run_fold_logits(const FoldLogitsOp& op) = 0;
   virtual void run_search(const SearchOp& op) = 0;
 };

@@ -127,55 +127,110 @@ struct AttentionBackwardOp {
   static int64_t scratch_size(const Heads& heads, int max_distance, int64_t sequences, int64_t query_rows);
 };
 
-// Attention in a decode step, with one query a row. Its keys are its prompt's, which rows may share, followed by its
-// own; either part may be absent. Lengths are read on the device, so a captured step can be replayed.
-struct DecodeAttentionOp {
-  Heads heads;
-  PositionBias bias;
-  Tensor queries;  // T [rows, heads.width()]
-  Tensor output;   // as queries
+// One piece of a CachedAttentionOp: some neighbouring tokens, and a run of keys that lie in the same slots for them
+// all.
+struct alignas(16) AttentionItem {
+  static constexpr int32_t kWhole = -1;
 
-  KeyValues prompt;
-  Tensor prompt_starts;   // int32 [rows, 1]; empty for no prompt
-  Tensor prompt_lengths;  // the same
+  int32_t first_token = 0;
+  int32_t tokens = 0;
+  int32_t least_position = 0;  // of those tokens
+  int32_t greatest_position = 0;
+  int32_t table_row = 0;
+  int32_t first_key = 0;
+  int32_t end_key = 0;
+  int32_t part = kWhole;  // which of each token's partial results it gives, unless it covers all their keys
 
-  Tensor positions;  // int32 [rows, 1], counting the prompt; empty for no keys of the row's own
-  KeyValues fresh;   // [rows]: those of that position, which are also stored in the cache
-  KeyValues cache;   // row r's own key i is at r * capacity + i
-  int64_t capacity = 0;
-  Tensor owners;  // int32 [rows, capacity]: the row that stored each earlier key; empty if each row stored its own
-
-  // At least the keys of any row. A GPU divides the work by it, in blocks of kBlockBytes, and that decides the order of
-  // the sums.
-  int64_t most_keys = 0;
-
-  static constexpr int64_t kBlockBytes = 32 << 10;
-
-  // Of one head's keys and values.
-  static constexpr int64_t bytes_read(const Heads& heads, DType dtype, int64_t keys) {
-    return 2 * size_of(dtype) * heads.size * (heads.window > 0 ? std::min<int64_t>(keys, heads.window) : keys);
-  }
-  // Values of `most_keys` in one class divide the work alike, so one captured graph serves them all.
-  static constexpr int64_t length_class(const Heads& heads, DType dtype, int64_t most_keys) {
-    const int64_t bytes = bytes_read(heads, dtype, most_keys);
-    return bytes / kBlockBytes + ceil_div(bytes, kBlockBytes);
-  }
+  bool operator==(const AttentionItem&) const = default;
 };
 
-// A label's log-probability is label_logit - maximum - log(sum), once the whole vocabulary is folded in.
+// How a step's attention is divided, which never changes a bit of the result. A GPU sums each segment of keys by
+// itself, and then merges the segments in order. So a token's keys may be divided between items at the start of any
+// segment: its first item may cover several segments, and each later one covers one.
+struct AttentionWork {
+  static constexpr int kSegmentKeys = 512;
+  // A GPU's block has this many queries: those of an item's tokens, for heads that share their keys.
+  static constexpr int kBlockQueries = 64;
+
+  // A block holds one head's table of biases.
+  static constexpr int heads_in_block(const Heads& heads, bool has_table) {
+    return has_table ? 1 : heads.group < kBlockQueries ? heads.group : kBlockQueries;
+  }
+  static constexpr int blocks_for_item(const Heads& heads, bool has_table) {
+    return heads.count / heads.group * ((heads.group - 1) / heads_in_block(heads, has_table) + 1);
+  }
+  // For each head, a partial result is its sums, then its largest score, and then the total of its weights.
+  static constexpr int64_t partial_width(const Heads& heads) { return heads.count * int64_t{heads.size + 2}; }
+
+  // These three are read on the device, so that a captured step can be replayed with other items.
+  Tensor items;           // an AttentionItem a row. The number of rows only guides the launch
+  Tensor item_count;      // int32 [1, 1]
+  Tensor first_partials;  // int32 [tokens + 1, 1], for the first tokens: where each one's partial results start. Empty
+                          // if none has any
+  Tensor partials;        // fp32 [any, partial_width]
+
+  // Summed over the items, for estimates of time.
+  int64_t keys_read = 0;
+  int64_t scores = 0;
+};
+
+// Attention to keys and values in the KV cache. It gives each token the same bits as an AttentionOp would. Tokens that
+// no item names are left alone.
+struct CachedAttentionOp {
+  Heads heads;
+  PositionBias bias;
+  bool causal = false;
+  Tensor queries;    // T [tokens, heads.width()]
+  Tensor positions;  // int32 [tokens, 1]
+  Tensor output;     // as queries
+  Tensor cache;      // T [slots, keys beside values]
+  Tensor table;      // int32 [any, positions]: the slot of each of a sequence's keys
+  AttentionWork work;
+  // T [tokens, keys beside values], or empty. If no token attends to another of the step, the operation can take each
+  // one's own key from here, and store it in the cache.
+  Tensor fresh;
+  bool is_cache_settled = false;  // no operation has written to it since the work was written
+};
+
+// target[slots[i]] = source[i]. Both are T.
+struct StoreOp {
+  Tensor source;
+  Tensor slots;  // int32 [rows, 1]
+  Tensor target;
+};
+
+// A copy of 32-bit words. Either side may be in the device's memory or in pinned host memory.
+struct WordCopy {
+  static constexpr int64_t kMostWords = 256;
+
+  const int32_t* source = nullptr;
+  int32_t* target = nullptr;
+  int64_t count = 0;
+};
+
+// Of one row's logits. It is complete once the whole vocabulary is folded in.
 struct LogitSummary {
   float maximum;
   float sum;  // of exp(logit - maximum)
+  float log_sum;
   float label_logit;
   float total;  // of the logits
+
+  // Decoding, scoring and training all use this, so that they agree in every bit.
+  constexpr float log_probability(float logit) const { return (logit - maximum) - log_sum; }
 };
 
 // Folds one range of the vocabulary into each row's summary. The range from id 0 comes first, and starts it afresh.
 struct FoldLogitsOp {
-  Tensor logits;  // T or fp32 [rows, range]
+  Tensor logits;  // fp32 [rows, range]
   int64_t first_id = 0;
-  Tensor labels;     // int32 [rows, 1]
-  Tensor summaries;  // fp32 [rows, 4], a LogitSummary a row
+  Tensor labels;          // int32 [rows, 1], or empty
+  Tensor summaries;       // fp32, a LogitSummary a row
+  float temperature = 1;  // divides the logits first
+  // For backward, or both empty. `kept` gets each logit less its row's shift, which is the largest logit so far. The
+  // likeliest tokens thus lose the least to rounding.
+  Tensor kept;    // T [rows, range]
+  Tensor shifts;  // fp32 [rows, 1]
 };
 
 }  // namespace partita

@@ -62,10 +62,11 @@ struct LabelWeight {
 
 // That sum's gradient, for the logits of one range of the vocabulary.
 struct LogitGradientOp {
-  FoldLogitsOp folded;  // with logits of T, and summaries of the whole vocabulary
+  // With summaries of the whole vocabulary. The logits are read from its `kept` and `shifts`, if it has those.
+  FoldLogitsOp folded;
   int64_t vocabulary = 0;
   Tensor weights;   // fp32 [rows, 2], a LabelWeight a row
-  Tensor gradient;  // it may be the logits themselves
+  Tensor gradient;  // T; it may be the kept logits themselves
 };
 
 // One step of Adam on dense matrices of one shape, as torch.optim.Adam and AdamW take it.

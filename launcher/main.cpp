@@ -87,7 +87,8 @@ std::optional<Settings> read_operands(const std::vector<std::string>& words, Req
                        fmt::join(workloads, ", "));
     }
   }
-  return read_config_file(words[1]);
+  const Settings file = read_config_file(words[1]);
+  return operands == job_or_workload && Workload::is_defined_by(file) ? request.workload.emplace(file).job() : file;
 }
 
 Request read_request(World& world, const std::vector<std::string>& arguments) {

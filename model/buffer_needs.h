@@ -1,17 +1,23 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
 #include "kernels/ops.h"
 
 namespace partita {
 
-// The keys and values that one attention layer keeps in the KV cache.
-struct CacheEntry {
+// The attention layers of one kind that use the KV cache. They differ in their windows at most.
+struct CachedAttention {
   Heads heads;
-  bool holds_prompts = false;    // those of the prompts, which prefill writes
-  bool holds_generated = false;  // those of the tokens that decode steps feed
+  bool has_table = false;  // of position biases
+  int layers = 0;
+
+  // Returns the new layer's index.
+  int add_layer(const Heads& own, bool own_has_table) {
+    heads = own;
+    has_table = own_has_table;
+    return layers++;
+  }
 };
 
 // What a model's layers declare as they are built, and Scratch and KvCache then allocate. Widths are values a token.
@@ -23,22 +29,18 @@ class BufferNeeds {
     projected_ = std::max(projected_, projected);
     mixed_ = std::max(mixed_, mixed);
   }
-  // Returns the entry's index.
-  int add_cache_entry(const CacheEntry& entry) {
-    cache_entries_.push_back(entry);
-    return static_cast<int>(cache_entries_.size()) - 1;
-  }
 
   int64_t norms() const { return norms_; }
   int64_t projected() const { return projected_; }
   int64_t mixed() const { return mixed_; }
-  const std::vector<CacheEntry>& cache_entries() const { return cache_entries_; }
+
+  CachedAttention self_attention;
+  CachedAttention cross_attention;
 
  private:
   int64_t norms_ = 1;
   int64_t projected_ = 0;
   int64_t mixed_ = 0;
-  std::vector<CacheEntry> cache_entries_;
 };
 
 }  // namespace partita

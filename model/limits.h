@@ -15,24 +15,34 @@ constexpr int32_t kIgnoredLabel = -100;
 constexpr int64_t kLongestRow = 32768;
 constexpr int64_t kLargestBatch = 65535;
 
-// Upper bounds on a set of batches. A prompt is what the model prefills: the encoder's input, if it has an encoder.
-// Targets are the decoder's inputs where labels are scored.
+// The KV cache is handed out in pages of this many slots. A slot holds one token's keys and values.
+constexpr int64_t kPageSlots = 16;
+
+// Upper bounds on a set of batches. Sources are an encoder's inputs, and targets are the decoder's where labels are
+// scored.
 struct BatchLimits {
   int64_t sequences = 0;
-  int64_t prompt_tokens = 0;  // summed over a batch, like the next
+  int64_t source_tokens = 0;  // summed over a batch, like the next
   int64_t target_tokens = 0;
-  int64_t longest = 0;      // positions in one sequence, generated ones included
-  int64_t decode_rows = 0;  // one for each beam or sample of each prompt
-  int64_t decode_steps = 0;
+  int64_t longest = 0;  // positions in one sequence, generated ones included
+
+  // For generation.
+  int64_t decode_rows = 0;   // beams and samples in flight
+  int64_t decode_steps = 0;  // of one of them
+  int64_t step_tokens = 0;   // one for each of those rows, and chunks of prompts
+  int64_t cache_slots = 0;
+  bool caches_features = false;  // as contrastive search needs
 
   bool operator==(const BatchLimits&) const = default;
 };
 
 // The least limits that hold every batch of both.
 constexpr BatchLimits covering(const BatchLimits& one, const BatchLimits& other) {
-  return {std::max(one.sequences, other.sequences),         std::max(one.prompt_tokens, other.prompt_tokens),
+  return {std::max(one.sequences, other.sequences),         std::max(one.source_tokens, other.source_tokens),
           std::max(one.target_tokens, other.target_tokens), std::max(one.longest, other.longest),
-          std::max(one.decode_rows, other.decode_rows),     std::max(one.decode_steps, other.decode_steps)};
+          std::max(one.decode_rows, other.decode_rows),     std::max(one.decode_steps, other.decode_steps),
+          std::max(one.step_tokens, other.step_tokens),     std::max(one.cache_slots, other.cache_slots),
+          one.caches_features || other.caches_features};
 }
 
 }  // namespace partita

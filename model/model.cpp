@@ -41,30 +41,27 @@ Model::Model(ModelSpec spec)
       embeddings_(declare_embeddings(spec_, table_)),
       head_(embeddings_.at(spec_.head), declare_head_bias(spec_, table_)) {}
 
-void Model::prefill(const Pass& pass, const Tape* tape) const {
-  const PackedTokens& prompts = pass.batch.prompts;
-  if (!encoder_) {
-    features_of(pass, run_decoder(pass, {InputKind::prefill, prompts}, tape), pass.scratch.prompt_features, tape);
-    return;
-  }
+void Model::encode(const Pass& pass, const Tape* tape) const {
   const Stack::Saved* saved = tape != nullptr ? &tape->encoder : nullptr;
-  const Tensor residual =
-      encoder_->forward(pass, {InputKind::whole, prompts}, embeddings_.at(spec_.encoder->embedding), saved);
-  encoder_->normalize_output(pass, residual, pass.scratch.prompt_features.slice_rows(0, residual.rows), saved);
+  const Tensor residual = encoder_.value().forward(pass, {InputKind::whole, pass.batch.sources},
+                                                   embeddings_.at(spec_.encoder.value().embedding), saved);
+  encoder_->normalize_output(pass, residual, pass.scratch.source_features.slice_rows(0, residual.rows), saved);
   decoder_.prefill_cross_attention(pass);
 }
 
-void Model::decode(const Pass& pass, int64_t groups) const {
-  const int64_t rows = groups * pass.cache.width();
-  const PackedTokens tokens{pass.batch.decode_ids.slice_rows(0, rows), pass.batch.decode_positions.slice_rows(0, rows),
-                            pass.cache.rows_by_prompt(groups)};
-  const Tensor residual = run_decoder(pass, {InputKind::decode, tokens}, nullptr);
-  head_.compute_logits(pass, features_of(pass, residual, pass.scratch.features, nullptr),
-                       pass.scratch.logits.reshaped(rows, spec_.vocabulary));
+void Model::step(const Pass& pass) const {
+  const StepBatch& step = pass.batch.step;
+  const PackedTokens tokens{step.ids.slice_rows(0, step.tokens), step.positions.slice_rows(0, step.tokens)};
+  const Tensor residual = run_decoder(pass, {InputKind::step, tokens}, nullptr);
+  const bool caches_features = !pass.cache.features.empty();
+  const Tensor features = features_of(pass, caches_features ? residual : residual.slice_rows(0, step.sampled), nullptr);
+  if (caches_features) pass.kernels.store({features, step.slots.slice_rows(0, step.tokens), pass.cache.features});
+  head_.compute_logits(pass, features.slice_rows(0, step.sampled),
+                       pass.scratch.step_logits(step.sampled, spec_.vocabulary));
 }
 
 void Model::forward(const Pass& pass, const Tape& tape) const {
-  if (encoder_) prefill(pass, &tape);
+  if (encoder_) encode(pass, &tape);
   head_.score(pass, label_features(pass, &tape));
 }
 
@@ -74,13 +71,13 @@ void Model::backward(const Pass& pass, const Tape& tape) const {
                     tape.decoder);
   if (!encoder_) return;
 
-  const int64_t tokens = pass.batch.prompts.ids.rows;
-  const Tensor features_gradient = tape.scratch.prompt_features.slice_rows(0, tokens);
+  const int64_t tokens = pass.batch.sources.ids.rows;
+  const Tensor features_gradient = tape.scratch.source_features.slice_rows(0, tokens);
   pass.training->kernels.clear(features_gradient);
   decoder_.prefill_cross_attention_backward(pass);
   encoder_->normalize_output_backward(pass, tape.encoder.output.slice_rows(0, tokens), features_gradient,
                                       tape.scratch.residual.slice_rows(0, tokens), tape.encoder);
-  encoder_->backward(pass, {InputKind::whole, pass.batch.prompts}, embeddings_.at(spec_.encoder->embedding),
+  encoder_->backward(pass, {InputKind::whole, pass.batch.sources}, embeddings_.at(spec_.encoder->embedding),
                      tape.encoder);
 }
 
@@ -107,8 +104,8 @@ Tensor Model::run_decoder(const Pass& pass, const StackInput& input, const Tape*
                           tape != nullptr ? &tape->decoder : nullptr);
 }
 
-Tensor Model::features_of(const Pass& pass, const Tensor& residual, const Tensor& memory, const Tape* tape) const {
-  const Tensor features = memory.slice_rows(0, residual.rows);
+Tensor Model::features_of(const Pass& pass, const Tensor& residual, const Tape* tape) const {
+  const Tensor features = pass.scratch.features.slice_rows(0, residual.rows);
   if (project_out_ && tape == nullptr) {
     project_out_->forward(pass, {.input = residual, .norm = decoder_.final_norm(pass), .output = features});
     return features;
@@ -126,7 +123,7 @@ Tensor Model::label_features(const Pass& pass, const Tape* tape) const {
   if (!every_target_has_a_label(pass.batch)) {
     pass.kernels.embed(residual, {.ids = pass.batch.label_places, .output = labelled});
   }
-  return features_of(pass, labelled, pass.scratch.features, tape);
+  return features_of(pass, labelled, tape);
 }
 
 }  // namespace partita

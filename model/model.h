@@ -20,13 +20,14 @@ class Model {
   const BufferNeeds& buffer_needs() const { return buffers_; }
   const std::optional<Stack>& encoder() const { return encoder_; }
   const Stack& decoder() const { return decoder_; }
+  const LmHead& head() const { return head_; }
 
-  // Runs the batch's prompts through the encoder, or without one the decoder, and fills the KV cache.
-  void prefill(const Pass& pass) const { prefill(pass, nullptr); }
-  // Feeds one token to each row of the first `groups` of the KV cache. Leaves their logits in the scratch.
-  void decode(const Pass& pass, int64_t groups) const;
-  // Both run the batch's targets through the decoder, after prefill if there is an encoder. The first fills the batch's
-  // summaries, and the second gives the labels' logits: fp32 [labels, vocabulary].
+  // Runs the batch's sources through the encoder, and stores what each cross-attention needs of them in the KV cache.
+  void encode(const Pass& pass) const { encode(pass, nullptr); }
+  // Runs the batch's step through the decoder. Leaves the logits of its sampled tokens in the scratch.
+  void step(const Pass& pass) const;
+  // Both run the batch's targets through the decoder, after `encode` if there is an encoder. The first fills the
+  // batch's summaries, and the second gives the labels' logits: fp32 [labels, vocabulary].
   void score(const Pass& pass) const { head_.score(pass, label_features(pass, nullptr)); }
   void compute_logits(const Pass& pass, const Tensor& logits) const {
     head_.compute_logits(pass, label_features(pass, nullptr), logits);
@@ -39,10 +40,10 @@ class Model {
 
  private:
   // `tape` is null outside training.
-  void prefill(const Pass& pass, const Tape* tape) const;
+  void encode(const Pass& pass, const Tape* tape) const;
   Tensor run_decoder(const Pass& pass, const StackInput& input, const Tape* tape) const;
-  // What the LM head reads: T [rows, embedding width], at the start of `memory`.
-  Tensor features_of(const Pass& pass, const Tensor& residual, const Tensor& memory, const Tape* tape) const;
+  // What the LM head reads: T [rows, embedding width], in the scratch's features.
+  Tensor features_of(const Pass& pass, const Tensor& residual, const Tape* tape) const;
   Tensor label_features(const Pass& pass, const Tape* tape) const;
   // From the labels' weights to the gradient of the decoder's residual.
   void head_backward(const Pass& pass, const Tape& tape) const;

@@ -36,9 +36,6 @@ struct Pass {
   const Batch& batch;
   const KvCache& cache;
   const Scratch& scratch;
-  // Of the caller's batches. Work is tiled by these, and never by the buffers' capacity, so that a result does not
-  // depend on what was run before.
-  BatchLimits limits;
   const TrainingPass* training = nullptr;
   BlockObserver observer;
 

@@ -6,37 +6,36 @@ namespace partita {
 namespace {
 
 // Scoring holds at most this many logits at once, however long the batch, unless a decode step needs more.
-constexpr int64_t kScoredLogits = int64_t{4} << 20;
+constexpr int64_t kScoredLogits = int64_t{16} << 20;
 
 int64_t count_logits(const BatchLimits& limits, int64_t vocabulary) {
-  return std::max(limits.decode_rows * vocabulary, std::min(limits.target_tokens * vocabulary, kScoredLogits));
+  const int64_t stride = logit_stride(vocabulary);
+  return std::max(limits.decode_rows * stride, std::min(limits.target_tokens * stride, kScoredLogits));
 }
 
 }  // namespace
 
 Scratch::Scratch(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, DType dtype,
-                 const BatchLimits& capacity) {
-  const int64_t tokens = std::max({capacity.prompt_tokens, capacity.target_tokens, capacity.decode_rows});
+                 const BatchLimits& capacity, bool trains) {
+  const int64_t tokens = std::max({capacity.source_tokens, capacity.target_tokens, capacity.step_tokens});
   const int64_t widest = std::max(spec.hidden, spec.embedding_width);
   if (spec.encoder) encoder_positions = take_position_table(arena, *spec.encoder, capacity.longest);
   decoder_positions = take_position_table(arena, spec.decoder, capacity.longest);
   residual = arena.take(DType::f32, tokens, spec.hidden);
   selected = arena.take(DType::f32, spec.decoder.project_in ? tokens : capacity.target_tokens, widest);
   normed = arena.take(dtype, needs.norms() * tokens, widest).reshaped(needs.norms() * tokens, spec.hidden);
-  prompt_features = arena.take(dtype, capacity.prompt_tokens, spec.embedding_width);
-  features = arena.take(dtype, std::max(capacity.target_tokens, capacity.decode_rows), spec.embedding_width);
+  source_features = arena.take(dtype, capacity.source_tokens, spec.embedding_width);
+  features = arena.take(
+      dtype, std::max(capacity.target_tokens, capacity.caches_features ? capacity.step_tokens : capacity.decode_rows),
+      spec.embedding_width);
   projected = arena.take(dtype, tokens, needs.projected());
   mixed = arena.take(dtype, tokens, needs.mixed());
-  logits = arena.take(DType::f32, 1, count_logits(capacity, spec.vocabulary));
+  logits = arena.take(DType::f32, 1, trains ? 0 : count_logits(capacity, spec.vocabulary));
 }
 
 void Scratch::fill_positions(Device& device, const ModelSpec& spec) const {
   if (spec.encoder) fill_position_table(device, *spec.encoder, encoder_positions);
   fill_position_table(device, spec.decoder, decoder_positions);
-}
-
-Tensor Scratch::logits_within(const BatchLimits& limits, int64_t vocabulary) const {
-  return logits.reshaped(1, count_logits(limits, vocabulary));
 }
 
 }  // namespace partita

@@ -8,14 +8,20 @@
 // Where a pass computes. Layers share these buffers, each shaping them as it needs. T is the model's type.
 namespace partita {
 
+// Rows of logits start on sixteen bytes, as the fastest kernels need.
+constexpr int64_t logit_stride(int64_t count) { return round_up(count, 4); }
+inline Tensor logits_in(const Tensor& memory, int64_t rows, int64_t count) {
+  return memory.reshaped(rows, logit_stride(count)).slice_cols(0, count);
+}
+
 struct Scratch {
-  Scratch(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, DType dtype, const BatchLimits& capacity);
+  Scratch(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, DType dtype, const BatchLimits& capacity,
+          bool trains);
 
   // Uploads the two tables of positions, which never change afterwards.
   void fill_positions(Device& device, const ModelSpec& spec) const;
-  // The part of `logits` in which batches within `limits` are scored. Its size decides the LM head's tiles, and so its
-  // rounding, which must not depend on the capacity.
-  Tensor logits_within(const BatchLimits& limits, int64_t vocabulary) const;
+  // Those of a step of generation: fp32 [rows, vocabulary].
+  Tensor step_logits(int64_t rows, int64_t vocabulary) const { return logits_in(logits, rows, vocabulary); }
 
   // Buckets, frequencies or biases, as the stack's positions need.
   Tensor encoder_positions;
@@ -25,11 +31,11 @@ struct Scratch {
   Tensor residual;
   Tensor selected;         // fp32: embeddings before their projection, or the residual's rows that have labels
   Tensor normed;           // T [tokens, hidden], for each norm of a sublayer
-  Tensor prompt_features;  // T [prompt tokens, embedding width]: prefill's output, after the final norm
-  Tensor features;         // T [labels or decode rows, embedding width]: the LM head's input
+  Tensor source_features;  // T [source tokens, embedding width]: the encoder's output, after the final norm
+  Tensor features;         // T [labels or a step's tokens, embedding width]: the LM head's input
   Tensor projected;        // T: what a branch's first matmul writes
   Tensor mixed;            // T: what its last matmul reads
-  Tensor logits;           // fp32 [1, any]; it holds a decode step's [rows, vocabulary]
+  Tensor logits;           // fp32 [1, any]; training has its own
 };
 
 // The same for backward. Each holds the gradient of what it is named after.
@@ -37,9 +43,11 @@ struct BackwardScratch {
   Tensor residual;         // fp32 [tokens, hidden]
   Tensor output;           // T [tokens, hidden or embedding width]: of a branch's last matmul
   Tensor normed;           // fp32 [tokens, the same], for each norm of a sublayer; forward borrows it for dropout
-  Tensor prompt_features;  // fp32 [prompt tokens, hidden]
-  Tensor prompt_memory;    // T: the keys and values of the last cross-attention
-  Tensor logits;           // T [1, any]: forward leaves the logits here, and they become their own gradient
+  Tensor source_features;  // fp32 [source tokens, hidden]
+  Tensor source_memory;    // T: the keys and values of the last cross-attention
+  Tensor logits;           // T [1, any]: forward keeps logits here, and they become their own gradient
+  Tensor logit_shifts;     // fp32 [1, any]: see FoldLogitsOp
+  Tensor logit_tile;       // fp32 [1, any]: where logits are computed
   Tensor attention;        // fp32: AttentionBackwardOp's scratch
 };
 

@@ -11,46 +11,50 @@ namespace {
 // The LM head may keep this many bytes of logits for backward, or half as many as the rest of the tape takes if that
 // is more. What it cannot keep is computed twice.
 constexpr int64_t kKeptLogitBytes = int64_t{256} << 20;
+constexpr int64_t kTileLogits = int64_t{64} << 20;
 
 }  // namespace
 
 Tape::Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes) {
   const ModelSpec& spec = model.spec();
   const int64_t start = arena.used();
-  TapeScope prompts{arena, dtype, capacity.sequences, capacity.prompt_tokens};
+  TapeScope sources{arena, dtype, capacity.sequences, capacity.source_tokens};
   TapeScope targets{arena, dtype, capacity.sequences, capacity.target_tokens};
-  if (model.encoder()) encoder = model.encoder()->take_saved(prompts, recomputes);
+  if (model.encoder()) encoder = model.encoder()->take_saved(sources, recomputes);
   decoder = model.decoder().take_saved(targets, recomputes);
 
-  const int64_t tokens = std::max(capacity.prompt_tokens, capacity.target_tokens);
+  const int64_t tokens = std::max(capacity.source_tokens, capacity.target_tokens);
   const int64_t widest = std::max(spec.hidden, spec.embedding_width);
   scratch.residual = arena.take(DType::f32, tokens, spec.hidden);
   scratch.output = arena.take(dtype, tokens, widest);
   scratch.normed = arena.take(DType::f32, model.buffer_needs().norms() * tokens, widest);
-  scratch.prompt_features = prompts.take(DType::f32, spec.hidden);
-  scratch.prompt_memory = prompts.take(dtype, targets.prompt_memory_width);
+  scratch.source_features = sources.take(DType::f32, spec.hidden);
+  scratch.source_memory = sources.take(dtype, targets.source_memory_width);
   const int64_t kept_logits = std::max(kKeptLogitBytes, (arena.used() - start) / 2) / size_of(dtype);
   scratch.logits = arena.take(dtype, 1, std::min(capacity.target_tokens * spec.vocabulary, kept_logits));
-  scratch.attention = arena.take(DType::f32, 1, std::max(prompts.attention_scratch, targets.attention_scratch));
+  scratch.logit_shifts = arena.take(DType::f32, 1, capacity.target_tokens * model.head().range_count());
+  scratch.logit_tile = arena.take(
+      DType::f32, 1, std::min(capacity.target_tokens * logit_stride(model.head().widest_range()), kTileLogits));
+  scratch.attention = arena.take(DType::f32, 1, std::max(sources.attention_scratch, targets.attention_scratch));
   label_weights = targets.take(DType::f32, sizeof(LabelWeight) / sizeof(float));
 }
 
-void Tape::set_dropout_keys(Device& device, std::span<const uint64_t> streams, std::span<const TokenIds> prompts,
+void Tape::set_dropout_keys(Device& device, std::span<const uint64_t> streams, std::span<const TokenIds> sources,
                             std::span<const TokenIds> labels) const {
-  std::vector<int32_t> prompt_keys;
+  std::vector<int32_t> source_keys;
   std::vector<int32_t> target_keys;
   std::vector<int32_t> label_keys;
   for (size_t row = 0; row < streams.size(); ++row) {
     const auto key = [&](uint64_t stack, size_t position) {
       return static_cast<int32_t>(random_bits(random_bits(streams[row], stack), position));
     };
-    for (size_t position = 0; position < prompts[row].size(); ++position) prompt_keys.push_back(key(0, position));
+    for (size_t position = 0; position < sources[row].size(); ++position) source_keys.push_back(key(0, position));
     for (size_t position = 0; position < labels[row].size(); ++position) {
       target_keys.push_back(key(1, position));
       if (labels[row][position] != kIgnoredLabel) label_keys.push_back(target_keys.back());
     }
   }
-  device.write(encoder.dropout_keys, prompt_keys);
+  device.write(encoder.dropout_keys, source_keys);
   device.write(decoder.dropout_keys, target_keys);
   device.write(decoder.output_keys, label_keys);
 }

@@ -14,7 +14,7 @@ struct Tape {
   Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes);
 
   // For a batch of these rows. A token's dropout masks depend on its row's stream, its stack and its position alone.
-  void set_dropout_keys(Device& device, std::span<const uint64_t> streams, std::span<const TokenIds> prompts,
+  void set_dropout_keys(Device& device, std::span<const uint64_t> streams, std::span<const TokenIds> sources,
                         std::span<const TokenIds> labels) const;
 
   Stack::Saved encoder;

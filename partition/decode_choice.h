@@ -7,8 +7,8 @@
 #include "partition/planner.h"
 
 // How a decode step reaches its weights: they stay gathered (resident), are gathered again in each step (streamed), or
-// stay sharded while the activations travel (in place). The choice changes rounding, so it rests on nominal speeds and
-// never on measured ones. The memory plan makes it.
+// stay sharded while the activations travel (in place). Every rank must choose alike, so the choice rests on nominal
+// speeds. It never changes a result. The memory plan makes it.
 namespace partita {
 
 enum class DecodeStrategy { resident, streamed, in_place };

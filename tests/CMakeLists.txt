@@ -11,7 +11,7 @@ function(partita_tests folder)
   add_test(NAME ${folder} COMMAND ${name}_tests --gtest_brief=1)
 endfunction()
 
-partita_tests(kernels partita_kernels_cpu partita_kernels_cuda PkgConfig::HIGHWAY)
+partita_tests(kernels partita_kernels_cpu partita_kernels_cuda PkgConfig::HIGHWAY OpenMP::OpenMP_CXX)
 partita_tests(partition partita_partition partita_model)
 partita_tests(fuzz partita_runtime_job)
 foreach(folder comm io text runtime/job runtime/data runtime/engine runtime/generation runtime/evaluation

@@ -70,6 +70,8 @@ class Trainer {
   Json generate(const Call& call);
   // For each row, fp32 [length, vocabulary]: after each token, or with an encoder, for each label.
   std::vector<Array> logits(const Call& call);
+  // For each row, fp32 [labels]: the log-probability of each label that counts.
+  std::vector<Array> logprobs(const Call& call);
 
   // A folder that from_pretrained opens; by default, output_dir.
   void save_model(const std::filesystem::path& folder = {});

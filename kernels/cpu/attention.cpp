@@ -1,9 +1,10 @@
 #include "kernels/cpu/attention.h"
 
+#include <omp.h>
+
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-#include <vector>
+#include <span>
 
 #include "kernels/cpu/attention_head.h"
 #include "kernels/cpu/scratch.h"
@@ -12,99 +13,118 @@
 namespace partita::cpu {
 namespace {
 
-// Returns the log of the sum of the scores' exponentials.
-float softmax(float* scores, int64_t count) {
+// With so few queries, such as a decode step's, copying the keys costs more than the products.
+constexpr int kFewQueries = 8;
+
+// Turns one query's dot products with `count` keys from `first_key` into weights. Returns the log of the sum of the
+// scores' exponentials. It sees only that query's own keys, so its bits do not depend on the tile around it.
+float softmax(float* scores, int first_key, int count, int position, const Heads& heads, const HeadBias& bias) {
+  rescale(scores, count, heads.score_scale);
+  bias.add(scores, first_key, count, position);
   const float largest = maximum(scores, count);
   const float sum = exponentiate(scores, count, largest);
   rescale(scores, count, 1 / sum);
   return largest + std::log(sum);
 }
 
-void attend_head(const AttentionOp& op, int64_t sequence, int head) {
-  // With so few queries, such as a prompt's beams, copying the keys costs more than the products.
-  constexpr int kFewQueries = 8;
-  static thread_local Scratch query_scratch, bias_scratch, score_scratch, result_scratch;
+// One head of `queries`, against keys and values from position 0. `tile_from(row)` gives the tile that starts there.
+// `finish(row, first_key, weights, count, log_sum)` may change a query's weights.
+void attend_in_tiles(const Heads& heads, const HeadBias& bias, const Tensor& queries, const KeyValues& memory,
+                     const Tensor& output, auto tile_from, auto finish) {
+  static thread_local Scratch query_scratch, score_scratch, result_scratch;
   static thread_local HeadMatrix copies;
-  const Heads& heads = op.heads;
-  const SequenceRows queries(op.query_sequences, sequence);
-  if (queries.count == 0) return;
-  const SequenceRows keys(op.key_sequences, sequence);
-  const HeadBias bias(op.bias, head, bias_scratch);
-  const KeyValues memory = head_rows(op.memory, heads, head, keys.start, keys.count);
-  const bool are_few = queries.count <= kFewQueries;
+  const bool are_few = queries.rows <= kFewQueries;
   const Tensor transposed_keys = are_few ? Tensor() : copies.transposed(memory.keys);
   const Tensor values = are_few ? memory.values : copies.dense(memory.values);
 
-  for (int first = 0; first < queries.count; first += QueryTile::kMostRows) {
-    const QueryTile tile(op, first, queries.count, keys.count);
-    const Tensor own = query_scratch.widened(head_rows(op.queries, heads, head, queries.start + first, tile.rows));
+  for (int first = 0; first < queries.rows; first += QueryTile::kMostRows) {
+    const QueryTile tile = tile_from(first);
+    const Tensor own = query_scratch.widened(queries.slice_rows(first, tile.rows));
     const Tensor scores =
         are_few ? score_scratch.matrix(tile.rows, tile.seen) : tile_products(own, transposed_keys, tile, score_scratch);
     if (are_few) dot_rows(own, memory.keys.slice_rows(tile.first_key, tile.seen), scores);
     for (int i = 0; i < tile.rows; ++i) {
-      const int64_t row = queries.start + first + i;
       const int first_key = tile.first_key + tile.begin(i);
       const int count = tile.end(i) - tile.begin(i);
       float* seen = scores.row<float>(i) + tile.begin(i);
-      rescale(seen, count, heads.score_scale);
-      bias.add(seen, first_key, count, first + i);
-      const float log_sum = softmax(seen, count);
-      if (!op.log_sums.empty()) op.log_sums.row<float>(row)[head] = log_sum;
-      drop_weights(op.dropout, row, head, first_key, seen, count);
+      finish(first + i, first_key, seen, count, softmax(seen, first_key, count, tile.first + i, heads, bias));
       tile.zero_unseen(scores.row<float>(i), i);
     }
     const Tensor result = result_scratch.matrix(tile.rows, heads.size);
     combine_rows(scores, values.slice_rows(tile.first_key, tile.seen), result, /*accumulate=*/false);
-    Scratch::copy(result, head_rows(op.output, heads, head, queries.start + first, tile.rows));
+    Scratch::copy(result, output.slice_rows(first, tile.rows));
   }
 }
 
-int prompt_length(const DecodeAttentionOp& op, int64_t row) {
-  return op.prompt_lengths.empty() ? 0 : *op.prompt_lengths.row<int32_t>(row);
+void attend_sequence(const AttentionOp& op, int64_t sequence, int head) {
+  static thread_local Scratch bias_scratch;
+  const SequenceRows queries(op.query_sequences, sequence);
+  if (queries.count == 0) return;
+  const SequenceRows keys(op.key_sequences, sequence);
+  const auto own = [&](const Tensor& all) { return head_rows(all, op.heads, head, queries.start, queries.count); };
+  attend_in_tiles(
+      op.heads, HeadBias(op.bias, head, bias_scratch), own(op.queries),
+      head_rows(op.memory, op.heads, head, keys.start, keys.count), own(op.output),
+      [&](int first) { return QueryTile(op.heads, op.causal, first, queries.count, keys.count); },
+      [&](int query, int first_key, float* weights, int count, float log_sum) {
+        const int64_t row = queries.start + query;
+        if (!op.log_sums.empty()) op.log_sums.row<float>(row)[head] = log_sum;
+        drop_weights(op.dropout, row, head, first_key, weights, count);
+      });
 }
 
-// The cache's rows that hold a row's own keys from `first` to `end`, the last of which is fresh. Beams swap places at
-// most steps, so few of their keys lie together.
-std::span<const int32_t> list_own_keys(const DecodeAttentionOp& op, int64_t row, int first, int end) {
-  static thread_local std::vector<int32_t> storage;
-  const int count = end - first;
-  storage.resize(count);
-  int32_t* places = storage.data();
-  const int32_t* owners = op.owners.empty() ? nullptr : op.owners.row<int32_t>(row) + first;
-  const auto capacity = static_cast<int32_t>(op.capacity);
-  const int listed = owners == nullptr ? 0 : std::max(count - 1, 0);
-#pragma omp simd
-  for (int i = 0; i < listed; ++i) places[i] = owners[i] * capacity + first + i;
-  std::iota(places + listed, places + count, static_cast<int32_t>(row) * capacity + first + listed);
-  return storage;
+std::span<const int32_t> slots_of(const CachedAttentionOp& op, const AttentionItem& item) {
+  return {op.table.row<int32_t>(item.table_row), static_cast<size_t>(item.end_key)};
 }
 
-void attend_step_head(const DecodeAttentionOp& op, int64_t row, int head) {
+KeyValues cached_head(const CachedAttentionOp& op, int head) {
+  return head_rows(KeyValues::halves(op.cache), op.heads, head, 0, op.cache.rows);
+}
+
+// For an item of many tokens. With a causal mask, their positions follow each other.
+void attend_chunk(const CachedAttentionOp& op, const AttentionItem& item, int head) {
+  static thread_local Scratch key_scratch, value_scratch, bias_scratch;
+  const auto gathered = [&](const Tensor& all, Scratch& scratch) {
+    const Tensor rows = scratch.matrix(item.end_key, all.cols);
+    int64_t key = 0;
+    for (const int32_t slot : slots_of(op, item)) Scratch::copy(all.slice_rows(slot, 1), rows.slice_rows(key++, 1));
+    return rows;
+  };
+  const KeyValues cache = cached_head(op, head);
+  const auto own = [&](const Tensor& all) { return head_rows(all, op.heads, head, item.first_token, item.tokens); };
+  const int start = item.least_position;
+  attend_in_tiles(
+      op.heads, HeadBias(op.bias, head, bias_scratch), own(op.queries),
+      {gathered(cache.keys, key_scratch), gathered(cache.values, value_scratch)}, own(op.output),
+      [&](int first) { return QueryTile(op.heads, op.causal, start + first, start + item.tokens, item.end_key); },
+      [](auto...) {});
+}
+
+// For an item of few tokens, and `count` heads that share their keys. It reads the keys where they lie.
+void attend_few(const CachedAttentionOp& op, const AttentionItem& item, int first_head, int count) {
   static thread_local Scratch query_scratch, score_scratch, result_scratch, bias_scratch;
-  const int shared = prompt_length(op, row);
-  const int end = op.positions.empty() ? shared : *op.positions.row<int32_t>(row) + 1;
-  const int first = op.heads.first_key(end - 1);
-  const int first_own = std::max(first, shared);
-  const int seen = first_own - first;  // of the prompt's keys
-  const KeyValues prompt =
-      seen > 0 ? head_rows(op.prompt, op.heads, head, *op.prompt_starts.row<int32_t>(row) + first, seen) : KeyValues();
-  const KeyValues cache = head_rows(op.cache, op.heads, head, 0, op.cache.keys.rows);
-  const std::span<const int32_t> own = list_own_keys(op, row, first_own - shared, end - shared);
+  const Heads& heads = op.heads;
+  const KeyValues cache = cached_head(op, first_head);
+  const int first_key = heads.first_key(item.least_position);
+  const std::span<const int32_t> slots = slots_of(op, item).subspan(first_key);
+  const auto row_of = [&](const Tensor& all, int row) {
+    return head_rows(all, heads, first_head + row % count, item.first_token + row / count, 1);
+  };
 
-  const Tensor query = query_scratch.widened(head_rows(op.queries, op.heads, head, row, 1));
-  const Tensor scores = score_scratch.matrix(1, end - first);
-  auto* weights = scores.row<float>();
-  if (seen > 0) dot_rows(query, prompt.keys, scores.slice_cols(0, seen));
-  dot_listed_rows(query.row<float>(), {cache.keys, own}, weights + seen);
-  rescale(weights, scores.cols, op.heads.score_scale);
-  HeadBias(op.bias, head, bias_scratch).add(weights, first, scores.cols, end - 1);
-  softmax(weights, scores.cols);
-
-  const Tensor result = result_scratch.matrix(1, op.heads.size);
-  std::fill_n(result.row<float>(), result.cols, 0.0F);
-  if (seen > 0) combine_rows(scores.slice_cols(0, seen), prompt.values, result, /*accumulate=*/true);
-  combine_listed_rows(weights + seen, {cache.values, own}, result.row<float>());
-  Scratch::copy(result, head_rows(op.output, op.heads, head, row, 1));
+  const Tensor queries = query_scratch.matrix(int64_t{item.tokens} * count, heads.size);
+  for (int row = 0; row < queries.rows; ++row) Scratch::copy(row_of(op.queries, row), queries.slice_rows(row, 1));
+  const Tensor scores = score_scratch.matrix(queries.rows, std::ssize(slots));
+  dot_listed_rows(queries, {cache.keys, slots}, scores);
+  const Tensor result = result_scratch.matrix(1, heads.size);
+  for (int row = 0; row < queries.rows; ++row) {
+    const int position = *op.positions.row<int32_t>(item.first_token + row / count);
+    const int first = heads.first_key(position);
+    const int seen = (op.causal ? position + 1 : item.end_key) - first;
+    float* weights = scores.row<float>(row) + (first - first_key);
+    softmax(weights, first, seen, position, heads, HeadBias(op.bias, first_head + row % count, bias_scratch));
+    combine_listed_rows(weights, {cache.values, slots.subspan(first - first_key, seen)}, result.row<float>());
+    Scratch::copy(result, row_of(op.output, row));
+  }
 }
 
 }  // namespace
@@ -112,19 +132,28 @@ void attend_step_head(const DecodeAttentionOp& op, int64_t row, int head) {
 void attend(const AttentionOp& op) {
 #pragma omp parallel for collapse(2) schedule(dynamic)
   for (int64_t sequence = 0; sequence < op.query_sequences.count; ++sequence) {
-    for (int head = 0; head < op.heads.count; ++head) attend_head(op, sequence, head);
+    for (int head = 0; head < op.heads.count; ++head) attend_sequence(op, sequence, head);
   }
 }
 
-void attend_decode(const DecodeAttentionOp& op) {
-  for (int64_t row = 0; row < op.positions.rows; ++row) {
-    const int64_t place = row * op.capacity + *op.positions.row<int32_t>(row) - prompt_length(op, row);
-    Scratch::copy(op.fresh.keys.slice_rows(row, 1), op.cache.keys.slice_rows(place, 1));
-    Scratch::copy(op.fresh.values.slice_rows(row, 1), op.cache.values.slice_rows(place, 1));
+void attend_cached(const CachedAttentionOp& op) {
+  const std::span items(op.work.items.row<const AttentionItem>(), *op.work.item_count.row<int32_t>());
+  for (const AttentionItem& item : op.fresh.empty() ? items.first(0) : items) {
+    Scratch::copy(op.fresh.slice_rows(item.first_token, 1), op.cache.slice_rows(slots_of(op, item).back(), 1));
   }
-#pragma omp parallel for collapse(2) schedule(static)
-  for (int64_t row = 0; row < op.queries.rows; ++row) {
-    for (int head = 0; head < op.heads.count; ++head) attend_step_head(op, row, head);
+  // Heads that share their keys go together, if that leaves enough pieces for the threads.
+  const int key_heads = op.heads.count / op.heads.group;
+  const int together = std::ssize(items) * key_heads >= omp_get_max_threads() ? op.heads.group : 1;
+#pragma omp parallel for collapse(2) schedule(dynamic)
+  for (size_t index = 0; index < items.size(); ++index) {
+    for (int head = 0; head < op.heads.count; ++head) {
+      const AttentionItem& item = items[index];
+      if (item.tokens > kFewQueries) {
+        attend_chunk(op, item, head);
+      } else if (head % together == 0) {
+        attend_few(op, item, head, together);
+      }
+    }
   }
 }
 

@@ -6,6 +6,6 @@ namespace partita::cpu {
 
 void attend(const AttentionOp& op);
 void attend_backward(const AttentionBackwardOp& op);
-void attend_decode(const DecodeAttentionOp& op);
+void attend_cached(const CachedAttentionOp& op);
 
 }  // namespace partita::cpu

@@ -56,7 +56,7 @@ void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, co
   auto* by_distance = zeroed(distance_sums(op, sequence, head)).row<float>();
 
   for (int first = 0; first < rows.count; first += QueryTile::kMostRows) {
-    const QueryTile tile(forward, first, rows.count, static_cast<int>(memory.keys.rows));
+    const QueryTile tile(forward.heads, forward.causal, first, rows.count, static_cast<int>(memory.keys.rows));
     const auto own = [&](const Tensor& all) { return head_rows(all, heads, head, rows.start + first, tile.rows); };
     const Tensor queries = query_scratch.widened(own(forward.queries));
     const Tensor output_gradient = output_scratch.widened(own(op.output_gradient));

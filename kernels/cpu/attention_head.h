@@ -72,16 +72,17 @@ struct SequenceRows {
 struct QueryTile {
   static constexpr int kMostRows = 96;  // bounds the scores held at once
 
-  QueryTile(const AttentionOp& op, int first_query, int query_count, int key_count)
+  QueryTile(const Heads& heads, bool causal, int first_query, int query_count, int key_count)
       : first(first_query),
         rows(std::min(kMostRows, query_count - first)),
-        first_key(op.heads.first_key(first)),
-        seen((op.causal ? first + rows : key_count) - first_key),
-        op_(op) {}
+        first_key(heads.first_key(first)),
+        seen((causal ? first + rows : key_count) - first_key),
+        heads_(heads),
+        causal_(causal) {}
 
   // Row i sees columns begin(i) to end(i) of the run.
-  int begin(int i) const { return op_.heads.first_key(first + i) - first_key; }
-  int end(int i) const { return op_.causal ? first + i + 1 - first_key : seen; }
+  int begin(int i) const { return heads_.first_key(first + i) - first_key; }
+  int end(int i) const { return causal_ ? first + i + 1 - first_key : seen; }
   void zero_unseen(float* row, int i) const {
     std::fill(row, row + begin(i), 0.0F);
     std::fill(row + end(i), row + seen, 0.0F);
@@ -93,7 +94,8 @@ struct QueryTile {
   int seen;
 
  private:
-  const AttentionOp& op_;
+  const Heads& heads_;
+  bool causal_;
 };
 
 // One head's keys or values of a sequence, copied into the form that many queries multiply fastest.

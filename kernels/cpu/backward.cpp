@@ -59,11 +59,12 @@ void embed_backward(const Tensor& table_gradient, const EmbedBackwardOp& op) {
 
 void logit_gradient(const LogitGradientOp& op) {
   const FoldLogitsOp& folded = op.folded;
-  for_each_row(folded.logits, [&](int64_t row, const Tensor& logits) {
+  const bool is_kept = !folded.kept.empty();
+  for_each_row(is_kept ? folded.kept : folded.logits, [&](int64_t row, const Tensor& logits) {
     const LogitSummary& summary = *folded.summaries.row<LogitSummary>(row);
     const LogitSlopes slopes(*op.weights.row<LabelWeight>(row), summary, op.vocabulary);
     auto* values = logits.row<float>();
-    exponentiate(values, logits.cols, summary.maximum);
+    exponentiate(values, logits.cols, summary.maximum - (is_kept ? *folded.shifts.row<float>(row) : 0));
     rescale(values, logits.cols, slopes.gain, -slopes.everywhere);
     const int64_t label = *folded.labels.row<int32_t>(row) - folded.first_id;
     if (label >= 0 && label < logits.cols) values[label] -= slopes.at_label;

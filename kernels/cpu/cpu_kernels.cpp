@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <cstdlib>
+#include <cstring>
 
 #include "core/progress.h"
 #include "kernels/cpu/attention.h"
@@ -16,7 +17,7 @@ namespace {
 
 class CpuKernels final : public Kernels {
   void run_linear(const Tensor& weight, const LinearOp& op) override {
-    matmul_.run(weight, op);
+    cpu::linear(weight, op);
     note_progress();
   }
   void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) override {
@@ -30,11 +31,17 @@ class CpuKernels final : public Kernels {
   void run_copy(const Tensor& source, const Tensor& target) override { cpu::Scratch::copy(source, target); }
   void run_attend(const AttentionOp& op) override { cpu::attend(op); }
   void run_attend_backward(const AttentionBackwardOp& op) override { cpu::attend_backward(op); }
-  void run_attend_decode(const DecodeAttentionOp& op) override { cpu::attend_decode(op); }
+  void run_attend_cached(const CachedAttentionOp& op) override { cpu::attend_cached(op); }
+  void run_store(const StoreOp& op) override {
+    for (int64_t row = 0; row < op.source.rows; ++row) {
+      run_copy(op.source.slice_rows(row, 1), op.target.slice_rows(*op.slots.row<int32_t>(row), 1));
+    }
+  }
+  void run_copy_words(std::span<const WordCopy> copies) override {
+    for (const WordCopy& copy : copies) std::memcpy(copy.target, copy.source, copy.count * sizeof(int32_t));
+  }
   void run_fold_logits(const FoldLogitsOp& op) override { cpu::fold_logits(op); }
   void run_search(const SearchOp& op) override { cpu::step_search(op); }
-
-  cpu::Matmul matmul_;
 };
 
 }  // namespace

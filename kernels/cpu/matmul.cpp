@@ -14,8 +14,7 @@
 namespace partita::cpu {
 namespace {
 
-// oneDNN first copies the weight into its own order, which its bf16 instructions repay above so many rows.
-constexpr int64_t kBf16Rows = 16;
+constexpr int64_t kFewRows = 8;
 // Rows of the weight that a thread takes at a time.
 constexpr int64_t kStrip = 48;
 
@@ -79,7 +78,6 @@ void few_rows_product(const MatmulOp& op, const float* bias) {
 // memory while the arithmetic goes on.
 void many_rows_product(const MatmulOp& op, const float* bias) {
   constexpr int64_t kPanelRows = 64;  // of the input
-  constexpr int64_t kDepth = 512;     // keeps a strip's part of the weight, and a panel's, in the second-level cache
   const Tensor& weight = op.right;
   const int64_t panels = ceil_div(op.left.rows, kPanelRows);
   const int64_t lanes = vector_lanes();
@@ -111,8 +109,8 @@ void many_rows_product(const MatmulOp& op, const float* bias) {
         if (std::exchange(strip_start, first) != first) strip = wide_scratch.widened(weight.slice_rows(first, count));
         const Tensor inputs = transposed(panel);
         const Tensor sums = sum_scratch.matrix(count, inputs.cols);
-        for (int64_t k = 0; k < weight.cols; k += kDepth) {
-          const int64_t depth = std::min(kDepth, weight.cols - k);
+        for (int64_t k = 0; k < weight.cols; k += kRunTerms) {
+          const int64_t depth = std::min(kRunTerms, weight.cols - k);
           combine_rows(strip.slice_cols(k, depth), inputs.slice_rows(k, depth), sums, /*accumulate=*/k > 0);
         }
         const Tensor result = result_scratch.matrix(rows_of(panel), count);
@@ -157,16 +155,13 @@ bool has_bf16_instructions() {
 class Matmul::NativeBf16 {
  public:
   // oneDNN caches primitives by shape, so describing the product again is cheap.
-  void run(const MatmulOp& op, bool transposes_right, float* bias) {
+  void run(const MatmulOp& op) {
     using Memory = dnnl::memory;
     const Tensor& output = op.output;
     const auto output_type = output.dtype == DType::f32 ? Memory::data_type::f32 : Memory::data_type::bf16;
     const Memory::desc left = describe_factor(op.left, op.transposes_left);
-    const Memory::desc right = describe_factor(op.right, transposes_right);
+    const Memory::desc right = describe_factor(op.right, /*transposed=*/false);
     const Memory::desc result({output.rows, output.cols}, output_type, Memory::dims{output.stride, 1});
-    const Memory::desc addend = bias == nullptr
-                                    ? Memory::desc()
-                                    : Memory::desc({1, output.cols}, Memory::data_type::f32, Memory::format_tag::ab);
     dnnl::primitive_attr attributes;
     if (op.accumulate) {
       dnnl::post_ops add_to_output;
@@ -174,15 +169,13 @@ class Matmul::NativeBf16 {
       attributes.set_post_ops(add_to_output);
     }
 #if DNNL_VERSION_MAJOR >= 3
-    const dnnl::matmul::primitive_desc description(engine_, left, right, addend, result, attributes);
+    const dnnl::matmul::primitive_desc description(engine_, left, right, result, attributes);
 #else
-    const dnnl::matmul::primitive_desc description(dnnl::matmul::desc(left, right, addend, result), attributes,
-                                                   engine_);
+    const dnnl::matmul::primitive_desc description(dnnl::matmul::desc(left, right, result), attributes, engine_);
 #endif
-    std::unordered_map<int, Memory> arguments{{DNNL_ARG_SRC, Memory(left, engine_, op.left.data)},
-                                              {DNNL_ARG_WEIGHTS, Memory(right, engine_, op.right.data)},
-                                              {DNNL_ARG_DST, Memory(result, engine_, output.data)}};
-    if (bias != nullptr) arguments.emplace(DNNL_ARG_BIAS, Memory(addend, engine_, bias));
+    const std::unordered_map<int, Memory> arguments{{DNNL_ARG_SRC, Memory(left, engine_, op.left.data)},
+                                                    {DNNL_ARG_WEIGHTS, Memory(right, engine_, op.right.data)},
+                                                    {DNNL_ARG_DST, Memory(result, engine_, output.data)}};
     dnnl::matmul(description).execute(stream_, arguments);
     stream_.wait();
   }
@@ -196,14 +189,11 @@ Matmul::Matmul() : native_bf16_(has_bf16_instructions() ? std::make_unique<Nativ
 
 Matmul::~Matmul() = default;
 
-void Matmul::run(const Tensor& weight, const LinearOp& op) {
+void linear(const Tensor& weight, const LinearOp& op) {
   static thread_local Scratch bias_scratch;
-  float* bias = op.bias.empty() ? nullptr : bias_scratch.widened(op.bias).row<float>();
+  const float* bias = op.bias.empty() ? nullptr : bias_scratch.widened(op.bias).row<float>();
   const MatmulOp product{.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate};
-  if (op.input.rows <= std::max<int64_t>(vector_lanes() / 2, 4)) return few_rows_product(product, bias);
-  if (weight.dtype == DType::bf16 && native_bf16_ && op.input.rows > kBf16Rows) {
-    return native_bf16_->run(product, /*transposes_right=*/true, bias);
-  }
+  if (op.input.rows <= kFewRows) return few_rows_product(product, bias);
   constexpr int64_t kMostRows = 512;  // bounds the input's copy
   for (int64_t first = 0; first < op.input.rows; first += kMostRows) {
     const int64_t count = std::min(kMostRows, op.input.rows - first);
@@ -216,7 +206,7 @@ void Matmul::run(const MatmulOp& op) {
   if (op.right.dtype == DType::f32) {
     multiply(op);
   } else if (op.right.dtype == DType::bf16 && native_bf16_) {
-    native_bf16_->run(op, /*transposes_right=*/false, /*bias=*/nullptr);
+    native_bf16_->run(op);
   } else {
     widened_product(op);
   }

@@ -6,13 +6,15 @@
 
 namespace partita::cpu {
 
+// An operation with no norm and no activation. Its bits depend neither on the number of rows nor on the threads.
+void linear(const Tensor& weight, const LinearOp& op);
+
+// Backward's products, through oneDNN.
 class Matmul {
  public:
   Matmul();
   ~Matmul();
 
-  // output (+)= input * weight^T + bias
-  void run(const Tensor& weight, const LinearOp& op);
   void run(const MatmulOp& op);
 
  private:

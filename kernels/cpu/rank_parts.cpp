@@ -21,7 +21,13 @@ void join(const JoinOp& op) {
                   std::min(parts.run, product.cols - col), values + col);
     }
     if (bias != nullptr) add(bias, values, product.cols);
-    if (op.activation != Activation::none) activate(values, width, op.activation);
+    if (op.activation != Activation::none) {
+      static thread_local Scratch narrow_scratch;
+      const Tensor narrow =
+          Tensor::dense(narrow_scratch.matrix(1, product.cols).data, op.output.dtype, 1, product.cols);
+      Scratch::copy(Scratch::copy(product, narrow), product);
+      activate(values, width, op.activation);
+    }
     if (op.gated) multiply_by(values + width, values, width);
     store_row(product.slice_cols(0, width), op.output, row, op.accumulate);
   }

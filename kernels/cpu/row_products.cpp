@@ -1,6 +1,7 @@
 #include "kernels/cpu/row_products.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 // Narrower x86 targets only lengthen the build: such CPUs take the portable loops.
@@ -19,10 +20,7 @@ using Floats = hn::ScalableTag<float>;
 
 constexpr int kLanes = hn::MaxLanes(Floats());
 // Tiles fill the registers: AVX-512 has 32, and AVX2 16.
-constexpr int kDotInputs = kLanes >= 16 ? 8 : 4;
-constexpr int kDotWeights = 3;
-constexpr int64_t kLongestRun = 1024;  // columns that a dot product sums at a time
-constexpr int64_t kBandRows = int64_t{4} * kDotWeights;
+constexpr int kDotInputs = 8;
 constexpr int kCombinedRows = 6;  // rows that lie 4 KiB apart share a cache set of 8 lines
 constexpr int kCombinedVectors = kLanes >= 16 ? 4 : 2;
 // What must be on its way from memory to cover the latency.
@@ -48,109 +46,209 @@ HWY_INLINE float widen(hwy::float16_t value) { return from_f16(std::bit_cast<uin
 HWY_INLINE float widen(float value) { return value; }
 HWY_INLINE float widen(uint16_t bits) { return from_bf16(bits); }
 
-// The address may lie past the matrix, so it is no pointer until the hint.
+// The address may lie past the matrix, so it is only a hint.
+HWY_INLINE const void* further(const void* place, int64_t bytes) {
+  return std::bit_cast<const void*>(std::bit_cast<intptr_t>(place) + bytes);
+}
+
 HWY_INLINE void prefetch(const void* place, int64_t bytes_further) {
-  __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<intptr_t>(place) + bytes_further), 0, 2);
+  __builtin_prefetch(further(place, bytes_further), 0, 2);
 }
 
-// The distance to the row that a loop should ask for, if it reads `row_bytes` of each and `at_once` rows together.
-HWY_INLINE int64_t bytes_to_row_ahead(const Tensor& matrix, int64_t row_bytes, int64_t at_once) {
-  return std::max(at_once, kBytesAhead / std::max<int64_t>(row_bytes, 64)) * matrix.stride * size_of(matrix.dtype);
+// The distance to the row that a loop should ask for, if it reads `row_bytes` of each.
+HWY_INLINE int64_t bytes_to_row_ahead(const Tensor& matrix, int64_t row_bytes) {
+  return std::max<int64_t>(1, kBytesAhead / std::max<int64_t>(row_bytes, 64)) * matrix.stride * size_of(matrix.dtype);
 }
 
-// What a tile asks for while it works. All are in bytes.
-struct Lookahead {
-  const std::byte* base;
-  int64_t start = 0;
-  int64_t between_rows = 0;
-  int64_t between_vectors = 0;
+// A dot product gives each lane a row of the weight, so that a lane adds its terms in order. The weights are therefore
+// transposed on their way, sixteen bytes of each row at a time.
+using Rows = hn::CappedTag<float, 8>;  // more rows at once would share too few cache sets
+constexpr int kDotRows = hn::MaxLanes(Rows());
+
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+template <typename T>
+constexpr int kDotTerms = 1;
+
+// Calls `add(k, weights)` for the next terms, in order.
+template <typename T, typename Add>
+HWY_INLINE void for_each_term(const std::array<const T*, kDotRows>& rows, int64_t first, Add add) {
+  std::array<float, kDotRows> values;
+  for (int lane = 0; lane < kDotRows; ++lane) values[lane] = widen(rows[lane][first]);
+  add(first, load(Rows(), values.data()));
+}
+#else
+template <typename T>
+constexpr int kDotTerms = 16 / sizeof(T);
+
+template <typename T, typename Add>
+HWY_INLINE void for_each_term(const std::array<const T*, kDotRows>& rows, int64_t first, Add add) {
+  const Rows tag;
+  const hn::RebindToUnsigned<Rows> words;
+  const auto load_words = [&](int row) HWY_ATTR {
+    const auto part = [&](int from) HWY_ATTR {
+      return hn::BitCast(hn::Full128<uint32_t>(),
+                         hn::LoadU(hn::Full128<uint8_t>(), reinterpret_cast<const uint8_t*>(rows[from] + first)));
+    };
+#if HWY_MAX_BYTES > 16
+    return hn::Combine(words, part(row + 4), part(row));
+#else
+    return part(row);
+#endif
+  };
+  const auto add_word = [&](int index, auto bits) HWY_ATTR {
+    if constexpr (std::is_same_v<T, float>) {
+      add(first + index, hn::BitCast(tag, bits));
+    } else if constexpr (std::is_same_v<T, uint16_t>) {
+      add(first + 2 * index, hn::BitCast(tag, hn::ShiftLeft<16>(bits)));
+      add(first + 2 * index + 1, hn::BitCast(tag, hn::And(bits, hn::Set(words, 0xFFFF0000U))));
+    } else {
+      const auto widened = [&](auto low) HWY_ATTR {
+        return hn::PromoteTo(
+            tag, hn::BitCast(hn::Rebind<hwy::float16_t, Rows>(), hn::TruncateTo(hn::Rebind<uint16_t, Rows>(), low)));
+      };
+      add(first + 2 * index, widened(bits));
+      add(first + 2 * index + 1, widened(hn::ShiftRight<16>(bits)));
+    }
+  };
+  const auto zeroth = load_words(0);
+  const auto first_row = load_words(1);
+  const auto second = load_words(2);
+  const auto third = load_words(3);
+  const auto even_low = hn::InterleaveLower(words, zeroth, second);
+  const auto odd_low = hn::InterleaveLower(words, first_row, third);
+  const auto even_high = hn::InterleaveUpper(words, zeroth, second);
+  const auto odd_high = hn::InterleaveUpper(words, first_row, third);
+  add_word(0, hn::InterleaveLower(words, even_low, odd_low));
+  add_word(1, hn::InterleaveUpper(words, even_low, odd_low));
+  add_word(2, hn::InterleaveLower(words, even_high, odd_high));
+  add_word(3, hn::InterleaveUpper(words, even_high, odd_high));
+}
+#endif
+
+// Rows of a weight that are multiplied together, and what to ask for meanwhile: a line from each of `ahead` for each
+// line of a row that is read, `ahead_step` bytes apart.
+template <typename T>
+struct Band {
+  std::array<const T*, kDotRows> rows;
+  std::array<const void*, kDotRows> ahead;
+  int64_t ahead_step;
+  int count;  // of the rows; the others repeat the last
 };
 
-// kInputs by kWeights dot products at once, so that each load feeds several sums. It covers columns `first` to `end`,
-// and adds to the output unless `first` is 0.
-template <int kInputs, int kWeights, typename T>
-HWY_INLINE void dot_tile(const Tensor& input, const Tensor& weight, const Tensor& output, int64_t col, int64_t first,
-                         int64_t end, Lookahead ahead) {
-  const Floats tag;
+// For at most kInputs rows of the input. `output` starts at the band's first column.
+template <int kInputs, typename T>
+void dot_band(const Tensor& input, const Band<T>& band, const Tensor& output) {
+  if constexpr (kInputs > 1) {
+    if (input.rows < kInputs) return dot_band<kInputs - 1, T>(input, band, output);
+  }
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const Rows tag;
   const float* x = input.row<float>();
-  const T* w = weight.row<T>(col);
-  hn::Vec<Floats> sums[kInputs][kWeights];
-#pragma GCC unroll 32
-  for (int i = 0; i < kInputs * kWeights; ++i) sums[i / kWeights][i % kWeights] = hn::Zero(tag);
-  int64_t k = first;
-  for (; k + kLanes <= end; k += kLanes, ahead.start += ahead.between_vectors) {
-    hn::Vec<Floats> weights[kWeights];
+  const int64_t stride = input.stride;
+  const std::array<const T*, kDotRows> rows = band.rows;
+  for (int64_t start = 0; start < input.cols; start += kRunTerms) {
+    hn::Vec<Rows> sums[kInputs];
 #pragma GCC unroll 8
-    for (int j = 0; j < kWeights; ++j) {
-      weights[j] = load(tag, w + j * weight.stride + k);
-      prefetch(ahead.base, ahead.start + j * ahead.between_rows);
+    for (int i = 0; i < kInputs; ++i) sums[i] = hn::Zero(tag);
+    const auto add = [&](int64_t k, auto weights) HWY_ATTR {
+#pragma GCC unroll 8
+      for (int i = 0; i < kInputs; ++i) sums[i] = hn::MulAdd(hn::Set(tag, x[i * stride + k]), weights, sums[i]);
+    };
+    const int64_t end = std::min(input.cols, start + kRunTerms);
+    int64_t k = start;
+    for (; k + kLine <= end; k += kLine) {
+#pragma GCC unroll 8
+      for (int lane = 0; lane < kDotRows; ++lane) prefetch(band.ahead[lane], k / kLine * band.ahead_step);
+#pragma GCC unroll 4
+      for (int64_t term = 0; term < kLine; term += kDotTerms<T>) for_each_term(rows, k + term, add);
+    }
+    std::array<float, kDotRows> values;
+    for (; k < end; ++k) {
+      for (int lane = 0; lane < kDotRows; ++lane) values[lane] = widen(rows[lane][k]);
+      add(k, load(tag, values.data()));
     }
 #pragma GCC unroll 8
     for (int i = 0; i < kInputs; ++i) {
-      const auto inputs = load(tag, x + i * input.stride + k);
-#pragma GCC unroll 8
-      for (int j = 0; j < kWeights; ++j) sums[i][j] = hn::MulAdd(inputs, weights[j], sums[i][j]);
-    }
-  }
-  float* const corner = output.row<float>() + col;
-  const int64_t stride = output.stride;
-#pragma GCC unroll 32
-  for (int i = 0; i < kInputs * kWeights; ++i) {
-    float& sum = corner[i / kWeights * stride + i % kWeights];
-    sum = (first == 0 ? 0 : sum) + hn::GetLane(hn::SumOfLanes(tag, sums[i / kWeights][i % kWeights]));
-  }
-  for (; k < end; ++k) {
-    for (int i = 0; i < kInputs * kWeights; ++i) {
-      float& sum = corner[i / kWeights * stride + i % kWeights];
-      sum = std::fma(x[i / kWeights * input.stride + k], widen(w[i % kWeights * weight.stride + k]), sum);
-    }
-  }
-}
-
-// For at most kInputs rows. A run of their columns stays in the first-level cache while it meets a band of weight rows.
-template <int kInputs, typename T>
-void dot_pass(const Tensor& input, const Tensor& weight, const Tensor& output) {
-  if constexpr (kInputs > 1) {
-    if (input.rows < kInputs) return dot_pass<kInputs - 1, T>(input, weight, output);
-  }
-  constexpr int64_t kValueBytes = sizeof(T);
-  const int64_t depth = weight.cols;
-  const int64_t run = round_up(ceil_div(depth, ceil_div(depth, kLongestRun)), kLanes);
-  const int64_t band = kInputs > 2 && depth > run ? kBandRows : kDotWeights;
-  const int64_t distance = bytes_to_row_ahead(weight, depth * kValueBytes, band);
-  const int64_t row_bytes = weight.stride * kValueBytes;
-  const int64_t tiled_rows = weight.rows / kDotWeights * kDotWeights;
-  for (int64_t top = 0; top < tiled_rows; top += band) {
-    // Memory is fastest when it is asked for in order, so dense rows are, whatever the order of their use.
-    int64_t in_order = top * row_bytes + distance;
-    for (int64_t first = 0; first < depth; first += run) {
-      const int64_t end = std::min(depth, first + run);
-      for (int64_t col = top; col < std::min(tiled_rows, top + band); col += kDotWeights) {
-        constexpr int64_t kVectorBytes = kLanes * kValueBytes;
-        const Lookahead ahead =
-            weight.stride == depth
-                ? Lookahead{weight.data, in_order, kVectorBytes, kDotWeights * kVectorBytes}
-                : Lookahead{weight.data, col * row_bytes + first * kValueBytes + distance, row_bytes, kVectorBytes};
-        dot_tile<kInputs, kDotWeights, T>(input, weight, output, col, first, end, ahead);
-        in_order += kDotWeights * (end - first) * kValueBytes;
+      auto* const target = output.row<float>(i);
+      if (band.count == kDotRows) {
+        hn::StoreU(start == 0 ? sums[i] : hn::Add(sums[i], load(tag, target)), tag, target);
+        continue;
       }
-    }
-  }
-  for (int64_t col = tiled_rows; col < weight.rows; ++col) {
-    for (int64_t first = 0; first < depth; first += run) {
-      dot_tile<kInputs, 1, T>(input, weight, output, col, first, std::min(depth, first + run), {weight.data});
+      hn::StoreU(sums[i], tag, values.data());
+      for (int lane = 0; lane < band.count; ++lane) target[lane] = values[lane] + (start == 0 ? 0 : target[lane]);
     }
   }
 }
 
-void DotRows(const Tensor& input, const Tensor& weight, const Tensor& output) {
-  const auto pass = weight.dtype == DType::f32    ? dot_pass<kDotInputs, float>
-                    : weight.dtype == DType::bf16 ? dot_pass<kDotInputs, uint16_t>
-                                                  : dot_pass<kDotInputs, hwy::float16_t>;
-  for (int64_t row = 0; row < input.rows; row += kDotInputs) {
-    const int64_t count = std::min<int64_t>(kDotInputs, input.rows - row);
-    pass(input.slice_rows(row, count), weight, output.slice_rows(row, count));
+// One sum must wait for each of its terms in turn, which is slower than reading 16-bit weights. So a single input goes
+// with two whole bands of dense rows, from `weight`. Its length is a whole number of cache lines.
+template <typename T>
+void dot_two_bands(const float* x, const T* weight, int64_t terms, float* output) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const Rows tag;
+  std::array<const T*, kDotRows> upper;
+  std::array<const T*, kDotRows> lower;
+  for (int lane = 0; lane < kDotRows; ++lane) {
+    upper[lane] = weight + lane * terms;
+    lower[lane] = weight + (kDotRows + lane) * terms;
   }
+  for (int64_t start = 0; start < terms; start += kRunTerms) {
+    auto upper_sums = hn::Zero(tag);
+    auto lower_sums = hn::Zero(tag);
+    const auto add_line = [&](const auto& rows, int64_t first, auto& sums) HWY_ATTR {
+#pragma GCC unroll 8
+      for (int lane = 0; lane < kDotRows; ++lane)
+        prefetch(weight + (terms + first) * 2 * kDotRows, int64_t{64} * (lane + (&rows == &upper ? 0 : kDotRows)));
+#pragma GCC unroll 4
+      for (int64_t term = 0; term < kLine; term += kDotTerms<T>) {
+        for_each_term(rows, first + term,
+                      [&](int64_t k, auto weights) HWY_ATTR { sums = hn::MulAdd(hn::Set(tag, x[k]), weights, sums); });
+      }
+    };
+    for (int64_t k = start; k < std::min(terms, start + kRunTerms); k += kLine) {
+      add_line(upper, k, upper_sums);
+      add_line(lower, k, lower_sums);
+    }
+    hn::StoreU(start == 0 ? upper_sums : hn::Add(upper_sums, load(tag, output)), tag, output);
+    hn::StoreU(start == 0 ? lower_sums : hn::Add(lower_sums, load(tag, output + kDotRows)), tag, output + kDotRows);
+  }
+}
+
+// `list` has the weight's row for each of the output's columns, or is null if they are in order.
+template <typename T>
+void dot_as(const Tensor& input, const Tensor& weight, const int32_t* list, const Tensor& output) {
+  const int64_t row_bytes = weight.stride * static_cast<int64_t>(sizeof(T));
+  const int64_t rows_ahead = std::max<int64_t>(kDotRows, kBytesAhead / std::max<int64_t>(weight.cols * sizeof(T), 64));
+  const bool is_dense = list == nullptr && weight.stride == weight.cols;
+  const auto row_at = [&](int64_t col) {
+    col = std::min(col, output.cols - 1);
+    return weight.row<T>(list != nullptr ? list[col] : col);
+  };
+  int64_t col = 0;
+  if (sizeof(T) == 2 && input.rows == 1 && is_dense && row_bytes % 64 == 0) {
+    for (; col + int64_t{2} * kDotRows <= output.cols; col += int64_t{2} * kDotRows)
+      dot_two_bands(input.row<float>(), weight.row<T>(col), weight.cols, output.row<float>() + col);
+  }
+  for (; col < output.cols; col += kDotRows) {
+    // Memory is fastest when it is asked for in order, so dense rows are, whatever the order of their use.
+    Band<T> band{.ahead_step = is_dense ? 64 * kDotRows : 64,
+                 .count = static_cast<int>(std::min<int64_t>(kDotRows, output.cols - col))};
+    for (int lane = 0; lane < kDotRows; ++lane) {
+      band.rows[lane] = row_at(col + lane);
+      band.ahead[lane] = is_dense ? further(band.rows[0], rows_ahead * row_bytes + int64_t{64} * lane)
+                                  : row_at(col + rows_ahead + lane);
+    }
+    for (int64_t row = 0; row < input.rows; row += kDotInputs) {
+      const int64_t count = std::min<int64_t>(kDotInputs, input.rows - row);
+      dot_band<kDotInputs>(input.slice_rows(row, count), band,
+                           output.slice_rows(row, count).slice_cols(col, band.count));
+    }
+  }
+}
+
+void DotRows(const Tensor& input, const Tensor& weight, const int32_t* list, const Tensor& output) {
+  if (weight.dtype == DType::f16) return dot_as<hwy::float16_t>(input, weight, list, output);
+  (weight.dtype == DType::f32 ? dot_as<float> : dot_as<uint16_t>)(input, weight, list, output);
 }
 
 struct Combination {
@@ -172,7 +270,7 @@ HWY_NOINLINE void combine_tile(Tag tag, const Combination& op, int64_t row, int6
   const int64_t value_stride = op.matrix.stride;
   const int64_t depth = op.factors.cols;
   const bool is_only_tile = op.factors.rows <= kCombinedRows && op.matrix.stride > kVectors * kWidth;
-  const int64_t values_ahead = bytes_to_row_ahead(op.matrix, kVectors * kWidth * size_of(op.matrix.dtype), 1);
+  const int64_t values_ahead = bytes_to_row_ahead(op.matrix, kVectors * kWidth * size_of(op.matrix.dtype));
 
   hn::Vec<Tag> sums[kRows][kVectors];
 #pragma GCC unroll 32
@@ -252,31 +350,6 @@ struct ListReader {
   int64_t count;
 };
 
-template <typename T>
-void dot_listed(const float* input, const ListedRows& weight, float* output) {
-  const Floats tag;
-  const ListReader<T> list(weight);
-  const int64_t depth = weight.matrix.cols;
-  for (int64_t i = 0; i < list.count; ++i) {
-    const T* row = list.row(i);
-    const T* ahead = list.row_ahead(i);
-    auto sums = hn::Zero(tag);
-    int64_t k = 0;
-    for (; k + kLanes <= depth; k += kLanes) {
-      prefetch(ahead + k, 0);
-      sums = hn::MulAdd(load(tag, input + k), load(tag, row + k), sums);
-    }
-    float sum = hn::GetLane(hn::SumOfLanes(tag, sums));
-    for (; k < depth; ++k) sum = std::fma(input[k], widen(row[k]), sum);
-    output[i] = sum;
-  }
-}
-
-void DotListedRows(const float* input, const ListedRows& weight, float* output) {
-  if (weight.matrix.dtype == DType::f16) return dot_listed<hwy::float16_t>(input, weight, output);
-  (weight.matrix.dtype == DType::f32 ? dot_listed<float> : dot_listed<uint16_t>)(input, weight, output);
-}
-
 // The columns from `col` that fill vectors of `tag`, kVectors at a time and then fewer. Returns the first one left.
 template <int kVectors, typename T, class Tag>
 int64_t combine_listed_from(Tag tag, const float* factors, const ListedRows& values, float* output, int64_t col) {
@@ -297,10 +370,7 @@ int64_t combine_listed_from(Tag tag, const float* factors, const ListedRows& val
       }
     }
 #pragma GCC unroll 8
-    for (int j = 0; j < kVectors; ++j) {
-      float* const place = output + col + j * kWidth;
-      hn::StoreU(hn::Add(sums[j], load(tag, place)), tag, place);
-    }
+    for (int j = 0; j < kVectors; ++j) hn::StoreU(sums[j], tag, output + col + j * kWidth);
   }
   if constexpr (kVectors > 1) col = combine_listed_from<kVectors / 2, T>(tag, factors, values, output, col);
   return col;
@@ -365,22 +435,21 @@ namespace partita::cpu {
 HWY_EXPORT(VectorLanes);
 HWY_EXPORT(DotRows);
 HWY_EXPORT(CombineRows);
-HWY_EXPORT(DotListedRows);
 HWY_EXPORT(CombineListedRows);
 HWY_EXPORT(Transpose);
 
 int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(VectorLanes)(); }
 
 void dot_rows(const Tensor& input, const Tensor& weight, const Tensor& output) {
-  HWY_DYNAMIC_DISPATCH(DotRows)(input, weight, output);
+  HWY_DYNAMIC_DISPATCH(DotRows)(input, weight, nullptr, output);
 }
 
 void combine_rows(const Tensor& factors, const Tensor& matrix, const Tensor& output, bool accumulate) {
   HWY_DYNAMIC_DISPATCH(CombineRows)(factors, matrix, output, accumulate);
 }
 
-void dot_listed_rows(const float* input, const ListedRows& weight, float* output) {
-  HWY_DYNAMIC_DISPATCH(DotListedRows)(input, weight, output);
+void dot_listed_rows(const Tensor& input, const ListedRows& weight, const Tensor& output) {
+  HWY_DYNAMIC_DISPATCH(DotRows)(input, weight.matrix, weight.rows.data(), output);
 }
 
 void combine_listed_rows(const float* factors, const ListedRows& values, float* output) {

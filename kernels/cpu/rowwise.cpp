@@ -34,13 +34,20 @@ void fold_logits(const FoldLogitsOp& op) {
   for_each_row(op.logits, [&](int64_t row, const Tensor& values) {
     auto* logits = values.row<float>();
     auto& summary = *op.summaries.row<LogitSummary>(row);
-    if (op.first_id == 0) summary = {-std::numeric_limits<float>::infinity(), 0, 0, 0};
-    const int64_t label = *op.labels.row<int32_t>(row) - op.first_id;
+    if (op.first_id == 0) summary = {-std::numeric_limits<float>::infinity()};
+    for (int64_t id = 0; op.temperature != 1 && id < values.cols; ++id) logits[id] /= op.temperature;
+    const int64_t label = op.labels.empty() ? -1 : *op.labels.row<int32_t>(row) - op.first_id;
     if (label >= 0 && label < values.cols) summary.label_logit = logits[label];
     summary.total += sum_of(logits, values.cols);
     const float largest = std::max(summary.maximum, maximum(logits, values.cols));
+    rescale(logits, values.cols, 1, -largest);
+    if (!op.kept.empty()) {
+      store_row(values, op.kept, row);
+      *op.shifts.row<float>(row) = largest;
+    }
     summary.sum *= std::exp(summary.maximum - largest);
-    summary.sum += exponentiate(logits, values.cols, largest);
+    summary.sum += exponentiate(logits, values.cols, 0);
+    summary.log_sum = std::log(summary.sum);
     summary.maximum = largest;
   });
 }

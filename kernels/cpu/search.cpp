@@ -13,6 +13,7 @@ namespace partita::cpu {
 namespace {
 
 using search::kInfinity;
+using search::Scores;
 
 // One thread; see search/team.h.
 class Team {
@@ -44,11 +45,11 @@ class Team {
     return largest + std::log(exponentiate(powers_.data(), count, largest));
   }
 
-  void best(int count, auto key, int wanted, auto emit) {
+  void best(const Scores& scores, auto key, int wanted, auto emit) {
     std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> kept({}, std::vector<uint64_t>(wanted));
     float least = -kInfinity;  // a smaller key cannot enter
-    for (int i = 0; i < count; ++i) {
-      const float value = key(i);
+    for (int i = 0; i < scores.count; ++i) {
+      const float value = key(i, scores.values[i], least);
       if (value < least) continue;
       const uint64_t rank = search::rank_of(value, i);
       if (rank < kept.top()) continue;
@@ -77,7 +78,25 @@ class Team {
     return -kInfinity;
   }
 
+  Scores shortlist(const Scores& all, int wanted) {
+    if (!all.gains_by_shortlist(wanted)) return all;
+    float least = kInfinity;
+    best(
+        all, [](int, float score, float) { return score; }, wanted,
+        [&](int, int id) { least = std::min(least, all.values[id]); });
+    listed_ids_.clear();
+    listed_scores_.clear();
+    for (int id = 0; id < all.count; ++id) {
+      if (all.values[id] < least) continue;
+      listed_ids_.push_back(id);
+      listed_scores_.push_back(all.values[id]);
+    }
+    return {listed_scores_.data(), static_cast<int>(listed_ids_.size()), listed_ids_.data()};
+  }
+
  private:
+  std::vector<int32_t> listed_ids_;
+  std::vector<float> listed_scores_;
   std::vector<float> powers_;
   std::vector<uint64_t> ranks_;
 };
@@ -86,10 +105,10 @@ class Team {
 
 void step_search(const SearchOp& op) {
   static thread_local Team team;
-#pragma omp parallel for schedule(dynamic) if (op.row_count > 1)
-  for (int64_t row = 0; row < op.row_count; ++row) search::rank_candidates(team, op, row);
+#pragma omp parallel for schedule(dynamic) if (op.step_rows() > 1)
+  for (int64_t row = 0; row < op.step_rows(); ++row) search::rank_candidates(team, op, row);
   if (!op.parts.advances) return;
-  for (int64_t index = 0; index < op.row_count / op.rows_of_a_search(); ++index) search::advance(team, op, index);
+  for (int64_t place = 0; place < op.search_count; ++place) search::advance(team, op, place);
 }
 
 }  // namespace partita::cpu

@@ -1,8 +1,8 @@
 // An activation with its gate and dropout, forward and backward.
 #include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/training_launchers.h"
-#include "kernels/formulas.h"
 
 namespace partita::cuda {
 namespace {
@@ -27,13 +27,14 @@ __device__ inline Activated<kSize> activated(Activation activation, const Run<T,
   if (activation == Activation::none) {
     each([](float x) { return float2{x, 1}; });
   } else if (activation == Activation::relu) {
-    each([](float x) { return float2{x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F}; });
+    each([](float x) { return float2{relu(x), x > 0 ? 1.0F : 0.0F}; });
   } else if (activation == Activation::gelu) {
-    each([](float x) { return float2{x * normal_below(x), normal_below(x) + x * normal_density(x)}; });
+    each([](float x) { return float2{gelu(x), gelu_share(x) + x * normal_density(x)}; });
   } else {
     each([gate = SigmoidGate::of(activation)](float x) {
-      const float sigmoid = __fdividef(1, 1 + __expf(-x * fmaf(x * x, gate.cubic, gate.linear)));
-      return float2{x * sigmoid, sigmoid + x * sigmoid * (1 - sigmoid) * fmaf(x * x, 3 * gate.cubic, gate.linear)};
+      const float sigmoid = sigmoid_share(gate, x);
+      return float2{sigmoid_gated(gate, x),
+                    sigmoid + x * sigmoid * (1 - sigmoid) * fmaf(x * x, 3 * gate.cubic, gate.linear)};
     });
   }
   return result;

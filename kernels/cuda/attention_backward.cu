@@ -191,8 +191,11 @@ void attend_backward(Queue& queue, const AttentionBackwardOp& op) {
     check(cudaMemsetAsync(pass.distance_sums.data, 0, pass.distance_sums.bytes(), queue.stream), "zero a buffer");
     queue.follows_kernel = false;
   }
-  if (warpgroup::fits_panels(queue.gpu, warpgroup::kBackwardPanels, op.forward, op.output_gradient, op.query_gradient,
-                             op.memory_gradient.keys, op.memory_gradient.values)) {
+  const KeyValues& memory = op.forward.memory;
+  if (warpgroup::panels_of(op.forward.heads) <= 2 &&
+      warpgroup::fits_panels(queue.gpu, warpgroup::kBackwardPanels, op.forward, memory.keys, memory.values,
+                             op.output_gradient, op.query_gradient, op.memory_gradient.keys,
+                             op.memory_gradient.values)) {
     pass_over_queries_on_tensor_cores(queue, pass);
     pass_over_keys_on_tensor_cores(queue, pass);
   } else {

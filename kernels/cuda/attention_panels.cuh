@@ -5,12 +5,11 @@
 #include "kernels/cuda/warpgroup.cuh"
 
 // The steps of 16-bit attention on tensor cores. A block owns 64 rows of one side and meets their partners
-// 64 at a time, while the next 64 are copied. A head is one or two panels wide. Scores stay in registers, unscaled.
+// 64 at a time, while the next 64 are copied. A head is one, two or four panels wide. Scores stay in registers,
+// unscaled.
 namespace partita::cuda::warpgroup {
 
 using QueryTile = AttentionTile<kSide>;
-
-constexpr float kLog2E = 1.4426950408889634F;
 
 // Of shared memory, for each panel of a head's width: the block's own rows, and two stages of two partners.
 constexpr int kForwardPanels = 5;
@@ -19,12 +18,14 @@ constexpr int kBackwardPanels = 6;
 // The bytes that follow the bias: the panels, their alignment, and in backward the stages' softmaxes.
 constexpr size_t bytes_beside_bias(int panels) { return panels * sizeof(Panel) + 2 * alignof(Panel) - sizeof(float); }
 
-template <typename... Tensors>
-bool fits_panels(const Gpu& gpu, int panels, const AttentionOp& op, const Tensors&... others) {
-  const size_t bytes =
-      HeadBias<float>::shared_bytes(op.bias) + bytes_beside_bias(panels * ceil_div(op.heads.size, kSide));
-  return op.memory.keys.dtype != DType::f32 && op.heads.size % 8 == 0 && op.heads.size <= 2 * kSide &&
-         bytes <= gpu.shared_bytes() && all_aligned(op.queries, op.memory.keys, op.memory.values, op.output, others...);
+constexpr int panels_of(const Heads& heads) { return heads.size <= kSide ? 1 : heads.size <= 2 * kSide ? 2 : 4; }
+
+// `panels` is one of the two above.
+template <typename Op, typename... Tensors>
+bool fits_panels(const Gpu& gpu, int panels, const Op& op, const Tensors&... others) {
+  const size_t bytes = HeadBias<float>::shared_bytes(op.bias) + bytes_beside_bias(panels * panels_of(op.heads));
+  return op.output.dtype != DType::f32 && op.heads.size % 8 == 0 && bytes <= gpu.shared_bytes &&
+         all_aligned(op.queries, op.output, others...);
 }
 
 // A `Shared` follows the bias in dynamic shared memory.
@@ -43,31 +44,11 @@ __device__ inline Shared& shared_after(const PositionBias& bias) {
       __cvta_shared_to_generic((end + alignof(Shared) - 1) / alignof(Shared) * alignof(Shared)));
 }
 
-__device__ inline float power_of_two(float exponent) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  return power;
-}
-
 // Copies
 
-// Or writes zeros, and reads nothing, if the source does not exist. On Turing the copy is done when this returns.
-template <typename Value>
-__device__ inline void start_copy(Value& target, const void* source, bool exists) {
-#if __CUDA_ARCH__ < 800
-  target = exists ? *static_cast<const Value*>(source) : Value();
-#else
-  const int bytes = exists ? sizeof(Value) : 0;
-  if constexpr (sizeof(Value) == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&target)), "l"(source), "r"(bytes)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(&target)), "l"(source),
-                 "r"(bytes), "n"(sizeof(Value))
-                 : "memory");
-  }
-#endif
-}
+constexpr int kRowsOfThread = kSide / (kThreads / 8);
+
+__device__ inline int staged_row(int i) { return threadIdx.x / 8 + i * (kThreads / 8); }
 
 // Copies 64 rows from `first`, with zeros past the sequence's end and the head's.
 template <typename T, int kPanels>
@@ -86,6 +67,21 @@ __device__ inline void start_staging(Panel (&target)[kPanels], const HeadRows<T>
   }
 }
 
+// The same for rows that do not lie evenly apart. `row_at(i)` gives the start of this thread's row i, or null.
+template <int kPanels, typename RowAt>
+__device__ inline void start_gathering(Panel (&target)[kPanels], int size, RowAt row_at) {
+  const int index = threadIdx.x % 8;
+#pragma unroll
+  for (int i = 0; i < kRowsOfThread; ++i) {
+    const auto* values = row_at(i);
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const int col = panel * kSide + index * 8;
+      start_copy(target[panel].piece(staged_row(i), index), values + col, values != nullptr && col < size);
+    }
+  }
+}
+
 __device__ inline void finish_staging() {
   finish_copies();
   publish_panels();
@@ -93,8 +89,8 @@ __device__ inline void finish_staging() {
 }
 
 // Writes the block's rows from `first`, each half times its scale. They pass through `spare`, to leave in whole lines.
-template <typename T, int kPanels>
-__device__ inline void store_rows(const HeadRows<T>& target, int first, const Sums (&sums)[kPanels],
+template <typename T, template <typename> class Rows, int kPanels>
+__device__ inline void store_rows(const Rows<T>& target, int first, const Sums (&sums)[kPanels],
                                   const float (&scales)[2], Panel (&spare)[kPanels]) {
   __syncthreads();
 #pragma unroll
@@ -119,34 +115,47 @@ __device__ inline void store_rows(const HeadRows<T>& target, int first, const Su
 
 // Scores
 
-// Adds the bias, and takes out the pairs that do not see each other. Rows are the tile's own, and
-// columns the other side from `first_partner`.
-template <typename T, Side kOwn>
-__device__ inline void adjust_scores(Sums& scores, const AttentionTile<kSide, kOwn>& tile, int first_partner,
+// A thread's two rows of a tile.
+struct OwnRows {
+  int positions[2];
+  int heads_further[2];  // than the tile's first head
+};
+
+// Adds the bias, and takes out the pairs that do not see each other. Rows are the tile's own, and columns the other
+// side from `first_partner`.
+template <Side kOwn, typename T, typename Tile>
+__device__ inline void adjust_scores(Sums& scores, const Tile& tile, const OwnRows& own, int first_partner, int key_end,
                                      const HeadBias<T>& bias, float inverse_scale) {
-  const auto own = [&](int i) { return tile.first + Sums::row(Sums::half(i)); };
-  const auto partner = [&](int i) { return first_partner + Sums::col(i); };
   constexpr bool kOwnsKeys = kOwn == Side::keys;
+  const int corner = first_partner + Sums::col(0);
+  const auto further = [](int i) { return Sums::col(i) - Sums::col(0); };
   if (bias.is_by_key()) {
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) {
-      scores[i] += inverse_scale * bias.of_key(min(kOwnsKeys ? own(i) : partner(i), tile.keys.count - 1));
+      const int key = min(kOwnsKeys ? own.positions[Sums::half(i)] : corner + further(i), key_end - 1);
+      scores[i] = fmaf(inverse_scale, bias.of_key(key, own.heads_further[Sums::half(i)]), scores[i]);
     }
   } else if (bias.is_by_distance()) {
-    const int corner = partner(0) - own(0);
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) {
-      const int ahead = corner + (Sums::col(i) - Sums::col(0) - Sums::half(i) * 8);
-      scores[i] += inverse_scale * bias.of_distance(kOwnsKeys ? -ahead : ahead);
+      const int ahead = corner - own.positions[Sums::half(i)] + further(i);
+      scores[i] = fmaf(inverse_scale, bias.of_distance(kOwnsKeys ? -ahead : ahead), scores[i]);
     }
   }
   if (tile.partners_of_all().covers(first_partner, kSide)) return;
 #pragma unroll
   for (int i = 0; i < Sums::kCount; ++i) {
-    const Range partners = tile.partners(own(i));
-    const unsigned place = partner(0) - partners.first + (Sums::col(i) - Sums::col(0));
+    const Range partners = tile.partners(own.positions[Sums::half(i)]);
+    const unsigned place = corner - partners.first + further(i);
     if (place >= max(partners.end - partners.first, 0)) scores[i] = -INFINITY;
   }
+}
+
+template <typename T, Side kOwn>
+__device__ inline void adjust_scores(Sums& scores, const AttentionTile<kSide, kOwn>& tile, int first_partner,
+                                     const HeadBias<T>& bias, float inverse_scale) {
+  const OwnRows own{{tile.first + Sums::row(0), tile.first + Sums::row(1)}};
+  adjust_scores<kOwn>(scores, tile, own, first_partner, tile.keys.count, bias, inverse_scale);
 }
 
 // The masks of a thread's two queries.

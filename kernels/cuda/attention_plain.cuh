@@ -17,70 +17,71 @@ using Staged = float[kWarp][kSlice + 1];
 
 __device__ inline int first_of_warp() { return threadIdx.x / kWarp * kWarpRows; }
 
-template <typename T, int kCount, int kStride>
-__device__ void stage(float (&target)[kCount][kStride], const HeadRows<T>& source, int first, int slice) {
-  const T* corner = source[first] + slice * kSlice;
-  const int rows = source.count - first;
-  const int cols = source.size - slice * kSlice;
+// `Rows` is HeadRows, or one of its likes in attention_block.cuh.
+template <typename Rows, int kCount, int kStride>
+__device__ void stage(float (&target)[kCount][kStride], const Rows& source, int first, int slice) {
+  const int col = threadIdx.x % kSlice;
+  const int count = slice * kSlice + col < source.size ? source.count : 0;
 #pragma unroll
   for (unsigned down = 0; down < kCount; down += kThreads / kSlice) {
     const int row = down + threadIdx.x / kSlice;
-    const int col = threadIdx.x % kSlice;
-    target[row][col] = row < rows && col < cols ? static_cast<float>(corner[row * source.stride + col]) : 0;
+    target[row][col] = first + row < count ? static_cast<float>(source[first + row][slice * kSlice + col]) : 0;
   }
 }
 
-template <typename T, int kSlices>
-__device__ void stage_own(float (&own)[kSlices][kRows][kSlice], const HeadRows<T>& source, int first) {
+template <typename Rows, int kSlices>
+__device__ void stage_own(float (&own)[kSlices][kRows][kSlice], const Rows& source, int first) {
   for (int slice = 0; slice < kSlices && slice * kSlice < source.size; ++slice) stage(own[slice], source, first, slice);
 }
 
-template <typename T>
-__device__ void stage_partners(Staged& staged, const HeadRows<T>& partners, int first, int slice) {
+template <typename Rows>
+__device__ void stage_partners(Staged& staged, const Rows& partners, int first, int slice) {
   __syncthreads();
   stage(staged, partners, first, slice);
   __syncthreads();
 }
 
-// dots[i] += the warp's row i . the lane's partner
-template <typename T, int kSlices>
-__device__ void add_dots(float (&dots)[kWarpRows], const float (&own)[kSlices][kRows][kSlice],
-                         const HeadRows<T>& partners, int first, Staged& staged) {
+// dots[i] += the warp's row i . the lane's partner. A warp without rows only helps to copy.
+template <typename Rows, int kSlices>
+__device__ void add_dots(float (&dots)[kWarpRows], const float (&own)[kSlices][kRows][kSlice], const Rows& partners,
+                         int first, Staged& staged, bool has_rows = true) {
   for (int slice = 0; slice < kSlices && slice * kSlice < partners.size; ++slice) {
     stage_partners(staged, partners, first, slice);
+    if (!has_rows) continue;
 #pragma unroll 16
     for (int col = 0; col < kSlice; ++col) {
 #pragma unroll
       for (int i = 0; i < kWarpRows; ++i) {
-        dots[i] += own[slice][first_of_warp() + i][col] * staged[threadIdx.x % kWarp][col];
+        dots[i] = fmaf(own[slice][first_of_warp() + i][col], staged[threadIdx.x % kWarp][col], dots[i]);
       }
     }
   }
 }
 
 // result[i] += the sum over lanes of weights[i] * the lane's partner
-template <typename T, int kCols>
-__device__ void add_partners(float (&result)[kWarpRows][kCols], const float (&weights)[kWarpRows],
-                             const HeadRows<T>& partners, int first, Staged& staged) {
+template <typename Rows, int kCols>
+__device__ void add_partners(float (&result)[kWarpRows][kCols], const float (&weights)[kWarpRows], const Rows& partners,
+                             int first, Staged& staged, bool has_rows = true) {
   const int lane = threadIdx.x % kWarp;
 #pragma unroll
   for (int slice = 0; slice < kCols / 2; ++slice) {
     if (slice > 0 && slice * kSlice >= partners.size) break;
     stage_partners(staged, partners, first, slice);
+    if (!has_rows) continue;
 #pragma unroll 8
     for (int partner = 0; partner < kWarp; ++partner) {
 #pragma unroll
       for (int i = 0; i < kWarpRows; ++i) {
         const float weight = __shfl_sync(kAllLanes, weights[i], partner);
-        result[i][slice * 2] += weight * staged[partner][lane];
-        result[i][slice * 2 + 1] += weight * staged[partner][lane + kWarp];
+        result[i][slice * 2] = fmaf(weight, staged[partner][lane], result[i][slice * 2]);
+        result[i][slice * 2 + 1] = fmaf(weight, staged[partner][lane + kWarp], result[i][slice * 2 + 1]);
       }
     }
   }
 }
 
-template <typename T, int kCols>
-__device__ void store_row(const HeadRows<T>& target, int position, const float (&result)[kCols], float scale) {
+template <typename T, template <typename> class Rows, int kCols>
+__device__ void store_row(const Rows<T>& target, int position, const float (&result)[kCols], float scale) {
 #pragma unroll
   for (int i = 0; i < kCols; ++i) {
     const int col = i * kWarp + threadIdx.x % kWarp;

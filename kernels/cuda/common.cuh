@@ -19,14 +19,29 @@ constexpr unsigned kAllLanes = 0xFFFFFFFFU;
 
 // Launching
 
+// A grid, in clusters of neighbouring blocks that can reach each other's shared memory. Only Hopper has clusters.
+struct Grid {
+  Grid(dim3 all, unsigned together = 1) : blocks(all), cluster(together) {}
+  Grid(int64_t all) : blocks(all) {}
+
+  dim3 blocks;
+  unsigned cluster = 1;
+};
+
 template <typename... Parameters, typename... Arguments>
-void launch(Queue& queue, void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes,
+void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, int threads, size_t shared_bytes,
             const Arguments&... arguments) {
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const unsigned attribute_count = queue.gpu.overlaps_kernels() && queue.follows_kernel ? 1 : 0;
-  const cudaLaunchConfig_t config{grid, dim3(threads), shared_bytes, queue.stream, &overlap, attribute_count};
+  cudaLaunchAttribute attributes[2]{};
+  unsigned count = 0;
+  if (queue.gpu.overlaps_kernels() && queue.follows_kernel) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {grid.cluster, 1, 1};
+  }
+  const cudaLaunchConfig_t config{grid.blocks, dim3(threads), shared_bytes, queue.stream, attributes, count};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
   queue.follows_kernel = true;
 }
@@ -80,8 +95,34 @@ __device__ inline T* row_of(const Tensor& tensor, int64_t row) {
   return reinterpret_cast<T*>(tensor.data) + row * tensor.stride;
 }
 
+// The same value, which the compiler must then keep, and cannot work out again inside a loop.
+template <typename T>
+__device__ inline T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a copy to shared memory. If the source does not exist, it reads nothing and writes zeros. On Turing the copy
+// is done when this returns.
+template <typename Value>
+__device__ inline void start_copy(Value& target, const void* source, bool exists) {
+#if __CUDA_ARCH__ < 800
+  target = exists ? *static_cast<const Value*>(source) : Value();
+#else
+  const int bytes = exists ? sizeof(Value) : 0;
+  if constexpr (sizeof(Value) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&target)), "l"(source), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(&target)), "l"(source),
+                 "r"(bytes), "n"(sizeof(Value))
+                 : "memory");
+  }
+#endif
 }
 
 // Waits for this thread's copies to shared memory.
@@ -89,6 +130,39 @@ __device__ inline void finish_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+// Makes a group of the copies that this thread has started since the last group.
+__device__ inline void group_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all but the last kLeft groups.
+template <int kLeft>
+__device__ inline void finish_copy_groups() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
+#endif
+}
+
+// Four 8 x 8 matrices of 16-bit values from shared memory; lane i names row i % 8 of matrix i / 8.
+template <bool kTranspose>
+__device__ inline uint4 load_matrices(const uint4& row) {
+  uint4 bits;
+  if constexpr (kTranspose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "r"(shared_address(&row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "r"(shared_address(&row))
+                 : "memory");
+  }
+  return bits;
 }
 
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
@@ -122,6 +196,17 @@ __device__ inline void store_run(T* target, const Run<T, kSize>& run, int count,
   }
 }
 
+// An array of one thread that is seldom used, and should not take registers.
+template <typename T, int kSize>
+class InMemory {
+ public:
+  // Grids are flat, so this adds 0. The compiler cannot know that, and registers cannot be indexed.
+  __device__ T& operator[](int index) { return values_[index + blockIdx.z]; }
+
+ private:
+  T values_[kSize];
+};
+
 template <typename T>
 using Eight = Run<T, 8>;
 
@@ -139,6 +224,11 @@ __device__ inline void store_eight(T* target, const Eight<T>& eight, int count, 
 
 // A running maximum starts here. It is finite, so that seeing none of a run of keys needs no special case.
 constexpr float kNoScore = -1e30F;
+
+// For numbers under a million, in a few instructions.
+__device__ inline int small_quotient(int dividend, int divisor) {
+  return static_cast<int>(__fdividef(static_cast<float>(dividend) + 0.5F, static_cast<float>(divisor)));
+}
 
 struct Sum {
   __device__ float operator()(float left, float right) const { return left + right; }
@@ -188,19 +278,12 @@ __device__ inline Run<float, kCount> sum_block(Run<float, kCount> terms) {
   return terms;
 }
 
-__device__ inline float apply(Activation activation, float x) {
-  switch (activation) {
-    case Activation::relu:
-      return x < 0 ? 0 : x;
-    case Activation::gelu:
-      return 0.5F * x * (1 + erff(x * 0.7071067811865476F));
-    case Activation::gelu_tanh:
-      return 0.5F * x * (1 + tanhf(0.7978845608028654F * x * (1 + 0.044715F * x * x)));
-    case Activation::silu:
-      return x / (1 + expf(-x));
-    default:
-      return x;
-  }
+constexpr float kLog2E = 1.4426950408889634F;
+
+__device__ inline float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
 }
 
 template <typename T>
@@ -211,6 +294,15 @@ __device__ inline uint32_t pack(float low, float high) {
   } else {
     const __half2 pair = __floats2half2_rn(low, high);
     return *reinterpret_cast<const uint32_t*>(&pair);
+  }
+}
+
+template <typename T>
+__device__ inline float2 unpack(uint32_t bits) {
+  if constexpr (std::is_same_v<T, bf16>) {
+    return {__uint_as_float(bits << 16), __uint_as_float(bits & ~0xFFFFU)};
+  } else {
+    return __half22float2(reinterpret_cast<const __half2&>(bits));
   }
 }
 

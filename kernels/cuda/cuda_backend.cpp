@@ -1,28 +1,43 @@
 #include "kernels/cuda/cuda_backend.h"
 
 #include <array>
+#include <map>
 
 #include "core/error.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/launchers.h"
-#include "kernels/cuda/matmul.h"
 
 namespace partita {
 namespace {
 
 class CudaKernels final : public Kernels {
  public:
-  explicit CudaKernels(cuda::CudaDevice& device)
-      : device_(device),
-        queue_(device.compute().queue()),
-        matmul_(device),
-        step_parts_(device.allocate(cuda::StepParts::bytes(queue_.gpu))) {}
+  explicit CudaKernels(cuda::CudaDevice& device) : device_(device), queue_(device.compute().queue()) {}
+
+  int64_t attention_blocks(const Heads& heads) const override { return cuda::attention_blocks(queue_.gpu, heads); }
 
  private:
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override {
-    return cuda::try_few_rows_linear(queue_, weight, op);
+    if (cuda::try_few_rows_linear(queue_, weight, op)) return true;
+    if (op.norm || !cuda::fits_hopper_linear(queue_.gpu, weight, op)) return false;
+    const std::array shape{round_up(op.input.rows, 8), weight.rows, weight.cols};
+    const auto [tiling, is_new] = tilings_.try_emplace(shape);
+    if (is_new) tiling->second = cuda::choose_tiling(queue_.gpu, shape[0], shape[1], shape[2]);
+    cuda::hopper_linear(queue_, weight, op, tiling->second);
+    return true;
   }
-  void run_linear(const Tensor& weight, const LinearOp& op) override { matmul_.run(queue_, weight, op); }
+  // An odd vocabulary should not cost all of its columns the faster kernel.
+  void run_linear(const Tensor& weight, const LinearOp& op) override {
+    const auto part = [&](int64_t first, int64_t count) {
+      return LinearOp{.input = op.input,
+                      .bias = op.bias.empty() ? op.bias : op.bias.slice_cols(first, count),
+                      .output = op.output.slice_cols(first, count),
+                      .accumulate = op.accumulate};
+    };
+    int64_t done = weight.rows / 8 * 8;
+    if (done == 0 || !run_fused_linear(weight.slice_rows(0, done), part(0, done))) done = 0;
+    cuda::tiled_linear(queue_, weight.slice_rows(done, weight.rows - done), part(done, weight.rows - done));
+  }
   void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) override {
     cuda::activate(queue_, product, activation, gated, output);
   }
@@ -40,9 +55,12 @@ class CudaKernels final : public Kernels {
     cuda::attend_backward(queue_, op);
     device_.mark_progress();
   }
-  void run_attend_decode(const DecodeAttentionOp& op) override {
-    cuda::attend_decode(queue_, op, {queue_.gpu, step_parts_.get()});
+  void run_attend_cached(const CachedAttentionOp& op) override {
+    if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
+    device_.mark_progress();
   }
+  void run_store(const StoreOp& op) override { cuda::store(queue_, op); }
+  void run_copy_words(std::span<const WordCopy> copies) override { cuda::copy_words(queue_, copies); }
   void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
   void run_search(const SearchOp& op) override {
     cuda::step_search(queue_, op);
@@ -51,8 +69,7 @@ class CudaKernels final : public Kernels {
 
   cuda::CudaDevice& device_;
   cuda::Queue& queue_;
-  cuda::Matmul matmul_;
-  Buffer step_parts_;
+  std::map<std::array<int64_t, 3>, cuda::LinearTiling> tilings_;
 };
 
 }  // namespace

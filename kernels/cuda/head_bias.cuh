@@ -15,7 +15,9 @@ class HeadBias {
   }
 
   __device__ HeadBias(const PositionBias& bias, int head)
-      : reach_(bias.bucket.rows / 2), by_key_(row_of<float>(bias.by_key, head)) {
+      : reach_(bias.bucket.rows / 2),
+        by_key_(row_of<float>(bias.by_key, head)),
+        head_stride_(static_cast<int>(bias.by_key.stride)) {
     extern __shared__ float by_distance[];
     for (int i = threadIdx.x; i <= 2 * reach_; i += blockDim.x) {
       by_distance[i] =
@@ -27,13 +29,17 @@ class HeadBias {
   __device__ bool is_by_key() const { return by_key_ != nullptr; }
   __device__ bool is_by_distance() const { return reach_ > 0; }
   __device__ bool exists() const { return is_by_key() || is_by_distance(); }
-  __device__ float of_key(int key) const { return by_key_[key]; }
+  // For the head that is `heads_further` after this one.
+  __device__ float of_key(int key, int heads_further = 0) const { return by_key_[heads_further * head_stride_ + key]; }
   __device__ float of_distance(int distance) const { return centre_[min(max(distance, -reach_), reach_)]; }
-  __device__ float operator()(int query, int key) const { return is_by_key() ? of_key(key) : of_distance(key - query); }
+  __device__ float operator()(int query, int key, int heads_further = 0) const {
+    return is_by_key() ? of_key(key, heads_further) : of_distance(key - query);
+  }
 
  private:
   int reach_;
   const float* by_key_;
+  int head_stride_;
   const float* centre_;
 };
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <span>
+
 #include "core/weight_ops.h"
+#include "kernels/cuda/linear_tiling.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/ops.h"
 #include "kernels/search/search_op.h"
@@ -8,38 +11,31 @@
 // The host side of each .cu file. A `try_` function returns false, having done nothing, for a shape it does not serve.
 namespace partita::cuda {
 
-// Where the blocks that share a row and head of a decode step's attention leave their parts.
-struct StepParts {
-  static constexpr int kMostOfAHead = 8;
-
-  static int64_t blocks(const Gpu& gpu) { return gpu.multiprocessors; }
-  static int64_t bytes(const Gpu& gpu) {
-    return blocks(gpu) * static_cast<int64_t>(Heads::kLargestSize * sizeof(float4) + sizeof(unsigned));
-  }
-
-  // `zeros` has `bytes(gpu)`.
-  StepParts(const Gpu& gpu, void* zeros)
-      : values(static_cast<float4*>(zeros)),
-        arrivals(reinterpret_cast<unsigned*>(values + blocks(gpu) * Heads::kLargestSize)) {}
-
-  float4* values;      // for each block and column
-  unsigned* arrivals;  // for each row and head
-};
-
 void embed(Queue& queue, const Tensor& table, const EmbedOp& op);
 void join(Queue& queue, const JoinOp& op);
 void pick(Queue& queue, const PickOp& op);
 void normalize(Queue& queue, const NormOp& op);
 void rotate(Queue& queue, const RotaryOp& op);
 void copy(Queue& queue, const Tensor& source, const Tensor& target);
-void widen_bias(Queue& queue, const Tensor& bias, float* wide);
+void store(Queue& queue, const StoreOp& op);
+void copy_words(Queue& queue, std::span<const WordCopy> copies);
 void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output);
-bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 
+// Both take an operation without a norm, and give the same bits: each output is summed in order of depth, in 16 bits
+// by steps of 16 terms on tensor cores, and in runs (see epilogue.cuh). Only the first applies an activation.
+bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
+bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op);
+void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling);
+void tiled_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
+
+int64_t attention_blocks(const Gpu& gpu, const Heads& heads);
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op);
+bool try_attend_on_tensor_cores(Queue& queue, const CachedAttentionOp& op);
 void attend(Queue& queue, const AttentionOp& op);
+void attend(Queue& queue, const CachedAttentionOp& op);
+// For the two above. `unit` is that of their SoftmaxState.
+void merge_partials(Queue& queue, const CachedAttentionOp& op, float unit);
 void attend_backward(Queue& queue, const AttentionBackwardOp& op);
-void attend_decode(Queue& queue, const DecodeAttentionOp& op, const StepParts& room);
 
 void fold_logits(Queue& queue, const FoldLogitsOp& op);
 void step_search(Queue& queue, const SearchOp& op);

@@ -9,50 +9,74 @@ namespace {
 
 constexpr int kLoads = 4;  // runs that a thread has in flight
 
-// One pass: each thread keeps its sum relative to the largest logit that it has seen.
+// One pass: each thread keeps its sum relative to the largest logit that it has seen. The order of the sums follows
+// from the range's width alone.
 template <typename T, int kThreads>
-__global__ void __launch_bounds__(kThreads) fold_logits_kernel(const FoldLogitsOp op, bool aligned) {
-  constexpr int kSize = kRunOf<T>;
+__global__ void __launch_bounds__(kThreads) fold_logits_kernel(const __grid_constant__ FoldLogitsOp op, bool aligned) {
+  constexpr int kSize = kRunOf<float>;
   admit_successor();
   await_predecessor();
-  const T* logits = row_of<T>(op.logits, blockIdx.x);
+  const float* logits = row_of<float>(op.logits, blockIdx.x);
   auto* stored = reinterpret_cast<LogitSummary*>(row_of<float>(op.summaries, blockIdx.x));
-  const LogitSummary before = op.first_id == 0 ? LogitSummary{kNoScore, 0, 0, 0} : *stored;
+  const LogitSummary before = op.first_id == 0 ? LogitSummary{kNoScore} : *stored;
+  const int width = op.logits.cols;
+  // Calls `body(first, values)` for each of this thread's batches of runs. Run i starts at id first + i * kThreads *
+  // kSize.
+  const auto each_batch = [&](auto body) {
+    for (int first = threadIdx.x * kSize; first < width; first += kLoads * kThreads * kSize) {
+      Run<float, kSize> runs[kLoads];
+#pragma unroll
+      for (int load = 0; load < kLoads; ++load) {
+        const int id = first + load * kThreads * kSize;
+        runs[load] = load_run<kSize>(logits + id, width - id, aligned);
+      }
+      if (op.temperature != 1) {
+#pragma unroll
+        for (int i = 0; i < kLoads * kSize; ++i) runs[i / kSize].values[i % kSize] /= op.temperature;
+      }
+      body(first, runs);
+    }
+  };
 
   float seen = before.maximum;
   float sum = 0;
   float total = 0;
-  const int width = op.logits.cols;
-  for (int first = threadIdx.x * kSize; first < width; first += kLoads * kThreads * kSize) {
-    Run<T, kSize> runs[kLoads];
+  each_batch([&](int first, Run<float, kSize>(&runs)[kLoads]) {
+    float largest = seen;
+#pragma unroll
+    for (int i = 0; i < kLoads * kSize; ++i) {
+      float& value = runs[i / kSize].values[i % kSize];
+      total += value;
+      if (i / kSize * kThreads * kSize + i % kSize >= width - first) value = -INFINITY;
+      largest = fmaxf(largest, value);
+    }
+    sum = __fmul_rn(sum, power_of_two((seen - largest) * kLog2E));
+    seen = largest;
+#pragma unroll
+    for (int i = 0; i < kLoads * kSize; ++i) sum += power_of_two((runs[i / kSize][i % kSize] - seen) * kLog2E);
+  });
+  const float maximum = reduce_block<kThreads>(seen, Maximum());
+  sum = reduce_block<kThreads>(__fmul_rn(sum, expf(seen - maximum)), Sum());
+  total = reduce_block<kThreads>(total, Sum());
+
+  if (threadIdx.x == 0) {
+    const int64_t label = op.labels.rows > 0 ? *row_of<int32_t>(op.labels, blockIdx.x) - op.first_id : -1;
+    sum = fmaf(before.sum, expf(before.maximum - maximum), sum);
+    *stored = {maximum, sum, logf(sum),
+               label >= 0 && label < width ? logits[label] / op.temperature : before.label_logit, before.total + total};
+    if (op.kept.rows > 0) *row_of<float>(op.shifts, blockIdx.x) = maximum;
+  }
+  if (op.kept.rows == 0) return;
+  each_batch([&](int first, const Run<float, kSize>(&runs)[kLoads]) {
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
       const int id = first + load * kThreads * kSize;
-      runs[load] = load_run<kSize>(logits + id, width - id, aligned);
-    }
-    float largest = seen;
-    float values[kLoads * kSize];
+      Run<T, kSize> kept;
 #pragma unroll
-    for (int i = 0; i < kLoads * kSize; ++i) {
-      values[i] = runs[i / kSize][i % kSize];
-      total += values[i];
-      if (i / kSize * kThreads * kSize + i % kSize >= width - first) values[i] = -INFINITY;
-      largest = fmaxf(largest, values[i]);
+      for (int i = 0; i < kSize; ++i) kept.values[i] = static_cast<T>(runs[load][i] - maximum);
+      store_run(row_of<T>(op.kept, blockIdx.x) + id, kept, width - id, aligned);
     }
-    sum *= __expf(seen - largest);
-    seen = largest;
-#pragma unroll
-    for (const float value : values) sum += __expf(value - seen);
-  }
-  const float maximum = reduce_block<kThreads>(seen, Maximum());
-  sum = reduce_block<kThreads>(sum * expf(seen - maximum), Sum());
-  total = reduce_block<kThreads>(total, Sum());
-
-  if (threadIdx.x != 0) return;
-  const int64_t label = *row_of<int32_t>(op.labels, blockIdx.x) - op.first_id;
-  *stored = {maximum, before.sum * expf(before.maximum - maximum) + sum,
-             label >= 0 && label < width ? static_cast<float>(logits[label]) : before.label_logit,
-             before.total + total};
+  });
 }
 
 template <typename T>
@@ -62,15 +86,19 @@ __global__ void __launch_bounds__(kRunThreads) logit_gradient_kernel(const Logit
   const Place<kSize> place(op.gradient, aligned);
   await_predecessor();
   if (place.count == 0) return;
-  const auto logits = place.template load<T>(op.folded.logits);
-  const auto summary = *reinterpret_cast<const LogitSummary*>(row_of<float>(op.folded.summaries, place.row));
-  const auto label = static_cast<int>(*row_of<int32_t>(op.folded.labels, place.row) - op.folded.first_id - place.col);
+  const FoldLogitsOp& folded = op.folded;
+  const bool is_kept = folded.kept.rows > 0;
+  const auto kept = place.template load<T>(folded.kept, is_kept);
+  const auto logits = place.template load<float>(folded.logits, !is_kept);
+  const auto summary = *reinterpret_cast<const LogitSummary*>(row_of<float>(folded.summaries, place.row));
+  const float shift = (is_kept ? *row_of<float>(folded.shifts, place.row) : 0) - summary.maximum;
+  const auto label = static_cast<int>(*row_of<int32_t>(folded.labels, place.row) - folded.first_id - place.col);
   const auto weight = *reinterpret_cast<const LabelWeight*>(row_of<float>(op.weights, place.row));
   const LogitSlopes slopes(weight, summary, op.vocabulary);
   Run<float, kSize> run;
 #pragma unroll
   for (int i = 0; i < kSize; ++i) {
-    run.values[i] = slopes.gain * __expf(logits[i] - summary.maximum) - slopes.everywhere;
+    run.values[i] = slopes.gain * __expf((is_kept ? kept[i] : logits[i]) + shift) - slopes.everywhere;
     if (i == label) run.values[i] -= slopes.at_label;
   }
   place.template store<T>(op.gradient, run);
@@ -79,17 +107,17 @@ __global__ void __launch_bounds__(kRunThreads) logit_gradient_kernel(const Logit
 }  // namespace
 
 void fold_logits(Queue& queue, const FoldLogitsOp& op) {
-  const bool is_short = op.logits.cols * size_of(op.logits.dtype) <= 65536;
-  with_type(op.logits.dtype, [&]<typename T>(T) {
+  const bool is_short = op.logits.bytes() / op.logits.rows <= 32768;
+  with_type(op.kept.dtype, [&]<typename T>(T) {
     launch(queue, is_short ? fold_logits_kernel<T, 128> : fold_logits_kernel<T, 512>, op.logits.rows,
-           is_short ? 128 : 512, 0, op, rows_aligned(op.logits));
+           is_short ? 128 : 512, 0, op, all_aligned(op.logits, op.kept));
   });
 }
 
 void logit_gradient(Queue& queue, const LogitGradientOp& op) {
   with_type(op.gradient.dtype, [&]<typename T>(T) {
     launch(queue, logit_gradient_kernel<T>, blocks_for_runs<kRunOf<T>>(op.gradient), kRunThreads, 0, op,
-           all_aligned(op.folded.logits, op.gradient));
+           all_aligned(op.folded.logits, op.folded.kept, op.gradient));
   });
 }
 

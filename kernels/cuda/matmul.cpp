@@ -1,9 +1,6 @@
 #include "kernels/cuda/matmul.h"
 
-#include <algorithm>
-
 #include "core/error.h"
-#include "kernels/cuda/launchers.h"
 
 namespace partita::cuda {
 namespace {
@@ -46,39 +43,13 @@ Matmul::Matmul(Device& device) : workspace_(device.allocate(kWorkspaceBytes)) { 
 
 Matmul::~Matmul() { cublasLtDestroy(handle_); }
 
-void Matmul::run(Queue& queue, const Tensor& weight, const LinearOp& op) {
-  // For unaligned matrices, cuBLASLt rounds the product before it adds a bias. Added to the bias, it is rounded once.
-  const bool aligned = std::min({alignment_of(weight), alignment_of(op.input), alignment_of(op.output)}) == 16;
-  if (!aligned && !op.bias.empty() && op.output.dtype != DType::f32) {
-    copy(queue, {op.bias.data, op.bias.dtype, op.output.rows, op.bias.cols, /*stride=*/0}, op.output);
-    return run(queue, weight, {.input = op.input, .output = op.output, .accumulate = true});
-  }
-  run(queue, {.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate},
-      /*transposes_right=*/true, op.bias);
-}
-
-void Matmul::run(Queue& queue, const MatmulOp& op, bool transposes_right, const Tensor& bias) {
+void Matmul::run(Queue& queue, const MatmulOp& op) {
   const Tensor& left = op.left;
   const Tensor& right = op.right;
   const Tensor& output = op.output;
   cublasLtMatmulDescOpaque_t operation{};
   check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-  describe(operation, CUBLASLT_MATMUL_DESC_TRANSA, transposes_right ? CUBLAS_OP_T : CUBLAS_OP_N);
   describe(operation, CUBLASLT_MATMUL_DESC_TRANSB, op.transposes_left ? CUBLAS_OP_T : CUBLAS_OP_N);
-  size_t workspace_bytes = kWorkspaceBytes;
-  if (!bias.empty()) {
-    void* values = bias.data;
-    // cuBLASLt takes a bias of the output's type only. A wide copy goes at the workspace's end.
-    if (bias.dtype != output.dtype) {
-      const size_t bytes = round_up(bias.cols * size_of(DType::f32), Device::kAlignment);
-      if (bytes > workspace_bytes) throw Error("a bias of {} values is too long", bias.cols);
-      workspace_bytes -= bytes;
-      values = workspace_.get() + workspace_bytes;
-      widen_bias(queue, bias, static_cast<float*>(values));
-    }
-    describe(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    describe(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, values);
-  }
   auto right_layout = layout_of(right);
   auto left_layout = layout_of(left);
   auto output_layout = layout_of(output);
@@ -88,7 +59,6 @@ void Matmul::run(Queue& queue, const MatmulOp& op, bool transposes_right, const 
                     output.cols,
                     depth,
                     op.transposes_left ? 1 : 0,
-                    transposes_right ? 1 : 0,
                     left.stride,
                     right.stride,
                     output.stride,
@@ -96,13 +66,12 @@ void Matmul::run(Queue& queue, const MatmulOp& op, bool transposes_right, const 
                     static_cast<int64_t>(output.dtype),
                     alignment_of(left),
                     alignment_of(right),
-                    alignment_of(output),
-                    bias.empty() ? 0 : static_cast<int64_t>(workspace_bytes)};
+                    alignment_of(output)};
   auto chosen = algorithms_.find(shape);
   if (chosen == algorithms_.end()) {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check_blas(cublasLtMatmulPreferenceInit(&preference));
-    prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+    prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
     // Split sums are joined in fp32 and in a fixed order.
     prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(right));
@@ -121,7 +90,7 @@ void Matmul::run(Queue& queue, const MatmulOp& op, bool transposes_right, const 
   const float beta = op.accumulate ? 1 : 0;
   check_blas(cublasLtMatmul(handle_, &operation, &alpha, right.data, &right_layout, left.data, &left_layout, &beta,
                             output.data, &output_layout, output.data, &output_layout, &chosen->second, workspace_.get(),
-                            workspace_bytes, queue.stream));
+                            kWorkspaceBytes, queue.stream));
 }
 
 }  // namespace partita::cuda

@@ -11,8 +11,8 @@
 
 namespace partita::cuda {
 
-// Products through cuBLASLt, summed in fp32. The algorithm follows from the shape, never from timing, and fp32 is
-// never rounded to TF32.
+// Backward's products, through cuBLASLt, summed in fp32. The algorithm follows from the shape, never from timing, and
+// fp32 is never rounded to TF32.
 class Matmul {
  public:
   explicit Matmul(Device& device);
@@ -20,14 +20,10 @@ class Matmul {
   Matmul(const Matmul&) = delete;
   Matmul& operator=(const Matmul&) = delete;
 
-  // output (+)= input * weight^T + bias
-  void run(Queue& queue, const Tensor& weight, const LinearOp& op);
-  void run(Queue& queue, const MatmulOp& op) { run(queue, op, /*transposes_right=*/false, /*bias=*/{}); }
+  void run(Queue& queue, const MatmulOp& op);
 
  private:
-  using Shape = std::array<int64_t, 14>;  // all that the choice of an algorithm depends on
-
-  void run(Queue& queue, const MatmulOp& op, bool transposes_right, const Tensor& bias);
+  using Shape = std::array<int64_t, 12>;  // all that the choice of an algorithm depends on
 
   cublasLtHandle_t handle_ = nullptr;
   Buffer workspace_;

@@ -1,7 +1,6 @@
 #include "kernels/cuda/progress_marks.h"
 
 #include <cuda.h>
-#include <dlfcn.h>
 
 namespace partita::cuda {
 
@@ -21,9 +20,8 @@ void ProgressMarks::pass(Queue& queue) {
   cudaStreamCaptureStatus capture{};
   check(cudaStreamIsCapturing(queue.stream, &capture), "inspect a stream");
   if (capture != cudaStreamCaptureStatusNone) return;
-  // Only the driver's library has this call, and the program must also start where there is no driver.
-  static const auto write_value = reinterpret_cast<decltype(&cuStreamWriteValue32)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuStreamWriteValue32_v2"));
+  static const auto write_value =
+      reinterpret_cast<decltype(&cuStreamWriteValue32)>(driver_function("cuStreamWriteValue32_v2"));
   check(static_cast<cudaError_t>(write_value(queue.stream, reinterpret_cast<CUdeviceptr>(flag_), 1, 0)),
         "mark its progress");
   queue.follows_kernel = false;

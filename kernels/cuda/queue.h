@@ -9,16 +9,19 @@ namespace partita::cuda {
 // Throws Error naming `action` unless `status` is success.
 void check(cudaError_t status, const char* action);
 
+// A function that only the driver's library has. That is loaded late, since the program must also start without it.
+void* driver_function(const char* name);
+
 // What the GPU is, as far as the code that was loaded for it can tell.
 struct Gpu {
   int64_t multiprocessors = 0;
-  int architecture = 0;  // 75 for Turing, 80 for Ampere and Ada, 90 for Hopper
+  int architecture = 0;     // 75 for Turing, 80 for Ampere and Ada, 90 for Hopper
+  size_t shared_bytes = 0;  // the most that a block may have
 
   bool overlaps_kernels() const { return architecture >= 90; }
+  bool has_wgmma() const { return architecture == 90; }
   bool copies_in_background() const { return architecture >= 80; }
   bool has_bf16() const { return architecture >= 80; }
-  // The least that any GPU of the architecture gives a block.
-  size_t shared_bytes() const { return (architecture >= 80 ? 99 : 64) * size_t{1024}; }
 };
 
 // Of the calling thread's current GPU.

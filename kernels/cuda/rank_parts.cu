@@ -1,5 +1,5 @@
 // Puts together what the ranks computed from their shards: a thread for each value of the output.
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/launchers.h"
 
 namespace partita::cuda {
@@ -20,14 +20,15 @@ __global__ void join_kernel(const JoinOp op) {
     const float bias = op.bias.rows > 0 ? static_cast<float>(row_of<T>(op.bias, 0)[place]) : 0;
     return row_of<float>(op.parts.values, place / run * op.parts.rank_rows + row)[place % run] + bias;
   };
-  float value = apply(op.activation, product_at(col));
-  if (op.gated) value *= product_at(op.output.cols + col);
-  if (op.output.dtype == DType::f32) {
-    float& output = row_of<float>(op.output, row)[col];
-    output = op.accumulate ? output + value : value;
-  } else {
-    row_of<T>(op.output, row)[col] = static_cast<T>(value);
+  float value = product_at(col);
+  if (op.activation != Activation::none) {
+    const float x = rounded_to<T>(value);
+    value = op.activation == Activation::relu   ? relu(x)
+            : op.activation == Activation::gelu ? gelu(x)
+                                                : sigmoid_gated(SigmoidGate::of(op.activation), x);
   }
+  if (op.gated) value *= rounded_to<T>(product_at(op.output.cols + col));
+  store_output<T>(op.output, op.accumulate, row, col, value);
 }
 
 __global__ void pick_kernel(const PickOp op) {
@@ -39,7 +40,7 @@ __global__ void pick_kernel(const PickOp op) {
   if (col >= op.embed.output.cols || entry < 0 || entry >= op.table_rows) return;
   const float found = row_of<float>(op.parts.values, entry / op.parts.run * op.parts.rank_rows + row)[col];
   float& output = row_of<float>(op.embed.output, row)[col];
-  output = (op.embed.accumulate ? output : 0) + op.embed.scale * found;
+  output = fmaf(op.embed.scale, found, op.embed.accumulate ? output : 0);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Rotary positions, forward and backward. The gradient of a turn is the opposite turn.
 #include <algorithm>
+#include <bit>
 
 #include "kernels/cuda/common.cuh"
 #include "kernels/cuda/launchers.h"
@@ -28,42 +29,65 @@ struct Angles {
   }
 };
 
+constexpr bool has_norms(const RotaryOp& op) { return op.query_norm.weight.rows > 0 || op.key_norm.weight.rows > 0; }
+
 // Where a pair's two values lie in a head.
 __device__ inline int2 places_of(const RotaryOp& op, int pair) {
   return op.interleaved ? int2{2 * pair, 2 * pair + 1} : int2{pair, pair + static_cast<int>(op.frequencies.cols)};
 }
 
-// Without norms: a block for each row, and a thread for eight pairs.
+// The RMS norm of a head whose sixteen values on each of `lanes` neighbouring lanes are all of it. Returns the factor.
+template <typename T>
+__device__ inline float inverse_root(const Eight<T> (&runs)[2], int lanes, float epsilon) {
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < 16; ++i) squares = fmaf(runs[i / 8][i % 8], runs[i / 8][i % 8], squares);
+  for (int distance = lanes / 2; distance > 0; distance /= 2) squares += __shfl_xor_sync(kAllLanes, squares, distance);
+  return rsqrtf(squares / static_cast<float>(16 * lanes) + epsilon);
+}
+
+// A block for each row, and a thread for eight pairs. With norms, a head's threads are a power of two.
 template <typename T, bool kInterleaved>
 __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ RotaryOp op, float direction) {
   __shared__ Angles angles;
   admit_successor();
-  await_predecessor();
   const int pairs = op.frequencies.cols;
   const int item = blockIdx.y * blockDim.x + threadIdx.x;
   const int head_start = item / (pairs / 8) * op.heads.size;
   const int first = item % (pairs / 8) * 8;
   const bool works = head_start < op.vectors.cols;
-  T* low = row_of<T>(op.vectors, blockIdx.x) + head_start + (kInterleaved ? 2 * first : first);
-  T* const starts[2] = {low, low + (kInterleaved ? 8 : pairs)};
+  const int low = kInterleaved ? 2 * first : first;
+  const int places[2] = {low, low + (kInterleaved ? 8 : pairs)};
+  T* const head = row_of<T>(op.vectors, blockIdx.x) + head_start;
+  const Norm& norm = head_start < op.heads.width() ? op.query_norm : op.key_norm;
+  const bool is_normed = norm.weight.rows > 0;
   Eight<T> runs[2];
-  if (works) {
-    for (int half = 0; half < 2; ++half) runs[half] = load_eight(starts[half], 8, true);
-  }
-  angles.find(op, blockIdx.x, direction);
+  Eight<T> gains[2];
+#pragma unroll
+  for (int half = 0; half < 2; ++half)
+    gains[half] = load_eight(row_of<T>(norm.weight, 0) + places[half], is_normed ? 8 : 0, true);
+  angles.find(op, blockIdx.x, direction);  // positions were written before the pass began
+  await_predecessor();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) runs[half] = load_eight(head + places[half], works ? 8 : 0, true);
+  const float inverse = has_norms(op) ? inverse_root(runs, pairs / 8, norm.epsilon) : 1;
   if (!works) return;
+  const auto read = [&](int place) {
+    const float value = runs[place / 8][place % 8];
+    return is_normed ? value * (op.factor * inverse) * gains[place / 8][place % 8] : value * op.factor;
+  };
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    T& x = kInterleaved ? runs[i / 4].values[i % 4 * 2] : runs[0].values[i];
-    T& y = kInterleaved ? runs[i / 4].values[i % 4 * 2 + 1] : runs[1].values[i];
-    const float2 turned = angles.turn(first + i, static_cast<float>(x) * op.factor, static_cast<float>(y) * op.factor);
-    x = static_cast<T>(turned.x);
-    y = static_cast<T>(turned.y);
+    const int x = kInterleaved ? 2 * i : i;
+    const int y = kInterleaved ? x + 1 : x + 8;
+    const float2 turned = angles.turn(first + i, read(x), read(y));
+    runs[x / 8].values[x % 8] = static_cast<T>(turned.x);
+    runs[y / 8].values[y % 8] = static_cast<T>(turned.y);
   }
-  for (int half = 0; half < 2; ++half) store_eight(starts[half], runs[half], 8, true);
+  for (int half = 0; half < 2; ++half) store_eight(head + places[half], runs[half], 8, true);
 }
 
-// Any shape, and the forward's norms: a block for each row, and a warp for each of its heads in turn.
+// Any shape: a block for each row, and a warp for each of its heads in turn.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) rotary_kernel(const __grid_constant__ RotaryOp op, float direction) {
   __shared__ Angles angles;
@@ -154,14 +178,13 @@ __global__ void __launch_bounds__(kThreads)
   row_of<float>(block_sums, blockIdx.x)[threadIdx.x] = total;
 }
 
-bool has_norms(const RotaryOp& op) { return !op.query_norm.weight.empty() || !op.key_norm.weight.empty(); }
-
 void turn(Queue& queue, const RotaryOp& op, float direction) {
   const int64_t pairs = op.frequencies.cols;
-  const bool in_eights = pairs > 0 && pairs % 8 == 0 && op.heads.size % 8 == 0 && rows_aligned(op.vectors);
+  const bool in_eights = pairs > 0 && pairs % 8 == 0 && op.heads.size % 8 == 0 &&
+                         all_aligned(op.vectors, op.query_norm.weight, op.key_norm.weight) &&
+                         (!has_norms(op) || std::has_single_bit(static_cast<uint64_t>(pairs)));
   with_type(op.vectors.dtype, [&]<typename T>(T) {
-    if (has_norms(op) || !in_eights)
-      return launch(queue, rotary_kernel<T>, op.vectors.rows, kThreads, 0, op, direction);
+    if (!in_eights) return launch(queue, rotary_kernel<T>, op.vectors.rows, kThreads, 0, op, direction);
     const int64_t items = op.vectors.cols / op.heads.size * pairs / 8;
     const int64_t threads = round_up(std::clamp<int64_t>(items, pairs, kThreads), kWarp);
     launch(queue, op.interleaved ? turn_kernel<T, true> : turn_kernel<T, false>,

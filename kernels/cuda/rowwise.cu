@@ -1,4 +1,4 @@
-// Embedding lookup and copy, with a block for each row; and the widening of a bias.
+// Embedding lookup and copies, with a block for each row, or for each part of a long one.
 #include "kernels/cuda/common.cuh"
 #include "kernels/cuda/launchers.h"
 
@@ -19,28 +19,38 @@ __global__ void embed_kernel(Tensor table, EmbedOp op, bool aligned) {
     float* output = row_of<float>(op.output, blockIdx.x) + col;
     Eight<float> wide = load_eight(output, op.accumulate ? width - col : 0, aligned);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) wide.values[i] += op.scale * stored[i];
+    for (int i = 0; i < 8; ++i) wide.values[i] = fmaf(op.scale, stored[i], wide[i]);
     store_eight(output, wide, width - col, aligned);
   }
 }
 
+// Without slots, each row goes to the same row.
 template <typename T>
-__global__ void widen_bias_kernel(Tensor bias, float* wide) {
+__global__ void copy_kernel(StoreOp op, bool aligned) {
   admit_successor();
-  const int col = blockIdx.x * kThreads + threadIdx.x;
-  const float value = col < bias.cols ? static_cast<float>(row_of<T>(bias, 0)[col]) : 0;
   await_predecessor();
-  if (col < bias.cols) wide[col] = value;
+  const int width = op.source.cols;
+  T* const target = row_of<T>(op.target, op.slots.rows > 0 ? *row_of<int32_t>(op.slots, blockIdx.x) : blockIdx.x);
+  for (int col = (blockIdx.y * kThreads + threadIdx.x) * 8; col < width; col += gridDim.y * kThreads * 8) {
+    store_eight(target + col, load_eight(row_of<T>(op.source, blockIdx.x) + col, width - col, aligned), width - col,
+                aligned);
+  }
 }
 
-template <typename T>
-__global__ void copy_kernel(Tensor source, Tensor target, bool aligned) {
-  admit_successor();
+// A warp for each copy. It admits no successor, so that later kernels may read what it writes as early as weights.
+__global__ void copy_words_kernel(const WordCopy* copies, int count) {
+  constexpr int kLoads = WordCopy::kMostWords / kWarp;
+  const int index = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  const WordCopy copy = index < count ? copies[index] : WordCopy();
   await_predecessor();
-  const int width = source.cols;
-  for (int col = threadIdx.x * 8; col < width; col += kThreads * 8) {
-    const Eight<T> values = load_eight(row_of<T>(source, blockIdx.x) + col, width - col, aligned);
-    store_eight(row_of<T>(target, blockIdx.x) + col, values, width - col, aligned);
+  int32_t words[kLoads];
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    if (const int place = i * kWarp + threadIdx.x % kWarp; place < copy.count) words[i] = copy.source[place];
+  }
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    if (const int place = i * kWarp + threadIdx.x % kWarp; place < copy.count) copy.target[place] = words[i];
   }
 }
 
@@ -52,16 +62,22 @@ void embed(Queue& queue, const Tensor& table, const EmbedOp& op) {
             [&]<typename T>(T) { launch(queue, embed_kernel<T>, op.output.rows, kThreads, 0, table, op, aligned); });
 }
 
-void widen_bias(Queue& queue, const Tensor& bias, float* wide) {
-  with_narrow_type(bias.dtype, [&]<typename T>(T) {
-    launch(queue, widen_bias_kernel<T>, ceil_div(bias.cols, kThreads), kThreads, 0, bias, wide);
+void store(Queue& queue, const StoreOp& op) {
+  const bool aligned = all_aligned(op.source, op.target);
+  with_type(op.source.dtype, [&]<typename T>(T) {
+    launch(queue, copy_kernel<T>, dim3(op.source.rows, ceil_div(op.source.cols, 4 * kThreads * 8)), kThreads, 0, op,
+           aligned);
   });
 }
 
 void copy(Queue& queue, const Tensor& source, const Tensor& target) {
-  const bool aligned = all_aligned(source, target);
-  with_type(source.dtype,
-            [&]<typename T>(T) { launch(queue, copy_kernel<T>, source.rows, kThreads, 0, source, target, aligned); });
+  store(queue, {.source = source, .target = target});
+}
+
+void copy_words(Queue& queue, std::span<const WordCopy> copies) {
+  launch(queue, copy_words_kernel, ceil_div(std::ssize(copies), kThreads / kWarp), kThreads, 0, copies.data(),
+         static_cast<int>(copies.size()));
+  queue.follows_kernel = false;
 }
 
 }  // namespace partita::cuda

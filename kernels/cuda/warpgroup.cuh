@@ -110,24 +110,6 @@ __device__ inline void publish_panels() { asm volatile("fence.proxy.async.shared
 
 constexpr bool kHasWgmma = false;
 
-// Four 8 x 8 matrices; lane i names row i % 8 of matrix i / 8.
-template <bool kTranspose>
-__device__ inline uint4 load_matrices(const uint4& row) {
-  uint4 bits;
-  if constexpr (kTranspose) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-                 : "r"(shared_address(&row))
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-                 : "r"(shared_address(&row))
-                 : "memory");
-  }
-  return bits;
-}
-
 __device__ inline uint4 load_step(const Panel& panel, int step) {
   const int lane = threadIdx.x % kWarp;
   return load_matrices<false>(panel.piece(threadIdx.x / kWarp * 16 + lane % 16, step * 2 + lane / 16));

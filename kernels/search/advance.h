@@ -3,17 +3,14 @@
 #include "kernels/search/sequence.h"
 #include "kernels/search/team.h"
 
-// The second half of a step: one search takes its next tokens from its rows' candidates. A search that stops keeps its
-// inputs, so that further steps change nothing.
+// The second half of a step: one search takes its next tokens from its rows' candidates. Further steps change nothing
+// of a search that has stopped.
 namespace partita::search {
 
-constexpr void append(const SearchOp& op, int64_t row, int32_t token, RowState outcome) {
+constexpr void append(const SearchOp& op, int64_t row, const Candidate& candidate, RowState outcome) {
   SearchRow& state = op.rows[row];
-  op.history[row][++state.length] = token;
+  op.history.set(row, ++state.length, candidate.token, candidate.log_probability);
   state.state = outcome;
-  if (outcome != RowState::running) return;
-  op.tokens[row] = token;
-  ++op.positions[row];
 }
 
 constexpr RowState outcome_of(const SearchOp& op, const Candidate& candidate) {
@@ -29,22 +26,19 @@ template <typename Team>
 PARTITA_ON_DEVICE void follow_chosen(Team& team, const SearchOp& op, int64_t first) {
   const int length = op.rows[first].length;
   const int64_t end = first + op.rules.width;
-  team.each(length + 1, [&](int position) {
-    const auto permute = [&](const Table<int32_t>& table) {
-      for (int64_t row = first; row < end; ++row) {
-        op.scratch[row][position] = std::bit_cast<float>(table[op.chosen[row].row][position]);
-      }
+  team.each(length + 1, [&](int place) {
+    const auto permute = [&]<typename T>(const Table<T>& table, int col) {
       for (int64_t row = first; row < end; ++row)
-        table[row][position] = std::bit_cast<int32_t>(op.scratch[row][position]);
+        op.scratch[row][place] = std::bit_cast<float>(table[op.chosen[row].row][col]);
+      for (int64_t row = first; row < end; ++row) table[row][col] = std::bit_cast<T>(op.scratch[row][place]);
     };
-    for (int64_t row = first; row < end && position == length; ++row)
-      op.owners[row][position] = static_cast<int32_t>(row);
-    permute(op.history);
-    permute(op.owners);
+    permute(op.history.tokens, place);
+    if (op.history.log_probabilities.cols > 0) permute(op.history.log_probabilities, place);
+    permute(op.slots, op.first_position(first) + place);
   });
   team.each(op.rules.width, [&](int offset) {
     op.rows[first + offset].score = op.chosen[first + offset].score;
-    append(op, first + offset, op.chosen[first + offset].token, RowState::running);
+    append(op, first + offset, op.chosen[first + offset], RowState::running);
   });
 }
 
@@ -68,8 +62,11 @@ PARTITA_ON_DEVICE inline void offer_hypothesis(const SearchOp& op, int64_t first
   const int64_t place = worst_hypothesis(op, first);
   if (score <= op.hypotheses[place].score) return;
   op.hypotheses[place] = {score, length, candidate.outcome};
-  for (int i = 1; i < length; ++i) op.hypothesis_tokens[place][i - 1] = op.history[candidate.row][i];
-  op.hypothesis_tokens[place][length - 1] = candidate.token;
+  for (int i = 1; i < length; ++i) {
+    op.hypothesis_tokens.set(place, i, op.history.tokens[candidate.row][i],
+                             op.history.log_probability(candidate.row, i));
+  }
+  op.hypothesis_tokens.set(place, length, candidate.token, candidate.log_probability);
 }
 
 // The best of all rows' candidates, in order. Until beams are chosen, `chosen` counts what each row has given.
@@ -127,11 +124,11 @@ constexpr void choose_by_contrast(const SearchOp& op, int64_t first, int64_t win
   const int length = op.rows[first].length;
   Sequence before = sequence_of(op, winner);
   --before.rest.count;
-  const int32_t token = op.history[winner][length];
+  const int32_t token = op.history.tokens[winner][length];
   const RowState outcome =
       length == 0 ? RowState::running : outcome_of(op, *op.candidates[winner], before, token, length);
   if (outcome != RowState::running) {
-    op.history[first][length] = token;
+    op.history.set(first, length, token, op.history.log_probability(winner, length));
     stop(op, first, outcome);
   }
   for (int offset = 0; offset < op.rules.width; ++offset) op.chosen[first + offset] = op.candidates[winner][offset];
@@ -149,20 +146,16 @@ PARTITA_ON_DEVICE void advance_by_contrast(Team& team, const SearchOp& op, int64
     best = merit;
     winner = row;
   }
-  const Features& features = op.features;
-  float* kept = features.of_history[first / op.rules.width] + length * features.width;
-  team.each(static_cast<int>(features.width),
-            [&](int i) { kept[i] = value_at(features.of_step, features.dtype, winner * features.width + i); });
   team.once([&] { choose_by_contrast(op, first, winner); });
 }
 
 template <typename Team>
-PARTITA_ON_DEVICE void advance(Team& team, const SearchOp& op, int64_t search) {
-  const int64_t first = search * op.rows_of_a_search();
+PARTITA_ON_DEVICE void advance(Team& team, const SearchOp& op, int64_t place) {
+  const int64_t first = op.row_at(place * op.rules.rows_of_a_search());
   const auto is_stopped = [&](int offset) { return op.rows[first + offset].state == RowState::running ? 0.0F : 1.0F; };
   if (op.rules.strategy == Strategy::single) {
     team.once([&] {
-      if (is_stopped(0) == 0) append(op, first, op.candidates[first]->token, outcome_of(op, *op.candidates[first]));
+      if (is_stopped(0) == 0) append(op, first, *op.candidates[first], outcome_of(op, *op.candidates[first]));
     });
     return;
   }

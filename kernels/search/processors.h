@@ -9,12 +9,13 @@ namespace partita::search {
 template <typename Team>
 class Processors {
  public:
-  PARTITA_ON_DEVICE Processors(Team& team, const SearchOp& op, int64_t row)
+  PARTITA_ON_DEVICE Processors(Team& team, const SearchOp& op, int64_t row, float* logits)
       : team_(team),
         rules_(op.rules),
         lists_(op.lists),
-        scores_(op.logits[row]),
-        vocabulary_(static_cast<int>(op.logits.cols)),
+        scores_(logits),
+        count_(op.vocabulary),
+        candidates_(static_cast<int>(op.candidates.cols)),
         scratch_(op.scratch[row]),
         state_(op.rows[row]),
         sequence_(sequence_of(op, row)),
@@ -35,18 +36,19 @@ class Processors {
     if (state_.length == (forces_first ? 1 : 0)) ban(lists_.suppressed_first);
   }
 
-  // transformers runs a user's own processors before these.
-  PARTITA_ON_DEVICE void conclude() {
+  // transformers runs a user's own processors before these. Tokens that the result leaves out are banned.
+  PARTITA_ON_DEVICE Scores conclude() {
     if (rules_.do_sample) warp();
     if (rules_.renormalize_logits || rules_.strategy == Strategy::contrastive) normalize();
+    return {scores_, count_, ids_};
   }
 
  private:
-  PARTITA_ON_DEVICE float log_total() { return team_.log_sum_exp(scores_, vocabulary_); }
+  PARTITA_ON_DEVICE float log_total() { return team_.log_sum_exp(scores_, count_); }
 
   PARTITA_ON_DEVICE void normalize() {
     const float shift = log_total();
-    if (shift > -kInfinity) team_.each(vocabulary_, [&](int id) { scores_[id] -= shift; });
+    if (shift > -kInfinity) team_.each(count_, [&](int id) { scores_[id] -= shift; });
   }
 
   // A token that occurs twice is penalized once, so all scores are read before any is written.
@@ -78,15 +80,24 @@ class Processors {
   }
 
   PARTITA_ON_DEVICE void force(const IdList& tokens) {
-    if (tokens.count > 0) team_.each(vocabulary_, [&](int id) { scores_[id] = tokens.contains(id) ? 0 : -kInfinity; });
+    if (tokens.count > 0) team_.each(count_, [&](int id) { scores_[id] = tokens.contains(id) ? 0 : -kInfinity; });
+  }
+
+  // Later rules then read a few scores, and not the whole vocabulary. A beam's candidates outnumber its end tokens.
+  PARTITA_ON_DEVICE void shorten_to_top_k() {
+    const Scores listed = team_.shortlist({scores_, count_}, rules_.top_k > candidates_ ? rules_.top_k : candidates_);
+    scores_ = listed.values;
+    count_ = listed.count;
+    ids_ = listed.ids;
   }
 
   PARTITA_ON_DEVICE void warp() {
+    if (rules_.top_k > 0) shorten_to_top_k();
     const auto score = [&](int id) { return scores_[id]; };
-    if (rules_.temperature != 1) team_.each(vocabulary_, [&](int id) { scores_[id] /= rules_.temperature; });
+    if (rules_.temperature != 1) team_.each(count_, [&](int id) { scores_[id] /= rules_.temperature; });
     if (rules_.top_k > 0) keep(score, nth_largest(score, rules_.top_k));
     if (rules_.top_p < 1) keep_mass(score, rules_.top_p);
-    if (rules_.min_p > 0) keep(score, team_.max(vocabulary_, score) + logf(rules_.min_p));
+    if (rules_.min_p > 0) keep(score, team_.max(count_, score) + logf(rules_.min_p));
     if (rules_.typical_p < 1) {
       const float typical = log_total() - entropy();
       keep_mass([&](int id) { return -fabsf(scores_[id] - typical); }, rules_.typical_p);
@@ -101,23 +112,23 @@ class Processors {
 
   PARTITA_ON_DEVICE float entropy() {
     const float shift = log_total();
-    return team_.sum(vocabulary_, [&](int id) {
+    return team_.sum(count_, [&](int id) {
       return scores_[id] > -kInfinity ? (shift - scores_[id]) * expf(scores_[id] - shift) : 0;
     });
   }
 
   template <typename Key>
   PARTITA_ON_DEVICE float nth_largest(Key key, int place) {
-    if (place == 1) return team_.max(vocabulary_, key);
+    if (place == 1) return team_.max(count_, key);
     const auto one = [](int) { return 1.0F; };
-    return team_.threshold(vocabulary_, key, one, static_cast<float>(place));
+    return team_.threshold(count_, key, one, static_cast<float>(place));
   }
 
   template <typename Key>
   PARTITA_ON_DEVICE void keep_mass(Key key, float mass) {
     const float shift = log_total();
     const auto probability = [&](int id) { return expf(scores_[id] - shift); };
-    keep(key, team_.threshold(vocabulary_, key, probability, mass));
+    keep(key, team_.threshold(count_, key, probability, mass));
   }
 
   // Bans tokens whose key is under `least`. A beam is left enough tokens that one of them does not end it.
@@ -125,7 +136,7 @@ class Processors {
   PARTITA_ON_DEVICE void keep(Key key, float least) {
     const int ends = lists_.end_tokens.count > 0 ? lists_.end_tokens.count : 1;
     least = fminf(least, nth_largest(key, rules_.strategy == Strategy::beam ? ends + 1 : 1));
-    team_.each(vocabulary_, [&](int id) {
+    team_.each(count_, [&](int id) {
       if (key(id) < least) scores_[id] = -kInfinity;
     });
   }
@@ -134,7 +145,9 @@ class Processors {
   const SearchRules& rules_;
   const SearchLists& lists_;
   float* scores_;
-  int vocabulary_;
+  int count_;
+  const int32_t* ids_ = nullptr;  // of the scores, once they are shortened
+  int candidates_;
   float* scratch_;
   SearchRow state_;
   Sequence sequence_;

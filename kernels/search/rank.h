@@ -13,22 +13,29 @@ PARTITA_ON_DEVICE inline float gumbel_noise(uint64_t bits) {
   return -logf(-log1pf(-uniform));
 }
 
+// More than gumbel_noise(bits), and far cheaper.
+PARTITA_ON_DEVICE inline float noise_bound(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+  const int zeros = __clzll(static_cast<int64_t>(bits));
+#else
+  const int zeros = std::countl_zero(bits);
+#endif
+  return 0.7F * static_cast<float>(zeros + 1);
+}
+
 // The largest cosine between the row's newest features and those of an earlier token.
 template <typename Team>
 PARTITA_ON_DEVICE float similarity_to_past(Team& team, const SearchOp& op, int64_t row) {
   const Features& features = op.features;
-  const SearchRow& state = op.rows[row];
-  const int prefix = sequence_of(op, row).prefix.count;
-  const float* history = features.of_history[row / op.rules.width];
-  return team.max(prefix + state.length, [&](int position) {
+  const int32_t* slots = op.slots[row];
+  const int newest = op.first_position(row) + op.rows[row].length;
+  return team.max(newest, [&](int position) {
     float product = 0;
     float own_squares = 0;
     float other_squares = 0;
     for (int64_t i = 0; i < features.width; ++i) {
-      const float own = value_at(features.of_step, features.dtype, row * features.width + i);
-      const float other = position < prefix ? value_at(features.of_prompts, features.dtype,
-                                                       (state.prompt_start + position) * features.width + i)
-                                            : history[(position - prefix) * features.width + i];
+      const float own = value_at(features.values, features.dtype, slots[newest] * features.width + i);
+      const float other = value_at(features.values, features.dtype, slots[position] * features.width + i);
       product += own * other;
       own_squares += own * own;
       other_squares += other * other;
@@ -38,14 +45,14 @@ PARTITA_ON_DEVICE float similarity_to_past(Team& team, const SearchOp& op, int64
 }
 
 template <typename Team>
-PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t row) {
+PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t step_row) {
+  const int64_t row = op.row_at(step_row);
   const SearchRow state = op.rows[row];
   if (state.state != RowState::running) return;
-  const float* scores = op.logits[row];
-  const int vocabulary = static_cast<int>(op.logits.cols);
-  Processors<Team> processors(team, op, row);
+  float* logits = op.logits[step_row];
+  Processors<Team> processors(team, op, row, logits);
   if (op.parts.constrains) {
-    if (team.max(vocabulary, [&](int id) { return fabsf(scores[id]) < kInfinity ? 0.0F : 1.0F; }) > 0) {
+    if (team.max(op.vocabulary, [&](int id) { return fabsf(logits[id]) < kInfinity ? 0.0F : 1.0F; }) > 0) {
       team.once([&] { op.rows[row].state = RowState::not_finite; });
       return;
     }
@@ -56,16 +63,24 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t r
     processors.constrain();
   }
   if (!op.parts.ranks) return;
-  processors.conclude();
+  const Scores scores = processors.conclude();
 
   const float base = op.rules.strategy == Strategy::beam ? state.score : 0;
   const uint64_t stream = random_bits(state.random_stream, state.length);
-  const auto key = [&](int id) {
-    const float score = base + scores[id];
-    return op.rules.do_sample && score > -kInfinity ? score + gumbel_noise(random_bits(stream, id)) : score;
+  const auto key = [&](int index, float score, float least) {
+    score += base;
+    if (!op.rules.do_sample) return score;
+    const uint64_t bits = random_bits(stream, scores.id(index));
+    return score + noise_bound(bits) < least || score == -kInfinity ? -kInfinity : score + gumbel_noise(bits);
   };
-  team.best(vocabulary, key, static_cast<int>(op.candidates.cols), [&](int place, int id) {
-    op.candidates[row][place] = {key(id), base + scores[id], id, static_cast<int32_t>(row)};
+  team.best(scores, key, static_cast<int>(op.candidates.cols), [&](int place, int index) {
+    const int32_t id = scores.id(index);
+    const float score = scores.values[index];
+    const RawLogits& raw = op.raw;
+    op.candidates[row][place] = {
+        key(index, score, -kInfinity), base + score, id, static_cast<int32_t>(row),
+        raw.summaries != nullptr ? raw.summaries[step_row].log_probability(raw.values[step_row][id] / raw.temperature)
+                                 : 0};
   });
 }
 

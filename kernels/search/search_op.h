@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
-#include "core/dtype.h"
+#include "kernels/ops.h"
 
-// One step of a search, from logits to the next inputs. All pointers are to device memory.
+// One step of some searches, from logits to their next tokens. A search has one row, or one for each beam. Its state
+// stays in one place while it lasts, and the step names the searches that take part. All pointers are to device memory.
 namespace partita {
 
 template <typename T>
@@ -21,10 +22,9 @@ struct IdList {
 
   constexpr int32_t operator[](int index) const { return ids[index]; }
   constexpr bool contains(int32_t id) const {
-    for (int i = 0; i < count; ++i) {
-      if (ids[i] == id) return true;
-    }
-    return false;
+    bool is_there = false;
+    for (int i = 0; i < count; ++i) is_there |= ids[i] == id;
+    return is_there;
   }
 };
 
@@ -36,7 +36,7 @@ struct IdLists {
   constexpr IdList operator[](int index) const { return {ids + offsets[index], offsets[index + 1] - offsets[index]}; }
 };
 
-// In `single`, each row goes its own way. In the others, the rows of a prompt are one search.
+// In `single`, each sample of a prompt is a search of its own. In the others, the rows of a prompt are one search.
 enum class Strategy { single, beam, contrastive };
 
 enum class EarlyStopping { heuristic, when_full, never };
@@ -65,6 +65,7 @@ struct SearchRules {
   EarlyStopping early_stopping = EarlyStopping::heuristic;
   float penalty_alpha = 0;
 
+  constexpr int rows_of_a_search() const { return strategy == Strategy::single ? 1 : width; }
   bool operator==(const SearchRules&) const = default;
 };
 
@@ -85,8 +86,8 @@ struct SearchRow {
   int32_t length = 0;  // tokens generated
   int32_t min_length = 0;
   int32_t max_length = 0;
-  int32_t prompt_start = 0;
   int32_t prompt_length = 0;
+  int32_t is_out_of_time = 0;  // the next step is then its last
   uint64_t random_stream = 0;
   float score = 0;       // a beam's log-probability, or that of a contrastive row's last token
   float similarity = 0;  // of that token to the likest one before it
@@ -97,6 +98,7 @@ struct Candidate {
   float score = 0;
   int32_t token = 0;
   int32_t row = 0;
+  float log_probability = 0;
   RowState outcome = RowState::running;  // between a step's parts, the host may make it `stopped`
 };
 
@@ -110,13 +112,32 @@ struct Hypothesis {
   RowState state = RowState::running;  // while this place is empty
 };
 
-// What the head reads, for contrastive search.
+// For contrastive search: what the LM head reads for each token, by its slot in the KV cache.
 struct Features {
   DType dtype = DType::f32;
   int64_t width = 0;
-  const void* of_prompts = nullptr;  // beside the prompts
-  const void* of_step = nullptr;     // by row
-  Table<float> of_history;           // by prompt: `width` values for each token that was fed
+  const void* values = nullptr;
+};
+
+// What gives tokens their log-probabilities, by the step's row. It is null if they are not wanted.
+struct RawLogits {
+  Table<float> values;  // before any rule
+  const LogitSummary* summaries = nullptr;
+  float temperature = 1;
+};
+
+// Rows of tokens, and if they are wanted, the log-probability of each.
+struct TokenTable {
+  Table<int32_t> tokens;
+  Table<float> log_probabilities;
+
+  constexpr float log_probability(int64_t row, int place) const {
+    return log_probabilities.cols > 0 ? log_probabilities[row][place] : 0;
+  }
+  constexpr void set(int64_t row, int place, int32_t token, float log_probability) const {
+    tokens[row][place] = token;
+    if (log_probabilities.cols > 0) log_probabilities[row][place] = log_probability;
+  }
 };
 
 // The parts of a step, in order. A caller who steers the search runs them apart, and acts between them.
@@ -131,32 +152,39 @@ struct SearchParts {
 struct SearchOp {
   SearchRules rules;
   SearchLists lists;
-  int64_t row_count = 0;
-  Table<float> logits;  // left as the rules make them
-  Features features;
-
-  const int32_t* prompts = nullptr;
+  int vocabulary = 0;
   // There is no encoder: each of `prompts` lacks its last token, and its rows' histories go on from it.
   bool continues_prompts = false;
-  const int32_t* out_of_time = nullptr;
-
-  SearchRow* rows = nullptr;
-  Table<int32_t> history;  // the first input, then the generated tokens
-  Table<int32_t> owners;   // as in DecodeAttentionOp
-  int32_t* tokens = nullptr;
-  int32_t* positions = nullptr;
-
-  Hypothesis* hypotheses = nullptr;  // by row, in no order within a prompt
-  Table<int32_t> hypothesis_tokens;
-
-  Table<Candidate> candidates;  // by row, the best first
-  Table<Candidate> merged;      // by prompt
-  Candidate* chosen = nullptr;  // by row
-  Table<float> scratch;         // by row, as long as a whole sequence
-
   SearchParts parts;
 
-  constexpr int rows_of_a_search() const { return rules.strategy == Strategy::single ? 1 : rules.width; }
+  // The step's rows are those of its searches in turn.
+  int64_t search_count = 0;
+  const int32_t* searches = nullptr;
+  Table<float> logits;  // by the step's row; the rules write over them
+  RawLogits raw;
+
+  // By search.
+  Table<int32_t> prompts;
+  Table<Candidate> merged;
+
+  // By row. Search s has the rows from s * rules.rows_of_a_search().
+  SearchRow* rows = nullptr;
+  TokenTable history;    // the first input, and then the generated tokens
+  Table<int32_t> slots;  // the KV cache's table, in which a beam takes over the past of another
+  Features features;
+  Hypothesis* hypotheses = nullptr;  // in no order within a search
+  TokenTable hypothesis_tokens;      // laid out as `history`
+  Table<Candidate> candidates;       // the best first
+  Candidate* chosen = nullptr;
+  Table<float> scratch;  // as long as a whole sequence
+
+  constexpr int64_t step_rows() const { return search_count * rules.rows_of_a_search(); }
+  constexpr int64_t row_at(int64_t step_row) const {
+    const int width = rules.rows_of_a_search();
+    return int64_t{searches[step_row / width]} * width + step_row % width;
+  }
+  // The position of the row's first input.
+  constexpr int first_position(int64_t row) const { return continues_prompts ? rows[row].prompt_length : 0; }
 };
 
 }  // namespace partita

@@ -26,15 +26,14 @@ struct Sequence {
 };
 
 constexpr Sequence sequence_of(const SearchOp& op, int64_t row) {
-  const SearchRow& state = op.rows[row];
-  return {{op.prompts + state.prompt_start, op.continues_prompts ? state.prompt_length : 0},
-          {op.history[row], state.length + 1}};
+  return {{op.prompts[row / op.rules.rows_of_a_search()], op.first_position(row)},
+          {op.history.tokens[row], op.rows[row].length + 1}};
 }
 
 // The encoder's input, or the whole prompt.
 constexpr Sequence prompt_of(const SearchOp& op, int64_t row) {
-  const SearchRow& state = op.rows[row];
-  return {{op.prompts + state.prompt_start, state.prompt_length}, {op.history[row], op.continues_prompts ? 1 : 0}};
+  return {{op.prompts[row / op.rules.rows_of_a_search()], op.rows[row].prompt_length},
+          {op.history.tokens[row], op.continues_prompts ? 1 : 0}};
 }
 
 // Whether the text of `before` and then `last` holds `stop`, ending inside `last`.
@@ -62,7 +61,7 @@ constexpr RowState outcome_of(const SearchOp& op, const Candidate& candidate, co
     if (completes(op.lists.token_bytes, before, token, op.lists.stop_strings[i])) return RowState::stopped;
   }
   if (length >= op.rows[candidate.row].max_length) return RowState::full;
-  return *op.out_of_time != 0 ? RowState::timed_out : RowState::running;
+  return op.rows[candidate.row].is_out_of_time != 0 ? RowState::timed_out : RowState::running;
 }
 
 }  // namespace partita::search

@@ -12,9 +12,12 @@
 //   once(body)                      body(), on one member
 //   sum(n, term), max(n, term)
 //   log_sum_exp(values, n)
-//   best(n, key, count, emit)       emit(place, i) for the `count` largest keys, the lowest i first among equals
+//   best(scores, key, count, emit)  emit(place, i) for the `count` largest of key(i, score, least), the lowest i first
+//                                   among equals. A key that would be under `least` may be given as minus infinity
 //   threshold(n, key, weight, goal) the largest key whose weight, with that of all larger keys, reaches the goal;
-//                                   minus infinity if none does
+//                                   minus infinity if none does. Weights are ones, or probabilities with a goal under 1
+//   shortlist(scores, count)        a copy of a few scores that include the `count` largest, in order of id. If that
+//                                   would be no great gain, the scores themselves
 #ifdef __CUDACC__
 #define PARTITA_ON_DEVICE __device__
 #else
@@ -24,6 +27,18 @@
 namespace partita::search {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// One row's scores, for all of the vocabulary or for some of it.
+struct Scores {
+  static constexpr int kMostListed = 2048;
+
+  float* values = nullptr;
+  int count = 0;
+  const int32_t* ids = nullptr;
+
+  constexpr int32_t id(int index) const { return ids != nullptr ? ids[index] : index; }
+  constexpr bool gains_by_shortlist(int wanted) const { return count > 2 * kMostListed && wanted <= kMostListed / 4; }
+};
 
 // Bits that sort as the values do.
 constexpr uint32_t ordered_bits(float value) {

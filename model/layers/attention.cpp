@@ -63,9 +63,7 @@ SelfAttention::SelfAttention(const SelfAttentionSpec& spec, const WeightScope& w
       key_norm_(weights.table, weights.prefix, spec.key_norm, heads_.size),
       dropout_(stack.dropouts.add(&DropoutRates::attention)) {
   stack.buffers.need_scratch(projected_width(), heads_.width());
-  if (stack.role == StackRole::encoder) return;
-  cache_entry_ = stack.buffers.add_cache_entry(
-      {.heads = heads_, .holds_prompts = stack.role == StackRole::decoder_alone, .holds_generated = true});
+  if (stack.is_decoder) cache_layer_ = stack.buffers.self_attention.add_layer(heads_, stack.has_bias_table);
 }
 
 SelfAttention::Saved SelfAttention::take_saved(TapeScope& tape) const {
@@ -107,18 +105,13 @@ void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
     pass.kernels.copy(projected.queries_and_keys, saved->before_norms.slice_rows(0, rows));
   }
   if (call.stack.rotary) pass.kernels.rotate(rotation(call.stack, projected));
-  if (input.kind == StackInput::Kind::prefill) {
-    pass.kernels.copy(projected.keys_and_values, pass.cache.prompt_memory(cache_entry_).slice_rows(0, rows));
-  }
-  if (input.kind == StackInput::Kind::decode) {
-    DecodeAttentionOp op{.heads = heads_,
-                         .bias = whole.bias,
-                         .queries = whole.queries,
-                         .output = whole.output,
-                         .positions = input.tokens.positions,
-                         .fresh = whole.memory};
-    pass.cache.attach(cache_entry_, pass.limits, op);
-    pass.kernels.attend_decode(op);
+  if (input.kind == StackInput::Kind::step) {
+    const StepBatch& step = pass.batch.step;
+    const Tensor cache = pass.cache.memory(cache_layer_, heads_);
+    if (!step.only_decodes()) pass.kernels.store({projected.keys_and_values, step.slots.slice_rows(0, rows), cache});
+    pass.kernels.attend_cached({heads_, whole.bias, /*causal=*/true, whole.queries, input.tokens.positions,
+                                whole.output, cache, pass.cache.table, step.self_attention.work(),
+                                step.only_decodes() ? projected.keys_and_values : Tensor(), step.only_decodes()});
   } else {
     pass.kernels.attend(whole);
   }
@@ -150,35 +143,40 @@ CrossAttention::CrossAttention(const CrossAttentionSpec& spec, const WeightScope
       key_value_({weights.table, key_value_unit_, weights.prefix},
                  {{spec.inputs.key, heads_.width()}, {spec.inputs.value, heads_.width()}}, stack.hidden),
       dropout_(stack.dropouts.add(&DropoutRates::attention)),
-      cache_entry_(stack.buffers.add_cache_entry({.heads = heads_, .holds_prompts = true})) {
-  stack.buffers.need_scratch(heads_.width(), heads_.width());
+      cache_layer_(stack.buffers.cross_attention.add_layer(heads_, /*own_has_table=*/false)) {
+  stack.buffers.need_scratch(2 * heads_.key_width(), heads_.width());
 }
 
 CrossAttention::Saved CrossAttention::take_saved(TapeScope& tape) const {
-  tape.prompt_memory_width = std::max(tape.prompt_memory_width, 2 * heads_.key_width());
+  tape.source_memory_width = std::max(tape.source_memory_width, 2 * heads_.key_width());
   return take_attention(tape, heads_, heads_.width(), /*max_distance=*/0);
 }
 
 Tensor CrossAttention::memory(const Pass& pass) const {
-  return pass.cache.prompt_memory(cache_entry_).slice_rows(0, pass.batch.prompts.ids.rows);
+  return pass.cache.memory(cache_layer_, heads_).slice_rows(0, pass.batch.sources.ids.rows);
 }
 
 // Backward has finished with the next layer's keys and values, so this layer's gradient takes their place.
 Tensor CrossAttention::memory_gradient(const Pass& pass) const {
-  const Tensor free = pass.cache.next_prompt_memory(cache_entry_).value_or(pass.training->scratch.prompt_memory);
-  return free.slice_rows(0, pass.batch.prompts.ids.rows);
+  const bool is_last = cache_layer_ + 1 == pass.cache.layers();
+  const Tensor free = is_last ? pass.training->scratch.source_memory : pass.cache.memory(cache_layer_ + 1, heads_);
+  return free.slice_rows(0, pass.batch.sources.ids.rows);
 }
 
 void CrossAttention::prefill(const Pass& pass) const {
-  const Tensor features = pass.scratch.prompt_features.slice_rows(0, pass.batch.prompts.ids.rows);
-  key_value_.forward(pass, Lease(pass.parameters, key_value_unit_), {.input = features, .output = memory(pass)});
+  const Tensor features = pass.scratch.source_features.slice_rows(0, pass.batch.sources.ids.rows);
+  const Tensor& slots = pass.batch.source_slots;
+  const Tensor output =
+      slots.empty() ? memory(pass) : pass.scratch.projected.reshaped(features.rows, 2 * heads_.key_width());
+  key_value_.forward(pass, Lease(pass.parameters, key_value_unit_), {.input = features, .output = output});
+  if (!slots.empty()) pass.kernels.store({output, slots, pass.cache.memory(cache_layer_, heads_)});
 }
 
 void CrossAttention::prefill_backward(const Pass& pass) const {
-  const int64_t tokens = pass.batch.prompts.ids.rows;
+  const int64_t tokens = pass.batch.sources.ids.rows;
   key_value_.backward(
-      pass, Lease(pass.parameters, key_value_unit_), pass.scratch.prompt_features.slice_rows(0, tokens),
-      {memory_gradient(pass), pass.training->scratch.prompt_features.slice_rows(0, tokens), /*accumulate=*/true});
+      pass, Lease(pass.parameters, key_value_unit_), pass.scratch.source_features.slice_rows(0, tokens),
+      {memory_gradient(pass), pass.training->scratch.source_features.slice_rows(0, tokens), /*accumulate=*/true});
   pass.training->gradients->finish(key_value_unit_);
 }
 
@@ -186,7 +184,7 @@ AttentionOp CrossAttention::attention(const BranchCall& call, const Saved* saved
   const Pass& pass = call.stack.pass;
   return with_outputs({.heads = heads_,
                        .query_sequences = call.stack.input.tokens.sequences,
-                       .key_sequences = pass.batch.prompts.sequences,
+                       .key_sequences = pass.batch.sources.sequences,
                        .queries = projected_memory(call, saved).reshaped(call.residual.rows, heads_.width()),
                        .memory = KeyValues::halves(memory(pass))},
                       call, saved, dropout_);
@@ -198,12 +196,18 @@ void CrossAttention::forward(const BranchCall& call, const Saved* saved) const {
   const AttentionOp whole = attention(call, saved);
 
   call.project_input(query_, {.output = whole.queries});
-  if (input.kind == StackInput::Kind::decode && input.tokens.sequences.longest == 1) {
-    DecodeAttentionOp op{.heads = heads_, .queries = whole.queries, .output = whole.output};
-    pass.cache.attach(cache_entry_, pass.limits, op);
-    pass.kernels.attend_decode(op);
+  const bool is_step = input.kind == StackInput::Kind::step;
+  if (is_step || !pass.batch.source_slots.empty()) {
+    pass.kernels.attend_cached(
+        {.heads = heads_,
+         .queries = whole.queries,
+         .positions = input.tokens.positions,
+         .output = whole.output,
+         .cache = pass.cache.memory(cache_layer_, heads_),
+         .table = pass.cache.source_table,
+         .work = (is_step ? pass.batch.step.cross_attention : pass.batch.target_attention).work(),
+         .is_cache_settled = is_step});
   } else {
-    // The beams of a prompt are one sequence of queries, so its keys are read once.
     pass.kernels.attend(whole);
   }
   call.project_output(output_, whole.output);

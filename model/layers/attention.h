@@ -39,7 +39,7 @@ class SelfAttention {
   NormLayer query_norm_;
   NormLayer key_norm_;
   Dropout dropout_;
-  int cache_entry_ = -1;  // none in an encoder
+  int cache_layer_ = -1;  // none in an encoder
 };
 
 class CrossAttention {
@@ -66,7 +66,7 @@ class CrossAttention {
   UnitId key_value_unit_;  // apart from the block's, since a decode step does not need it
   Linear key_value_;
   Dropout dropout_;
-  int cache_entry_;
+  int cache_layer_;
 };
 
 }  // namespace partita

@@ -12,9 +12,8 @@ namespace partita {
 // The tokens that go through a stack.
 struct StackInput {
   enum class Kind {
-    whole,    // whole sequences, with no use of the KV cache
-    prefill,  // whole prompts, whose keys and values go into the cache
-    decode,   // one token for each row; a sequence is then the rows of one prompt
+    whole,  // whole sequences, whose self-attention has no use for the KV cache
+    step,   // the batch's step, which has no `sequences`
   };
 
   Kind kind;

@@ -10,6 +10,10 @@ Tensor part_of(const Tensor& vector, const Embedding::Range& range) {
   return vector.empty() ? vector : vector.slice_cols(range.first_id, range.count);
 }
 
+const Tensor& tile_memory(const Pass& pass) {
+  return pass.training != nullptr ? pass.training->scratch.logit_tile : pass.scratch.logits;
+}
+
 }  // namespace
 
 void LmHead::compute_logits(const Pass& pass, const Tensor& features, const Tensor& logits) const {
@@ -20,10 +24,25 @@ void LmHead::compute_logits(const Pass& pass, const Tensor& features, const Tens
   }
 }
 
-void LmHead::score(const Pass& pass, const Tensor& features) const {
+void LmHead::summarize(Kernels& kernels, const Tensor& logits, float temperature, const Tensor& summaries) const {
   for (const Range& range : ranges_) {
-    for_each_tile(pass, range, features, /*reuses_kept=*/false,
-                  [&](const Lease&, const FoldLogitsOp& tile, int64_t) { pass.kernels.fold_logits(tile); });
+    kernels.fold_logits({.logits = logits.slice_cols(range.first_id, range.count),
+                         .first_id = range.first_id,
+                         .summaries = summaries,
+                         .temperature = temperature});
+  }
+}
+
+void LmHead::score(const Pass& pass, const Tensor& features) const {
+  const Batch& batch = pass.batch;
+  for (const Range& range : ranges_) {
+    const Lease lease(pass.parameters, range.unit);
+    for_each_tile(pass, lease, range, features, tile_memory(pass).cols, [&](const FoldLogitsOp& tile, int64_t first) {
+      pass.kernels.fold_logits(tile);
+      if (batch.temperature == 1) return;
+      pass.kernels.fold_logits({tile.logits, tile.first_id, tile.labels,
+                                batch.tempered_summaries.slice_rows(first, tile.logits.rows), batch.temperature});
+    });
   }
 }
 
@@ -31,51 +50,62 @@ void LmHead::backward(const Pass& pass, const Tensor& features, const Tensor& we
                       const Tensor& features_gradient) const {
   const TrainingPass& training = *pass.training;
   const Tensor bias_gradient = pass.vector_gradient(bias_);
-  // From the range that was leased last, and may still be gathered.
+  // From the range that was leased last, and may still be gathered. The kept ranges thus come first, and free their
+  // memory.
   for (auto range = ranges_.rbegin(); range != ranges_.rend(); ++range) {
-    const auto through_tile = [&](const Lease& lease, const FoldLogitsOp& tile, int64_t first) {
-      const int64_t rows = tile.logits.rows;
-      const Tensor& gradient = tile.logits;
-      training.kernels.logit_gradient({tile, vocabulary(), weights.slice_rows(first, rows), gradient});
-      lease.linear_backward(range->weight, {gradient, features_gradient.slice_rows(first, rows),
-                                            /*accumulate=*/range != ranges_.rbegin()});
-      training.gradients->add_weight_gradient(range->weight, gradient, features.slice_rows(first, rows));
-      if (!bias_gradient.empty()) training.kernels.sum_rows(gradient, part_of(bias_gradient, *range));
-    };
-    for_each_tile(pass, *range, features, /*reuses_kept=*/true, through_tile);
+    {
+      const Lease lease(pass.parameters, range->unit);
+      const auto through_tile = [&](const FoldLogitsOp& tile, int64_t first) {
+        const int64_t rows = tile.labels.rows;
+        const Tensor gradient = tile.kept.empty() ? training.scratch.logits.reshaped(rows, range->count) : tile.kept;
+        training.kernels.logit_gradient({tile, vocabulary(), weights.slice_rows(first, rows), gradient});
+        lease.linear_backward(range->weight, {gradient, features_gradient.slice_rows(first, rows),
+                                              /*accumulate=*/range != ranges_.rbegin()});
+        training.gradients->add_weight_gradient(range->weight, gradient, features.slice_rows(first, rows));
+        if (!bias_gradient.empty()) training.kernels.sum_rows(gradient, part_of(bias_gradient, *range));
+      };
+      if (const FoldLogitsOp all = folding(pass, *range, features.rows); !all.kept.empty()) {
+        through_tile(all, 0);
+      } else {
+        for_each_tile(pass, lease, *range, features, std::min(tile_memory(pass).cols, training.scratch.logits.cols),
+                      through_tile);
+      }
+    }
     training.gradients->finish(range->unit);
   }
 }
 
-Tensor LmHead::kept_logits(const Pass& pass, const Range& range, int64_t rows) const {
-  if (pass.training == nullptr) return {};
-  const Tensor& memory = pass.training->scratch.logits;
+FoldLogitsOp LmHead::folding(const Pass& pass, const Range& range, int64_t rows) const {
+  FoldLogitsOp op{.first_id = range.first_id,
+                  .labels = pass.batch.labels.slice_rows(0, rows),
+                  .summaries = pass.batch.summaries.slice_rows(0, rows)};
+  if (pass.training == nullptr) return op;
+  const BackwardScratch& scratch = pass.training->scratch;
   const auto first_kept = std::ranges::find_if(
-      ranges_, [&](const Range& first) { return rows * (vocabulary() - first.first_id) <= memory.cols; });
-  if (first_kept == ranges_.end() || range.first_id < first_kept->first_id) return {};
-  return memory.slice_cols(rows * (range.first_id - first_kept->first_id), rows * range.count)
-      .reshaped(rows, range.count);
+      ranges_, [&](const Range& first) { return rows * (vocabulary() - first.first_id) <= scratch.logits.cols; });
+  if (first_kept == ranges_.end() || range.first_id < first_kept->first_id) return op;
+  op.kept = scratch.logits.slice_cols(rows * (range.first_id - first_kept->first_id), 0).reshaped(rows, range.count);
+  op.shifts = scratch.logit_shifts.slice_cols(rows * (&range - ranges_.data()), 0).reshaped(rows, 1);
+  return op;
 }
 
-void LmHead::for_each_tile(const Pass& pass, const Range& range, const Tensor& features, bool reuses_kept,
-                           const TileUse& use) const {
-  const Lease lease(pass.parameters, range.unit);
+void LmHead::for_each_tile(const Pass& pass, const Lease& lease, const Range& range, const Tensor& features,
+                           int64_t most_logits, const TileUse& use) const {
   if (features.empty()) return;
-  const Tensor kept = kept_logits(pass, range, features.rows);
-  const Tensor memory =
-      pass.training != nullptr ? pass.training->scratch.logits : pass.scratch.logits_within(pass.limits, vocabulary());
-  const int64_t tile = ceil_div(features.rows, ceil_div(features.rows, memory.cols / range.count));
+  const FoldLogitsOp all = folding(pass, range, features.rows);
+  const int64_t tile =
+      ceil_div(features.rows, ceil_div(features.rows, std::max<int64_t>(most_logits / logit_stride(range.count), 1)));
   for (int64_t first = 0; first < features.rows; first += tile) {
     const int64_t rows = std::min(tile, features.rows - first);
-    const Tensor logits = kept.empty() ? memory.reshaped(rows, range.count) : kept;
-    if (kept.empty() || !reuses_kept) {
-      lease.linear(
-          range.weight,
-          {.input = features.slice_rows(first, rows), .bias = part_of(pass.vector(bias_), range), .output = logits});
-    }
-    use(lease,
-        {logits, range.first_id, pass.batch.labels.slice_rows(first, rows),
-         pass.batch.summaries.slice_rows(first, rows)},
+    const auto part = [&](const Tensor& whole) { return whole.empty() ? whole : whole.slice_rows(first, rows); };
+    const Tensor logits = logits_in(tile_memory(pass), rows, range.count);
+    lease.linear(range.weight, {.input = part(features), .bias = part_of(pass.vector(bias_), range), .output = logits});
+    use({.logits = logits,
+         .first_id = range.first_id,
+         .labels = part(all.labels),
+         .summaries = part(all.summaries),
+         .kept = part(all.kept),
+         .shifts = part(all.shifts)},
         first);
   }
 }

@@ -14,6 +14,8 @@ class LmHead {
 
   // `logits` is fp32 [rows, vocabulary].
   void compute_logits(const Pass& pass, const Tensor& features, const Tensor& logits) const;
+  // Folds whole rows of logits as `score` does, and so gives the same summaries, less the labels' logits.
+  void summarize(Kernels& kernels, const Tensor& logits, float temperature, const Tensor& summaries) const;
   // Fills the batch's summaries, one for each row of `features`, without ever holding all the logits. In training,
   // those of the last ranges stay in the backward scratch, as far as it holds them.
   void score(const Pass& pass, const Tensor& features) const;
@@ -21,16 +23,19 @@ class LmHead {
   // `features_gradient` is fp32.
   void backward(const Pass& pass, const Tensor& features, const Tensor& weights, const Tensor& features_gradient) const;
 
+  int64_t range_count() const { return std::ssize(ranges_); }
+  int64_t widest_range() const { return ranges_.front().count; }
+
  private:
   using Range = Embedding::Range;
-  using TileUse = std::function<void(const Lease&, const FoldLogitsOp& tile, int64_t first_row)>;
+  using TileUse = std::function<void(const FoldLogitsOp& tile, int64_t first_row)>;
 
   int64_t vocabulary() const { return ranges_.back().first_id + ranges_.back().count; }
-  // Where a range's logits stay for backward; empty if they do not.
-  Tensor kept_logits(const Pass& pass, const Range& range, int64_t rows) const;
-  // Gives `use` a range's logits, a tile of rows at a time.
-  void for_each_tile(const Pass& pass, const Range& range, const Tensor& features, bool reuses_kept,
-                     const TileUse& use) const;
+  // For all rows, and without the logits themselves. It names where they stay for backward, if they do.
+  FoldLogitsOp folding(const Pass& pass, const Range& range, int64_t rows) const;
+  // Computes a range's logits, at most `most_logits` at a time, and gives them to `use`.
+  void for_each_tile(const Pass& pass, const Lease& lease, const Range& range, const Tensor& features,
+                     int64_t most_logits, const TileUse& use) const;
 
   std::vector<Range> ranges_;
   std::optional<ParameterId> bias_;

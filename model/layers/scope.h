@@ -29,15 +29,14 @@ class DropoutSites {
   uint32_t count_ = 0;
 };
 
-enum class StackRole { encoder, decoder_after_encoder, decoder_alone };
-
 // What the layers of one stack are built with.
 struct StackScope {
   TableBuilder& table;
   BufferNeeds& buffers;
   DropoutSites dropouts;
   int64_t hidden;
-  StackRole role;
+  bool is_decoder;
+  bool has_bias_table;
 };
 
 // Gives one stack's layers room for the activations that they save, and notes the most that their backward needs.
@@ -49,7 +48,7 @@ struct TapeScope {
   int max_distance = 0;  // of the stack's position bias
 
   int64_t attention_scratch = 0;
-  int64_t prompt_memory_width = 0;
+  int64_t source_memory_width = 0;
 
   Tensor take(DType type, int64_t width) const { return arena.take(type, tokens, width); }
 };

@@ -7,9 +7,8 @@ Stack::Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table,
       model_(model),
       embedding_norm_(table, "", spec.embedding_norm, model.hidden),
       final_norm_(table, "", spec.final_norm, model.hidden, spec.causal ? model.head_scale : 1) {
-  const StackRole decoder = model.encoder ? StackRole::decoder_after_encoder : StackRole::decoder_alone;
-  StackScope scope{table, buffers, DropoutSites(spec.dropout), model.hidden,
-                   spec.causal ? decoder : StackRole::encoder};
+  StackScope scope{table,        buffers,     DropoutSites(spec.dropout),
+                   model.hidden, spec.causal, std::holds_alternative<BucketedPositions>(spec.positions)};
   embedding_dropout_ = scope.dropouts.add(&DropoutRates::embedding);
   for (const BlockSpec& block : spec.blocks) blocks_.emplace_back(block, scope);
   final_dropout_ = scope.dropouts.add(&DropoutRates::final);

@@ -111,6 +111,12 @@ void construct_call(Call* self, nb::handle rows, nb::handle keys, nb::handle pro
   new (self) Call{rows_of(rows), to_json(keys), steering_of(processor, criterion), std::move(prefix)};
 }
 
+nb::list list_arrays(std::vector<Array> arrays) {
+  nb::list rows;
+  for (Array& row : arrays) rows.append(from_array(std::move(row)));
+  return rows;
+}
+
 void define_trainer(nb::class_<Trainer> trainer) {
   const auto no_gil = nb::call_guard<nb::gil_scoped_release>();
   trainer
@@ -137,11 +143,9 @@ void define_trainer(nb::class_<Trainer> trainer) {
                                    from_array(std::move(result.arrays.label_ids)), from_json(result.metrics));
            })
       .def("logits",
-           [](Trainer& self, const Call& call) {
-             nb::list rows;
-             for (Array& row : without_gil([&] { return self.logits(call); })) rows.append(from_array(std::move(row)));
-             return rows;
-           })
+           [](Trainer& self, const Call& call) { return list_arrays(without_gil([&] { return self.logits(call); })); })
+      .def("logprobs", [](Trainer& self,
+                          const Call& call) { return list_arrays(without_gil([&] { return self.logprobs(call); })); })
       .def(
           "save_model",
           [](Trainer& self, const std::optional<std::filesystem::path>& folder) {

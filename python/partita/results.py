@@ -35,4 +35,5 @@ class Generation(TypedDict, total=False):
     finish_reason: str
     score: float
     token_ids: list[int]
+    logprobs: list[float]
     sequences: list["Generation"]

@@ -106,6 +106,10 @@ class Trainer:
         """For each row, [length, vocabulary]: after each token, or with an encoder, for each label."""
         return _call(self._library.logits, as_rows([inputs] if isinstance(inputs, str) else inputs, "inputs"), keys)
 
+    def logprobs(self, inputs: Rows, **keys: Any) -> list[NDArray[np.float32]]:
+        """For each row, the log-probability of each label that counts, at `temperature` if that is set."""
+        return _call(self._library.logprobs, as_rows([inputs] if isinstance(inputs, str) else inputs, "inputs"), keys)
+
     def save_model(self, output_dir: str | PathLike[str] | None = None) -> None:
         """Writes a folder that from_pretrained opens."""
         self._library.save_model(output_dir)

@@ -2,48 +2,45 @@
 
 #include <algorithm>
 #include <numeric>
-#include <tuple>
 
 namespace partita {
 
-std::vector<RowIndices> make_batches(const std::vector<Example>& examples, int64_t batch_size) {
-  RowIndices order(examples.size());
-  std::iota(order.begin(), order.end(), 0);
-  const auto key = [&](int64_t index) {
-    const Example& example = examples[index];
-    return std::tuple(-std::ssize(example.source), -std::ssize(example.inputs),
-                      std::tie(example.source, example.inputs, example.labels, example.random_stream), index);
-  };
-  std::sort(order.begin(), order.end(), [&](int64_t left, int64_t right) { return key(left) < key(right); });
+int64_t count_scored_tokens(const Example& example, bool has_encoder) {
+  return std::max(
+      {has_encoder ? std::ssize(example.source) : 0, std::ssize(example.inputs), std::ssize(example.all_inputs)});
+}
 
+std::vector<RowIndices> make_batches(const std::vector<Example>& examples, RowIndices rows, bool has_encoder,
+                                     int64_t most_rows, int64_t most_tokens) {
+  const auto tokens_of = [&](int64_t index) { return count_scored_tokens(examples[index], has_encoder); };
+  std::ranges::stable_sort(rows, std::greater<>(), tokens_of);
   std::vector<RowIndices> batches;
-  for (int64_t first = 0; first < std::ssize(order); first += batch_size) {
-    batches.emplace_back(order.begin() + first, order.begin() + std::min(first + batch_size, std::ssize(order)));
+  int64_t tokens = 0;
+  for (const int64_t index : rows) {
+    tokens += tokens_of(index);
+    if (batches.empty() || std::ssize(batches.back()) == most_rows || tokens > most_tokens) {
+      batches.emplace_back();
+      tokens = tokens_of(index);
+    }
+    batches.back().push_back(index);
   }
   return batches;
 }
 
-BatchLimits limits_of(const std::vector<Example>& examples, const std::vector<RowIndices>& batches,
-                      const GenerationSettings* generation) {
-  BatchLimits limits;
-  for (const RowIndices& batch : batches) {
-    int64_t source_tokens = 0;
-    int64_t target_tokens = 0;
-    for (const int64_t index : batch) {
-      const Example& example = examples[index];
-      const int64_t steps = generation != nullptr ? generation->steps_for(example.max_new_tokens) : 0;
-      source_tokens += std::ssize(example.source);
-      const int64_t inputs = std::max(std::ssize(example.inputs), std::ssize(example.all_inputs));
-      target_tokens += inputs;
-      limits.decode_steps = std::max(limits.decode_steps, steps);
-      limits.longest = std::max({limits.longest, std::ssize(example.source) + steps, inputs});
-    }
-    limits.sequences = std::max(limits.sequences, std::ssize(batch));
-    limits.prompt_tokens = std::max(limits.prompt_tokens, source_tokens);
-    limits.target_tokens = std::max(limits.target_tokens, target_tokens);
-  }
-  if (generation != nullptr) limits.decode_rows = limits.sequences * generation->rules.width;
-  return limits;
+std::vector<TokenIds> tokens_of(const std::vector<Example>& examples, const RowIndices& batch,
+                                TokenIds Example::*part) {
+  std::vector<TokenIds> rows;
+  rows.reserve(batch.size());
+  for (const int64_t index : batch) rows.push_back(examples[index].*part);
+  return rows;
+}
+
+RowIndices in_order_of_prompts(const std::vector<Example>& examples) {
+  RowIndices order(examples.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order,
+                           [&](int64_t left, int64_t right) { return examples[left].source < examples[right].source; });
+  return order;
 }
 
 }  // namespace partita

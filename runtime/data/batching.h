@@ -3,16 +3,20 @@
 #include <vector>
 
 #include "runtime/data/example.h"
-#include "runtime/job/generation_settings.h"
 
 namespace partita {
 
-// Cuts batches from the examples sorted by length, longest first, and then by content. A batch is therefore the
-// same, and so is its rounding, for any file order and any number of ranks.
-std::vector<RowIndices> make_batches(const std::vector<Example>& examples, int64_t batch_size);
+// What scoring an example puts into a batch: its source or its targets, whichever is longer.
+int64_t count_scored_tokens(const Example& example, bool has_encoder);
 
-// `generation` is null if nothing is generated.
-BatchLimits limits_of(const std::vector<Example>& examples, const std::vector<RowIndices>& batches,
-                      const GenerationSettings* generation);
+// Cuts `rows` into batches, the longest first. A row with more than `most_tokens` is a batch of its own.
+std::vector<RowIndices> make_batches(const std::vector<Example>& examples, RowIndices rows, bool has_encoder,
+                                     int64_t most_rows, int64_t most_tokens);
+
+// One part of each of the batch's examples.
+std::vector<TokenIds> tokens_of(const std::vector<Example>& examples, const RowIndices& batch, TokenIds Example::*part);
+
+// All the examples, so that prompts with a common beginning are neighbours.
+RowIndices in_order_of_prompts(const std::vector<Example>& examples);
 
 }  // namespace partita

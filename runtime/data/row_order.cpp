@@ -82,7 +82,7 @@ BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t mic
     limits.longest = std::max(limits.longest, lengths.front());
     return std::accumulate(lengths.begin(), lengths.begin() + limits.sequences, int64_t{0});
   };
-  limits.prompt_tokens = longest_together(&Example::source);
+  limits.source_tokens = longest_together(&Example::source);
   limits.target_tokens = longest_together(&Example::inputs);
   return limits;
 }

@@ -7,8 +7,9 @@
 
 namespace partita {
 
-// The ways in which a batch goes through the model, in the order that a plan expects them. With an encoder, one prefill
-// serves both decoding and scoring. `train` is forward and backward over a micro-batch.
+// The ways in which a batch goes through the model, in the order that a plan expects them. `prefill` runs the encoder,
+// which serves both decoding and scoring. Without one, it is a step of generation that has chunks of prompts. `train`
+// is forward and backward over a micro-batch.
 enum class PassKind { train, prefill, decode, score };
 
 std::string_view name_of(PassKind kind);
@@ -17,7 +18,8 @@ std::string_view name_of(PassKind kind);
 struct Capacity {
   std::set<PassKind> passes;
   BatchLimits training;
-  BatchLimits inference;
+  BatchLimits inference;  // its cache_slots are all that the rows could use, of which a plan gives what memory allows
+  int64_t least_cache_slots = 0;  // for the longest sequence alone
   // What the engine's callers allocate themselves.
   int64_t search_bytes = 0;
   int64_t logit_bytes = 0;

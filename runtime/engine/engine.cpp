@@ -1,5 +1,7 @@
 #include "runtime/engine/engine.h"
 
+#include <bit>
+
 namespace partita {
 namespace {
 
@@ -18,7 +20,6 @@ Engine::Engine(Backend& backend, const Model& model, const WeightReader& weights
       model_(model),
       layout_(plan.layout),
       plan_(plan),
-      limits_(plan.capacity.inference),
       store_(*backend.device, layout_, weights, backend.disks.value().weights.get()),
       timeline_(*backend.device) {
   allocate();
@@ -27,13 +28,14 @@ Engine::Engine(Backend& backend, const Model& model, const WeightReader& weights
 void Engine::allocate() {
   const Capacity& capacity = plan_.capacity;
   if (!inference_) {
-    inference_ = std::make_unique<Allocated<PassBuffers>>(device(), model_, layout_.dtype, capacity.inference);
+    inference_ = std::make_unique<Allocated<PassBuffers>>(device(), model_, layout_.dtype, plan_.inference);
     buffers().scratch.fill_positions(device(), model_.spec());
   }
   if (!training_ && capacity.has(PassKind::train)) {
     training_ = std::make_unique<Allocated<TrainingBuffers>>(device(), model_, layout_.dtype, capacity.training,
                                                              plan_.recomputes);
     (*training_)->scratch.fill_positions(device(), model_.spec());
+    training_limits_.reset();
     set_training_limits(capacity.training);
   }
   if (executor_) return;
@@ -42,15 +44,15 @@ void Engine::allocate() {
                                  backend_.training_kernels.get(), capacity.inference.decode_rows, &timeline_);
 }
 
-bool Engine::keeps_graphs_under(const MemoryPlan& plan) const {
-  return plan.capacity.inference == plan_.capacity.inference &&
-         plan.capacity.search_bytes == plan_.capacity.search_bytes && need_same_executor(plan, plan_);
+bool Engine::keeps_buffers_under(const MemoryPlan& plan) const {
+  return plan.inference == plan_.inference && plan.capacity.search_bytes == plan_.capacity.search_bytes;
 }
 
 // All that changes is freed before any more is taken.
 void Engine::follow(const MemoryPlan& plan) {
   if (executor_) executor_->drain();
-  if (plan.capacity.inference != plan_.capacity.inference) inference_.reset();
+  if (plan.inference != plan_.inference || !need_same_executor(plan, plan_)) graphs_.clear();
+  if (plan.inference != plan_.inference) inference_.reset();
   if (plan.capacity.training != plan_.capacity.training) training_.reset();
   if (!need_same_executor(plan, plan_)) {
     counts_ = counts();
@@ -61,15 +63,19 @@ void Engine::follow(const MemoryPlan& plan) {
   allocate();
 }
 
-void Engine::prefill(std::span<const TokenIds> prompts, const BlockObserver& observer) {
-  buffers().batch.set_prompts(device(), prompts);
+void Engine::encode(std::span<const TokenIds> sources, const std::vector<int32_t>& slots,
+                    const BlockObserver& observer) {
+  buffers().batch.set_sources(device(), sources, slots);
+  counts_.prefilled_tokens += buffers().batch.sources.ids.rows;
   begin_pass(PassKind::prefill);
-  model_.prefill(inference_pass(observer));
+  model_.encode(inference_pass(observer));
   end_pass();
 }
 
-std::vector<LabelScore> Engine::score(std::span<const TokenIds> inputs, std::span<const TokenIds> labels) {
+std::vector<LabelScore> Engine::score(std::span<const TokenIds> inputs, std::span<const TokenIds> labels,
+                                      float temperature) {
   Batch& batch = buffers().batch;
+  batch.temperature = temperature;
   batch.set_targets(device(), inputs, labels);
   begin_pass(PassKind::score);
   model_.score(inference_pass());
@@ -90,56 +96,68 @@ Logits Engine::compute_logits(std::span<const TokenIds> inputs, const BlockObser
   return logits;
 }
 
-void Engine::enqueue_decode(int64_t groups, const SearchOp& search) {
-  model_.decode(inference_pass(), groups);
-  kernels().search(search);
-}
-
-void Engine::decode(int64_t groups, const SearchOp& search) {
-  counts_.decoded_rows += groups * buffers().cache.width();
-  begin_pass(PassKind::decode);
-  enqueue_decode(groups, search);
+void Engine::step(PassKind kind, int64_t most_tokens) {
+  const StepBatch& batch = buffers().batch.step;
+  counts_.decoded_rows += batch.sampled;
+  counts_.prefilled_tokens += batch.tokens - batch.sampled;
+  executor_->set_decode_rows(most_tokens);
+  begin_pass(kind);
+  model_.step(inference_pass());
   end_pass();
 }
 
-Engine::DecodeGraph Engine::capture_decode(int64_t groups, const SearchOp& search) {
-  device().compute().synchronize();
-  const Stopwatch stopwatch;
-  timeline_.pause();
-  DecodeGraph graph{
-      executor_->capture(plan_.segment_of(PassKind::decode), [&](ParameterSource&) { enqueue_decode(groups, search); }),
-      groups * buffers().cache.width()};
-  ++counts_.graphs;
-  counts_.capture_seconds += stopwatch.seconds();
-  return graph;
+// 1 to 8, 10, 12, 14, 16, 20, 24 and so on: few shapes, of which padding is less than a fifth. A step of more rows
+// takes longer than the host needs to launch it.
+int64_t Engine::graph_rows(int64_t rows) const {
+  constexpr int64_t kMostRows = 256;
+  if (!device().supports_graphs() || rows > kMostRows) return 0;
+  const auto unit = static_cast<int64_t>(std::max<uint64_t>(1, std::bit_floor(static_cast<uint64_t>(rows)) / 4));
+  return std::min(round_up(rows, unit), plan_.inference.decode_rows);
 }
 
-void Engine::replay(const DecodeGraph& graph) {
-  counts_.decoded_rows += graph.rows;
+void Engine::replay_decode(const DecodeShape& shape) {
+  // A streamed step waits for its gathers and not for launches, so one that is timed loses little without its graph.
+  if (plan_.decoding.strategy == DecodeStrategy::streamed && timeline_.times_next(pass_name(PassKind::decode))) {
+    return step(PassKind::decode, shape.rows);
+  }
+  auto graph = graphs_.find(shape);
+  if (graph == graphs_.end()) {
+    device().compute().synchronize();
+    const Stopwatch stopwatch;
+    timeline_.pause();
+    executor_->set_decode_rows(shape.rows);
+    const auto enqueue = [&](ParameterSource&) { model_.step(inference_pass()); };
+    graph = graphs_.emplace(shape, executor_->capture(plan_.segment_of(PassKind::decode), enqueue)).first;
+    ++counts_.graphs;
+    counts_.capture_seconds += stopwatch.seconds();
+  }
+  counts_.decoded_rows += shape.rows;
   timeline_.begin_pass(pass_name(PassKind::decode));
-  executor_->replay(graph.captured);
+  executor_->replay(graph->second);
   timeline_.end(Timeline::Lane::passes);
 }
 
-// How many logits are kept for backward decides the LM head's tiles, and so its rounding. That must not depend on the
+// How many logits are kept for backward decides the rounding of the LM head's gradient. That must not depend on the
 // capacity, so it is what a tape made for `limits` would keep.
 void Engine::set_training_limits(const BatchLimits& limits) {
+  if (limits == training_limits_) return;
   Arena no_memory;
   const Tape exact(no_memory, model_, layout_.dtype, limits, plan_.recomputes);
   training_limits_ = limits;
   backward_scratch_ = (*training_)->tape.scratch;
   backward_scratch_.logits = backward_scratch_.logits.reshaped(1, exact.scratch.logits.cols);
+  backward_scratch_.logit_tile = backward_scratch_.logit_tile.reshaped(1, exact.scratch.logit_tile.cols);
 }
 
 // Forward and backward are one segment of the trace, so the last gathers of one overlap the start of the other.
 std::vector<LabelScore> Engine::forward(const MicroBatch& rows) {
   TrainingBuffers& buffers = **training_;
-  if (model_.encoder()) buffers.batch.set_prompts(device(), rows.prompts);
+  if (model_.encoder()) buffers.batch.set_sources(device(), rows.sources);
   buffers.batch.set_targets(device(), rows.inputs, rows.labels);
-  buffers.tape.set_dropout_keys(device(), rows.dropout_streams, rows.prompts, rows.labels);
+  buffers.tape.set_dropout_keys(device(), rows.dropout_streams, rows.sources, rows.labels);
   const TrainingPass training{*backend_.training_kernels, backward_scratch_};
   begin_pass(PassKind::train);
-  model_.forward(buffers.pass(*executor_, kernels(), training_limits_, &training), buffers.tape);
+  model_.forward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   return buffers.batch.read_scores(device(), model_.spec().vocabulary);
 }
 
@@ -150,11 +168,12 @@ void Engine::backward(const std::vector<LabelWeight>& weights, GradientSink& gra
   }
   device().write(buffers.tape.label_weights, weights);
   const TrainingPass training{*backend_.training_kernels, backward_scratch_, &gradients};
-  model_.backward(buffers.pass(*executor_, kernels(), training_limits_, &training), buffers.tape);
+  model_.backward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   end_pass();
 }
 
 void Engine::change_weights(const std::function<void()>& change) {
+  ++weights_version_;
   executor_->change_weights([&] {
     timeline_.begin(Timeline::Lane::compute, "update");
     change();
@@ -186,7 +205,7 @@ void Engine::end_pass() {
 }
 
 Pass Engine::inference_pass(const BlockObserver& observer) {
-  Pass pass = buffers().pass(*executor_, kernels(), limits_);
+  Pass pass = buffers().pass(*executor_, kernels());
   pass.observer = observer;
   return pass;
 }

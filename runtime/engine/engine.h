@@ -18,14 +18,25 @@ struct EngineCounts {
   GatherCounts gathers;
   std::map<Mode, TraceCounts> traces;
   int64_t peak_live_bytes = 0;
-  int64_t decoded_rows = 0;  // summed over this rank's steps, with their padding
+  int64_t decoded_rows = 0;      // summed over this rank's steps, with their padding
+  int64_t prefilled_tokens = 0;  // of prompts and sources, and of sequences that were computed again
+  int64_t preemptions = 0;
   int64_t graphs = 0;
   double capture_seconds = 0;
 };
 
+// What a captured decode step depends on.
+struct DecodeShape {
+  int64_t rows = 0;
+  bool merges_self_attention = false;  // see AttentionShape::split_tokens
+  bool merges_cross_attention = false;
+
+  auto operator<=>(const DecodeShape&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
 // One rank's rows for a forward and backward, a value for each in every list. It may be empty.
 struct MicroBatch {
-  std::vector<TokenIds> prompts;  // the encoder's inputs
+  std::vector<TokenIds> sources;  // the encoder's inputs
   std::vector<TokenIds> inputs;   // the decoder's
   std::vector<TokenIds> labels;
   std::vector<uint64_t> dropout_streams;
@@ -40,11 +51,6 @@ struct Logits {
 // a decode step whose weights are resident: a rank without rows runs it on none, and so goes on serving gathers.
 class Engine {
  public:
-  struct DecodeGraph {
-    Executor::Captured captured;
-    int64_t rows = 0;
-  };
-
   // Reads this rank's shards and starts the first gathers. The backend and the model must outlive it.
   Engine(Backend& backend, const Model& model, const WeightReader& weights, const MemoryPlan& plan);
   ~Engine() {
@@ -54,25 +60,24 @@ class Engine {
   // Collective. Takes up another plan for the same layout, and keeps the buffers and gathered weights that it does not
   // change. If it throws, only another call of it may follow.
   void follow(const MemoryPlan& plan);
-  // Whether graphs, a search, and its pointers into buffers() would all outlive that.
-  bool keeps_graphs_under(const MemoryPlan& plan) const;
+  // Whether buffers() would outlive that.
+  bool keeps_buffers_under(const MemoryPlan& plan) const;
 
-  // Inference. The batches that follow lie within `limits`, and those within the plan's capacity.
-  void set_limits(const BatchLimits& limits) { limits_ = limits; }
-  void prefill(std::span<const TokenIds> prompts, const BlockObserver& observer = {});
-  // With an encoder, these two go on from the prompts that were last prefilled.
-  std::vector<LabelScore> score(std::span<const TokenIds> inputs, std::span<const TokenIds> labels);
+  // Inference, within the plan's limits. `slots` are as in Batch::set_sources.
+  void encode(std::span<const TokenIds> sources, const std::vector<int32_t>& slots = {},
+              const BlockObserver& observer = {});
+  // With an encoder, these two go on from the sources that were last encoded.
+  std::vector<LabelScore> score(std::span<const TokenIds> inputs, std::span<const TokenIds> labels,
+                                float temperature = 1);
   Logits compute_logits(std::span<const TokenIds> inputs, const BlockObserver& observer = {});
 
-  // One decode step for the KV cache's first `groups`, and then `search` on its logits. It is either run, or recorded
-  // once and replayed.
-  void decode(int64_t groups, const SearchOp& search);
-  DecodeGraph capture_decode(int64_t groups, const SearchOp& search);
-  void replay(const DecodeGraph& graph);
-  // The most rows that any rank has in the next decode steps.
-  void set_decode_rows(int64_t rows) { executor_->set_decode_rows(rows); }
-  // Whether the next decode step would be timed unit by unit, which a graph does not allow.
-  bool times_next_decode() const { return timeline_.times_next(pass_name(PassKind::decode)); }
+  // Runs the step in buffers(), as a prefill or a decode pass. `most_tokens` is the most that any rank has in it.
+  void step(PassKind kind, int64_t most_tokens);
+  // The rows to which a step that only decodes must be padded to run as a graph, or 0 if it cannot.
+  int64_t graph_rows(int64_t rows) const;
+  // The same as `step`, by a graph that is recorded at the shape's first use. Where a step has collectives, all ranks
+  // pass the same shape.
+  void replay_decode(const DecodeShape& shape);
 
   // Training. The micro-batches that follow lie within `limits`, and those within the plan's capacity.
   void set_training_limits(const BatchLimits& limits);
@@ -84,7 +89,8 @@ class Engine {
 
   const Model& model() const { return model_; }
   const MemoryPlan& plan() const { return plan_; }
-  const BatchLimits& limits() const { return limits_; }
+  // It changes with the weights.
+  int64_t weights_version() const { return weights_version_; }
   const ShardStore& store() const { return store_; }
   Device& device() const { return *backend_.device; }
   Kernels& kernels() const { return *backend_.kernels; }
@@ -93,6 +99,7 @@ class Engine {
 
   double load_seconds() const { return load_seconds_; }
   EngineCounts counts() const;
+  void count_preemptions(int64_t count) { counts_.preemptions += count; }
   const Timeline& timeline() const { return timeline_; }
 
  private:
@@ -101,14 +108,13 @@ class Engine {
   void begin_pass(PassKind kind);
   void end_pass();
   Pass inference_pass(const BlockObserver& observer = {});
-  void enqueue_decode(int64_t groups, const SearchOp& search);
   std::string pass_name(PassKind kind) const;
 
   Backend& backend_;
   const Model& model_;
   const Layout layout_;
   MemoryPlan plan_;
-  BatchLimits limits_;
+  int64_t weights_version_ = 0;
   Stopwatch loading_;
   ShardStore store_;
   double load_seconds_ = loading_.seconds();
@@ -116,7 +122,8 @@ class Engine {
   std::unique_ptr<Allocated<PassBuffers>> inference_;
   std::unique_ptr<Allocated<TrainingBuffers>> training_;  // null unless the plan trains
   std::unique_ptr<Executor> executor_;
-  BatchLimits training_limits_;
+  std::map<DecodeShape, Executor::Captured> graphs_;
+  std::optional<BatchLimits> training_limits_;
   BackwardScratch backward_scratch_;  // the tape's, cut down to those limits
   EngineCounts counts_;               // less those of the present executor
 };

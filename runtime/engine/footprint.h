@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <utility>
 
 #include "core/device.h"
 #include "partition/offload.h"
@@ -27,6 +29,15 @@ struct Footprint {
   TierBytes training;    // activations
   TierBytes evaluation;  // activations, the KV cache and the search; on the host, logits
 
+  // Under the names that reports give them.
+  std::array<std::pair<const char*, TierBytes>, 6> kinds() const {
+    return {{{"weights", weights},
+             {"gathered_weights", gathered},
+             {"gradients", gradients},
+             {"optimizer", optimizer},
+             {"training_activations", training},
+             {"evaluation_activations", evaluation}}};
+  }
   TierBytes state() const { return weights + gradients + optimizer; }
   TierBytes total() const { return state() + gathered + training + evaluation; }
 };

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <limits>
+#include <numeric>
 
 #include "partition/executor.h"
 #include "partition/optimizer.h"
@@ -12,8 +14,6 @@
 
 namespace partita {
 namespace {
-
-constexpr std::string_view kStepFits = "the budget and the device's total memory hold the step's weights";
 
 // Left for what is not planned: libraries' scratch, graphs and communication buffers.
 int64_t reserve_of(const MemoryInfo& memory) { return std::min(memory.total / 16, int64_t{1} << 30); }
@@ -86,10 +86,12 @@ MemoryPlanner::MemoryPlanner(const Model& model, EngineSettings settings, const 
 
 MemoryPlan MemoryPlanner::plan(const Capacity& capacity) const {
   MemoryPlan plan{.capacity = capacity,
+                  .inference = capacity.inference,
                   .layout = layout_,
                   .recomputes = settings_.training && settings_.training->recomputes,
-                  .schedule = record_schedule(model_, capacity.passes),
-                  .footprint = footprint_of(capacity)};
+                  .schedule = record_schedule(model_, capacity.passes)};
+  plan.inference.cache_slots = choose_cache_slots(plan);
+  plan.footprint = footprint_of(capacity, plan.inference.cache_slots);
   const bool decodes = capacity.has(PassKind::decode);
   if (decodes) plan.decoding.reason = choose_decoding(plan);
   plan.footprint.gathered = Executor::buffer_bytes_needed(layout_, plan.schedule, capacity.inference.decode_rows);
@@ -97,24 +99,47 @@ MemoryPlan MemoryPlanner::plan(const Capacity& capacity) const {
   plan.gathers = choose_gathers(plan, room);
   plan.footprint.gathered.device += Executor::bytes_needed(layout_, plan.gathers);
   if (decodes) plan.decoding.strategy = strategy_of(plan);
-  if (plan.decoding.strategy == DecodeStrategy::streamed && plan.decoding.reason == kStepFits) {
-    plan.decoding.reason += ", but its free memory does not";
-  }
   plan.shortfall = find_shortfall(plan);
   if (!plan.shortfall) explain_gathers(settings_.sharding.budget, room, plan);
   return plan;
 }
 
 bool MemoryPlanner::holds(const Capacity& capacity) const {
-  return bytes_taken(footprint_of(capacity)) + 2 * largest_slot(layout_) <= memory_.device.total;
+  const Footprint least = footprint_of(capacity, capacity.least_cache_slots);
+  const int64_t spare = memory_.device.free - bytes_taken(least) - in_place_bytes(capacity) - 2 * largest_slot(layout_);
+  return spare >= (capacity.has(PassKind::decode) ? 2 * footprint_of(capacity, 0).evaluation.device : 0);
 }
 
-bool MemoryPlanner::decodes_alike(const MemoryPlan& plan, const BatchLimits& limits) const {
-  const auto agrees = [&](const SegmentPlan& gathers) {
-    const bool in_place = gathers.streams() && decode_costs(plan, gathers, limits.decode_rows).favors_in_place();
-    return in_place == plan.decodes_in_place();
+int64_t MemoryPlanner::in_place_bytes(const Capacity& capacity) const {
+  if (settings_.decoding != DecodeRequest::in_place || !capacity.has(PassKind::decode)) return 0;
+  return InPlace::bytes_needed(layout_, record_schedule(model_, {PassKind::decode}).front(),
+                               capacity.inference.decode_rows);
+}
+
+// Weights that can all stay gathered come first. If they cannot, the cache gets half of the room, since more rows then
+// share each gather. Some memory is left to other programs: a sixteenth of a GPU's, or half of what a host has spare.
+int64_t MemoryPlanner::choose_cache_slots(const MemoryPlan& plan) const {
+  const Capacity& capacity = plan.capacity;
+  const int64_t least = capacity.least_cache_slots;
+  const int64_t wanted = capacity.inference.cache_slots;
+  if (wanted <= least) return least;
+  const int64_t taken = bytes_taken(footprint_of(capacity, least));
+  const int64_t room = memory_.device.free - taken - in_place_bytes(capacity);
+  const int64_t gathered =
+      Executor::bytes_needed(layout_, make_plan(plan.schedule, layout_.unit_sizes(), settings_.sharding.budget));
+  const int64_t spare = gathered <= room ? room - gathered : (room - 3 * largest_slot(layout_)) / 2;
+  const int64_t bytes = spare - (is_for_gpu() ? std::min(memory_.device.total / 16, spare / 4) : spare / 2);
+
+  const auto bytes_of = [&](int64_t pages) {
+    return bytes_taken(footprint_of(capacity, least + pages * kPageSlots)) - taken;
   };
-  return limits == plan.capacity.inference || std::ranges::all_of(plan.decoding.compared, agrees);
+  int64_t fits = 0;
+  constexpr int64_t kMostSlots = std::numeric_limits<int32_t>::max() - kPageSlots;
+  for (int64_t too_many = (std::min(wanted, kMostSlots) - least) / kPageSlots + 1; too_many - fits > 1;) {
+    const int64_t middle = std::midpoint(fits, too_many);
+    (bytes_of(middle) <= bytes ? fits : too_many) = middle;
+  }
+  return least + fits * kPageSlots;
 }
 
 int64_t MemoryPlanner::spare_host_bytes(const Footprint& footprint) const {
@@ -122,7 +147,9 @@ int64_t MemoryPlanner::spare_host_bytes(const Footprint& footprint) const {
   return memory_.host->free - reserve_of(*memory_.host) - footprint.total().host;
 }
 
-Footprint MemoryPlanner::footprint_of(const Capacity& capacity) const {
+Footprint MemoryPlanner::footprint_of(const Capacity& capacity, int64_t cache_slots) const {
+  BatchLimits inference = capacity.inference;
+  inference.cache_slots = cache_slots;
   Footprint footprint{.weights = ShardStore::bytes_needed(layout_)};
   if (capacity.has(PassKind::train)) {
     footprint.gradients = Gradients::bytes_needed(layout_);
@@ -130,7 +157,7 @@ Footprint MemoryPlanner::footprint_of(const Capacity& capacity) const {
     footprint.training = {Allocated<TrainingBuffers>::bytes_needed(model_, layout_.dtype, capacity.training,
                                                                    settings_.training.value().recomputes)};
   }
-  footprint.evaluation = {.device = Allocated<PassBuffers>::bytes_needed(model_, layout_.dtype, capacity.inference) +
+  footprint.evaluation = {.device = Allocated<PassBuffers>::bytes_needed(model_, layout_.dtype, inference) +
                                     capacity.search_bytes + capacity.logit_bytes,
                           .host = capacity.host_logit_bytes};
   return footprint;
@@ -177,33 +204,29 @@ std::string MemoryPlanner::choose_decoding(MemoryPlan& plan) const {
     step.in_place = true;
     return "decode_strategy is in_place";
   }
-  const auto gathers_at = [&](const Capacity& capacity) {
-    const int64_t room = memory_.device.total - bytes_taken(footprint_of(capacity));
-    return fit_gathers(plan, settings_.sharding.budget, room).segments[segment];
-  };
-  const SegmentPlan gathers = gathers_at(plan.capacity);
-  if (!gathers.streams()) return std::string(kStepFits);
-  plan.decoding.compared = {gathers, gathers_at(plan.capacity.training_part())};
-  const DecodeCosts costs = decode_costs(plan, gathers, plan.capacity.inference.decode_rows);
+  const int64_t room = memory_.device.free - bytes_taken(plan.footprint);
+  const SegmentPlan gathers = fit_gathers(plan, settings_.sharding.budget, room).segments[segment];
+  if (!gathers.streams()) return "the budget and the device's memory hold the step's weights";
+  const DecodeCosts costs = estimate_decoding(layout_, step, gathers, plan.capacity.inference.decode_rows, speeds_);
   step.in_place = costs.favors_in_place();
   return costs.describe();
-}
-
-DecodeCosts MemoryPlanner::decode_costs(const MemoryPlan& plan, const SegmentPlan& gathers, int64_t rows) const {
-  return estimate_decoding(layout_, plan.schedule[plan.segment_of(PassKind::decode)], gathers, rows, speeds_);
 }
 
 std::optional<std::string> MemoryPlanner::find_shortfall(const MemoryPlan& plan) const {
   if (const int64_t needed = bytes_taken(plan.footprint); needed > memory_.device.free) {
     const auto& training = settings_.training;
+    std::string batch;  // other batches have already been made as small as they can be
+    if (training) {
+      batch = fmt::format(" stage 3, gradient_checkpointing, a smaller per_device_train_batch_size (now {})",
+                          training->micro_batch);
+    } else if (const int64_t rows = plan.capacity.inference.sequences; rows > 1) {
+      batch = fmt::format(" a smaller per_device_eval_batch_size (now {})", rows);
+    }
     return fmt::format(
         "the job needs {:.2f} GiB a rank, of which {:.2f} GiB is weights{}, and {:.2f} GiB is free; use more GPUs, "
-        "bf16, offload, {} or shorter lengths. `partita plan` finds the smallest change",
+        "bf16, offload,{} or shorter lengths. `partita plan` finds the smallest change",
         gibibytes(needed), gibibytes(memory_.on_device(plan.footprint.state())),
-        training ? ", gradients and optimizer state" : "", gibibytes(memory_.device.free),
-        training ? fmt::format("stage 3, gradient_checkpointing, a smaller per_device_train_batch_size (now {})",
-                               training->micro_batch)
-                 : fmt::format("a smaller per_device_eval_batch_size (now {})", plan.capacity.inference.sequences));
+        training ? ", gradients and optimizer state" : "", gibibytes(memory_.device.free), batch);
   }
   const int64_t offloaded = plan.footprint.total().host;
   if (!memory_.host || offloaded == 0 || spare_host_bytes(plan.footprint) >= 0) return std::nullopt;

@@ -18,14 +18,12 @@ namespace partita {
 struct Decoding {
   DecodeStrategy strategy = DecodeStrategy::resident;
   std::string reason;  // empty if the plan has no decode pass
-  // If estimated costs chose the strategy: the step's gathers at this capacity, and with no memory spent on inference.
-  // Those at any smaller capacity lie between the two.
-  std::vector<SegmentPlan> compared;
 };
 
 // What a rank allocates, and when it gathers each unit. Ranks differ only in the rows that their layouts own.
 struct MemoryPlan {
   Capacity capacity;
+  BatchLimits inference;  // the capacity's, with as much of the KV cache as memory allows
   Layout layout;
   bool recomputes = false;  // gradient checkpointing
   Schedule schedule;        // a segment for each of the capacity's passes
@@ -40,8 +38,7 @@ struct MemoryPlan {
 };
 
 // Plans one model on one kind of machine. It allocates nothing and uses no collective, so ranks that give it the same
-// values get the same plans. What changes rounding depends only on the total memory; free memory decides only how many
-// weights stay gathered.
+// values get the same plans. No choice that it makes changes a result.
 class MemoryPlanner {
  public:
   // The model must outlive it, and its plans.
@@ -49,25 +46,27 @@ class MemoryPlanner {
 
   // A capacity that cannot fit gets its smallest plan, with a shortfall. Contradictory settings are an InputError.
   MemoryPlan plan(const Capacity& capacity) const;
-  // Whether the device's total memory holds the capacity beside two slots for gathers. It decides batch sizes.
+  // Whether the capacity fits beside two slots for gathers, and if it generates, leaves most of the spare memory to the
+  // KV cache. It decides batch sizes.
   bool holds(const Capacity& capacity) const;
-  // Whether a plan for `limits` alone, which `plan` covers, is sure to agree with it about decoding in place.
-  bool decodes_alike(const MemoryPlan& plan, const BatchLimits& limits) const;
   // The main memory that a rank has left beside the plan and the reserve.
   int64_t spare_host_bytes(const Footprint& footprint) const;
 
   const Model& model() const { return model_; }
   const Layout& layout() const { return layout_; }
+  bool is_for_gpu() const { return memory_.host.has_value(); }
 
  private:
   // All but the gathered weights.
-  Footprint footprint_of(const Capacity& capacity) const;
+  Footprint footprint_of(const Capacity& capacity, int64_t cache_slots) const;
+  int64_t choose_cache_slots(const MemoryPlan& plan) const;
+  // Of the buffers for decoding in place, if the job asks for that.
+  int64_t in_place_bytes(const Capacity& capacity) const;
   // On the device, with the reserve.
   int64_t bytes_taken(const Footprint& footprint) const;
   Plan choose_gathers(const MemoryPlan& plan, int64_t room) const;
   // Marks the decode segment if it is to run in place, and returns the reason.
   std::string choose_decoding(MemoryPlan& plan) const;
-  DecodeCosts decode_costs(const MemoryPlan& plan, const SegmentPlan& gathers, int64_t rows) const;
   std::optional<std::string> find_shortfall(const MemoryPlan& plan) const;
 
   const Model& model_;

@@ -6,14 +6,13 @@
 namespace partita {
 
 struct PassBuffers {
-  PassBuffers(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity)
-      : batch(arena, capacity, model.encoder().has_value()),
-        cache(arena, model.buffer_needs().cache_entries(), dtype, capacity),
-        scratch(arena, model.spec(), model.buffer_needs(), dtype, capacity) {}
+  PassBuffers(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool trains = false)
+      : batch(arena, model.buffer_needs(), capacity),
+        cache(arena, model.spec(), model.buffer_needs(), dtype, capacity),
+        scratch(arena, model.spec(), model.buffer_needs(), dtype, capacity, trains) {}
 
-  Pass pass(ParameterSource& parameters, Kernels& kernels, const BatchLimits& limits,
-            const TrainingPass* training = nullptr) const {
-    return {parameters, kernels, batch, cache, scratch, limits, training};
+  Pass pass(ParameterSource& parameters, Kernels& kernels, const TrainingPass* training = nullptr) const {
+    return {parameters, kernels, batch, cache, scratch, training};
   }
 
   Batch batch;
@@ -23,7 +22,7 @@ struct PassBuffers {
 
 struct TrainingBuffers : PassBuffers {
   TrainingBuffers(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes)
-      : PassBuffers(arena, model, dtype, capacity), tape(arena, model, dtype, capacity, recomputes) {}
+      : PassBuffers(arena, model, dtype, capacity, /*trains=*/true), tape(arena, model, dtype, capacity, recomputes) {}
 
   Tape tape;
 };

@@ -17,15 +17,15 @@ Segment record_pass(const Model& model, PassKind kind, Mode mode) {
 
   const bool repeats = kind == PassKind::decode || kind == PassKind::train;
   Segment segment = record_segment(mode, repeats, [&](ParameterSource& source) {
-    const Pass pass = buffers.pass(source, *kernels, {}, kind == PassKind::train ? &training : nullptr);
+    const Pass pass = buffers.pass(source, *kernels, kind == PassKind::train ? &training : nullptr);
     switch (kind) {
       case PassKind::train:
         model.forward(pass, buffers.tape);
         return model.backward(pass, buffers.tape);
       case PassKind::prefill:
-        return model.prefill(pass);
+        return model.encoder() ? model.encode(pass) : model.step(pass);
       case PassKind::decode:
-        return model.decode(pass, /*groups=*/0);
+        return model.step(pass);
       case PassKind::score:
         return model.score(pass);
     }

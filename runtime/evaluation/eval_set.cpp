@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/data/batching.h"
 #include "runtime/generation/search.h"
 
 namespace partita {
@@ -74,26 +73,10 @@ void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds n
   settings.metrics.last_word &= needs.targets;
 }
 
-void cut_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& training) {
-  const std::optional<int64_t>& stated = set.settings.batch_size;
-  const int64_t usual = Job::declarations().evaluation.per_device_eval_batch_size.by_default();
-  for (int64_t size = stated.value_or(usual);; size /= 2) {
-    set.batches = make_batches(set.data.examples, size);
-    set.limits = limits_of(set.data.examples, set.batches, set.generation());
-    if (set.limits.decode_rows > kLargestBatch) {
-      if (!stated) continue;
-      throw InputError(
-          "a batch of {} with {} sequences each is more than the limit of {} rows; lower per_device_eval_batch_size",
-          set.limits.sequences, set.generation()->rules.width, kLargestBatch);
-    }
-    if (stated || size == 1 || planner.holds(covering(training, capacity_for(set, set.limits, planner)))) return;
-  }
-}
-
 Capacity capacity_for(const EvalSet& set, const BatchLimits& limits, const MemoryPlanner& planner) {
   if (set.empty()) return {};
   const ModelSpec& spec = planner.model().spec();
-  Capacity capacity{.inference = limits};
+  Capacity capacity{.inference = limits, .least_cache_slots = set.least_cache_slots};
   if (spec.encoder) capacity.passes.insert(PassKind::prefill);
   if (const GenerationSettings* generation = set.generation()) {
     capacity.passes.insert({PassKind::prefill, PassKind::decode});

@@ -11,9 +11,10 @@ namespace partita {
 struct EvalSet {
   EvaluationSettings settings;
   Dataset data;
-  // Once cut_batches has made them.
+  // Once size_batches has run. Generation has no fixed batches.
   std::vector<RowIndices> batches;
   BatchLimits limits;
+  int64_t least_cache_slots = 0;
 
   bool empty() const { return data.examples.empty(); }
   const GenerationSettings* generation() const { return settings.generation ? &*settings.generation : nullptr; }
@@ -24,10 +25,6 @@ struct EvalSet {
 // Reads the set's rows, and settles its metrics and end tokens by them. `needs` has what depends on the model. It may
 // throw InputError.
 void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds needs, bool model_trains);
-
-// At the job's batch size, or else at the default, halved until a batch fits beside `training`. It may throw
-// InputError.
-void cut_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& training);
 
 // What the set's batches need of an engine whose buffers hold `limits`, which must cover the set's own.
 Capacity capacity_for(const EvalSet& set, const BatchLimits& limits, const MemoryPlanner& planner);

@@ -14,6 +14,7 @@ struct RowResult {
   double loss = 0;             // summed over the row's labels
   bool has_last_word = false;  // each of its tokens was the likeliest
   std::vector<Generated> sequences;
+  std::vector<float> log_probabilities;  // of the labels that count, if they are wanted
 };
 
 // Each with its row's index.
@@ -27,8 +28,12 @@ struct Evaluation {
 };
 
 // For comm/packing.h.
-inline auto fields(Generated& sequence) { return std::tie(sequence.tokens, sequence.state, sequence.score); }
-inline auto fields(RowResult& row) { return std::tie(row.loss, row.has_last_word, row.sequences); }
+inline auto fields(Generated& sequence) {
+  return std::tie(sequence.tokens, sequence.state, sequence.score, sequence.log_probabilities);
+}
+inline auto fields(RowResult& row) {
+  return std::tie(row.loss, row.has_last_word, row.sequences, row.log_probabilities);
+}
 inline auto fields(Array& array) { return std::tie(array.shape, array.values); }
 
 }  // namespace partita

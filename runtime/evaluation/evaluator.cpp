@@ -2,22 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
+#include "runtime/data/batching.h"
 #include "runtime/evaluation/arrays.h"
 #include "runtime/evaluation/cross_entropy.h"
 
 namespace partita {
 namespace {
 
-std::vector<TokenIds> tokens_of(const std::vector<Example>& examples, const RowIndices& batch,
-                                TokenIds Example::*part) {
-  std::vector<TokenIds> rows;
-  rows.reserve(batch.size());
-  for (const int64_t index : batch) rows.push_back(examples[index].*part);
-  return rows;
-}
+constexpr double kRoundSeconds = 0.25;
+// A rank keeps this many rows waiting, or twice as many as it has just begun, unless its batch is smaller.
+constexpr int64_t kFewestWaiting = 256;
 
 }  // namespace
 
@@ -28,54 +24,88 @@ Evaluator::Evaluator(World& world, Engine& engine, Generator* generator, const E
       set_(set),
       examples_(set.data.examples),
       journal_(journal),
-      pending_(batches_to_run()),
-      rows_done_(std::ssize(examples_)),
+      dealer_(unfinished(generator != nullptr ? in_order_of_prompts(examples_) : RowIndices())),
+      demands_(world.placement().size, std::min(set.limits.sequences, kFewestWaiting)),
       evaluation_{.rows = std::vector<RowResult>(examples_.size()),
                   .logits = std::vector<Array>(set.settings.keeps_logits ? examples_.size() : 0)},
       captured_before_(engine.counts().capture_seconds) {
-  engine.set_limits(set.limits);
-  for (const int64_t number : pending_) rows_done_ -= std::ssize(set.batches[number]);
+  for (const RowIndices& batch : set.batches) {
+    if (RowIndices rows = unfinished(batch); !rows.empty()) batches_.push_back(std::move(rows));
+  }
   if (journal != nullptr) {
-    for (const auto& batch : journal->finished()) keep(batch.second);
+    for (const auto& [index, result] : journal->finished()) evaluation_.rows.at(index) = result;
+    rows_done_ = std::ssize(journal->finished());
     evaluation_.seconds = journal->earlier_seconds();
   }
+  if (generator != nullptr) generator->start(set.settings.generation.value(), examples_, set.limits, set.data.has_loss);
   world.barrier();  // another rank's loading is not part of the time
-  stopwatch_ = {};
+  stopwatch_ = since_finished_ = {};
 }
 
-// In place, a batch's rounding depends on the others of its round, so a round is run again unless it is whole.
-std::vector<int64_t> Evaluator::batches_to_run() const {
-  const int64_t count = std::ssize(set_.batches);
-  const int64_t together = generator_ != nullptr && engine_.plan().decodes_in_place() ? world_.placement().size : 1;
-  const auto is_finished = [&](int64_t number) { return journal_ != nullptr && journal_->finished().contains(number); };
-  std::vector<int64_t> numbers;
-  for (int64_t first = 0; first < count; first += together) {
-    std::vector<int64_t> group(std::min(together, count - first));
-    std::iota(group.begin(), group.end(), first);
-    if (!std::ranges::all_of(group, is_finished)) numbers.insert(numbers.end(), group.begin(), group.end());
-  }
-  return numbers;
+RowIndices Evaluator::unfinished(RowIndices rows) const {
+  if (journal_ != nullptr) std::erase_if(rows, [&](int64_t index) { return journal_->finished().contains(index); });
+  return rows;
 }
 
 void Evaluator::run_round(const EvaluationCallbacks& callbacks) {
+  generator_ != nullptr ? generate_round(callbacks.generation) : score_round(callbacks);
+  if (callbacks.generation.poll) callbacks.generation.poll();
+}
+
+void Evaluator::score_round(const EvaluationCallbacks& callbacks) {
   const Placement placement = world_.placement();
-  const size_t first = std::exchange(next_, next_ + placement.size);
   round_.assign(placement.size, {});
-  for (size_t rank = 0; rank < round_.size() && first + rank < pending_.size(); ++rank) {
-    round_[rank] = set_.batches[pending_[first + rank]];
+  for (size_t rank = 0; rank < round_.size() && next_ < batches_.size(); ++rank) {
+    round_[rank] = batches_[next_++];
     rows_done_ += std::ssize(round_[rank]);
   }
-
   const RowIndices& batch = round_[placement.rank];
-  const Stopwatch own_time;
-  std::vector<RowResult> results = run_batch(batch, callbacks.generation);
-  IndexedResults indexed;
-  for (size_t row = 0; row < batch.size(); ++row) indexed.emplace_back(batch[row], std::move(results[row]));
-  if (journal_ != nullptr && !batch.empty())
-    journal_->add(pending_[first + placement.rank], indexed, own_time.seconds());
-  std::ranges::move(indexed, std::back_inserter(own_results_));
+  if (engine_.model().encoder()) engine_.encode(tokens_of(examples_, batch, &Example::source));
+  if (set_.data.has_loss) score(batch);
+  finish_rows(batch);
   if (set_.settings.keeps_logits) share_logits(compute_logits(batch, callbacks.preprocess_logits));
-  if (callbacks.generation.poll) callbacks.generation.poll();
+}
+
+void Evaluator::generate_round(const GenerationCallbacks& callbacks) {
+  const std::vector<RowIndices> hands = dealer_.deal(demands_);
+  if (set_.data.has_loss && !engine_.model().encoder()) score_hands(hands);
+  for (const int64_t index : hands[world_.placement().rank]) generator_->add(index);
+
+  // A rank that runs by itself would wait for the others if it paused early.
+  const bool pauses_for_rows = !dealer_.empty() && (hands.size() == 1 || generator_->is_in_lockstep());
+  const int64_t waiting = generator_->waiting();
+  int64_t finished = 0;
+  const Stopwatch stopwatch;
+  for (bool pauses = false; !pauses;) {
+    const bool lacks_rows = pauses_for_rows && waiting > 0 && generator_->waiting() == 0;
+    Generator::Events events = generator_->step(callbacks, lacks_rows || stopwatch.seconds() >= kRoundSeconds);
+    if (events.encoded && set_.data.has_loss) score(*events.encoded);
+    RowIndices rows;
+    for (auto& [index, sequences] : events.finished) {
+      under_way_[index].sequences = std::move(sequences);
+      rows.push_back(index);
+    }
+    finish_rows(rows);
+    finished += std::ssize(rows);
+    pauses = events.pauses;
+  }
+
+  const int64_t begun = waiting - generator_->waiting();
+  const int64_t demand = std::max(std::min(set_.limits.sequences, kFewestWaiting), 2 * begun) - generator_->waiting();
+  demands_.clear();
+  for (const auto& [their_demand, their_rows] : world_.all_gather(std::pair{demand, finished})) {
+    demands_.push_back(their_demand);
+    rows_done_ += their_rows;
+  }
+}
+
+// Every rank makes as many passes as the one with the most batches.
+void Evaluator::score_hands(const std::vector<RowIndices>& hands) {
+  const BatchLimits& limits = set_.limits;
+  std::vector<RowIndices> own = make_batches(examples_, hands[world_.placement().rank], /*has_encoder=*/false,
+                                             limits.sequences, limits.target_tokens);
+  own.resize(world_.maximum(std::ssize(own)));
+  for (const RowIndices& batch : own) score(batch);
 }
 
 EvalPrediction Evaluator::take_round() {
@@ -85,51 +115,45 @@ EvalPrediction Evaluator::take_round() {
 }
 
 Evaluation Evaluator::finish() {
-  for (const IndexedResults& part : world_.all_gather(std::move(own_results_))) keep(part);
+  for (IndexedResults& part : world_.all_gather(std::move(own_results_))) {
+    for (auto& [index, result] : part) evaluation_.rows.at(index) = std::move(result);
+  }
   evaluation_.seconds += stopwatch_.seconds();
   evaluation_.capture_seconds = engine_.counts().capture_seconds - captured_before_;
   return std::move(evaluation_);
 }
 
-void Evaluator::keep(const IndexedResults& results) {
-  for (const auto& [index, result] : results) evaluation_.rows.at(index) = result;
-}
-
-std::vector<RowResult> Evaluator::run_batch(const RowIndices& batch, const GenerationCallbacks& callbacks) {
-  std::vector<RowResult> results(batch.size());
-  if (generator_ != nullptr || engine_.model().encoder())
-    engine_.prefill(tokens_of(examples_, batch, &Example::source));
-  if (generator_ != nullptr) {
-    std::vector<int64_t> sizes_by_rank(round_.size());
-    std::ranges::transform(round_, sizes_by_rank.begin(), std::ranges::ssize);
-    auto generated = generator_->generate(examples_, batch, sizes_by_rank, callbacks);
-    for (size_t row = 0; row < batch.size(); ++row) results[row].sequences = std::move(generated[row]);
-  }
-  if (set_.data.has_loss) score(batch, results);
-
+void Evaluator::finish_rows(const RowIndices& rows) {
+  if (rows.empty()) return;
   const auto failed = [](const Generated& sequence) { return sequence.state == RowState::not_finite; };
-  for (size_t row = 0; row < batch.size(); ++row) {
-    const RowResult& result = results[row];
-    if (std::isfinite(result.loss) && std::none_of(result.sequences.begin(), result.sequences.end(), failed)) continue;
-    throw Error("the model's output is not finite for the row of index {}; {}", batch[row],
+  IndexedResults results;
+  for (const int64_t index : rows) {
+    const RowResult& result = results.emplace_back(index, std::move(under_way_[index])).second;
+    under_way_.erase(index);
+    if (std::isfinite(result.loss) && std::ranges::none_of(result.sequences, failed)) continue;
+    throw Error("the model's output is not finite for the row of index {}; {}", index,
                 engine_.plan().layout.dtype == DType::f16 ? "its values may pass fp16's range of 65504, so use bf16"
                                                           : "check its weights for NaN or infinity");
   }
-  return results;
+  if (journal_ != nullptr) journal_->add(results, std::exchange(since_finished_, {}).seconds());
+  std::ranges::move(results, std::back_inserter(own_results_));
 }
 
-void Evaluator::score(const RowIndices& batch, std::vector<RowResult>& results) {
+// A source that is encoded again is scored again, with the same result.
+void Evaluator::score(const RowIndices& batch) {
+  const std::optional<float> temperature = set_.settings.log_probability_temperature;
   const std::vector<LabelScore> scores =
-      engine_.score(tokens_of(examples_, batch, &Example::inputs), tokens_of(examples_, batch, &Example::labels));
+      engine_.score(tokens_of(examples_, batch, &Example::inputs), tokens_of(examples_, batch, &Example::labels),
+                    temperature.value_or(1));
   auto next = scores.begin();
-  for (size_t row = 0; row < batch.size(); ++row) {
-    const Example& example = examples_[batch[row]];
-    RowResult& result = results[row];
-    result.has_last_word = true;
+  for (const int64_t index : batch) {
+    const Example& example = examples_[index];
+    RowResult& result = under_way_[index] = {.has_last_word = true};
     for (int64_t place = 0; place < std::ssize(example.labels); ++place) {
       if (example.labels[place] == kIgnoredLabel) continue;
       const LabelScore& label = *next++;
       result.loss += cross_entropy(label, set_.settings.label_smoothing);
+      if (temperature) result.log_probabilities.push_back(label.token_log_probability);
       const bool in_last_word = place >= example.last_word_start && place < example.last_word_end;
       if (in_last_word && !label.is_likeliest()) result.has_last_word = false;
     }

@@ -29,6 +29,7 @@ Json describe(const EvalSet& set, const ModelFolder& folder, const Generated& se
   fields["finish_reason"] = finish_reason(sequence.state);
   if (set.settings.generation->rules.strategy == Strategy::beam) fields["score"] = sequence.score;
   fields["token_ids"] = sequence.tokens;
+  if (set.settings.generation->log_probability_temperature) fields["logprobs"] = sequence.log_probabilities;
   return fields;
 }
 
@@ -70,6 +71,14 @@ Json list_predictions(const EvalSet& set, const ModelFolder& folder, const Evalu
     predictions.push_back(std::move(row));
   }
   return predictions;
+}
+
+Json list_scores(const EvalSet& set, const Evaluation& evaluation) {
+  Json scores;
+  if (!set.settings.log_probability_temperature || !set.data.has_loss) return scores;
+  for (const RowResult& row : evaluation.rows)
+    scores.push_back({{"index", scores.size()}, {"logprobs", row.log_probabilities}});
+  return scores;
 }
 
 Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation,

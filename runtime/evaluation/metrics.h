@@ -17,6 +17,9 @@ TokenCounts count_tokens(const EvalSet& set, const Evaluation& evaluation);
 // predictions.jsonl, an object for each row; empty without generation.
 Json list_predictions(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation);
 
+// scores.jsonl, an object for each row; null unless the labels' log-probabilities are wanted.
+Json list_scores(const EvalSet& set, const Evaluation& evaluation);
+
 // metrics.json
 Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation,
                      const Json& predictions);

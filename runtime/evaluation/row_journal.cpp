@@ -16,8 +16,8 @@ namespace {
 
 constexpr size_t kFieldDigits = 16;  // of a record's size and of its checksum, in hexadecimal
 
-// A batch's number, its share of the job's seconds, and its results.
-using Record = std::tuple<int64_t, double, IndexedResults>;
+// Some rows' share of the job's seconds, and their results.
+using Record = std::tuple<double, IndexedResults>;
 
 }  // namespace
 
@@ -60,16 +60,18 @@ void RowJournal::take_records(std::string_view bytes) {
     std::from_chars(bytes.data(), bytes.data() + kFieldDigits, size, 16);
     const std::string_view packed = bytes.substr(2 * kFieldDigits, size);
     if (checksum_of(packed) != bytes.substr(kFieldDigits, kFieldDigits)) return;
-    auto [batch, seconds, rows] = unpack<Record>(std::string(packed));
-    if (finished_.emplace(batch, std::move(rows)).second) earlier_seconds_ += seconds;
+    auto [seconds, rows] = unpack<Record>(std::string(packed));
+    const size_t before = finished_.size();
+    finished_.insert(std::make_move_iterator(rows.begin()), std::make_move_iterator(rows.end()));
+    if (finished_.size() > before) earlier_seconds_ += seconds;
     bytes.remove_prefix(2 * kFieldDigits + packed.size());
   }
 }
 
-void RowJournal::add(int64_t batch, const IndexedResults& rows, double seconds) {
+void RowJournal::add(const IndexedResults& rows, double seconds) {
   constexpr double kSyncSeconds = 10;  // the most that is lost with a host
   if (!file_) return;
-  const std::string packed = pack(Record{batch, seconds / placement_.size, rows});
+  const std::string packed = pack(Record{seconds / placement_.size, rows});
   const std::string record = fmt::format("{:016x}{}{}", packed.size(), checksum_of(packed), packed);
   file_->write(written_, record.data(), std::ssize(record));
   written_ += std::ssize(record);

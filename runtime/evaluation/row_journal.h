@@ -12,7 +12,7 @@
 
 namespace partita {
 
-// The finished batches of one evaluation, kept on the disk until its results are. Each rank of each try appends to a
+// The finished rows of one evaluation, kept on the disk until its results are. Each rank of each try appends to a
 // file of its own, so no rank waits for another. A record is its size, its checksum and its packed values, and one that
 // a kill cut short is passed over.
 class RowJournal {
@@ -21,11 +21,11 @@ class RowJournal {
   // all that the results depend on, the program included.
   RowJournal(World& world, const std::filesystem::path& output_dir, std::string identity);
 
-  // By the number of the batch.
-  const std::map<int64_t, IndexedResults>& finished() const { return finished_; }
+  // By index.
+  const std::map<int64_t, RowResult>& finished() const { return finished_; }
   double earlier_seconds() const { return earlier_seconds_; }
 
-  void add(int64_t batch, const IndexedResults& rows, double seconds);
+  void add(const IndexedResults& rows, double seconds);
   // Every try's files. Every rank calls it.
   void remove();
 
@@ -37,7 +37,7 @@ class RowJournal {
   Placement placement_;
   std::filesystem::path folder_;
   std::string identity_;
-  std::map<int64_t, IndexedResults> finished_;
+  std::map<int64_t, RowResult> finished_;
   double earlier_seconds_ = 0;
   std::optional<OutputFile> file_;
   int64_t written_ = 0;

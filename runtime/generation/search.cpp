@@ -1,7 +1,6 @@
 #include "runtime/generation/search.h"
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 
 #include "core/random.h"
@@ -13,8 +12,6 @@ namespace {
 template <typename T>
 constexpr int64_t kWords = sizeof(T) / size_of(DType::i32);
 
-bool is_running(const SearchRow& row) { return row.state == RowState::running; }
-
 // Lays out a search's memory. With a device, it also fills in the lists.
 class Builder {
  public:
@@ -24,25 +21,33 @@ class Builder {
     const SearchRules& rules = settings.rules;
     const bool has_beams = rules.strategy == Strategy::beam;
     const bool contrasts = rules.strategy == Strategy::contrastive;
+    const bool scores_tokens = settings.log_probability_temperature.has_value();
     const int64_t rows = limits.decode_rows;
+    const int64_t searches = rows / rules.rows_of_a_search();
+    const auto token_table = [&](int64_t count) {
+      return TokenTable{table<int32_t>(count, limits.decode_steps + 1),
+                        table<float>(count, scores_tokens ? limits.decode_steps + 1 : 0)};
+    };
     // Enough that the beams can go on even if each one's likeliest tokens all end it.
     const int64_t beam_candidates = std::max<int64_t>(2, 1 + std::ssize(settings.end_tokens)) * rules.width;
     const int64_t candidates = std::min(spec.vocabulary, has_beams ? beam_candidates : contrasts ? rules.width : 1);
     return {
         .rules = rules,
         .lists = lists_of(settings),
-        .features = {.width = spec.embedding_width,
-                     .of_history =
-                         table<float>(contrasts ? limits.sequences : 0, limits.decode_steps * spec.embedding_width)},
+        .vocabulary = static_cast<int>(spec.vocabulary),
         .continues_prompts = !spec.encoder,
-        .out_of_time = table<int32_t>(1, 1).data,
+        .searches = table<int32_t>(searches, 1).data,
+        .raw = scores_tokens
+                   ? RawLogits{table<float>(rows, logit_stride(spec.vocabulary)), table<LogitSummary>(rows, 1).data,
+                               settings.log_probability_temperature.value()}
+                   : RawLogits(),
+        .prompts = table<int32_t>(searches, limits.longest),
+        .merged = table<Candidate>(has_beams ? searches : 0, std::min(beam_candidates, rules.width * candidates)),
         .rows = table<SearchRow>(rows, 1).data,
-        .history = table<int32_t>(rows, limits.decode_steps + 1),
+        .history = token_table(rows),
         .hypotheses = table<Hypothesis>(rows, 1).data,
-        .hypothesis_tokens = table<int32_t>(has_beams ? rows : 0, limits.decode_steps),
+        .hypothesis_tokens = token_table(has_beams ? rows : 0),
         .candidates = table<Candidate>(rows, candidates),
-        .merged =
-            table<Candidate>(has_beams ? limits.sequences : 0, std::min(beam_candidates, rules.width * candidates)),
         .chosen = table<Candidate>(rows, 1).data,
         .scratch = table<float>(rows, limits.longest + 1),
     };
@@ -83,22 +88,15 @@ class Builder {
 
 }  // namespace
 
-Search::Search(Device& device, GenerationSettings settings, const ModelSpec& spec, PassBuffers& buffers,
+Search::Search(Device& device, GenerationSettings settings, const Model& model, const PassBuffers& buffers,
                const BatchLimits& capacity)
-    : device_(device),
-      buffers_(buffers),
-      settings_(std::move(settings)),
-      arena_(Arena::fitted(device,
-                           [&](Arena& arena) { op_ = Builder(arena, &device).build(settings_, spec, capacity); })) {
-  const auto& [batch, cache, scratch] = buffers;
-  op_.logits = {scratch.logits.row<float>(), spec.vocabulary};
-  op_.features.dtype = scratch.features.dtype;
-  op_.features.of_prompts = scratch.prompt_features.data;
-  op_.features.of_step = scratch.features.data;
-  op_.prompts = batch.prompts.ids.row<int32_t>();
-  op_.tokens = batch.decode_ids.row<int32_t>();
-  op_.positions = batch.decode_positions.row<int32_t>();
-  op_.owners = {cache.owners().row<int32_t>(), cache.owners().cols};
+    : settings_(std::move(settings)), head_(model.head()), arena_(Arena::fitted(device, [&](Arena& arena) {
+        op_ = Builder(arena, &device).build(settings_, model.spec(), capacity);
+      })) {
+  const KvCache& cache = buffers.cache;
+  op_.logits = {buffers.scratch.logits.row<float>(), logit_stride(op_.vocabulary)};
+  op_.slots = {cache.table.row<int32_t>(), cache.table.cols};
+  op_.features = {cache.features.dtype, cache.features.cols, cache.features.data};
 }
 
 int64_t Search::bytes_needed(const GenerationSettings& settings, const ModelSpec& spec, const BatchLimits& capacity) {
@@ -110,186 +108,96 @@ int64_t Search::bytes_needed(const GenerationSettings& settings, const ModelSpec
 bool Search::serves(const GenerationSettings& settings) const {
   const auto shared = [](const GenerationSettings& all) {
     return std::tie(all.rules, all.returned, all.max_time, all.start_token, all.end_tokens, all.forced_end_tokens,
-                    all.suppressed, all.suppressed_first, all.bad_words, all.stop_strings);
+                    all.suppressed, all.suppressed_first, all.bad_words, all.stop_strings,
+                    all.log_probability_temperature);
   };
   return shared(settings) == shared(settings_);
 }
 
-SearchOp Search::step(const SearchParts& parts) const {
+std::span<const int32_t> Search::prompt_of(const Example& example) const {
+  return std::span(example.source).first(example.source.size() - (op_.continues_prompts ? 1 : 0));
+}
+
+void Search::start(Transfers& transfers, int32_t place, const Example& example, int sample) const {
+  const std::span<const int32_t> prompt = prompt_of(example);
+  std::ranges::copy(prompt, transfers.write(op_.prompts[place], std::ssize(prompt)).begin());
+  const int width = op_.rules.rows_of_a_search();
+  const std::span<SearchRow> rows = transfers.write(op_.rows + first_row(place), width);
+  for (int offset = 0; offset < width; ++offset) {
+    // Beams start alike, so only the first may have successors.
+    rows[offset] = {.min_length = static_cast<int32_t>(example.min_new_tokens),
+                    .max_length = static_cast<int32_t>(example.max_new_tokens),
+                    .prompt_length = static_cast<int32_t>(prompt.size()),
+                    .random_stream = random_bits(example.random_stream, sample + offset),
+                    .score = offset == 0 ? 0 : kHopeless};
+    transfers.write(op_.history.tokens[first_row(place) + offset], 1).front() = first_input(example);
+  }
+  if (op_.rules.strategy == Strategy::beam)
+    transfers.write(op_.hypotheses + first_row(place), std::vector<Hypothesis>(width));
+}
+
+void Search::run_out_of_time(Transfers& transfers, int32_t place) const {
+  for (int64_t row = first_row(place); row < first_row(place + 1); ++row)
+    transfers.write(&op_.rows[row].is_out_of_time, 1).front() = 1;
+}
+
+void Search::choose(Transfers& transfers, const std::vector<int32_t>& places) {
+  op_.search_count = std::ssize(places);
+  transfers.write(const_cast<int32_t*>(op_.searches), places);
+}
+
+void Search::step(Kernels& kernels, const SearchParts& parts) const {
+  if (const RawLogits& raw = op_.raw; parts.constrains && raw.summaries != nullptr) {
+    const int64_t rows = op_.step_rows();
+    const auto rows_of = [&](const Table<float>& table) {
+      return Tensor::dense(table.data, DType::f32, rows, table.cols);
+    };
+    head_.summarize(kernels, rows_of(op_.logits), raw.temperature,
+                    Tensor::dense(const_cast<LogitSummary*>(raw.summaries), DType::f32, rows, kWords<LogitSummary>));
+    kernels.copy(rows_of(op_.logits), rows_of(raw.values));
+  }
   SearchOp op = op_;
   op.parts = parts;
-  return op;
+  kernels.search(op);
 }
 
-template <typename T>
-std::vector<T> Search::picked(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const {
-  const std::vector<T> all = read(table.data, rows * table.cols);
-  std::vector<T> values;
-  for (const int64_t row : order) {
-    values.insert(values.end(), all.begin() + row * table.cols, all.begin() + (row + 1) * table.cols);
+const Search::Progress& Search::read_progress(Transfers& transfers, int32_t place) const {
+  static_assert(offsetof(SearchRow, length) == offsetof(Progress, length));
+  return transfers.read(reinterpret_cast<const Progress*>(op_.rows + first_row(place)), 1).front();
+}
+
+Search::Fetched Search::fetch(Transfers& transfers, int32_t place, const Progress& progress) const {
+  const bool has_beams = op_.rules.strategy == Strategy::beam;
+  const TokenTable& table = has_beams ? op_.hypothesis_tokens : op_.history;
+  const int64_t first = first_row(place);
+  const int rows = has_beams ? op_.rules.width : 1;
+  // A beam's last token joins its hypothesis alone.
+  const int64_t length = std::min<int64_t>(progress.length + (has_beams ? 1 : 0), table.tokens.cols - 1);
+  Fetched fetched{progress.state, transfers.read(op_.hypotheses + first, has_beams ? rows : 0)};
+  for (int64_t row = first; row < first + rows; ++row) {
+    fetched.tokens.push_back(transfers.read(table.tokens[row] + 1, length));
+    if (table.log_probabilities.cols > 0)
+      fetched.log_probabilities.push_back(transfers.read(table.log_probabilities[row] + 1, length));
   }
-  return values;
+  return fetched;
 }
 
-template <typename T>
-void Search::reorder(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const {
-  write(table.data, picked(table, rows, order));
-}
-
-void Search::start(std::span<const Example* const> batch) {
-  const int width = op_.rules.width;
-  buffers_.cache.start_decoding(device_, buffers_.batch.prompt_offsets(), width,
-                                /*rows_swap=*/op_.rules.strategy != Strategy::single);
-  op_.row_count = std::ssize(batch) * width;
-  std::vector<SearchRow> rows;
-  TokenIds tokens;
-  TokenIds positions;
-  TokenIds history(op_.row_count * op_.history.cols);
-  TokenIds owners;
-  int32_t prompt_start = 0;
-  for (const Example* example : batch) {
-    const auto prompt_length = static_cast<int32_t>(example->source.size()) - (op_.continues_prompts ? 1 : 0);
-    for (int copy = 0; copy < width; ++copy) {
-      tokens.push_back(op_.continues_prompts ? example->source.back() : settings_.start_token);
-      positions.push_back(op_.continues_prompts ? prompt_length : 0);
-      history[rows.size() * op_.history.cols] = tokens.back();
-      owners.insert(owners.end(), op_.owners.cols, static_cast<int32_t>(rows.size()));
-      // Beams start alike, so only the first may have successors.
-      rows.push_back({.min_length = static_cast<int32_t>(example->min_new_tokens),
-                      .max_length = static_cast<int32_t>(example->max_new_tokens),
-                      .prompt_start = prompt_start,
-                      .prompt_length = prompt_length,
-                      .random_stream = random_bits(example->random_stream, copy),
-                      .score = copy == 0 ? 0 : kHopeless});
-    }
-    prompt_start += prompt_length;
-  }
-  write(op_.rows, rows);
-  write(op_.tokens, tokens);
-  write(op_.positions, positions);
-  write(op_.history.data, history);
-  write(op_.owners.data, owners);
-  write(op_.hypotheses, std::vector<Hypothesis>(rows.size()));
-  write(op_.out_of_time, {0});
-  batch_.assign(batch.begin(), batch.end());
-  examples_.resize(batch.size());
-  std::iota(examples_.begin(), examples_.end(), 0);
-  results_.assign(batch.size(), {});
-}
-
-void Search::run_out_of_time() { write(op_.out_of_time, {1}); }
-
-std::vector<int64_t> Search::running_places(const std::vector<SearchRow>& rows) const {
-  std::vector<int64_t> places;
-  for (int64_t place = 0; place < std::ssize(examples_); ++place) {
-    const auto first = rows.begin() + place * op_.rules.width;
-    if (std::any_of(first, first + op_.rules.width, is_running)) places.push_back(place);
-  }
-  return places;
-}
-
-int64_t Search::count_running() const { return std::ssize(running_places(read(op_.rows, op_.row_count))); }
-
-std::vector<Search::RunningRow> Search::running_rows() const {
-  const std::vector<SearchRow> rows = read(op_.rows, op_.row_count);
-  const TokenIds history = read_table(op_.history);
-  std::vector<RunningRow> running;
-  for (int64_t row = 0; row < op_.row_count; ++row) {
-    if (!is_running(rows[row])) continue;
-    const int64_t example = examples_[row / op_.rules.width];
-    TokenIds sequence = op_.continues_prompts ? batch_[example]->source : TokenIds{settings_.start_token};
-    const auto first = history.begin() + row * op_.history.cols + 1;
-    sequence.insert(sequence.end(), first, first + rows[row].length);
-    running.push_back({row, example, rows[row].length, std::move(sequence)});
-  }
-  return running;
-}
-
-void Search::shrink(int64_t places) {
-  collect_results();
-  const std::vector<SearchRow> rows = read(op_.rows, op_.row_count);
-  std::vector<int64_t> kept = running_places(rows);
-  // A rank whose examples are all finished may still have to take steps with the others.
-  if (kept.empty() && places > 0) kept = {0};
-  move_rows(rows, kept, places);
-  for (int64_t& place : kept) place = examples_[place];
-  examples_ = std::move(kept);
-  buffers_.cache.keep_prompts(device_, examples_, places);
-}
-
-// A step stores each row's key under the row's new number, where another row's earlier keys may lie. So every row,
-// running or not, goes on from the position of a running one, past all the keys that are still read.
-void Search::move_rows(const std::vector<SearchRow>& rows, std::vector<int64_t> order, int64_t places) {
-  const int width = op_.rules.width;
-  const int64_t kept = std::ssize(order);
-  order.resize(places, kept > 0 ? order.front() : 0);
-  std::vector<int64_t> states;
-  std::vector<int64_t> inputs;
-  std::vector<SearchRow> moved;
-  for (int64_t place = 0; place < places; ++place) {
-    const auto first = rows.begin() + order[place] * width;
-    const auto running = std::find_if(first, first + width, is_running);
-    for (auto row = first; row != first + width; ++row) {
-      states.push_back(row - rows.begin());
-      inputs.push_back((is_running(*row) || running == first + width ? row : running) - rows.begin());
-      moved.push_back(*row);
-      if (place >= kept) moved.back().state = RowState::ended;
-    }
-  }
-  TokenIds owners = picked(op_.owners, op_.row_count, inputs);
-  for (int64_t row = 0; row < std::ssize(inputs); ++row) {
-    const int64_t stored = is_running(rows[inputs[row]]) ? rows[inputs[row]].length : 0;
-    std::fill_n(owners.begin() + row * op_.owners.cols + stored, op_.owners.cols - stored, static_cast<int32_t>(row));
-  }
-  write(op_.owners.data, owners);
-  write(op_.rows, moved);
-  reorder<int32_t>({op_.tokens, 1}, op_.row_count, inputs);
-  reorder<int32_t>({op_.positions, 1}, op_.row_count, inputs);
-  reorder(op_.history, op_.row_count, states);
-  if (op_.rules.strategy == Strategy::beam) {
-    reorder<Hypothesis>({op_.hypotheses, 1}, op_.row_count, states);
-    reorder(op_.hypothesis_tokens, op_.row_count, states);
-  } else if (op_.rules.strategy == Strategy::contrastive) {
-    reorder(op_.features.of_history, op_.row_count / width, order);
-  }
-  op_.row_count = places * width;
-}
-
-void Search::collect_results() {
-  const std::vector<Generated> rows = op_.rules.strategy == Strategy::beam ? finished_beams() : finished_rows();
-  for (int64_t place = 0; place < std::ssize(examples_); ++place) {
-    const auto first = rows.begin() + place * op_.rules.width;
-    results_[examples_[place]].assign(first, first + settings_.returned);
-  }
-}
-
-std::vector<std::vector<Generated>> Search::take_results() {
-  collect_results();
-  return std::move(results_);
-}
-
-std::vector<Generated> Search::finished_rows() const {
-  const TokenIds history = read_table(op_.history);
+std::vector<Generated> Search::results_of(const Fetched& fetched) const {
   std::vector<Generated> results;
-  for (const SearchRow& row : read(op_.rows, op_.row_count)) {
-    const auto first = history.begin() + std::ssize(results) * op_.history.cols + 1;
-    results.push_back({{first, first + row.length}, row.state});
+  for (size_t row = 0; row < fetched.tokens.size(); ++row) {
+    const Hypothesis found = fetched.hypotheses.empty()
+                                 ? Hypothesis{0, static_cast<int32_t>(fetched.tokens[row].size()), fetched.state}
+                                 : fetched.hypotheses[row];
+    const auto start_of = [&]<typename T>(std::span<const T> all) {
+      return std::vector<T>(all.begin(), all.begin() + found.length);
+    };
+    results.push_back(
+        {start_of(fetched.tokens[row]), fetched.state == RowState::not_finite ? fetched.state : found.state,
+         found.score,
+         fetched.log_probabilities.empty() ? std::vector<float>() : start_of(fetched.log_probabilities[row])});
   }
-  return results;
-}
-
-std::vector<Generated> Search::finished_beams() const {
-  const std::vector<SearchRow> rows = read(op_.rows, op_.row_count);
-  const TokenIds tokens = read_table(op_.hypothesis_tokens);
-  std::vector<Generated> results;
-  for (const auto& [score, length, state] : read(op_.hypotheses, op_.row_count)) {
-    const auto first = tokens.begin() + std::ssize(results) * op_.hypothesis_tokens.cols;
-    const bool failed = rows[results.size()].state == RowState::not_finite;
-    results.push_back({{first, first + length}, failed ? RowState::not_finite : state, score});
-  }
-  for (auto first = results.begin(); first != results.end(); first += op_.rules.width) {
-    std::stable_sort(first, first + op_.rules.width, [](auto& left, auto& right) { return left.score > right.score; });
-  }
+  std::ranges::stable_sort(results, std::greater<>(), &Generated::score);
+  results.resize(std::min<size_t>(results.size(), settings_.returned));
   return results;
 }
 

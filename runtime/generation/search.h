@@ -6,6 +6,7 @@
 #include "kernels/search/search_op.h"
 #include "runtime/data/example.h"
 #include "runtime/engine/pass_buffers.h"
+#include "runtime/generation/transfers.h"
 #include "runtime/job/generation_settings.h"
 
 namespace partita {
@@ -13,22 +14,30 @@ namespace partita {
 struct Generated {
   TokenIds tokens;
   RowState state = RowState::running;
-  float score = 0;  // of a beam
+  float score = 0;                       // of a beam
+  std::vector<float> log_probabilities;  // of the tokens, if they are wanted
 };
 
-// The state of a batch's greedy, sampled, beam or contrastive search. All of it lives on the device, so that a step
-// needs nothing from the host.
+// The state of the greedy, sampled, beam or contrastive searches in flight. All of it lives on the device, so that a
+// step needs no result from the one before. Each search has a place, from 0 to decode_rows / rows_of_a_search.
 class Search {
  public:
-  struct RunningRow {
-    int64_t row = 0;
-    int64_t example = 0;  // its index in the batch
-    int64_t generated = 0;
-    TokenIds sequence;  // the prompt or the start token, and what has been generated
+  // How a SearchRow begins.
+  struct Progress {
+    RowState state;
+    int32_t length;
   };
 
-  // `buffers` must outlive it, and were made for `capacity`. It reads their logits, and writes their next inputs.
-  Search(Device& device, GenerationSettings settings, const ModelSpec& spec, PassBuffers& buffers,
+  // A stopped search's result, on its way to the host.
+  struct Fetched {
+    RowState state = RowState::running;
+    std::span<const Hypothesis> hypotheses;  // of beams
+    std::vector<std::span<const int32_t>> tokens;
+    std::vector<std::span<const float>> log_probabilities;
+  };
+
+  // `model` and `buffers` must outlive it, and the buffers were made for `capacity`.
+  Search(Device& device, GenerationSettings settings, const Model& model, const PassBuffers& buffers,
          const BatchLimits& capacity);
 
   static int64_t bytes_needed(const GenerationSettings& settings, const ModelSpec& spec, const BatchLimits& capacity);
@@ -36,54 +45,35 @@ class Search {
   bool serves(const GenerationSettings& settings) const;
   const GenerationSettings& settings() const { return settings_; }
 
-  // For the examples whose prompts were last prefilled. They must outlive the search of this batch.
-  void start(std::span<const Example* const> batch);
-  // What turns a decode step's logits into the next step's tokens.
-  SearchOp step(const SearchParts& parts = {}) const;
-  // The next step is then every row's last.
-  void run_out_of_time();
-  // How many examples are unfinished.
-  int64_t count_running() const;
-  // Sets the finished examples' results aside, and leaves `places` groups of rows: the unfinished examples, then
-  // padding. There must be a place for each unfinished one.
-  void shrink(int64_t places);
-  // For each example, its returned sequences.
-  std::vector<std::vector<Generated>> take_results();
+  // What is stored of an example before its first step, and what that step feeds.
+  std::span<const int32_t> prompt_of(const Example& example) const;
+  int32_t first_input(const Example& example) const {
+    return op_.continues_prompts ? example.source.back() : settings_.start_token;
+  }
+  // On the device: all that a row has been fed, and its next input.
+  const int32_t* inputs_of(int64_t row) const { return op_.history.tokens[row]; }
 
-  // For steering a step from the host.
-  std::vector<RunningRow> running_rows() const;
-  template <typename T>
-  std::vector<T> read_table(const Table<T>& by_row) const {
-    return read(by_row.data, op_.row_count * by_row.cols);
-  }
-  template <typename T>
-  void write(const T* target, const std::vector<T>& values) const {
-    device_.write(Tensor::dense(const_cast<T*>(target), DType::i32, 0, 0), values);
-  }
+  void start(Transfers& transfers, int32_t place, const Example& example, int sample) const;
+  // The search's next step is then its last.
+  void run_out_of_time(Transfers& transfers, int32_t place) const;
+  // Names the searches whose rows the next logits belong to, in order.
+  void choose(Transfers& transfers, const std::vector<int32_t>& places);
+  // Runs some parts of a step on the scratch's logits.
+  void step(Kernels& kernels, const SearchParts& parts = {}) const;
+  const SearchOp& op() const { return op_; }
+
+  const Progress& read_progress(Transfers& transfers, int32_t place) const;
+  Fetched fetch(Transfers& transfers, int32_t place, const Progress& progress) const;
+  // Once the transfers are done: the sequences that the search returns, the best first.
+  std::vector<Generated> results_of(const Fetched& fetched) const;
 
  private:
-  template <typename T>
-  std::vector<T> read(const T* source, int64_t count) const {
-    return device_.read<T>(Tensor::dense(const_cast<T*>(source), DType::i32, count, sizeof(T) / size_of(DType::i32)));
-  }
-  template <typename T>
-  std::vector<T> picked(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const;
-  template <typename T>
-  void reorder(const Table<T>& table, int64_t rows, const std::vector<int64_t>& order) const;
-  std::vector<int64_t> running_places(const std::vector<SearchRow>& rows) const;
-  void move_rows(const std::vector<SearchRow>& rows, std::vector<int64_t> order, int64_t places);
-  void collect_results();
-  std::vector<Generated> finished_rows() const;
-  std::vector<Generated> finished_beams() const;
+  int64_t first_row(int32_t place) const { return int64_t{place} * op_.rules.rows_of_a_search(); }
 
-  Device& device_;
-  PassBuffers& buffers_;
   GenerationSettings settings_;
+  const LmHead& head_;
   SearchOp op_;
   Arena arena_;
-  std::vector<const Example*> batch_;
-  std::vector<int64_t> examples_;  // by place, without the padding: its example's index in the batch
-  std::vector<std::vector<Generated>> results_;
 };
 
 }  // namespace partita

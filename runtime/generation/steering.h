@@ -1,16 +1,21 @@
 #pragma once
 
-#include "kernels/kernels.h"
 #include "partita/types.h"
 #include "runtime/generation/search.h"
 
-// A user's own logits processor and stopping criterion, which run on the host between the parts of a search's step.
 namespace partita {
 
-// The parts that need nothing from the host, and so run with the model's decode step.
-SearchParts parts_with_decode(const Steering& steering);
+// One of a step's searches, as a user's functions know it.
+struct SteeredSearch {
+  int32_t place = 0;
+  int64_t index = 0;  // of its example
+  const Example* example = nullptr;
+};
 
-// Runs the rest of the step. `batch` holds the index of each of the search's examples.
-void finish_step(const Steering& steering, std::span<const int64_t> batch, Search& search, Kernels& kernels);
+inline bool is_steered(const Steering& steering) { return steering.logits_processor || steering.stopping_criterion; }
+
+// Takes the search's step. A user's own logits processor and stopping criterion run on the host between its parts.
+void take_steered_step(const Steering& steering, std::span<const SteeredSearch> searches, const Search& search,
+                       Device& device, Kernels& kernels);
 
 }  // namespace partita

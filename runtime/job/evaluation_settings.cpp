@@ -3,6 +3,15 @@
 #include "model/families/registry.h"
 
 namespace partita {
+namespace {
+
+// The model's own temperature counts only where tokens are sampled at it. A greedy job often states 0.
+float stated_temperature(const Job& job) {
+  const double stated = job.generation.temperature.stated().value_or(1);
+  return stated < GenerationKeys::kLeastDivisor ? 1 : static_cast<float>(stated);
+}
+
+}  // namespace
 
 EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,
                                             double label_smoothing) {
@@ -16,6 +25,13 @@ EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& f
   if (request.is_prediction || (!settings.is_loss_only && request.may_generate && keys.predict_with_generate.value())) {
     refuse_other_cache(folder.config, folder.spec);
     settings.generation = read_generation_settings(job, folder.generation_config(job.model), folder.spec);
+  }
+  if (request.wants_log_probabilities || keys.logprobs.value()) {
+    settings.log_probability_temperature = stated_temperature(job);
+    if (std::optional<GenerationSettings>& generation = settings.generation) {
+      generation->log_probability_temperature =
+          generation->rules.do_sample ? generation->rules.temperature : stated_temperature(job);
+    }
   }
   settings.keeps_logits = request.wants_logits && !settings.is_loss_only && !settings.generation;
   settings.batch_eval_metrics = request.wants_logits && keys.batch_eval_metrics.value();

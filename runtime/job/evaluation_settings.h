@@ -16,7 +16,8 @@ enum class HeldLogits { one_row, one_round, all_rows, one_padded_array };
 struct EvaluationRequest {
   bool is_prediction = false;  // it generates whatever the keys say, and its rows need no targets
   bool may_generate = true;
-  bool wants_logits = false;  // unless it generates
+  bool wants_logits = false;             // unless it generates
+  bool wants_log_probabilities = false;  // whatever the keys say
   HeldLogits held_logits = HeldLogits::one_row;
   std::optional<std::string> metric_prefix;
 };
@@ -28,6 +29,7 @@ struct EvaluationSettings {
   std::optional<GenerationSettings> generation;
   bool is_loss_only = false;
   bool keeps_logits = false;
+  std::optional<float> log_probability_temperature;  // if the labels' log-probabilities are wanted
   bool batch_eval_metrics = false;
   double label_smoothing = 0;
   MetricNames metrics;  // those that the rows allow, once they are read

@@ -25,6 +25,7 @@ struct GenerationSettings {
   Length min_length;
   std::optional<double> max_time;
   uint64_t seed = 0;
+  std::optional<float> log_probability_temperature;  // if the tokens' log-probabilities are wanted
 
   bool weighs_contrast = false;  // penalty_alpha asks for contrastive search, if top_k allows
 

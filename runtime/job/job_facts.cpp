@@ -26,6 +26,7 @@ void JobFacts::add(const EvaluationSettings& evaluation) {
   scores |= is_scored;
   may_generate |= is_scored && !evaluation.is_loss_only;
   wants_logits |= evaluation.request.wants_logits;
+  gives_log_probabilities |= evaluation.log_probability_temperature.has_value();
   if (!evaluation.generation) return;
   const GenerationSettings& generation = *evaluation.generation;
   generates = true;

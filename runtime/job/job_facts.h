@@ -47,6 +47,7 @@ struct JobFacts {
   bool scores = false;        // an evaluation with targets, which may also generate
   bool may_generate = false;  // predict_with_generate decides
   bool wants_logits = false;
+  bool gives_log_probabilities = false;
 
   bool generates = false;
   bool samples = false;

@@ -48,9 +48,9 @@ bool holds_training_metrics(const fs::path& folder) { return has_field(folder / 
 
 const std::vector<std::string>& result_names() {
   static const std::vector<std::string> names{
-      kMetricsFile,  kBenchFile,    "compare.xml",       "compare.md",
-      "report.json", "report.html", "predictions.jsonl", "eval_predictions.jsonl",
-      "trace.json"};
+      kMetricsFile,   kBenchFile,    "compare.xml",       "compare.md",
+      "report.json",  "report.html", "predictions.jsonl", "eval_predictions.jsonl",
+      "scores.jsonl", "trace.json"};
   return names;
 }
 

@@ -58,9 +58,11 @@ void RunOutput::keep_training(Json metrics, Json work) {
   work_ = std::move(work);
 }
 
-void RunOutput::keep_evaluation(const EvaluationSettings& settings, const Json& metrics, Json predictions, Json work) {
+void RunOutput::keep_evaluation(const EvaluationSettings& settings, const Json& metrics, Json predictions, Json scores,
+                                Json work) {
   evaluation_metrics_.update(metrics);
   if (training_metrics_.empty()) work_ = std::move(work);
+  if (!settings.request.is_prediction) scores_ = std::move(scores);
   if (!settings.generation) return;
   (settings.request.is_prediction ? test_predictions_ : evaluation_predictions_) = std::move(predictions);
 }
@@ -88,6 +90,7 @@ FileContents RunOutput::files(const Engine& engine, int64_t plans) const {
   FileContents files;
   if (!predictions().is_null()) files.emplace_back("predictions.jsonl", as_lines(predictions()));
   if (has_both) files.emplace_back("eval_predictions.jsonl", as_lines(evaluation_predictions_));
+  if (!scores_.is_null()) files.emplace_back("scores.jsonl", as_lines(scores_));
   files.emplace_back("trace.json", chrome_trace(events));
   files.emplace_back("report.html", render_page({model_name_, metrics(), counts, log_ ? log_->read() : waiting_lines_,
                                                  predictions(), spans}));

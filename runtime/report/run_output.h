@@ -25,7 +25,8 @@ class RunOutput {
 
   // `work` is the part of report.json that tells how much was done.
   void keep_training(Json metrics, Json work);
-  void keep_evaluation(const EvaluationSettings& settings, const Json& metrics, Json predictions, Json work);
+  void keep_evaluation(const EvaluationSettings& settings, const Json& metrics, Json predictions, Json scores,
+                       Json work);
 
   Json metrics() const;
   // The test rows', or else the last evaluation's.
@@ -46,8 +47,9 @@ class RunOutput {
   Json training_metrics_ = Json::object();
   Json evaluation_metrics_ = Json::object();
   Json work_ = Json::object();
-  Json evaluation_predictions_;  // null if there are none, like the next
+  Json evaluation_predictions_;  // null if there are none, like the next two
   Json test_predictions_;
+  Json scores_;
 };
 
 }  // namespace partita

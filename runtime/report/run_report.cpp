@@ -16,12 +16,7 @@ void keep_largest(Json& largest, const Json& other) {
 
 Json describe_memory(const Footprint& footprint) {
   Json kinds = Json::object();
-  for (const auto& [name, bytes] : {std::pair{"weights", footprint.weights},
-                                    {"gathered_weights", footprint.gathered},
-                                    {"gradients", footprint.gradients},
-                                    {"optimizer", footprint.optimizer},
-                                    {"training_activations", footprint.training},
-                                    {"evaluation_activations", footprint.evaluation}}) {
+  for (const auto& [name, bytes] : footprint.kinds()) {
     kinds[name] = {{"device", bytes.device}, {"host", bytes.host}, {"disk", bytes.disk}};
   }
   return kinds;
@@ -46,7 +41,7 @@ Json report_runtime(World& world, const Engine& engine, int64_t plans) {
               {"device", engine.device().kind()},
               {"device_name", engine.device().name()},
               {"dtype", name_of(layout.dtype)},
-              {"batch_size", engine.limits().sequences},
+              {"batch_size", engine.plan().inference.sequences},
               {"parameter_bytes", layout.model_bytes},
               {"shard_bytes", layout.owned_bytes},
               {"load_seconds", engine.load_seconds()},
@@ -61,12 +56,15 @@ Json report_runtime(World& world, const Engine& engine, int64_t plans) {
               {"traces", traces},
               {"prefetch_misses", engine_counts.gathers.prefetch_misses},
               {"decoded_rows", engine_counts.decoded_rows},
+              {"prefilled_tokens", engine_counts.prefilled_tokens},
               {"files_read", files_read()},
               {"plans", plans},
               {"device_allocations", engine.device().allocations()},
               {"graphs", engine_counts.graphs},
               {"graph_capture_seconds", engine_counts.capture_seconds}};
   if (engine.plan().capacity.has(PassKind::decode)) {
+    report["kv_cache_tokens"] = engine.plan().inference.cache_slots;
+    report["preemptions"] = engine_counts.preemptions;
     report["decode_strategy"] = name_of(engine.plan().decoding.strategy);
     report["decode_strategy_reason"] = engine.plan().decoding.reason;
   }

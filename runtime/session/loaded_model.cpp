@@ -1,6 +1,7 @@
 #include "runtime/session/loaded_model.h"
 
 #include "comm/agreement.h"
+#include "runtime/evaluation/batch_sizes.h"
 
 namespace partita {
 
@@ -27,7 +28,7 @@ const MemoryPlanner& LoadedModel::planner() {
 void LoadedModel::cut(EvalSet& set) {
   if (set.empty()) return;
   const MemoryPlanner& own = planner();
-  check_together(world_, [&] { cut_batches(set, own, training_); });
+  check_together(world_, [&] { size_batches(set, own, training_); });
 }
 
 MemoryPlan LoadedModel::plan_alone(const EvalSet& set, const Capacity& training) const {
@@ -43,8 +44,6 @@ void LoadedModel::require_room(const EvalSet& set) {
   check_together(world_, [&] { plan_alone(set, training_); });
 }
 
-// Whether decoding runs in place changes rounding, so a call gets the choice that it would get alone. A result then
-// never depends on earlier calls.
 void LoadedModel::reserve(const EvalSet& set, const Capacity& training, bool leaves_headroom) {
   if (!running_.expired())
     throw Error("the model is in the middle of a batch, so a function that it calls cannot use it");
@@ -58,7 +57,7 @@ void LoadedModel::reserve(const EvalSet& set, const Capacity& training, bool lea
   };
   const Capacity grown = with_set(covering(before, all_training));
   const bool decodes = set.generation() != nullptr && !set.empty();
-  if (plan_ && grown == before && (!decodes || own.decodes_alike(*plan_, set.limits))) return;
+  if (plan_ && grown == before) return;
 
   ++plans_;
   plan_ = read_together(world_, [&] {
@@ -80,7 +79,7 @@ Engine& LoadedModel::engine() {
   if (!engine_) {
     engine_.emplace(backend_, *weights_.model, *weights_.reader, plan);
   } else if (!engine_follows_plan_) {
-    if (!engine_->keeps_graphs_under(plan)) generator_.reset();
+    if (!engine_->keeps_buffers_under(plan)) generator_.reset();
     engine_->follow(plan);
   }
   engine_follows_plan_ = true;
@@ -90,12 +89,9 @@ Engine& LoadedModel::engine() {
 std::shared_ptr<Evaluator> LoadedModel::start_evaluation(const EvalSet& set, RowJournal* journal) {
   reserve(set);
   Engine& own = engine();
-  Generator* generator = nullptr;
-  if (const GenerationSettings* settings = set.generation()) {
-    generator =
-        generator_ && generator_->serves(*settings) ? &*generator_ : &generator_.emplace(world_, own, *settings);
-  }
-  auto evaluator = std::make_shared<Evaluator>(world_, own, generator, set, journal);
+  const bool generates = set.generation() != nullptr;
+  if (generates && !generator_) generator_.emplace(world_, own);
+  auto evaluator = std::make_shared<Evaluator>(world_, own, generates ? &generator_.value() : nullptr, set, journal);
   running_ = evaluator;
   return evaluator;
 }

@@ -19,7 +19,7 @@ class LoadedModel {
   LoadedModel(World& world, std::optional<int> gpu, ModelWeights weights, EngineSettings settings, Capacity training,
               const LoadedModel* replaced = nullptr);
 
-  // Cuts the set's batches, which the next methods need.
+  // Sizes the set's batches, which the next methods need.
   void cut(EvalSet& set);
   // Makes sure that the plan covers the set, which may be empty. If it cannot, that is a Refusal and the plan stays.
   void reserve(const EvalSet& set) { reserve(set, {}, /*leaves_headroom=*/true); }
@@ -30,6 +30,10 @@ class LoadedModel {
   // The set must outlive the result, and the model takes no other work while that lives.
   std::shared_ptr<Evaluator> start_evaluation(const EvalSet& set, RowJournal* journal = nullptr);
   Evaluation evaluate(const EvalSet& set, const EvaluationCallbacks& callbacks = {});
+  // Later prompts then find none of the earlier ones in the KV cache.
+  void forget_prompts() {
+    if (generator_) generator_->forget_prompts();
+  }
 
   // For steps on the job's own rows, or on others that need `needed`.
   TrainStep& train_step(const Capacity& needed = {});

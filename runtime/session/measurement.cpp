@@ -33,6 +33,7 @@ Outcome Measurement::finish() && {
   Outcome outcome{.metrics = Json::object(), .work = report_work(set_, evaluation)};
   if (world_.is_root()) {
     outcome.predictions = list_predictions(set_, folder_, evaluation);
+    outcome.scores = list_scores(set_, evaluation);
     outcome.metrics = compute_metrics(set_, folder_, evaluation, outcome.predictions);
   }
   const bool scores_at_once = has_user_metrics_ && !scores_each_round_;

@@ -21,8 +21,9 @@ struct MeasurementOptions {
 struct Outcome {
   Json metrics;
   EvalPrediction arrays;  // if they were wanted
-  Json predictions;       // on rank 0
-  Json work;              // for report.json
+  Json predictions;       // on rank 0, like the next
+  Json scores;
+  Json work;  // for report.json
 };
 
 // One evaluation on its way to metrics: the built-in ones, and those of the user's compute_metrics. Its caller runs it

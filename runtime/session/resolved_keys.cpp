@@ -67,7 +67,8 @@ Json resolved_keys(const Job& job, const CheckedJob& checked, const Placement& p
     if (job.find(item.key())->arity() == Arity::optional_boolean) item.value() = plain_value(item.value());
   }
   keys.emplace("output_dir", job.output.output_dir.value());
-  const int64_t evaluation_batch = job.evaluation.per_device_eval_batch_size.value();
+  // Callbacks expect a number here, so an unset key reads as transformers' default.
+  const int64_t evaluation_batch = job.evaluation.per_device_eval_batch_size.stated().value_or(8);
   keys.update(Json{{"bf16", checked.engine.dtype == DType::bf16},
                    {"fp16", checked.engine.dtype == DType::f16},
                    {"per_device_eval_batch_size", evaluation_batch},

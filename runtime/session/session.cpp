@@ -132,15 +132,13 @@ Outcome Session::measure(const EvalSet& set, const EvaluationOptions& options) {
 
 // Neither a user's functions nor weights that are only in memory could be told from others.
 RowJournal* Session::open_journal(const EvalSet& set, const EvaluationOptions& options) {
-  const bool is_steered = options.steering.logits_processor || options.steering.stopping_criterion;
   const bool is_only_in_memory = training_.loop != nullptr && !training_.checkpoint_of_weights;
-  if (options.job == nullptr || !results_folder_ || is_steered || is_only_in_memory) return nullptr;
+  if (options.job == nullptr || !results_folder_ || is_steered(options.steering) || is_only_in_memory) return nullptr;
   RowJournal* journal =
       unfinished_.open(*results_folder_, *options.job, checked_.folder, set, *model_, training_.checkpoint_of_weights);
   if (journal != nullptr && !journal->finished().empty()) {
-    size_t rows = 0;
-    for (const auto& batch : journal->finished()) rows += batch.second.size();
-    notices_.add(fmt::format("resuming: {} of {} rows were finished before", rows, set.data.examples.size()));
+    notices_.add(fmt::format("resuming: {} of {} rows were finished before", journal->finished().size(),
+                             set.data.examples.size()));
   }
   return journal;
 }
@@ -157,7 +155,8 @@ Measurement Session::start_measuring(const EvalSet& set, const MeasurementOption
 
 Outcome Session::finish_measuring(const EvalSet& set, Measurement&& measurement) {
   Outcome outcome = std::move(measurement).finish();
-  output_.keep_evaluation(set.settings, outcome.metrics, std::move(outcome.predictions), std::move(outcome.work));
+  output_.keep_evaluation(set.settings, outcome.metrics, std::move(outcome.predictions), std::move(outcome.scores),
+                          std::move(outcome.work));
   return outcome;
 }
 

@@ -134,7 +134,7 @@ class Trainer::State {
   }
 
   static void require_generation(const EvalSet& set, const Steering& steering) {
-    if (set.settings.generation || (!steering.logits_processor && !steering.stopping_criterion)) return;
+    if (set.settings.generation || !is_steered(steering)) return;
     throw Refusal("a logits processor or stopping criterion needs generation; set predict_with_generate");
   }
 
@@ -302,6 +302,20 @@ std::vector<Array> Trainer::logits(const Call& call) {
     State::require_generation(*set, call.steering);
     rows = state_->session().run_quietly(*set, {}).logits;
     for (Array& row : rows) row.shape.erase(row.shape.begin());
+    return rows;
+  });
+}
+
+std::vector<Array> Trainer::logprobs(const Call& call) {
+  return guarded([&] {
+    const State::Use use{.name = "logprobs", .request = {.may_generate = false, .wants_log_probabilities = true}};
+    const auto set = state_->rows_for(use, call).set;
+    std::vector<Array> rows;
+    if (!set) return rows;
+    State::require_generation(*set, call.steering);
+    for (RowResult& row : state_->session().run_quietly(*set, {}).rows) {
+      rows.push_back({{std::ssize(row.log_probabilities)}, std::move(row.log_probabilities)});
+    }
     return rows;
   });
 }

@@ -40,16 +40,12 @@ RowJournal* UnfinishedWork::open(const fs::path& output_dir, const Job& job, con
                                  const EvalSet& set, const LoadedModel& model,
                                  const std::optional<fs::path>& checkpoint) {
   const int ranks = world_.placement().size;
-  if (std::ssize(set.batches) <= ranks || set.settings.keeps_logits) return nullptr;
+  const size_t pieces = set.settings.generation ? set.data.examples.size() : set.batches.size();
+  if (static_cast<int64_t>(pieces) <= ranks || set.settings.keeps_logits) return nullptr;
   std::string identity;
   if (world_.is_root()) {
-    const bool in_place = set.settings.generation && model.plan()->decodes_in_place();
-    const Json all{facts_of_evaluation(job, folder, set),
-                   checkpoint ? stamp_weights(*checkpoint) : loaded_weights_,
-                   stamp_of(own_binary()),
-                   model.backend().device->name(),
-                   set.limits.sequences,
-                   in_place ? ranks : 0};
+    const Json all{facts_of_evaluation(job, folder, set), checkpoint ? stamp_weights(*checkpoint) : loaded_weights_,
+                   stamp_of(own_binary()), model.backend().device->name()};
     identity = checksum_of(all.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace));
   }
   return &journals_.emplace_back(world_, output_dir, world_.broadcast(identity));

@@ -139,7 +139,7 @@ void TrainStep::run_micro_batch(const std::vector<Example>& examples, const RowI
   std::vector<const Example*> own_rows;
   for (const int64_t place : places) {
     const Example& example = *own_rows.emplace_back(&examples[rows[place]]);
-    batch.prompts.push_back(example.source);
+    batch.sources.push_back(example.source);
     batch.inputs.push_back(example.inputs);
     batch.labels.push_back(example.labels);
     batch.dropout_streams.push_back(random_bits(random_bits(settings_.seed, steps_), place));

@@ -93,7 +93,7 @@ class Outputs:
 
 
 def evaluate(folder, *words, before=(), command="evaluate", **keys):
-    """Runs a job with one thread a rank, since threads may change rounding."""
+    """Runs a job with one thread a rank."""
     (folder / "predictions.jsonl").unlink(missing_ok=True)
     words = [*before, PARTITA, command, *words, *flags(keys | {"output_dir": folder})]
     result = run(*words, env=os.environ | {"OMP_NUM_THREADS": "1"})

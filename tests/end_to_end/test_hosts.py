@@ -212,7 +212,7 @@ def test_deepspeeds_flags_choose_the_hosts(tmp_path, cluster, hostfile, tiny, ke
 def test_a_failure_on_the_other_host_names_it(tmp_path, cluster, hostfile, tiny):
     model = shutil.copytree(tiny.folder, tmp_path / "model")
     weights = load_file(model / "model.safetensors")
-    weights["shared.weight"][tiny.rows[1]["input_ids"][0]] = float("nan")
+    weights["shared.weight"][max(row["input_ids"] for row in tiny.rows[:2])[0]] = float("nan")  # rows go in order
     save_file(weights, model / "model.safetensors")
     keys = {"model_name_or_path": model, "max_eval_samples": 2, "per_device_eval_batch_size": 1, "hostfile": hostfile}
     message = "rank 1 on worker-1: the model's output is not finite"

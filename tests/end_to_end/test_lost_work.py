@@ -69,8 +69,8 @@ def test_rows_of_another_job_are_never_taken(tmp_path, tiny, long_job):
         shutil.copytree(kept, folder, dirs_exist_ok=True)
         return rows_resumed(evaluate(folder, **keys | changes).stderr)
 
-    assert resumed(ddp_timeout=60, overwrite_output_dir=True) > 0
-    for changes in ({"seed": 1}, {"bf16": True}, {"per_device_eval_batch_size": 4}):
+    assert resumed(ddp_timeout=60, overwrite_output_dir=True, per_device_eval_batch_size=4) > 0
+    for changes in ({"seed": 1}, {"bf16": True}, {"logprobs": True}):
         assert resumed(**changes) == 0
     edited = read_rows(rows)
     edited[-1]["labels"][0] += 1

@@ -60,7 +60,7 @@ def with_markup(tmp_path_factory):
 def test_the_page_draws_the_run(trained):
     page = Page(trained.folder)
     figures = [each["aria-label"] for each in page.all("svg")]
-    assert figures[:4] == ["loss", "grad_norm", "learning_rate", "eval_loss"] and figures[-4:] == PASSES
+    assert figures[:4] == ["loss", "grad_norm", "learning_rate", "eval_loss"] and sorted(figures[-4:]) == sorted(PASSES)
     heights = [float(point.split(",")[1]) for point in page.all("polyline")[0]["points"].split()]
     losses = trained.logged("loss")
     expected = [10 + 150 * (max(losses) - loss) / (max(losses) - min(losses)) for loss in losses]

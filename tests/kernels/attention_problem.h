@@ -13,7 +13,7 @@ inline const std::vector<Heads> kHeads{{3, 64, 1},     {4, 8, 0.5F, 2}, {2, 13, 
                                        {1, 72, 0.25F}, {3, 128, 1, 3},  {1, 256, 0.5F}};
 
 constexpr int kReach = 20;
-constexpr int kLongest = 600;
+constexpr int kLongest = 1700;
 
 enum class Bias { none, by_distance, by_key };
 

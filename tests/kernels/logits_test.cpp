@@ -8,16 +8,20 @@ namespace partita {
 
 using Ids = std::vector<int32_t>;
 
+constexpr int64_t kSummaryWidth = sizeof(LogitSummary) / sizeof(float);
+
 TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
   Matrix logits = random(19, 3001, 5);
   for (int64_t id = 0; id < logits.cols; ++id) logits(3, id) -= 256;
   logits(4, 2500) = 200;
   Ids labels{0, 1099, 1100, 1100, 3000, -100};
   labels.resize(19, 1104);
-  const Tensor all = put(logits, DType::f32);
-  const Tensor summaries = poisoned(19, 4, DType::f32);
+  Matrix hot = logits;
+  for (double& logit : hot.values) logit *= 4;
+  const Tensor all = put(hot, DType::f32);
+  const Tensor summaries = poisoned(19, kSummaryWidth, DType::f32);
   for (const auto& [first, count] : {std::pair{0, 1100}, {1100, 5}, {1105, 1896}}) {
-    kernels_->fold_logits({all.slice_cols(first, count), first, put(labels), summaries});
+    kernels_->fold_logits({all.slice_cols(first, count), first, put(labels), summaries, /*temperature=*/4});
   }
 
   const auto folded = device_->read<LogitSummary>(summaries);
@@ -25,6 +29,8 @@ TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
     double sum = 0;
     for (int64_t id = 0; id < logits.cols; ++id) sum += std::exp(logits(row, id));
     EXPECT_NEAR(double{folded[row].maximum} + std::log(double{folded[row].sum}), std::log(sum), 2e-5) << row;
+    EXPECT_NEAR(folded[row].log_probability(static_cast<float>(logits(row, 7))), logits(row, 7) - std::log(sum), 2e-5)
+        << row;
     const double total = std::accumulate(&logits(row, 0), &logits(row, 0) + logits.cols, 0.0);
     EXPECT_NEAR(folded[row].total, total, 1e-3 + 1e-6 * std::abs(total)) << row;
     if (labels[row] < 0) continue;
@@ -39,11 +45,16 @@ TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
   const auto vocabulary = static_cast<double>(logits.cols);
   const std::vector<std::pair<int, int>> ranges{{0, 1104}, {1104, 20000}, {21104, 7}};
   for (const auto& [smoothing, gap] : {std::pair{0.0F, 1}, {0.25F, 1}, {0.25F, 0}}) {
-    const Tensor all = put(logits, dtype(), gap);
-    const Tensor gradient = gap == 0 ? all : poisoned(logits.rows, logits.cols, dtype(), gap);
-    const Tensor summaries = poisoned(logits.rows, 4, DType::f32);
+    const Tensor all = put(logits, DType::f32, gap);
+    const Tensor gradient = poisoned(logits.rows, logits.cols, dtype(), gap);
+    const Tensor shifts = poisoned(logits.cols, logits.rows, DType::f32);
+    const Tensor summaries = poisoned(logits.rows, kSummaryWidth, DType::f32);
     const auto folded = [&](int first, int count) {
-      return FoldLogitsOp{all.slice_cols(first, count), first, put(labels), summaries};
+      FoldLogitsOp op{all.slice_cols(first, count), first, put(labels), summaries};
+      if (gap > 0) return op;
+      op.kept = gradient.slice_cols(first, count);
+      op.shifts = shifts.slice_rows(first, 1).reshaped(logits.rows, 1);
+      return op;
     };
     Matrix weights(logits.rows, 2);
     for (int64_t row = 0; row < logits.rows; ++row) {

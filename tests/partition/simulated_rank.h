@@ -81,7 +81,9 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   void run_copy(const Tensor&, const Tensor&) override {}
   void run_attend(const AttentionOp&) override {}
   void run_attend_backward(const AttentionBackwardOp&) override {}
-  void run_attend_decode(const DecodeAttentionOp&) override {}
+  void run_attend_cached(const CachedAttentionOp&) override {}
+  void run_store(const StoreOp&) override {}
+  void run_copy_words(std::span<const WordCopy>) override {}
   void run_fold_logits(const FoldLogitsOp&) override {}
   void run_search(const SearchOp&) override {}
 

@@ -3,58 +3,57 @@
 // is the prompt, and the steps start at its last token.
 #include <algorithm>
 #include <filesystem>
+#include <limits>
+#include <numeric>
 
 #include "comm/mpi/mpi_backend.h"
 #include "core/error.h"
 #include "io/files.h"
 #include "launcher/command_line.h"
+#include "runtime/data/batching.h"
 #include "runtime/job/slots.h"
 #include "runtime/session/job_start.h"
 
 namespace partita {
 namespace {
 
-void append(std::string& file, Device& device, const Tensor& logits) {
-  const auto bytes = device.read<char>(logits);
-  file.append(bytes.begin(), bytes.end());
+using Files = std::map<std::string, std::string>;
+
+// Every rank runs every row, which keeps them in step. A logits processor sees each step's logits, and forces the next
+// input.
+void probe_steps(World& world, Engine& engine, const EvalSet& set, Files& files) {
+  const std::vector<Example>& examples = set.data.examples;
+  GenerationCallbacks callbacks;
+  callbacks.steering.logits_processor = [&](int64_t index, std::span<const int32_t> sequence, std::span<float> scores) {
+    files[fmt::format("stepwise.{}", index)].append(reinterpret_cast<const char*>(scores.data()), scores.size_bytes());
+    const TokenIds& inputs = examples[index].inputs;
+    if (sequence.size() == inputs.size()) return;
+    std::ranges::fill(scores, -std::numeric_limits<float>::infinity());
+    scores[inputs[sequence.size()]] = 0;
+  };
+  Generator generator(world, engine);
+  generator.start(set.settings.generation.value(), examples, set.limits, /*scores=*/false);
+  for (int64_t index = 0; index < std::ssize(examples); ++index) generator.add(index);
+  while (!generator.step(callbacks, /*wants_pause=*/false).pauses) {
+  }
 }
 
-// Every rank runs every batch, which keeps them in step.
-void probe(Engine& engine, const EvalSet& set, const RowIndices& batch, std::map<std::string, std::string>& files) {
-  Device& device = engine.device();
-  const Model& model = engine.model();
-  PassBuffers& buffers = engine.buffers();
-  const int64_t rows = std::ssize(batch);
-  std::vector<TokenIds> sources;
-  std::vector<TokenIds> inputs;
-  TokenIds positions;
-  for (const int64_t index : batch) {
-    const Example& example = set.data.examples[index];
-    sources.push_back(example.source);
-    inputs.push_back(example.inputs);
-    positions.push_back(model.spec().encoder ? 0 : static_cast<int32_t>(example.source.size()) - 1);
-  }
-  engine.prefill(sources);
-  buffers.cache.start_decoding(device, buffers.batch.prompt_offsets(), /*width=*/1, /*rows_swap=*/false);
-
-  for (std::vector<bool> running(rows, true); std::count(running.begin(), running.end(), true) > 0;) {
-    TokenIds tokens(rows);
-    for (int64_t row = 0; row < rows; ++row) tokens[row] = inputs[row][positions[row]];
-    device.write(buffers.batch.decode_ids, tokens);
-    device.write(buffers.batch.decode_positions, positions);
-    engine.decode(rows, /*search=*/{});
-    const Tensor logits = buffers.scratch.logits.reshaped(rows, model.spec().vocabulary);
-    for (int64_t row = 0; row < rows; ++row) {
-      if (running[row]) append(files[fmt::format("stepwise.{}", batch[row])], device, logits.slice_rows(row, 1));
-      running[row] = positions[row] + 1 < std::ssize(inputs[row]);
-      if (running[row]) ++positions[row];
+void probe_passes(Engine& engine, const EvalSet& set, Files& files) {
+  const std::vector<Example>& examples = set.data.examples;
+  RowIndices rows(examples.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  const bool has_encoder = engine.model().encoder().has_value();
+  for (const RowIndices& batch :
+       make_batches(examples, rows, has_encoder, set.limits.sequences, set.limits.target_tokens)) {
+    if (has_encoder) engine.encode(tokens_of(examples, batch, &Example::source));
+    const Logits logits = engine.compute_logits(tokens_of(examples, batch, &Example::inputs));
+    int64_t first = 0;
+    for (const int64_t index : batch) {
+      const int64_t length = std::ssize(examples[index].inputs);
+      const auto bytes = engine.device().read<char>(logits.values.slice_rows(first, length));
+      files[fmt::format("whole.{}", index)].assign(bytes.begin(), bytes.end());
+      first += length;
     }
-  }
-
-  const Logits all = engine.compute_logits(inputs);
-  const Tensor& logits = all.values;
-  for (int64_t row = 0, first = 0; row < rows; first += std::ssize(inputs[row++])) {
-    append(files[fmt::format("whole.{}", batch[row])], device, logits.slice_rows(first, std::ssize(inputs[row])));
   }
 }
 
@@ -63,7 +62,7 @@ void run(const std::vector<std::string>& arguments) {
   const Job job({parse_command_line(arguments).flags});
   CheckedJob checked = check_job(job, {}, /*ranks=*/1);
   EvalSet& set = checked.evaluation;
-  set.settings.generation.emplace();
+  set.settings.generation.emplace().start_token = checked.folder.spec.decoder_start_token;
   for (Example& example : set.data.examples) {
     const int64_t prompt = checked.folder.spec.encoder ? 1 : std::ssize(example.inputs) / 2 + 1;
     if (!checked.folder.spec.encoder) example.source.assign(example.inputs.begin(), example.inputs.begin() + prompt);
@@ -72,8 +71,9 @@ void run(const std::vector<std::string>& arguments) {
   const auto model =
       load_model(*world, job, read_slots(job.ranks, count_gpus).gpu_of(world->placement().local_rank), checked);
   const BackendUse use(model->backend());
-  std::map<std::string, std::string> files;
-  for (const RowIndices& batch : set.batches) probe(model->engine(), set, batch, files);
+  Files files;
+  probe_steps(*world, model->engine(), set, files);
+  probe_passes(model->engine(), set, files);
   if (world->placement().rank != world->placement().size - 1) return;
   const std::filesystem::path folder = job.output.output_dir.value();
   for (const auto& [name, bytes] : files) write_file_atomically(folder / name, bytes);

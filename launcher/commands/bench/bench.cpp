@@ -24,10 +24,11 @@ struct Timing {
   Json work = Json::object();
 };
 
-Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t steps) {
+Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t steps, bool keeps_prompts) {
   const EvalSet& set = checked.evaluation;
   Timing timing{.rows = std::ssize(set.data.examples)};
   for (int64_t step = 0; step < steps; ++step) {
+    if (!keeps_prompts) model.forget_prompts();  // or later steps would prefill nothing
     const Evaluation evaluation = model.evaluate(set);
     timing.seconds.push_back(evaluation.seconds);
     timing.work = report_work(set, evaluation);
@@ -77,8 +78,10 @@ int run_bench(const Invocation& call) {
   announce(call, JobFacts::Command::bench, checked, *model, folder);
 
   const BackendUse use(model->backend());
-  const auto [seconds, rows, work] =
-      (checked.engine.training ? time_training : time_evaluation)(*model, checked, warmup + steps);
+  const bool keeps_prompts = call.workload && call.workload->keeps_prompts();
+  const auto [seconds, rows, work] = checked.engine.training
+                                         ? time_training(*model, checked, warmup + steps)
+                                         : time_evaluation(*model, checked, warmup + steps, keeps_prompts);
   const Layout& layout = model->engine().store().layout();
   Json report = report_runtime(world, model->engine(), model->plans());
   report.update(work);
@@ -94,6 +97,9 @@ int run_bench(const Invocation& call) {
               {"max_ms", rounded(1e3 * *std::max_element(timed.begin(), timed.end()))},
               {"first_step_s", rounded(seconds.front())},
               {"peak_gib", rounded(report["peak_memory_bytes"].get<double>() / 0x1p30)}};
+  if (checked.evaluation.generation() != nullptr) {
+    result["tokens_per_second"] = std::round(report["tokens"]["generated"].get<double>() / median_of(timed));
+  }
   if (call.gpu) result["gpu_in_use_gib"] = rounded(static_cast<double>(memory.total - memory.free) / 0x1p30);
   result["report"] = report;
   print_result(as_text(result));

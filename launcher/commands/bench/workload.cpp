@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <numbers>
 #include <vector>
 
 #include "core/error.h"
@@ -56,6 +57,20 @@ class RandomWeights final : public WeightReader {
   std::map<std::string, Entry> tensors_;
 };
 
+// Strictly between 0 and 1.
+double uniform(uint64_t stream, uint64_t place) {
+  return (static_cast<double>(random_bits(stream, place) >> 12) + 0.5) * 0x1p-52;
+}
+
+// By the Box-Muller transform.
+int64_t log_normal_length(const Settings& shape, int64_t row) {
+  const double normal = std::sqrt(-2 * std::log(uniform(1, row))) * std::cos(2 * std::numbers::pi * uniform(2, row));
+  const auto figure = [&](std::string_view key) { return shape.require<double>(key); };
+  const double length =
+      std::min(figure("most"), figure("least") + figure("median") * std::exp(figure("sigma") * normal));
+  return static_cast<int64_t>(length > 0 ? std::min<double>(length, kLongestRow) : 0);
+}
+
 }  // namespace
 
 std::vector<std::string> Workload::names() {
@@ -65,6 +80,26 @@ std::vector<std::string> Workload::names() {
 }
 
 Workload::Workload(const std::string& name) : definition_(definitions().values().at(name), "the workload " + name) {}
+
+Workload::Workload(Settings definition) : definition_(std::move(definition)) {
+  definition_.require_known({"about", "model", "job", "rows", "source_tokens", "target_tokens", "prefix_tokens",
+                             "keeps_prompts", "mean_output_tokens", "outputs_as_long_as_targets"});
+}
+
+// A length is a number, a list that rows take in turn, or a distribution.
+int64_t Workload::length_of(std::string_view key, int64_t row) const {
+  if (definition_[key].values().is_object()) return log_normal_length(definition_.section(key), row);
+  const std::vector<int64_t> lengths = definition_.integers(key, 0, kLongestRow).value_or(std::vector<int64_t>());
+  return lengths.empty() ? 0 : lengths[row % lengths.size()];
+}
+
+void Workload::draw_output_lengths(std::vector<Example>& examples) const {
+  const std::optional<int64_t> mean = mean_output_tokens();
+  for (size_t row = 0; mean && row < examples.size(); ++row) {
+    const auto length = static_cast<int64_t>(1 - static_cast<double>(*mean) * std::log(uniform(3, row)));
+    examples[row].max_new_tokens = std::min(examples[row].max_new_tokens, length);
+  }
+}
 
 CheckedJob Workload::make_job(const Job& job, int ranks) const {
   const std::optional<std::string> lender = definition_.get<std::string>("model_of");
@@ -81,14 +116,20 @@ CheckedJob Workload::make_job(const Job& job, int ranks) const {
   if (generation && !generation->stop_strings.empty())
     job.generation.stop_strings.refuse("a workload has no tokenizer");
 
-  // Rows take a list's lengths in turn.
-  const auto length_of = [&](std::string_view key, int64_t row) {
-    const std::vector<int64_t> lengths = definition_.integers(key, 0, kLongestRow).value();
-    return lengths[row % lengths.size()];
-  };
+  const TokenIds prefix =
+      random_example(spec, seed, definition_.integer("prefix_tokens", 0, kLongestRow).value_or(0), 0).source;
   const auto example_of = [&](int64_t row) {
-    return random_example(spec, random_bits(~seed, row), length_of("source_tokens", row),
-                          length_of("target_tokens", row));
+    Example example =
+        random_example(spec, random_bits(~seed, row), length_of("source_tokens", row), length_of("target_tokens", row));
+    example.source.insert(example.source.begin(), prefix.begin(), prefix.end());
+    const int64_t length = std::ssize(example.source);
+    if (length > most_positions(spec) || (length == 0 && (spec.encoder || generation))) {
+      definition_.refuse("source_tokens",
+                         fmt::format("with its prefix, a row must have 1 to {} tokens", most_positions(spec)));
+    }
+    if (std::ssize(example.inputs) > most_positions(spec))
+      definition_.refuse("target_tokens", fmt::format("the model has {} positions", most_positions(spec)));
+    return example;
   };
   if (const auto& training = checked.engine.training) {
     generation.reset();
@@ -99,7 +140,12 @@ CheckedJob Workload::make_job(const Job& job, int ranks) const {
   }
   data.has_loss = length_of("target_tokens", 0) > 0;
   if (!data.has_loss && !generation) throw InputError("{} has no loss, so it must generate", definition_.origin());
-  for (int64_t row = 0; row < checked.evaluation.settings.batch_size.value() * ranks; ++row) {
+  if (const std::optional<int64_t> mean = mean_output_tokens(); mean && generation) {
+    // Random weights favour no token, so one sample in `mean` is among these.
+    for (int32_t token = 0; token < spec.vocabulary / *mean; ++token) generation->add_end_token(token);
+  }
+  const std::optional<int64_t> rows = definition_.integer("rows", 1, kLargestBatch);
+  for (int64_t row = 0; row < rows.value_or(checked.evaluation.settings.batch_size.value_or(1)) * ranks; ++row) {
     Example& example = data.examples.emplace_back(example_of(row));
     if (!generation) continue;
     limit_generation(example, *generation, spec);

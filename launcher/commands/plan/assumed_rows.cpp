@@ -45,13 +45,19 @@ std::string assume_training_rows(const Job& job, CheckedJob& checked, int ranks)
   return lengths_of(row);
 }
 
-std::string assume_evaluation_rows(const Job& job, CheckedJob& checked) {
+std::string assume_evaluation_rows(const Job& job, CheckedJob& checked, int ranks) {
+  constexpr int64_t kUsualRows = 256;  // on each rank
   checked.evaluation.data.has_loss = !checked.evaluation.settings.request.is_prediction;
   const Example row = longest_row(job.data, checked.weights.model->spec(), checked.evaluation.generation(),
                                   checked.evaluation.data.has_loss, job.data.target_length(/*trains=*/false));
   const IntegerKey& most = row_limit(job.data, checked.evaluation.data.has_loss ? Split::validation : Split::test);
-  checked.evaluation.data.examples.assign(
-      std::min(job.evaluation.per_device_eval_batch_size.value(), most.stated().value_or(kLargestBatch)), row);
+  const int64_t rows = std::min(checked.evaluation.settings.batch_size.value_or(kUsualRows) * ranks,
+                                most.stated().value_or(Settings::kLargest));
+  std::vector<Example>& examples = checked.evaluation.data.examples;
+  examples.assign(rows, row);
+  // Equal prompts would share their pages.
+  for (int64_t index = 0; index < rows && !row.source.empty(); ++index)
+    examples[index].source.front() = static_cast<int32_t>(index % checked.weights.model->spec().vocabulary);
   return lengths_of(row);
 }
 

@@ -33,6 +33,8 @@ constexpr const char* kOnlyForGpus = "that describes a GPU; for CPU ranks, give 
 
 constexpr int64_t kContextBytes = int64_t{1} << 29;  // CUDA's own
 
+constexpr int64_t kAttentionColumns = int64_t{132} * 256;  // an H100's
+
 int64_t bytes_of(double gibibytes) { return static_cast<int64_t>(gibibytes * 0x1p30); }
 
 }  // namespace
@@ -103,7 +105,7 @@ int64_t Cluster::nccl_bytes() const {
 Processor Cluster::processor(DType dtype) const {
   const double operations = 1e12 * figures_.at(dtype == DType::f32 ? "fp32_tflops" : "tflops");
   if (!has_gpus) return {host_processor().memory_bytes, operations, 2e-6};
-  return {1e9 * figures_.at("memory_gb_per_second"), operations, 2e-6, dtype == DType::f32 ? 0 : 4};
+  return {1e9 * figures_.at("memory_gb_per_second"), operations, 2e-6, /*fuses_matmuls=*/true, kAttentionColumns};
 }
 
 Processor Cluster::host_processor() const {

@@ -11,8 +11,9 @@ namespace partita {
 struct Processor {
   double memory_bytes = 0;  // a second, like the next
   double operations = 0;
-  double launch_seconds = 0;  // of each kernel
-  int64_t fused_rows = 0;     // up to which a matmul takes its norm and its activation along
+  double launch_seconds = 0;      // of each kernel
+  bool fuses_matmuls = false;     // with their activations
+  int64_t attention_columns = 0;  // of the heads that attend at once; 0 if attention is never split
 };
 
 // The machines that a job is planned for. docs/planning.md gives the keys and their defaults.

@@ -36,10 +36,12 @@ void KernelClock::spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t
   spend_on(tensors, 2 * static_cast<double>(outputs) * static_cast<double>(depth) / kMatmulShare);
 }
 
+// It loads weights while the previous kernel ends, so it needs no second launch's time.
 bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
-  if (op.input.rows > processor_.fused_rows) return false;
-  // It starts while the previous kernel ends, so its launch costs nothing.
-  stream_.spend(static_cast<double>(weight.bytes()) / (kMemoryShare * processor_.memory_bytes));
+  constexpr int64_t kMostValuesWithNorm = 8192;
+  if (!processor_.fuses_matmuls || (op.norm && op.input.rows * op.input.cols > kMostValuesWithNorm)) return false;
+  spend_on({weight, op.input, op.output, op.accumulate ? op.output : Tensor()},
+           2 * static_cast<double>(op.input.rows * weight.rows) * static_cast<double>(weight.cols) / kMatmulShare);
   return true;
 }
 
@@ -62,14 +64,19 @@ void KernelClock::run_attend_backward(const AttentionBackwardOp& op) {
   spend(4 * (op.forward.queries.bytes() + memory.keys.bytes()), kBackwardAttentions * attention_operations(op.forward));
 }
 
-// The lengths lie on the device, so this is a step halfway through the longest generation.
-void KernelClock::run_attend_decode(const DecodeAttentionOp& op) {
-  const int64_t keys = op.prompt.keys.rows + op.queries.rows * op.capacity / 2;
-  spend(2 * keys * op.heads.key_width() * size_of(op.queries.dtype));
+void KernelClock::run_attend_cached(const CachedAttentionOp& op) {
+  const AttentionWork& work = op.work;
+  const auto seen = [&](int64_t keys, int64_t queries) {
+    return op.heads.window > 0 ? std::min(keys, queries * op.heads.window) : keys;
+  };
+  const int64_t key_bytes = 2 * op.heads.key_width() * size_of(op.cache.dtype);
+  if (!work.first_partials.empty()) spend(0);
+  spend(seen(work.keys_read, work.items.rows) * key_bytes,
+        4 * static_cast<double>(seen(work.scores, op.queries.rows) * op.heads.width()) / kAttentionShare);
 }
 
 void KernelClock::run_search(const SearchOp& op) {
-  for (int64_t pass = 0; pass < kSearchPasses; ++pass) spend(op.row_count * op.logits.cols * size_of(DType::f32));
+  for (int64_t pass = 0; pass < kSearchPasses; ++pass) spend(op.step_rows() * op.logits.cols * size_of(DType::f32));
 }
 
 void KernelClock::run_adam(const AdamOp& op) {

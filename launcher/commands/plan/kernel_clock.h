@@ -11,6 +11,10 @@ class KernelClock final : public Kernels, public TrainingKernels {
  public:
   KernelClock(VirtualStream& stream, const Processor& processor) : stream_(stream), processor_(processor) {}
 
+  int64_t attention_blocks(const Heads& heads) const override {
+    return processor_.attention_columns / std::max(heads.size, 64);
+  }
+
  private:
   void spend(int64_t bytes, double operations = 0);
   void spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t outputs, int64_t depth);
@@ -29,8 +33,10 @@ class KernelClock final : public Kernels, public TrainingKernels {
   void run_copy(const Tensor& source, const Tensor& target) override { spend_on({source, target}); }
   void run_attend(const AttentionOp& op) override;
   void run_attend_backward(const AttentionBackwardOp& op) override;
-  void run_attend_decode(const DecodeAttentionOp& op) override;
-  void run_fold_logits(const FoldLogitsOp& op) override { spend_on({op.logits}); }
+  void run_attend_cached(const CachedAttentionOp& op) override;
+  void run_store(const StoreOp& op) override { spend_on({op.source, op.source}); }
+  void run_copy_words(std::span<const WordCopy> /*copies*/) override { spend(0); }
+  void run_fold_logits(const FoldLogitsOp& op) override { spend_on({op.logits, op.kept}); }
   void run_search(const SearchOp& op) override;
 
   void run_clear(const Tensor& target) override { spend_on({target}); }
@@ -50,7 +56,9 @@ class KernelClock final : public Kernels, public TrainingKernels {
   void run_embed_backward(const Tensor& /*table_gradient*/, const EmbedBackwardOp& op) override {
     spend_on({op.output_gradient, op.output_gradient});
   }
-  void run_logit_gradient(const LogitGradientOp& op) override { spend_on({op.folded.logits, op.gradient}); }
+  void run_logit_gradient(const LogitGradientOp& op) override {
+    spend_on({op.folded.kept.empty() ? op.folded.logits : op.folded.kept, op.gradient});
+  }
   void run_add_squares(const Tensor& input, float /*scale*/, const Tensor& /*sums*/) override { spend_on({input}); }
   void run_adam(const AdamOp& op) override;
 

@@ -49,19 +49,16 @@ CheckedJob job_to_plan(const Invocation& call, int ranks) {
   if (!has_evaluation(job, options, checked)) return checked;
   if (const auto failure = failure_of([&] { checked.evaluation = read_eval_set(job, options, checked); })) {
     print_note(fmt::format("evaluation is planned for {}, since its data is not read: {}",
-                           assume_evaluation_rows(job, checked), *failure));
+                           assume_evaluation_rows(job, checked, ranks), *failure));
   }
   return checked;
 }
 
 Json memory_by_kind(const Footprint& bytes, int64_t TierBytes::*tier) {
-  return {{"weights", bytes.weights.*tier},
-          {"gathered_weights", bytes.gathered.*tier},
-          {"gradients", bytes.gradients.*tier},
-          {"optimizer", bytes.optimizer.*tier},
-          {"training_activations", bytes.training.*tier},
-          {"evaluation_activations", bytes.evaluation.*tier},
-          {"total", bytes.total().*tier}};
+  Json kinds;
+  for (const auto& [name, kind] : bytes.kinds()) kinds[name] = kind.*tier;
+  kinds["total"] = bytes.total().*tier;
+  return kinds;
 }
 
 Json describe_step(const SimulatedStep& step, int ranks) {
@@ -88,6 +85,7 @@ Json describe_plan(const MemoryPlan& plan, const Cluster& cluster) {
   if (total.disk > 0) result["memory"]["disk"] = memory_by_kind(plan.footprint, &TierBytes::disk);
   if (plan.capacity.inference.sequences > 0) result["batch_size"] = plan.capacity.inference.sequences;
   if (plan.capacity.has(PassKind::decode)) {
+    result["kv_cache_tokens"] = plan.inference.cache_slots;
     result["decode_strategy"] = name_of(plan.decoding.strategy);
     result["decode_strategy_reason"] = plan.decoding.reason;
   }
@@ -108,6 +106,7 @@ Json forecast(const Invocation& call) {
                                               fmt::join(remedies.front(), ", ")));
     return result;
   }
+  if (call.workload) call.workload->draw_output_lengths(checked.evaluation.data.examples);
   const auto [training, evaluation, decoding] = simulate(checked, plan, cluster);
   for (const auto& [name, step] :
        {std::pair{"training_step", training}, {"evaluation_batch", evaluation}, {"decode_step", decoding}}) {

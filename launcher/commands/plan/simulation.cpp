@@ -2,15 +2,16 @@
 
 #include "launcher/commands/plan/kernel_clock.h"
 #include "launcher/commands/plan/virtual_machine.h"
+#include "runtime/data/batching.h"
 #include "runtime/data/row_order.h"
-#include "runtime/generation/search.h"
+#include "runtime/generation/generator.h"
 #include "runtime/training/train_step.h"
 
 namespace partita {
 namespace {
 
-// Decode steps are all alike, so only so many are run.
-constexpr int64_t kSimulatedSteps = 4;
+// Generation is simulated for so many times the rows in flight, by when it has reached its steady pace.
+constexpr int64_t kSimulatedBatches = 3;
 
 // first + times * other
 SimulatedStep combine(const SimulatedStep& first, int64_t times, const SimulatedStep& other) {
@@ -21,6 +22,16 @@ SimulatedStep combine(const SimulatedStep& first, int64_t times, const Simulated
           first.reduced_bytes + times * other.reduced_bytes,
           first.exchanged_bytes + times * other.exchanged_bytes,
           first.disk_bytes + times * other.disk_bytes};
+}
+
+SimulatedStep mean_of(const SimulatedStep& sum, int64_t count) {
+  return {sum.seconds / static_cast<double>(count),
+          sum.compute_seconds / static_cast<double>(count),
+          sum.tokens / count,
+          sum.gathered_bytes / count,
+          sum.reduced_bytes / count,
+          sum.exchanged_bytes / count,
+          sum.disk_bytes / count};
 }
 
 class VirtualRank {
@@ -47,7 +58,17 @@ class VirtualRank {
   }
 
   void evaluate(Simulation& simulation) {
-    for (int round = 0; round < 2; ++round) run_batch(simulation);
+    if (checked_.evaluation.generation() != nullptr) return generate(simulation);
+    for (int round = 0; round < 2; ++round) {
+      simulation.evaluation = measure([&] {
+        const RowIndices& batch = checked_.evaluation.batches.front();
+        if (engine_.model().encoder()) engine_.encode(tokens_of(examples(), batch, &Example::source));
+        score(batch);
+        int64_t tokens = 0;
+        for (const int64_t index : batch) tokens += count_tokens(examples()[index]);
+        return tokens;
+      });
+    }
   }
 
  private:
@@ -83,47 +104,52 @@ class VirtualRank {
     return step;
   }
 
-  void run_batch(Simulation& simulation) {
-    const EvalSet& set = checked_.evaluation;
-    const GenerationSettings* generation = set.generation();
-    const Capacity& capacity = engine_.plan().capacity;
-    std::vector<const Example*> batch;
-    std::vector<TokenIds> sources;
-    std::vector<TokenIds> inputs;
-    std::vector<TokenIds> labels;
-    int64_t tokens = 0;
-    for (const int64_t index : set.batches.front()) {
-      const Example& example = *batch.emplace_back(&set.data.examples[index]);
-      sources.push_back(example.source);
-      inputs.push_back(example.inputs);
-      labels.push_back(example.labels);
-      tokens += generation != nullptr ? example.max_new_tokens * generation->returned : count_tokens(example);
-    }
-    const int64_t steps = std::min(set.limits.decode_steps, kSimulatedSteps);
-    const SimulatedStep whole = measure([&] {
-      if (capacity.has(PassKind::prefill)) engine_.prefill(sources);
-      if (generation != nullptr) simulation.decoding = decode(*generation, batch, steps);
-      if (capacity.has(PassKind::score)) engine_.score(inputs, labels);
-      return tokens;
-    });
-    simulation.evaluation =
-        combine(whole, set.limits.decode_steps - steps, simulation.decoding.value_or(SimulatedStep()));
-    simulation.evaluation->tokens = tokens;
+  const std::vector<Example>& examples() const { return checked_.evaluation.data.examples; }
+
+  void score(const RowIndices& batch) {
+    engine_.score(tokens_of(examples(), batch, &Example::inputs), tokens_of(examples(), batch, &Example::labels));
   }
 
-  // Returns the last step.
-  SimulatedStep decode(const GenerationSettings& settings, const std::vector<const Example*>& batch, int64_t steps) {
-    Search search(*device_, settings, engine_.model().spec(), engine_.buffers(), engine_.limits());
-    search.start(batch);
-    SimulatedStep last;
-    for (int64_t step = 0; step < steps; ++step) {
-      last = measure([&] {
-        engine_.decode(std::ssize(batch), search.step());
-        static_cast<void>(device_->read<float>(engine_.buffers().scratch.logits.reshaped(1, 1)));  // whether rows go on
-        return std::ssize(batch);
-      });
+  // No search stops before its greatest length, since no kernel computes anything.
+  void generate(Simulation& simulation) {
+    const EvalSet& set = checked_.evaluation;
+    const GenerationSettings& settings = set.settings.generation.value();
+    const BatchLimits& limits = set.limits;
+    RowIndices rows = in_order_of_prompts(examples());
+    rows.resize(std::min(ceil_div(std::ssize(rows), world_.placement().size), kSimulatedBatches * limits.sequences));
+    Generator generator(world_, engine_);
+    generator.start(settings, examples(), limits, set.data.has_loss);
+    int64_t tokens = 0;
+    for (const int64_t index : rows) {
+      generator.add(index);
+      tokens += examples()[index].max_new_tokens * settings.returned;
     }
-    return last;
+    device_->transfer().synchronize();  // the pinned units are in place
+
+    SimulatedStep decoding;
+    int64_t decode_steps = 0;
+    simulation.evaluation = measure([&] {
+      if (set.data.has_loss && !engine_.model().encoder()) {
+        for (const RowIndices& batch :
+             make_batches(examples(), rows, /*has_encoder=*/false, limits.sequences, limits.target_tokens))
+          score(batch);
+      }
+      for (Generator::Events events; !events.pauses;) {
+        const EngineCounts before = engine_.counts();
+        const SimulatedStep step = measure([&] {
+          events = generator.step({}, /*wants_pause=*/false);
+          return (engine_.counts().decoded_rows - before.decoded_rows) * settings.returned / settings.rules.width;
+        });
+        if (events.encoded && set.data.has_loss) score(*events.encoded);
+        const bool only_decodes = engine_.counts().prefilled_tokens == before.prefilled_tokens &&
+                                  engine_.counts().decoded_rows > before.decoded_rows;
+        if (!only_decodes) continue;
+        decoding = combine(decoding, 1, step);
+        ++decode_steps;
+      }
+      return tokens;
+    });
+    if (decode_steps > 0) simulation.decoding = mean_of(decoding, decode_steps);
   }
 
   const CheckedJob& checked_;

@@ -18,8 +18,8 @@ struct SimulatedStep {
 
 struct Simulation {
   std::optional<SimulatedStep> training;    // an optimizer step
-  std::optional<SimulatedStep> evaluation;  // the longest batch, generated to its greatest length
-  std::optional<SimulatedStep> decoding;    // one of that batch's decode steps
+  std::optional<SimulatedStep> evaluation;  // the longest batch; with generation, the first few batches' worth of rows
+  std::optional<SimulatedStep> decoding;    // the mean of their decode steps
 };
 
 // Runs the model's code, the executor and the optimizer on a virtual clock. No weight is read.

@@ -23,7 +23,7 @@ Buffer VirtualDevice::run_allocate(int64_t bytes) {
 
 Buffer VirtualDevice::allocate_host(int64_t bytes, bool /*pinned*/) {
   const size_t length = std::max<int64_t>(bytes, 1);
-  void* addresses = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* addresses = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (addresses == MAP_FAILED) throw Error("cannot reserve {} bytes of addresses", bytes);  // NOLINT(*-int-to-ptr)
   return {static_cast<std::byte*>(addresses), [length](std::byte* start) { munmap(start, length); }};
 }

@@ -3,7 +3,7 @@
 #include "core/disk.h"
 #include "launcher/commands/plan/cluster.h"
 
-// One rank of a cluster, on a virtual clock. Its memory has addresses and no contents.
+// One rank of a cluster, on a virtual clock. No kernel touches its memory, which therefore takes no room.
 namespace partita {
 
 class VirtualDevice final : public Device {

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "io/python.h"
+#include "runtime/data/batching.h"
 
 namespace partita {
 namespace {
@@ -38,14 +39,8 @@ std::vector<Output> collect_outputs(Engine& engine, const EvalSet& set) {
   };
 
   for (const RowIndices& batch : set.batches) {
-    std::vector<TokenIds> sources;
-    std::vector<TokenIds> inputs;
-    for (const int64_t index : batch) {
-      sources.push_back(set.data.examples[index].source);
-      inputs.push_back(set.data.examples[index].inputs);
-    }
-    if (model.encoder()) engine.prefill(sources, append);
-    const Logits all = engine.compute_logits(inputs, append);
+    if (model.encoder()) engine.encode(tokens_of(set.data.examples, batch, &Example::source), {}, append);
+    const Logits all = engine.compute_logits(tokens_of(set.data.examples, batch, &Example::inputs), append);
     const Tensor& logits = all.values;
     for (int64_t row = 0; row < logits.rows; ++row) {
       append("logits", logits.slice_rows(row, 1).slice_cols(0, model.spec().stored_vocabulary));

@@ -86,9 +86,11 @@ struct DataKeys : KeyGroup {
 struct EvaluationKeys : KeyGroup {
   explicit EvaluationKeys(Layers layers) : KeyGroup(layers, "Evaluation") {}
 
-  IntegerKey per_device_eval_batch_size{this, "per_device_eval_batch_size", "the rows in a batch on each rank",
-      {.by_default = 8, .least = 1, .most = kLargestBatch},
-      {.when = &JobFacts::evaluates, .unstated = "or fewer, if the device's memory demands it"}};
+  IntegerKey per_device_eval_batch_size{this, "per_device_eval_batch_size",
+      "the most rows in flight on each rank; it never changes a result", {.least = 1, .most = kLargestBatch},
+      {.when = &JobFacts::evaluates, .traits = kKeepsResults, .unstated = "as many as memory holds"}};
+  SwitchKey logprobs{this, "logprobs", "give the log-probability of each generated token and each label", {},
+      {.when = &JobFacts::evaluates}};
   SwitchKey predict_with_generate{this, "predict_with_generate", "generate, and score the text", {},
       {.when = &JobFacts::may_generate}};
   SwitchKey prediction_loss_only{this, "prediction_loss_only", "neither generate nor keep logits", {},

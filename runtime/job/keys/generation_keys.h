@@ -29,7 +29,7 @@ struct GenerationKeys : KeyGroup {
   IntegerKey min_new_tokens{this, "min_new_tokens", "the tokens before an end token is allowed"};
   IntegerKey min_length{this, "min_length", "the same, counting the prompt or the start token too", {},
       {.when = [this](const JobFacts&) { return !min_new_tokens; }}};
-  NumberKey max_time{this, "max_time", "the most seconds for each batch"};
+  NumberKey max_time{this, "max_time", "the most seconds for each row, from when it starts to run"};
   TextsKey stop_strings{this, "stop_strings", "texts that end a row", {}, {.traits = kNoneIsText}};
   IdsKey eos_token_id{this, "eos_token_id", "the end tokens"};
   IntegerKey pad_token_id{this, "pad_token_id", "pads the ids that a script's compute_metrics and predict get"};
@@ -50,8 +50,9 @@ struct GenerationKeys : KeyGroup {
       {.by_default = 0, .most = 1}, {.when = [](const JobFacts& job) { return !job.searches_beams && !job.samples; }}};
 
   SwitchKey do_sample{this, "do_sample", "sample, with or without beams"};
-  NumberKey temperature{this, "temperature", "divides the logits", {.by_default = 1, .most = kMostDivisor},
-      {.when = &JobFacts::samples}};
+  NumberKey temperature{this, "temperature", "divides the logits, in sampling and for logprobs",
+      {.by_default = 1, .most = kMostDivisor},
+      {.when = [](const JobFacts& job) { return job.samples || job.gives_log_probabilities; }}};
   IntegerKey top_k{this, "top_k", "keeps this many of the likeliest tokens; 0 for all",
       {.by_default = 50, .most = std::numeric_limits<int>::max()},
       {.when = [](const JobFacts& job) { return job.samples || job.weighs_contrast; }}};

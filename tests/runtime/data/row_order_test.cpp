@@ -57,11 +57,13 @@ TEST(Dealing, SpreadsLengthsOverTheRanksOrGoesInTurn) {
 
 TEST(Batches, HoldTheLongestRowsFirstInAnyFileOrder) {
   std::vector<Example> examples = growing_rows(5);
-  EXPECT_THAT(make_batches(examples, 2), ElementsAre(ElementsAre(4, 3), ElementsAre(2, 1), ElementsAre(0)));
+  const auto batches = [&](int64_t most_rows, int64_t most_tokens) {
+    return make_batches(examples, {0, 1, 2, 3, 4}, /*has_encoder=*/false, most_rows, most_tokens);
+  };
+  EXPECT_THAT(batches(2, 100), ElementsAre(ElementsAre(4, 3), ElementsAre(2, 1), ElementsAre(0)));
   std::ranges::reverse(examples);
-  const std::vector<RowIndices> batches = make_batches(examples, 2);
-  EXPECT_THAT(batches, ElementsAre(ElementsAre(0, 1), ElementsAre(2, 3), ElementsAre(4)));
-  EXPECT_EQ(limits_of(examples, batches, nullptr), (BatchLimits{.sequences = 2, .target_tokens = 9, .longest = 5}));
+  EXPECT_THAT(batches(2, 100), ElementsAre(ElementsAre(0, 1), ElementsAre(2, 3), ElementsAre(4)));
+  EXPECT_THAT(batches(5, 4), ElementsAre(ElementsAre(0), ElementsAre(1), ElementsAre(2), ElementsAre(3, 4)));
 }
 
 }  // namespace

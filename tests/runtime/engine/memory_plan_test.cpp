@@ -16,7 +16,10 @@ constexpr int64_t kGibibyte = int64_t{1} << 30;
 
 // `rows` of 512 tokens, each of which generates 128 and is scored on 128.
 Capacity summaries(int64_t rows) {
-  return {{PassKind::prefill, PassKind::decode, PassKind::score}, {}, {rows, rows * 512, rows * 128, 640, rows, 128}};
+  return {{PassKind::prefill, PassKind::decode, PassKind::score},
+          {},
+          {rows, rows * 512, rows * 128, 640, rows, 128, rows, rows * 640},
+          640};
 }
 
 // T0-3B in bf16 is 5.31 GiB. Planning allocates none of it.
@@ -53,15 +56,14 @@ TEST_F(MemoryPlanning, StreamsWithinTheFreeMemoryAndDoesNotBlameTheBudget) {
   const MemoryPlan tight = plan(4, 4, 3);
   EXPECT_GT(tight.gathers.slot_count, 1);
   EXPECT_LE(ShardStore::bytes_needed(tight.layout).device + Executor::bytes_needed(tight.layout, tight.gathers) +
-                Allocated<PassBuffers>::bytes_needed(t0_, DType::bf16, tight.capacity.inference),
+                Allocated<PassBuffers>::bytes_needed(t0_, DType::bf16, tight.inference),
             3 * kGibibyte);
   EXPECT_THAT(tight.notices, ElementsAre(HasSubstr("of memory is left")));
 }
 
-TEST_F(MemoryPlanning, ChoosesHowToDecodeFromTotalMemoryAlone) {
+TEST_F(MemoryPlanning, ChoosesHowToDecodeFromFreeMemory) {
   EXPECT_EQ(plan(4, 80, 79).decoding.strategy, DecodeStrategy::resident);
-  EXPECT_EQ(plan(4, 80, 3).decoding.strategy, DecodeStrategy::streamed);
-  EXPECT_THAT(plan(4, 80, 3).decoding.reason, HasSubstr("free memory does not"));
+  EXPECT_EQ(plan(4, 80, 3).decoding.strategy, DecodeStrategy::in_place);
   EXPECT_EQ(plan(4, 3, 3).decoding.strategy, DecodeStrategy::in_place);
   settings_.decoding = DecodeRequest::gather;
   EXPECT_EQ(plan(4, 3, 3).decoding.strategy, DecodeStrategy::streamed);
@@ -70,18 +72,11 @@ TEST_F(MemoryPlanning, ChoosesHowToDecodeFromTotalMemoryAlone) {
 }
 
 // Many rows exchange more than the weights that they would gather, and few rows less.
-TEST_F(MemoryPlanning, KnowsWhenFewerRowsWouldDecodeInAnotherWay) {
+TEST_F(MemoryPlanning, DecodesInPlaceOnlyForFewRows) {
   settings_.sharding.budget.max_live = 200'000'000;
   const MemoryPlanner large = planner(4, 8000 * kGibibyte, 8000 * kGibibyte);
-  const MemoryPlan for_many = large.plan(summaries(4096));
-  ASSERT_FALSE(for_many.decodes_in_place());
-  std::set<bool> answers;
-  for (const int64_t rows : {1, 8, 64, 512, 2048, 4096}) {
-    const bool is_alike = large.decodes_alike(for_many, summaries(rows).inference);
-    EXPECT_EQ(is_alike, !large.plan(summaries(rows)).decodes_in_place()) << rows;
-    answers.insert(is_alike);
-  }
-  EXPECT_EQ(answers.size(), 2);
+  EXPECT_FALSE(large.plan(summaries(4096)).decodes_in_place());
+  EXPECT_TRUE(large.plan(summaries(8)).decodes_in_place());
 }
 
 TEST_F(MemoryPlanning, CountsOffloadAgainstTheHostsMemory) {
@@ -103,27 +98,28 @@ TEST_F(MemoryPlanning, SaysWhyACapacityCannotFit) {
               testing::AllOf(HasSubstr("5.31 GiB is weights"), HasSubstr("4.00 GiB is free"), HasSubstr("(now 8)")));
 }
 
-TEST_F(MemoryPlanning, JudgesBatchSizesByTotalMemoryAlone) {
-  EXPECT_TRUE(planner(1, 80 * kGibibyte, kGibibyte).holds(summaries(8)));
-  const MemoryPlanner small = planner(1, 13 * kGibibyte / 2, 13 * kGibibyte / 2);
-  EXPECT_FALSE(small.holds(summaries(8)));
-  EXPECT_TRUE(small.holds(summaries(4)));
+TEST_F(MemoryPlanning, GivesTheKvCacheWhatTheRowsCanUseAndMemoryAllows) {
+  EXPECT_EQ(plan(1, 80, 79, /*rows=*/64).inference.cache_slots, 64 * 640);
+  const MemoryPlan tight = plan(1, 15, 15, /*rows=*/64);
+  EXPECT_FALSE(tight.shortfall);
+  EXPECT_LT(tight.inference.cache_slots, 64 * 640);
+  EXPECT_GT(tight.footprint.total().device, 13 * kGibibyte);
+  EXPECT_LT(tight.footprint.total().device, 15 * kGibibyte);
 }
 
 // Two values a token for each of 32 heads of 64, in bf16, in each of 24 blocks.
 TEST_F(MemoryPlanning, CountsTheKvCacheThatTheLayersDeclare) {
-  const auto bytes = [&](int64_t decode_steps) {
+  const auto bytes = [&](int64_t slots) {
     Capacity capacity = summaries(4);
-    capacity.inference.decode_steps = decode_steps;
+    capacity.inference.cache_slots = slots;
     return planner(1, 80 * kGibibyte, 80 * kGibibyte).plan(capacity).footprint.evaluation.device;
   };
-  constexpr int64_t kTokenBytes = int64_t{2} * 32 * 64 * 2 * 24;
-  EXPECT_EQ(bytes(256) - bytes(128), (kTokenBytes + size_of(DType::i32)) * 4 * 128);
+  EXPECT_EQ(bytes(4096) - bytes(3072), int64_t{2} * 32 * 64 * 2 * 24 * 1024);
 }
 
 TEST(Capacity, CoversEachOfItsParts) {
-  const Capacity generating{{PassKind::prefill, PassKind::decode}, {}, {8, 90, 0, 40, 8, 20}, 1000};
-  const Capacity scoring{{PassKind::train, PassKind::score}, {2, 0, 30, 15}, {3, 0, 200, 70}, 0, 500};
+  const Capacity generating{{PassKind::prefill, PassKind::decode}, {}, {8, 90, 0, 40, 8, 20}, 64, 1000};
+  const Capacity scoring{{PassKind::train, PassKind::score}, {2, 0, 30, 15}, {3, 0, 200, 70}, 0, 0, 500};
   const Capacity both = covering(generating, scoring);
   EXPECT_EQ(both.passes.size(), 4);
   EXPECT_EQ(both.inference, (BatchLimits{8, 90, 200, 70, 8, 20}));

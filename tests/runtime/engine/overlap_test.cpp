@@ -21,7 +21,7 @@ Model scaled_t0() {
 constexpr int64_t kBlock = int64_t{64} * (8 * 64 + 3 * 160);
 
 void set_one_token(Device& device, Batch& batch) {
-  batch.set_prompts(device, std::vector<TokenIds>{{5}});
+  batch.set_sources(device, std::vector<TokenIds>{{5}});
   batch.set_targets(device, std::vector<TokenIds>{{0}}, std::vector<TokenIds>{{6}});
 }
 
@@ -32,16 +32,17 @@ double slowdown(bool generates, const std::vector<PassKind>& passes, const Budge
       record_schedule(model, generates ? std::set{PassKind::prefill, PassKind::decode, PassKind::score}
                                        : std::set(passes.begin(), passes.end()));
   SimulatedRank rank(model.parameters(), schedule, budget, link_cost);
-  const BatchLimits limits{1, 1, 1, 2, 1, 1};
+  const BatchLimits limits{1, 1, 1, 2, 1, 1, 1, 2 * kPageSlots};
   Allocated<PassBuffers> buffers(rank.device, model, DType::f32, limits);
   set_one_token(rank.device, buffers->batch);
+  buffers->batch.step.tokens = buffers->batch.step.sampled = 1;
   const auto run = [&] {
     for (const PassKind kind : passes) {
       const size_t segment = kind == PassKind::score ? schedule.size() - 1 : kind == PassKind::decode ? 1 : 0;
       rank.executor.run(segment, [&](ParameterSource& source) {
-        const Pass pass = buffers->pass(source, rank, limits);
-        if (kind == PassKind::prefill) model.prefill(pass);
-        if (kind == PassKind::decode) model.decode(pass, 1);
+        const Pass pass = buffers->pass(source, rank);
+        if (kind == PassKind::prefill) model.encode(pass);
+        if (kind == PassKind::decode) model.step(pass);
         if (kind == PassKind::score) model.score(pass);
       });
     }
@@ -69,7 +70,7 @@ double training_slowdown(int stage, int64_t passes, const Budget& budget, double
     gradients.begin(passes);
     for (int64_t done = 0; done < passes; ++done) {
       rank.executor.run(0, [&](ParameterSource& source) {
-        const Pass pass = buffers->pass(source, rank, limits, &training);
+        const Pass pass = buffers->pass(source, rank, &training);
         model.forward(pass, buffers->tape);
         model.backward(pass, buffers->tape);
       });

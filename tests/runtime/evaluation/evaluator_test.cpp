@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "tests/support/expect_refusal.h"
+#include "runtime/evaluation/batch_sizes.h"
 #include "tests/support/tiny_engine.h"
 
 namespace partita {
@@ -26,7 +26,7 @@ class Evaluating : public testing::Test {
 
   // Runs at most `rounds`.
   Evaluation evaluate(RowJournal* journal = nullptr, int rounds = 100) {
-    cut_batches(set_, tiny_.planner, {});
+    size_batches(set_, tiny_.planner, {});
     Evaluator evaluator(*tiny_.world, tiny_.engine.value(), nullptr, set_, journal);
     for (rounds_run_ = 0; !evaluator.is_done() && rounds_run_ < rounds; ++rounds_run_) evaluator.run_round({});
     return evaluator.finish();
@@ -73,25 +73,20 @@ TEST_F(Evaluating, CarriesOnFromAJournalWhoseLastRecordIsCutShort) {
   for (size_t row = 0; row < whole.rows.size(); ++row) EXPECT_EQ(resumed.rows[row].loss, whole.rows[row].loss);
 }
 
-TEST_F(Evaluating, HalvesTheDefaultBatchUntilItFits) {
+TEST_F(Evaluating, HalvesABatchUntilItFits) {
   set_.settings.batch_size.reset();
-  for (Example& example : set_.data.examples) example.inputs.resize(30'000);
-  cut_batches(set_, tiny_.planner, {});
+  for (Example& example : set_.data.examples) example.inputs.resize(256);
+  size_batches(set_, tiny_.planner, {});
   EXPECT_EQ(set_.limits.sequences, 8);
   const int64_t bytes = tiny_.planner.plan(capacity_for(set_, set_.limits, tiny_.planner)).footprint.total().device;
 
   const MemoryPlanner small(*tiny_.weights.model, {}, {}, {{bytes, bytes}});
-  cut_batches(set_, small, {});
+  size_batches(set_, small, {});
   EXPECT_EQ(set_.limits.sequences, 4);
   EXPECT_EQ(set_.batches.size(), 3);
-  set_.settings.batch_size = 8;
-  cut_batches(set_, small, {});
-  EXPECT_EQ(set_.limits.sequences, 8);
-}
-
-TEST_F(Evaluating, RefusesAStatedBatchOfTooManyRows) {
-  set_.settings.generation = {.rules = {.width = 30'000}};
-  expect_refusal([&] { cut_batches(set_, tiny_.planner, {}); }, {"a batch of 3 with 30000 sequences each"});
+  set_.settings.batch_size = 2;
+  size_batches(set_, small, {});
+  EXPECT_EQ(set_.limits.sequences, 2);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "core/host_device.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "tests/support/search_without_model.h"
 #include "tests/support/tiny_models.h"
 
 namespace partita {
@@ -25,27 +26,27 @@ class Searching : public testing::Test {
   std::vector<std::vector<Generated>> search(const std::vector<TokenIds>& prompts, int64_t new_tokens,
                                              const NextLogits& next, bool shrinks = false) {
     std::vector<Example> examples;
-    std::vector<const Example*> batch;
     examples.reserve(prompts.size());
-    batch.reserve(prompts.size());
     for (const TokenIds& prompt : prompts) {
-      batch.push_back(&examples.emplace_back(Example{
-          .source = prompt, .max_new_tokens = new_tokens, .random_stream = static_cast<uint64_t>(prompt.back())}));
+      examples.push_back(
+          {.source = prompt, .max_new_tokens = new_tokens, .random_stream = static_cast<uint64_t>(prompt.back())});
     }
     // More than the batch needs, as after a larger call.
+    const int64_t rows = (std::ssize(prompts) + 1) * settings_.rules.width;
     const BatchLimits capacity{
-        std::ssize(prompts) + 1, 4000, 0, 64, (std::ssize(prompts) + 1) * settings_.rules.width, 16};
-    Allocated<PassBuffers> buffers(device_, model_, DType::f32, capacity);
-    buffers->batch.set_prompts(device_, prompts);
-    Search search(device_, settings_, model_.spec(), *buffers, capacity);
-    search.start(batch);
-    for (int64_t running = std::ssize(batch); running > 0; running = search.count_running()) {
-      if (shrinks) search.shrink(running);
-      const SearchOp op = search.step();
-      for (int64_t row = 0; row < op.row_count; ++row) std::ranges::copy(next(op.tokens[row]), op.logits[row]);
-      kernels_->search(op);
+        .sequences = rows, .longest = 64, .decode_rows = rows, .decode_steps = 16, .step_tokens = rows};
+    SearchWithoutModel searches(device_, *kernels_, model_, settings_, capacity, examples);
+    for (std::vector<int32_t> running = searches.places(); !running.empty();) {
+      if (shrinks) searches.choose(running);
+      const SearchOp& op = searches.op();
+      for (int64_t step_row = 0; step_row < op.step_rows(); ++step_row) {
+        const int64_t row = op.row_at(step_row);
+        std::ranges::copy(next(op.history.tokens[row][op.rows[row].length]), op.logits[step_row]);
+      }
+      searches.step();
+      std::erase_if(running, [&](int32_t place) { return searches.progress_of(place).state != RowState::running; });
     }
-    return search.take_results();
+    return searches.results();
   }
 
   // Token t is likeliest to be followed by t + 1, and then by t + 2.
@@ -142,7 +143,7 @@ TEST_F(Searching, SamplesFollowTheSoftmaxOfTheTopK) {
 
 TEST_F(Searching, ServesSettingsThatDifferOnlyInLengthsAndSeed) {
   Allocated<PassBuffers> buffers(device_, model_, DType::f32, BatchLimits());
-  const Search search(device_, settings_, model_.spec(), *buffers, {});
+  const Search search(device_, settings_, model_, *buffers, {});
   GenerationSettings other = settings_;
   other.max_length.tokens = 7;
   other.seed = 5;

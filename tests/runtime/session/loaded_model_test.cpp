@@ -49,7 +49,7 @@ TEST_F(Loaded, TheCapacityGrowsToCoverEveryCall) {
   model_.evaluate(prompts(5, 6));
   model_.evaluate(prompts(2, 330));
   EXPECT_EQ(model_.plans(), 2);
-  EXPECT_LE(model_.plan()->capacity.inference.prompt_tokens, 600 * 5 / 4);
+  EXPECT_LE(model_.plan()->capacity.inference.source_tokens, 600 * 5 / 4);
   model_.evaluate(prompts(7, 2));
   EXPECT_EQ(model_.plans(), 3);
 }

@@ -1,0 +1,248 @@
+// A block of threads as the team of kernels/search/team.h. No result depends on the threads' timing.
+#pragma once
+
+#include "kernels/cuda/common.cuh"
+#include "kernels/search/team.h"
+
+namespace partita::cuda {
+
+using search::kInfinity;
+using search::Scores;
+
+template <int kThreads>
+struct Team {
+  template <typename Body>
+  __device__ void each(int count, Body body) {
+    visit(count, body);
+    __syncthreads();
+  }
+
+  template <typename Body>
+  __device__ void once(Body body) {
+    if (threadIdx.x == 0) body();
+    __syncthreads();
+  }
+
+  template <typename Term>
+  __device__ float sum(int count, Term term) {
+    float total = 0;
+    visit(count, [&](int i) { total += term(i); });
+    return reduce_block<kThreads>(total, Sum());
+  }
+
+  template <typename Term>
+  __device__ float max(int count, Term term) {
+    float largest = -kInfinity;
+    visit(count, [&](int i) { largest = fmaxf(largest, term(i)); });
+    return reduce_block<kThreads>(largest, Maximum());
+  }
+
+  __device__ float log_sum_exp(const float* values, int count) {
+    const float largest = max(count, [&](int i) { return values[i]; });
+    if (largest == -kInfinity) return largest;
+    return largest + logf(sum(count, [&](int i) { return expf(values[i] - largest); }));
+  }
+
+  // Each thread knows its two best, and looks through its keys again only when both are taken.
+  template <typename Key, typename Emit>
+  __device__ void best(const Scores& scores, Key key, int wanted, Emit emit) {
+    __shared__ volatile float floor;  // if only one is wanted, some key that a thread has seen
+    once([&] { floor = -kInfinity; });
+    const auto key_of = [](uint64_t rank) { return rank == 0 ? -kInfinity : search::from_ordered_bits(rank >> 32); };
+    uint64_t taken = ~uint64_t{0};
+    uint64_t first = 0;
+    uint64_t second = 0;
+    for (int place = 0; place < wanted; ++place) {
+      const bool looks = first == 0;
+      for (int start = threadIdx.x; looks && start < scores.count; start += kInFlight * kThreads) {
+        float values[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) values[i] = scores.values[min(start + i * kThreads, scores.count - 1)];
+        const float least = fmaxf(floor, key_of(second));
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) {
+          const int index = start + i * kThreads;
+          const float value = index < scores.count ? key(index, values[i], least) : -kInfinity;
+          if (value < least || index >= scores.count) continue;
+          const uint64_t rank = search::rank_of(value, index);
+          if (rank >= taken || rank < second) continue;
+          second = rank < first ? rank : first;
+          first = rank < first ? first : rank;
+        }
+        if (wanted == 1 && key_of(first) > floor) floor = key_of(first);
+      }
+      taken = reduce_block<kThreads>(first, [](uint64_t left, uint64_t right) { return left < right ? right : left; });
+      if (first != taken) continue;
+      emit(place, search::index_of(taken));
+      first = second;
+      second = 0;
+    }
+    __syncthreads();
+  }
+
+  // Weights are summed as integers, so their order does not matter. A histogram finds the few keys among which the goal
+  // is reached, and the key is then found a bit at a time.
+  template <typename Key, typename Weight>
+  __device__ float threshold(int count, Key key, Weight weight, float goal) {
+    const float scale = goal >= 1 ? 1 : 0x1p31F;
+    const auto units_of = [&](int i) { return __float2uint_rn(weight(i) * scale); };
+    const uint32_t units = __float2uint_ru(goal * scale);
+    Lists& lists = shared_lists();
+    Boundary boundary{};
+    int listed = count;
+    if (count > Scores::kMostListed) {
+      const float largest = max(count, key);
+      const auto bin_of = [&](int i) { return static_cast<int>(fminf((largest - key(i)) * kBinsInUnit, kBins - 1)); };
+      each(kBins, [&](int bin) { lists.bins[bin] = 0; });
+      each_loaded(
+          count,
+          [&](int i) {
+            return Entry{static_cast<uint32_t>(bin_of(i)), units_of(i)};
+          },
+          [&](int, const Entry& entry) {
+            if (entry.value > 0) atomicAdd(&lists.bins[entry.key], entry.value);
+          });
+      boundary = find_boundary(lists, units);
+      if (boundary.bin < 0) return -kInfinity;
+      listed = collect(
+          count, bin_of, [&](int bin) { return bin == boundary.bin; },
+          [&](int i) {
+            return Entry{search::ordered_bits(key(i)), units_of(i)};
+          });
+    } else {
+      each(count, [&](int i) { lists.entries[i] = {search::ordered_bits(key(i)), units_of(i)}; });
+    }
+
+    const uint32_t found = largest_bits([&](uint32_t trial) {
+      uint32_t total = 0;
+      if (listed <= Scores::kMostListed) {
+        visit(listed, [&](int i) { total += lists.entries[i].key >= trial ? lists.entries[i].value : 0; });
+        if (threadIdx.x == 0) total += boundary.units_before;
+      } else {
+        visit(count, [&](int i) { total += search::ordered_bits(key(i)) >= trial ? units_of(i) : 0; });
+      }
+      return reduce_block<kThreads>(total, [](uint32_t left, uint32_t right) { return left + right; }) >= units;
+    });
+    return found <= search::ordered_bits(-kInfinity) ? -kInfinity : search::from_ordered_bits(found);
+  }
+
+  // At least `wanted` scores reach the `wanted`th largest of the threads' own maxima, and seldom many more.
+  __device__ Scores shortlist(const Scores& all, int wanted) {
+    static_assert(kThreads >= Scores::kMostListed / 2);
+    if (!all.gains_by_shortlist(wanted)) return all;
+    float own = -kInfinity;
+    visit(all.count, [&](int id) { own = fmaxf(own, all.values[id]); });
+    const float least = search::from_ordered_bits(largest_bits(
+        [&](uint32_t trial) { return __syncthreads_count(search::ordered_bits(own) >= trial) >= wanted; }));
+    const int count = collect(
+        all.count, [&](int id) { return all.values[id]; }, [&](float score) { return score >= least; },
+        [&](int id) {
+          return Entry{static_cast<uint32_t>(id), __float_as_uint(all.values[id])};
+        });
+    if (count > Scores::kMostListed) return all;
+    Lists& lists = shared_lists();
+    each(count, [&](int i) {
+      const Entry entry = lists.entries[i];
+      int place = 0;
+      for (int other = 0; other < count; ++other) place += lists.entries[other].key < entry.key ? 1 : 0;
+      lists.ids[place] = static_cast<int32_t>(entry.key);
+      lists.scores[place] = __uint_as_float(entry.value);
+    });
+    return {lists.scores, count, lists.ids};
+  }
+
+ private:
+  static constexpr int kInFlight = 8;  // loads of a thread
+  // A histogram covers keys down to 32 under the largest, and its last bin takes all the rest.
+  static constexpr int kBins = 2 * kThreads;
+  static constexpr float kBinsInUnit = kBins / 32;
+
+  struct Entry {
+    uint32_t key;
+    uint32_t value;
+  };
+  struct Boundary {
+    int bin;  // in which the goal is reached, or -1
+    uint32_t units_before;
+  };
+  struct Lists {
+    uint32_t bins[kBins];
+    Boundary boundary;
+    int entry_count;
+    Entry entries[Scores::kMostListed];
+    int32_t ids[Scores::kMostListed];
+    float scores[Scores::kMostListed];
+  };
+
+  __device__ static Lists& shared_lists() {
+    __shared__ Lists lists;
+    return lists;
+  }
+
+  template <typename Body>
+  __device__ void visit(int count, Body body) {
+#pragma unroll kInFlight
+    for (int i = threadIdx.x; i < count; i += kThreads) body(i);
+  }
+
+  // `each` for a body that writes to memory, which would keep the compiler from loading ahead.
+  template <typename Load, typename Body>
+  __device__ void each_loaded(int count, Load load, Body body) {
+    for (int start = threadIdx.x; start < count; start += kInFlight * kThreads) {
+      decltype(load(0)) values[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) values[i] = load(min(start + i * kThreads, count - 1));
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (start + i * kThreads < count) body(start + i * kThreads, values[i]);
+      }
+    }
+    __syncthreads();
+  }
+
+  // Lists an entry for each i whose loaded value is wanted, in any order. Returns how many there are, listed or not.
+  template <typename Load, typename Wanted, typename EntryOf>
+  __device__ int collect(int count, Load load, Wanted wanted, EntryOf entry_of) {
+    Lists& lists = shared_lists();
+    once([&] { lists.entry_count = 0; });
+    each_loaded(count, load, [&](int i, auto value) {
+      if (!wanted(value)) return;
+      if (const int place = atomicAdd(&lists.entry_count, 1); place < Scores::kMostListed)
+        lists.entries[place] = entry_of(i);
+    });
+    return lists.entry_count;
+  }
+
+  __device__ Boundary find_boundary(Lists& lists, uint32_t goal) {
+    __shared__ uint32_t warp_totals[kThreads / kWarp];
+    const uint32_t own[2] = {lists.bins[2 * threadIdx.x], lists.bins[2 * threadIdx.x + 1]};
+    uint32_t through = own[0] + own[1];
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      const uint32_t earlier = __shfl_up_sync(kAllLanes, through, distance);
+      if (threadIdx.x % kWarp >= distance) through += earlier;
+    }
+    if (threadIdx.x % kWarp == kWarp - 1) warp_totals[threadIdx.x / kWarp] = through;
+    once([&] { lists.boundary = {-1, 0}; });
+    for (int warp = 0; warp < threadIdx.x / kWarp; ++warp) through += warp_totals[warp];
+    const uint32_t before = through - own[0] - own[1];
+    if (before < goal && through >= goal) {
+      const bool is_second = before + own[0] < goal;
+      lists.boundary = {static_cast<int>(2 * threadIdx.x) + (is_second ? 1 : 0), before + (is_second ? own[0] : 0)};
+    }
+    __syncthreads();
+    return lists.boundary;
+  }
+
+  // The largest ordered bits of a value that `holds`, which must also hold for all smaller ones.
+  template <typename Holds>
+  __device__ static uint32_t largest_bits(Holds holds) {
+    uint32_t found = 0;
+#pragma unroll 1
+    for (uint32_t bit = 1U << 31; bit != 0; bit >>= 1) {
+      if (const uint32_t trial = found | bit; trial <= search::ordered_bits(kInfinity) && holds(trial)) found = trial;
+    }
+    return found;
+  }
+};
+
+}  // namespace partita::cuda

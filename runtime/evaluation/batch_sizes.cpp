@@ -1,0 +1,124 @@
+#include "runtime/evaluation/batch_sizes.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "runtime/data/batching.h"
+
+namespace partita {
+namespace {
+
+// Larger batches are no faster.
+struct UsefulSizes {
+  int64_t decode_rows;
+  int64_t tokens;
+};
+constexpr UsefulSizes kOnGpu{2048, 16384};
+constexpr UsefulSizes kOnCpu{256, 2048};
+
+// A batch's logits are held whole where they are kept. This is transformers' default.
+constexpr int64_t kRowsWithLogits = 8;
+
+// The sums of the largest values of some measure of the examples.
+class Largest {
+ public:
+  Largest(const std::vector<Example>& examples, auto measure) : sums_(examples.size() + 1) {
+    std::ranges::transform(examples, sums_.begin() + 1, measure);
+    std::sort(sums_.begin() + 1, sums_.end(), std::greater<>());
+    std::partial_sum(sums_.begin(), sums_.end(), sums_.begin());
+  }
+
+  int64_t sum(int64_t count) const { return sums_[std::min(count, std::ssize(sums_) - 1)]; }
+
+ private:
+  std::vector<int64_t> sums_;
+};
+
+BatchLimits limits_of_batches(const EvalSet& set, bool has_encoder) {
+  BatchLimits limits;
+  for (const RowIndices& batch : set.batches) {
+    BatchLimits own{std::ssize(batch)};
+    for (const int64_t index : batch) {
+      const Example& example = set.data.examples[index];
+      own.source_tokens += has_encoder ? std::ssize(example.source) : 0;
+      own.target_tokens += count_scored_tokens(example, /*has_encoder=*/false);
+      own.longest = std::max(own.longest, count_scored_tokens(example, has_encoder));
+    }
+    limits = covering(limits, own);
+  }
+  return limits;
+}
+
+void size_scoring(EvalSet& set, bool has_encoder, int64_t rows, int64_t tokens, const std::function<bool()>& fits) {
+  RowIndices all(set.data.examples.size());
+  std::iota(all.begin(), all.end(), 0);
+  // The user's functions see the batches whose logits are kept.
+  const bool is_fixed = set.settings.keeps_logits && set.settings.batch_size;
+  if (set.settings.keeps_logits) {
+    rows = set.settings.batch_size.value_or(kRowsWithLogits);
+    tokens = rows * kLongestRow;
+  }
+  while (true) {
+    set.batches = make_batches(set.data.examples, all, has_encoder, rows, tokens);
+    set.limits = limits_of_batches(set, has_encoder);
+    if (is_fixed || set.limits.sequences == 1 || fits()) return;
+    (set.settings.keeps_logits ? rows : tokens) /= 2;
+  }
+}
+
+void size_generation(EvalSet& set, bool has_encoder, int64_t rows, int64_t tokens, const std::function<bool()>& fits) {
+  const GenerationSettings& settings = set.settings.generation.value();
+  const std::vector<Example>& examples = set.data.examples;
+  const int64_t width = settings.rules.rows_of_a_search();
+  const int64_t samples = settings.rules.width / width;
+  const auto steps_of = [&](const Example& example) { return settings.steps_for(example.max_new_tokens); };
+  const auto slots_for = [&](int64_t count) {
+    return [&, count](const Example& example) {
+      return round_up(std::ssize(example.source), kPageSlots) + count * round_up(steps_of(example), kPageSlots);
+    };
+  };
+  const auto scored_tokens = [&](const Example& example) {
+    return set.data.has_loss ? count_scored_tokens(example, has_encoder) : has_encoder ? std::ssize(example.source) : 0;
+  };
+  const Largest prompts(examples, [](const Example& example) { return std::ssize(example.source); });
+  const Largest scored(examples, scored_tokens);
+  const Largest slots(examples, slots_for(settings.rules.width));
+
+  BatchLimits& limits = set.limits = {.caches_features = settings.rules.strategy == Strategy::contrastive};
+  set.least_cache_slots = 0;
+  for (const Example& example : examples) {
+    limits.decode_steps = std::max(limits.decode_steps, steps_of(example));
+    limits.longest = std::max({limits.longest, std::ssize(example.source) + steps_of(example), scored_tokens(example)});
+    set.least_cache_slots = std::max(set.least_cache_slots, slots_for(width)(example));
+  }
+  constexpr int64_t kFewestTokens = 64;
+  for (int64_t searches = std::min(rows * samples, kLargestBatch / width);;) {
+    limits.sequences = ceil_div(searches, samples);
+    limits.decode_rows = searches * width;
+    limits.step_tokens = limits.decode_rows + (has_encoder ? 0 : std::min(tokens, prompts.sum(limits.sequences)));
+    const int64_t batch_tokens = std::clamp(tokens, scored.sum(1), scored.sum(limits.sequences));
+    limits.source_tokens = has_encoder ? batch_tokens : 0;
+    limits.target_tokens = set.data.has_loss ? batch_tokens : 0;
+    limits.cache_slots = slots.sum(limits.sequences);
+    if ((searches == 1 && tokens == kFewestTokens) || fits()) return;
+    if (limits.decode_rows > tokens / 8 || tokens == kFewestTokens) searches = std::max<int64_t>(searches / 2, 1);
+    tokens = std::max(tokens / 2, kFewestTokens);
+  }
+}
+
+}  // namespace
+
+void size_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& training) {
+  const UsefulSizes useful = planner.is_for_gpu() ? kOnGpu : kOnCpu;
+  const GenerationSettings* generation = set.generation();
+  const int64_t usual =
+      generation != nullptr ? std::max<int64_t>(useful.decode_rows / generation->rules.width, 1) : kLargestBatch;
+  const int64_t rows = std::min(set.settings.batch_size.value_or(usual),
+                                ceil_div(std::ssize(set.data.examples), planner.layout().ranks));
+  const auto fits = [&] { return planner.holds(covering(training, capacity_for(set, set.limits, planner))); };
+  (generation != nullptr ? size_generation : size_scoring)(set, planner.model().encoder().has_value(), rows,
+                                                           useful.tokens, fits);
+}
+
+}  // namespace partita

@@ -1,0 +1,169 @@
+#include "runtime/generation/scheduler.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/tensor.h"
+
+namespace partita {
+namespace {
+
+// Admission leaves every row room for so many more steps, or for those that min_steps makes certain.
+constexpr int32_t kStepsAhead = 48;
+
+bool is_caught_up(const Sequence& sequence) {
+  return sequence.prefilled == std::ssize(sequence.prompt) && sequence.stored == sequence.steps;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(PageAllocator& pages, const SchedulerLimits& limits)
+    : pages_(pages), limits_(limits), free_searches_(limits.searches) {
+  std::iota(free_searches_.rbegin(), free_searches_.rend(), 0);
+}
+
+void Scheduler::add(const Request& request) {
+  Sequence& sequence = sequences_[request.id];
+  static_cast<Request&>(sequence) = request;
+  sequence.width = limits_.width;
+  waiting_.push_back(&sequence);
+}
+
+Step Scheduler::schedule(bool admits) {
+  make_room();
+  tokens_left_ = limits_.step_tokens;
+  encode_cost_left_ = limits_.encode_cost;
+  promised_pages_ = 0;
+  for (const Sequence* sequence : running_) promised_pages_ += growth_of(*sequence);
+
+  Step step;
+  const bool has_encoder = limits_.sources > 0;
+  while (has_encoder && admits && admit(step)) {
+  }
+  if (!step.encoded.empty()) return step;
+  // Sequences that decode never wait for a chunk.
+  std::vector<Sequence*> order = running_;
+  std::ranges::stable_partition(order, [](const Sequence* sequence) { return is_caught_up(*sequence); });
+  for (Sequence* sequence : order) advance(*sequence, step);
+  while (!has_encoder && admits && admit(step)) advance(*running_.back(), step);
+  return step;
+}
+
+void Scheduler::retire(int64_t id) {
+  Sequence& sequence = sequences_.at(id);
+  release(sequence);
+  if (std::erase(running_, &sequence) == 0 && sequence.steps < sequence.max_steps) std::erase(waiting_, &sequence);
+  free_searches_.push_back(sequence.search);
+  sequences_.erase(id);
+}
+
+int64_t Scheduler::own_pages_for(int64_t inputs) const { return limits_.width * ceil_div(inputs, kPageSlots); }
+
+int64_t Scheduler::growth_of(const Sequence& sequence) const {
+  const int32_t steps = std::min(sequence.max_steps, std::max(sequence.min_steps, sequence.steps + kStepsAhead));
+  return own_pages_for(steps) - std::ssize(sequence.own_pages);
+}
+
+void Scheduler::grow(Sequence& sequence) {
+  while (std::ssize(sequence.own_pages) < own_pages_for(sequence.steps + 1))
+    sequence.own_pages.push_back(pages_.allocate());
+}
+
+// Gives every running sequence the pages for its next step.
+void Scheduler::make_room() {
+  std::erase_if(running_, [&](Sequence* sequence) {
+    if (sequence->steps < sequence->max_steps) return false;
+    release(*sequence);
+    return true;
+  });
+  for (size_t next = 0; next < running_.size();) {
+    Sequence& sequence = *running_[next];
+    const int64_t needed = own_pages_for(sequence.steps + 1) - std::ssize(sequence.own_pages);
+    if (needed <= pages_.available() || running_.size() == 1) {
+      grow(sequence);
+      ++next;
+      continue;
+    }
+    release(*running_.back());
+    waiting_.push_front(running_.back());
+    running_.pop_back();
+    ++preemptions_;
+  }
+}
+
+void Scheduler::release(Sequence& sequence) {
+  pages_.release(sequence.own_pages);
+  pages_.release(sequence.prompt_pages);
+  sequence.own_pages.clear();
+  sequence.prompt_pages.clear();
+  sequence.prefilled = sequence.stored = 0;
+}
+
+// Moves the head of the queue among the running, if there is room for it.
+bool Scheduler::admit(Step& step) {
+  if (waiting_.empty()) return false;
+  Sequence& sequence = *waiting_.front();
+  if (sequence.search < 0 && free_searches_.empty()) return false;
+  std::vector<Page> found = pages_.find(sequence.prompt, sequence.root);
+  const int64_t length = std::ssize(sequence.prompt);
+  const int64_t prompt_pages = ceil_div(length, kPageSlots);
+  const int64_t shared = std::ranges::count_if(found, [&](Page page) { return pages_.is_in_use(page); });
+  if (!running_.empty() && prompt_pages - shared + growth_of(sequence) + promised_pages_ > pages_.available())
+    return false;
+  const bool encodes = limits_.sources > 0 && std::ssize(found) < prompt_pages;
+  step.is_full = encodes ? std::ssize(step.encoded) == limits_.sources || sequence.encode_cost > encode_cost_left_
+                         : tokens_left_ <= 0;
+  if (step.is_full) return false;
+
+  pages_.retain(found);
+  sequence.prefilled = static_cast<int32_t>(std::min(length, std::ssize(found) * kPageSlots));
+  sequence.prompt_pages = std::move(found);
+  while (std::ssize(sequence.prompt_pages) < prompt_pages) sequence.prompt_pages.push_back(pages_.allocate());
+  grow(sequence);
+  promised_pages_ += growth_of(sequence);
+  if (encodes) {
+    prefill(sequence, length - sequence.prefilled);
+    encode_cost_left_ -= sequence.encode_cost;
+    step.encoded.push_back(&sequence);
+  }
+  if (sequence.search < 0) {
+    sequence.search = free_searches_.back();
+    free_searches_.pop_back();
+    step.started.push_back(&sequence);
+  }
+  step.admitted.push_back(&sequence);
+  running_.push_back(&sequence);
+  waiting_.pop_front();
+  return true;
+}
+
+// Catches the sequence up as far as the step's tokens allow, and then has it sampled.
+void Scheduler::advance(Sequence& sequence, Step& step) {
+  const int width = limits_.width;
+  if (const int64_t count = std::min(std::ssize(sequence.prompt) - sequence.prefilled, tokens_left_); count > 0) {
+    step.chunks.push_back({&sequence, /*is_of_prompt=*/true, sequence.prefilled, static_cast<int32_t>(count)});
+    prefill(sequence, count);
+    tokens_left_ -= count;
+  }
+  if (const int64_t count = std::min<int64_t>(sequence.steps - sequence.stored, tokens_left_ / width); count > 0) {
+    step.chunks.push_back({&sequence, /*is_of_prompt=*/false, sequence.stored, static_cast<int32_t>(count)});
+    sequence.stored += static_cast<int32_t>(count);
+    tokens_left_ -= count * width;
+  }
+  if (!is_caught_up(sequence) || tokens_left_ < width) return;
+  tokens_left_ -= width;
+  sequence.stored = ++sequence.steps;
+  step.sampled.push_back(&sequence);
+}
+
+// A page is published as soon as it is scheduled, since a step stores all its keys before any token attends to them.
+void Scheduler::prefill(Sequence& sequence, int64_t count) {
+  const int64_t first = sequence.prefilled / kPageSlots;
+  sequence.prefilled += static_cast<int32_t>(count);
+  const bool is_whole = sequence.prefilled == std::ssize(sequence.prompt);
+  const int64_t end = is_whole ? std::ssize(sequence.prompt_pages) : sequence.prefilled / kPageSlots;
+  for (int64_t index = first; index < end; ++index)
+    pages_.publish(sequence.prompt, sequence.root, sequence.prompt_pages, index);
+}
+
+}  // namespace partita
