@@ -2,7 +2,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <exception>
 #include <filesystem>
 #include <limits>
@@ -143,15 +145,31 @@ int run(World& world, const std::vector<std::string>& arguments) {
 // whose destructors would then wait for ranks that are inside a collective.
 std::unique_ptr<World> the_world = make_solo_world();
 
+void end_for_lack_of_memory() {
+  the_world->abort("out of memory" + (the_world->placement().size > 1 ? " " + own_whereabouts().place : ""));
+}
+
 void end_all_ranks() {
   try {
     if (std::current_exception()) throw;
   } catch (const std::bad_alloc&) {
-    the_world->abort("out of memory" + (the_world->placement().size > 1 ? " " + own_whereabouts().place : ""));
+    end_for_lack_of_memory();
   } catch (const std::exception& error) {
     the_world->abort(error.what());
   }
   the_world->abort("an unknown failure");
+}
+
+// cuBLASLt has a C++ runtime of its own, so when it can get no memory it aborts without calling end_all_ranks.
+void explain_aborts() {
+  static struct sigaction earlier {};  // Open MPI's, which prints the stack
+  struct sigaction action {};
+  action.sa_handler = [](int number) {
+    if (errno == ENOMEM) end_for_lack_of_memory();
+    sigaction(number, &earlier, nullptr);
+    raise(number);
+  };
+  sigaction(SIGABRT, &action, &earlier);
 }
 
 }  // namespace
@@ -170,6 +188,7 @@ int main(int count, char** values) {  // NOLINT(bugprone-exception-escape)
       if (!line.wants_help) return launch_program(line, arguments);
     }
     the_world = join_world();
+    explain_aborts();
   } catch (const InputError& error) {
     if (is_first_task()) {
       print_error(error.what());

@@ -42,9 +42,9 @@ Step Scheduler::schedule(bool admits) {
   }
   if (!step.encoded.empty()) return step;
   // Sequences that decode never wait for a chunk.
-  std::vector<Sequence*> order = running_;
-  std::ranges::stable_partition(order, [](const Sequence* sequence) { return is_caught_up(*sequence); });
-  for (Sequence* sequence : order) advance(*sequence, step);
+  std::vector<Sequence*> behind;
+  for (Sequence* sequence : running_) is_caught_up(*sequence) ? advance(*sequence, step) : behind.push_back(sequence);
+  for (Sequence* sequence : behind) advance(*sequence, step);
   while (!has_encoder && admits && admit(step)) advance(*running_.back(), step);
   return step;
 }

@@ -38,7 +38,7 @@ class Transfers {
   template <typename T>
   void move(const T* source, T* target, int64_t count) {
     add(reinterpret_cast<const int32_t*>(source), reinterpret_cast<int32_t*>(target),
-        count * static_cast<int64_t>(sizeof(T) / sizeof(int32_t)));
+        count * static_cast<int64_t>(sizeof(T)) / size_of(DType::i32));
   }
 
   // Enqueues the copies since the last call on the compute stream.

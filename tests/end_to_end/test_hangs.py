@@ -54,6 +54,27 @@ def test_a_rank_that_runs_out_of_memory_is_named(tmp_path, endless, device):
     assert job.leftovers() == []
 
 
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer ends a process that can get no memory")
+@pytest.mark.parametrize(
+    ("size", "words"), [("1UL << 62", "rank 1: out of memory"), ("1", "rank 1 was ended by signal 6")]
+)
+def test_a_library_that_aborts(tmp_path, endless, size, words):
+    """cuBLASLt does, if it can get no memory."""
+    library = tmp_path / "library.so"
+    source = f"""
+        #include <errno.h>
+        #include <signal.h>
+        #include <stdlib.h>
+        static void fail(int number) {{ errno = 0; void* volatile memory = malloc({size}); abort(); }}
+        __attribute__((constructor)) static void load(void) {{ signal(SIGPWR, fail); }}
+    """
+    assert run("cc", "-shared", "-fPIC", "-o", library, "-x", "c", "-", input=source).returncode == 0
+    with under_way(tmp_path, before=["env", f"LD_PRELOAD={library}"], **endless) as job:
+        job.signal(job.rank(1), signal.SIGPWR)
+        assert words in the_error(job.finish(), 1)
+    assert job.leftovers() == []
+
+
 @pytest.mark.parametrize(("is_killed", "words"), [(False, "has not answered"), (True, "was ended by signal 9")])
 def test_a_fault_before_sigterms_checkpoint_is_not_called_a_stop(tmp_path, endless, device, is_killed, words):
     with under_way(tmp_path, **endless | on(device), max_restarts=1) as job:

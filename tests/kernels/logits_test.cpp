@@ -49,9 +49,10 @@ TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
     const Tensor gradient = poisoned(logits.rows, logits.cols, dtype(), gap);
     const Tensor shifts = poisoned(logits.cols, logits.rows, DType::f32);
     const Tensor summaries = poisoned(logits.rows, kSummaryWidth, DType::f32);
+    const bool keeps_logits = gap == 0;
     const auto folded = [&](int first, int count) {
       FoldLogitsOp op{all.slice_cols(first, count), first, put(labels), summaries};
-      if (gap > 0) return op;
+      if (!keeps_logits) return op;
       op.kept = gradient.slice_cols(first, count);
       op.shifts = shifts.slice_rows(first, 1).reshaped(logits.rows, 1);
       return op;

@@ -25,7 +25,7 @@ class SchedulerTrial {
     }
     lag_ = draw(0, 1);
     const int64_t least = ceil_div(kLongestPrompt, kPageSlots) + limits_.width * ceil_div(kMostSteps, kPageSlots);
-    page_count_ = least + draw(0, 2) * draw(0, 15);
+    page_count_ = least + int64_t{draw(0, 2)} * draw(0, 15);
     cache_.resize(page_count_ * kPageSlots);
     pages_.emplace(page_count_);
   }
