@@ -294,8 +294,15 @@ __device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, 
 
 #endif
 
+// Two blocks must leave registers for a small kernel between them. Only CUDA 12.4 and later can be told so.
+#if CUDART_VERSION >= 12040
+#define PARTITA_FEW_REGISTERS __maxnreg__(104)
+#else
+#define PARTITA_FEW_REGISTERS __launch_bounds__(kWarps* kWarp, 2)
+#endif
+
 template <typename T>
-__global__ void __maxnreg__(104) linear_few_rows_kernel(const __grid_constant__ Arguments op) {
+__global__ void PARTITA_FEW_REGISTERS linear_few_rows_kernel(const __grid_constant__ Arguments op) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ Stage rings[];
   __shared__ Ring::Barriers barriers[kMostSummers * kMostStages];
@@ -319,6 +326,8 @@ __global__ void __maxnreg__(104) linear_few_rows_kernel(const __grid_constant__ 
   finish_copies();
 #endif
 }
+
+#undef PARTITA_FEW_REGISTERS
 
 }  // namespace
 

@@ -15,13 +15,13 @@ struct WholeItem {
 };
 
 std::vector<WholeItem> cut_into_items(std::span<const TokenRun> runs, int32_t item_tokens) {
-  std::vector<WholeItem> pieces;
+  std::vector<WholeItem> wholes;
   int32_t token = 0;
   for (const TokenRun& run : runs) {
     const bool is_cross = run.source_keys > 0;
     for (int32_t done = 0; done < run.tokens;) {
       // The samples of a source need its keys only once.
-      AttentionItem* last = pieces.empty() ? nullptr : &pieces.back().item;
+      AttentionItem* last = wholes.empty() ? nullptr : &wholes.back().item;
       const bool joins = is_cross && last != nullptr && last->tokens < item_tokens &&
                          last->end_key == run.source_keys && run.shared_keys >= run.source_keys;
       const int32_t count = std::min(run.tokens - done, item_tokens - (joins ? last->tokens : 0));
@@ -30,25 +30,25 @@ std::vector<WholeItem> cut_into_items(std::span<const TokenRun> runs, int32_t it
       } else {
         const int32_t first = is_cross ? 0 : run.position + done;
         const int32_t end = is_cross ? run.source_keys : first + count;
-        pieces.push_back({{token, count, first, is_cross ? 0 : end - 1, run.table_row, 0, end},
+        wholes.push_back({{token, count, first, is_cross ? 0 : end - 1, run.table_row, 0, end},
                           is_cross || done > 0 ? 0 : run.shared_keys});
       }
       done += count;
       token += count;
     }
   }
-  return pieces;
+  return wholes;
 }
 
 class Divider {
  public:
-  Divider(const std::vector<WholeItem>& pieces, int64_t sampled, const DivisionLimits& limits)
+  Divider(const std::vector<WholeItem>& wholes, int64_t sampled, const DivisionLimits& limits)
       : limits_(limits), partials_left_(limits.partials), parts_(sampled + 1) {
     int64_t keys = 0;
     int64_t most_keys = 0;
-    for (const WholeItem& piece : pieces) {
-      keys += piece.item.end_key;
-      most_keys = std::max<int64_t>(most_keys, piece.item.end_key);
+    for (const WholeItem& whole : wholes) {
+      keys += whole.item.end_key;
+      most_keys = std::max<int64_t>(most_keys, whole.item.end_key);
     }
     // What each block would get if the work were spread evenly. If an item has much more, parts get half of that.
     const int64_t share = keys / std::max<int64_t>(limits.parallel_items, 1);
@@ -56,17 +56,17 @@ class Divider {
         4 * most_keys <= 5 * share ? 2 * kLongestRow
                                    : std::clamp<int64_t>(share / 2 / kSegment * kSegment, kSegment, 2 * kLongestRow));
 
-    std::span<const WholeItem> rest = pieces;
-    const auto may_split = [&](const WholeItem& piece) {
-      return limits.parallel_items > 0 && piece.item.first_token + piece.item.tokens <= sampled;
+    std::span<const WholeItem> rest = wholes;
+    const auto may_split = [&](const WholeItem& whole) {
+      return limits.parallel_items > 0 && whole.item.first_token + whole.item.tokens <= sampled;
     };
-    const auto splittable = std::ranges::partition_point(pieces, may_split) - pieces.begin();
+    const auto splittable = std::ranges::partition_point(wholes, may_split) - wholes.begin();
     for (std::span<const WholeItem> some = rest.first(splittable); !some.empty();) {
       const size_t shared = add_sharing(some);
       if (shared == 0) add_alone(some.front().item);
       some = some.subspan(std::max<size_t>(shared, 1));
     }
-    for (const WholeItem& piece : rest.subspan(splittable)) items_.push_back(piece.item);
+    for (const WholeItem& whole : rest.subspan(splittable)) items_.push_back(whole.item);
   }
 
   AttentionDivision finish() && {
@@ -107,23 +107,23 @@ class Divider {
     splits ? add_parts(item, 0, item.end_key) : items_.push_back(item);
   }
 
-  // Gives the first few pieces one item for their common prefix, if that pays. Returns how many they are.
-  size_t add_sharing(std::span<const WholeItem> pieces) {
+  // Gives the first few items one item for their common prefix, if that pays. Returns how many they are.
+  size_t add_sharing(std::span<const WholeItem> wholes) {
     int32_t count = 1;
-    int32_t prefix = pieces.front().item.tokens == 1 ? pieces.front().item.end_key : 0;
-    for (; count < std::min<int64_t>(std::ssize(pieces), limits_.item_tokens); ++count) {
-      const int32_t shorter = std::min(prefix, pieces[count].shared_keys / kSegment * kSegment);
+    int32_t prefix = wholes.front().item.tokens == 1 ? wholes.front().item.end_key : 0;
+    for (; count < std::min<int64_t>(std::ssize(wholes), limits_.item_tokens); ++count) {
+      const int32_t shorter = std::min(prefix, wholes[count].shared_keys / kSegment * kSegment);
       if (shorter == 0 || int64_t{count} * shorter < int64_t{count - 1} * prefix) break;
       prefix = shorter;
     }
     if (count == 1) return 0;
 
-    pieces = pieces.first(count);
-    AttentionItem shared = pieces.front().item;
+    wholes = wholes.first(count);
+    AttentionItem shared = wholes.front().item;
     shared.tokens = count;
     int64_t partials = 0;
     int64_t own_keys = 0;
-    for (const auto& [item, shared_keys] : pieces) {
+    for (const auto& [item, shared_keys] : wholes) {
       shared.least_position = std::min(shared.least_position, item.least_position);
       shared.greatest_position = std::max(shared.greatest_position, item.greatest_position);
       partials += count_parts(0, prefix) + count_parts(prefix, item.end_key);
@@ -131,8 +131,8 @@ class Divider {
     }
     if (partials > partials_left_ || int64_t{count - 1} * prefix < own_keys / 8) return 0;
     add_parts(shared, 0, prefix);
-    for (const WholeItem& piece : pieces) add_parts(piece.item, prefix, piece.item.end_key);
-    return pieces.size();
+    for (const WholeItem& whole : wholes) add_parts(whole.item, prefix, whole.item.end_key);
+    return wholes.size();
   }
 
   DivisionLimits limits_;
