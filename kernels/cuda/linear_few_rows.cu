@@ -24,7 +24,9 @@ constexpr int kHeldChunks = 4;  // of the inputs of a norm, by each warp
 
 // As in a warpgroup::Panel, the pieces of one column lie on different banks.
 struct alignas(128) Stage {
-  [[maybe_unused]] __device__ uint4& piece(int row, int index) { return pieces[row][index ^ row % 8]; }
+#if __CUDA_ARCH__ >= 800
+  __device__ uint4& piece(int row, int index) { return pieces[row][index ^ row % 8]; }
+#endif
 
   uint4 pieces[kTileRows][kStageTerms / 8];
 };
