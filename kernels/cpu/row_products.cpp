@@ -183,7 +183,7 @@ void dot_band(const Tensor& input, const Band<T>& band, const Tensor& output) {
 // One sum must wait for each of its terms in turn, which is slower than reading 16-bit weights. So a single input goes
 // with two whole bands of dense rows, from `weight`. Its length is a whole number of cache lines.
 template <typename T>
-void dot_two_bands(const float* x, const T* weight, int64_t terms, float* output) {
+HWY_FLATTEN void dot_two_bands(const float* x, const T* weight, int64_t terms, float* output) {
   constexpr int64_t kLine = 64 / sizeof(T);
   const Rows tag;
   std::array<const T*, kDotRows> upper;
@@ -195,19 +195,19 @@ void dot_two_bands(const float* x, const T* weight, int64_t terms, float* output
   for (int64_t start = 0; start < terms; start += kRunTerms) {
     auto upper_sums = hn::Zero(tag);
     auto lower_sums = hn::Zero(tag);
-    const auto add_line = [&](const auto& rows, int64_t first, auto& sums) HWY_ATTR {
-#pragma GCC unroll 8
-      for (int lane = 0; lane < kDotRows; ++lane)
-        prefetch(weight + (terms + first) * 2 * kDotRows, int64_t{64} * (lane + (&rows == &upper ? 0 : kDotRows)));
-#pragma GCC unroll 4
-      for (int64_t term = 0; term < kLine; term += kDotTerms<T>) {
-        for_each_term(rows, first + term,
-                      [&](int64_t k, auto weights) HWY_ATTR { sums = hn::MulAdd(hn::Set(tag, x[k]), weights, sums); });
-      }
+    const auto add_terms = [&](const auto& rows, int64_t first, auto& sums) HWY_ATTR {
+      for_each_term(rows, first,
+                    [&](int64_t k, auto weights) HWY_ATTR { sums = hn::MulAdd(hn::Set(tag, x[k]), weights, sums); });
     };
     for (int64_t k = start; k < std::min(terms, start + kRunTerms); k += kLine) {
-      add_line(upper, k, upper_sums);
-      add_line(lower, k, lower_sums);
+#pragma GCC unroll 16
+      for (int64_t line = 0; line < int64_t{2} * kDotRows; ++line)
+        prefetch(weight + (terms + k) * 2 * kDotRows, 64 * line);
+#pragma GCC unroll 4
+      for (int64_t term = k; term < k + kLine; term += kDotTerms<T>) {
+        add_terms(upper, term, upper_sums);
+        add_terms(lower, term, lower_sums);
+      }
     }
     hn::StoreU(start == 0 ? upper_sums : hn::Add(upper_sums, load(tag, output)), tag, output);
     hn::StoreU(start == 0 ? lower_sums : hn::Add(lower_sums, load(tag, output + kDotRows)), tag, output + kDotRows);
