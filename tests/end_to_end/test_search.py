@@ -118,7 +118,7 @@ def test_long_beams_with_bans_cost_under_twice_as_much_as_plain_rows(tmp_path):
     def instructions(rows, **settings):
         counts = tmp_path / "counts"
         tool = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={counts}"]
-        tool += [f"--toggle-collect=partita::cpu::{name}(*)" for name in ("attend_decode", "step_search")]
+        tool += [f"--toggle-collect=partita::cpu::{name}(*)" for name in ("attend_cached", "step_search")]
         job = {"model_name_or_path": model, "test_file": write_rows(tmp_path / "rows.jsonl", rows), "device": "cpu"}
         generate(tmp_path / "out", before=tool, **job, min_new_tokens=300, max_new_tokens=300, **settings)
         return int(re.search(r"^totals: (\d+)", counts.read_text(), re.MULTILINE)[1])
