@@ -21,12 +21,7 @@ __global__ void join_kernel(const JoinOp op) {
     return row_of<float>(op.parts.values, place / run * op.parts.rank_rows + row)[place % run] + bias;
   };
   float value = product_at(col);
-  if (op.activation != Activation::none) {
-    const float x = rounded_to<T>(value);
-    value = op.activation == Activation::relu   ? relu(x)
-            : op.activation == Activation::gelu ? gelu(x)
-                                                : sigmoid_gated(SigmoidGate::of(op.activation), x);
-  }
+  if (op.activation != Activation::none) value = activate(op.activation, rounded_to<T>(value));
   if (op.gated) value *= rounded_to<T>(product_at(op.output.cols + col));
   store_output<T>(op.output, op.accumulate, row, col, value);
 }

@@ -133,6 +133,14 @@ class Trainer::State {
     });
   }
 
+  // For a use that does not generate. The result is empty if the call has no rows.
+  Evaluation score_rows(const Use& use, const Call& call) {
+    const auto set = rows_for(use, call).set;
+    if (!set) return {};
+    require_generation(*set, call.steering);
+    return session().run_quietly(*set, {});
+  }
+
   static void require_generation(const EvalSet& set, const Steering& steering) {
     if (set.settings.generation || !is_steered(steering)) return;
     throw Refusal("a logits processor or stopping criterion needs generation; set predict_with_generate");
@@ -296,11 +304,7 @@ Json Trainer::generate(const Call& call) {
 std::vector<Array> Trainer::logits(const Call& call) {
   return guarded([&] {
     const State::Use use{.name = "logits", .request = {.may_generate = false, .wants_logits = true}};
-    const auto set = state_->rows_for(use, call).set;
-    std::vector<Array> rows;
-    if (!set) return rows;
-    State::require_generation(*set, call.steering);
-    rows = state_->session().run_quietly(*set, {}).logits;
+    std::vector<Array> rows = state_->score_rows(use, call).logits;
     for (Array& row : rows) row.shape.erase(row.shape.begin());
     return rows;
   });
@@ -309,11 +313,8 @@ std::vector<Array> Trainer::logits(const Call& call) {
 std::vector<Array> Trainer::logprobs(const Call& call) {
   return guarded([&] {
     const State::Use use{.name = "logprobs", .request = {.may_generate = false, .wants_log_probabilities = true}};
-    const auto set = state_->rows_for(use, call).set;
     std::vector<Array> rows;
-    if (!set) return rows;
-    State::require_generation(*set, call.steering);
-    for (RowResult& row : state_->session().run_quietly(*set, {}).rows) {
+    for (RowResult& row : state_->score_rows(use, call).rows) {
       rows.push_back({{std::ssize(row.log_probabilities)}, std::move(row.log_probabilities)});
     }
     return rows;
