@@ -7,6 +7,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <utility>
 
+#include "kernels/cpu/bf16_products.h"
 #include "kernels/cpu/row_products.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector_math.h"
@@ -121,6 +122,53 @@ void many_rows_product(const MatmulOp& op, const float* bias) {
   }
 }
 
+// Some rows of a bf16 weight as a whole strip. If they are not one, it is a copy with zeros around them.
+Tensor whole_bf16_strip(const Tensor& rows, Scratch& scratch) {
+  const int64_t terms = round_up(rows.cols, kBf16TermMultiple);
+  if (rows.rows == kBf16StripRows && rows.cols == terms) return rows;
+  const Tensor strip =
+      Tensor::dense(scratch.matrix(kBf16StripRows, terms / 2).data, DType::bf16, kBf16StripRows, terms);
+  std::fill_n(strip.data, strip.bytes(), std::byte());
+  for (int64_t row = 0; row < rows.rows; ++row)
+    std::copy_n(rows.row<uint16_t>(row), rows.cols, strip.row<uint16_t>(row));
+  return strip;
+}
+
+// As many_rows_product, with the CPU's bf16 instructions. They round in their own way, so this serves one row too.
+void native_bf16_product(const MatmulOp& op, const float* bias) {
+  constexpr int64_t kRows = 2 * kBf16PanelRows;  // of the input, at a time
+  const Tensor& weight = op.right;
+  static thread_local Scratch panel_scratch;
+  const Tensor panels = panel_scratch.matrix(ceil_div(op.left.rows, kBf16PanelRows),
+                                             round_up(weight.cols, kBf16TermMultiple) / 2 * kBf16PanelRows);
+  const auto pack = [&](int64_t panel) {
+    const int64_t row = panel * kBf16PanelRows;
+    pack_bf16_panel(op.left.slice_rows(row, std::min(kBf16PanelRows, op.left.rows - row)), panels.slice_rows(panel, 1));
+  };
+#pragma omp parallel for if (panels.rows > 1)
+  for (int64_t panel = 0; panel < panels.rows; ++panel) pack(panel);
+#pragma omp parallel
+  {
+    static thread_local Scratch strip_scratch, sum_scratch, result_scratch;
+    Tensor strip;
+    int64_t strip_start = -1;
+#pragma omp for collapse(2) schedule(guided) nowait
+    for (int64_t first = 0; first < weight.rows; first += kBf16StripRows) {
+      for (int64_t row = 0; row < op.left.rows; row += kRows) {
+        const int64_t count = std::min(kBf16StripRows, weight.rows - first);
+        const bool is_new = std::exchange(strip_start, first) != first;
+        if (is_new) strip = whole_bf16_strip(weight.slice_rows(first, count), strip_scratch);
+        const Tensor result = result_scratch.matrix(std::min(kRows, op.left.rows - row), count);
+        const Tensor sums = sum_scratch.matrix(kBf16StripRows, kRows);
+        multiply_bf16_panels(strip, panels.slice_rows(row / kBf16PanelRows, ceil_div(result.rows, kBf16PanelRows)),
+                             sums, is_new);
+        transpose(sums.slice_rows(0, count).slice_cols(0, result.rows), result);
+        store(result, op, bias, row, first);
+      }
+    }
+  }
+}
+
 // 16-bit storage with fp32 arithmetic, in tiles, so that no whole matrix is ever widened.
 void widened_product(const MatmulOp& op) {
   constexpr int64_t kTile = 256;
@@ -143,11 +191,6 @@ dnnl::memory::desc describe_factor(const Tensor& factor, bool transposed) {
   constexpr auto kType = dnnl::memory::data_type::bf16;
   if (transposed) return {Dims{factor.cols, factor.rows}, kType, Dims{1, factor.stride}};
   return {Dims{factor.rows, factor.cols}, kType, Dims{factor.stride, 1}};
-}
-
-bool has_bf16_instructions() {
-  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
 }  // namespace
@@ -185,7 +228,8 @@ class Matmul::NativeBf16 {
   dnnl::stream stream_{engine_};
 };
 
-Matmul::Matmul() : native_bf16_(has_bf16_instructions() ? std::make_unique<NativeBf16>() : nullptr) {}
+Matmul::Matmul()
+    : native_bf16_(bf16_instructions() != Bf16Instructions::none ? std::make_unique<NativeBf16>() : nullptr) {}
 
 Matmul::~Matmul() = default;
 
@@ -193,11 +237,13 @@ void linear(const Tensor& weight, const LinearOp& op) {
   static thread_local Scratch bias_scratch;
   const float* bias = op.bias.empty() ? nullptr : bias_scratch.widened(op.bias).row<float>();
   const MatmulOp product{.left = op.input, .right = weight, .output = op.output, .accumulate = op.accumulate};
-  if (op.input.rows <= kFewRows) return few_rows_product(product, bias);
-  constexpr int64_t kMostRows = 512;  // bounds the input's copy
-  for (int64_t first = 0; first < op.input.rows; first += kMostRows) {
-    const int64_t count = std::min(kMostRows, op.input.rows - first);
-    many_rows_product(
+  const bool is_native = weight.dtype == DType::bf16 && bf16_instructions() != Bf16Instructions::none;
+  if (!is_native && op.input.rows <= kFewRows) return few_rows_product(product, bias);
+  // These bound the input's copy. A native product reads that so often that it must fit the second-level cache.
+  const int64_t most_rows = is_native ? std::clamp<int64_t>((1 << 19) / weight.cols / 32 * 32, 64, 512) : 512;
+  for (int64_t first = 0; first < op.input.rows; first += most_rows) {
+    const int64_t count = std::min(most_rows, op.input.rows - first);
+    (is_native ? native_bf16_product : many_rows_product)(
         {op.input.slice_rows(first, count), false, weight, op.output.slice_rows(first, count), op.accumulate}, bias);
   }
 }
