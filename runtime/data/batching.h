@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
+#include <numeric>
 #include <vector>
 
 #include "runtime/data/example.h"
@@ -8,6 +11,21 @@ namespace partita {
 
 // What scoring an example puts into a batch: its source or its targets, whichever is longer.
 int64_t count_scored_tokens(const Example& example, bool has_encoder);
+
+// By some measure of length. `sum(count)` is the most that so many examples have together.
+class LongestRows {
+ public:
+  LongestRows(const std::vector<Example>& examples, auto measure) : sums_(examples.size() + 1) {
+    std::ranges::transform(examples, sums_.begin() + 1, measure);
+    std::sort(sums_.begin() + 1, sums_.end(), std::greater<>());
+    std::partial_sum(sums_.begin(), sums_.end(), sums_.begin());
+  }
+
+  int64_t sum(int64_t count) const { return sums_[std::min(count, std::ssize(sums_) - 1)]; }
+
+ private:
+  std::vector<int64_t> sums_;
+};
 
 // Cuts `rows` into batches, the longest first. A row with more than `most_tokens` is a batch of its own.
 std::vector<RowIndices> make_batches(const std::vector<Example>& examples, RowIndices rows, bool has_encoder,

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "core/tensor.h"
+#include "runtime/data/batching.h"
 
 namespace partita {
 
@@ -73,17 +74,12 @@ void RowOrder::group_by_length() {
 }
 
 BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch) {
+  const LongestRows sources(examples, [](const Example& example) { return std::ssize(example.source); });
+  const LongestRows targets(examples, [](const Example& example) { return std::ssize(example.inputs); });
   BatchLimits limits{.sequences = std::min(micro_batch, std::ssize(examples))};
-  const auto longest_together = [&](TokenIds Example::*tokens) {
-    std::vector<int64_t> lengths(examples.size());
-    std::transform(examples.begin(), examples.end(), lengths.begin(),
-                   [&](const Example& example) { return std::ssize(example.*tokens); });
-    std::partial_sort(lengths.begin(), lengths.begin() + limits.sequences, lengths.end(), std::greater<>());
-    limits.longest = std::max(limits.longest, lengths.front());
-    return std::accumulate(lengths.begin(), lengths.begin() + limits.sequences, int64_t{0});
-  };
-  limits.source_tokens = longest_together(&Example::source);
-  limits.target_tokens = longest_together(&Example::inputs);
+  limits.source_tokens = sources.sum(micro_batch);
+  limits.target_tokens = targets.sum(micro_batch);
+  limits.longest = std::max(sources.sum(1), targets.sum(1));
   return limits;
 }
 

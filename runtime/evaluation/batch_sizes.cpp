@@ -20,21 +20,6 @@ constexpr UsefulSizes kOnCpu{256, 2048};
 // A batch's logits are held whole where they are kept. This is transformers' default.
 constexpr int64_t kRowsWithLogits = 8;
 
-// The sums of the largest values of some measure of the examples.
-class Largest {
- public:
-  Largest(const std::vector<Example>& examples, auto measure) : sums_(examples.size() + 1) {
-    std::ranges::transform(examples, sums_.begin() + 1, measure);
-    std::sort(sums_.begin() + 1, sums_.end(), std::greater<>());
-    std::partial_sum(sums_.begin(), sums_.end(), sums_.begin());
-  }
-
-  int64_t sum(int64_t count) const { return sums_[std::min(count, std::ssize(sums_) - 1)]; }
-
- private:
-  std::vector<int64_t> sums_;
-};
-
 BatchLimits limits_of_batches(const EvalSet& set, bool has_encoder) {
   BatchLimits limits;
   for (const RowIndices& batch : set.batches) {
@@ -81,9 +66,9 @@ void size_generation(EvalSet& set, bool has_encoder, int64_t rows, int64_t token
   const auto scored_tokens = [&](const Example& example) {
     return set.data.has_loss ? count_scored_tokens(example, has_encoder) : has_encoder ? std::ssize(example.source) : 0;
   };
-  const Largest prompts(examples, [](const Example& example) { return std::ssize(example.source); });
-  const Largest scored(examples, scored_tokens);
-  const Largest slots(examples, slots_for(settings.rules.width));
+  const LongestRows prompts(examples, [](const Example& example) { return std::ssize(example.source); });
+  const LongestRows scored(examples, scored_tokens);
+  const LongestRows slots(examples, slots_for(settings.rules.width));
 
   BatchLimits& limits = set.limits = {.caches_features = settings.rules.strategy == Strategy::contrastive};
   set.least_cache_slots = 0;
