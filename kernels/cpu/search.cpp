@@ -38,6 +38,10 @@ class Team {
     return largest;
   }
 
+  bool are_finite(const float* values, int count) {
+    return max(count, [&](int i) { return std::fabs(values[i]) < kInfinity ? 0.0F : 1.0F; }) <= 0;
+  }
+
   float log_sum_exp(const float* values, int count) {
     const float largest = maximum(values, count);
     if (largest == -kInfinity) return largest;

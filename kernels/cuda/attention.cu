@@ -125,7 +125,7 @@ void attend_plainly(Queue& queue, const Op& op) {
 void attend(Queue& queue, const AttentionOp& op) { attend_plainly(queue, op); }
 
 void attend(Queue& queue, const CachedAttentionOp& op) {
-  attend_plainly(queue, op);
+  if (!try_attend_decoded_in_fp32(queue, op)) attend_plainly(queue, op);
   merge_partials(queue, op, /*unit=*/kLog2E);
 }
 

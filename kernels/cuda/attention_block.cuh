@@ -19,6 +19,8 @@ struct Query {
   bool exists;
 };
 
+__device__ inline float largest_of(const float4& four) { return fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)); }
+
 // The softmax of one query over a run of segments. Its sums are weighted by 2^((score - maximum) * unit).
 struct SoftmaxState {
   // Takes in the segments that follow. Sums then go through the result.
@@ -52,6 +54,9 @@ struct SoftmaxState {
     const float weight = power_of_two(fmaf(score, scale, -maximum));
     total += weight;
     return weight;
+  }
+  __device__ float4 weigh(const float4& scores, float scale) {
+    return {weigh(scores.x, scale), weigh(scores.y, scale), weigh(scores.z, scale), weigh(scores.w, scale)};
   }
 
   float maximum = kNoScore;
@@ -128,8 +133,7 @@ struct CachedRows {
 class ItemBlock {
  public:
   // Neighbouring blocks read neighbouring memory: `place` counts the blocks of one item.
-  __device__ ItemBlock(const CachedAttentionOp& op, int item, int place)
-      : op_(op), item_(reinterpret_cast<const AttentionItem*>(op.work.items.data)[item]) {
+  __device__ ItemBlock(const CachedAttentionOp& op, const AttentionItem& item, int place) : op_(op), item_(item) {
     const int most_heads = AttentionWork::heads_in_block(op.heads, op.bias.table.rows > 0);
     const int for_group = small_quotient(op.heads.group + most_heads - 1, most_heads);
     key_head_ = small_quotient(place, for_group);
@@ -192,12 +196,12 @@ class ItemBlock {
 
   // Once the previous kernel has ended. No block reads this slot in this step.
   template <typename T>
-  __device__ void store_fresh_key() const {
+  __device__ void store_fresh_key(int thread = threadIdx.x, int threads = blockDim.x) const {
     if (fresh_key() < 0 || head != key_head_ * op_.heads.group) return;
-    const CachedRows<T> rows = memory_rows<T>(threadIdx.x % 2 == 1);
+    const CachedRows<T> rows = memory_rows<T>(thread % 2 == 1);
     T* const target = rows.data + static_cast<int64_t>(rows.slot_of(rows.fresh_key)) * rows.stride;
     const bool aligned = (reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(rows.fresh)) % 16 == 0;
-    for (int col = threadIdx.x / 2 * 8; col < rows.size; col += blockDim.x / 2 * 8) {
+    for (int col = thread / 2 * 8; col < rows.size; col += threads / 2 * 8) {
       store_eight(target + col, load_eight(rows.fresh + col, rows.size - col, aligned), rows.size - col, aligned);
     }
   }
@@ -217,6 +221,98 @@ class ItemBlock {
   int skipped_ = 0;
 };
 
+// One query of an ItemBlock, as four neighbouring lanes hold it for `mma`.
+template <typename T>
+class LaneQuery {
+ public:
+  __device__ LaneQuery(const CachedAttentionOp& op, const ItemBlock& block, const HeadBias<T>& bias, int row)
+      : op_(op), block_(block), bias_(bias), own_(block.query(row)), partial_(block.partial_of(own_)) {
+    const Range partners = block.partners(own_.position);
+    first_partner_ = partners.first;
+    partner_count_ = max(partners.end - partners.first, 0);
+  }
+
+  // This lane's two values of each eight.
+  template <int kCount>
+  __device__ void load(uint32_t (&pairs)[kCount]) const {
+    const T* values = row_of<T>(op_.queries, own_.token) + own_.head * op_.heads.size + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      pairs[i] = 8 * i < op_.heads.size ? *reinterpret_cast<const uint32_t*>(values + 8 * i) : 0;
+  }
+
+  // Of this lane's scores for the sixteen keys from `first_key`: adds the bias, and takes out those it does not see.
+  __device__ float4 adjusted(float4 four, int first_key) const {
+    float scores[]{four.x, four.y, four.z, four.w};
+    const auto each_score = [&](auto body) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        body(scores[i], first_key + static_cast<int>(threadIdx.x % 4) * 2 + i / 2 * 8 + i % 2);
+    };
+    if (bias_.is_by_key()) {
+      each_score([&](float& score, int key) {
+        score = fmaf(inverse_scale_, bias_.of_key(min(key, block_.key_end() - 1), own_.head - block_.head), score);
+      });
+    } else if (bias_.is_by_distance()) {
+      each_score(
+          [&](float& score, int key) { score = fmaf(inverse_scale_, bias_.of_distance(key - own_.position), score); });
+    }
+    each_score([&](float& score, int key) {
+      if (static_cast<unsigned>(key - first_partner_) >= partner_count_) score = -INFINITY;
+    });
+    return {scores[0], scores[1], scores[2], scores[3]};
+  }
+
+  // sums[i] is as `mma` leaves it for the eight columns from `col_of(i)`, with this query in the upper or lower half. A
+  // partial result gets its state with its first columns.
+  template <int kCount, typename ColOf>
+  __device__ void store(const float (&sums)[kCount][4], int half, const SoftmaxState& state, ColOf col_of) const {
+    const int size = op_.heads.size;
+    const int own_col = threadIdx.x % 4 * 2;
+    const auto each_pair = [&](auto body) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (col_of(i) < size) body(col_of(i) + own_col, sums[i][2 * half], sums[i][2 * half + 1]);
+      }
+    };
+    if (!own_.exists) return;
+    if (partial_ != nullptr) {
+      each_pair([&](int col, float first, float second) {
+        *reinterpret_cast<float2*>(partial_ + col) = {first, second};
+      });
+      if (col_of(0) + own_col == 0) *reinterpret_cast<float2*>(partial_ + size) = {state.maximum, state.total};
+    } else {
+      const float scale = 1 / state.total;
+      T* const output = row_of<T>(op_.output, own_.token) + own_.head * size;
+      each_pair([&](int col, float first, float second) {
+        *reinterpret_cast<uint32_t*>(output + col) = pack<T>(first * scale, second * scale);
+      });
+    }
+  }
+
+ private:
+  const CachedAttentionOp& op_;
+  const ItemBlock& block_;
+  const HeadBias<T>& bias_;
+  float inverse_scale_ = 1 / op_.heads.score_scale;
+  Query own_;
+  float* partial_;
+  int first_partner_;
+  unsigned partner_count_;
+};
+
+// The items and the table were written before the pass began, so they may be read before the previous kernel ends.
+template <typename Body>
+__device__ inline void for_each_item(const CachedAttentionOp& op, int first, int stride, Body body) {
+  const auto* const items = reinterpret_cast<const AttentionItem*>(op.work.items.data);
+  const int count = *row_of<int32_t>(op.work.item_count, 0);
+  // The first is on its way beside the count, and not after it.
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(items + min(first, static_cast<int>(op.work.items.rows) - 1)));
+  for (int index = first; index < count; index += stride) body(items[index]);
+  // A few blocks that wait are enough to keep the kernels in order, and the others make room.
+  if (blockIdx.y == 0) await_predecessor();
+}
+
 // Each calls `attend(block, bias)` for this thread block's share, in blocks of kRows queries.
 
 template <typename T, int kRows, typename Attend>
@@ -226,22 +322,23 @@ __device__ inline void for_each_block(const AttentionOp& op, Attend attend) {
   if (!block.empty()) attend(block, HeadBias<T>(op.bias, block.head));
 }
 
-// The items and the table were written before the pass began, so they may be read early. `attend` must await the
-// previous kernel, and store the fresh key.
-template <typename T, int kRows, typename Attend>
-__device__ inline void for_each_block(const CachedAttentionOp& op, Attend attend) {
-  const int items = *row_of<int32_t>(op.work.item_count, 0);
-  for (int item = blockIdx.y; item < items; item += gridDim.y) {
-    ItemBlock block(op, item, blockIdx.x);
+// `attend` must await the previous kernel, and store the fresh key. `place` is as for an ItemBlock.
+template <typename T, typename Attend>
+__device__ inline void for_each_block(const CachedAttentionOp& op, int place, int rows, Attend attend) {
+  for_each_item(op, blockIdx.y, gridDim.y, [&](const AttentionItem& item) {
+    ItemBlock block(op, item, place);
     const HeadBias<T> bias(op.bias, block.head);
     do {
       attend(block, bias);
       __syncthreads();
-      block.skip_rows(kRows);
-    } while (kRows < AttentionWork::kBlockQueries && block.row_count() > 0);
-  }
-  // A few blocks that wait are enough to keep the kernels in order, and the others make room.
-  if (blockIdx.y == 0) await_predecessor();
+      block.skip_rows(rows);
+    } while (rows < AttentionWork::kBlockQueries && block.row_count() > 0);
+  });
+}
+
+template <typename T, int kRows, typename Attend>
+__device__ inline void for_each_block(const CachedAttentionOp& op, Attend attend) {
+  for_each_block<T>(op, blockIdx.x, kRows, attend);
 }
 
 template <int kRows, typename Kernel>

@@ -163,21 +163,13 @@ class FewQueries {
 
  public:
   __device__ FewQueries(const CachedAttentionOp& op, const ItemBlock& block, const HeadBias<T>& bias)
-      : op_(op), block_(block), bias_(bias) {
-#pragma unroll
-    for (int half = 0; half < kHalves; ++half) {
-      own_[half] = block.query(row(half));
-      const Range partners = block.partners(own_[half].position);
-      first_partners_[half] = partners.first;
-      partner_counts_[half] = max(partners.end - partners.first, 0);
-      partials_[half] = block.partial_of(own_[half]);
-    }
-  }
+      : op_(op), block_(block), own_{{op, block, bias, row(0)}, {op, block, bias, row(kHalves - 1)}} {}
 
   __device__ void run(FewQueriesMemory& memory, int ring_size) {
     TileRing<T, kPanels> ring(block_, memory, ring_size);
     ring.fill(op_.is_cache_settled);
-    load_queries();
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) own_[half].load(queries_[half]);
     block_.store_fresh_key<T>();
     score(ring.await_first_keys(), ring.first_key_of(0), memory.scores[0]);
     Results earlier;
@@ -199,23 +191,17 @@ class FewQueries {
       end_segment(earlier, results, is_first);
     }
     finish_copies();
-    store(earlier);
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      own_[half].store(earlier.sums, half, earlier.states[half],
+                       [](int i) { return i / 2 * kSide + 16 * warp() + i % 2 * 8; });
+    }
   }
 
  private:
   __device__ static int lane() { return threadIdx.x % kWarp; }
   __device__ static int warp() { return threadIdx.x / kWarp; }
   __device__ static int row(int half) { return lane() / 4 + 8 * half; }
-
-  __device__ void load_queries() {
-#pragma unroll
-    for (int half = 0; half < kHalves; ++half) {
-      const T* values = row_of<T>(op_.queries, own_[half].token) + own_[half].head * op_.heads.size + lane() % 4 * 2;
-#pragma unroll
-      for (int i = 0; i < 8 * kPanels; ++i)
-        queries_[half][i] = 8 * i < op_.heads.size ? *reinterpret_cast<const uint32_t*>(values + 8 * i) : 0;
-    }
-  }
 
   // sums += left * right, where the left factor's sixteen columns are left[half][2 * step] and the next.
   template <int kCount>
@@ -237,32 +223,15 @@ class FewQueries {
     }
   }
 
-  // Adds the bias, and takes out the keys that a query does not see.
-  __device__ void keep(float (&products)[2][4], int first_key, Scores& scores) const {
-    const int col = 16 * warp() + lane() % 4 * 2;
-    // Calls `body(score, half, key)`.
-    const auto each_score = [&](auto body) {
+  __device__ void keep(const float (&products)[2][4], int first_key, Scores& scores) const {
 #pragma unroll
-      for (int i = 0; i < 4 * kHalves; ++i)
-        body(products[i / 2 % 2][i / 4 * 2 + i % 2], i / 4, first_key + col + i / 2 % 2 * 8 + i % 2);
-    };
-    if (bias_.is_by_key()) {
-      each_score([&](float& score, int half, int key) {
-        score =
-            fmaf(inverse_scale_, bias_.of_key(min(key, block_.key_end() - 1), own_[half].head - block_.head), score);
-      });
-    } else if (bias_.is_by_distance()) {
-      each_score([&](float& score, int half, int key) {
-        score = fmaf(inverse_scale_, bias_.of_distance(key - own_[half].position), score);
-      });
-    }
-    each_score([&](float& score, int half, int key) {
-      if (static_cast<unsigned>(key - first_partners_[half]) >= partner_counts_[half]) score = -INFINITY;
-    });
-#pragma unroll
-    for (int i = 0; i < 2 * kHalves; ++i) {
-      *reinterpret_cast<float2*>(&scores[row(i / 2)][col + i % 2 * 8]) = {products[i % 2][i / 2 * 2],
-                                                                          products[i % 2][i / 2 * 2 + 1]};
+    for (int half = 0; half < kHalves; ++half) {
+      const auto& [low, high] = products;
+      const float4 four = own_[half].adjusted({low[2 * half], low[2 * half + 1], high[2 * half], high[2 * half + 1]},
+                                              first_key + 16 * warp());
+      float* const target = &scores[row(half)][16 * warp() + lane() % 4 * 2];
+      *reinterpret_cast<float2*>(target) = {four.x, four.y};
+      *reinterpret_cast<float2*>(target + 8) = {four.z, four.w};
     }
   }
 
@@ -322,37 +291,9 @@ class FewQueries {
     }
   }
 
-  __device__ void store(const Results& results) const {
-    const int size = op_.heads.size;
-#pragma unroll
-    for (int half = 0; half < kHalves; ++half) {
-      const Query& query = own_[half];
-      if (!query.exists) continue;
-      const SoftmaxState& state = results.states[half];
-      const float scale = 1 / state.total;
-      float* const partial = partials_[half];
-      T* const output = row_of<T>(op_.output, query.token) + query.head * size;
-#pragma unroll
-      for (int i = 0; i < 2 * kPanels; ++i) {
-        const int col = i / 2 * kSide + 16 * warp() + i % 2 * 8 + lane() % 4 * 2;
-        const float2 pair{results.sums[i][2 * half], results.sums[i][2 * half + 1]};
-        if (col < size && partial != nullptr) *reinterpret_cast<float2*>(partial + col) = pair;
-        if (col < size && partial == nullptr)
-          *reinterpret_cast<uint32_t*>(output + col) = pack<T>(pair.x * scale, pair.y * scale);
-      }
-      if (partial != nullptr && warp() == 0 && lane() % 4 == 0)
-        *reinterpret_cast<float2*>(partial + size) = {state.maximum, state.total};
-    }
-  }
-
   const CachedAttentionOp& op_;
   const ItemBlock& block_;
-  const HeadBias<T>& bias_;
-  float inverse_scale_ = 1 / op_.heads.score_scale;
-  Query own_[kHalves];
-  int first_partners_[kHalves];
-  unsigned partner_counts_[kHalves];
-  float* partials_[kHalves];
+  LaneQuery<T> own_[2];  // with one half, the second is not used
   uint32_t queries_[kHalves][8 * kPanels];
 };
 

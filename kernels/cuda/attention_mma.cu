@@ -242,6 +242,7 @@ void launch_attention(Queue& queue, const AttentionOp& op) {
 // few.
 template <typename T, int kPanels>
 void launch_attention(Queue& queue, const CachedAttentionOp& op) {
+  if (try_attend_in_clusters(queue, op) || try_attend_by_warps(queue, op)) return;
   using Ring = TileRing<T, kPanels>;
   const auto bytes_with = [&](int ring_size) {
     return shared_bytes<T, FewQueriesMemory, 2>(op.bias) + ring_size * sizeof(typename Ring::Tile);

@@ -22,11 +22,15 @@ template <typename Rows, int kCount, int kStride>
 __device__ void stage(float (&target)[kCount][kStride], const Rows& source, int first, int slice) {
   const int col = threadIdx.x % kSlice;
   const int count = slice * kSlice + col < source.size ? source.count : 0;
+  constexpr int kAtOnce = kThreads / kSlice;  // rows
+  const auto row_of = [](int i) { return static_cast<int>(i * kAtOnce + threadIdx.x / kSlice); };
+  // A store between them would keep the loads from overlapping.
+  float values[kCount / kAtOnce];
 #pragma unroll
-  for (unsigned down = 0; down < kCount; down += kThreads / kSlice) {
-    const int row = down + threadIdx.x / kSlice;
-    target[row][col] = first + row < count ? static_cast<float>(source[first + row][slice * kSlice + col]) : 0;
-  }
+  for (int i = 0; i < kCount / kAtOnce; ++i)
+    values[i] = first + row_of(i) < count ? static_cast<float>(source[first + row_of(i)][slice * kSlice + col]) : 0;
+#pragma unroll
+  for (int i = 0; i < kCount / kAtOnce; ++i) target[row_of(i)][col] = values[i];
 }
 
 template <typename Rows, int kSlices>

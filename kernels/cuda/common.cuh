@@ -29,7 +29,7 @@ struct Grid {
 };
 
 template <typename... Parameters, typename... Arguments>
-void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, int threads, size_t shared_bytes,
+void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, dim3 threads, size_t shared_bytes,
             const Arguments&... arguments) {
   cudaLaunchAttribute attributes[2]{};
   unsigned count = 0;
@@ -41,7 +41,7 @@ void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, int threads,
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {grid.cluster, 1, 1};
   }
-  const cudaLaunchConfig_t config{grid.blocks, dim3(threads), shared_bytes, queue.stream, attributes, count};
+  const cudaLaunchConfig_t config{grid.blocks, threads, shared_bytes, queue.stream, attributes, count};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
   queue.follows_kernel = true;
 }
@@ -101,6 +101,10 @@ __device__ inline T* opaque(T* pointer) {
   asm("" : "+l"(pointer));
   return pointer;
 }
+
+// A value on which the warp agrees. A shuffle shows the compiler that, and it then stays in a register of the whole
+// warp.
+__device__ inline uint32_t uniform(uint32_t value) { return __shfl_sync(kAllLanes, value, 0); }
 
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));

@@ -28,6 +28,7 @@ class CudaKernels final : public Kernels {
   }
   // An odd vocabulary should not cost all of its columns the faster kernel.
   void run_linear(const Tensor& weight, const LinearOp& op) override {
+    if (cuda::try_few_rows_fp32_linear(queue_, weight, op)) return;
     const auto part = [&](int64_t first, int64_t count) {
       return LinearOp{.input = op.input,
                       .bias = op.bias.empty() ? op.bias : op.bias.slice_cols(first, count),

@@ -19,9 +19,18 @@ class HeadBias {
         by_key_(row_of<float>(bias.by_key, head)),
         head_stride_(static_cast<int>(bias.by_key.stride)) {
     extern __shared__ float by_distance[];
-    for (int i = threadIdx.x; i <= 2 * reach_; i += blockDim.x) {
-      by_distance[i] =
-          bias.table.rows == 0 ? 0 : static_cast<float>(row_of<T>(bias.table, *row_of<int32_t>(bias.bucket, i))[head]);
+    if (bias.table.rows == 0 && threadIdx.x == 0) by_distance[0] = 0;
+    // A thread's loads overlap.
+    constexpr int kInFlight = 4;
+#pragma unroll 1
+    for (int first = threadIdx.x; bias.table.rows > 0 && first <= 2 * reach_; first += kInFlight * blockDim.x) {
+      const auto place_of = [&](int i) { return min(first + i * static_cast<int>(blockDim.x), 2 * reach_); };
+      T values[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        values[i] = row_of<T>(bias.table, *row_of<int32_t>(bias.bucket, place_of(i)))[head];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) by_distance[place_of(i)] = static_cast<float>(values[i]);
     }
     centre_ = by_distance + reach_;
   }

@@ -39,10 +39,21 @@ __device__ inline void await_phase(uint32_t barrier, int parity) {
       : "memory");
 }
 
-// It orders no memory.
-__device__ inline void meet_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+// A barrier of the whole cluster, in two halves. It orders no memory.
+__device__ inline void signal_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+__device__ inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+#if CUDART_VERSION >= 12010
+// To that place of the cluster's block `rank`, whose barrier counts the bytes.
+__device__ inline void send_in_cluster(const float4& values, uint32_t target, uint32_t barrier, int rank) {
+  asm volatile(
+      "{ .reg .b32 target, barrier; mapa.shared::cluster.u32 target, %4, %6; mapa.shared::cluster.u32 barrier, %5, %6;"
+      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [target], {%0,%1,%2,%3}, [barrier]; }" ::"f"(
+          values.x),
+      "f"(values.y), "f"(values.z), "f"(values.w), "r"(target), "r"(barrier), "r"(rank)
+      : "memory");
 }
+#endif
 
 // Copies of a box of a four-dimensional tensor, from the corner (0, row, 0, slice).
 

@@ -21,11 +21,12 @@ void store(Queue& queue, const StoreOp& op);
 void copy_words(Queue& queue, std::span<const WordCopy> copies);
 void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output);
 
-// Both take an operation without a norm, and give the same bits: each output is summed in order of depth, in 16 bits
-// by steps of 16 terms on tensor cores, and in runs (see epilogue.cuh). Only the first applies an activation.
+// All give the same bits: each output is summed in order of depth, in 16 bits by steps of 16 terms on tensor cores, and
+// in runs (see epilogue.cuh). Only the first applies a norm, and the last two apply no activation.
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op);
 void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling);
+bool try_few_rows_fp32_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 void tiled_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 
 int64_t attention_blocks(const Gpu& gpu, const Heads& heads);
@@ -33,7 +34,10 @@ bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op);
 bool try_attend_on_tensor_cores(Queue& queue, const CachedAttentionOp& op);
 void attend(Queue& queue, const AttentionOp& op);
 void attend(Queue& queue, const CachedAttentionOp& op);
-// For the two above. `unit` is that of their SoftmaxState.
+// For the two above that read the cache, which check the operation. `unit` is that of their SoftmaxState.
+bool try_attend_in_clusters(Queue& queue, const CachedAttentionOp& op);
+bool try_attend_by_warps(Queue& queue, const CachedAttentionOp& op);
+bool try_attend_decoded_in_fp32(Queue& queue, const CachedAttentionOp& op);
 void merge_partials(Queue& queue, const CachedAttentionOp& op, float unit);
 void attend_backward(Queue& queue, const AttentionBackwardOp& op);
 

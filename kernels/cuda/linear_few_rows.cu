@@ -1,26 +1,25 @@
 // A whole LinearOp, with its norm, for up to eight rows of 16-bit values. Its time is that of reading the weight, so a
-// block takes half of a multiprocessor, and fills its shared memory with weights while the previous kernel is still
-// running.
+// block takes at most half of a multiprocessor, and fills its shared memory with weights while the previous kernel is
+// still running.
 //
 // A warp sums sixteen rows of the weight from end to end, as the tensor cores' left factor. Another warp copies them
 // for it.
-#include <algorithm>
-
-#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/few_rows.cuh"
 #include "kernels/cuda/launchers.h"
-#include "kernels/cuda/norm_chunks.cuh"
 
 namespace partita::cuda {
 namespace {
 
-constexpr int kMostRows = 8;
-constexpr int kWarps = 8;
-constexpr int kMostSummers = kWarps / 2;  // the first warps multiply, and the last copy
+using namespace few_rows;
+
+constexpr int kMostSummers = kInputWarps;  // each has a copier, in a further warp
 constexpr int kTileRows = 16;
-constexpr int kStageTerms = kChunkCols;
-constexpr int kFewestStages = 3;
-constexpr int kMostStages = 24;
-constexpr int kHeldChunks = 4;  // of the inputs of a norm, by each warp
+
+// What a block has on its way at a time, while it waits for the previous kernel and afterwards, and what it has left to
+// ask for when the next kernel may start. They were chosen by timing on an H100.
+constexpr int kEarlyWindowBytes = 24 << 10;
+constexpr int kWindowBytes = 48 << 10;
+constexpr int kLeadBytes = 96 << 10;
 
 // As in a warpgroup::Panel, the pieces of one column lie on different banks.
 struct alignas(128) Stage {
@@ -31,24 +30,16 @@ struct alignas(128) Stage {
   uint4 pieces[kTileRows][kStageTerms / 8];
 };
 
-struct Arguments {
+struct Arguments : Op {
   Tensor weight;
-  Tensor input;
-  Norm norm;
-  Tensor bias;
-  Tensor output;
-  Activation activation;
-  bool has_norm;
-  bool gated;
-  bool accumulate;
+  int tiles = 0;
+  int summers = 0;
+  int stages = 0;  // of each
+  // In stages, like the constants above.
+  int early_window = 0;
+  int window = 0;
+  int lead = 0;
 
-  int tiles;
-  int steps;  // stages that a tile takes
-  int summers;
-  int stages;  // of each
-
-  // A spare piece puts neighbouring rows on different banks.
-  constexpr int input_pieces() const { return steps * kStageTerms / 8 + 1; }
   // When gated, a tile's second eight rows are the up projection of its first eight.
   constexpr int tile_cols() const { return gated ? kTileRows / 2 : kTileRows; }
 };
@@ -85,6 +76,11 @@ class Ring {
         : "memory");
     advance();
   }
+  __device__ void advance() {
+    const bool wraps = ++place_ == size_;
+    place_ = wraps ? 0 : place_;
+    parity_ ^= wraps ? 1 : 0;
+  }
 
  private:
 #if __CUDA_ARCH__ >= 900
@@ -100,12 +96,6 @@ class Ring {
     return stages_[place_];
   }
 #undef PARTITA_WAIT
-
-  __device__ void advance() {
-    const bool wraps = ++place_ == size_;
-    place_ = wraps ? 0 : place_;
-    parity_ ^= wraps ? 1 : 0;
-  }
 
   Stage* stages_;
   Barriers* barriers_;
@@ -157,98 +147,54 @@ class WeightCopier {
   int step_ = 0;
 };
 
-// Both wait for the previous kernel, and leave the inputs in shared memory with zeros after their ends.
+// The sums over `steps` stages. `inputs` is where this lane's row of an 8 x 8 matrix begins. The factors are loaded
+// half a stage ahead, so that the chain of sums never waits.
 template <typename T>
-__device__ inline void copy_inputs(const Arguments& op, uint4* inputs) {
-  await_predecessor();
-  constexpr int kCopiers = kMostSummers * kWarp;  // the other threads would have to wait for their weights too
-  if (threadIdx.x >= kCopiers) return;
-#pragma unroll 1
-  for (int row = 0; row < op.input.rows; ++row) {
-#pragma unroll 1
-    for (int piece = threadIdx.x; piece < op.input_pieces() - 1; piece += kCopiers) {
-      start_copy(inputs[row * op.input_pieces() + piece], row_of<T>(op.input, row) + piece * 8,
-                 piece * 8 < op.input.cols);
-    }
-  }
-  finish_copies();
-}
-
-template <typename T>
-__device__ inline void normalize_inputs(const Arguments& op, uint4* inputs) {
-  __shared__ float sums[2][kWarps * kHeldChunks];
-  const int width = op.input.cols;
-  const ChunkSums chunks(width);
-  // Calls `body(i, row, col)` for each chunk of this warp.
-  const auto each_chunk = [&](auto body) {
-    int row = 0;
-    int chunk = threadIdx.x / kWarp;
-#pragma unroll
-    for (int i = 0; i < kHeldChunks; ++i, chunk += kWarps) {
-      for (; chunk >= op.steps; chunk -= op.steps) ++row;
-      if (row < op.input.rows) body(i, row, chunk * kChunkCols + static_cast<int>(threadIdx.x % kWarp) * 8);
-    }
-  };
-  const auto gain_bits = [&](const Tensor& gain, int col) {
-    return col < gain.cols ? *reinterpret_cast<const uint4*>(row_of<T>(gain, 0) + col) : uint4();
-  };
-  uint4 gains[kHeldChunks][2];
-  each_chunk([&](int i, int /*row*/, int col) {
-    gains[i][0] = gain_bits(op.norm.weight, col);
-    gains[i][1] = gain_bits(op.norm.bias, col);
-  });
-  await_predecessor();
-  Eight<float> x[kHeldChunks];
-  each_chunk([&](int i, int row, int col) {
-    x[i] = col < width ? *reinterpret_cast<const Eight<float>*>(row_of<float>(op.input, row) + col) : Eight<float>();
-  });
-
-  float means[kHeldChunks] = {};
-  if (op.norm.kind == NormKind::layer) {
-    each_chunk([&](int i, int row, int col) { sums[0][row * op.steps + col / kChunkCols] = sum_chunk(x[i]); });
-    __syncthreads();
-    each_chunk([&](int i, int row, int /*col*/) { means[i] = chunks.mean(sums[0] + row * op.steps); });
-  }
-  each_chunk([&](int i, int row, int col) {
-    sums[1][row * op.steps + col / kChunkCols] = sum_chunk_squares(x[i], width - col, means[i]);
-  });
-  __syncthreads();
-  each_chunk([&](int i, int row, int col) {
-    const float factor = factor_of(op.norm, chunks.mean(sums[1] + row * op.steps));
-    const Eight<float> y = reinterpret_cast<const Gains<T>&>(gains[i]).apply(op.norm, x[i], means[i], factor);
-    inputs[row * op.input_pieces() + col / 8] =
-        col < width ? uint4{pack<T>(y[0], y[1]), pack<T>(y[2], y[3]), pack<T>(y[4], y[5]), pack<T>(y[6], y[7])}
-                    : uint4();
-  });
-}
-
-// `inputs` is where this lane's row of an 8 x 8 matrix begins.
-template <typename T>
-__device__ inline void add_stage(float (&sums)[4], Ring& ring, const uint4* inputs) {
-  constexpr int kPairs = kStageTerms / 32;
-  constexpr int kAhead = 4;
+__device__ inline void multiply(float (&sums)[4], int steps, Ring& ring, const uint4* inputs) {
+  constexpr int kPairs = kStageTerms / 32;  // of links
+  constexpr int kAhead = kPairs / 2;
   const int lane = threadIdx.x % kWarp;
-  Stage& stage = ring.await_full();
-  const auto load_weights = [&](int piece) {
-    return load_matrices<false>((&stage.piece(lane % 16, piece % 8 + lane / 16))[piece / 8 * 8]);
-  };
-  uint4 x[kPairs];
-  uint4 w[kPairs][2];
+  Stage* stage = &ring.await_full();
+  uint4 x[kAhead];
+  uint4 w[kAhead][2];
+  const auto load = [&](int pair) {
+    x[pair % kAhead] = load_matrices<false>(inputs[4 * pair]);
 #pragma unroll
-  for (int pair = -kAhead; pair < kPairs; ++pair) {
-    if (pair >= 0) {
-      const auto& [low, high] = w[pair];
-      mma<T>(sums, low.x, low.y, low.z, low.w, x[pair].x, x[pair].y);
-      mma<T>(sums, high.x, high.y, high.z, high.w, x[pair].z, x[pair].w);
+    for (int i = 0; i < 2; ++i) {
+      const int piece = 4 * pair + 2 * i;
+      w[pair % kAhead][i] = load_matrices<false>((&stage->piece(lane % 16, piece % 8 + lane / 16))[piece / 8 * 8]);
     }
-    if (const int next = pair + kAhead; next < kPairs) {
-      x[next] = load_matrices<false>(inputs[4 * next]);
-      w[next][0] = load_weights(4 * next);
-      w[next][1] = load_weights(4 * next + 2);
-    } else if (next == kPairs) {
-      ring.leave_empty();
+  };
+  const auto add = [&](int pair) {
+    const auto& [low, high] = w[pair];
+    mma<T>(sums, low.x, low.y, low.z, low.w, x[pair].x, x[pair].y);
+    mma<T>(sums, high.x, high.y, high.z, high.w, x[pair].z, x[pair].w);
+  };
+  const auto add_first_half = [&] {
+#pragma unroll
+    for (int pair = 0; pair < kAhead; ++pair) {
+      add(pair);
+      load(kAhead + pair);
+    }
+  };
+#pragma unroll
+  for (int pair = 0; pair < kAhead; ++pair) load(pair);
+#pragma unroll 1
+  for (int step = 1; step < steps; ++step) {
+    add_first_half();
+    ring.leave_empty();
+    stage = &ring.await_full();
+    inputs += kStageTerms / 8;
+#pragma unroll
+    for (int pair = 0; pair < kAhead; ++pair) {
+      add(pair);
+      load(pair);
     }
   }
+  add_first_half();
+  ring.leave_empty();
+#pragma unroll
+  for (int pair = 0; pair < kAhead; ++pair) add(pair);
 }
 
 // A thread's sums[2 * half + i] is for the tile's row lane / 4 + 8 * half, and the input's row 2 * (lane % 4) + i.
@@ -268,14 +214,11 @@ __device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, 
     if (op.accumulate && exists(i)) earlier_values[i] = row_of<float>(op.output, row_of_sum(i))[col_of(i)];
   }
 
-  constexpr int kRunSteps = kRunTerms<T> / kStageTerms;
   float totals[4];
-  inputs += min(lane % 8, static_cast<int>(op.input.rows) - 1) * op.input_pieces() + lane / 8;
-  for (int done = 0; done < op.steps; done += kRunSteps) {
+  inputs += op.place_of(min(lane % 8, static_cast<int>(op.input.rows) - 1), lane / 8);
+  for (int done = 0; done < op.steps; done += kRunSteps<T>) {
     float sums[4] = {};
-#pragma unroll 1
-    for (int step = done; step < min(done + kRunSteps, op.steps); ++step)
-      add_stage<T>(sums, ring, inputs + step * (kStageTerms / 8));
+    multiply<T>(sums, min(kRunSteps<T>, op.steps - done), ring, inputs + done * (kStageTerms / 8));
 #pragma unroll
     for (int i = 0; i < 4; ++i) totals[i] = done == 0 ? sums[i] : sums[i] + totals[i];
   }
@@ -286,9 +229,7 @@ __device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, 
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if (!exists(i) || (op.gated && i >= 2)) continue;
-    float value = biased(i);
-    if (op.activation != Activation::none) value = activate(op.activation, rounded_to<T>(value));
-    if (op.gated) value = __fmul_rn(value, rounded_to<T>(biased(i % 2 + 2)));
+    const float value = activated<T>(op, biased(i), biased(i % 2 + 2));
     store_output<T>(op.output, /*accumulate=*/false, row_of_sum(i), col_of(i),
                     op.accumulate ? __fadd_rn(earlier_values[i], value) : value);
   }
@@ -296,70 +237,67 @@ __device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, 
 
 #endif
 
-// Two blocks must leave registers for a small kernel between them. Only CUDA 12.4 and later can be told so.
-#if CUDART_VERSION >= 12040
-#define PARTITA_FEW_REGISTERS __maxnreg__(104)
-#else
-#define PARTITA_FEW_REGISTERS __launch_bounds__(kWarps* kWarp, 2)
-#endif
-
 template <typename T>
-__global__ void PARTITA_FEW_REGISTERS linear_few_rows_kernel(const __grid_constant__ Arguments op) {
+__global__ void __launch_bounds__((kInputWarps + kMostSummers) * kWarp, 2)
+    linear_few_rows_kernel(const __grid_constant__ Arguments op) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ Stage rings[];
   __shared__ Ring::Barriers barriers[kMostSummers * kMostStages];
-  admit_successor();
+  __shared__ volatile bool has_inputs;
+  if (threadIdx.x == 0) has_inputs = false;
   if (threadIdx.x < kMostSummers * kMostStages) Ring::prepare(barriers[threadIdx.x]);
   __syncthreads();
   auto* const inputs = reinterpret_cast<uint4*>(rings + op.summers * op.stages);
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+  const int warp = threadIdx.x / kWarp;
   // A summer and its copier take their turns at different schedulers.
-  const int summer = warp < kMostSummers ? warp : kWarps - 1 - warp;
+  const int summer = warp < kInputWarps ? kInputWarps - 1 - warp : warp - kInputWarps;
   const int first_tile = summer < op.summers ? blockIdx.x * op.summers + summer : op.tiles;
   Ring ring(rings + summer * op.stages, barriers + summer * kMostStages, op.stages);
-  WeightCopier<T> copier(op, warp < kMostSummers ? op.tiles : first_tile);
-#pragma unroll 1
-  for (int stage = 0; stage < op.stages && !copier.is_done(); ++stage) copier.copy_stage(ring);
-  op.has_norm ? normalize_inputs<T>(op, inputs) : copy_inputs<T>(op, inputs);
-  __syncthreads();
-  while (!copier.is_done()) copier.copy_stage(ring);
-  for (int tile = first_tile; warp < kMostSummers && tile < op.tiles; tile += gridDim.x * op.summers)
-    multiply_tile<T>(op, tile, ring, inputs);
-  finish_copies();
+  if (warp < kInputWarps) {
+    stage_inputs<T>(op, inputs);
+    if (threadIdx.x == 0) has_inputs = true;
+    for (int tile = first_tile; tile < op.tiles; tile += gridDim.x * op.summers)
+      multiply_tile<T>(op, tile, ring, inputs);
+  } else {
+    // The memory serves requests in turn, so every byte on its way delays the few loads that a step is waiting for.
+    const int count = (small_quotient(op.tiles - first_tile - 1, gridDim.x * op.summers) + 1) * op.steps;
+    Ring oldest = ring;
+    int started = 0;
+    int landed = 0;
+    for (WeightCopier<T> copier(op, first_tile); !copier.is_done(); ++started) {
+      for (; started - landed >= (has_inputs ? op.window : op.early_window); ++landed, oldest.advance())
+        oldest.await_full();
+      copier.copy_stage(ring);
+      if (started == max(count - 1 - op.lead, 0)) admit_successor();
+    }
+    finish_copies();
+  }
 #endif
 }
-
-#undef PARTITA_FEW_REGISTERS
 
 }  // namespace
 
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op) {
   const Gpu& gpu = queue.gpu;
-  const int64_t rows = op.input.rows;
-  const Norm norm = op.norm.value_or(Norm());
-  if (!gpu.copies_in_background() || weight.dtype == DType::f32 || rows > kMostRows || weight.cols % 8 != 0 ||
-      !all_aligned(weight, op.input, norm.weight, norm.bias))
-    return false;
-  Arguments arguments{weight,   op.input,     norm, op.bias, op.output, op.activation, op.norm.has_value(),
-                      op.gated, op.accumulate};
-  arguments.steps = static_cast<int>(ceil_div(weight.cols, kStageTerms));
-  if (op.norm && rows * arguments.steps > kWarps * kHeldChunks) return false;
+  const std::optional<Op> served = Op::of(weight, op);
+  if (!served || !gpu.copies_in_background()) return false;
+  Arguments arguments{*served, weight};
 
   // Every warp gets the same number of tiles.
   arguments.tiles = static_cast<int>(ceil_div(op.output.cols, arguments.tile_cols()));
   const int64_t rounds = ceil_div(arguments.tiles, gpu.multiprocessors * kMostSummers);
   arguments.summers = static_cast<int>(ceil_div(arguments.tiles, gpu.multiprocessors * rounds));
-  const int64_t input_bytes = rows * arguments.input_pieces() * static_cast<int64_t>(sizeof(uint4));
   const int64_t stage_bytes = arguments.summers * static_cast<int64_t>(sizeof(Stage));
-  const auto most_bytes = static_cast<int64_t>(gpu.shared_bytes) - 3072;  // the rest is the kernel's own
-  const int64_t room = (gpu.overlaps_kernels() ? most_bytes / 2 - 3072 : most_bytes) - input_bytes;
-  arguments.stages = static_cast<int>(std::clamp<int64_t>(room / stage_bytes, kFewestStages, kMostStages));
-  const int64_t bytes = arguments.stages * stage_bytes + input_bytes;
-  if (bytes > most_bytes) return false;
+  arguments.stages = arguments.count_stages(gpu, stage_bytes, rounds);
+  if (arguments.stages == 0) return false;
+  arguments.early_window = std::min<int>(ceil_div(kEarlyWindowBytes, stage_bytes), arguments.stages);
+  arguments.window = std::min<int>(ceil_div(kWindowBytes, stage_bytes), arguments.stages);
+  arguments.lead = kLeadBytes / stage_bytes;
+  const int64_t bytes = arguments.stages * stage_bytes + arguments.input_bytes();
   with_narrow_type(weight.dtype, [&]<typename T>(T) {
     reserve_shared(linear_few_rows_kernel<T>, bytes);
-    launch(queue, linear_few_rows_kernel<T>, ceil_div(arguments.tiles, rounds * arguments.summers), kWarps * kWarp,
-           bytes, arguments);
+    launch(queue, linear_few_rows_kernel<T>, ceil_div(arguments.tiles, rounds * arguments.summers),
+           (kInputWarps + arguments.summers) * kWarp, bytes, arguments);
   });
   return true;
 }

@@ -344,7 +344,10 @@ __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 
     publish_barriers();
   }
   __syncthreads();
-  if (tiling.cluster() > 1) meet_cluster();
+  if (tiling.cluster() > 1) {
+    signal_cluster();
+    await_cluster();
+  }
 
   // Only the copying thread waits for the previous kernel, since the others wait for its copies.
   if (group < tiling.groups) {

@@ -36,6 +36,12 @@ class ChunkSums {
     return __fmul_rn(reduce_lanes(total, Sum()), share_);
   }
 
+  // The same for no more chunks than lanes.
+  __device__ float mean_of_few(const float* sums) const {
+    const int chunk = threadIdx.x % kWarp;
+    return __fmul_rn(reduce_lanes(chunk * kChunkCols < width_ ? 0 + sums[chunk] : 0, Sum()), share_);
+  }
+
  private:
   int width_;
   float share_;

@@ -37,8 +37,18 @@ struct Team {
     return reduce_block<kThreads>(largest, Maximum());
   }
 
+  __device__ bool are_finite(const float* values, int count) {
+    float zero = 0;  // or NaN
+    scan<8>(
+        values, count, [&](int /*i*/, float value) { zero = fmaf(value, 0, zero); }, [] {});
+    return __syncthreads_and(zero == 0) != 0;
+  }
+
   __device__ float log_sum_exp(const float* values, int count) {
-    const float largest = max(count, [&](int i) { return values[i]; });
+    float largest = -kInfinity;
+    scan<8>(
+        values, count, [&](int /*i*/, float value) { largest = fmaxf(largest, value); }, [] {});
+    largest = reduce_block<kThreads>(largest, Maximum());
     if (largest == -kInfinity) return largest;
     return largest + logf(sum(count, [&](int i) { return expf(values[i] - largest); }));
   }
@@ -53,24 +63,22 @@ struct Team {
     uint64_t first = 0;
     uint64_t second = 0;
     for (int place = 0; place < wanted; ++place) {
-      const bool looks = first == 0;
-      for (int start = threadIdx.x; looks && start < scores.count; start += kInFlight * kThreads) {
-        float values[kInFlight];
-#pragma unroll
-        for (int i = 0; i < kInFlight; ++i) values[i] = scores.values[min(start + i * kThreads, scores.count - 1)];
-        const float least = fmaxf(floor, key_of(second));
-#pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          const int index = start + i * kThreads;
-          const float value = index < scores.count ? key(index, values[i], least) : -kInfinity;
-          if (value < least || index >= scores.count) continue;
-          const uint64_t rank = search::rank_of(value, index);
-          if (rank >= taken || rank < second) continue;
-          second = rank < first ? rank : first;
-          first = rank < first ? first : rank;
-        }
-        if (wanted == 1 && key_of(first) > floor) floor = key_of(first);
-      }
+      float least = floor;
+      const auto consider = [&](int index, float score) {
+        const float value = key(index, score, least);
+        if (value < least) return;
+        const uint64_t rank = search::rank_of(value, index);
+        if (rank >= taken || rank < second) return;
+        second = rank < first ? rank : first;
+        first = rank < first ? first : rank;
+        least = fmaxf(least, key_of(wanted == 1 ? first : second));
+      };
+      const auto raise_floor = [&] {
+        const float seen = floor;
+        if (wanted == 1 && least > seen) floor = least;
+        least = fmaxf(least, seen);
+      };
+      if (first == 0) scan<4>(scores.values, scores.count, consider, raise_floor);
       taken = reduce_block<kThreads>(first, [](uint64_t left, uint64_t right) { return left < right ? right : left; });
       if (first != taken) continue;
       emit(place, search::index_of(taken));
@@ -183,6 +191,28 @@ struct Team {
   __device__ void visit(int count, Body body) {
 #pragma unroll kInFlight
     for (int i = threadIdx.x; i < count; i += kThreads) body(i);
+  }
+
+  // Calls `body(i, values[i])` for this thread's share, and `pause()` after each kLoads of sixteen bytes. A block reads
+  // a row as fast as the bytes that it has in flight allow.
+  template <int kLoads, typename Body, typename Pause>
+  __device__ void scan(const float* values, int count, Body body, Pause pause) {
+    using Four = Run<float, 4>;
+    const int skew = reinterpret_cast<uintptr_t>(values) % sizeof(Four) / sizeof(float);
+    const auto* const fours = reinterpret_cast<const Four*>(values - skew);
+    const int last = (skew + count - 1) / 4;
+#pragma unroll 1
+    for (int start = threadIdx.x; start <= last; start += kLoads * kThreads) {
+      Four loaded[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) loaded[i] = fours[min(start + i * kThreads, last)];
+#pragma unroll
+      for (int i = 0; i < 4 * kLoads; ++i) {
+        const int index = 4 * (start + i / 4 * kThreads) + i % 4 - skew;
+        if (static_cast<unsigned>(index) < count) body(index, loaded[i / 4][i % 4]);
+      }
+      pause();
+    }
   }
 
   // `each` for a body that writes to memory, which would keep the compiler from loading ahead.

@@ -52,7 +52,7 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
   float* logits = op.logits[step_row];
   Processors<Team> processors(team, op, row, logits);
   if (op.parts.constrains) {
-    if (team.max(op.vocabulary, [&](int id) { return fabsf(logits[id]) < kInfinity ? 0.0F : 1.0F; }) > 0) {
+    if (!team.are_finite(logits, op.vocabulary)) {
       team.once([&] { op.rows[row].state = RowState::not_finite; });
       return;
     }

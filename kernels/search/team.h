@@ -11,7 +11,7 @@
 //   each(n, body)                   body(i) for i under n, in any order
 //   once(body)                      body(), on one member
 //   sum(n, term), max(n, term)
-//   log_sum_exp(values, n)
+//   are_finite(values, n), log_sum_exp(values, n)
 //   best(scores, key, count, emit)  emit(place, i) for the `count` largest of key(i, score, least), the lowest i first
 //                                   among equals. A key that would be under `least` may be given as minus infinity
 //   threshold(n, key, weight, goal) the largest key whose weight, with that of all larger keys, reaches the goal;

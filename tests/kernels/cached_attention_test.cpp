@@ -120,6 +120,26 @@ class CachedAttentionTest : public AttentionFixture {
     EXPECT_EQ(get(cache.slice_rows(slots_[position], 1)).values, fresh.values);
   }
 
+  // So many tokens, in items of `together`, that a GPU gives each item to one warp. A decoded token's key is fresh.
+  void check_many_tokens(const std::vector<int32_t>& some_positions, int32_t together) {
+    SCOPED_TRACE(fmt::format("many tokens, {} together", together));
+    const int items_wanted =
+        (divides() ? 3000 : 10) / AttentionWork::blocks_for_item(problem_.heads, !bias_.table.empty());
+    std::vector<int32_t> positions;
+    std::vector<AttentionItem> items;
+    while (std::ssize(items) < items_wanted || items.size() % 2 == 0) {
+      const int32_t first = some_positions[items.size() % some_positions.size()];
+      const int32_t last = first + together - 1;
+      items.push_back({static_cast<int32_t>(positions.size()), together, first, last, 0, 0, end_of(last)});
+      for (int32_t position = first; position <= last; ++position) positions.push_back(position);
+    }
+    if (!causal_ || together > 1) return expect_same_bits(positions, items, {}, cache_of(memory_.rows));
+    const int32_t newest = std::ranges::max(positions);
+    const Tensor cache = cache_of(newest);
+    expect_same_bits(positions, items, {}, cache, put(picked(memory_, positions), dtype(), 8));
+    EXPECT_EQ(get(cache.slice_rows(slots_[newest], 1)).values, picked(memory_, {newest}).values);
+  }
+
   // All tokens see the first two segments through one item.
   void check_shared_prefix(std::vector<int32_t> positions) {
     SCOPED_TRACE("a shared prefix");
@@ -160,6 +180,8 @@ TEST_P(CachedAttentionTest, InADecoder) {
       for (const int32_t position : {0, 63, 64, 511, 512, 1600}) {
         for (const int32_t first_end : {kSegment, 2 * kSegment, 4 * kSegment}) check_decoding(position, first_end);
       }
+      check_many_tokens({0, 63, 64, 511, 512, 1100, 130}, 1);
+      check_many_tokens({0, 60, 510}, 3);
       if (divides()) check_shared_prefix({1600, 1024, 1333, 1535, 1536});
     }
   }
@@ -173,6 +195,7 @@ TEST_P(CachedAttentionTest, ToASource) {
       check_chunk(0, 70);
       check_chunk(9, 4);
       check_decoding(5, kSegment);
+      check_many_tokens({0, 7}, 5);
     }
   }
 }

@@ -10,7 +10,8 @@ namespace partita {
 
 TEST_P(KernelTest, MultipliesARowAlikeInAnyBatch) {
   constexpr int64_t kRows = 600;
-  for (const auto& [width, depth] : {std::pair{1032, 1088}, {250, 2048}, {77, 523}, {16, 12480}, {17'003, 264}}) {
+  for (const auto& [width, depth] :
+       {std::pair{1032, 1088}, {250, 2048}, {77, 523}, {16, 12480}, {17'003, 264}, {4100, 320}, {10'001, 192}}) {
     const Tensor input = put(random(kRows, depth), dtype());
     const Tensor weight = put(random(width, depth), dtype());
     const Tensor bias = put(random(1, width), dtype());
@@ -41,7 +42,7 @@ TEST_P(KernelTest, MultipliesARowAlikeInAnyBatch) {
 // As inference fuses it, as training runs it, and as three ranks compute it from their shards.
 TEST_P(KernelTest, ActivatesAlikeOnEveryPath) {
   constexpr int64_t kDepth = 192;
-  for (const auto& [rows, width] : {std::pair{3, 200}, {150, 1000}, {5, 37}}) {
+  for (const auto& [rows, width] : {std::pair{3, 200}, {150, 1000}, {5, 37}, {2, 4100}}) {
     for (const Activation activation : {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
       for (const bool gated : {false, true}) {
         SCOPED_TRACE(fmt::format("{} rows, activation {}, gated {}", rows, static_cast<int>(activation), gated));

@@ -1,0 +1,366 @@
+// Cached attention for a step of very few queries, on Hopper. One block would take too long to read a head's keys, so a
+// cluster of blocks shares each segment, and loads it while the previous kernel is still running. Each block scores
+// some of the keys and sends the scores to all. Each then adds up some of the values' columns. The sums are those of
+// attention_mma.cu, in the same order, so the bits are the same.
+#include "kernels/cuda/attention_block.cuh"
+#include "kernels/cuda/attention_panels.cuh"
+#include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/launchers.h"
+
+namespace partita::cuda {
+namespace {
+
+using namespace warpgroup;
+
+constexpr int kMostQueries = 8;
+constexpr int kTiles = kSegmentKeys / kSide;
+constexpr int kMostBlocksOfProcessor = 2;
+
+constexpr int cluster_size(int panels) { return panels == 1 ? kTiles / 2 : kTiles; }
+
+// Of one query, over a segment. A four is what a lane gives `mma` for the sixteen keys of one step.
+struct Scores {
+  float4 fours[kTiles][kSteps][4];
+  float4 spare[4];  // puts neighbouring queries on different banks
+};
+
+// In shared memory. Each query's Scores follow it.
+template <int kPanels>
+struct Shared {
+  static constexpr int kBlocks = cluster_size(kPanels);
+  static constexpr int kPieces = kPanels * kSide / 8 / kBlocks;  // of a value, eight columns each, that a block adds up
+
+  Panel keys[kTiles / kBlocks][kPanels];
+  uint4 values[kPieces][kSegmentKeys];
+  uint4 queries[kMostQueries][8 * kPanels + 1];
+  float largest[kMostQueries][kTiles];
+  float decays[kTiles][kMostQueries];
+  float maxima[kMostQueries];  // over the segment
+  uint64_t scores_are_here;
+};
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && CUDART_VERSION >= 12010
+
+using namespace hopper;
+
+constexpr int kWarps = kThreads / kWarp;
+
+// A thread has the query of row lane / 4. The first warps move the fresh key, and the last two add up the values.
+template <typename T, int kPanels>
+class ClusterAttention {
+  using Memory = Shared<kPanels>;
+  static constexpr int kBlocks = Memory::kBlocks;
+  static constexpr int kPieces = Memory::kPieces;
+  static constexpr int kOwnTiles = kTiles / kBlocks;
+  static constexpr int kThreadsOfQuery = kThreads / kMostQueries;  // that copy it
+  static constexpr int kOwnPieces = kPieces / 2;
+
+  struct Results {
+    float sums[kOwnPieces][4] = {};
+    SoftmaxState state;
+  };
+
+ public:
+  // `parity` is that of the barrier's present phase, which outlasts an item.
+  __device__ ClusterAttention(const CachedAttentionOp& op, const ItemBlock& block, const HeadBias<T>& bias,
+                              int most_rows, int& parity)
+      : op_(op),
+        block_(block),
+        memory_(shared_after<T, Memory>(op.bias)),
+        keys_(block.memory_rows<T>(false)),
+        query_(op, block, bias, lane() / 4),
+        rows_(min(block.row_count(), most_rows)),
+        scores_(reinterpret_cast<Scores*>(&memory_ + 1)[min(lane() / 4, rows_ - 1)]),
+        copied_query_(opaque(threadIdx.x / kThreadsOfQuery < rows_
+                                 ? block.own_rows<T>(op.queries)[threadIdx.x / kThreadsOfQuery]
+                                 : nullptr)),
+        parity_(parity) {}
+
+  __device__ void run() {
+    const Range seen = block_.partners_of_any();
+    end_ = seen.end;
+    Results earlier;
+    if (!op_.is_cache_settled || seen.first >= end_) await_predecessor();
+    for (first_key_ = seen.first / kSide * kSide; first_key_ < end_;) {
+      const int next = (first_key_ / kSegmentKeys + 1) * kSegmentKeys;
+      tiles_ = (min(end_, next) - first_key_ + kSide - 1) / kSide;
+      prepare_segment();
+      await_predecessor();
+      send_scores();
+      weigh_scores();
+      if (warp_ >= kWarps - 2) {
+        const Results results = add_values();
+        first_key_ <= seen.first ? void(earlier = results) : append(earlier, results);
+      }
+      first_key_ = next;
+      if (first_key_ < end_) __syncthreads();
+    }
+    if (warp_ >= kWarps - 2 && lane() / 4 < rows_)
+      query_.store(earlier.sums, 0, earlier.state, [&](int i) { return (rank() * kPieces + first_piece() + i) * 8; });
+    if (rank() == 0) block_.store_fresh_key<T>();
+  }
+
+ private:
+  __device__ static int lane() { return threadIdx.x % kWarp; }
+  __device__ static int rank() { return blockIdx.x % kBlocks; }
+
+  __device__ float4& scores_of(int tile, int step) const { return scores_.fours[tile][step][lane() % 4]; }
+
+  __device__ void start_copying_value(int place, int piece, const T* row, bool exists) const {
+    const int col = (rank() * kPieces + piece) * 8;
+    start_copy(memory_.values[piece][place], row + block_.key_width() + col, exists && col < keys_.size);
+  }
+
+  // Starts to copy what is in the cache, and returns once every block of the cluster is ready for scores.
+  __device__ void prepare_segment() const {
+    if (threadIdx.x == 0)
+      arrive_expecting(shared_address(&memory_.scores_are_here), tiles_ * rows_ * kSide * sizeof(float));
+    signal_cluster();
+    constexpr int kValueRows = kSegmentKeys * kPieces / kThreads;
+    const auto key_place = [](int i) {
+      return (rank() + i / kRowsOfThread * kBlocks) * kSide + staged_row(i % kRowsOfThread);
+    };
+    const auto value_place = [](int i) { return static_cast<int>(threadIdx.x + i * kThreads) / kPieces; };
+    int key_slots[kOwnTiles * kRowsOfThread];
+    int value_slots[kValueRows];
+#pragma unroll
+    for (int i = 0; i < kOwnTiles * kRowsOfThread; ++i) key_slots[i] = keys_.slot_of(first_key_ + key_place(i));
+#pragma unroll
+    for (int i = 0; i < kValueRows; ++i) value_slots[i] = keys_.slot_of(first_key_ + value_place(i));
+      // Otherwise the compiler moves each load down to its copy, and they no longer overlap.
+#pragma unroll
+    for (int& slot : key_slots) asm volatile("" : "+r"(slot));
+#pragma unroll
+    for (int& slot : value_slots) asm volatile("" : "+r"(slot));
+
+    const auto is_copied = [&](int place) { return place < tiles_ * kSide && first_key_ + place != keys_.fresh_key; };
+    const auto stored = [&](int slot) { return keys_.data + static_cast<int64_t>(slot) * keys_.stride; };
+#pragma unroll
+    for (int i = 0; i < kOwnTiles * kRowsOfThread; ++i) {
+      if (!is_copied(key_place(i))) continue;
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        const int col = panel * kSide + threadIdx.x % 8 * 8;
+        start_copy(memory_.keys[i / kRowsOfThread][panel].piece(staged_row(i % kRowsOfThread), threadIdx.x % 8),
+                   stored(key_slots[i]) + col, first_key_ + key_place(i) < end_ && col < keys_.size);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kValueRows; ++i) {
+      const int place = value_place(i);
+      if (is_copied(place))
+        start_copying_value(place, threadIdx.x % kPieces, stored(value_slots[i]), first_key_ + place < end_);
+    }
+    await_cluster();
+  }
+
+  __device__ void start_copying_queries() const {
+#pragma unroll
+    for (int first = 0; first < 8 * kPanels; first += kThreadsOfQuery) {
+      const int piece = first + threadIdx.x % kThreadsOfQuery;
+      if (piece < 8 * kPanels)
+        start_copy(memory_.queries[threadIdx.x / kThreadsOfQuery][piece], copied_query_ + piece * 8,
+                   copied_query_ != nullptr && piece * 8 < keys_.size);
+    }
+  }
+
+  __device__ void start_copying_fresh_key() const {
+    const unsigned place = keys_.fresh_key - first_key_;
+    if (place >= tiles_ * kSide) return;
+    if (threadIdx.x < 8 * kPanels && place / kSide % kBlocks == rank()) {
+      start_copy(memory_.keys[place / kSide / kBlocks][threadIdx.x / 8].piece(place % kSide, threadIdx.x % 8),
+                 keys_.fresh + threadIdx.x * 8, threadIdx.x * 8 < keys_.size);
+    }
+    if (threadIdx.x - kWarp < kPieces) start_copying_value(place, threadIdx.x - kWarp, keys_.fresh, true);
+  }
+
+  // Each warp scores sixteen keys of each of the block's tiles.
+  __device__ void send_scores() const {
+    start_copying_queries();
+    start_copying_fresh_key();
+    finish_copies();
+    __syncthreads();
+    if (rank() >= tiles_) return;
+    float products[kOwnTiles][2][4] = {};
+#pragma unroll
+    for (int step = 0; step < kPanels * kSteps; ++step) {
+      // The lower eight rows repeat the upper.
+      const uint4 a = load_matrices<false>(memory_.queries[lane() % 8][2 * step + lane() / 16]);
+#pragma unroll
+      for (int i = 0; i < kOwnTiles; ++i) {
+        const uint4 b = load_matrices<false>(memory_.keys[i][step / kSteps].piece(
+            16 * warp_ + lane() / 16 * 8 + lane() % 8, step % kSteps * 2 + lane() / 8 % 2));
+        mma<T>(products[i][0], a.x, a.y, a.z, a.w, b.x, b.y);
+        mma<T>(products[i][1], a.x, a.y, a.z, a.w, b.z, b.w);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kOwnTiles; ++i) {
+      const int tile = rank() + i * kBlocks;
+      if (tile >= tiles_ || lane() / 4 >= rows_) continue;
+      const auto& [low, high] = products[i];
+      const float4 scores = query_.adjusted({low[0], low[1], high[0], high[1]}, first_key_ + tile * kSide + 16 * warp_);
+#pragma unroll
+      for (int other = 0; other < kBlocks; ++other)
+        send_in_cluster(scores, shared_address(&scores_of(tile, warp_)), shared_address(&memory_.scores_are_here),
+                        other);
+    }
+  }
+
+  // Each warp turns the scores of two tiles into weights, by the maximum that a pass over the tiles would have there.
+  __device__ void weigh_scores() const {
+    constexpr int kCount = kTiles / kWarps;
+    const float scale = op_.heads.score_scale * kLog2E;
+    const int row = lane() / 4;
+    await_phase(shared_address(&memory_.scores_are_here), parity_);
+    parity_ ^= 1;
+    float4 scores[kCount][kSteps];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      float largest = -INFINITY;
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        scores[i][step] = scores_of(warp_ + i * kWarps, step);
+        largest = fmaxf(largest, largest_of(scores[i][step]));
+      }
+      memory_.largest[row][warp_ + i * kWarps] = __fmul_rn(reduce_lanes<4>(largest, Maximum()), scale);
+    }
+    __syncthreads();
+    const auto largest = reinterpret_cast<const Run<float, kTiles>&>(memory_.largest[row]);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int tile = warp_ + i * kWarps;
+      if (tile >= tiles_) break;
+      SoftmaxState state;
+#pragma unroll
+      for (int before = 0; before < kTiles - 1; ++before)
+        state.maximum = fmaxf(state.maximum, before < tile ? largest[before] : kNoScore);
+      memory_.decays[tile][row] = state.raise_to(memory_.largest[row][tile]);
+      if (tile == tiles_ - 1) memory_.maxima[row] = state.maximum;
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const float4 weights = state.weigh(scores[i][step], scale);
+        if (row < rows_) scores_of(tile, step) = weights;
+      }
+    }
+    __syncthreads();
+  }
+
+  // A tile's factors are loaded while the sums of the tile before are under way.
+  __device__ Results add_values() const {
+    struct Factors {
+      float decay;
+      float4 weights[kSteps];
+      uint4 values[kOwnPieces][kSteps / 2];
+    };
+    const auto load = [&](int tile) {
+      Factors factors{memory_.decays[tile][lane() / 4]};
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) factors.weights[step] = scores_of(tile, step);
+#pragma unroll
+      for (int i = 0; i < kOwnPieces * kSteps / 2; ++i) {
+        factors.values[i / 2][i % 2] =
+            load_matrices<true>(memory_.values[first_piece() + i / 2][tile * kSide + i % 2 * 32 + lane()]);
+      }
+      return factors;
+    };
+    Results results{.state = {memory_.maxima[lane() / 4]}};
+    float& total = results.state.total;
+    Factors next = load(0);
+#pragma unroll 2
+    for (int tile = 0; tile < tiles_; ++tile) {
+      const Factors factors = next;
+      next = load(min(tile + 1, tiles_ - 1));
+      total = __fmul_rn(total, factors.decay);
+#pragma unroll
+      for (int i = 0; i < 2 * kOwnPieces; ++i) results.sums[i / 2][i % 2] *= factors.decay;
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const float4& weights = factors.weights[step];
+        total = total + weights.x + weights.y + weights.z + weights.w;
+#pragma unroll
+        for (int piece = 0; piece < kOwnPieces; ++piece) {
+          const uint4& b = factors.values[piece][step / 2];
+          mma<T>(results.sums[piece], pack<T>(weights.x, weights.y), 0, pack<T>(weights.z, weights.w), 0,
+                 step % 2 == 0 ? b.x : b.z, step % 2 == 0 ? b.y : b.w);
+        }
+      }
+    }
+    total = reduce_lanes<4>(total, Sum());
+    return results;
+  }
+
+  __device__ int first_piece() const { return warp_ % 2 * kOwnPieces; }
+
+  __device__ static void append(Results& earlier, const Results& later) {
+    const SoftmaxState::Merge merge = earlier.state.append(later.state, 1);
+#pragma unroll
+    for (int i = 0; i < 2 * kOwnPieces; ++i)
+      earlier.sums[i / 2][i % 2] = merge(earlier.sums[i / 2][i % 2], later.sums[i / 2][i % 2]);
+  }
+
+  const CachedAttentionOp& op_;
+  const ItemBlock& block_;
+  Memory& memory_;
+  CachedRows<T> keys_;
+  LaneQuery<T> query_;
+  int rows_;
+  unsigned warp_ = uniform(threadIdx.x / kWarp);
+  Scores& scores_;
+  const T* copied_query_;
+  int& parity_;
+  int end_;
+  // Of the segment at hand.
+  int first_key_;
+  int tiles_;
+};
+
+#endif
+
+template <typename T, int kPanels>
+__global__ void __launch_bounds__(kThreads, kPanels == 4 ? 3 : 5)
+    cluster_attention_kernel(const __grid_constant__ CachedAttentionOp op, int most_rows) {
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && CUDART_VERSION >= 12010
+  admit_successor();
+  if (threadIdx.x == 0) {
+    make_barrier(shared_address(&shared_after<T, Shared<kPanels>>(op.bias).scores_are_here), 1);
+    publish_barriers();
+  }
+  int parity = 0;
+  for_each_block<T>(op, blockIdx.x / cluster_size(kPanels), most_rows,
+                    [&](const ItemBlock& block, const HeadBias<T>& bias) {
+                      ClusterAttention<T, kPanels>(op, block, bias, most_rows, parity).run();
+                    });
+#endif
+}
+
+template <typename T, int kPanels>
+bool try_launch(Queue& queue, const CachedAttentionOp& op) {
+  const int heads = AttentionWork::heads_in_block(op.heads, op.bias.table.rows > 0);
+  const int rows = static_cast<int>(std::min<int64_t>(heads * op.queries.rows, kMostQueries));
+  dim3 grid = grid_of(op);
+  grid.x *= cluster_size(kPanels);
+  const size_t bytes =
+      HeadBias<T>::shared_bytes(op.bias) + alignof(Panel) + sizeof(Shared<kPanels>) + rows * sizeof(Scores);
+  const int64_t most_blocks = queue.gpu.multiprocessors * kMostBlocksOfProcessor;
+  if (heads > kMostQueries || int64_t{grid.x} * grid.y > most_blocks || bytes > queue.gpu.shared_bytes) return false;
+  reserve_shared(cluster_attention_kernel<T, kPanels>, bytes);
+  launch(queue, cluster_attention_kernel<T, kPanels>, Grid(grid, cluster_size(kPanels)), kThreads, bytes, op, rows);
+  return true;
+}
+
+}  // namespace
+
+bool try_attend_in_clusters(Queue& queue, const CachedAttentionOp& op) {
+  if (!queue.gpu.has_wgmma() || CUDART_VERSION < 12010) return false;
+  bool launched = false;
+  with_narrow_type(op.output.dtype, [&]<typename T>(T) {
+    const int panels = panels_of(op.heads);
+    launched = panels == 1   ? try_launch<T, 1>(queue, op)
+               : panels == 2 ? try_launch<T, 2>(queue, op)
+                             : try_launch<T, 4>(queue, op);
+  });
+  return launched;
+}
+
+}  // namespace partita::cuda
