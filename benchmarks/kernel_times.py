@@ -17,7 +17,7 @@ KINDS = {
     "attention": "attention|gradient_mma|query_gradient|memory_gradient|bias_gradient",
     "search": "rank_kernel|advance_kernel",
     "optimizer": "adam|add_squares",
-    "other": "partita(?!.*linear_(few_rows|hopper|tiles)_kernel)",
+    "other": "partita(?!.*linear_[a-z_0-9]+_kernel)",
     "products": "",
 }
 # A longer pause between kernels is the host's, and a shorter one is part of starting the next kernel.

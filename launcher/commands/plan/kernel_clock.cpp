@@ -18,16 +18,16 @@ double attention_operations(const AttentionOp& op) {
 
 }  // namespace
 
-void KernelClock::spend(int64_t bytes, double operations) {
-  stream_.spend(processor_.launch_seconds +
+void KernelClock::spend(int64_t bytes, double operations, double launches) {
+  stream_.spend(launches * processor_.launch_seconds +
                 std::max(static_cast<double>(bytes) / (kMemoryShare * processor_.memory_bytes),
                          operations / processor_.operations));
 }
 
-void KernelClock::spend_on(std::initializer_list<Tensor> tensors, double operations) {
+void KernelClock::spend_on(std::initializer_list<Tensor> tensors, double operations, double launches) {
   int64_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += tensor.bytes();
-  spend(bytes, operations);
+  spend(bytes, operations, launches);
 }
 
 // A tiled matmul takes a second launch's time to fill its pipeline and to drain it.
@@ -36,12 +36,16 @@ void KernelClock::spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t
   spend_on(tensors, 2 * static_cast<double>(outputs) * static_cast<double>(depth) / kMatmulShare);
 }
 
-// It loads weights while the previous kernel ends, so it needs no second launch's time.
+// It loads weights while the previous kernel ends, so it needs no second launch's time. With few rows, that also hides
+// half of the first.
 bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
+  constexpr int64_t kFewRows = 8;
   constexpr int64_t kMostValuesWithNorm = 8192;
+  const bool has_few_rows = op.input.rows <= kFewRows;
   if (!processor_.fuses_matmuls || (op.norm && op.input.rows * op.input.cols > kMostValuesWithNorm)) return false;
   spend_on({weight, op.input, op.output, op.accumulate ? op.output : Tensor()},
-           2 * static_cast<double>(op.input.rows * weight.rows) * static_cast<double>(weight.cols) / kMatmulShare);
+           2 * static_cast<double>(op.input.rows * weight.rows) * static_cast<double>(weight.cols) / kMatmulShare,
+           has_few_rows ? 0.5 : 1);
   return true;
 }
 

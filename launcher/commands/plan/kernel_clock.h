@@ -16,9 +16,9 @@ class KernelClock final : public Kernels, public TrainingKernels {
   }
 
  private:
-  void spend(int64_t bytes, double operations = 0);
+  void spend(int64_t bytes, double operations = 0, double launches = 1);
   void spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t outputs, int64_t depth);
-  void spend_on(std::initializer_list<Tensor> tensors, double operations = 0);
+  void spend_on(std::initializer_list<Tensor> tensors, double operations = 0, double launches = 1);
 
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override;
   void run_linear(const Tensor& weight, const LinearOp& op) override;
