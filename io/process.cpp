@@ -5,6 +5,7 @@
 #include <link.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@
 #include <cstring>
 #include <fstream>
 #include <memory>
+#include <utility>
 
 #include "core/error.h"
 #include "core/progress.h"
@@ -50,15 +52,16 @@ void signal_on_close(int lifeline, pid_t process, int signal) {
   fcntl(lifeline, F_SETFL, O_ASYNC);
 }
 
-// Starts a program with its standard output on the descriptor `output`. It also holds `lifeline`.
-pid_t start_process(const Command& command, int output, int lifeline) {
+// Starts a program with its standard output on the descriptor `output`. It holds `lifeline` as its descriptor
+// `held_as`.
+pid_t start_process(const Command& command, int output, int lifeline, int held_as) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> variables = variables_of(command);
 
   posix_spawn_file_actions_t actions{};
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, lifeline, lifeline);
+  posix_spawn_file_actions_adddup2(&actions, lifeline, held_as);
   if (command.joins_errors) posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
   const int input = command.input ? memfd_create("input", MFD_CLOEXEC) : -1;
   if (command.input) {
@@ -141,13 +144,52 @@ ProcessResult run_process(const Command& command) {
   const std::array descriptors{memfd_create("output", MFD_CLOEXEC), lifeline[0], lifeline[1]};
   const auto close_all = [](decltype(&descriptors) all) { std::ranges::for_each(*all, close); };
   const std::unique_ptr<decltype(descriptors), decltype(close_all)> closing(&descriptors);
-  const pid_t process = start_process(command, descriptors.front(), lifeline[0]);
+  const pid_t process = start_process(command, descriptors.front(), lifeline[0], lifeline[0]);
   signal_on_close(lifeline[0], process, SIGTERM);
   ProcessResult result{.status = wait_for_process(process)};
   const InputFile output(fmt::format("/proc/self/fd/{}", descriptors.front()));
   result.output.resize(file_size(output.path()));
   output.read(0, result.output.data(), std::ssize(result.output));
   return result;
+}
+
+Coprocess::Coprocess(const Command& command) : name_(command.arguments.front()) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) refuse_program(name_, errno);
+  try {
+    process_ = start_process(command, ends[1], ends[1], STDIN_FILENO);
+  } catch (const InputError&) {
+    std::ranges::for_each(ends, close);
+    throw;
+  }
+  close(ends[1]);
+  socket_ = ends[0];
+}
+
+Coprocess::~Coprocess() {
+  close(socket_);
+  if (process_ == 0) return;
+  kill(process_, SIGKILL);
+  waitpid(process_, nullptr, 0);
+}
+
+ProcessResult Coprocess::ask(const std::string& line) {
+  const Activity activity(fmt::format("while waiting for {}", name_));
+  const std::string request = line + "\n";
+  for (std::string_view rest = request; !rest.empty();) {
+    const ssize_t sent = send(socket_, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) break;
+    rest.remove_prefix(std::max<ssize_t>(sent, 0));
+  }
+  std::string answer;
+  for (std::array<char, 65536> buffer{}; !answer.ends_with('\n');) {
+    const ssize_t count = read(socket_, buffer.data(), buffer.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return {std::max(process_ != 0 ? wait_for_process(std::exchange(process_, 0)) : 1, 1), answer};
+    answer.append(buffer.data(), count);
+  }
+  answer.pop_back();
+  return {0, std::move(answer)};
 }
 
 }  // namespace partita

@@ -37,16 +37,24 @@ std::string python_interpreter() {
   return "python3";
 }
 
-std::string run_python(const char* script, Command command, const std::string& failure) {
+Command python_command(const char* script, Command command) {
   command.environment["PYTHONPATH"] = python_path();
   command.environment["PYTHONSAFEPATH"] = "1";
   command.environment["PYTHONINSPECT"] = "";
   command.environment["HF_HUB_VERBOSITY"] = "error";  // its warnings quote URLs, with any password
   command.arguments.insert(command.arguments.begin(), {python_interpreter(), "-c", kRunner, script});
-  ProcessResult result = run_process(command);
-  if (result.status == 0) return std::move(result.output);
+  return command;
+}
+
+void refuse_for_python(const ProcessResult& result, const std::string& failure) {
   throw InputError("{}: {}", failure,
                    result.status == 1 ? result.output : fmt::format("Python ended with status {}", result.status));
+}
+
+std::string run_python(const char* script, Command command, const std::string& failure) {
+  ProcessResult result = run_process(python_command(script, std::move(command)));
+  if (result.status != 0) refuse_for_python(result, failure);
+  return std::move(result.output);
 }
 
 }  // namespace partita

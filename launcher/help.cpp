@@ -99,6 +99,7 @@ std::string help_text() {
 Usage:
   partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and text metrics too
   partita generate [JOB] [--KEY VALUE]...       predictions for test_file, or for --prompt TEXT
+  partita chat [JOB] [--KEY VALUE]...           a conversation in the terminal, one line for each turn
   partita train [JOB] [--KEY VALUE]...          fine-tunes on train_file, evaluating on the way
   partita run [JOB] [--KEY VALUE]...            whichever of do_train, do_eval and do_predict are set
   partita launch [FLAG]... PROGRAM [ARG]...     ranks for your own script, with the flags of Ranks and Hosts

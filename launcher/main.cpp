@@ -45,6 +45,7 @@ const std::map<std::string, Subcommand>& subcommands() {
   using enum Subcommand::Operands;
   static const std::map<std::string, Subcommand> all{
       {"bench", {run_bench, job_or_workload}},
+      {"chat", {run_chat}},
       {"compare", {.run = run_compare, .operands = two_folders, .starts_ranks = false}},
       {"evaluate", {run_evaluate}},
       {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
@@ -125,7 +126,10 @@ int run(World& world, const std::vector<std::string>& arguments) {
       if (!launch.has_rank_here && is_pipe(request.subject)) {
         throw InputError("cannot read {}: {}", request.subject, kPipeNeedsRank);
       }
-      status_of_ranks = spawn_ranks(launch, arguments, trains ? RankWork::training : RankWork::command);
+      status_of_ranks = spawn_ranks(launch, arguments,
+                                    trains                   ? RankWork::training
+                                    : request.name == "chat" ? RankWork::conversation
+                                                             : RankWork::command);
     }
   });
   if (status_of_ranks) return *status_of_ranks;

@@ -39,6 +39,7 @@ struct Call {
   Json keys;                     // of data, evaluation and generation, which beat the job's
   Steering steering;
   std::optional<std::string> metric_key_prefix;
+  Streamer streamer;  // for generate
 };
 
 struct Prediction {

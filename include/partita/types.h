@@ -49,6 +49,9 @@ using PreprocessLogits = std::function<Array(Array logits, Array labels)>;
 using LogitsProcessor = std::function<void(int64_t row, std::span<const int32_t> input_ids, std::span<float> scores)>;
 using StoppingCriterion = std::function<bool(int64_t row, std::span<const int32_t> input_ids)>;
 
+// Gets the next piece of a row's text, on the rank that generates it. The pieces add up to the prediction.
+using Streamer = std::function<void(int64_t row, const std::string& text)>;
+
 // A user's own part in generation. Either may be empty.
 struct Steering {
   LogitsProcessor logits_processor;

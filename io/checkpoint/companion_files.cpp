@@ -12,10 +12,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+constexpr const char* kTokenMap = "special_tokens_map.json";
 constexpr const char* kTemplateFolder = "additional_chat_templates";
-constexpr std::array kTokenizerFiles{
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",  "vocab.json",
-    "merges.txt",     "spiece.model",          "tokenizer.model",         "chat_template.jinja"};
+constexpr std::array kTokenizerFiles{"tokenizer.json",    kTokenizerConfig,  kTokenMap,
+                                     "added_tokens.json", "vocab.json",      "merges.txt",
+                                     "spiece.model",      "tokenizer.model", "chat_template.jinja"};
 // transformers would lay an adapter over the new weights.
 constexpr std::array kAdapterFiles{"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"};
 
@@ -70,11 +72,25 @@ void CompanionFiles::set_dtype(DType dtype) {
   config_["torch_dtype"] = name;  // its name before transformers 4.56
 }
 
-void CompanionFiles::set_tokenizer_class(const std::string& name) {
-  std::string& text = texts_["tokenizer_config.json"];
-  Json config = text.empty() ? Json::object() : parse_json(text, "tokenizer_config.json");
-  config["tokenizer_class"] = name;
-  text = as_text(config);
+void CompanionFiles::set_in(const char* file, const char* key, const Json& value) {
+  std::string& text = texts_[file];
+  Json values = text.empty() ? Json::object() : parse_json(text, file);
+  value.is_null() ? void(values.erase(key)) : void(values[key] = value);
+  text = as_text(values);
+}
+
+void CompanionFiles::set_tokenizer_class(const std::string& name) { set_in(kTokenizerConfig, "tokenizer_class", name); }
+
+void CompanionFiles::set_chat_template(const std::string& source) {
+  std::erase_if(texts_, [](const auto& file) { return file.first.parent_path() == kTemplateFolder; });
+  set_in(kTokenizerConfig, "chat_template", nullptr);
+  texts_["chat_template.jinja"] = source;
+}
+
+void CompanionFiles::set_end_token(const std::string& text, int32_t id) {
+  set_in(kTokenizerConfig, "eos_token", text);
+  if (texts_.contains(kTokenMap)) set_in(kTokenMap, "eos_token", text);
+  config_["eos_token_id"] = id;
 }
 
 void CompanionFiles::set_generation_config(const Json& settings) {

@@ -25,6 +25,8 @@ class CompanionFiles {
   Json& config() { return config_; }
   void set_dtype(DType dtype);
   void set_tokenizer_class(const std::string& name);
+  void set_chat_template(const std::string& source);
+  void set_end_token(const std::string& text, int32_t id);
   void set_generation_config(const Json& settings);
 
   // Writes them into a folder that has none yet.
@@ -37,6 +39,8 @@ class CompanionFiles {
 
  private:
   std::map<std::filesystem::path, std::string> all_texts() const;
+  // A null value removes the key.
+  void set_in(const char* file, const char* key, const Json& value);
 
   Json config_;
   std::map<std::filesystem::path, std::string> texts_;  // all but the config

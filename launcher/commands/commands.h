@@ -21,6 +21,8 @@ struct Invocation {
 
 int run_evaluate(const Invocation& call);
 int run_generate(const Invocation& call);
+// Rank 0 reads the user's turns from standard input.
+int run_chat(const Invocation& call);
 int run_train(const Invocation& call);
 // Whichever of do_train, do_eval and do_predict are set.
 int run_chosen_actions(const Invocation& call);

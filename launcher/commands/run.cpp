@@ -67,6 +67,11 @@ int run_actions(const Invocation& call, const Actions& actions) {
   session.notices().add(describe_no_effect(job.without_effect(facts)));
   add_job_notices(world, session.checked(), session.model(), session.notices());
   if (test) session.notices().add_rows(test->data);
+  if (is_one_prompt && session.checked().folder.chat_template && !job.data.apply_chat_template) {
+    session.notices().add(
+        "the model goes on from the prompt as plain text; to ask it as a user, pass --apply_chat_template, or run "
+        "`partita chat`");
+  }
 
   std::optional<TrainingSession> training;
   if (actions.trains && !train(world, training.emplace(session))) return kSignalled + SIGTERM;

@@ -55,7 +55,8 @@ Command mpirun_command(const Launch& launch, const std::vector<std::string>& arg
     withheld.insert(secret_argument_variable(i));
   }
   // mpirun would take all of standard input for rank 0. A program may talk to its user.
-  if (work != RankWork::program || isatty(STDIN_FILENO) == 0) words.insert(words.end(), {"--stdin", "none"});
+  const bool talks = work == RankWork::conversation || (work == RankWork::program && isatty(STDIN_FILENO) != 0);
+  if (!talks) words.insert(words.end(), {"--stdin", "none"});
   if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
   command.environment[kRemoteVariable] = launch.is_remote ? "1" : "0";
   command.environment[kSlotsVariable] = fmt::format("{}", fmt::join(slots, ","));

@@ -12,8 +12,9 @@ constexpr int kSignalled = 128;
 
 enum class RankWork {
   command,
-  training,  // a SIGTERM reaches the ranks as SIGUSR1, and they get all the time they need
-  program,   // a user's, whose exit status may be any
+  conversation,  // a command whose rank 0 reads standard input as it comes
+  training,      // a SIGTERM reaches the ranks as SIGUSR1, and they get all the time they need
+  program,       // a user's, whose exit status may be any
 };
 
 struct Ending {

@@ -107,8 +107,13 @@ void construct(Trainer* self, nb::handle keys, const std::optional<std::filesyst
 }
 
 void construct_call(Call* self, nb::handle rows, nb::handle keys, nb::handle processor, nb::handle criterion,
-                    std::optional<std::string> prefix) {
+                    std::optional<std::string> prefix, nb::handle streamer) {
   new (self) Call{rows_of(rows), to_json(keys), steering_of(processor, criterion), std::move(prefix)};
+  if (streamer.is_none()) return;
+  self->streamer = [streamer](int64_t row, const std::string& text) {
+    const nb::gil_scoped_acquire gil;
+    streamer(row, text);
+  };
 }
 
 nb::list list_arrays(std::vector<Array> arrays) {
@@ -179,7 +184,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
       .def_rw("should_training_stop", &TrainerControl::should_training_stop);
   nb::class_<Call>(module, "Call")
       .def("__init__", construct_call, "rows"_a.none(), "keys"_a, "processor"_a.none(), "criterion"_a.none(),
-           "prefix"_a.none());
+           "prefix"_a.none(), "streamer"_a.none());
   define_trainer(nb::class_<Trainer>(module, "Trainer"));
   // A traceback or a notebook may hold a Trainer to the very end.
   nb::set_leak_warnings(false);

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from partita._native import InputError
 from partita.results import EvalPrediction
 
 Function = Callable[..., Any]
@@ -94,3 +95,12 @@ def preprocess_logits(function: Function | None) -> Callable[[Scores, Ids], NDAr
         return np.ascontiguousarray(kept, np.float32 if kept.dtype.kind == "f" else np.int64)
 
     return preprocess
+
+
+def streamer(function: Function | None) -> Callable[[int, str], object] | None:
+    if function is None:
+        return None
+    if not callable(function):
+        raise InputError(f"streamer is {function!r:.80}, but it must be a function that takes a piece of text")
+    wants_row = not inspect.isbuiltin(function) and "row" in inspect.signature(function).parameters
+    return lambda row, text: function(text, row=row) if wants_row else function(text)

@@ -31,6 +31,7 @@ class Call:
         processor: Callable[[int, NDArray[np.int64], NDArray[np.float32]], NDArray[np.float32]] | None,
         criterion: Callable[[int, NDArray[np.int64]], bool] | None,
         prefix: str | None,
+        streamer: Callable[[int, str], object] | None,
     ) -> None: ...
 
 class Trainer:

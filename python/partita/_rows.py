@@ -7,7 +7,7 @@ from partita._native import InputError
 
 
 class Rows(Protocol):
-    """Each row is a dict with a data file's columns, a text, or a list of token ids."""
+    """Each row is a dict with a data file's columns, a text, a list of messages, or a list of token ids."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Any: ...
@@ -24,3 +24,10 @@ def as_rows(rows: Any, name: str) -> Rows | None:
         rows = rows.to_dict("records") if hasattr(rows, "columns") else list(rows)
     indexed: Rows = rows if hasattr(rows, "__len__") and hasattr(rows, "__getitem__") else list(rows)
     return indexed
+
+
+def as_inputs(inputs: Any) -> Rows | None:
+    """As as_rows, but one text or one conversation is a row by itself."""
+    first = inputs[0] if isinstance(inputs, list | tuple) and inputs else None
+    is_conversation = isinstance(first, Mapping) and "role" in first and "content" in first
+    return as_rows([inputs] if isinstance(inputs, str) or is_conversation else inputs, "inputs")

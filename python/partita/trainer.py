@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from partita import _adapters, _native
 from partita._adapters import Functions
-from partita._rows import Rows, as_rows
+from partita._rows import Rows, as_inputs, as_rows
 from partita.callbacks import Arguments, Dispatcher, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
 
@@ -96,19 +96,28 @@ class Trainer:
         return PredictionOutput(*arrays)
 
     def generate(
-        self, inputs: Rows, *, logits_processor: Functions = None, stopping_criteria: Functions = None, **keys: Any
+        self,
+        inputs: Rows,
+        *,
+        logits_processor: Functions = None,
+        stopping_criteria: Functions = None,
+        streamer: Callable[..., object] | None = None,
+        **keys: Any,
     ) -> list[Generation]:
-        """For each text, row or list of ids, the object of predictions.jsonl. Each call starts again from `seed`."""
-        rows = as_rows([inputs] if isinstance(inputs, str) else inputs, "inputs")
-        return _call(self._library.generate, rows, keys, logits_processor, stopping_criteria)
+        """For each text, conversation, row or list of ids, the object of predictions.jsonl. It starts from `seed`.
+
+        `streamer` is called with each new piece of text, and with `row` if it has that parameter.
+        """
+        rows = as_inputs(inputs)
+        return _call(self._library.generate, rows, keys, logits_processor, stopping_criteria, streamer=streamer)
 
     def logits(self, inputs: Rows, **keys: Any) -> list[NDArray[np.float32]]:
         """For each row, [length, vocabulary]: after each token, or with an encoder, for each label."""
-        return _call(self._library.logits, as_rows([inputs] if isinstance(inputs, str) else inputs, "inputs"), keys)
+        return _call(self._library.logits, as_inputs(inputs), keys)
 
     def logprobs(self, inputs: Rows, **keys: Any) -> list[NDArray[np.float32]]:
         """For each row, the log-probability of each label that counts, at `temperature` if that is set."""
-        return _call(self._library.logprobs, as_rows([inputs] if isinstance(inputs, str) else inputs, "inputs"), keys)
+        return _call(self._library.logprobs, as_inputs(inputs), keys)
 
     def save_model(self, output_dir: str | PathLike[str] | None = None) -> None:
         """Writes a folder that from_pretrained opens."""
@@ -170,9 +179,11 @@ def _call(
     processors: Functions = None,
     criteria: Functions = None,
     prefix: str | None = None,
+    streamer: Callable[..., object] | None = None,
 ) -> _Result:
     processor, criterion = _adapters.logits_processor(processors), _adapters.stopping_criterion(criteria)
-    return method(_native.Call(rows, keys, processor, criterion, prefix))
+    on_text = _adapters.streamer(streamer)
+    return method(_native.Call(rows, keys, processor, criterion, prefix, on_text))
 
 
 @atexit.register

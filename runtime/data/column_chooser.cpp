@@ -43,6 +43,7 @@ ColumnChooser::ColumnChooser(const DataKeys& keys, RowForm form, TargetRule targ
     : form_(form),
       targets_(targets),
       trains_(trains),
+      applies_chat_template_(keys.apply_chat_template.value()),
       translates_(form != RowForm::plain && keys.names_languages()),
       template_(keys.source_template.stated()) {
   if (template_) template_columns_ = columns_in_template(*template_);
@@ -100,7 +101,8 @@ void ColumnChooser::refuse_other_kinds(const Settings& row) const {
   const bool continues_prompt = targets_ == TargetRule::optional && (is_text("prompt") || is_text("text"));
   if (!continues_prompt) refuse_preferences(row);
   if (!continues_prompt || !row.has("rejected")) refuse_conversation(row, form_);
-  refuse_attachments(row);
+  refuse_images(row);
+  if (!applies_chat_template_) refuse_template_options(row);
 }
 
 ColumnChooser::Choice ColumnChooser::choose(const std::string& origin) const {

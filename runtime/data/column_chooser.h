@@ -67,6 +67,7 @@ class ColumnChooser {
   RowForm form_;
   TargetRule targets_;
   bool trains_;
+  bool applies_chat_template_;
   bool translates_;  // the columns are languages
   Choice stated_;
   bool stands_alone_ = false;  // the job says that there is no target

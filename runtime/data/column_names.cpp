@@ -127,6 +127,7 @@ ColumnNames column_names(const DataKeys& keys) {
     for (const char* name : usual) add_usual(names.others, name);
   };
   add_others(std::array{"translation", "labels", "attention_mask", "completion_mask", "assistant_masks"});
+  add_others(std::array{"messages", "conversations", "conversation", "tools", "chat_template_kwargs"});
   add_others(kPromptColumns);
   add_others(kInputColumns);
   add_others(kSourceColumns);

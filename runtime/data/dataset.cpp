@@ -38,7 +38,9 @@ bool may_cut_blocks(const RowNeeds& needs) {
 bool holds_text_alone(const DataKeys& keys, const RowSource& source) {
   bool is_alone = false;
   const auto look = [&](const Settings& row) {
-    if (row.has("input_ids")) return;
+    if (row.has("input_ids") || keys.apply_chat_template.value() ||
+        ChatRows(keys, source.form).read(row, /*has_loss=*/false))
+      return;
     ColumnChooser chooser(keys, source.form, TargetRule::all_or_none, /*trains=*/false);
     chooser.look_at(row);
     is_alone = !chooser.target();
@@ -53,6 +55,7 @@ void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
   dataset.reaches_position_limit |= result.reaches_position_limit;
   dataset.has_loss &= result.has_target;
   dataset.has_completions |= result.has_completion;
+  dataset.has_conversations |= result.is_conversation;
   dataset.has_references &= !result.example.references.empty();
   result.example.skipped_before = dataset.skipped_rows;
   if (!keeps_texts) {
@@ -115,6 +118,8 @@ void Dataset::add_to(JobFacts& facts) const {
   facts.holds_out_rows |= is_held_out;
   facts.reads_named_dataset |= reading->is_named_dataset;
   facts.reads_columns |= reading->form != RowForm::plain;
+  facts.reads_conversations |= has_conversations;
+  facts.reads_targets |= has_loss;
   facts.may_cut_blocks |= reading->may_cut_blocks;
   facts.joins_lines |= reading->cuts_blocks && reading->form == RowForm::plain;
 }

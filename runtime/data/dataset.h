@@ -20,7 +20,8 @@ struct Dataset {
   int64_t dropped_tokens = 0;        // after the last whole block
   bool has_loss = false;             // every row has a target
   bool has_references = false;
-  bool has_completions = false;               // some row is a prompt and its completion, which the end token closes
+  bool has_completions = false;  // some row is a prompt and its completion, which the end token closes
+  bool has_conversations = false;
   std::string key;                            // its source's
   bool is_held_out = false;                   // of the training rows
   std::optional<int64_t> assumed_block_size;  // where the job states none

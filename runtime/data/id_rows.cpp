@@ -98,7 +98,7 @@ class IdReader {
     std::optional<Values> labels;
     for (const char* key : kLabelMasks) {
       const std::optional<Values> mask = take_beside(key, "input_ids", ids.size(), 1);
-      if (!mask) continue;
+      if (!mask || (key == kLabelMasks.front() && !rules_.completion_only)) continue;
       if (!labels) labels = ids;
       for (size_t i = 0; i < ids.size(); ++i) {
         if ((*mask)[i] == 0) (*labels)[i] = kIgnoredLabel;
@@ -142,9 +142,9 @@ class IdReader {
 
 }  // namespace
 
-IdRow read_id_row(const Settings& row, RowForm form, const IdRules& rules) {
-  refuse_messages(row, "input_ids", form);  // a script's list is taken for ids
-  refuse_attachments(row);
+IdRow read_id_row(const Settings& row, const IdRules& rules) {
+  refuse_images(row);
+  refuse_template_options(row);
   return IdReader(row, rules).read();
 }
 

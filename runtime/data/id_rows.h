@@ -16,9 +16,10 @@ struct IdRules {
   const ModelSpec& spec;
   bool has_loss = true;
   bool embeds_token_types = false;  // even those of 0, as GPT-2 does
+  bool completion_only = true;      // otherwise a completion_mask is passed over
 };
 
 // Each key that transformers' Trainer or TRL would act on is applied, or throws InputError.
-IdRow read_id_row(const Settings& row, RowForm form, const IdRules& rules);
+IdRow read_id_row(const Settings& row, const IdRules& rules);
 
 }  // namespace partita

@@ -9,10 +9,6 @@
 namespace partita {
 namespace {
 
-constexpr const char* kConversationRemedy =
-    "conversations are for `partita sft`, which this version does not have yet. Apply the chat template first, and "
-    "give the texts as prompt and completion";
-
 bool is_key_among(std::string key, std::initializer_list<std::string_view> names) {
   for (char& letter : key) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return std::ranges::count(names, key) > 0;
@@ -26,8 +22,8 @@ bool is_message(const Json& value) {
   return (value.contains("role") && value.contains("content")) || (value.contains("from") && value.contains("value"));
 }
 
-bool holds_messages(const Json& value) {
-  return value.is_array() ? !value.empty() && holds_messages(value.front()) : is_message(value);
+bool has_message(const Json& value) {
+  return value.is_array() ? std::ranges::any_of(value, has_message) : is_message(value);
 }
 
 // As Python or JSON spells a list in a table's cell.
@@ -70,35 +66,38 @@ void refuse_preferences(const Settings& row) {
              "dpo` yet. Keep the good rows and remove that column, or set target_column to learn every answer");
 }
 
+bool holds_messages(const Settings& row, const std::string& column, RowForm form) {
+  const Json* value = row.find(column);
+  if (value == nullptr) return false;
+  return form == RowForm::table ? spells_messages(value->get_ref<const std::string&>()) : has_message(*value);
+}
+
 void refuse_conversation(const Settings& row, RowForm form) {
-  if (is_message(row.values())) throw InputError("{} is a message; {}", row.origin(), kConversationRemedy);
-  for (const auto& [key, value] : row.values().items()) {
-    if (is_key_among(key, {"messages", "conversations"}) && (value.is_string() || value.is_array())) {
-      throw InputError("{} has the column {}; {}", row.origin(), quote(key), kConversationRemedy);
-    }
-    refuse_messages(row, key, form);
-  }
+  if (is_message(row.values()))
+    throw InputError("{} is a message; put the turns of a conversation into one row, as a list under messages",
+                     row.origin());
+  for (const auto& item : row.values().items()) refuse_messages(row, item.key(), form);
 }
 
 void refuse_messages(const Settings& row, const std::string& column, RowForm form) {
-  const Json* value = row.find(column);
-  if (value == nullptr) return;
-  if (form == RowForm::table ? spells_messages(value->get_ref<const std::string&>()) : holds_messages(*value)) {
-    throw InputError("{} holds messages; {}", row.origin(), kConversationRemedy);
+  if (!holds_messages(row, column, form)) return;
+  throw InputError(
+      "{} holds messages in {}; to read a conversation, call that column messages or name it with text_column",
+      row.origin(), quote(column));
+}
+
+void refuse_images(const Settings& row) {
+  for (const auto& [key, value] : row.values().items()) {
+    if (is_blank_value(value) || !is_key_among(key, {"image", "images", "video", "videos"})) continue;
+    row.refuse(key,
+               "the model reads text alone; remove that column, or name the others with text_column and target_column");
   }
 }
 
-void refuse_attachments(const Settings& row) {
+void refuse_template_options(const Settings& row) {
   for (const auto& [key, value] : row.values().items()) {
-    if (is_blank_value(value)) continue;
-    if (is_key_among(key, {"image", "images", "video", "videos"})) {
-      row.refuse(key,
-                 "the model reads text alone; remove that column, or name the others with text_column and "
-                 "target_column");
-    }
-    if (is_key_among(key, {"tools", "chat_template_kwargs"})) {
-      row.refuse(key, fmt::format("only a chat template takes that; {}", kConversationRemedy));
-    }
+    if (is_blank_value(value) || !is_key_among(key, {"tools", "chat_template_kwargs"})) continue;
+    row.refuse(key, "only a chat template takes that; give the row as messages, or set apply_chat_template");
   }
 }
 

@@ -37,14 +37,17 @@ RowNeeds needs_of(const ModelFolder& folder) {
   const auto family = folder.config.get<std::string>("model_type");
   return {.spec = folder.spec,
           .tokenizer = folder.tokenizer.get(),
+          .chat_template = folder.chat_template.get(),
           .end_token = folder.end_token(),
           .embeds_token_types = family == "gpt2" || family == "gptj"};
 }
 
 RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined)
     : needs_(needs),
-      form_(form),
       columns_(keys, form, targets_for(needs), needs.trains),
+      chat_rows_(keys, form),
+      loss_{keys.assistant_only_loss.value(), keys.completion_only_loss.value()},
+      applies_chat_template_(keys.apply_chat_template.value()),
       joined_(joined),
       tokenizer_closes_(closes_texts(needs)),
       prefix_(keys.source_prefix.value()),
@@ -56,21 +59,23 @@ RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, 
 RowReader::Result RowReader::read(const Settings& row) {
   Result result;
   Example& example = result.example;
-  const bool holds_ids = row.has("input_ids");
+  std::optional<ChatRow> chat = chat_rows_.read(row, needs_.targets);
+  const bool holds_ids = !chat && row.has("input_ids");
   if (holds_ids) {
     read_ids(row, result);
   } else if (needs_.tokenizer == nullptr) {
     throw InputError(
         "{} has no input_ids, and the model has no tokenizer to read text with; name one with tokenizer_name",
         row.origin());
-  } else {
-    auto [source, targets] = columns_.read(row);
-    example.input = std::move(source);
-    example.references = std::move(targets);
-    result.has_target = needs_.targets || !example.references.empty();
+  } else if (!chat) {
+    read_texts(row, chat, result);
   }
   try {
-    if (!holds_ids) {
+    if (chat) {
+      read_conversation(*chat, result);
+    } else if (!holds_ids) {
+      if (loss_.assistant_only && needs_.targets)
+        throw InputError("assistant_only_loss needs a conversation, and this row is plain text");
       const std::string source = prefix_ + example.input.value();
       needs_.spec.encoder ? read_pair(source, result) : read_prompt(source, result);
     }
@@ -88,10 +93,47 @@ RowReader::Result RowReader::read(const Settings& row) {
   return result;
 }
 
+// Sets `chat` if the job takes texts for turns.
+void RowReader::read_texts(const Settings& row, std::optional<ChatRow>& chat, Result& result) {
+  auto [source, targets] = columns_.read(row);
+  if (applies_chat_template_) chat = chat_rows_.from_texts(row, prefix_ + source, targets);
+  result.has_target = needs_.targets || !targets.empty();
+  result.example.input = std::move(source);
+  result.example.references = std::move(targets);
+}
+
+// As for ids, only a limit that the job states cuts it. A cut prompt would lose the opening of the assistant's turn.
+void RowReader::read_conversation(const ChatRow& row, Result& result) const {
+  if (needs_.spec.encoder)
+    throw InputError("a conversation needs a decoder-only model; give this one a source and a target");
+  if (needs_.chat_template == nullptr)
+    throw InputError("a conversation needs a chat template, and the model has none; name one with chat_template_path");
+  Example& example = result.example;
+  const Conversation& whole = row.conversation;
+  const bool is_answered = row.prompt_turns ? whole.size() > row.prompt_turns : whole.is_assistants(whole.size() - 1);
+  if (needs_.targets && row.prompt_turns && !is_answered)
+    throw InputError("the prompt has no answer; name its column with target_column");
+  result.is_conversation = true;
+  result.has_target = needs_.targets || is_answered;
+  if (needs_.generation != nullptr) {
+    set_chat_prompt(*needs_.chat_template, *needs_.tokenizer, row, example);
+    if (source_limit_ && std::ssize(example.source) > *source_limit_) {
+      throw InputError(
+          "the prompt has {} tokens, and a conversation's cannot be cut; raise max_source_length, or remove turns",
+          example.source.size());
+    }
+  }
+  if (!result.has_target) return;
+  set_chat_labels(*needs_.chat_template, *needs_.tokenizer, row, loss_, example);
+  result.source_is_cut = cut(example.inputs, source_limit_);
+  cut(example.labels, source_limit_);
+}
+
 // Ids were prepared by the user, so only a limit that the job states cuts them.
 void RowReader::read_ids(const Settings& row, Result& result) {
   Example& example = result.example;
-  auto [ids, labels, columns] = read_id_row(row, form_, {needs_.spec, needs_.targets, needs_.embeds_token_types});
+  auto [ids, labels, columns] =
+      read_id_row(row, {needs_.spec, needs_.targets, needs_.embeds_token_types, loss_.completion_only});
   const auto is_unusual = [](const auto& item) {
     return item.key() != "input_ids" && item.key() != "labels" && !item.key().ends_with("attention_mask");
   };
@@ -173,7 +215,7 @@ void RowReader::add_completion(const std::string& prompt, const std::string& com
     result.reaches_position_limit = cut(answer, room);
     result.target_is_cut |= result.reaches_position_limit;
   }
-  example.labels.assign(prompt_length, kIgnoredLabel);
+  example.labels = loss_.completion_only ? TokenIds(prompt_length, kIgnoredLabel) : example.inputs;
   for (TokenIds* ids : {&example.inputs, &example.labels}) ids->insert(ids->end(), answer.begin(), answer.end());
 
   if (result.target_is_cut || completion.find_first_not_of(kSpaces) == std::string::npos) return;

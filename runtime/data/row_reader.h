@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/data/chat_examples.h"
 #include "runtime/data/columns.h"
 #include "runtime/data/example.h"
 #include "runtime/job/generation_settings.h"
@@ -10,7 +11,8 @@ namespace partita {
 // What a job's rows are for.
 struct RowNeeds {
   const ModelSpec& spec;
-  const Tokenizer* tokenizer = nullptr;            // without one, every row must hold ids
+  const Tokenizer* tokenizer = nullptr;  // without one, every row must hold ids
+  const ChatTemplate* chat_template = nullptr;
   const GenerationSettings* generation = nullptr;  // null for the loss alone
   std::optional<int32_t> end_token;                // which closes a decoder-only model's completion
   bool targets = true;                             // otherwise they are optional
@@ -31,6 +33,7 @@ class RowReader {
     Example example;
     bool has_target = false;
     bool has_completion = false;
+    bool is_conversation = false;
     bool source_is_cut = false;
     bool target_is_cut = false;
     bool reaches_position_limit = false;
@@ -46,6 +49,8 @@ class RowReader {
 
  private:
   void read_ids(const Settings& row, Result& result);
+  void read_texts(const Settings& row, std::optional<ChatRow>& chat, Result& result);
+  void read_conversation(const ChatRow& row, Result& result) const;
   void read_pair(const std::string& source, Result& result) const;
   void read_prompt(const std::string& prompt, Result& result) const;
   void add_completion(const std::string& prompt, const std::string& completion, Result& result) const;
@@ -55,8 +60,10 @@ class RowReader {
   void check_lengths(const Example& example) const;
 
   const RowNeeds& needs_;
-  RowForm form_;
   Columns columns_;
+  ChatRows chat_rows_;
+  ChatLoss loss_;
+  bool applies_chat_template_;
   std::string id_keys_;
   bool joined_;
   bool tokenizer_closes_;  // it puts the end token after every text

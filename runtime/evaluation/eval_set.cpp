@@ -3,19 +3,24 @@
 #include <algorithm>
 
 #include "runtime/generation/search.h"
+#include "text/chat/assistant_turns.h"
 
 namespace partita {
 namespace {
 
 // Under transformers' Trainer, generation stops at the tokenizer's end token from the start of training. An evaluation
-// whose loss counts that token as the end of each completion stops there too.
-void stop_at_taught_end(EvalSet& set, const Job& job, std::optional<int32_t> end, bool model_trains) {
+// whose loss counts that token as the end of each completion stops there too, and an answer stops at its turn's end.
+void stop_at_taught_ends(EvalSet& set, const Job& job, const RowNeeds& needs, bool model_trains) {
   std::optional<GenerationSettings>& generation = set.settings.generation;
-  const bool is_taught = model_trains || (!set.settings.request.is_prediction && set.data.has_completions);
-  if (!generation || !end || !is_taught || job.generation.eos_token_id.is_given() || !generation->add_end_token(*end))
-    return;
-  set.data.remarks.push_back(
-      fmt::format("generation also stops at token {}, with which the tokenizer ends a text", *end));
+  if (!generation || job.generation.eos_token_id.is_given()) return;
+  const auto add = [&](std::optional<int32_t> end, const char* meaning) {
+    if (end && generation->add_end_token(*end))
+      set.data.remarks.push_back(fmt::format("generation also stops at token {}, with which {}", *end, meaning));
+  };
+  if (model_trains || job.model.eos_token || (!set.settings.request.is_prediction && set.data.has_completions))
+    add(needs.end_token, "the tokenizer ends a text");
+  if (set.data.has_conversations)
+    add(end_of_turn_token(*needs.chat_template, *needs.tokenizer), "the chat template ends a turn");
 }
 
 // The tokens whose logits are in main memory: those that are kept, and a row from each rank on its way to the others.
@@ -61,7 +66,7 @@ void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds n
   needs.keeps_logits = settings.keeps_logits;
   set.data = load_dataset(job.data, source, needs);
   if (settings.generation) assign_random_streams(set.data.examples, settings.generation->seed);
-  stop_at_taught_end(set, job, needs.end_token, model_trains);
+  stop_at_taught_ends(set, job, needs, model_trains);
 
   const bool has_texts = settings.generation && set.data.has_references;
   if (is_scored && named && named->need_text() && !has_texts) {

@@ -111,12 +111,12 @@ Generator::Events Generator::step(const GenerationCallbacks& callbacks, bool wan
     for (const Sequence* sequence : step.encoded) encoded.push_back(example_of(sequence->id));
   }
   run_decoder(all, graph);
-  take_search_step(step, callbacks.steering, turn);
+  take_search_step(step, callbacks, turn);
   // A steered step has been waited for already.
   if (engine_.device().computes_in_background() && !is_steered(callbacks.steering)) {
-    collect(other, turn, events);
+    collect(other, turn, callbacks, events);
   } else {
-    collect(turn, other, events);
+    collect(turn, other, callbacks, events);
   }
   return events;
 }
@@ -170,7 +170,8 @@ void Generator::run_decoder(const Status& all, const std::optional<DecodeShape>&
   engine_.step(all.has_chunks && !engine_.model().encoder() ? PassKind::prefill : PassKind::decode, all.shape.rows);
 }
 
-void Generator::take_search_step(const Step& step, const Steering& steering, Turn& turn) {
+void Generator::take_search_step(const Step& step, const GenerationCallbacks& callbacks, Turn& turn) {
+  const Steering& steering = callbacks.steering;
   const Search& search = search_.value();
   if (is_steered(steering)) {
     std::vector<SteeredSearch> searches;
@@ -184,13 +185,15 @@ void Generator::take_search_step(const Step& step, const Steering& steering, Tur
     search.step(engine_.kernels());
   }
   for (const Sequence* sequence : step.sampled) {
+    const int32_t* token = search.inputs_of(sequence->search) + sequence->steps;
     turn.watched.push_back({sequence->id, sequence->search, sequence->steps == sequence->max_steps,
-                            &search.read_progress(turn.transfers, sequence->search)});
+                            &search.read_progress(turn.transfers, sequence->search), sequence->steps,
+                            callbacks.on_token ? turn.transfers.read(token, 1).data() : nullptr});
   }
   turn.transfers.send();
 }
 
-void Generator::collect(Turn& turn, Turn& next, Events& events) {
+void Generator::collect(Turn& turn, Turn& next, const GenerationCallbacks& callbacks, Events& events) {
   Scheduler& scheduler = scheduler_.value();
   const Search& search = search_.value();
   turn.transfers.wait();
@@ -203,8 +206,10 @@ void Generator::collect(Turn& turn, Turn& next, Events& events) {
     for (auto& part : parts) std::ranges::move(part.second, std::back_inserter(sequences));
     unfinished_.erase(example_of(request));
   }
-  for (const auto& [request, place, is_last_step, progress] : turn.watched) {
-    if ((progress->state == RowState::running && !is_last_step) || !scheduler.holds(request)) continue;
+  for (const auto& [request, place, is_last_step, progress, step, token] : turn.watched) {
+    const bool has_stopped = progress->state != RowState::running || is_last_step;
+    if (token != nullptr && progress->length == step) callbacks.on_token(example_of(request), *token, has_stopped);
+    if (!has_stopped || !scheduler.holds(request)) continue;
     next.fetched.emplace_back(request, search.fetch(next.transfers, place, *progress));
     scheduler.retire(request);
     started_.erase(request);

@@ -13,6 +13,8 @@ namespace partita {
 struct GenerationCallbacks {
   Steering steering;
   std::function<void()> poll;  // before each step and after each batch; it may throw
+  // Each token of a greedy or sampled search, a step after it is chosen on a GPU. It does not hold the steps up.
+  std::function<void(int64_t example, int32_t token, bool is_last)> on_token;
 };
 
 // Runs this rank's searches by continuous batching, one step at a time. On a GPU the host is a step ahead: it enqueues
@@ -68,6 +70,8 @@ class Generator {
       int32_t place;
       bool is_last_step;
       const Search::Progress* progress;
+      int32_t step;          // of its search, from 1
+      const int32_t* token;  // null unless it is wanted
     };
 
     Transfers transfers;
@@ -81,9 +85,9 @@ class Generator {
   void pace_admission(const Status& all);
   void start_searches(const Step& step, Transfers& transfers);
   void run_decoder(const Status& all, const std::optional<DecodeShape>& graph);
-  void take_search_step(const Step& step, const Steering& steering, Turn& turn);
+  void take_search_step(const Step& step, const GenerationCallbacks& callbacks, Turn& turn);
   // Waits for `turn`. The results of searches that it stopped are fetched in `next`.
-  void collect(Turn& turn, Turn& next, Events& events);
+  void collect(Turn& turn, Turn& next, const GenerationCallbacks& callbacks, Events& events);
 
   World& world_;
   Engine& engine_;

@@ -51,11 +51,10 @@ struct GenerationSettings {
 Settings stored_generation_settings(const ModelKeys& keys, const std::filesystem::path& folder, const Settings& config,
                                     const ModelSpec& spec);
 
-// What a saved model's generation_config.json must hold: the stored settings, with `taught_end` among their end tokens,
-// as transformers' Trainer aligns them. The job's own keys are left out, like the arguments of a call to generate. Null
-// if the folder's own file, or its lack of one, says the same.
-Json generation_to_save(const Job& job, const Settings& stored, const Settings& config,
-                        std::optional<int32_t> taught_end);
+// What a saved model's generation_config.json must hold: the stored settings, with `taught_ends` among their end
+// tokens, as transformers' Trainer aligns them. The job's own keys are left out, like the arguments of a call to
+// generate. Null if the folder's own file, or its lack of one, says the same.
+Json generation_to_save(const Job& job, const Settings& stored, const Settings& config, const TokenIds& taught_ends);
 
 // The job's keys, laid over `stored`. A setting that is not implemented is refused, wherever it comes from.
 GenerationSettings read_generation_settings(const Job& job, const Settings& stored, const ModelSpec& spec);

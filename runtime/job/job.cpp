@@ -23,8 +23,8 @@ const Job& Job::declarations() {
 }
 
 std::vector<const KeyGroup*> Job::applied_groups() const {
-  return {&general, &model,     &ranks,      &hosts,       &sharding,   &data,  &evaluation, &output, &training,
-          &loss,    &optimizer, &monitoring, &checkpoints, &generation, &score, &verify,     &bench,  &compare};
+  return {&general,   &model,      &ranks,       &hosts,      &sharding, &data,  &evaluation, &output, &training, &loss,
+          &optimizer, &monitoring, &checkpoints, &generation, &chat,     &score, &verify,     &bench,  &compare};
 }
 
 const Key* Job::find(std::string_view spelling) const {

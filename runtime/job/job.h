@@ -35,6 +35,7 @@ class Job {
   const MonitoringKeys monitoring{layers_};
   const CheckpointKeys checkpoints{layers_};
   const GenerationKeys generation{layers_};
+  const ChatKeys chat{layers_};
   const ScoreKeys score{layers_};
   const VerifyKeys verify{layers_};
   const BenchKeys bench{layers_};

@@ -9,7 +9,20 @@ struct EvaluationSettings;
 // which keys have no effect.
 struct JobFacts {
   // `script` is a Trainer as it is made, and `call` one of its calls that reads rows.
-  enum class Command { evaluate, generate, train, run, bench, verify, score, compare, export_model, script, call };
+  enum class Command {
+    evaluate,
+    generate,
+    train,
+    run,
+    chat,
+    bench,
+    verify,
+    score,
+    compare,
+    export_model,
+    script,
+    call
+  };
   // Of the ranks. `outside` is the user's own mpirun or srun.
   enum class Starter { none, launcher, outside };
 
@@ -31,6 +44,8 @@ struct JobFacts {
   bool is_given_rows = false;          // by a script's call, in place of the job's own
   bool reads_named_dataset = false;
   bool reads_columns = false;  // and not lines of text alone
+  bool reads_conversations = false;
+  bool reads_targets = false;
   bool may_cut_blocks = false;
   bool joins_lines = false;  // of a text file, into blocks
 

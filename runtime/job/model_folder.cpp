@@ -1,9 +1,33 @@
 #include "runtime/job/model_folder.h"
 
+#include "io/files.h"
 #include "model/families/registry.h"
 #include "runtime/job/generation_settings.h"
 
 namespace partita {
+namespace {
+
+// As under TRL, another model brings its end token with its template. Its other tokens are not added.
+ModelFolder::Replacements borrow_chat_template(const ModelKeys& keys, const Tokenizer& tokenizer) {
+  const TextKey& key = keys.chat_template_path;
+  const std::string name = key.value();
+  if (name.ends_with(".jinja") || name.ends_with(".j2")) return {read_file(name)};
+  const std::filesystem::path folder =
+      locate_model(name, HubFiles::settings, {.cache_dir = keys.cache_dir.stated(), .token = keys.token.value().text});
+  const Json source = ChatTemplate::sources_in(folder).value("default", Json());
+  if (!source.is_string()) key.refuse("that model has no chat template");
+  const Tokenizer lender = Tokenizer::load(folder);
+  for (const auto& [token, id] : lender.added_tokens()) {
+    if (tokenizer.added_tokens().contains(token)) continue;
+    key.refuse(fmt::format(
+        "that model has the token {}, which this one lacks; add it to the tokenizer first, or name a *.jinja file",
+        quote(token)));
+  }
+  const auto end = lender.named_tokens().find("eos_token");
+  return {source, end != lender.named_tokens().end() ? std::optional(end->second) : std::nullopt};
+}
+
+}  // namespace
 
 HubOptions hub_options(const ModelKeys& keys) {
   return {keys.model_revision.stated(), keys.cache_dir.stated(), keys.token.value().text};
@@ -23,14 +47,33 @@ ModelSpec describe_from_config(const Settings& config) {
 
 void ModelFolder::load_tokenizer(const ModelKeys& keys) {
   const auto& name = keys.tokenizer_name.stated();
-  if (!name && !Tokenizer::exists_in(path)) return;
+  if (!name && !Tokenizer::exists_in(path)) {
+    for (const TextKey* key : {&keys.chat_template_path, &keys.eos_token}) {
+      if (*key) key->refuse("the model has no tokenizer; name one with tokenizer_name");
+    }
+    return;
+  }
   tokenizer_path = name ? locate_model(*name, HubFiles::settings, hub_options(keys)) : path;
   tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(tokenizer_path));
   spec.vocabulary = std::max<int64_t>(spec.vocabulary, tokenizer->size());
+
+  if (keys.chat_template_path) replacements = borrow_chat_template(keys, *tokenizer);
+  if (keys.eos_token && !replacements.end_token) replacements.end_token = keys.eos_token.value();
+  Json variables = tokenizer->named_tokens();
+  if (const auto& end = replacements.end_token) {
+    if (!tokenizer->added_tokens().contains(*end)) keys.eos_token.refuse("the tokenizer has no such special token");
+    variables["eos_token"] = *end;
+  }
+  const auto& borrowed = replacements.chat_template;
+  Json sources = borrowed ? Json{{"default", *borrowed}} : ChatTemplate::sources_in(tokenizer_path);
+  if (sources.empty()) return;
+  chat_template = std::make_shared<ChatTemplate>(std::move(sources), std::move(variables),
+                                                 keys.chat_template_path.stated().value_or(tokenizer_path.string()));
 }
 
 std::optional<int32_t> ModelFolder::end_token() const {
   if (!tokenizer) return std::nullopt;
+  if (replacements.end_token) return tokenizer->added_tokens().at(*replacements.end_token);
   if (const auto token = tokenizer->end_token()) return token;
   const auto ends = config.integers("eos_token_id", 0, spec.vocabulary - 1);
   return ends && !ends->empty() ? std::optional<int32_t>(ends->front()) : std::nullopt;

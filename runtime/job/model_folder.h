@@ -7,6 +7,7 @@
 #include "io/hub.h"
 #include "model/spec.h"
 #include "runtime/job/keys/model_keys.h"
+#include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace partita {
@@ -19,10 +20,18 @@ struct ModelFolder {
   ModelSpec spec;
   std::shared_ptr<const Tokenizer> tokenizer;  // null if there is none
   std::filesystem::path tokenizer_path;
+  std::shared_ptr<const ChatTemplate> chat_template;  // null if there is none
 
-  // Reads the tokenizer that the job names, or else the folder's own, if it has one.
+  // What the job's keys change in the tokenizer's files.
+  struct Replacements {
+    std::optional<std::string> chat_template;
+    std::optional<std::string> end_token;  // the text of an added token
+  };
+  Replacements replacements;
+
+  // Reads the tokenizer and the chat template that the job names, or else the folder's own, if it has them.
   void load_tokenizer(const ModelKeys& keys);
-  // The token that closes a target: the tokenizer's, or else the config's first.
+  // The token that closes a target: the job's, the tokenizer's, or else the config's first.
   std::optional<int32_t> end_token() const;
 
   // As stored_generation_settings. No file is read if the job names the same one as the job given to the second.

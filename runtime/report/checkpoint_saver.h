@@ -21,6 +21,8 @@ struct ModelFiles {
   std::optional<DType> export_dtype;           // if it is not the type trained in
   Json generation_config;                      // if it is not the model's own
   std::optional<std::string> tokenizer_class;  // if the model's config would lead transformers to another
+  std::optional<std::string> chat_template;    // in place of the tokenizer's, like the next
+  std::optional<std::pair<std::string, int32_t>> end_token;
 };
 
 // Writes checkpoints into an output folder that all ranks share, while training goes on. Every rank calls save, poll,

@@ -6,6 +6,7 @@
 #include "runtime/report/resuming.h"
 #include "runtime/session/origin.h"
 #include "runtime/training/train_step.h"
+#include "text/chat/assistant_turns.h"
 
 namespace partita {
 namespace {
@@ -42,6 +43,18 @@ int64_t default_block_size(const DataKeys& keys, const ModelFolder& folder) {
                                                   : std::llround(std::max(longest, 2.0));
 }
 
+TokenIds taught_ends(const CheckedJob& checked) {
+  const ModelFolder& folder = checked.folder;
+  TokenIds ends;
+  for (const auto end :
+       {checked.training_data.has_conversations ? end_of_turn_token(*folder.chat_template, *folder.tokenizer)
+                                                : std::nullopt,
+        folder.end_token()}) {
+    if (end) ends.push_back(*end);
+  }
+  return ends;
+}
+
 RowNeeds row_needs(const DataKeys& keys, const JobOptions& options, const ModelFolder& folder) {
   RowNeeds needs = needs_of(folder);
   if (options.follows_examples) needs.default_block_size = default_block_size(keys, folder);
@@ -76,13 +89,13 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
   ModelFolder& folder = checked.folder;
   folder.load_tokenizer(job.model);
   read_settings(job, options, ranks, checked);
+  if (options.trains && (options.training_rows || names_rows(job.data, Split::train) || !options.rows_may_come_later)) {
+    checked.training_data = read_training_rows(job, options, checked);
+  }
   if (options.trains || options.rows_may_come_later) {
     folder.keep_generation_config(job.model);
     checked.saved_generation = generation_to_save(job, folder.generation_config(job.model), folder.config,
-                                                  options.trains ? folder.end_token() : std::nullopt);
-  }
-  if (options.trains && (options.training_rows || names_rows(job.data, Split::train) || !options.rows_may_come_later)) {
-    checked.training_data = read_training_rows(job, options, checked);
+                                                  options.trains ? taught_ends(checked) : TokenIds());
   }
   if (has_evaluation(job, options, checked)) checked.evaluation = read_eval_set(job, options, checked);
   checked.weights =

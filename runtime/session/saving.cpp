@@ -27,12 +27,15 @@ ModelFiles files_of(const CheckedJob& checked) {
   const bool keeps_fp32 = engine.keeps_stored_dtype &&
                           (engine.loaded_dtype ? engine.loaded_dtype : checked.weights.stored_dtype) == DType::f32;
   const bool is_borrowed = checked.folder.tokenizer && checked.folder.tokenizer_path != checked.folder.path;
+  const auto& [chat_template, end_token] = checked.folder.replacements;
   return {checked.folder.path,
           checked.folder.tokenizer_path,
           checked.weights.model->spec().vocabulary,
           keeps_fp32 ? std::optional(DType::f32) : std::nullopt,
           checked.saved_generation,
-          is_borrowed ? class_for_copy(checked.folder.tokenizer_path, checked.folder.path) : std::nullopt};
+          is_borrowed ? class_for_copy(checked.folder.tokenizer_path, checked.folder.path) : std::nullopt,
+          chat_template,
+          end_token ? std::optional(std::pair{*end_token, checked.folder.end_token().value()}) : std::nullopt};
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "runtime/report/run_report.h"
 #include "runtime/session/job_description.h"
 #include "runtime/session/same_job.h"
+#include "text/tokenizer/decoding_stream.h"
 
 namespace partita {
 namespace {
@@ -143,10 +144,28 @@ RowJournal* Session::open_journal(const EvalSet& set, const EvaluationOptions& o
   return journal;
 }
 
-Evaluation Session::run_quietly(const EvalSet& set, const Steering& steering) {
+void Session::require_streaming(const EvalSet& set) const {
+  const SearchRules& rules = set.settings.generation.value().rules;
+  if (!checked_.folder.tokenizer) throw Refusal("streaming needs a tokenizer; name one with tokenizer_name");
+  if (rules.width > 1 || rules.strategy != Strategy::single)
+    throw Refusal(
+        "streaming needs one greedy or sampled answer for each row; set num_beams and num_return_sequences to 1");
+}
+
+Evaluation Session::run_quietly(const EvalSet& set, const Steering& steering, const Streamer& streamer) {
+  GenerationCallbacks callbacks{steering, user_.poll};
+  std::map<int64_t, DecodingStream> streams;
+  if (streamer) {
+    require_streaming(set);
+    callbacks.on_token = [&](int64_t row, int32_t token, bool is_last) {
+      const std::string text = streams.try_emplace(row, *checked_.folder.tokenizer).first->second.add(token, is_last);
+      if (is_last) streams.erase(row);
+      if (!text.empty()) streamer(row, text);
+    };
+  }
   reserve(set);
   const BackendUse use(model_->backend());
-  return model_->evaluate(set, {{steering, user_.poll}});
+  return model_->evaluate(set, {callbacks});
 }
 
 Measurement Session::start_measuring(const EvalSet& set, const MeasurementOptions& options) {

@@ -53,7 +53,9 @@ class Session {
   // Its results are announced, and kept for the output files.
   Outcome evaluate(const EvalSet& set, const EvaluationOptions& options);
   // Its results are only returned.
-  Evaluation run_quietly(const EvalSet& set, const Steering& steering);
+  Evaluation run_quietly(const EvalSet& set, const Steering& steering, const Streamer& streamer = {});
+  // Throws the Refusal that a streamer would meet.
+  void require_streaming(const EvalSet& set) const;
 
   // The parts of `evaluate`, for a caller that acts between rounds.
   Measurement start_measuring(const EvalSet& set, const MeasurementOptions& options = {});

@@ -100,6 +100,7 @@ class Trainer::State {
 
   // Collective.
   CallRows rows_for(const Use& use, const Call& call) {
+    if (call.streamer && use.name != std::string_view("generate")) throw Refusal("only generate takes a streamer");
     const std::string detail = fmt::format("{}{}{}{}", call.rows ? fmt::format(" of {} rows", call.rows->size) : "",
                                            call.steering.logits_processor ? " with a logits processor" : "",
                                            call.steering.stopping_criterion ? " with a stopping criterion" : "",
@@ -297,7 +298,7 @@ Json Trainer::generate(const Call& call) {
     if (!set) return Json::array();
     Session& session = state_->session();
     return list_predictions(*set, session.checked().folder,
-                            state_->working([&] { return session.run_quietly(*set, call.steering); }));
+                            state_->working([&] { return session.run_quietly(*set, call.steering, call.streamer); }));
   });
 }
 

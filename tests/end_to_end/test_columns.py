@@ -1,11 +1,8 @@
 """Which columns become the source and the target, and which rows are refused for being of another kind."""
 
-import csv
-
-import datasets
 import pytest
 from row_support import loss_of, trainer_of, write_llama, write_t5
-from support import PARTITA, flags, run, the_error, write_rows
+from support import write_rows
 from training_support import train
 
 import partita
@@ -86,10 +83,12 @@ def test_text_with_metadata_stands_alone(decoder, others):
         ({"prompt": CHAT[:1], "chosen": CHAT[1:], "rejected": CHAT[1:]}, "partita dpo"),
         ({"question": ASK, "response_chosen": SAY, "response_rejected": MORE}, "partita dpo"),
         (PAIR | {"label": False}, "label is false.*KTO"),
-        ({"prompt": ASK, "prompt_id": "7", "messages": CHAT}, "partita sft"),
-        ({"conversations": [{"from": "human", "value": ASK}]}, "partita sft"),
-        ({"prompt": CHAT[:1], "completion": CHAT[1:]}, "partita sft"),
-        ({"prompt": ASK, "completion": CHAT[1:]}, "partita sft"),
+        ({"prompt": ASK, "prompt_id": "7", "messages": CHAT}, "a conversation needs a"),
+        ({"conversations": [{"from": "human", "value": ASK}]}, "a conversation needs a"),
+        ({"prompt": CHAT[:1], "completion": CHAT[1:]}, "a conversation needs a"),
+        ({"prompt": ASK, "completion": CHAT[1:]}, "a conversation needs a"),
+        ({"dialog": CHAT}, 'messages in "dialog"'),
+        (CHAT[0], "is a message"),
         (PAIR | {"chat_template_kwargs": {"enable_thinking": False}}, "chat_template_kwargs is"),
         (PAIR | {"images": ["ferry.png"]}, "images is"),
         (PAIR | {"weight": 0.5}, "weight is 0.5"),
@@ -133,27 +132,15 @@ def test_naming_the_columns_settles_it(either, decoder):
     assert loss_of(decoder, [{"text": ASK, "messages": CHAT}], text_column="text") == loss_of(decoder, [ASK])
 
 
-@pytest.mark.parametrize("rows", [CHAT[:1], [CHAT], [[CHAT]], [{"prompt": CHAT[:1]}], [{"messages": CHAT}]])
+@pytest.mark.parametrize("rows", [CHAT[:1], [CHAT], [{"prompt": CHAT[:1]}], [{"messages": CHAT}]])
 def test_messages_are_never_continued_as_text(either, rows):
-    with pytest.raises(partita.InputError, match="partita sft"):
+    with pytest.raises(partita.InputError, match="a conversation needs a"):
         either.generate(rows)
 
 
 @pytest.mark.parametrize("others", [{"answer": 42}, {"chosen": SAY, "rejected": MORE}, {"weight": 2}], ids=names)
 def test_generation_needs_only_the_prompt(decoder, others):
     assert decoder.generate([{"prompt": ASK} | others]) == decoder.generate([ASK])
-
-
-def test_messages_in_a_table_and_in_parquet(tmp_path, llama):
-    with (tmp_path / "rows.csv").open("w") as file:
-        csv.writer(file).writerows([("prompt", "completion"), (CHAT[:1], CHAT[1:])])
-    datasets.Dataset.from_list([{"prompt": ASK, "prompt_id": "7", "messages": CHAT}]).to_parquet(
-        tmp_path / "rows.parquet"
-    )
-    for name in ("rows.csv", "rows.parquet"):
-        job = {"model_name_or_path": llama, "train_file": tmp_path / name, "output_dir": tmp_path / "out"}
-        message = the_error(run(PARTITA, "train", *flags(job)), 2)
-        assert name in message and "`partita sft`, which this version does not have yet" in message
 
 
 def test_a_run_learns_the_answer_and_says_which_columns_it_took(tmp_path, llama, decoder):

@@ -35,6 +35,7 @@ class AddedTokens {
 
   // `content` must be that of an added token.
   int32_t id_of(const std::string& content) const { return ids_.at(content); }
+  const std::map<std::string, int32_t>& ids() const { return ids_; }
 
   // Of the model and these tokens together.
   int32_t vocabulary_size() const { return vocabulary_size_; }

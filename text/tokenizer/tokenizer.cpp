@@ -53,7 +53,8 @@ struct Tokenizer::Pipeline {
         decoder(stages["decoder"]),
         cuts_start(truncates_left(config, stages)),
         cleans_up_spaces(wants_clean_up(config, *model)),
-        fill_token(recipe.fill_token) {
+        fill_token(recipe.fill_token),
+        named_tokens(recipe.named_tokens) {
     if (recipe.opening_token) post_processor.before = {added_tokens.id_of(*recipe.opening_token)};
     if (recipe.closing_token) post_processor.after = {added_tokens.id_of(*recipe.closing_token)};
     if (recipe.end_token) end_token = added_tokens.id_of(*recipe.end_token);
@@ -68,6 +69,7 @@ struct Tokenizer::Pipeline {
   bool cuts_start;
   bool cleans_up_spaces;
   std::optional<std::string> fill_token;
+  std::map<std::string, std::string> named_tokens;
   std::optional<int32_t> end_token;
 };
 
@@ -130,11 +132,22 @@ int32_t Tokenizer::size() const { return pipeline_->added_tokens.vocabulary_size
 
 std::optional<int32_t> Tokenizer::end_token() const { return pipeline_->end_token; }
 
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return pipeline_->named_tokens; }
+
+const std::map<std::string, int32_t>& Tokenizer::added_tokens() const { return pipeline_->added_tokens.ids(); }
+
 std::string Tokenizer::token_bytes(int32_t id) const {
   if (id < 0 || id >= size()) return "";
   const AddedTokens::Token* added = pipeline_->added_tokens.find(id);
   return pipeline_->decoder.bytes_of(added != nullptr ? added->content : std::string(pipeline_->model->piece(id)));
 }
+
+bool Tokenizer::joins_next_token(int32_t id) const {
+  if (const AddedTokens::Token* added = pipeline_->added_tokens.find(id)) return added->special;  // which is skipped
+  return id < 0 || id >= pipeline_->model->size() || pipeline_->model->piece(id).starts_with("<0x");
+}
+
+bool Tokenizer::cleans_up_spaces() const { return pipeline_->cleans_up_spaces; }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   Decoder::Tokens tokens;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -45,12 +46,22 @@ class Tokenizer {
   // transformers' eos_token_id, if the folder or the tokenizer class gives one.
   std::optional<int32_t> end_token() const;
 
+  // The texts of "bos_token" and the like, as a chat template gets them.
+  const std::map<std::string, std::string>& named_tokens() const;
+
+  // The tokens that are cut out of a text whole, such as the marks of a chat's turns, by their texts.
+  const std::map<std::string, int32_t>& added_tokens() const;
+
   // The bytes that a token adds in the middle of a text, which may be part of a character. A special token gives its
   // text, and an id outside the vocabulary nothing.
   std::string token_bytes(int32_t id) const;
 
   // Skips special tokens and ids outside the vocabulary. Always valid UTF-8.
   std::string decode(std::span<const int32_t> ids) const;
+  // Whether decoding may read it together with the next token, as part of one run of bytes.
+  bool joins_next_token(int32_t id) const;
+  // Whether decoding removes the spaces before punctuation.
+  bool cleans_up_spaces() const;
 
  private:
   struct Pipeline;

@@ -56,6 +56,7 @@ class FolderReader {
     // transformers ignores add_bos_token and add_eos_token beside tokenizer.json.
     frame(/*obeys_config=*/file != kPipelineFile);
     recipe_.end_token = named("eos_token");
+    recipe_.named_tokens = tokens_.named;
     if (recipe_.kind == kCodeLlama) recipe_.fill_token = named("fill_token");
     return std::move(recipe_);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -18,6 +19,7 @@ struct TokenizerRecipe {
   // The texts of added tokens. The first two frame a text, in place of a post-processor.
   std::optional<std::string> opening_token, closing_token, end_token;
   std::optional<std::string> fill_token;  // Code Llama's mark of a gap in a text
+  std::map<std::string, std::string> named_tokens;
 };
 
 bool has_tokenizer_files(const std::filesystem::path& folder);

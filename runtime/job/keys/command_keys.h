@@ -6,6 +6,13 @@
 namespace partita {
 
 // clang-format off
+struct ChatKeys : KeyGroup {
+  explicit ChatKeys(Layers layers) : KeyGroup(layers, "chat", {.when = command_is(JobFacts::Command::chat)}) {}
+
+  TextKey system_prompt{this, "system_prompt", "the system turn that opens the conversation", {},
+      {.unstated = "as the chat template has it"}};
+};
+
 struct ScoreKeys : KeyGroup {
   explicit ScoreKeys(Layers layers)
       : KeyGroup(layers, "score", {.when = command_is(JobFacts::Command::score), .traits = kNamesInput}) {}

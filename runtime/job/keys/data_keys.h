@@ -54,6 +54,16 @@ struct DataKeys : KeyGroup {
       {.when = &JobFacts::reads_rows}};
   TextKey source_template{this, "source_template", "builds a source from columns, as \"Q: {question}\"", {},
       {.when = &JobFacts::reads_rows}};
+  SwitchKey apply_chat_template{this, "apply_chat_template",
+      "take each source for a user's turn, and its target for the assistant's", {}, {.when = &JobFacts::reads_rows}};
+  ConfigKey chat_template_kwargs{this, "chat_template_kwargs",
+      "variables for the chat template, such as enable_thinking; a row's own beat them",
+      {.when = &JobFacts::reads_conversations}};
+  SwitchKey assistant_only_loss{this, "assistant_only_loss", "count only the assistant's turns of a conversation", {},
+      {.when = &JobFacts::reads_targets}};
+  SwitchKey completion_only_loss{this, "completion_only_loss",
+      "where a decoder-only model's row is a prompt and a completion, count only the completion", {.by_default = true},
+      {.when = [](const JobFacts& job) { return job.reads_targets && !job.has_encoder; }}};
   IntegerKey max_source_length{this, "max_source_length", "the most tokens in a source",
       {.by_default = 1024, .least = 1},
       {.when = &JobFacts::reads_rows, .unstated = "with an encoder; a decoder-only prompt is not cut"}};

@@ -22,7 +22,7 @@ struct GenerationKeys : KeyGroup {
   static constexpr double kMostDivisor = 1e38;
 
   IntegerKey max_new_tokens{this, "max_new_tokens", "the most tokens to generate", {.by_default = 20, .least = 1},
-      {.unstated = "for a decoder-only model"}};
+      {.unstated = "for a decoder-only model; 2048 under chat"}};
   IntegerKey max_length{this, "max_length generation_max_length",
       "the same, counting the prompt or the start token too", {.by_default = 128, .least = 2},
       {.when = [this](const JobFacts&) { return !max_new_tokens; }, .unstated = "with an encoder"}};

@@ -46,6 +46,12 @@ struct ModelKeys : KeyGroup {
       {.when = [](const JobFacts& job) { return job.opens_model && job.reads_rows; },
        .traits = kMayDiffer | kNamesInput,
        .unstated = "the model's"}};
+  TextKey chat_template_path{this, "chat_template_path",
+      "a *.jinja file, or another model, whose chat template replaces the model's, also in a trained folder", {},
+      {.when = [](const JobFacts& job) { return job.opens_model && (job.reads_conversations || job.trains); },
+       .traits = kMayDiffer | kNamesInput}};
+  TextKey eos_token{this, "eos_token", "the token that ends a text in place of the tokenizer's, also in a trained folder",
+      {}, {.when = [this](const JobFacts& job) { return tokenizer_name.has_effect(job); }}};
   TextKey generation_config{this, "generation_config",
       "a file or folder that replaces the model's generation settings, also in a trained folder", {},
       {.when = [](const JobFacts& job) { return job.generates || (job.trains && job.opens_model); },

@@ -105,7 +105,7 @@ TEST_F(Rows, ThatLeaveADoubtAreRefused) {
   expect_refused(R"({"text": "a", "summary": "b"})", {"\"body\"", "text, summary"}, R"("text_column": "body")");
   expect_refused(R"({"translation": {"en": "a", "de": "b"}})", {"source_lang"});
   expect_refused(R"({"prompt": "a", "chosen": "b", "rejected": "c"})", {"preference rows"});
-  expect_refused(R"({"messages": [{"role": "user", "content": "a"}]})", {"chat template"});
+  expect_refused(R"({"messages": [{"role": "user", "content": "a"}]})", {"a conversation needs"});
   expect_refused(R"({"text": "a", "summary": "b", "weight": 2})", {"weight is 2"});
   expect_refused("\n", {"no rows"});
 }
