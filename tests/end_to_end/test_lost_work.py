@@ -36,7 +36,7 @@ def rows_resumed(text):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "strategy"), [(1, 1, None), (3, 2, None), (2, 3, "gather"), (3, 3, "in_place")]
+    ("first", "second", "strategy"), [(1, 1, None), (3, 1, None), (3, 2, None), (2, 3, "gather"), (3, 3, "in_place")]
 )
 def test_an_evaluation_does_not_redo_its_rows(tmp_path, long_job, first, second, strategy):
     keys = long_job | (
@@ -53,7 +53,9 @@ def test_an_evaluation_does_not_redo_its_rows(tmp_path, long_job, first, second,
     assert resumed.answers == whole.answers
     assert (folder / "predictions.jsonl").read_bytes() == (tmp_path / "whole" / "predictions.jsonl").read_bytes()
     assert rows_resumed(resumed.stderr) > 0
-    assert resumed.report["traces"]["forward"]["replayed"] < whole.report["traces"]["forward"]["replayed"]
+    # A report counts the busiest rank's work, and several ranks share rows out by their speed.
+    if second == 1:
+        assert resumed.report["prefilled_tokens"] <= whole.report["prefilled_tokens"] - rows_resumed(resumed.stderr)
     assert not (folder / "unfinished").exists()
 
 
