@@ -11,6 +11,11 @@
 namespace partita {
 namespace {
 
+// A quoted empty cell stands for no value too.
+bool is_filled(const Settings& row, const std::string& column) {
+  return row.has(column) && *row.find(column) != Json("");
+}
+
 // Templates know ShareGPT's roles by other names. Any further role is the template's own.
 std::string usual_role(const Settings& role) {
   static const std::map<std::string, std::string> roles{
@@ -108,14 +113,13 @@ Json ChatRows::read_turns(const Settings& row, const std::string& column, const 
 }
 
 Conversation ChatRows::with_options(const Settings& row, Json messages) const {
-  const auto has = [&](const char* column) { return row.has(column) && *row.find(column) != ""; };
   Conversation conversation{std::move(messages), nullptr, variables_};
-  if (const Json tools = has("tools") ? read_value(row, "tools") : Json(); !tools.empty()) {
+  if (const Json tools = is_filled(row, "tools") ? read_value(row, "tools") : Json(); !tools.empty()) {
     if (!tools.is_array() || !std::ranges::all_of(tools, &Json::is_object))
       row.refuse("tools", "it must be a list of JSON schemas");
     conversation.tools = tools;
   }
-  if (has("chat_template_kwargs")) {
+  if (is_filled(row, "chat_template_kwargs")) {
     const Json own = read_value(row, "chat_template_kwargs");
     if (!own.is_object()) row.refuse("chat_template_kwargs", "it must be an object");
     conversation.variables.update(without_nulls(own));
@@ -136,14 +140,14 @@ std::optional<ChatRow> ChatRows::read(const Settings& row, bool has_loss) const 
   const bool is_prompt = source == "prompt" || (source == keys_.text_column.stated() && row.has(target));
   Json messages = read_turns(row, *source, is_prompt ? "user" : nullptr);
   // ShareGPT files keep it beside the turns.
-  if (const Json* system = row.find("system"); system != nullptr && system->is_string() && *system != "") {
+  if (const Json* system = row.find("system"); is_filled(row, "system") && system->is_string()) {
     const Json turn{{"role", "system"}, {"content", *system}};
     if (messages[0]["role"] != "system") messages.insert(messages.begin(), turn);
     if (messages[0]["content"] != *system) row.refuse("system", "the conversation has another system turn; keep one");
   }
   ChatRow result;
   if (is_prompt) result.prompt_turns = messages.size();
-  if (is_prompt && row.has(target) && *row.find(target) != "") {
+  if (is_prompt && is_filled(row, target)) {
     const Json completion = read_turns(row, target, "assistant");
     messages.insert(messages.end(), completion.begin(), completion.end());
   } else if (is_prompt && has_loss) {

@@ -134,6 +134,8 @@ void RowReader::read_ids(const Settings& row, Result& result) {
   Example& example = result.example;
   auto [ids, labels, columns] =
       read_id_row(row, {needs_.spec, needs_.targets, needs_.embeds_token_types, loss_.completion_only});
+  if (loss_.assistant_only && needs_.targets && !labels)
+    throw InputError("{}: assistant_only_loss needs a conversation, or assistant_masks beside the ids", row.origin());
   const auto is_unusual = [](const auto& item) {
     return item.key() != "input_ids" && item.key() != "labels" && !item.key().ends_with("attention_mask");
   };

@@ -2,13 +2,14 @@
 
 import csv
 import json
+import os
 import shutil
 
 import datasets
 import pytest
 from chat_support import TEMPLATES, assert_same_tokens, trls_rows, trls_trainer, turn, write_chat_model
 from row_support import loss_of, trainer_of, write_t5
-from support import DATA, PARTITA, flags, generate, read_rows, run, slow, the_error, write_rows
+from support import DATA, PARTITA, flags, generate, model_folder, read_rows, run, slow, the_error, write_rows
 from training_support import train
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
@@ -269,6 +270,7 @@ def test_named_templates_in_the_tokenizers_config(tmp_path, qwen):
         ({"messages": [ASK]}, {"assistant_only_loss": True}, "no token of the assistant's"),
         ({"messages": [SAY, ASK]}, {"assistant_only_loss": True}, "first turn is the assistant's"),
         ({"text": "Plain"}, {"assistant_only_loss": True}, "needs a conversation"),
+        ({"input_ids": [5, 6]}, {"assistant_only_loss": True}, "assistant_masks beside"),
         ({"messages": CHATS[2]}, {"predict_with_generate": True, "max_source_length": 40}, "cannot be cut"),
     ],
 )
@@ -315,3 +317,25 @@ def test_a_bad_template_is_refused(tmp_path, qwen, template, words):
     job |= {"validation_file": write_rows(tmp_path / "rows.jsonl", as_rows(CHATS[1:2])), "output_dir": tmp_path / "out"}
     message = the_error(run(PARTITA, "evaluate", *flags(job)), 2)
     assert "rows.jsonl" in message and words in message
+
+
+def test_a_python_without_jinja_is_named(tmp_path, qwen):
+    (tmp_path / "jinja2.py").write_text("import no_such_package")
+    job = {"model_name_or_path": qwen, "prompt": "Why?", "apply_chat_template": True}
+    result = run(PARTITA, "generate", *flags(job), env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert "lacks no_such_package; install it" in the_error(result, 2)
+
+
+@pytest.mark.slow
+def test_a_real_model_answers_and_stops():
+    folder = model_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+    question = turn("user", "What is the capital of France?")
+    tokenizer, model = (
+        AutoTokenizer.from_pretrained(folder),
+        AutoModelForCausalLM.from_pretrained(folder, dtype="float32"),
+    )
+    inputs = tokenizer.apply_chat_template([question], add_generation_prompt=True, return_tensors="pt")
+    tokens = model.generate(**inputs, max_new_tokens=200)[0, inputs["input_ids"].shape[1] :]
+    result = run(PARTITA, "chat", *flags({"model_name_or_path": folder, "num_ranks": 2}), input=question["content"])
+    assert result.stdout == tokenizer.decode(tokens, skip_special_tokens=True) + "\n"
+    assert "Paris" in result.stdout and "was cut" not in result.stderr

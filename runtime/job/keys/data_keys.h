@@ -13,7 +13,7 @@ struct DataKeys : KeyGroup {
 
   static constexpr unsigned kDataFile = kMayDiffer | kNamesInput;
   static bool cuts_evaluation_targets(const JobFacts& job) {
-    return job.reads_evaluation_rows || job.generates_to_target_length;
+    return (job.reads_evaluation_rows && !job.reads_conversations) || job.generates_to_target_length;
   }
   bool names_languages() const { return source_lang || target_lang; }
 
@@ -70,7 +70,8 @@ struct DataKeys : KeyGroup {
   IntegerKey max_target_length{this, "max_target_length", "the most tokens in a target",
       {.by_default = 128, .least = 1},
       {.when = [this](const JobFacts& job) {
-         return job.reads_training_rows || (cuts_evaluation_targets(job) && !val_max_target_length);
+         return (job.reads_training_rows && !job.reads_conversations) ||
+                (cuts_evaluation_targets(job) && !val_max_target_length);
        },
        .unstated = "with an encoder; a decoder-only completion is not cut"}};
   IntegerKey val_max_target_length{this, "val_max_target_length", "the same, for rows that are not trained on",
