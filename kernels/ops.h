@@ -214,7 +214,8 @@ struct LogitSummary {
   float sum;  // of exp(logit - maximum)
   float log_sum;
   float label_logit;
-  float total;  // of the logits
+  float total;         // of the logits
+  float weighted_sum;  // of exp(logit - maximum) * (logit - maximum)
 
   // Decoding, scoring and training all use this, so that they agree in every bit.
   constexpr float log_probability(float logit) const { return (logit - maximum) - log_sum; }

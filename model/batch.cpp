@@ -84,8 +84,10 @@ std::vector<LabelScore> Batch::read_scores(Device& device, int64_t vocabulary) c
   const std::vector<LogitSummary> tempered = temperature == 1 ? plain : read(tempered_summaries);
   for (size_t label = 0; label < plain.size(); ++label) {
     const LogitSummary& summary = plain[label];
-    scores.push_back({summary.label_logit, summary.total / static_cast<double>(vocabulary), summary.maximum,
-                      std::log(double{summary.sum}), tempered[label].log_probability(tempered[label].label_logit)});
+    const double log_sum = std::log(double{summary.sum});
+    scores.push_back({summary.label_logit, summary.total / static_cast<double>(vocabulary), summary.maximum, log_sum,
+                      tempered[label].log_probability(tempered[label].label_logit),
+                      log_sum - double{summary.weighted_sum} / summary.sum});
   }
   return scores;
 }

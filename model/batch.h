@@ -23,6 +23,7 @@ struct LabelScore {
   double log_sum = 0;  // of exp(logit - largest_logit)
   // At the batch's temperature, and with the bits that decoding gives.
   float token_log_probability = 0;
+  double entropy = 0;  // in nats
 
   double log_probability() const { return label_logit - largest_logit - log_sum; }
   bool is_likeliest() const { return label_logit >= largest_logit; }

@@ -34,7 +34,7 @@ void fold_logits(const FoldLogitsOp& op) {
   for_each_row(op.logits, [&](int64_t row, const Tensor& values) {
     auto* logits = values.row<float>();
     auto& summary = *op.summaries.row<LogitSummary>(row);
-    if (op.first_id == 0) summary = {-std::numeric_limits<float>::infinity()};
+    if (op.first_id == 0) summary = {std::numeric_limits<float>::lowest() / 2};
     for (int64_t id = 0; op.temperature != 1 && id < values.cols; ++id) logits[id] /= op.temperature;
     const int64_t label = op.labels.empty() ? -1 : *op.labels.row<int32_t>(row) - op.first_id;
     if (label >= 0 && label < values.cols) summary.label_logit = logits[label];
@@ -45,8 +45,13 @@ void fold_logits(const FoldLogitsOp& op) {
       store_row(values, op.kept, row);
       *op.shifts.row<float>(row) = largest;
     }
-    summary.sum *= std::exp(summary.maximum - largest);
-    summary.sum += exponentiate(logits, values.cols, 0);
+    static thread_local Scratch scratch;
+    auto* powers = scratch.copy_of_row(values, 0).row<float>();
+    const float drop = summary.maximum - largest;
+    summary.weighted_sum = std::exp(drop) * (summary.weighted_sum + drop * summary.sum);
+    summary.sum *= std::exp(drop);
+    summary.sum += exponentiate(powers, values.cols, 0);
+    summary.weighted_sum += dot(powers, logits, values.cols);
     summary.log_sum = std::log(summary.sum);
     summary.maximum = largest;
   });

@@ -40,6 +40,7 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const __grid_cons
 
   float seen = before.maximum;
   float sum = 0;
+  float weighted_sum = 0;
   float total = 0;
   each_batch([&](int first, Run<float, kSize>(&runs)[kLoads]) {
     float largest = seen;
@@ -47,23 +48,37 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const __grid_cons
     for (int i = 0; i < kLoads * kSize; ++i) {
       float& value = runs[i / kSize].values[i % kSize];
       total += value;
-      if (i / kSize * kThreads * kSize + i % kSize >= width - first) value = -INFINITY;
+      if (i / kSize * kThreads * kSize + i % kSize >= width - first) value = 2 * kNoScore;
       largest = fmaxf(largest, value);
     }
-    sum = __fmul_rn(sum, power_of_two((seen - largest) * kLog2E));
+    const float decay = power_of_two((seen - largest) * kLog2E);
+    weighted_sum = decay * fmaf(seen - largest, sum, weighted_sum);
+    sum = __fmul_rn(sum, decay);
     seen = largest;
 #pragma unroll
-    for (int i = 0; i < kLoads * kSize; ++i) sum += power_of_two((runs[i / kSize][i % kSize] - seen) * kLog2E);
+    for (int i = 0; i < kLoads * kSize; ++i) {
+      const float below = runs[i / kSize][i % kSize] - seen;
+      const float power = power_of_two(below * kLog2E);
+      sum += power;
+      weighted_sum = fmaf(power, below, weighted_sum);
+    }
   });
   const float maximum = reduce_block<kThreads>(seen, Maximum());
+  weighted_sum = reduce_block<kThreads>(expf(seen - maximum) * fmaf(seen - maximum, sum, weighted_sum), Sum());
   sum = reduce_block<kThreads>(__fmul_rn(sum, expf(seen - maximum)), Sum());
   total = reduce_block<kThreads>(total, Sum());
 
   if (threadIdx.x == 0) {
     const int64_t label = op.labels.rows > 0 ? *row_of<int32_t>(op.labels, blockIdx.x) - op.first_id : -1;
-    sum = fmaf(before.sum, expf(before.maximum - maximum), sum);
-    *stored = {maximum, sum, logf(sum),
-               label >= 0 && label < width ? logits[label] / op.temperature : before.label_logit, before.total + total};
+    const float drop = before.maximum - maximum;
+    sum = fmaf(before.sum, expf(drop), sum);
+    weighted_sum += expf(drop) * fmaf(drop, before.sum, before.weighted_sum);
+    *stored = {maximum,
+               sum,
+               logf(sum),
+               label >= 0 && label < width ? logits[label] / op.temperature : before.label_logit,
+               before.total + total,
+               weighted_sum};
     if (op.kept.rows > 0) *row_of<float>(op.shifts, blockIdx.x) = maximum;
   }
   if (op.kept.rows == 0) return;

@@ -31,6 +31,11 @@ TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
     EXPECT_NEAR(double{folded[row].maximum} + std::log(double{folded[row].sum}), std::log(sum), 2e-5) << row;
     EXPECT_NEAR(folded[row].log_probability(static_cast<float>(logits(row, 7))), logits(row, 7) - std::log(sum), 2e-5)
         << row;
+    double entropy = 0;
+    for (int64_t id = 0; id < logits.cols; ++id) {
+      entropy -= std::exp(logits(row, id)) / sum * (logits(row, id) - std::log(sum));
+    }
+    EXPECT_NEAR(folded[row].log_sum - folded[row].weighted_sum / folded[row].sum, entropy, 2e-5) << row;
     const double total = std::accumulate(&logits(row, 0), &logits(row, 0) + logits.cols, 0.0);
     EXPECT_NEAR(folded[row].total, total, 1e-3 + 1e-6 * std::abs(total)) << row;
     if (labels[row] < 0) continue;
