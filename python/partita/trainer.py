@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from partita import _adapters, _native
 from partita._adapters import Functions
+from partita._arguments import job_and_keys
 from partita._rows import Rows, as_inputs, as_rows
 from partita.callbacks import Arguments, Dispatcher, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
@@ -26,7 +27,8 @@ _trainers: "weakref.WeakSet[Trainer]" = weakref.WeakSet()
 class Trainer:
     """One model, sharded over the ranks. Every rank makes the same calls with the same data, and gets the same results.
 
-    `job` is a YAML or JSON file of keys. Keyword arguments are keys too (`partita keys` lists them), and beat it.
+    `job` is a YAML or JSON file of keys, or else the `model`: a name or a folder. `args` is transformers' or TRL's
+    argument object, and beats the file. Keyword arguments are keys too (`partita keys` lists them), and beat both.
     The job and its data are checked at once, and the first call that needs the weights reads them.
     """
 
@@ -34,7 +36,9 @@ class Trainer:
         self,
         job: str | PathLike[str] | None = None,
         /,
+        args: object = None,
         *,
+        model: str | PathLike[str] | None = None,
         train_dataset: Rows | None = None,
         eval_dataset: Rows | None = None,
         compute_metrics: _Metrics | _BatchMetrics | None = None,
@@ -42,6 +46,7 @@ class Trainer:
         callbacks: Iterable[object] | None = None,
         **keys: Any,
     ) -> None:
+        job, keys = job_and_keys(job, model, args, keys)
         self._dispatcher = Dispatcher(callbacks or [], weakref.ref(self))
         # The library only borrows these.
         self._borrowed = (
