@@ -86,6 +86,11 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       }
     }
   }
+  if (flags.contains("config") && line.program.empty()) {
+    if (!flags["config"].is_string()) throw InputError("--config needs a job file");
+    line.config = flags["config"];
+    flags.erase("config");
+  }
   line.flags = Settings(std::move(flags), "the command line");
   return line;
 }

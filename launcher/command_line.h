@@ -11,7 +11,8 @@ namespace partita {
 struct CommandLine {
   std::vector<std::string> words;  // what is not a flag: the command, then its job or workload
   Settings flags;
-  std::vector<std::string> program;  // for launch: the first such word after it, and all that follows
+  std::optional<std::string> config;  // another way to give the job
+  std::vector<std::string> program;   // for launch: the first such word after it, and all that follows
   bool wants_help = false;
   bool wants_version = false;
 };

@@ -101,6 +101,7 @@ Usage:
   partita generate [JOB] [--KEY VALUE]...       predictions for test_file, or for --prompt TEXT
   partita chat [JOB] [--KEY VALUE]...           a conversation in the terminal, one line for each turn
   partita train [JOB] [--KEY VALUE]...          fine-tunes on train_file, evaluating on the way
+  partita sft [JOB] [--KEY VALUE]...            the same, with the keys and defaults of TRL's SFTTrainer
   partita run [JOB] [--KEY VALUE]...            whichever of do_train, do_eval and do_predict are set
   partita launch [FLAG]... PROGRAM [ARG]...     ranks for your own script, with the flags of Ranks and Hosts
   partita plan [JOB|WORKLOAD] [--KEY VALUE]...  memory, traffic and time on a cluster, without running the job
@@ -112,7 +113,8 @@ Usage:
   partita keys                                  every key, in Markdown, with those that are refused or have no effect
   partita --help | --version
 
-JOB is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under mpirun or srun.
+JOB, or --config JOB, is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under
+mpirun or srun. `plan sft` and `bench sft` read the job as sft does.
 Workloads: {}.
 Exit status: 0 done, 1 failed while running or a gate failed, 2 refused before any work began.
 )",
@@ -138,7 +140,7 @@ with `true` or `false`, and a list is several words or JSON. [Running jobs](jobs
          list_refused() +
          "\nThese are refused only where they would change the results, and otherwise have no effect.\n\n" +
          list_guarded() +
-         "\n## Without effect\n\nThese keys of transformers and DeepSpeed are accepted, and listed once in a "
+         "\n## Without effect\n\nThese keys of transformers, TRL and DeepSpeed are accepted, and listed once in a "
          "note.\n\n" +
          list_without_effect();
 }

@@ -15,7 +15,6 @@
 #include "comm/rank_log.h"
 #include "comm/waiting.h"
 #include "core/progress.h"
-#include "io/config_file.h"
 #include "io/pipes.h"
 #include "launcher/command_line.h"
 #include "launcher/commands/commands.h"
@@ -24,7 +23,8 @@
 #include "launcher/ranks/spawn.h"
 #include "launcher/ranks/stop_signals.h"
 #include "launcher/ranks/user_program.h"
-#include "runtime/job/job.h"
+#include "runtime/job/sft_settings.h"
+#include "runtime/job/trl_forms.h"
 #include "runtime/session/origin.h"
 #include "runtime/session/same_job.h"
 
@@ -53,6 +53,7 @@ const std::map<std::string, Subcommand>& subcommands() {
       {"plan", {.run = run_plan, .operands = job_or_workload, .starts_ranks = false}},
       {"run", {run_chosen_actions}},
       {"score", {.run = run_score, .starts_ranks = false}},
+      {"sft", {run_train}},
       {"train", {run_train}},
       {"verify", {run_verify}}};
   return all;
@@ -90,8 +91,16 @@ std::optional<Settings> read_operands(const std::vector<std::string>& words, Req
                        fmt::join(workloads, ", "));
     }
   }
-  const Settings file = read_config_file(words[1]);
+  const Settings file = read_job_file(words[1]);
   return operands == job_or_workload && Workload::is_defined_by(file) ? request.workload.emplace(file).job() : file;
+}
+
+// plan and bench take it before their job, as in `partita plan sft JOB`. Null if the words name none.
+const TrainingMethod* take_method(std::vector<std::string>& words, const Subcommand& command) {
+  if (command.operands != Subcommand::Operands::job_or_workload) return find_method(words[0]);
+  const TrainingMethod* method = words.size() > 1 ? find_method(words[1]) : nullptr;
+  if (method != nullptr) words.erase(words.begin() + 1);
+  return method;
 }
 
 Request read_request(World& world, const std::vector<std::string>& arguments) {
@@ -107,8 +116,17 @@ Request read_request(World& world, const std::vector<std::string>& arguments) {
   // The job file may be a pipe that stalls.
   if (request.command->starts_ranks) apply_timeout(world, RankKeys({&line.flags, 1}));
   std::vector<Settings> layers{std::move(line.flags)};
+  const TrainingMethod* method = take_method(line.words, *request.command);
+  if (line.config) {
+    if (line.words.size() > 1)
+      throw InputError("both {} and --config {} name the job; keep one", quote(line.words[1]), quote(*line.config));
+    line.words.push_back(*line.config);
+  }
   if (auto keys = read_operands(line.words, request)) layers.push_back(*std::move(keys));
-  request.job = std::make_unique<const Job>(std::move(layers));
+  request.job = std::make_unique<const Job>(layers, method != nullptr ? *method : kPlainTraining);
+  const bool takes_any_job = request.command->operands == Subcommand::Operands::job_or_workload;
+  if (takes_any_job && method == nullptr && states_sft_key(*request.job))
+    request.job = std::make_unique<const Job>(layers, kSft);
   return request;
 }
 
@@ -120,7 +138,8 @@ int run(World& world, const std::vector<std::string>& arguments) {
     request = read_request(world, arguments);
     if (request.command == nullptr || !request.command->starts_ranks || rank_starter()) return;
     if (const std::vector<Host> hosts = hosts_to_start(*request.job); !hosts.empty()) {
-      const bool trains = request.name == "train" || (request.name == "run" && request.job->general.do_train.value());
+      const bool trains =
+          request.command->run == run_train || (request.name == "run" && request.job->general.do_train.value());
       world.set_timeout(std::numeric_limits<double>::infinity());  // the ranks time themselves
       const Launch launch = prepare_launch(*request.job, hosts);
       if (!launch.has_rank_here && is_pipe(request.subject)) {

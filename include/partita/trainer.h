@@ -31,7 +31,9 @@ struct TrainerOptions {
   ComputeMetrics compute_metrics;
   PreprocessLogits preprocess_logits_for_metrics;
   TrainerCallback callback;
-  std::function<void()> poll;  // between tokens, batches and steps; it interrupts by throwing
+  std::function<void()> poll;    // between tokens, batches and steps; it interrupts by throwing
+  NamedRows eval_datasets;       // in place of eval_dataset
+  std::string method = "train";  // or "sft": the command whose keys and defaults the job has
 };
 
 struct Call {
@@ -39,7 +41,8 @@ struct Call {
   Json keys;                     // of data, evaluation and generation, which beat the job's
   Steering steering;
   std::optional<std::string> metric_key_prefix;
-  Streamer streamer;  // for generate
+  Streamer streamer;     // for generate
+  NamedRows named_rows;  // for evaluate, in place of `rows`
 };
 
 struct Prediction {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -30,6 +31,9 @@ struct DataRows {
   int64_t size;
   std::function<Json(int64_t)> at;
 };
+
+// Several validation sets. Each one's metrics have its name after their prefix, as in eval_NAME_loss.
+using NamedRows = std::vector<std::pair<std::string, DataRows>>;
 
 // In input order, laid out as by transformers' Seq2SeqTrainer.
 struct EvalPrediction {

@@ -110,8 +110,9 @@ class Chat {
     Json row{{"messages", messages_}};
     row["messages"].push_back({{"role", "user"}, {"content", line}});
     const DataRows rows(1, [&](int64_t /*index*/) { return row; });
-    EvalSet set = session_.read_rows(
-        job_, {.evaluation = {.is_prediction = true}, .evaluation_rows = given_rows("the conversation", rows)});
+    const JobOptions options{.evaluation = {.is_prediction = true},
+                             .evaluation_rows = {given_rows("the conversation", rows)}};
+    EvalSet set = std::move(session_.read_rows(job_, options).front());
     Example& example = set.data.examples.front();
     if (!set.settings.generation.value().max_length.is_stated) {
       example.max_new_tokens = std::clamp<int64_t>(most_positions() - std::ssize(example.source), 1, kLongestAnswer);

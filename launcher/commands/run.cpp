@@ -25,6 +25,14 @@ std::string texts_of(const Json& row) {
   return texts;
 }
 
+// After the text, so that it is the last thing on the screen.
+void suggest_chat(const Json& row) {
+  const bool is_blank = texts_of(row).find_first_not_of(" \n") == std::string::npos;
+  print_note(fmt::format(
+      "the model {} as plain text{}; to ask it as a user, pass --apply_chat_template, or run `partita chat`",
+      is_blank ? "took the prompt" : "goes on from the prompt", is_blank ? ", and had nothing to add" : ""));
+}
+
 bool train(World& world, TrainingSession& training) {
   training.begin();
   catch_stop_signals();  // until here there was nothing to save, and a signal ended the job at once
@@ -53,11 +61,12 @@ int run_actions(const Invocation& call, const Actions& actions) {
                       .follows_examples = actions.command == JobFacts::Command::run};
   };
   Session session(world, job, call.gpu, options(actions.trains, only_predicts));
-  const EvalSet& own = session.checked().evaluation;
+  const EvalSets own = session.checked().evaluations();
   // Bad test rows are refused before training begins.
   std::optional<EvalSet> test;
   if (actions.predicts && !only_predicts) {
-    session.model().require_room(test.emplace(session.read_rows(job, options(/*trains=*/false, /*predicts=*/true))));
+    session.model().require_room(
+        test.emplace(std::move(session.read_rows(job, options(/*trains=*/false, /*predicts=*/true)).front())));
   }
   folder ? session.open_output(*folder) : session.open_logs(std::nullopt);
   if (actions.trains) session.begin_training();
@@ -67,11 +76,6 @@ int run_actions(const Invocation& call, const Actions& actions) {
   session.notices().add(describe_no_effect(job.without_effect(facts)));
   add_job_notices(world, session.checked(), session.model(), session.notices());
   if (test) session.notices().add_rows(test->data);
-  if (is_one_prompt && session.checked().folder.chat_template && !job.data.apply_chat_template) {
-    session.notices().add(
-        "the model goes on from the prompt as plain text; to ask it as a user, pass --apply_chat_template, or run "
-        "`partita chat`");
-  }
 
   std::optional<TrainingSession> training;
   if (actions.trains && !train(world, training.emplace(session))) return kSignalled + SIGTERM;
@@ -81,10 +85,14 @@ int run_actions(const Invocation& call, const Actions& actions) {
     release_stop_signals();
   }
   if (actions.predicts) {
-    session.evaluate(test ? *test : own, {.job = &job, .shows_progress = !is_one_prompt, .is_logged = false});
+    session.evaluate(test ? EvalSets{&*test} : own,
+                     {.job = &job, .shows_progress = !is_one_prompt, .is_logged = false});
   }
   const RunOutput& output = session.output();
   if (world.is_root()) print_result(is_one_prompt ? texts_of(output.predictions().front()) : as_text(output.metrics()));
+  if (world.is_root() && is_one_prompt && session.checked().folder.chat_template && !job.data.apply_chat_template) {
+    suggest_chat(output.predictions().front());
+  }
   session.write_results();
   return 0;
 }

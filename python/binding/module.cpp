@@ -17,12 +17,21 @@ namespace {
 
 using namespace nb::literals;
 
+// A dict holds several sets, for the next.
 std::optional<DataRows> rows_of(nb::handle rows) {
-  if (rows.is_none()) return std::nullopt;
+  if (rows.is_none() || nb::isinstance<nb::dict>(rows)) return std::nullopt;
   return DataRows(static_cast<int64_t>(nb::len(rows)), [rows](int64_t index) {
     const nb::gil_scoped_acquire gil;
     return to_json(rows[nb::int_(index)]);
   });
+}
+
+NamedRows sets_of(nb::handle rows) {
+  NamedRows sets;
+  if (!nb::isinstance<nb::dict>(rows)) return sets;
+  for (const auto [name, set] : nb::borrow<nb::dict>(rows))
+    sets.emplace_back(nb::cast<std::string>(name), rows_of(set).value());
+  return sets;
 }
 
 nb::object ids_of(std::span<const int32_t> ids) {
@@ -81,15 +90,17 @@ auto without_gil(Work work) {
   return work();
 }
 
-void construct(Trainer* self, nb::handle keys, const std::optional<std::filesystem::path>& job,
-               nb::handle train_dataset, nb::handle eval_dataset, nb::handle compute_metrics, nb::handle preprocess,
-               nb::handle dispatch) {
+void construct(Trainer* self, const std::string& method, nb::handle keys,
+               const std::optional<std::filesystem::path>& job, nb::handle train_dataset, nb::handle eval_dataset,
+               nb::handle compute_metrics, nb::handle preprocess, nb::handle dispatch) {
   TrainerOptions options{.keys = to_json(keys),
                          .job_file = job.value_or(""),
                          .train_dataset = rows_of(train_dataset),
                          .eval_dataset = rows_of(eval_dataset),
                          .callback = callback_of(dispatch),
-                         .poll = signal_checker()};
+                         .poll = signal_checker(),
+                         .eval_datasets = sets_of(eval_dataset),
+                         .method = method};
   if (!compute_metrics.is_none()) {
     options.compute_metrics = [compute_metrics](const EvalPrediction& arrays) {
       const nb::gil_scoped_acquire gil;
@@ -109,6 +120,7 @@ void construct(Trainer* self, nb::handle keys, const std::optional<std::filesyst
 void construct_call(Call* self, nb::handle rows, nb::handle keys, nb::handle processor, nb::handle criterion,
                     std::optional<std::string> prefix, nb::handle streamer) {
   new (self) Call{rows_of(rows), to_json(keys), steering_of(processor, criterion), std::move(prefix)};
+  self->named_rows = sets_of(rows);
   if (streamer.is_none()) return;
   self->streamer = [streamer](int64_t row, const std::string& text) {
     const nb::gil_scoped_acquire gil;
@@ -125,8 +137,8 @@ nb::list list_arrays(std::vector<Array> arrays) {
 void define_trainer(nb::class_<Trainer> trainer) {
   const auto no_gil = nb::call_guard<nb::gil_scoped_release>();
   trainer
-      .def("__init__", construct, "keys"_a, "job"_a.none(), "train_dataset"_a.none(), "eval_dataset"_a.none(),
-           "compute_metrics"_a.none(), "preprocess"_a.none(), "dispatch"_a)
+      .def("__init__", construct, "method"_a, "keys"_a, "job"_a.none(), "train_dataset"_a.none(),
+           "eval_dataset"_a.none(), "compute_metrics"_a.none(), "preprocess"_a.none(), "dispatch"_a)
       .def("train",
            [](Trainer& self, nb::handle keys) {
              return from_json(without_gil([&, given = to_json(keys)] { return self.train(given); }));

@@ -5,7 +5,7 @@ from partita._native import version as __version__
 from partita._process import prepare_process
 from partita.callbacks import TrainerCallback, TrainerControl, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
-from partita.trainer import Trainer
+from partita.trainer import SFTTrainer, Trainer
 
 __all__ = [
     "Diverged",
@@ -13,6 +13,7 @@ __all__ = [
     "Generation",
     "InputError",
     "PredictionOutput",
+    "SFTTrainer",
     "TrainOutput",
     "Trainer",
     "TrainerCallback",

@@ -43,6 +43,10 @@ def job_and_keys(
     return job, _keys_of(args) | own | ({"model_name_or_path": named[0]} if named else {})
 
 
+def is_sft_config(args: object) -> bool:
+    return any(kind.__name__ == "SFTConfig" for kind in type(args).__mro__)
+
+
 def _is_job_file(place: Place) -> bool:
     path = os.fspath(place)
     return not os.path.isdir(path) and (os.path.exists(path) or path.lower().endswith((".json", ".yaml", ".yml")))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from partita._rows import Rows
+from partita._rows import Rows, Sets
 from partita.results import Generation
 
 version: str
@@ -26,7 +26,7 @@ class TrainerControl:
 class Call:
     def __init__(
         self,
-        rows: Rows | None,
+        rows: Sets | None,
         keys: Mapping[str, Any],
         processor: Callable[[int, NDArray[np.int64], NDArray[np.float32]], NDArray[np.float32]] | None,
         criterion: Callable[[int, NDArray[np.int64]], bool] | None,
@@ -37,10 +37,11 @@ class Call:
 class Trainer:
     def __init__(
         self,
+        method: str,
         keys: Mapping[str, Any],
         job: str | PathLike[str] | None,
         train_dataset: Rows | None,
-        eval_dataset: Rows | None,
+        eval_dataset: Sets | None,
         compute_metrics: Callable[[NDArray[Any], NDArray[np.int64], bool | None], Mapping[str, Any]] | None,
         preprocess: Callable[[NDArray[np.float32], NDArray[np.int64]], NDArray[Any]] | None,
         dispatch: Callable[[str, int, int, float, float | None, Any, TrainerControl], TrainerControl],

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from partita import _adapters, _native
 from partita._adapters import Functions
-from partita._arguments import job_and_keys
-from partita._rows import Rows, as_inputs, as_rows
+from partita._arguments import is_sft_config, job_and_keys
+from partita._rows import Formatter, Rows, Sets, as_inputs, as_rows, as_sets
 from partita.callbacks import Arguments, Dispatcher, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
 
@@ -32,6 +32,8 @@ class Trainer:
     The job and its data are checked at once, and the first call that needs the weights reads them.
     """
 
+    _method = "train"
+
     def __init__(
         self,
         job: str | PathLike[str] | None = None,
@@ -40,22 +42,25 @@ class Trainer:
         *,
         model: str | PathLike[str] | None = None,
         train_dataset: Rows | None = None,
-        eval_dataset: Rows | None = None,
+        eval_dataset: Sets | None = None,
+        formatting_func: Formatter | None = None,
         compute_metrics: _Metrics | _BatchMetrics | None = None,
         preprocess_logits_for_metrics: Callable[[NDArray[np.float32], NDArray[np.int64]], ArrayLike] | None = None,
         callbacks: Iterable[object] | None = None,
         **keys: Any,
     ) -> None:
         job, keys = job_and_keys(job, model, args, keys)
+        method = "sft" if is_sft_config(args) else self._method
+        self._formatter = formatting_func
         self._dispatcher = Dispatcher(callbacks or [], weakref.ref(self))
         # The library only borrows these.
         self._borrowed = (
-            as_rows(train_dataset, "train_dataset"),
-            as_rows(eval_dataset, "eval_dataset"),
+            as_rows(train_dataset, "train_dataset", formatting_func),
+            as_sets(eval_dataset, "eval_dataset", formatting_func),
             _adapters.compute_metrics(compute_metrics),
             _adapters.preprocess_logits(preprocess_logits_for_metrics),
         )
-        self._handle: _native.Trainer | None = _native.Trainer(keys, job, *self._borrowed, self._dispatcher)
+        self._handle: _native.Trainer | None = _native.Trainer(method, keys, job, *self._borrowed, self._dispatcher)
         self.rank: int = self._handle.rank
         self.world_size: int = self._handle.ranks
         _trainers.add(self)
@@ -71,11 +76,11 @@ class Trainer:
 
         Returns its step, loss, grad_norm and learning_rate. It neither evaluates nor saves.
         """
-        return self._library.step(as_rows(rows, "rows"), learning_rate)
+        return self._library.step(as_rows(rows, "rows", self._formatter), learning_rate)
 
     def evaluate(
         self,
-        eval_dataset: Rows | None = None,
+        eval_dataset: Sets | None = None,
         *,
         metric_key_prefix: str | None = None,
         logits_processor: Functions = None,
@@ -83,7 +88,7 @@ class Trainer:
         **keys: Any,
     ) -> dict[str, Any]:
         """The loss, with predict_with_generate the text metrics, and those of compute_metrics."""
-        rows = as_rows(eval_dataset, "eval_dataset")
+        rows = as_sets(eval_dataset, "eval_dataset", self._formatter)
         return _call(self._library.evaluate, rows, keys, logits_processor, stopping_criteria, metric_key_prefix)
 
     def predict(
@@ -96,7 +101,7 @@ class Trainer:
         **keys: Any,
     ) -> PredictionOutput:
         """Generated ids with predict_with_generate, and otherwise logits. Metrics start with test_."""
-        rows = as_rows(test_dataset, "test_dataset")
+        rows = as_rows(test_dataset, "test_dataset", self._formatter)
         arrays = _call(self._library.predict, rows, keys, logits_processor, stopping_criteria, metric_key_prefix)
         return PredictionOutput(*arrays)
 
@@ -177,9 +182,15 @@ class Trainer:
         return self._handle
 
 
+class SFTTrainer(Trainer):
+    """A Trainer with the keys and defaults of TRL's SFTTrainer, as `partita sft` has them."""
+
+    _method = "sft"
+
+
 def _call(
     method: Callable[[_native.Call], _Result],
-    rows: Rows | None,
+    rows: Sets | None,
     keys: Mapping[str, Any],
     processors: Functions = None,
     criteria: Functions = None,

@@ -12,11 +12,11 @@ namespace partita {
 // What scoring an example puts into a batch: its source or its targets, whichever is longer.
 int64_t count_scored_tokens(const Example& example, bool has_encoder);
 
-// By some measure of length. `sum(count)` is the most that so many examples have together.
+// By some measure of length. `sum(count)` is the most that so many examples, or packs, have together.
 class LongestRows {
  public:
-  LongestRows(const std::vector<Example>& examples, auto measure) : sums_(examples.size() + 1) {
-    std::ranges::transform(examples, sums_.begin() + 1, measure);
+  LongestRows(const auto& rows, auto measure) : sums_(rows.size() + 1) {
+    std::ranges::transform(rows, sums_.begin() + 1, measure);
     std::sort(sums_.begin() + 1, sums_.end(), std::greater<>());
     std::partial_sum(sums_.begin(), sums_.end(), sums_.begin());
   }

@@ -57,6 +57,8 @@ ColumnChooser::ColumnChooser(const DataKeys& keys, RowForm form, TargetRule targ
     stated_ = {keys.text_column.stated(), keys.target_column.stated()};
     stands_alone_ = targets != TargetRule::required && stated_.target && plain_value(*stated_.target).is_null();
     if (stands_alone_) stated_.target.reset();
+    if (targets == TargetRule::all_or_none && !keys.names_columns() && !applies_chat_template_)
+      text_field_ = &keys.dataset_text_field;
   }
 }
 
@@ -72,8 +74,9 @@ std::string ColumnChooser::describe() const {
 
 // Columns are chosen from all that the rows so far have had, so a later row's may overturn the choice.
 void ColumnChooser::look_at(const Settings& row) {
-  refuse_other_kinds(row);
   const bool is_first = seen_.empty();
+  if (is_first && text_field_ != nullptr) take_text_field(row);
+  refuse_other_kinds(row);
   std::optional<std::string> added;
   for (const auto& [name, value] : row.values().items()) {
     if (find(name) != nullptr) continue;
@@ -90,6 +93,20 @@ void ColumnChooser::look_at(const Settings& row) {
         row.origin(), quote(added.value()));
   }
   chosen_ = std::move(choice);
+}
+
+// As under TRL, that text is learned whole, whatever else the row has.
+void ColumnChooser::take_text_field(const Settings& row) {
+  const std::string field = text_field_->value();
+  const auto has = [&](const std::string& column) { return row.values().contains(column); };
+  if (field.empty() || (has("prompt") && has("completion"))) return;
+  if (!has(field)) {
+    if (field != "text") text_field_->refuse(row.origin() + " has no such column; name one that it has");
+    return;
+  }
+  refuse_images(row);
+  stated_.source = field;
+  stands_alone_ = true;
 }
 
 // A job that names its columns takes those, whatever the rest are.

@@ -49,6 +49,7 @@ class ColumnChooser {
     bool holds_text = false;  // or nothing, where it was first seen
   };
 
+  void take_text_field(const Settings& row);
   void refuse_other_kinds(const Settings& row) const;
   Choice choose(const std::string& origin) const;
   void choose_source_by_name(Choice& choice) const;
@@ -70,7 +71,8 @@ class ColumnChooser {
   bool applies_chat_template_;
   bool translates_;  // the columns are languages
   Choice stated_;
-  bool stands_alone_ = false;  // the job says that there is no target
+  const TextKey* text_field_ = nullptr;  // dataset_text_field, where it may choose the source
+  bool stands_alone_ = false;            // the job says that there is no target
   std::optional<std::string> template_;
   std::vector<std::string> template_columns_;
 

@@ -103,7 +103,7 @@ std::vector<std::string> columns_in_template(const std::string& text) {
 
 ColumnNames column_names(const DataKeys& keys) {
   ColumnNames names;
-  for (const TextKey* key : {&keys.text_column, &keys.source_lang}) {
+  for (const TextKey* key : {&keys.text_column, &keys.dataset_text_field, &keys.source_lang}) {
     if (*key) names.sources.push_back(key->value());
   }
   for (const TextKey* key : {&keys.target_column, &keys.target_lang}) {

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "runtime/data/column_names.h"
+#include "runtime/data/packing.h"
 #include "runtime/data/row_reader.h"
 
 namespace partita {
@@ -52,12 +53,13 @@ bool holds_text_alone(const DataKeys& keys, const RowSource& source) {
 void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
   dataset.cut_sources += result.source_is_cut ? 1 : 0;
   dataset.cut_targets += result.target_is_cut ? 1 : 0;
+  dataset.cut_rows += result.row_is_cut ? 1 : 0;
   dataset.reaches_position_limit |= result.reaches_position_limit;
   dataset.has_loss &= result.has_target;
   dataset.has_completions |= result.has_completion;
   dataset.has_conversations |= result.is_conversation;
   dataset.has_references &= !result.example.references.empty();
-  result.example.skipped_before = dataset.skipped_rows;
+  result.example.source_index = std::ssize(dataset.examples) + dataset.skipped_rows;
   if (!keeps_texts) {
     result.example.input.reset();
     result.example.references = std::vector<std::string>();
@@ -69,7 +71,8 @@ void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
 // result, and so must be whole.
 void read_examples(const DataKeys& keys, const RowSource& source, const RowNeeds& needs, int64_t most, bool joins,
                    Dataset& dataset) {
-  RowReader reader(keys, needs, source.form, joins);
+  const bool divides = needs.sft && needs.sft->packing && needs.sft->packing->divides_rows();
+  RowReader reader(keys, needs, source.form, joins || divides);
   std::string first_lack;
   const auto read = [&](const Settings& row) {
     try {
@@ -106,6 +109,37 @@ void read_examples(const DataKeys& keys, const RowSource& source, const RowNeeds
   }
 }
 
+// TRL leaves them out, so they take no place in a batch.
+void drop_rows_without_labels(Dataset& dataset, int64_t max_length) {
+  const size_t dropped = std::erase_if(dataset.examples, std::not_fn(count_labels));
+  if (dataset.examples.empty()) {
+    throw InputError("no row of {} has a label within max_length, which is {}; raise it", dataset.key, max_length);
+  }
+  if (dropped == 0) return;
+  dataset.skipped_rows += static_cast<int64_t>(dropped);
+  dataset.remarks.push_back(
+      fmt::format("skipped {} of the rows of {} for having no label within max_length", dropped, dataset.key));
+}
+
+// Validation rows are not grouped, since a batch changes none of their results.
+void prepare_as_trl(Dataset& dataset, const SftSettings& sft, bool trains) {
+  std::vector<Example>& examples = dataset.examples;
+  if (dataset.cut_rows > 0) {
+    dataset.remarks.push_back(fmt::format("of the {} rows of {}, {} are cut to max_length, which is {}",
+                                          examples.size(), dataset.key, dataset.cut_rows, sft.max_length.value()));
+  }
+  if (sft.shuffle_seed) shuffle_packs(examples, random_bits(*sft.shuffle_seed, 0));
+  if (!sft.packing) {
+    if (trains && sft.max_length) drop_rows_without_labels(dataset, *sft.max_length);
+    return;
+  }
+  if (!trains) return divide_rows(examples, *sft.packing);
+  const size_t rows = examples.size();
+  pack_rows(examples, *sft.packing);
+  if (sft.shuffle_seed) shuffle_packs(examples, random_bits(*sft.shuffle_seed, 1));
+  dataset.remarks.push_back(fmt::format("the {} rows of {} make {} packs", rows, dataset.key, count_packs(examples)));
+}
+
 }  // namespace
 
 void Dataset::add_to(JobFacts& facts) const {
@@ -122,6 +156,10 @@ void Dataset::add_to(JobFacts& facts) const {
   facts.reads_targets |= has_loss;
   facts.may_cut_blocks |= reading->may_cut_blocks;
   facts.joins_lines |= reading->cuts_blocks && reading->form == RowForm::plain;
+  if (const std::optional<SftSettings>& sft = reading->sft) {
+    facts.packs_rows |= sft->packing.has_value();
+    facts.cuts_unpacked_rows |= sft->max_length && !sft->packing;
+  }
 }
 
 Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNeeds& needs) {
@@ -134,7 +172,7 @@ Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNee
   const bool joins = stated || (may_join && needs.default_block_size && holds_text_alone(keys, source));
 
   Dataset dataset{.has_loss = true, .has_references = true, .key = source.key, .is_held_out = source.is_held_out};
-  dataset.reading = {source.split, source.form, source.is_named_dataset, needs.trains, may_join, joins};
+  dataset.reading = {source.split, source.form, source.is_named_dataset, needs.trains, may_join, joins, needs.sft};
   read_examples(keys, source, needs, joins ? Settings::kLargest : most, joins, dataset);
   if (joins && !stated) {
     int64_t tokens = 0;
@@ -142,6 +180,7 @@ Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNee
     dataset.assumed_block_size = std::clamp<int64_t>(tokens, 2, needs.default_block_size.value());
   }
   if (joins) cut_into_blocks(dataset, stated ? *stated : *dataset.assumed_block_size, most);
+  if (needs.sft && source.split && !joins) prepare_as_trl(dataset, *needs.sft, needs.trains);
 
   for (Example& example : dataset.examples) {
     if (!dataset.has_loss) example.inputs = example.labels = {};

@@ -5,6 +5,7 @@
 
 #include "runtime/data/example.h"
 #include "runtime/data/row_source.h"
+#include "runtime/job/sft_settings.h"
 
 namespace partita {
 
@@ -14,6 +15,7 @@ struct Dataset {
   std::vector<Example> examples;
   int64_t cut_sources = 0;
   int64_t cut_targets = 0;
+  int64_t cut_rows = 0;                 // to sft's max_length
   bool reaches_position_limit = false;  // and that cuts a target
   int64_t skipped_rows = 0;
   std::vector<std::string> remarks;  // on what was skipped, and how the rest was read
@@ -34,6 +36,7 @@ struct Dataset {
     bool trains = false;
     bool may_cut_blocks = false;
     bool cuts_blocks = false;
+    std::optional<SftSettings> sft;
   };
   std::optional<Reading> reading;
 

@@ -22,7 +22,9 @@ struct Example {
   int64_t min_new_tokens = 0;
   int64_t max_new_tokens = 0;
   uint64_t random_stream = 0;
-  int64_t skipped_before = 0;  // rows of its source that lack a value, which an index in a message counts too
+  std::optional<int64_t> source_index;  // for messages; it counts the rows that were skipped too
+  int64_t length = 0;                   // of a training row, with the tokens that no label follows
+  bool joins_pack = false;              // of the example before it
 
   // As the file has them, before any prefix or cut; absent for a row of ids without a tokenizer.
   std::optional<std::string> input;

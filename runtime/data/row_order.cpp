@@ -13,17 +13,30 @@
 #include "runtime/data/batching.h"
 
 namespace partita {
+namespace {
+
+void add_members(const Pack& pack, RowIndices& indices) {
+  for (int64_t member = 0; member < pack.size; ++member) indices.push_back(pack.first + member);
+}
+
+int64_t tokens_in(const std::vector<Example>& examples, const Pack& pack, TokenIds Example::*part) {
+  int64_t tokens = 0;
+  for (const Example& example : std::span(examples).subspan(pack.first, pack.size)) tokens += std::ssize(example.*part);
+  return tokens;
+}
+
+}  // namespace
 
 RowOrder::RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks)
-    : examples_(examples), settings_(settings), ranks_(ranks), order_(examples.size()) {
+    : examples_(examples), settings_(settings), ranks_(ranks), packs_(find_packs(examples)), order_(packs_.size()) {
   if (rows_used() == 0) {
     throw InputError("dataloader_drop_last leaves no step: there are {} rows, and one batch on each rank takes {}",
-                     examples.size(), settings.micro_batch * ranks);
+                     packs_.size(), settings.micro_batch * ranks);
   }
 }
 
 int64_t RowOrder::rows_used() const {
-  const int64_t rows = std::ssize(examples_);
+  const int64_t rows = std::ssize(packs_);
   return rows - (settings_.drops_last ? rows % (settings_.micro_batch * ranks_) : 0);
 }
 
@@ -45,17 +58,16 @@ RowIndices RowOrder::take(DataPosition& position) {
   skip_spent_epoch();  // a resumed run may have fewer rows
   if (std::exchange(ordered_epoch_, position.epoch) != position.epoch) {
     std::iota(order_.begin(), order_.end(), 0);
-    const uint64_t stream = random_bits(~settings_.data_seed, position.epoch);
-    for (size_t i = 1; settings_.shuffles && i < order_.size(); ++i) {
-      std::swap(order_[i], order_[random_bits(stream, i) % (i + 1)]);
-    }
+    if (settings_.shuffles)
+      order_ = shuffled_indices(std::ssize(packs_), random_bits(~settings_.data_seed, position.epoch));
     if (settings_.groups_by_length) group_by_length();
   }
-  const auto first = order_.begin() + position.row;
   const int64_t count = std::min(global_batch(), rows_used() - position.row);
+  RowIndices rows;
+  for (const int64_t pack : std::span(order_).subspan(position.row, count)) add_members(packs_[pack], rows);
   position.row += count;
   skip_spent_epoch();
-  return {first, first + count};
+  return rows;
 }
 
 // As transformers' LengthGroupedSampler: runs of up to 50 batches are sorted, and the longest row of all comes first.
@@ -64,8 +76,8 @@ void RowOrder::group_by_length() {
   const int64_t batch = settings_.micro_batch * settings_.accumulation;
   const int64_t run = batch * std::clamp<int64_t>(rows / (4 * batch), 1, 50);
   const auto length = [&](int64_t row) {
-    const Example& example = examples_[row];
-    return (example.source.empty() ? example.inputs : example.source).size();
+    const Pack& pack = packs_[row];
+    return tokens_in(examples_, pack, examples_[pack.first].source.empty() ? &Example::inputs : &Example::source);
   };
   for (int64_t first = 0; first < rows; first += run) {
     std::ranges::stable_sort(std::span(order_).subspan(first, std::min(run, rows - first)), std::greater<>(), length);
@@ -74,38 +86,46 @@ void RowOrder::group_by_length() {
 }
 
 BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch) {
-  const LongestRows sources(examples, [](const Example& example) { return std::ssize(example.source); });
-  const LongestRows targets(examples, [](const Example& example) { return std::ssize(example.inputs); });
-  BatchLimits limits{.sequences = std::min(micro_batch, std::ssize(examples))};
-  limits.source_tokens = sources.sum(micro_batch);
-  limits.target_tokens = targets.sum(micro_batch);
-  limits.longest = std::max(sources.sum(1), targets.sum(1));
+  const std::vector<Pack> packs = find_packs(examples);
+  const auto most_tokens = [&](TokenIds Example::*part) {
+    return LongestRows(packs, [&](const Pack& pack) { return tokens_in(examples, pack, part); }).sum(micro_batch);
+  };
+  BatchLimits limits{.sequences = LongestRows(packs, &Pack::size).sum(micro_batch)};
+  if (limits.sequences > kLargestBatch) {
+    throw InputError(
+        "{} packs may hold {} rows, and a rank takes at most {} at once; lower per_device_train_batch_size",
+        micro_batch, limits.sequences, kLargestBatch);
+  }
+  limits.source_tokens = most_tokens(&Example::source);
+  limits.target_tokens = most_tokens(&Example::inputs);
+  for (const Example& example : examples)
+    limits.longest = std::max({limits.longest, std::ssize(example.source), std::ssize(example.inputs)});
   return limits;
 }
 
 std::vector<RowIndices> deal(const std::vector<Example>& examples, const RowIndices& rows, int64_t micro_batch,
                              const Placement& placement) {
-  RowIndices places(rows.size());
-  std::iota(places.begin(), places.end(), 0);
-  const auto length = [&](int64_t place) { return count_tokens(examples[rows[place]]); };
-  std::stable_sort(places.begin(), places.end(),
-                   [&](int64_t left, int64_t right) { return length(left) > length(right); });
+  std::vector<Pack> packs = find_packs(examples, rows);
+  std::ranges::stable_sort(packs, std::greater<>(), [&](const Pack& places) {
+    const Pack pack{rows[places.first], places.size};
+    return tokens_in(examples, pack, &Example::source) + tokens_in(examples, pack, &Example::inputs);
+  });
 
-  std::vector<RowIndices> micro_batches(ceil_div(std::ssize(rows), micro_batch * placement.size));
+  std::vector<RowIndices> micro_batches(ceil_div(std::ssize(packs), micro_batch * placement.size));
   const int64_t batches = std::ssize(micro_batches) * placement.size;
-  for (int64_t i = 0; i < std::ssize(places); ++i) {
+  for (int64_t i = 0; i < std::ssize(packs); ++i) {
     // There and back, so that no batch always gets the longest row of a round.
     const int64_t batch = i / batches % 2 == 0 ? i % batches : batches - 1 - i % batches;
-    if (batch % placement.size == placement.rank) micro_batches[batch / placement.size].push_back(places[i]);
+    if (batch % placement.size == placement.rank) add_members(packs[i], micro_batches[batch / placement.size]);
   }
   return micro_batches;
 }
 
-std::vector<RowIndices> deal_in_turn(int64_t rows, int64_t micro_batch, const Placement& placement) {
-  std::vector<RowIndices> micro_batches(ceil_div(rows, micro_batch * placement.size));
-  for (int64_t place = 0; place < rows; ++place) {
-    const int64_t batch = place / micro_batch;
-    if (batch % placement.size == placement.rank) micro_batches[batch / placement.size].push_back(place);
+std::vector<RowIndices> deal_in_turn(const std::vector<Pack>& packs, int64_t micro_batch, const Placement& placement) {
+  std::vector<RowIndices> micro_batches(ceil_div(std::ssize(packs), micro_batch * placement.size));
+  for (int64_t i = 0; i < std::ssize(packs); ++i) {
+    const int64_t batch = i / micro_batch;
+    if (batch % placement.size == placement.rank) add_members(packs[i], micro_batches[batch / placement.size]);
   }
   return micro_batches;
 }

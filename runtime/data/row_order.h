@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "comm/world.h"
-#include "runtime/data/example.h"
+#include "runtime/data/packing.h"
 #include "runtime/job/training_settings.h"
 
 namespace partita {
@@ -14,7 +14,8 @@ struct DataPosition {
   int64_t row = 0;  // in the epoch's order
 };
 
-// Which rows each step trains on. That depends on the seed and the global batch, not on how it is split.
+// Which rows each step trains on. That depends on the seed and the global batch, not on how it is split. Here and
+// in a DataPosition, a whole pack counts as one row.
 class RowOrder {
  public:
   // The arguments must outlive it. Throws InputError if they leave no step to take.
@@ -25,7 +26,7 @@ class RowOrder {
   int64_t total_steps() const;
   double epochs_at(const DataPosition& position) const;
 
-  // Moves `position` past a step's rows, and on to row 0 of the next epoch if they end one.
+  // Moves `position` past a step's rows, and on to row 0 of the next epoch if they end one. Returns their examples.
   RowIndices take(DataPosition& position);
 
  private:
@@ -38,17 +39,18 @@ class RowOrder {
   const TrainingSettings& settings_;
   int ranks_;
   int64_t ordered_epoch_ = -1;
-  RowIndices order_;
+  std::vector<Pack> packs_;
+  RowIndices order_;  // of the packs
 };
 
 // What any micro-batch of the examples stays within.
 BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch);
 
-// For each micro-batch of a step, the places in `rows` that one rank computes. Lengths are spread evenly over the
-// ranks.
+// For each micro-batch of a step, the places in `rows` that one rank computes. Packs stay whole, and lengths are
+// spread evenly over the ranks.
 std::vector<RowIndices> deal(const std::vector<Example>& examples, const RowIndices& rows, int64_t micro_batch,
                              const Placement& placement);
 // The same as accelerate does it: consecutive micro-batches go to the ranks in turn.
-std::vector<RowIndices> deal_in_turn(int64_t rows, int64_t micro_batch, const Placement& placement);
+std::vector<RowIndices> deal_in_turn(const std::vector<Pack>& packs, int64_t micro_batch, const Placement& placement);
 
 }  // namespace partita

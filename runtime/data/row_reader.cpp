@@ -48,11 +48,13 @@ RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, 
       chat_rows_(keys, form),
       loss_{keys.assistant_only_loss.value(), keys.completion_only_loss.value()},
       applies_chat_template_(keys.apply_chat_template.value()),
+      states_completion_only_(keys.completion_only_loss),
       joined_(joined),
       tokenizer_closes_(closes_texts(needs)),
       prefix_(keys.source_prefix.value()),
       source_limit_(keys.max_source_length.stated()),
       target_limit_(keys.target_length(needs.trains).stated()),
+      row_limit_(needs.sft && !joined ? needs.sft->max_length : std::nullopt),
       default_source_limit_(std::min(keys.max_source_length.by_default(), most_positions(needs.spec))),
       default_target_limit_(std::min(keys.max_target_length.by_default(), most_positions(needs.spec))) {}
 
@@ -79,6 +81,7 @@ RowReader::Result RowReader::read(const Settings& row) {
       const std::string source = prefix_ + example.input.value();
       needs_.spec.encoder ? read_pair(source, result) : read_prompt(source, result);
     }
+    result.row_is_cut = cut_row(example);
     if (needs_.last_word && example.last_word_end == 0) throw InputError("last_word needs text that ends in a word");
     if (!needs_.spec.encoder && needs_.generation == nullptr) {
       example.source.clear();
@@ -132,8 +135,10 @@ void RowReader::read_conversation(const ChatRow& row, Result& result) const {
 // Ids were prepared by the user, so only a limit that the job states cuts them.
 void RowReader::read_ids(const Settings& row, Result& result) {
   Example& example = result.example;
-  auto [ids, labels, columns] =
-      read_id_row(row, {needs_.spec, needs_.targets, needs_.embeds_token_types, loss_.completion_only});
+  // Unless the job says, TRL heeds a completion_mask only beside the texts that it was made from.
+  const bool heeds_mask =
+      needs_.sft && !states_completion_only_ ? row.has("prompt") && row.has("completion") : loss_.completion_only;
+  auto [ids, labels, columns] = read_id_row(row, {needs_.spec, needs_.targets, needs_.embeds_token_types, heeds_mask});
   if (loss_.assistant_only && needs_.targets && !labels)
     throw InputError("{}: assistant_only_loss needs a conversation, or assistant_masks beside the ids", row.origin());
   const auto is_unusual = [](const auto& item) {
@@ -193,8 +198,8 @@ void RowReader::read_prompt(const std::string& prompt, Result& result) const {
   if (!example.references.empty()) return add_completion(prompt, example.references.front(), result);
   if (!result.has_target) return;
 
-  example.inputs = example.source;
-  if (tokenizer_closes_) example.inputs.push_back(needs_.end_token.value());
+  example.inputs = needs_.sft ? encode_closed(prompt) : example.source;
+  if (tokenizer_closes_ && !needs_.sft) example.inputs.push_back(needs_.end_token.value());
   result.source_is_cut |= cut(example.inputs, source_limit_);
   example.labels = example.inputs;
   if (!result.source_is_cut) mark_last_word(prompt, needs_.tokenizer->leading_specials(), example);
@@ -213,7 +218,8 @@ void RowReader::add_completion(const std::string& prompt, const std::string& com
   TokenIds answer(start, whole.end());
   result.has_completion = true;
   result.target_is_cut = cut(answer, target_limit_);
-  if (const int64_t room = most_positions(needs_.spec) - prompt_length; room > 0 && !joined_) {
+  const bool is_cut_later = joined_ || (row_limit_ && *row_limit_ <= most_positions(needs_.spec));
+  if (const int64_t room = most_positions(needs_.spec) - prompt_length; room > 0 && !is_cut_later) {
     result.reaches_position_limit = cut(answer, room);
     result.target_is_cut |= result.reaches_position_limit;
   }
@@ -259,6 +265,16 @@ void RowReader::mark_last_word(const std::string& text, int64_t offset, Example&
   if (!needs_.spec.encoder && example.last_word_start == 0) throw InputError("last_word needs more than one word");
 }
 
+bool RowReader::cut_row(Example& example) const {
+  if (!row_limit_ || std::ssize(example.inputs) <= *row_limit_) return false;
+  for (TokenIds* ids : {&example.inputs, &example.labels}) {
+    if (needs_.sft.value().keeps_end) ids->erase(ids->begin(), ids->end() - *row_limit_);
+    cut(*ids, row_limit_);
+  }
+  example.last_word_end = 0;
+  return true;
+}
+
 void RowReader::check_lengths(const Example& example) const {
   const int64_t most = most_positions(needs_.spec);
   const auto check = [&](const TokenIds& ids, std::string_view what, std::string_view remedy) {
@@ -267,7 +283,9 @@ void RowReader::check_lengths(const Example& example) const {
   };
   check(example.source, "the source", "max_source_length");
   check(example.inputs, "the row",
-        example.references.empty() ? "max_source_length or block_size" : "max_source_length");
+        needs_.sft                   ? "max_length"
+        : example.references.empty() ? "max_source_length or block_size"
+                                     : "max_source_length");
   check(example.labels, "the target", "max_target_length");
 }
 
@@ -294,6 +312,7 @@ void limit_generation(Example& example, const GenerationSettings& settings, cons
 }
 
 void align_labels(Example& example, const ModelSpec& spec) {
+  example.length = std::ssize(example.source) + std::ssize(example.labels);
   if (example.labels.empty()) return;
   if (spec.encoder) {
     example.inputs = example.labels;

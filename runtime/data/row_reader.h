@@ -5,6 +5,7 @@
 #include "runtime/data/example.h"
 #include "runtime/job/generation_settings.h"
 #include "runtime/job/model_folder.h"
+#include "runtime/job/sft_settings.h"
 
 namespace partita {
 
@@ -21,6 +22,7 @@ struct RowNeeds {
   bool keeps_logits = false;
   bool embeds_token_types = false;
   std::optional<int64_t> default_block_size;  // for text alone
+  std::optional<SftSettings> sft;
 };
 
 // All that depends on the model. The folder must outlive the result.
@@ -36,10 +38,11 @@ class RowReader {
     bool is_conversation = false;
     bool source_is_cut = false;
     bool target_is_cut = false;
+    bool row_is_cut = false;  // to sft's max_length
     bool reaches_position_limit = false;
   };
 
-  // Rows that will be joined into blocks may have any length.
+  // Rows that will be joined into blocks, or divided, may have any length.
   RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined);
 
   Result read(const Settings& row);
@@ -57,6 +60,7 @@ class RowReader {
   Tokenizer::Encoding encode_open(const std::string& text, std::optional<int64_t> limit = {}) const;
   TokenIds encode_closed(const std::string& text) const;
   void mark_last_word(const std::string& text, int64_t offset, Example& example, int64_t first = 0) const;
+  bool cut_row(Example& example) const;
   void check_lengths(const Example& example) const;
 
   const RowNeeds& needs_;
@@ -64,12 +68,14 @@ class RowReader {
   ChatRows chat_rows_;
   ChatLoss loss_;
   bool applies_chat_template_;
+  bool states_completion_only_;
   std::string id_keys_;
   bool joined_;
   bool tokenizer_closes_;  // it puts the end token after every text
   std::string prefix_;
   std::optional<int64_t> source_limit_;  // as the job states it, like the next
   std::optional<int64_t> target_limit_;
+  std::optional<int64_t> row_limit_;
   int64_t default_source_limit_;  // with an encoder, like the next
   int64_t default_target_limit_;
 };

@@ -22,18 +22,43 @@ constexpr const char* kDatasetScript =
 #include "read_dataset.py.inc"
     ;
 
-const char* name_of_split(Split split) {
-  return split == Split::train ? "train" : split == Split::validation ? "validation" : "test";
+std::string name_of_split(const DataKeys& keys, Split split) {
+  if (split == Split::test) return "test";
+  return (split == Split::train ? keys.dataset_train_split : keys.dataset_test_split).value();
 }
 
-const TextKey& file_key(const DataKeys& keys, Split split) {
-  return split == Split::train ? keys.train_file : split == Split::validation ? keys.validation_file : keys.test_file;
+const Key& file_key(const DataKeys& keys, Split split) {
+  if (split == Split::validation) return keys.validation_file;
+  return split == Split::train ? keys.train_file : keys.test_file;
+}
+
+std::string name_of_dataset(const DataKeys& keys) { return keys.datasets ? "datasets" : keys.dataset_name.value(); }
+
+// TRL's DatasetMixtureConfig, with each value in its type.
+Json read_mixture(const Job& job) {
+  const Setting setting = job.data.datasets.setting();
+  const Settings all({{setting.key(), plain_value(setting.value())}}, setting.origin());
+  Json parts = Json::array();
+  for (const Settings& part : all[setting.key()].items()) {
+    if (!part.values().is_object()) part.refuse("it must have a path, as {\"path\": \"trl-lib/tldr\"}");
+    part.require_known({"path", "name", "data_dir", "data_files", "split", "columns", "fraction"});
+    part.require<std::string>("path");
+    parts.push_back(part.values());
+    if (const auto fraction = Setting(part, "fraction").number(0)) parts.back()["fraction"] = *fraction;
+  }
+  if (parts.empty()) setting.refuse("it must list at least one data set");
+  return {{"parts", parts},
+          {"test_size", job.data.test_split_size.stated().value_or(0)},
+          {"seed", job.general.seed.value()}};
 }
 
 Command dataset_command(const Job& job, const std::string& action) {
   const HubOptions hub = hub_options(job.model);
-  Command command{
-      {action, job.data.dataset_name.value(), job.data.dataset_config_name.value(), hub.cache_dir.value_or("")}};
+  const DataKeys& keys = job.data;
+  const Json dataset = keys.datasets
+                           ? read_mixture(job)
+                           : Json{{"path", keys.dataset_name.value()}, {"name", keys.dataset_config_name.value()}};
+  Command command{{action, dataset.dump(), hub.cache_dir.value_or("")}};
   if (hub.token) command.environment["HF_TOKEN"] = *hub.token;
   return command;
 }
@@ -47,9 +72,10 @@ auto read_through_python(const std::string& name, const Command& command) {
   };
 }
 
-RowSource open_file(const DataKeys& keys, Split split) {
-  const std::string path = file_key(keys, split).value();
-  RowSource source{path, std::string(file_key(keys, split).name()), split};
+RowSource open_file(const DataKeys& keys, Split split, const std::string& path, const std::string& set_name = "") {
+  RowSource source{
+      .name = path, .key = std::string(file_key(keys, split).name()), .split = split, .set_name = set_name};
+  if (!set_name.empty()) source.key += " " + quote(set_name);
   if (strcasecmp(std::filesystem::path(path).extension().c_str(), ".parquet") == 0) {
     require_real_file(path);
     source.read = read_through_python(path, {{"parquet", path}});
@@ -68,10 +94,10 @@ RowSource open_file(const DataKeys& keys, Split split) {
 
 bool has_validation_rows(const Job& job) {
   if (job.data.validation_file) return true;
-  if (job.data.train_file || !job.data.dataset_name) return false;
+  if (job.data.train_file || !job.data.names_dataset()) return false;
   const Json splits = Json::parse(
-      run_python(kDatasetScript, dataset_command(job, "splits"), "cannot read " + job.data.dataset_name.value()));
-  return std::count(splits.begin(), splits.end(), "validation") > 0;
+      run_python(kDatasetScript, dataset_command(job, "splits"), "cannot read " + name_of_dataset(job.data)));
+  return std::count(splits.begin(), splits.end(), name_of_split(job.data, Split::validation)) > 0;
 }
 
 }  // namespace
@@ -81,7 +107,7 @@ const IntegerKey& row_limit(const DataKeys& keys, Split split) {
   return split == Split::validation ? keys.max_eval_samples : keys.max_predict_samples;
 }
 
-bool names_rows(const DataKeys& keys, Split split) { return file_key(keys, split) || keys.dataset_name; }
+bool names_rows(const DataKeys& keys, Split split) { return file_key(keys, split) || keys.names_dataset(); }
 
 RowSource open_rows(const Job& job, Split split) {
   const DataKeys& keys = job.data;
@@ -95,12 +121,23 @@ RowSource open_rows(const Job& job, Split split) {
     }
     if (!names_rows(keys, split)) throw InputError("there is nothing to generate from; pass --test_file or --prompt");
   }
-  if (file_key(keys, split) || !keys.dataset_name) return open_file(keys, split);
-  const std::string name = fmt::format("the {} split of {}", name_of_split(split), keys.dataset_name.value());
+  if (file_key(keys, split) || !keys.names_dataset()) {
+    if (split == Split::validation) return open_validation_files(keys).front();
+    return open_file(keys, split, (split == Split::train ? keys.train_file : keys.test_file).value());
+  }
+  const std::string name = fmt::format("the {} split of {}", name_of_split(keys, split), name_of_dataset(keys));
   Command command = dataset_command(job, "rows");
-  command.arguments.emplace_back(name_of_split(split));
+  command.arguments.insert(command.arguments.end(),
+                           {name_of_split(keys, split), std::string(file_key(keys, split).name())});
   return {
       .name = name, .key = name, .split = split, .read = read_through_python(name, command), .is_named_dataset = true};
+}
+
+std::vector<RowSource> open_validation_files(const DataKeys& keys) {
+  std::vector<RowSource> sources;
+  for (const auto& [name, path] : keys.validation_file.value())
+    sources.push_back(open_file(keys, Split::validation, path, name));
+  return sources;
 }
 
 RowSource given_rows(const std::string& name, DataRows rows, std::optional<Split> split) {

@@ -28,15 +28,19 @@ struct RowSource {
   std::function<int64_t(int64_t most, bool verbatim, const RowVisitor&)> read;
   bool is_held_out = false;       // of the training rows
   std::string remark;             // on a reading that the user should confirm
-  bool is_named_dataset = false;  // from dataset_name
+  bool is_named_dataset = false;  // from dataset_name or datasets
+  std::string set_name;           // among several validation sets
 };
 
 // The key that limits how many of the split's rows are taken.
 const IntegerKey& row_limit(const DataKeys& keys, Split split);
 
 bool names_rows(const DataKeys& keys, Split split);
-// The split's file or else that part of dataset_name. For the test split, a prompt comes before both.
+// The split's file or else that part of the data set. For the test split, a prompt comes before both. Of several
+// validation files, it is the first.
 RowSource open_rows(const Job& job, Split split);
+// Each of those.
+std::vector<RowSource> open_validation_files(const DataKeys& keys);
 // The job's limit on a split's rows applies to them if they stand for one.
 RowSource given_rows(const std::string& name, DataRows rows, std::optional<Split> split = {});
 

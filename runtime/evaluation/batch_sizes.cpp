@@ -101,9 +101,19 @@ void size_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& tr
       generation != nullptr ? std::max<int64_t>(useful.decode_rows / generation->rules.width, 1) : kLargestBatch;
   const int64_t rows = std::min(set.settings.batch_size.value_or(usual),
                                 ceil_div(std::ssize(set.data.examples), planner.layout().ranks));
-  const auto fits = [&] { return planner.holds(covering(training, capacity_for(set, set.limits, planner))); };
+  std::optional<int64_t> first_try;
+  const auto fits = [&] {
+    if (!first_try) first_try = set.limits.sequences;
+    return planner.holds(covering(training, capacity_for(set, set.limits, planner)));
+  };
   (generation != nullptr ? size_generation : size_scoring)(set, planner.model().encoder().has_value(), rows,
                                                            useful.tokens, fits);
+  set.batch_notice.clear();
+  if (set.settings.batch_size && set.limits.sequences < first_try.value_or(0)) {
+    set.batch_notice =
+        fmt::format("per_device_eval_batch_size is lowered from {} to {}, to fit in memory; no result changes",
+                    *set.settings.batch_size, set.limits.sequences);
+  }
 }
 
 }  // namespace partita

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "runtime/generation/search.h"
-#include "text/chat/assistant_turns.h"
 
 namespace partita {
 namespace {
 
 // Under transformers' Trainer, generation stops at the tokenizer's end token from the start of training. An evaluation
 // whose loss counts that token as the end of each completion stops there too, and an answer stops at its turn's end.
-void stop_at_taught_ends(EvalSet& set, const Job& job, const RowNeeds& needs, bool model_trains) {
+void stop_at_taught_ends(EvalSet& set, const Job& job, const ModelFolder& folder, bool model_trains) {
   std::optional<GenerationSettings>& generation = set.settings.generation;
   if (!generation || job.generation.eos_token_id.is_given()) return;
   const auto add = [&](std::optional<int32_t> end, const char* meaning) {
@@ -18,9 +17,8 @@ void stop_at_taught_ends(EvalSet& set, const Job& job, const RowNeeds& needs, bo
       set.data.remarks.push_back(fmt::format("generation also stops at token {}, with which {}", *end, meaning));
   };
   if (model_trains || job.model.eos_token || (!set.settings.request.is_prediction && set.data.has_completions))
-    add(needs.end_token, "the tokenizer ends a text");
-  if (set.data.has_conversations)
-    add(end_of_turn_token(*needs.chat_template, *needs.tokenizer), "the chat template ends a turn");
+    add(folder.end_token(), "the tokenizer ends a text");
+  if (set.data.has_conversations) add(folder.turn_end(), "the chat template ends a turn");
 }
 
 // The tokens whose logits are in main memory: those that are kept, and a row from each rank on its way to the others.
@@ -47,8 +45,11 @@ void EvalSet::add_to(JobFacts& facts) const {
   data.add_to(facts);
 }
 
-void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds needs, bool model_trains) {
+void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const RowSource& source, RowNeeds needs,
+               bool model_trains) {
   EvaluationSettings& settings = set.settings;
+  settings.set_name = source.set_name;
+  if (!source.set_name.empty()) settings.metric_prefix += "_" + source.set_name;
   const WordsKey& metrics = job.evaluation.metrics;
   const std::optional<MetricNames> named = read_metric_names(metrics);
   if (named && needs.tokenizer == nullptr)
@@ -64,9 +65,13 @@ void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds n
   needs.targets = !settings.request.is_prediction;
   needs.last_word = is_scored && named && named->last_word;
   needs.keeps_logits = settings.keeps_logits;
+  const bool reports_rows = settings.generation || settings.log_probability_temperature || needs.last_word;
+  if (reports_rows && needs.sft && needs.sft->packing && needs.sft->packing->divides_rows()) {
+    job.sft.packing_strategy.refuse("generation, logprobs and last_word need whole rows; set eval_packing to false");
+  }
   set.data = load_dataset(job.data, source, needs);
   if (settings.generation) assign_random_streams(set.data.examples, settings.generation->seed);
-  stop_at_taught_ends(set, job, needs, model_trains);
+  stop_at_taught_ends(set, job, folder, model_trains);
 
   const bool has_texts = settings.generation && set.data.has_references;
   if (is_scored && named && named->need_text() && !has_texts) {

@@ -15,6 +15,7 @@ struct EvalSet {
   std::vector<RowIndices> batches;
   BatchLimits limits;
   int64_t least_cache_slots = 0;
+  std::string batch_notice;  // if memory has lowered the batch size that the job states
 
   bool empty() const { return data.examples.empty(); }
   const GenerationSettings* generation() const { return settings.generation ? &*settings.generation : nullptr; }
@@ -22,9 +23,13 @@ struct EvalSet {
   void add_to(JobFacts& facts) const;
 };
 
-// Reads the set's rows, and settles its metrics and end tokens by them. `needs` has what depends on the model. It may
-// throw InputError.
-void read_rows(EvalSet& set, const Job& job, const RowSource& source, RowNeeds needs, bool model_trains);
+// Sets that are evaluated in turn, and reported as one evaluation.
+using EvalSets = std::vector<const EvalSet*>;
+
+// Reads the set's rows, and settles its metrics and end tokens by them. `needs` has what depends on the model in
+// `folder`. It may throw InputError.
+void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const RowSource& source, RowNeeds needs,
+               bool model_trains);
 
 // What the set's batches need of an engine whose buffers hold `limits`, which must cover the set's own.
 Capacity capacity_for(const EvalSet& set, const BatchLimits& limits, const MemoryPlanner& planner);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "partita/types.h"
+#include "runtime/evaluation/token_statistics.h"
 #include "runtime/generation/search.h"
 
 // What an evaluation finds, before any metric is taken.
@@ -15,6 +16,7 @@ struct RowResult {
   bool has_last_word = false;  // each of its tokens was the likeliest
   std::vector<Generated> sequences;
   std::vector<float> log_probabilities;  // of the labels that count, if they are wanted
+  TokenStatistics tokens;
 };
 
 // Each with its row's index.
@@ -32,7 +34,7 @@ inline auto fields(Generated& sequence) {
   return std::tie(sequence.tokens, sequence.state, sequence.score, sequence.log_probabilities);
 }
 inline auto fields(RowResult& row) {
-  return std::tie(row.loss, row.has_last_word, row.sequences, row.log_probabilities);
+  return std::tie(row.loss, row.has_last_word, row.sequences, row.log_probabilities, row.tokens);
 }
 inline auto fields(Array& array) { return std::tie(array.shape, array.values); }
 

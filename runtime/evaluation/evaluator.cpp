@@ -152,7 +152,8 @@ void Evaluator::score(const RowIndices& batch) {
     for (int64_t place = 0; place < std::ssize(example.labels); ++place) {
       if (example.labels[place] == kIgnoredLabel) continue;
       const LabelScore& label = *next++;
-      result.loss += cross_entropy(label, set_.settings.label_smoothing);
+      result.loss += cross_entropy(label, set_.settings.loss);
+      result.tokens.add(label);
       if (temperature) result.log_probabilities.push_back(label.token_log_probability);
       const bool in_last_word = place >= example.last_word_start && place < example.last_word_end;
       if (in_last_word && !label.is_likeliest()) result.has_last_word = false;

@@ -23,6 +23,12 @@ const char* finish_reason(RowState state) {
   }
 }
 
+// How a row's line begins.
+Json place_of_row(const EvalSet& set, size_t index) {
+  const std::string& name = set.settings.set_name;
+  return name.empty() ? Json{{"index", index}} : Json{{"set", name}, {"index", index}};
+}
+
 Json describe(const EvalSet& set, const ModelFolder& folder, const Generated& sequence) {
   Json fields = Json::object();
   if (folder.tokenizer) fields["prediction"] = folder.tokenizer->decode(sequence.tokens);
@@ -60,7 +66,7 @@ Json list_predictions(const EvalSet& set, const ModelFolder& folder, const Evalu
   for (size_t index = 0; set.settings.generation && index < evaluation.rows.size(); ++index) {
     const Example& example = set.data.examples[index];
     const std::vector<Generated>& sequences = evaluation.rows[index].sequences;
-    Json row{{"index", index}};
+    Json row = place_of_row(set, index);
     if (example.input) row["input"] = *example.input;
     if (!example.references.empty()) {
       row["reference"] = example.references.size() == 1 ? Json(example.references.front()) : Json(example.references);
@@ -76,8 +82,10 @@ Json list_predictions(const EvalSet& set, const ModelFolder& folder, const Evalu
 Json list_scores(const EvalSet& set, const Evaluation& evaluation) {
   Json scores;
   if (!set.settings.log_probability_temperature || !set.data.has_loss) return scores;
-  for (const RowResult& row : evaluation.rows)
-    scores.push_back({{"index", scores.size()}, {"logprobs", row.log_probabilities}});
+  for (const RowResult& row : evaluation.rows) {
+    scores.push_back(place_of_row(set, scores.size()));
+    scores.back()["logprobs"] = row.log_probabilities;
+  }
   return scores;
 }
 
@@ -88,8 +96,10 @@ Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evalua
   const std::string prefix = set.settings.metric_prefix + "_";
   double loss = 0;
   double last_words = 0;
+  TokenStatistics statistics;
   for (const RowResult& row : evaluation.rows) {
     loss += row.loss;
+    statistics.add(row.tokens);
     last_words += row.has_last_word ? 1 : 0;
   }
 
@@ -97,7 +107,12 @@ Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evalua
   if (set.data.has_loss) {
     loss /= static_cast<double>(tokens.label);
     metrics[prefix + "loss"] = loss;
-    if (!folder.spec.encoder) metrics[prefix + "perplexity"] = std::exp(loss);
+    if (!folder.spec.encoder && !set.settings.loss.scales_by_probability)
+      metrics[prefix + "perplexity"] = std::exp(loss);
+    if (set.settings.measures_tokens) {
+      metrics[prefix + "entropy"] = statistics.mean_entropy();
+      metrics[prefix + "mean_token_accuracy"] = statistics.accuracy();
+    }
   }
   metrics[prefix + "samples"] = evaluation.rows.size();
   if (set.settings.generation)
@@ -109,9 +124,12 @@ Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evalua
   return metrics;
 }
 
-void check_best_metric(const EvalSet& set, const ModelFolder& folder, const std::string& metric) {
-  const Evaluation blank{{set.data.examples.size(), RowResult{.sequences = {Generated()}}}};
-  const Json metrics = compute_metrics(set, folder, blank, list_predictions(set, folder, blank));
+void check_best_metric(const EvalSets& sets, const ModelFolder& folder, const std::string& metric) {
+  Json metrics = Json::object();
+  for (const EvalSet* set : sets) {
+    const Evaluation blank{{set->data.examples.size(), RowResult{.sequences = {Generated()}}}};
+    metrics.update(compute_metrics(*set, folder, blank, list_predictions(*set, folder, blank)));
+  }
   if (metrics.value(metric, Json()).is_number()) return;
   std::vector<std::string> names;
   for (const auto& item : metrics.items()) {

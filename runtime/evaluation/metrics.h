@@ -24,7 +24,7 @@ Json list_scores(const EvalSet& set, const Evaluation& evaluation);
 Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation,
                      const Json& predictions);
 
-// Throws InputError if evaluating the set will not give `metric`, which is metric_for_best_model.
-void check_best_metric(const EvalSet& set, const ModelFolder& folder, const std::string& metric);
+// Throws InputError if evaluating the sets will not give `metric`, which is metric_for_best_model.
+void check_best_metric(const EvalSets& sets, const ModelFolder& folder, const std::string& metric);
 
 }  // namespace partita

@@ -141,6 +141,13 @@ void refuse_other_results(const ConfigSection& config, bool trains) {
   require_neutral(config.stated("gradient_allreduce_op"), "mean", "the loss is a mean over all ranks' tokens");
 }
 
+TokenLoss read_token_loss(const LossKeys& keys) {
+  const TokenLoss loss{keys.label_smoothing_factor.value(), keys.loss_type.value() == "dft"};
+  if (loss.scales_by_probability && loss.smoothing > 0)
+    keys.label_smoothing_factor.refuse("loss_type is dft; keep one");
+  return loss;
+}
+
 // Refuses a job under which transformers would run the model folder's own code.
 void refuse_remote_code(const SwitchKey& trusts, const Settings& model_config) {
   if (!trusts.value()) return;
@@ -180,13 +187,15 @@ EngineSettings read_engine_settings(const Job& job, int64_t hidden, std::optiona
   refuse_remote_code(job.guarded.trust_remote_code, model_config);
   refuse_other_results(config, training_ranks.has_value());
 
-  const std::optional<DType> named = named_dtype(job.model, model_config);
-  EngineSettings settings{
-      read_dtype(job.model, config, /*heeds_full_eval=*/deepspeed || !training_ranks, named.value_or(DType::f32)),
-      deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden), /*has_config=*/static_cast<bool>(deepspeed)};
+  std::optional<DType> named = named_dtype(job.model, model_config);
+  if (job.method.has_trls_defaults && !named) named = DType::f32;
+  const DType usual = job.method.has_trls_defaults && named == DType::f32 ? DType::bf16 : named.value_or(DType::f32);
+  EngineSettings settings{read_dtype(job.model, config, /*heeds_full_eval=*/deepspeed || !training_ranks, usual),
+                          deepspeed ? read_sharding(zero, hidden) : default_sharding(hidden),
+                          /*has_config=*/static_cast<bool>(deepspeed)};
   settings.keeps_stored_dtype = settings.dtype != DType::f32 && !deepspeed && named.value_or(DType::f32) == DType::f32;
   settings.loaded_dtype = named;
-  settings.label_smoothing = job.loss.label_smoothing_factor.value();
+  settings.loss = read_token_loss(job.loss);
   settings.offload = read_offload_settings(config, zero, settings.sharding.stage, training_ranks.has_value());
   if (const auto name = job.sharding.decode_strategy.value(); name != "auto") {
     settings.decoding = name == "gather" ? DecodeRequest::gather : DecodeRequest::in_place;

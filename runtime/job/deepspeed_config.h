@@ -8,6 +8,7 @@
 #include "partition/planner.h"
 #include "runtime/job/job.h"
 #include "runtime/job/offload_settings.h"
+#include "runtime/job/token_loss.h"
 #include "runtime/job/training_settings.h"
 
 namespace partita {
@@ -26,7 +27,7 @@ struct EngineSettings {
   Sharding sharding;
   bool has_config = false;
   std::vector<std::string> unused;  // keys of the DeepSpeed config that have no effect
-  double label_smoothing = 0;       // of evaluation's loss too
+  TokenLoss loss;
   OffloadSettings offload;
   std::optional<TrainingSettings> training;
   DecodeRequest decoding = DecodeRequest::automatic;

@@ -14,13 +14,14 @@ float stated_temperature(const Job& job) {
 }  // namespace
 
 EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,
-                                            double label_smoothing) {
+                                            const TokenLoss& loss) {
   const EvaluationKeys& keys = job.evaluation;
   EvaluationSettings settings{
       .request = request,
       .batch_size = keys.per_device_eval_batch_size.stated(),
       .metric_prefix = request.metric_prefix.value_or(request.is_prediction ? "predict" : "eval"),
-      .label_smoothing = label_smoothing};
+      .loss = loss,
+      .measures_tokens = is_sft(job.method)};
   settings.is_loss_only = !request.is_prediction && request.may_generate && keys.prediction_loss_only.value();
   if (request.is_prediction || (!settings.is_loss_only && request.may_generate && keys.predict_with_generate.value())) {
     refuse_other_cache(folder.config, folder.spec);

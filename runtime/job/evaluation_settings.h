@@ -6,6 +6,7 @@
 #include "runtime/job/generation_settings.h"
 #include "runtime/job/metric_names.h"
 #include "runtime/job/model_folder.h"
+#include "runtime/job/token_loss.h"
 
 namespace partita {
 
@@ -26,17 +27,19 @@ struct EvaluationSettings {
   EvaluationRequest request;
   std::optional<int64_t> batch_size;  // if the job states it
   std::string metric_prefix = "eval";
+  std::string set_name;  // among several validation sets; the prefix ends with it
   std::optional<GenerationSettings> generation;
   bool is_loss_only = false;
   bool keeps_logits = false;
   std::optional<float> log_probability_temperature;  // if the labels' log-probabilities are wanted
   bool batch_eval_metrics = false;
-  double label_smoothing = 0;
-  MetricNames metrics;  // those that the rows allow, once they are read
+  TokenLoss loss;
+  bool measures_tokens = false;  // it gives entropy and mean_token_accuracy
+  MetricNames metrics;           // those that the rows allow, once they are read
 };
 
 // It may throw InputError.
 EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,
-                                            double label_smoothing);
+                                            const TokenLoss& loss);
 
 }  // namespace partita

@@ -2,9 +2,31 @@
 
 #include <algorithm>
 
-namespace partita {
+#include "runtime/job/trl_forms.h"
 
-Job::Job(std::vector<Settings> layers) : layers_(std::move(layers)) {
+namespace partita {
+namespace {
+
+std::vector<Settings> flat_layers(std::vector<Settings> layers, const TrainingMethod& method) {
+  for (Settings& layer : layers) layer = with_flat_keys(layer, method);
+  return layers;
+}
+
+std::vector<Settings> without_key(std::vector<Settings> layers, const char* key) {
+  for (Settings& layer : layers) {
+    Json values = layer.values();
+    values.erase(key);
+    layer = {std::move(values), layer.origin()};
+  }
+  return layers;
+}
+
+}  // namespace
+
+Job::Job(const std::vector<Settings>& layers, const TrainingMethod& method)
+    : layers_(flat_layers(layers, method)),
+      generation_layers_(is_sft(method) ? without_key(layers_, "max_length") : layers_),
+      method(method) {
   std::vector<const KeyGroup*> groups = applied_groups();
   groups.insert(groups.end(), {&fixed, &fixed_generation, &fixed_training, &guarded, &idle});
   for (const KeyGroup* group : groups) keys_.insert(keys_.end(), group->keys().begin(), group->keys().end());
@@ -23,11 +45,13 @@ const Job& Job::declarations() {
 }
 
 std::vector<const KeyGroup*> Job::applied_groups() const {
-  return {&general,   &model,      &ranks,       &hosts,      &sharding, &data,  &evaluation, &output, &training, &loss,
-          &optimizer, &monitoring, &checkpoints, &generation, &chat,     &score, &verify,     &bench,  &compare};
+  return {&general, &model,    &ranks, &hosts,     &sharding,   &data,        &evaluation,
+          &output,  &training, &loss,  &optimizer, &monitoring, &checkpoints, &generation,
+          &sft,     &chat,     &score, &verify,    &bench,      &compare};
 }
 
 const Key* Job::find(std::string_view spelling) const {
+  if (is_sft(method) && spelling == sft.max_length.name()) return &sft.max_length;
   const auto found =
       std::ranges::find_if(keys_, [&](const Key* key) { return std::ranges::count(key->spellings(), spelling) > 0; });
   return found == keys_.end() ? nullptr : *found;

@@ -5,6 +5,7 @@
 #include "runtime/job/keys/generation_keys.h"
 #include "runtime/job/keys/model_keys.h"
 #include "runtime/job/keys/rank_keys.h"
+#include "runtime/job/keys/sft_keys.h"
 #include "runtime/job/keys/training_keys.h"
 #include "runtime/job/keys/unapplied_keys.h"
 
@@ -12,29 +13,34 @@ namespace partita {
 
 // A job's keys, parsed from its layers. It reads no file, and never changes.
 class Job {
-  std::vector<Settings> layers_;  // before the groups, which point into it
+  // Before the groups, which point into them.
+  std::vector<Settings> layers_;
+  std::vector<Settings> generation_layers_;  // the same, less any max_length that is sft's
 
  public:
   // The first layer is on top. Throws InputError for an unknown key, and for one that no job may have.
-  explicit Job(std::vector<Settings> layers);
+  explicit Job(const std::vector<Settings>& layers, const TrainingMethod& method = kPlainTraining);
 
   // Every key's declaration, as a job that states nothing.
   static const Job& declarations();
+
+  const TrainingMethod& method;
 
   const GeneralKeys general{layers_};
   const ModelKeys model{layers_};
   const RankKeys ranks{layers_};
   const HostKeys hosts{layers_};
   const ShardingKeys sharding{layers_};
-  const DataKeys data{layers_};
+  const DataKeys data{layers_, method};
   const EvaluationKeys evaluation{layers_};
   const OutputKeys output{layers_};
   const TrainingKeys training{layers_};
   const LossKeys loss{layers_};
-  const OptimizerKeys optimizer{layers_};
-  const MonitoringKeys monitoring{layers_};
+  const OptimizerKeys optimizer{layers_, method};
+  const MonitoringKeys monitoring{layers_, method};
   const CheckpointKeys checkpoints{layers_};
-  const GenerationKeys generation{layers_};
+  const GenerationKeys generation{generation_layers_};
+  const SftKeys sft{layers_, method};
   const ChatKeys chat{layers_};
   const ScoreKeys score{layers_};
   const VerifyKeys verify{layers_};

@@ -48,6 +48,8 @@ struct JobFacts {
   bool reads_targets = false;
   bool may_cut_blocks = false;
   bool joins_lines = false;  // of a text file, into blocks
+  bool packs_rows = false;
+  bool cuts_unpacked_rows = false;  // to sft's max_length
 
   bool trains = false;
   bool shuffles = false;

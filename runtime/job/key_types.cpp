@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "io/config_file.h"
+
 namespace partita {
 namespace {
 
@@ -68,6 +70,21 @@ WordsType::Value WordsType::read(const Setting& setting) const {
 }
 
 KeyForm WordsType::form() const { return {choices.empty() ? "list of words" : "list of", "", list_choices(choices)}; }
+
+NamedFilesType::Value NamedFilesType::read(const Setting& setting) const {
+  const Json& value = setting.value();
+  const bool has_names = value.is_object() || (value.is_string() && value.get<std::string>().starts_with('{'));
+  if (value.is_array()) setting.refuse(R"(several files need a name each, as {"news": "a.jsonl", "chat": "b.jsonl"})");
+  if (!has_names) return {{"", setting.text().value()}};
+  const Settings named = read_inline_config(setting);
+  Value files;
+  for (const auto& [name, path] : named.members()) {
+    if (name.empty()) setting.refuse("each file needs a name");
+    files.push_back({std::string(name), path.text()});
+  }
+  if (files.empty()) setting.refuse("it must name at least one file");
+  return files;
+}
 
 IdListsType::Value IdListsType::read(const Setting& setting) const {
   Value lists;

@@ -96,6 +96,20 @@ struct WordsType {
   KeyForm form() const;
 };
 
+// One file, whose name is then empty, or an object that gives each of several a name.
+struct NamedFilesType {
+  struct File {
+    std::string name;
+    std::string path;
+  };
+  using Value = std::vector<File>;
+  std::optional<Value> by_default;
+
+  Arity arity() const { return Arity::one; }
+  Value read(const Setting& setting) const;
+  KeyForm form() const { return {"text, or JSON"}; }
+};
+
 // One token id, or a list of them.
 struct IdsType {
   using Value = std::vector<int64_t>;
@@ -125,6 +139,7 @@ using ChoiceKey = TypedKey<ChoiceType>;
 using SwitchOrTextKey = TypedKey<SwitchOrTextType>;
 using TextsKey = TypedKey<TextsType>;
 using WordsKey = TypedKey<WordsType>;
+using NamedFilesKey = TypedKey<NamedFilesType>;
 using IdsKey = TypedKey<IdsType>;
 using IdListsKey = TypedKey<IdListsType>;
 

@@ -3,6 +3,7 @@
 #include "io/files.h"
 #include "model/families/registry.h"
 #include "runtime/job/generation_settings.h"
+#include "text/chat/assistant_turns.h"
 
 namespace partita {
 namespace {
@@ -58,7 +59,14 @@ void ModelFolder::load_tokenizer(const ModelKeys& keys) {
   spec.vocabulary = std::max<int64_t>(spec.vocabulary, tokenizer->size());
 
   if (keys.chat_template_path) replacements = borrow_chat_template(keys, *tokenizer);
-  if (keys.eos_token && !replacements.end_token) replacements.end_token = keys.eos_token.value();
+  if (const auto& end = keys.eos_token.stated()) {
+    if (replacements.end_token.value_or(*end) != *end) {
+      keys.eos_token.refuse(fmt::format(
+          "the model in chat_template_path brings the end token {}; leave eos_token out, or name a *.jinja file",
+          quote(replacements.end_token.value())));
+    }
+    replacements.end_token = end;
+  }
   Json variables = tokenizer->named_tokens();
   if (const auto& end = replacements.end_token) {
     if (!tokenizer->added_tokens().contains(*end)) keys.eos_token.refuse("the tokenizer has no such special token");
@@ -77,6 +85,11 @@ std::optional<int32_t> ModelFolder::end_token() const {
   if (const auto token = tokenizer->end_token()) return token;
   const auto ends = config.integers("eos_token_id", 0, spec.vocabulary - 1);
   return ends && !ends->empty() ? std::optional<int32_t>(ends->front()) : std::nullopt;
+}
+
+std::optional<int32_t> ModelFolder::turn_end() const {
+  if (!kept_turn_end) kept_turn_end.emplace(end_of_turn_token(*chat_template, *tokenizer));
+  return kept_turn_end.value();
 }
 
 Settings ModelFolder::generation_config(const ModelKeys& keys) const {

@@ -33,6 +33,8 @@ struct ModelFolder {
   void load_tokenizer(const ModelKeys& keys);
   // The token that closes a target: the job's, the tokenizer's, or else the config's first.
   std::optional<int32_t> end_token() const;
+  // The token with which the chat template closes an assistant's turn. The first call asks the template.
+  std::optional<int32_t> turn_end() const;
 
   // As stored_generation_settings. No file is read if the job names the same one as the job given to the second.
   Settings generation_config(const ModelKeys& keys) const;
@@ -43,6 +45,7 @@ struct ModelFolder {
     Settings values;
   };
   std::optional<KeptGenerationConfig> kept_generation_config;
+  mutable std::optional<std::optional<int32_t>> kept_turn_end;
 };
 
 HubOptions hub_options(const ModelKeys& keys);

@@ -164,6 +164,8 @@ TrainingSettings read_training_settings(const Job& job, const ConfigSection& con
   settings.optimizer = read_optimizer_settings(job.optimizer, config);
   read_schedule(job, config, settings);
   settings.recomputes = job.training.gradient_checkpointing.value();
+  settings.may_recompute = job.method.has_trls_defaults && !job.training.gradient_checkpointing;
+  settings.measures_tokens = is_sft(job.method);
   read_monitoring(job.monitoring, settings);
   read_saving(job.checkpoints, settings);
   settings.best = read_best_model(job.checkpoints, settings);

@@ -59,6 +59,8 @@ struct TrainingSettings {
   LearningRate learning_rate;
   LossScaler::Settings loss_scale;  // a constant 1, except in fp16
   bool recomputes = false;          // gradient_checkpointing
+  bool may_recompute = false;       // the job leaves that to what memory demands
+  bool measures_tokens = false;     // the log has entropy, num_tokens and mean_token_accuracy
 
   Cadence logging;
   bool logs_first_step = false;

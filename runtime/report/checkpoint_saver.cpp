@@ -57,6 +57,11 @@ void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::
   });
 }
 
+void CheckpointSaver::set_generation_config(const Json& settings) {
+  finish();
+  if (companions_) companions_->set_generation_config(settings);
+}
+
 std::vector<Snapshot> CheckpointSaver::copy_state(std::span<const StatePart> parts) {
   std::vector<Snapshot> snapshots;
   if (!world_.all(state_.spare_bytes && state_.bytes_of_a_part() * std::ssize(parts) <= state_.spare_bytes()))

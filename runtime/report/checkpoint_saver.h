@@ -47,6 +47,9 @@ class CheckpointSaver {
   // Finishes, and writes the from_pretrained folder into output_dir: from a checkpoint, or else from the live state.
   void export_to_output(std::optional<int64_t> step);
 
+  // Finishes. What is saved later has these settings in its generation_config.json.
+  void set_generation_config(const Json& settings);
+
   std::filesystem::path folder_of(int64_t step) const { return folders_.folder_of(step); }
 
  private:

@@ -51,8 +51,8 @@ std::string draw_curves(const std::vector<Json>& log) {
   std::map<std::string, std::vector<CurvePoint>> curves;
   for (const Json& line : log) {
     for (const auto& [key, value] : line.items()) {
-      const bool is_bookkeeping =
-          key == "step" || key == "epoch" || key.ends_with("_samples") || key.ends_with("_runtime");
+      const bool is_bookkeeping = key == "step" || key == "epoch" || key.ends_with("_samples") ||
+                                  key.ends_with("_runtime") || key.ends_with("num_tokens");
       if (is_bookkeeping || !value.is_number() || !std::isfinite(value.get<double>())) continue;
       if (!curves.contains(key)) names.push_back(key);
       curves[key].push_back({line.at("step"), value});
@@ -118,7 +118,10 @@ std::string tabulate_predictions(const Json& predictions) {
   std::string rows;
   for (size_t index = 0; index < std::min(predictions.size(), kShownRows); ++index) {
     const Json& row = predictions[index];
-    rows += fmt::format("<tr><td>{}</td>{}{}{}{}</tr>\n", index, text_cell(row, "input"), text_cell(row, "reference"),
+    const std::string place = row.contains("set")
+                                  ? fmt::format("{} {}", escaped(value_text(row["set"])), row["index"].dump())
+                                  : std::to_string(index);
+    rows += fmt::format("<tr><td>{}</td>{}{}{}{}</tr>\n", place, text_cell(row, "input"), text_cell(row, "reference"),
                         text_cell(row, "prediction", "token_ids"), text_cell(row, "finish_reason"));
   }
   if (rows.empty()) return "";

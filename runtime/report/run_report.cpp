@@ -14,6 +14,13 @@ void keep_largest(Json& largest, const Json& other) {
   for (const auto& item : other.items()) keep_largest(largest[item.key()], item.value());
 }
 
+// The same holds for `sums`. Only whole numbers are added.
+void add_counts(Json& sums, const Json& other) {
+  if (sums.is_number_integer()) sums = sums.get<int64_t>() + other.get<int64_t>();
+  if (!sums.is_object()) return;
+  for (const auto& item : other.items()) add_counts(sums[item.key()], item.value());
+}
+
 Json describe_memory(const Footprint& footprint) {
   Json kinds = Json::object();
   for (const auto& [name, bytes] : footprint.kinds()) {
@@ -79,10 +86,24 @@ Json report_work(const EvalSet& set, const Evaluation& evaluation) {
   report["tokens_per_second"] =
       static_cast<double>(set.settings.generation ? tokens.generated : tokens.source + tokens.label) /
       (evaluation.seconds - evaluation.capture_seconds);
-  report["truncated_sources"] = set.data.cut_sources;
+  report["truncated_sources"] = set.data.cut_sources + set.data.cut_rows;
   report["truncated_targets"] = set.data.cut_targets;
   report["skipped_rows"] = set.data.skipped_rows;
   return report;
+}
+
+void add_work(Json& work, const Json& more) {
+  const auto timed_tokens = [](const Json& each) {
+    const Json& tokens = each["tokens"];
+    return tokens["generated"] > 0 ? tokens["generated"].get<double>()
+                                   : tokens["source"].get<double>() + tokens["label"].get<double>();
+  };
+  const auto seconds_of = [&](const Json& each) {
+    return timed_tokens(each) / each["tokens_per_second"].get<double>();
+  };
+  const double seconds = seconds_of(work) + seconds_of(more);
+  add_counts(work, more);
+  work["tokens_per_second"] = timed_tokens(work) / seconds;
 }
 
 Json report_work(const Dataset& training_data, const TrainStep& step) {
@@ -92,7 +113,7 @@ Json report_work(const Dataset& training_data, const TrainStep& step) {
   report["skipped_steps"] = totals.skipped_steps;
   report["tokens"] = {{"trained", totals.tokens}};
   report["tokens_per_second"] = totals.tokens_per_second();
-  report["truncated_sources"] = training_data.cut_sources;
+  report["truncated_sources"] = training_data.cut_sources + training_data.cut_rows;
   report["truncated_targets"] = training_data.cut_targets;
   report["skipped_rows"] = training_data.skipped_rows;
   return report;

@@ -11,5 +11,7 @@ Json report_runtime(World& world, const Engine& engine, int64_t plans);
 // How much was done.
 Json report_work(const EvalSet& set, const Evaluation& evaluation);
 Json report_work(const Dataset& training_data, const TrainStep& step);
+// Joins the work of two sets of one evaluation.
+void add_work(Json& work, const Json& more);
 
 }  // namespace partita

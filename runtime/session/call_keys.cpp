@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "io/config_file.h"
+#include "core/error.h"
+#include "runtime/job/trl_forms.h"
 #include "runtime/session/origin.h"
 
 namespace partita {
@@ -22,21 +23,30 @@ void refuse_other_arrays(const GuardedKeys& keys) {
 
 std::unique_ptr<const Job> job_of_trainer(const TrainerOptions& options) {
   std::vector<Settings> layers{{options.keys.is_null() ? Json::object() : options.keys, "the arguments of Trainer"}};
-  if (!options.job_file.empty()) layers.push_back(read_config_file(options.job_file));
+  if (!options.job_file.empty()) layers.push_back(read_job_file(options.job_file));
   if (const char* keys = std::getenv(kLaunchKeysVariable)) {
     layers.emplace_back(parse_json(keys, kLaunchKeysVariable), "the flags of partita launch");
   }
-  auto job = std::make_unique<const Job>(std::move(layers));
+  const TrainingMethod* method = find_method(options.method);
+  if (method == nullptr) throw InputError("the method is {}, but it must be train or sft", quote(options.method));
+  auto job = std::make_unique<const Job>(layers, *method);
   if (options.compute_metrics) refuse_other_arrays(job->guarded);
   return job;
 }
 
-Settings layer_of_call(const std::string& call, const Json& keys) {
+Settings layer_of_call(const std::string& call, const Json& keys, const TrainingMethod& method) {
   const Settings given(keys.is_null() ? Json::object() : keys, "the arguments of " + call);
   // A count of new tokens beats a length, but not a length in a higher layer.
   Json values = given.values();
+  // Nothing is cut for generate, so its max_length is generation's even under sft.
+  if (is_sft(method) && call == "generate" && given.has("max_length")) {
+    values["generation_max_length"] = given["max_length"].values();
+    values.erase("max_length");
+  }
   const auto hide = [&](const Key& count, const Key& length) {
-    const auto is_given = [&](std::string_view spelling) { return given.has(spelling); };
+    const auto is_given = [&](std::string_view spelling) {
+      return !values.value(std::string(spelling), Json()).is_null() && !(is_sft(method) && spelling == "max_length");
+    };
     if (std::ranges::any_of(length.spellings(), is_given)) values.emplace(std::string(count.name()), "None");
   };
   const GenerationKeys& declared = Job::declarations().generation;
@@ -48,7 +58,7 @@ Settings layer_of_call(const std::string& call, const Json& keys) {
 std::unique_ptr<const Job> laid_over(Settings layer, const Job& below) {
   std::vector<Settings> layers{std::move(layer)};
   layers.insert(layers.end(), below.layers().begin(), below.layers().end());
-  return std::make_unique<const Job>(std::move(layers));
+  return std::make_unique<const Job>(layers, below.method);
 }
 
 std::vector<std::string> without_effect_in_any_call(const Job& job) {

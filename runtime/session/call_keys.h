@@ -12,7 +12,7 @@ namespace partita {
 std::unique_ptr<const Job> job_of_trainer(const TrainerOptions& options);
 
 // A call's `keys`, as a layer to lay over a job's.
-Settings layer_of_call(const std::string& call, const Json& keys);
+Settings layer_of_call(const std::string& call, const Json& keys, const TrainingMethod& method);
 
 std::unique_ptr<const Job> laid_over(Settings layer, const Job& below);
 

@@ -6,7 +6,6 @@
 #include "runtime/report/resuming.h"
 #include "runtime/session/origin.h"
 #include "runtime/training/train_step.h"
-#include "text/chat/assistant_turns.h"
 
 namespace partita {
 namespace {
@@ -17,7 +16,8 @@ bool asks_for_evaluation(const Job& job, const TrainingSettings& training) {
 
 // The percentage of the training rows to evaluate on if the job has no others.
 std::optional<double> held_out_share(const Job& job, const JobOptions& options, const CheckedJob& checked) {
-  if (checked.folder.spec.encoder || options.training_rows || options.evaluation_rows || job.data.validation_file) {
+  if (checked.folder.spec.encoder || options.training_rows || !options.evaluation_rows.empty() ||
+      job.data.validation_file) {
     return std::nullopt;
   }
   const NumberKey& share = job.data.validation_split_percentage;
@@ -27,10 +27,17 @@ std::optional<double> held_out_share(const Job& job, const JobOptions& options, 
 }
 
 RowSource rows_of(const Job& job, const JobOptions& options, const CheckedJob& checked, Split split) {
-  if (const auto& given = split == Split::train ? options.training_rows : options.evaluation_rows) return *given;
+  if (split == Split::train && options.training_rows) return *options.training_rows;
   const auto share = split == Split::test ? std::nullopt : held_out_share(job, options, checked);
   return share && names_rows(job.data, Split::train) ? open_rows_holding_out(job, split, *share)
                                                      : open_rows(job, split);
+}
+
+std::vector<RowSource> evaluation_rows_of(const Job& job, const JobOptions& options, const CheckedJob& checked) {
+  if (!options.evaluation_rows.empty()) return options.evaluation_rows;
+  const Split split = options.evaluation.is_prediction ? Split::test : Split::validation;
+  if (split == Split::validation && job.data.validation_file) return open_validation_files(job.data);
+  return {rows_of(job, options, checked, split)};
 }
 
 // As transformers' language-modelling example chooses it.
@@ -43,25 +50,42 @@ int64_t default_block_size(const DataKeys& keys, const ModelFolder& folder) {
                                                   : std::llround(std::max(longest, 2.0));
 }
 
-TokenIds taught_ends(const CheckedJob& checked) {
-  const ModelFolder& folder = checked.folder;
-  TokenIds ends;
-  for (const auto end :
-       {checked.training_data.has_conversations ? end_of_turn_token(*folder.chat_template, *folder.tokenizer)
-                                                : std::nullopt,
-        folder.end_token()}) {
-    if (end) ends.push_back(*end);
-  }
-  return ends;
-}
-
-RowNeeds row_needs(const DataKeys& keys, const JobOptions& options, const ModelFolder& folder) {
+RowNeeds row_needs(const Job& job, const JobOptions& options, const ModelFolder& folder, const RowSource& source) {
   RowNeeds needs = needs_of(folder);
-  if (options.follows_examples) needs.default_block_size = default_block_size(keys, folder);
+  if (options.follows_examples) needs.default_block_size = default_block_size(job.data, folder);
+  const RowUse use = source.split == Split::train        ? RowUse::training
+                     : source.split == Split::validation ? RowUse::validation
+                                                         : RowUse::other;
+  needs.sft = read_sft_settings(job, folder.spec.encoder.has_value(), use);
+  const std::optional<Packing> packing = needs.sft ? needs.sft->packing : std::nullopt;
+  if (const int64_t most = most_positions(folder.spec); packing && packing->divides_rows() && packing->length > most) {
+    throw InputError("max_length is {}, but a row of this model may have at most {} tokens; lower it", packing->length,
+                     most);
+  }
   return needs;
 }
 
 }  // namespace
+
+EvalSets CheckedJob::evaluations() const {
+  EvalSets sets;
+  if (!evaluation.empty()) sets.push_back(&evaluation);
+  for (const EvalSet& set : further_evaluations) sets.push_back(&set);
+  return sets;
+}
+
+std::vector<EvalSet*> CheckedJob::evaluations_to_size() {
+  std::vector<EvalSet*> sets;
+  if (!evaluation.empty()) sets.push_back(&evaluation);
+  for (EvalSet& set : further_evaluations) sets.push_back(&set);
+  return sets;
+}
+
+void CheckedJob::set_evaluations(std::vector<EvalSet> sets) {
+  evaluation = std::move(sets.front());
+  sets.erase(sets.begin());
+  further_evaluations = std::move(sets);
+}
 
 Capacity CheckedJob::training_capacity(int ranks) const {
   if (!engine.training) return {};
@@ -77,7 +101,7 @@ JobFacts CheckedJob::facts(JobFacts::Command command) const {
   add_starter(facts);
   facts.add(engine);
   training_data.add_to(facts);
-  evaluation.add_to(facts);
+  for (const EvalSet* set : evaluations()) set->add_to(facts);
   return facts;
 }
 
@@ -94,10 +118,11 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
   }
   if (options.trains || options.rows_may_come_later) {
     folder.keep_generation_config(job.model);
-    checked.saved_generation = generation_to_save(job, folder.generation_config(job.model), folder.config,
-                                                  options.trains ? taught_ends(checked) : TokenIds());
+    checked.saved_generation = options.trains
+                                   ? generation_after_training(job, folder, checked.training_data.has_conversations)
+                                   : generation_to_save(job, folder.generation_config(job.model), folder.config, {});
   }
-  if (has_evaluation(job, options, checked)) checked.evaluation = read_eval_set(job, options, checked);
+  if (has_evaluation(job, options, checked)) checked.set_evaluations(read_eval_sets(job, options, checked));
   checked.weights =
       resumed ? open_weights_to_resume(std::move(resumed), folder)
               : open_weights(locate_model(name, HubFiles::weights, hub_options(job.model)), folder, options.trains);
@@ -110,12 +135,11 @@ void read_settings(const Job& job, const JobOptions& options, int ranks, Checked
   checked.engine = read_engine_settings(job, folder.spec.hidden, options.trains ? std::optional(ranks) : std::nullopt,
                                         folder.config);
   if (options.trains && !has_evaluation(job, options, checked)) return;
-  checked.evaluation.settings =
-      read_evaluation_settings(job, folder, options.evaluation, checked.engine.label_smoothing);
+  checked.evaluation.settings = read_evaluation_settings(job, folder, options.evaluation, checked.engine.loss);
 }
 
 bool has_evaluation(const Job& job, const JobOptions& options, const CheckedJob& checked) {
-  if (options.evaluation_rows) return true;
+  if (!options.evaluation_rows.empty()) return true;
   const bool has_file = static_cast<bool>(job.data.validation_file);
   if (!checked.engine.training) return has_file || !options.rows_may_come_later;
   if (!asks_for_evaluation(job, *checked.engine.training)) {
@@ -127,20 +151,33 @@ bool has_evaluation(const Job& job, const JobOptions& options, const CheckedJob&
 }
 
 Dataset read_training_rows(const Job& job, const JobOptions& options, const CheckedJob& checked) {
-  RowNeeds needs = row_needs(job.data, options, checked.folder);
+  const RowSource source = rows_of(job, options, checked, Split::train);
+  RowNeeds needs = row_needs(job, options, checked.folder, source);
   needs.trains = true;
-  return load_dataset(job.data, rows_of(job, options, checked, Split::train), needs);
+  return load_dataset(job.data, source, needs);
 }
 
-EvalSet read_eval_set(const Job& job, const JobOptions& options, const CheckedJob& checked) {
-  const EvaluationRequest& request = options.evaluation;
-  EvalSet set{read_evaluation_settings(job, checked.folder, request, checked.engine.label_smoothing)};
-  read_rows(set, job, rows_of(job, options, checked, request.is_prediction ? Split::test : Split::validation),
-            row_needs(job.data, options, checked.folder), checked.engine.training.has_value());
-  return set;
+Json generation_after_training(const Job& job, const ModelFolder& folder, bool has_conversations) {
+  TokenIds ends;
+  for (const auto end : {has_conversations ? folder.turn_end() : std::nullopt, folder.end_token()}) {
+    if (end) ends.push_back(*end);
+  }
+  return generation_to_save(job, folder.generation_config(job.model), folder.config, ends);
+}
+
+std::vector<EvalSet> read_eval_sets(const Job& job, const JobOptions& options, const CheckedJob& checked) {
+  const ModelFolder& folder = checked.folder;
+  const EvalSet blank{read_evaluation_settings(job, folder, options.evaluation, checked.engine.loss)};
+  std::vector<EvalSet> sets;
+  for (const RowSource& source : evaluation_rows_of(job, options, checked)) {
+    read_rows(sets.emplace_back(blank), job, folder, source, row_needs(job, options, folder, source),
+              checked.engine.training.has_value());
+  }
+  return sets;
 }
 
 JobOptions guess_options(const Job& job) {
+  if (is_sft(job.method)) return {.trains = true};
   const bool evaluates = static_cast<bool>(job.data.validation_file);
   const bool generates = !evaluates && (job.data.test_file || job.data.prompt);
   const bool trains = job.general.do_train.stated().value_or(!evaluates && !generates && job.data.train_file);

@@ -13,7 +13,7 @@ struct JobOptions {
   bool trains = false;
   EvaluationRequest evaluation;
   std::optional<RowSource> training_rows;  // in place of the job's, like the next
-  std::optional<RowSource> evaluation_rows;
+  std::vector<RowSource> evaluation_rows;
   bool rows_may_come_later = false;
   bool follows_examples = false;  // transformers' example scripts decide what the job leaves open
 };
@@ -25,11 +25,16 @@ struct CheckedJob {
   ModelWeights weights;
   Dataset training_data;  // either may be empty
   EvalSet evaluation;
+  std::vector<EvalSet> further_evaluations;  // if there are several validation sets
   Json saved_generation;  // all of a saved folder's generation_config.json; null to copy the model's own
 
   const std::filesystem::path& weights_path() const {
     return weights.resumed != nullptr ? weights.resumed->folder() : folder.path;
   }
+  // All that are not empty.
+  EvalSets evaluations() const;
+  std::vector<EvalSet*> evaluations_to_size();
+  void set_evaluations(std::vector<EvalSet> sets);
   // What its training needs of an engine on `ranks`; nothing if it does not train.
   Capacity training_capacity(int ranks) const;
   // Those of this process, as it runs the job under `command`.
@@ -45,8 +50,10 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks);
 void read_settings(const Job& job, const JobOptions& options, int ranks, CheckedJob& checked);
 bool has_evaluation(const Job& job, const JobOptions& options, const CheckedJob& checked);
 Dataset read_training_rows(const Job& job, const JobOptions& options, const CheckedJob& checked);
-// `job` may be a later call's, with keys of its own.
-EvalSet read_eval_set(const Job& job, const JobOptions& options, const CheckedJob& checked);
+// All of generation_config.json for a model that has trained, on conversations or not; null to copy the model's own.
+Json generation_after_training(const Job& job, const ModelFolder& folder, bool has_conversations);
+// One, unless there are several validation sets. `job` may be a later call's, with keys of its own.
+std::vector<EvalSet> read_eval_sets(const Job& job, const JobOptions& options, const CheckedJob& checked);
 
 // For a command that does not say what the job is for: as do_train says, or else as its data suggests.
 JobOptions guess_options(const Job& job);

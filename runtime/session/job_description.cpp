@@ -19,7 +19,7 @@ Json resolve_training(const CheckedJob& checked, int ranks) {
   const TrainingSettings& training = checked.engine.training.value();
   const std::vector<Example>& examples = checked.training_data.examples;
   Json keys = resolved_training_keys(training);
-  keys["train_samples"] = examples.size();
+  keys["train_samples"] = count_packs(examples);
   if (!examples.empty()) keys["max_steps"] = RowOrder(examples, training, ranks).total_steps();
   if (checked.weights.resumed != nullptr) keys["resume_from_checkpoint"] = checked.weights.resumed->folder().string();
   return keys;
@@ -63,15 +63,20 @@ OutputJob describe_job(const std::string& command, const Job& job, const Checked
   if (const Setting deepspeed = job.sharding.deepspeed.setting()) {
     described.settings["deepspeed"] = without_secrets(typed(read_named_or_inline_config(deepspeed).values()));
   }
+  if (job.data.validation_file) {
+    for (const auto& file : job.data.validation_file.value()) described.inputs.emplace_back(file.path);
+  }
   Json resolved{{"model_folder", checked.folder.path.string()},
                 {"num_ranks", ranks},
                 {"device", model.backend().device->kind()},
                 {"dtype", name_of(checked.engine.dtype)},
                 {"stage", checked.engine.sharding.stage}};
+  if (&job.method != &kPlainTraining) resolved["method"] = job.method.name;
   if (checked.engine.training) resolved["training"] = resolve_training(checked, ranks);
-  if (!checked.evaluation.data.examples.empty()) {
-    resolved["evaluation"] = {{"samples", checked.evaluation.data.examples.size()},
-                              {"per_device_eval_batch_size", checked.evaluation.limits.sequences}};
+  for (const EvalSet* set : checked.evaluations()) {
+    const std::string& name = set->settings.set_name;
+    (name.empty() ? resolved["evaluation"] : resolved["evaluation"][name]) = {
+        {"samples", set->data.examples.size()}, {"per_device_eval_batch_size", set->limits.sequences}};
   }
   if (checked.evaluation.settings.generation)
     resolved["generation"] = resolve_generation(*checked.evaluation.settings.generation);

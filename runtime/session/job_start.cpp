@@ -14,8 +14,10 @@ std::unique_ptr<LoadedModel> load_model(World& world, const Job& job, std::optio
   Capacity training = read_together(world, [&] { return checked.training_capacity(world.placement().size); });
   auto model =
       std::make_unique<LoadedModel>(world, gpu, checked.weights, checked.engine, std::move(training), replaced);
-  model->cut(checked.evaluation);
+  for (EvalSet* set : checked.evaluations_to_size()) model->cut(*set);
   model->reserve_exactly(checked.evaluation);
+  for (const EvalSet& set : checked.further_evaluations) model->reserve_exactly(set);
+  if (checked.engine.training) checked.engine.training->recomputes = model->plan()->recomputes;
   return model;
 }
 
@@ -39,7 +41,12 @@ void add_job_notices(World& world, const CheckedJob& checked, const LoadedModel&
   if (const int64_t sharers = backend.device->kind() != "cpu" ? world.maximum(backend.sharers) : 1; sharers > 1) {
     notices.add(fmt::format("{} ranks share one GPU, which is slow", sharers));
   }
-  notices.add_rows(checked.evaluation.data);
+  for (const EvalSet* set : checked.evaluations()) {
+    notices.add_rows(set->data);
+    notices.add(set->batch_notice);
+  }
+  if (const auto& training = checked.engine.training; training && training->may_recompute && training->recomputes)
+    notices.add(kRecomputingNotice);
   if (const MemoryPlan* plan = model.plan()) notices.add_all(plan->notices);
 }
 

@@ -19,10 +19,17 @@ const MemoryPlanner& LoadedModel::planner() {
   const RankMemory memory = memory_ ? *memory_ : least_share_of_memory(world_, backend_);
   check_together(world_, [&] {
     if (settings_.dtype != DType::bf16 || backend_.device->computes_in_bf16()) return;
-    throw InputError("{} cannot compute in bf16; use fp16, or neither for fp32", backend_.device->name());
+    throw InputError("{} cannot compute in bf16; use fp16, or set bf16 to false for fp32", backend_.device->name());
   });
   memory_ = memory;
-  return planner_.emplace(*weights_.model, settings_, world_.placement(), memory);
+  planner_.emplace(*weights_.model, settings_, world_.placement(), memory);
+  settle_recomputing(training_);
+  return planner_.value();
+}
+
+void LoadedModel::settle_recomputing(const Capacity& needed) {
+  if (!read_together(world_, [&] { return recompute_if_needed(settings_, planner_.value(), needed); })) return;
+  planner_.emplace(*weights_.model, settings_, world_.placement(), memory_.value());
 }
 
 void LoadedModel::cut(EvalSet& set) {
@@ -60,6 +67,9 @@ void LoadedModel::reserve(const EvalSet& set, const Capacity& training, bool lea
   if (plan_ && grown == before) return;
 
   ++plans_;
+  // An engine keeps its tape unless the training capacity changes.
+  if (!engine_ || grown.training != before.training)
+    settle_recomputing(covering(all_training, capacity_for(set, set.limits, own)));
   plan_ = read_together(world_, [&] {
     MemoryPlan alone = plan_alone(set, all_training);
     if (!backend_.disks) backend_.disks = open_disks(settings_.offload, alone.footprint);

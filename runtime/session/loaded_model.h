@@ -53,6 +53,8 @@ class LoadedModel {
 
  private:
   const MemoryPlanner& planner();
+  // Plans with gradient checkpointing from here on, if the job leaves that open and `needed` does not fit without it.
+  void settle_recomputing(const Capacity& needed);
   void reserve(const EvalSet& set, const Capacity& training, bool leaves_headroom);
   // Throws InputError if it does not fit.
   MemoryPlan plan_alone(const EvalSet& set, const Capacity& training) const;

@@ -6,6 +6,17 @@
 
 namespace partita {
 
+void Outcome::append(Outcome next) {
+  if (metrics.is_null()) {
+    *this = std::move(next);
+    return;
+  }
+  metrics.update(next.metrics);
+  for (Json& row : next.predictions) predictions.push_back(std::move(row));
+  for (Json& row : next.scores) scores.push_back(std::move(row));
+  add_work(work, next.work);
+}
+
 Measurement::Measurement(World& world, LoadedModel& model, const ModelFolder& folder, const EvalSet& set,
                          const UserFunctions& user, const MeasurementOptions& options)
     : world_(world),

@@ -24,6 +24,9 @@ struct Outcome {
   Json predictions;       // on rank 0, like the next
   Json scores;
   Json work;  // for report.json
+
+  // Adds the results of an evaluation's next set.
+  void append(Outcome next);
 };
 
 // One evaluation on its way to metrics: the built-in ones, and those of the user's compute_metrics. Its caller runs it

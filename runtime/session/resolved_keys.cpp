@@ -79,6 +79,9 @@ Json resolved_keys(const Job& job, const CheckedJob& checked, const Placement& p
                    {"local_rank", placement.local_rank},
                    {"should_log", placement.local_rank == 0},
                    {"should_save", placement.rank == 0}});
+  if (const IntegerKey& length = job.sft.max_length; is_sft(job.method)) {
+    keys["max_length"] = length || !length.is_given() ? Json(length.value()) : Json();
+  }
   if (const auto& training = checked.engine.training) {
     keys.update(resolved_training_keys(*training));
     keys["planned_epochs"] = planned_epochs(*training, checked.training_data.examples, placement.size);

@@ -11,6 +11,7 @@
 #include "io/checkpoint/checkpoint.h"
 #include "io/secrets.h"
 #include "model/families/registry.h"
+#include "runtime/data/packing.h"
 #include "runtime/report/folder_contents.h"
 
 namespace partita {
@@ -126,7 +127,8 @@ RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
                   {"train_sampling_strategy", settings.shuffles ? "random" : "sequential"},
                   {"learning_rate", settings.learning_rate.peak},
                   {"weight_decay", settings.optimizer.weight_decay},
-                  {"label_smoothing_factor", checked.engine.label_smoothing},
+                  {"label_smoothing_factor", checked.engine.loss.smoothing},
+                  {"loss_type", checked.engine.loss.scales_by_probability ? "dft" : "nll"},
                   {"dtype", name_of(checked.engine.dtype)}};
   saved = {{"keys", keys},
            {"rows", checksum_of_rows(checked.training_data)},
@@ -154,7 +156,7 @@ RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
     if (now == then) return;
     differences.push_back(fmt::format("{} {}{}, not the checkpoint's {}", subject, now.dump(), unit, then.dump()));
   };
-  const int64_t rows = std::ssize(checked.training_data.examples);
+  const int64_t rows = count_packs(checked.training_data.examples);
   compare("a step takes", settings.micro_batch * settings.accumulation * ranks, progress.at("global_batch"), " rows");
   compare("the training data has", rows, progress.at("rows"), " rows");
   if (rows == progress.at("rows") && before.value("rows", saved["rows"]) != saved["rows"]) {

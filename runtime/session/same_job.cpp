@@ -190,7 +190,7 @@ void require_same_job(World& world, const Job& job, const CheckedJob& checked) {
     add_settings(job, checked.folder, checked.evaluation, facts);
     if (compares_tokenizer) add_tokenizer(*checked.folder.tokenizer, facts);
     add_rows(checked.training_data, facts);
-    add_rows(checked.evaluation.data, facts);
+    for (const EvalSet* set : checked.evaluations()) add_rows(set->data, facts);
     if (compares_weights) add_weights(checked, facts);
   });
   require_same(world, facts, "give every host the same files");

@@ -18,7 +18,7 @@ CheckedJob check_on_every_rank(World& world, const Job& job, const JobOptions& o
     CheckedJob checked = check_job(job, options, world.placement().size);
     const auto& training = checked.engine.training;
     if (training && training->best && !checked.evaluation.empty() && !user.compute_metrics) {
-      check_best_metric(checked.evaluation, checked.folder, training->best->metric);
+      check_best_metric(checked.evaluations(), checked.folder, training->best->metric);
     }
     return checked;
   });
@@ -95,22 +95,27 @@ OutputFolder& Session::begin_training() {
   return folder;
 }
 
-EvalSet Session::read_rows(const Job& job, const JobOptions& options) {
-  EvalSet set = read_together(world_, [&] { return read_eval_set(job, options, checked_); });
-  require_same_rows(world_, set.data);
-  model_->cut(set);
-  return set;
+std::vector<EvalSet> Session::read_rows(const Job& job, const JobOptions& options) {
+  std::vector<EvalSet> sets = read_together(world_, [&] { return read_eval_sets(job, options, checked_); });
+  for (EvalSet& set : sets) {
+    require_same_rows(world_, set.data);
+    model_->cut(set);
+  }
+  return sets;
 }
 
 void Session::reserve(const EvalSet& set) {
   model_->reserve(set);
+  notices_.add(set.batch_notice);
   notices_.add_all(model_->plan()->notices);
 }
 
-Outcome Session::evaluate(const EvalSet& set, const EvaluationOptions& options) {
-  reserve(set);
+Outcome Session::evaluate(const EvalSets& sets, const EvaluationOptions& options) {
+  for (const EvalSet* set : sets) reserve(*set);
   begin_results();
-  Outcome outcome = measure(set, options);
+  Outcome outcome;
+  for (const EvalSet* set : sets) outcome.append(measure(*set, options));
+  keep_evaluation(sets, outcome);
   options.is_logged ? announce_evaluation(outcome.metrics) : notify(TrainerEvent::Kind::predict, outcome.metrics);
   return outcome;
 }
@@ -128,7 +133,7 @@ Outcome Session::measure(const EvalSet& set, const EvaluationOptions& options) {
     log_progress(fmt::format("{} of {} rows", done, rows));
     if (progress) progress->show(done);
   }
-  return finish_measuring(set, std::move(measurement));
+  return std::move(measurement).finish();
 }
 
 // Neither a user's functions nor weights that are only in memory could be told from others.
@@ -172,11 +177,19 @@ Measurement Session::start_measuring(const EvalSet& set, const MeasurementOption
   return {world_, *model_, checked_.folder, set, user_, options};
 }
 
-Outcome Session::finish_measuring(const EvalSet& set, Measurement&& measurement) {
-  Outcome outcome = std::move(measurement).finish();
-  output_.keep_evaluation(set.settings, outcome.metrics, std::move(outcome.predictions), std::move(outcome.scores),
-                          std::move(outcome.work));
-  return outcome;
+void Session::keep_evaluation(const EvalSets& sets, Outcome& outcome) {
+  for (const EvalSet* set : sets) {
+    if (!set->settings.measures_tokens || training_.loop == nullptr) continue;
+    outcome.metrics[set->settings.metric_prefix + "_num_tokens"] = training_.loop->row_tokens();
+  }
+  output_.keep_evaluation(sets.front()->settings, outcome.metrics, std::move(outcome.predictions),
+                          std::move(outcome.scores), std::move(outcome.work));
+}
+
+bool Session::learn_turn_end() {
+  Json settings = read_together(
+      world_, [&] { return generation_after_training(job_, checked_.folder, /*has_conversations=*/true); });
+  return std::exchange(checked_.saved_generation, settings) != settings;
 }
 
 void Session::announce_evaluation(const Json& metrics) {

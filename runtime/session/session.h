@@ -49,9 +49,9 @@ class Session {
   OutputJob describe(const std::string& command) const;
 
   // Reads other rows for the same model, under `job`'s keys, and cuts their batches.
-  EvalSet read_rows(const Job& job, const JobOptions& options);
+  std::vector<EvalSet> read_rows(const Job& job, const JobOptions& options);
   // Its results are announced, and kept for the output files.
-  Outcome evaluate(const EvalSet& set, const EvaluationOptions& options);
+  Outcome evaluate(const EvalSets& sets, const EvaluationOptions& options);
   // Its results are only returned.
   Evaluation run_quietly(const EvalSet& set, const Steering& steering, const Streamer& streamer = {});
   // Throws the Refusal that a streamer would meet.
@@ -59,8 +59,11 @@ class Session {
 
   // The parts of `evaluate`, for a caller that acts between rounds.
   Measurement start_measuring(const EvalSet& set, const MeasurementOptions& options = {});
-  Outcome finish_measuring(const EvalSet& set, Measurement&& measurement);
+  void keep_evaluation(const EvalSets& sets, Outcome& outcome);
   void announce_evaluation(const Json& metrics);
+
+  // For steps on conversations that the job did not name. Returns whether the saved generation settings change.
+  bool learn_turn_end();
 
   // Tells the user's callback, on every rank.
   void notify(TrainerEvent::Kind kind, const Json& values = {});

@@ -13,6 +13,28 @@
 #include "runtime/session/training_session.h"
 
 namespace partita {
+namespace {
+
+// Empty if there are neither `rows` nor `sets`.
+std::vector<RowSource> given_sets(const std::string& name, const std::optional<DataRows>& rows, const NamedRows& sets,
+                                  std::optional<Split> split) {
+  if (rows) return {given_rows(name, *rows, split)};
+  std::vector<RowSource> sources;
+  for (const auto& [set_name, set] : sets) {
+    sources.push_back(given_rows(fmt::format("{}[{}]", name, quote(set_name)), set, split));
+    sources.back().set_name = set_name;
+  }
+  return sources;
+}
+
+// What the ranks compare of them.
+std::string describe_sets(const NamedRows& sets) {
+  std::string text;
+  for (const auto& [name, rows] : sets) text += fmt::format(" with {} rows as {}", rows.size, quote(name));
+  return text;
+}
+
+}  // namespace
 
 class Trainer::State {
  public:
@@ -25,7 +47,8 @@ class Trainer::State {
 
   explicit State(TrainerOptions options) : options_(std::move(options)) {
     std::unique_ptr<const Job> job = read_together(world_, [&] { return job_of_trainer(options_); });
-    require_same_call(world_, "Trainer", job->stated());
+    const std::string method = &job->method == &kPlainTraining ? "" : " for " + options_.method;
+    require_same_call(world_, "Trainer" + method + describe_sets(options_.eval_datasets), job->stated());
     const bool trains = read_together(world_, [&] {
       refuse_unstarted_ranks(*job);
       return options_.train_dataset || job->data.train_file || job->checkpoints.resume_from_checkpoint ||
@@ -55,7 +78,7 @@ class Trainer::State {
                                    const std::string& detail = "") const {
     require_same_call(world_, call + detail, keys.is_object() ? keys : Json::object());
     return read_together(world_, [&]() -> std::shared_ptr<const Job> {
-      Settings layer = layer_of_call(call, keys);
+      Settings layer = layer_of_call(call, keys, job_->method);
       if (layer.values().empty()) return job_;
       return laid_over(std::move(layer), *job_);
     });
@@ -95,39 +118,46 @@ class Trainer::State {
 
   struct CallRows {
     std::shared_ptr<const Job> job;
-    std::shared_ptr<const EvalSet> set;  // null for an empty list of rows to generate from
+    EvalSets sets;  // none for an empty list of rows to generate from, and several only for evaluate
+    std::shared_ptr<const void> owner;  // of the sets
   };
 
   // Collective.
   CallRows rows_for(const Use& use, const Call& call) {
     if (call.streamer && use.name != std::string_view("generate")) throw Refusal("only generate takes a streamer");
-    const std::string detail = fmt::format("{}{}{}{}", call.rows ? fmt::format(" of {} rows", call.rows->size) : "",
-                                           call.steering.logits_processor ? " with a logits processor" : "",
-                                           call.steering.stopping_criterion ? " with a stopping criterion" : "",
-                                           call.metric_key_prefix ? " with the prefix " + *call.metric_key_prefix : "");
+    const std::string detail = fmt::format(
+        "{}{}{}{}", call.rows ? fmt::format(" of {} rows", call.rows->size) : describe_sets(call.named_rows),
+        call.steering.logits_processor ? " with a logits processor" : "",
+        call.steering.stopping_criterion ? " with a stopping criterion" : "",
+        call.metric_key_prefix ? " with the prefix " + *call.metric_key_prefix : "");
     const std::shared_ptr<const Job> job = agree(use.name, call.keys, detail);
     if (!use.split && call.rows && call.rows->size == 0) return {job};
 
     // The job's own rows are not read again for a call like the last.
-    const std::string signature = call.rows ? "" : use.name + detail + (call.keys.empty() ? "" : call.keys.dump());
-    const EvalSet& own = session_->checked().evaluation;
-    if (signature == "evaluate" && !own.empty()) return {job, {session_, &own}};
-    if (!signature.empty() && signature == last_signature_) return {job, last_};
+    const std::string signature = has_rows(call) ? "" : use.name + detail + (call.keys.empty() ? "" : call.keys.dump());
+    const EvalSets own = session_->checked().evaluations();
+    if (signature == "evaluate" && !own.empty()) return {job, own, session_};
+    if (!signature.empty() && signature == last_signature_) return {job, last_.sets, last_.owner};
 
     const JobOptions options = read_together(world_, [&] { return options_of(use, call, *job); });
-    auto set = std::make_shared<const EvalSet>(session_->read_rows(*job, options));
-    session_->notices().add(describe_no_effect(without_effect_in_call(*job, call.keys, facts_of(use, call, *set))));
-    session_->notices().add_rows(set->data);
-    if (!signature.empty()) std::tie(last_signature_, last_) = std::tie(signature, set);
-    return {job, set};
+    const auto sets = std::make_shared<const std::vector<EvalSet>>(session_->read_rows(*job, options));
+    if (sets->size() > 1 && use.split != Split::validation)
+      throw Refusal("only evaluate takes several sets; pass rows");
+    CallRows rows{.job = job, .owner = sets};
+    for (const EvalSet& set : *sets) rows.sets.push_back(&set);
+    session_->notices().add(
+        describe_no_effect(without_effect_in_call(*job, call.keys, facts_of(use, call, rows.sets))));
+    for (const EvalSet& set : *sets) session_->notices().add_rows(set.data);
+    if (!signature.empty()) std::tie(last_signature_, last_) = std::tie(signature, rows);
+    return rows;
   }
 
   Outcome evaluate(const Use& use, const Call& call, bool predicts) {
     const CallRows rows = rows_for(use, call);
-    require_generation(*rows.set, call.steering);
+    require_generation(*rows.sets.front(), call.steering);
     return working([&] {
       Outcome outcome = session_->evaluate(
-          *rows.set,
+          rows.sets,
           {.job = rows.job.get(), .steering = call.steering, .wants_arrays = predicts, .is_logged = !predicts});
       session_->write_results();
       return outcome;
@@ -136,10 +166,10 @@ class Trainer::State {
 
   // For a use that does not generate. The result is empty if the call has no rows.
   Evaluation score_rows(const Use& use, const Call& call) {
-    const auto set = rows_for(use, call).set;
-    if (!set) return {};
-    require_generation(*set, call.steering);
-    return session().run_quietly(*set, {});
+    const CallRows rows = rows_for(use, call);
+    if (rows.sets.empty()) return {};
+    require_generation(*rows.sets.front(), call.steering);
+    return session().run_quietly(*rows.sets.front(), {});
   }
 
   static void require_generation(const EvalSet& set, const Steering& steering) {
@@ -148,6 +178,12 @@ class Trainer::State {
   }
 
  private:
+  static bool has_rows(const Call& call) { return call.rows || !call.named_rows.empty(); }
+
+  std::vector<RowSource> eval_datasets() const {
+    return given_sets("eval_dataset", options_.eval_dataset, options_.eval_datasets, Split::validation);
+  }
+
   static void refuse_unstarted_ranks(const Job& job) {
     if (rank_starter()) return;
     const bool has_hosts = !choose_hosts(job).empty();
@@ -166,12 +202,12 @@ class Trainer::State {
     return is_from_call(job, key) && read_together(world_, [&] { return key.value().is_on; });
   }
 
-  JobFacts facts_of(const Use& use, const Call& call, const EvalSet& set) const {
+  JobFacts facts_of(const Use& use, const Call& call, const EvalSets& sets) const {
     JobFacts facts{.command = JobFacts::Command::call,
                    .has_encoder = session_->checked().folder.spec.encoder.has_value(),
-                   .is_given_rows = call.rows.has_value(),
+                   .is_given_rows = has_rows(call),
                    .may_generate = use.split == Split::test};
-    set.add_to(facts);
+    for (const EvalSet* set : sets) set->add_to(facts);
     return facts;
   }
 
@@ -190,9 +226,7 @@ class Trainer::State {
                        .rows_may_come_later = true};
     if (const auto& rows = options_.train_dataset)
       options.training_rows = given_rows("train_dataset", *rows, Split::train);
-    if (const auto& rows = options_.eval_dataset) {
-      options.evaluation_rows = given_rows("eval_dataset", *rows, Split::validation);
-    }
+    options.evaluation_rows = eval_datasets();
     finish_saving();
     auto session =
         std::make_shared<Session>(world_, *job, gpu_, options,
@@ -201,7 +235,7 @@ class Trainer::State {
                                   session_ ? &session_->model() : nullptr);
     training_.reset();
     last_signature_.clear();
-    last_.reset();
+    last_ = {};
     session_ = std::move(session);
     if (trains) training_ = std::make_unique<TrainingSession>(*session_);
     job_ = std::move(job);
@@ -219,12 +253,13 @@ class Trainer::State {
     request.wants_logits |= options_.compute_metrics && use.split;
     request.held_logits = use.split ? held_logits(job, /*predicts=*/use.split == Split::test) : HeldLogits::all_rows;
     request.is_prediction |= use.split == Split::test && job.evaluation.predict_with_generate.value();
-    if (call.rows) {
-      options.evaluation_rows = given_rows("rows", *call.rows, use.split);
+    if (has_rows(call)) {
+      options.evaluation_rows = given_sets("rows", call.rows, call.named_rows, use.split);
     } else if (use.split == Split::test) {
-      options.evaluation_rows = open_rows(job, Split::test);
-    } else if (options_.eval_dataset && use.split && !is_from_call(job, job.data.validation_file)) {
-      options.evaluation_rows = given_rows("eval_dataset", *options_.eval_dataset, Split::validation);
+      options.evaluation_rows = {open_rows(job, Split::test)};
+    } else if ((options_.eval_dataset || !options_.eval_datasets.empty()) && use.split &&
+               !is_from_call(job, job.data.validation_file)) {
+      options.evaluation_rows = eval_datasets();
     } else if (!request.is_prediction && !names_rows(job.data, Split::validation) &&
                !job.data.validation_split_percentage) {
       throw InputError("there is nothing to evaluate; pass rows, eval_dataset or validation_file");
@@ -239,7 +274,7 @@ class Trainer::State {
   std::shared_ptr<Session> session_;
   std::unique_ptr<TrainingSession> training_;  // null unless the session trains
   std::string last_signature_;
-  std::shared_ptr<const EvalSet> last_;
+  CallRows last_;
   bool is_working_ = false;
 };
 
@@ -294,8 +329,9 @@ Prediction Trainer::predict(const Call& call) {
 
 Json Trainer::generate(const Call& call) {
   return guarded([&] {
-    const auto set = state_->rows_for({.name = "generate", .request = {.is_prediction = true}}, call).set;
-    if (!set) return Json::array();
+    const auto rows = state_->rows_for({.name = "generate", .request = {.is_prediction = true}}, call);
+    if (rows.sets.empty()) return Json::array();
+    const EvalSet* set = rows.sets.front();
     Session& session = state_->session();
     return list_predictions(*set, session.checked().folder,
                             state_->working([&] { return session.run_quietly(*set, call.steering, call.streamer); }));

@@ -35,7 +35,7 @@ TrainingSession::TrainingSession(Session& session)
     : session_(session),
       world_(session.world()),
       settings_(session.checked().engine.training.value()),
-      objective_(session.checked().engine.label_smoothing) {}
+      objective_(session.checked().engine.loss) {}
 
 TrainingLoop& TrainingSession::begin() {
   if (loop_) return *loop_;
@@ -144,17 +144,21 @@ bool TrainingSession::conclude(bool evaluates, const StopRequest& must_stop) {
 }
 
 std::optional<Json> TrainingSession::evaluate(int64_t step, const StopRequest& must_stop) {
-  const EvalSet& set = session_.checked().evaluation;
-  if (set.empty()) throw Refusal("a callback asks for evaluation, but there is no eval_dataset or validation_file");
-  Measurement measurement = session_.start_measuring(set);
-  while (!measurement.is_done()) {
-    measurement.run_round();
-    if (poll(must_stop)) return std::nullopt;
+  const EvalSets sets = session_.checked().evaluations();
+  if (sets.empty()) throw Refusal("a callback asks for evaluation, but there is no eval_dataset or validation_file");
+  Outcome outcome;
+  for (const EvalSet* set : sets) {
+    Measurement measurement = session_.start_measuring(*set);
+    while (!measurement.is_done()) {
+      measurement.run_round();
+      if (poll(must_stop)) return std::nullopt;
+    }
+    outcome.append(std::move(measurement).finish());
   }
-  Json metrics = session_.finish_measuring(set, std::move(measurement)).metrics;
+  session_.keep_evaluation(sets, outcome);
   // An earlier step's weights, loaded as the best, have had their line.
-  if (step == loop_.value().steps()) session_.announce_evaluation(metrics);
-  return metrics;
+  if (step == loop_.value().steps()) session_.announce_evaluation(outcome.metrics);
+  return outcome.metrics;
 }
 
 bool TrainingSession::poll(const StopRequest& must_stop) {
@@ -197,12 +201,15 @@ Json TrainingSession::step(const std::optional<RowSource>& rows, std::optional<d
   require_same_rows(world_, data);
   Notices& notices = session_.notices();
   notices.add_all(data.remarks);
-  if (data.cut_sources + data.cut_targets > 0) notices.add("some rows of a step are cut to the greatest lengths");
+  if (data.cut_sources + data.cut_targets + data.cut_rows > 0)
+    notices.add("some rows of a step are cut to the greatest lengths");
 
   const BackendUse use(session_.model().backend());
   const Capacity needed = training_capacity(data.examples, settings_);
   TrainingLoop& loop = begin();
   session_.model().train_step(needed);
+  if (settings_.may_recompute && session_.model().plan()->recomputes) notices.add(kRecomputingNotice);
+  if (data.has_conversations && session_.learn_turn_end()) saver_->set_generation_config(checked.saved_generation);
   session_.training().checkpoint_of_weights.reset();
   if (loop.take_callers_step(rows ? &data.examples : nullptr, learning_rate)) log_step();
   keep_metrics();
@@ -257,7 +264,7 @@ Json TrainingSession::metrics() const {
   const TrainingTotals& totals = session_.model().existing_train_step()->totals();
   Json metrics{{"step", loop.steps()},
                {"epoch", loop.epochs()},
-               {"train_samples", session_.checked().training_data.examples.size()}};
+               {"train_samples", count_packs(session_.checked().training_data.examples)}};
   if (totals.steps > 0) {
     metrics["train_loss"] = totals.loss / static_cast<double>(totals.steps);
     metrics["train_runtime"] = totals.seconds;

@@ -5,6 +5,7 @@
 
 #include "model/batch.h"
 #include "runtime/data/example.h"
+#include "runtime/job/token_loss.h"
 
 namespace partita {
 
@@ -27,16 +28,16 @@ class Objective {
   virtual WeightedLabels weigh(std::span<const Example* const> rows, std::span<const LabelScore> scores) const = 0;
 };
 
-// The mean over the step's labels, smoothed as by transformers' LabelSmoother.
+// The mean over the step's labels.
 class CrossEntropy final : public Objective {
  public:
-  explicit CrossEntropy(double smoothing) : smoothing_(smoothing) {}
+  explicit CrossEntropy(const TokenLoss& loss = {}) : loss_(loss) {}
 
   int64_t count(const Example& row) const override;
   WeightedLabels weigh(std::span<const Example* const> rows, std::span<const LabelScore> scores) const override;
 
  private:
-  double smoothing_;
+  TokenLoss loss_;
 };
 
 }  // namespace partita

@@ -25,12 +25,31 @@ RowIndices rows_of_all_ranks(World& world, const RowIndices& own) {
   return all;
 }
 
+// `own` is by place among the step's rows, and a round has `size` of its packs.
+RoundSums sum_rounds(World& world, const std::vector<TokenStatistics>& own, const std::vector<Pack>& packs,
+                     int64_t size) {
+  std::vector<TokenStatistics> own_rounds(ceil_div(std::ssize(packs), size));
+  for (int64_t i = 0; i < std::ssize(packs); ++i) {
+    for (const TokenStatistics& row : std::span(own).subspan(packs[i].first, packs[i].size))
+      own_rounds[i / size].add(row);
+  }
+  const auto ranks = world.all_gather(own_rounds);
+  RoundSums sums;
+  for (size_t round = 0; round < own_rounds.size(); ++round) {
+    TokenStatistics all;
+    for (const auto& theirs : ranks) all.add(theirs[round]);
+    sums.add({1, all.accuracy(), all.mean_entropy()});
+  }
+  return sums;
+}
+
 bool is_finite(const LabelScore& score) { return std::isfinite(score.log_probability() + score.mean_logit); }
 
 std::string name_rows(const std::vector<Example>& examples, RowIndices rows) {
   constexpr size_t kMostNamed = 32;
-  for (int64_t& row : rows) row += examples[row].skipped_before;
+  for (int64_t& row : rows) row = examples[row].source_index.value_or(row);
   std::ranges::sort(rows);
+  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
   const size_t named = std::min(rows.size(), kMostNamed);
   return fmt::format("the row{} of index {}{}", rows.size() == 1 ? "" : "s",
                      fmt::join(std::span(rows).first(named), ", "),
@@ -50,6 +69,13 @@ void TrainingTotals::add(const StepResult& step) {
 
 Capacity training_capacity(const std::vector<Example>& examples, const TrainingSettings& settings) {
   return {{PassKind::train}, examples.empty() ? BatchLimits() : limits_of_training(examples, settings.micro_batch)};
+}
+
+bool recompute_if_needed(EngineSettings& settings, const MemoryPlanner& planner, const Capacity& needed) {
+  std::optional<TrainingSettings>& training = settings.training;
+  if (!training || !training->may_recompute || training->recomputes) return false;
+  training->recomputes = planner.plan(needed).shortfall.has_value();
+  return training->recomputes;
 }
 
 TrainStep::TrainStep(World& world, Backend& backend, Engine& engine, const ModelWeights& weights,
@@ -82,11 +108,13 @@ void TrainStep::restore(const ShardedCheckpoint& checkpoint) {
 StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices& rows, const Objective& objective,
                           double learning_rate) {
   const Stopwatch stopwatch;
-  StepResult result{.learning_rate = learning_rate, .loss_scale = scaler_.scale(), .rows = std::ssize(rows)};
+  const std::vector<Pack> packs = find_packs(examples, rows);
+  StepResult result{.learning_rate = learning_rate, .loss_scale = scaler_.scale(), .rows = std::ssize(packs)};
   int64_t count = 0;
   for (const int64_t row : rows) {
     count += objective.count(examples[row]);
     result.tokens += count_tokens(examples[row]);
+    result.row_tokens += examples[row].length;
   }
   const auto divisor = static_cast<double>(std::max<int64_t>(count, 1));
   ++steps_;
@@ -94,7 +122,7 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
   const Placement placement = world_.placement();
   const std::vector<RowIndices> micro_batches = settings_.averages_tokens
                                                     ? deal(examples, rows, settings_.micro_batch, placement)
-                                                    : deal_in_turn(result.rows, settings_.micro_batch, placement);
+                                                    : deal_in_turn(packs, settings_.micro_batch, placement);
   double own_divisor = divisor;
   if (!settings_.averages_tokens) {
     int64_t own_count = 0;
@@ -106,7 +134,7 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
   }
 
   gradients_.begin(std::ssize(micro_batches), static_cast<float>(1 / result.loss_scale));
-  OwnPart own;
+  OwnPart own{.statistics = std::vector<TokenStatistics>(rows.size())};
   for (const RowIndices& places : micro_batches) {
     run_micro_batch(examples, rows, places, objective, result.loss_scale / own_divisor, own);
   }
@@ -115,6 +143,8 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
       sum_over_ranks(world_, {own.loss * (divisor / own_divisor), gradients_.sum_of_squares()});
   result.loss = loss / divisor;
   result.gradient_norm = std::sqrt(squares);
+  if (settings_.measures_tokens)
+    result.sums = sum_rounds(world_, own.statistics, packs, settings_.micro_batch * placement.size);
 
   const bool is_fp16 = layout().dtype == DType::f16;
   const bool overflowed = !std::isfinite(result.gradient_norm);
@@ -154,6 +184,7 @@ void TrainStep::run_micro_batch(const std::vector<Example>& examples, const RowI
   for (const int64_t place : places) {
     const auto first = std::exchange(next, next + count_labels(examples[rows[place]]));
     if (!std::all_of(first, next, is_finite)) own.faulty_rows.push_back(rows[place]);
+    for (auto score = first; score != next; ++score) own.statistics[place].add(*score);
   }
 }
 

@@ -3,9 +3,22 @@
 #include "partition/optimizer.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/model_weights.h"
+#include "runtime/evaluation/token_statistics.h"
 #include "runtime/training/objective.h"
 
 namespace partita {
+
+// As TRL logs them, these are means over rounds, in each of which every rank takes one micro-batch of the rows in
+// order.
+struct RoundSums {
+  int64_t rounds = 0;
+  double accuracy = 0;
+  double entropy = 0;
+
+  void add(const RoundSums& other) {
+    *this = {rounds + other.rounds, accuracy + other.accuracy, entropy + other.entropy};
+  }
+};
 
 // The same on every rank.
 struct StepResult {
@@ -13,9 +26,11 @@ struct StepResult {
   double gradient_norm = 0;  // before clipping; not finite if the step was skipped
   double learning_rate = 0;
   double loss_scale = 1;
-  int64_t rows = 0;
+  int64_t rows = 0;  // a pack is one
   int64_t tokens = 0;
-  double seconds = 0;  // this rank's
+  int64_t row_tokens = 0;  // with those that no label follows
+  RoundSums sums;          // if the settings ask for them
+  double seconds = 0;      // this rank's
 };
 
 // The steps of this run, over its restarts. Those before another run's checkpoint are not counted.
@@ -39,6 +54,12 @@ class Divergence : public Error {
 
 // What steps on any of `examples` need of an engine.
 Capacity training_capacity(const std::vector<Example>& examples, const TrainingSettings& settings);
+
+// Turns gradient checkpointing on if the job leaves that open, and `needed` does not fit under `planner`, which was
+// made from `settings`. Returns whether it did.
+bool recompute_if_needed(EngineSettings& settings, const MemoryPlanner& planner, const Capacity& needed);
+constexpr const char* kRecomputingNotice =
+    "gradient_checkpointing is on, since a step does not fit in memory without it";
 
 // Takes optimizer steps on an engine's weights: forward, the objective and backward for each micro-batch, and then the
 // update. It holds this rank's gradients and optimizer state, and knows no data set.
@@ -68,7 +89,8 @@ class TrainStep {
   // What this rank's micro-batches of a step have found so far.
   struct OwnPart {
     double loss = 0;
-    RowIndices faulty_rows;  // whose scores are not finite
+    RowIndices faulty_rows;                   // whose scores are not finite
+    std::vector<TokenStatistics> statistics;  // by place among the step's rows
   };
 
   void restore(const ShardedCheckpoint& checkpoint);

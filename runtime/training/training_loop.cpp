@@ -9,6 +9,7 @@
 namespace partita {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingTotals, steps, skipped_steps, rows, tokens, loss, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundSums, rounds, accuracy, entropy)
 
 TrainingLoop::TrainingLoop(World& world, TrainStep& step, const Objective& objective, const TrainingSettings& settings,
                            const std::vector<Example>& examples, const Json* progress)
@@ -81,20 +82,29 @@ void TrainingLoop::take_step(const std::vector<Example>* rows, std::optional<dou
                          learning_rate.value_or(step_.scheduled_rate(total_steps())));
   unlogged_loss_ += last_step_.loss;
   ++unlogged_steps_;
+  unlogged_sums_.add(last_step_.sums);
+  row_tokens_ += last_step_.row_tokens;
 }
 
-Json TrainingLoop::describe(double loss) const {
+Json TrainingLoop::describe(double loss, const RoundSums& sums) const {
   Json line{{"step", steps()},
             {"loss", loss},
             {"grad_norm", last_step_.gradient_norm},
             {"learning_rate", last_step_.learning_rate},
             {"epoch", epochs()}};
   if (step_.layout().dtype == DType::f16) line["loss_scale"] = last_step_.loss_scale;
+  if (settings_.measures_tokens) {
+    const auto rounds = static_cast<double>(sums.rounds);
+    line.update(Json{{"entropy", sums.entropy / rounds},
+                     {"num_tokens", row_tokens_},
+                     {"mean_token_accuracy", sums.accuracy / rounds}});
+  }
   return line;
 }
 
 Json TrainingLoop::take_log_line() {
-  return describe(std::exchange(unlogged_loss_, 0) / static_cast<double>(std::exchange(unlogged_steps_, 0)));
+  return describe(std::exchange(unlogged_loss_, 0) / static_cast<double>(std::exchange(unlogged_steps_, 0)),
+                  std::exchange(unlogged_sums_, {}));
 }
 
 bool TrainingLoop::evaluation_is_due() const {
@@ -126,10 +136,14 @@ Json TrainingLoop::progress() const {
   Json progress = step_.state();
   progress.update(Json{{"epoch", position_.epoch},
                        {"row", position_.row},
-                       {"rows", examples_.size()},
+                       {"rows", count_packs(examples_)},
                        {"global_batch", settings_.micro_batch * settings_.accumulation * world_.placement().size},
                        {"unlogged_loss", unlogged_loss_},
                        {"unlogged_steps", unlogged_steps_}});
+  if (settings_.measures_tokens) {
+    progress["num_tokens"] = row_tokens_;
+    progress["unlogged_sums"] = nlohmann::json(unlogged_sums_);
+  }
   if (owes_evaluation_) progress["owes_evaluation"] = true;
   // A caller's own loop would begin again at its first step, so a restart must not resume it unasked.
   if (const auto run = restartable_run(); run && !has_callers_steps_) {
@@ -146,6 +160,8 @@ void TrainingLoop::restore(const Json& progress) {
   position_ = {progress.at("epoch"), progress.at("row")};
   unlogged_loss_ = progress.at("unlogged_loss");
   unlogged_steps_ = progress.at("unlogged_steps");
+  row_tokens_ = progress.value("num_tokens", int64_t{0});
+  if (progress.contains("unlogged_sums")) unlogged_sums_ = nlohmann::json(progress["unlogged_sums"]).get<RoundSums>();
   owes_evaluation_ = progress.value("owes_evaluation", false) && evaluation_is_due();
   if (is_of_earlier_try(progress))
     step_.count_earlier_steps(nlohmann::json(progress.at("totals")).get<TrainingTotals>());

@@ -46,13 +46,15 @@ class TrainingLoop {
   bool take_callers_step(const std::vector<Example>* rows, std::optional<double> learning_rate);
 
   const StepResult& last_step() const { return last_step_; }
-  // The last step, as a line of the log. The second has the mean loss since it was last called.
-  Json describe_step() const { return describe(last_step_.loss); }
+  // The last step, as a line of the log. The second has the means since it was last called.
+  Json describe_step() const { return describe(last_step_.loss, last_step_.sums); }
   Json take_log_line();
   // All that a checkpoint needs to carry on, beside the optimizer's state.
   Json progress() const;
 
   int64_t steps() const { return step_.steps(); }
+  // TRL's num_tokens: those of all the rows that the run has trained on.
+  int64_t row_tokens() const { return row_tokens_; }
   // 0 if neither max_steps nor training data tells.
   int64_t total_steps() const { return order_ ? order_->total_steps() : settings_.max_steps.value_or(0); }
   double epochs() const { return order_ ? order_->epochs_at(position_) : 0; }
@@ -70,7 +72,7 @@ class TrainingLoop {
   std::optional<Event> advance(TrainerControl& control);
   void restore(const Json& progress);
   void take_step(const std::vector<Example>* rows, std::optional<double> learning_rate);
-  Json describe(double loss) const;
+  Json describe(double loss, const RoundSums& sums) const;
   bool is_due(const Cadence& cadence) const { return cadence.is_due(steps(), total_steps(), position_.row == 0); }
   bool log_is_due() const { return is_due(settings_.logging) || (settings_.logs_first_step && steps() == 1); }
   bool evaluation_is_due() const;
@@ -90,6 +92,8 @@ class TrainingLoop {
   StepResult last_step_;
   double unlogged_loss_ = 0;
   int64_t unlogged_steps_ = 0;
+  RoundSums unlogged_sums_;
+  int64_t row_tokens_ = 0;
   bool owes_evaluation_ = false;  // the last step's is due and has not ended, so a checkpoint says so
   Json metrics_;                  // of that evaluation, from its end until the step is saved; otherwise null
   std::optional<int64_t> evaluated_step_;

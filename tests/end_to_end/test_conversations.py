@@ -236,6 +236,20 @@ def test_another_models_template(tmp_path, qwen, trainer):
     assert loss_of(trainer_of(base, chat_template_path=qwen), CHATS) == loss_of(trainer, CHATS)
     with pytest.raises(partita.InputError, match="has the token .*which this one lacks"):
         trainer_of(base, chat_template_path=write_chat_model(tmp_path / "other", "gemma"))
+    trainer_of(base, chat_template_path=qwen, eos_token="<|endoftext|>")
+    with pytest.raises(partita.InputError, match=r"eos_token is .*im_end.* brings the end token .*endoftext"):
+        trainer_of(base, chat_template_path=qwen, eos_token="<|im_end|>")
+
+
+def test_steps_on_conversations_teach_the_end_of_a_turn(tmp_path, qwen):
+    trainer = trainer_of(qwen, output_dir=tmp_path / "out")
+    turn_end = AutoTokenizer.from_pretrained(qwen).convert_tokens_to_ids("<|im_end|>")
+    for rows, is_taught in ((["At nine."], False), ([[ASK, SAY]], True)):
+        trainer.step(rows, learning_rate=0)
+        trainer.save_model()
+        for folder in (tmp_path / "out", trainer.save_checkpoint()):
+            saved = [path.read_text() for path in folder.glob("generation_config.json")]
+            assert any(str(turn_end) in text for text in saved) == is_taught
 
 
 def test_named_templates_in_the_tokenizers_config(tmp_path, qwen):

@@ -46,8 +46,8 @@ def checkpoints_in(folder):
     return sorted(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*[0-9]"))
 
 
-def train_command(folder, *words, **keys):
-    return [str(word) for word in (PARTITA, "train", *words, *flags(keys | {"output_dir": folder}))]
+def train_command(folder, *words, command="train", **keys):
+    return [str(word) for word in (PARTITA, command, *words, *flags(keys | {"output_dir": folder}))]
 
 
 def try_to_train(folder, *words, before=(), **keys):

@@ -61,7 +61,7 @@ Json answer(const Json& request) {
           {"adam_epsilon", optimizer.epsilon},
           {"weight_decay", optimizer.weight_decay},
           {"max_grad_norm", optimizer.max_gradient_norm},
-          {"label_smoothing_factor", engine.label_smoothing},
+          {"label_smoothing_factor", engine.loss.smoothing},
           {"rates", rates(training.learning_rate, steps)},
           {"scales", scales(training.loss_scale, request.value("overflows", Json::array()))},
           {"log", due_steps(training.logging, steps, epoch_steps)},

@@ -38,7 +38,7 @@ Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t st
 
 Timing time_training(LoadedModel& model, const CheckedJob& checked, int64_t steps) {
   const std::vector<Example>& examples = checked.training_data.examples;
-  const CrossEntropy objective(checked.engine.label_smoothing);
+  const CrossEntropy objective(checked.engine.loss);
   TrainStep& train_step = model.train_step();
   RowOrder order(examples, checked.engine.training.value(), train_step.layout().ranks);
   DataPosition position;

@@ -8,8 +8,9 @@ namespace partita {
 namespace {
 
 // The job's lengths are taken as they are, or refused. `generation` is null unless the row is generated from.
-Example longest_row(const DataKeys& keys, const ModelSpec& spec, const GenerationSettings* generation, bool has_loss,
+Example longest_row(const Job& job, const ModelSpec& spec, const GenerationSettings* generation, bool has_loss,
                     const IntegerKey& target_limit) {
+  const DataKeys& keys = job.data;
   const int64_t positions = most_positions(spec);
   const auto length = [&](const IntegerKey& key, int64_t usual) {
     const std::optional<int64_t> stated = key.stated();
@@ -22,6 +23,8 @@ Example longest_row(const DataKeys& keys, const ModelSpec& spec, const Generatio
   int64_t target = length(target_limit, keys.max_target_length.by_default());
   if (!spec.encoder) {
     target = std::min(source + (has_prompt || target_limit ? target : 0), positions);  // as a run cuts completions
+    const std::optional<SftSettings> sft = read_sft_settings(job, /*has_encoder=*/false, RowUse::other);
+    if (sft && sft->max_length) target = std::min(*sft->max_length, positions);
     if (!has_prompt) target = length(keys.block_size, target);
   }
   Example row = random_example(spec, 0, spec.encoder || has_prompt ? source : 0, has_loss ? target : 0);
@@ -39,7 +42,7 @@ std::string assume_training_rows(const Job& job, CheckedJob& checked, int ranks)
   TrainingSettings& training = checked.engine.training.value();
   training.learning_rate.stated.clear();  // they are checked against the number of steps, which is unknown
   const Example row =
-      longest_row(job.data, checked.weights.model->spec(), nullptr, /*has_loss=*/true, job.data.max_target_length);
+      longest_row(job, checked.weights.model->spec(), nullptr, /*has_loss=*/true, job.data.max_target_length);
   const int64_t most = job.data.max_train_samples.stated().value_or(Settings::kLargest);
   checked.training_data.examples.assign(std::min(training.micro_batch * training.accumulation * ranks, most), row);
   return lengths_of(row);
@@ -48,7 +51,7 @@ std::string assume_training_rows(const Job& job, CheckedJob& checked, int ranks)
 std::string assume_evaluation_rows(const Job& job, CheckedJob& checked, int ranks) {
   constexpr int64_t kUsualRows = 256;  // on each rank
   checked.evaluation.data.has_loss = !checked.evaluation.settings.request.is_prediction;
-  const Example row = longest_row(job.data, checked.weights.model->spec(), checked.evaluation.generation(),
+  const Example row = longest_row(job, checked.weights.model->spec(), checked.evaluation.generation(),
                                   checked.evaluation.data.has_loss, job.data.target_length(/*trains=*/false));
   const IntegerKey& most = row_limit(job.data, checked.evaluation.data.has_loss ? Split::validation : Split::test);
   const int64_t rows = std::min(checked.evaluation.settings.batch_size.value_or(kUsualRows) * ranks,

@@ -3,6 +3,7 @@
 #include "launcher/commands/plan/cluster.h"
 #include "runtime/evaluation/batch_sizes.h"
 #include "runtime/session/checked_job.h"
+#include "runtime/training/train_step.h"
 
 namespace partita {
 
@@ -11,9 +12,15 @@ namespace partita {
 inline MemoryPlan plan_on_cluster(CheckedJob& checked, const Cluster& cluster) {
   const MemoryPlanner planner(*checked.weights.model, checked.engine, cluster.placement(), cluster.memory());
   const Capacity training = checked.training_capacity(cluster.ranks);
-  EvalSet& set = checked.evaluation;
-  if (!set.empty()) size_batches(set, planner, training);
-  return planner.plan(covering(training, capacity_for(set, set.limits, planner)));
+  Capacity all = training;
+  for (EvalSet* set : checked.evaluations_to_size()) {
+    size_batches(*set, planner, training);
+    all = covering(all, capacity_for(*set, covering(all.inference, set->limits), planner));
+  }
+  if (!recompute_if_needed(checked.engine, planner, all)) return planner.plan(all);
+  MemoryPlan plan = plan_on_cluster(checked, cluster);
+  plan.notices.emplace_back(kRecomputingNotice);
+  return plan;
 }
 
 }  // namespace partita

@@ -47,7 +47,7 @@ CheckedJob job_to_plan(const Invocation& call, int ranks) {
                            assume_training_rows(job, checked, ranks), *failure));
   }
   if (!has_evaluation(job, options, checked)) return checked;
-  if (const auto failure = failure_of([&] { checked.evaluation = read_eval_set(job, options, checked); })) {
+  if (const auto failure = failure_of([&] { checked.set_evaluations(read_eval_sets(job, options, checked)); })) {
     print_note(fmt::format("evaluation is planned for {}, since its data is not read: {}",
                            assume_evaluation_rows(job, checked, ranks), *failure));
   }
@@ -96,6 +96,9 @@ Json forecast(const Invocation& call) {
   const Cluster cluster(call.job);
   CheckedJob checked = job_to_plan(call, cluster.ranks);
   const MemoryPlan plan = plan_on_cluster(checked, cluster);
+  for (const EvalSet* set : checked.evaluations()) {
+    if (!set->batch_notice.empty() && !plan.shortfall) print_note(set->batch_notice);
+  }
   for (const std::string& notice : plan.notices) print_note(notice);
   Json result = describe_plan(plan, cluster);
   if (plan.shortfall) {

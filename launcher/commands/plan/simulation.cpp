@@ -48,7 +48,7 @@ class VirtualRank {
     const int ranks = world_.placement().size;
     DataPosition start;
     const RowIndices rows = RowOrder(examples, settings, ranks).take(start);
-    const CrossEntropy objective(checked_.engine.label_smoothing);
+    const CrossEntropy objective(checked_.engine.loss);
     TrainStep train_step(world_, backend_, engine_, checked_.weights, settings);
     SimulatedStep step;
     for (int round = 0; round < 2; ++round) {

@@ -2,6 +2,7 @@
 
 #include "model/limits.h"
 #include "runtime/job/key_types.h"
+#include "runtime/job/training_method.h"
 
 // Which rows a job reads, and what it measures on them.
 namespace partita {
@@ -9,18 +10,23 @@ namespace partita {
 // clang-format off
 struct DataKeys : KeyGroup {
   using enum JobFacts::Command;
-  explicit DataKeys(Layers layers) : KeyGroup(layers, "Data") {}
+  DataKeys(Layers layers, const TrainingMethod& method) : KeyGroup(layers, "Data"), method(method) {}
+
+  const TrainingMethod& method;
 
   static constexpr unsigned kDataFile = kMayDiffer | kNamesInput;
   static bool cuts_evaluation_targets(const JobFacts& job) {
     return (job.reads_evaluation_rows && !job.reads_conversations) || job.generates_to_target_length;
   }
   bool names_languages() const { return source_lang || target_lang; }
+  bool names_columns() const { return text_column || target_column || source_template || names_languages(); }
+  bool names_dataset() const { return dataset_name || datasets; }
 
   TextKey train_file{this, "train_file",
       "for train: text or ids, as JSON Lines, a JSON array, CSV, TSV, *.txt or *.parquet", {},
       {.when = [](const JobFacts& job) { return job.reads_training_rows || job.holds_out_rows; }, .traits = kDataFile}};
-  TextKey validation_file{this, "validation_file", "for evaluate, and evaluation while training: the same", {},
+  NamedFilesKey validation_file{this, "validation_file",
+      "for evaluate, and evaluation while training: the same, or several such files by name", {},
       {.when = [](const JobFacts& job) {
          return !job.is_given_rows && (job.reads_validation_rows || job.reads_training_rows);
        },
@@ -30,9 +36,20 @@ struct DataKeys : KeyGroup {
   TextKey prompt{this, "prompt", "for generate: one text, in place of test_file", {},
       {.when = [](const JobFacts& job) { return job.reads_test_rows && !job.is_given_rows; }}};
   TextKey dataset_name{this, "dataset_name", "a data set of the datasets package, for each split that has no file", {},
-      {.when = &JobFacts::reads_named_dataset, .traits = kNamesInput}};
-  TextKey dataset_config_name{this, "dataset_config_name", "its configuration", {.by_default = ""},
+      {.when = [this](const JobFacts& job) { return job.reads_named_dataset && !datasets; }, .traits = kNamesInput}};
+  TextKey dataset_config_name{this, "dataset_config_name dataset_config", "its configuration", {.by_default = ""},
+      {.when = [this](const JobFacts& job) { return dataset_name.has_effect(job); }}};
+  ConfigKey datasets{this, "datasets",
+      "in place of dataset_name, TRL's mixture: a list, each with a path and load_dataset's other arguments",
       {.when = &JobFacts::reads_named_dataset}};
+  NumberKey test_split_size{this, "test_split_size", "the rows of the mixture, or under 1 a share, to evaluate on",
+      {.is_positive = true}, {.when = [this](const JobFacts& job) { return job.reads_named_dataset && datasets; }}};
+  TextKey dataset_train_split{this, "dataset_train_split", "the data set's split to train on", {.by_default = "train"},
+      {.when = [this](const JobFacts& job) { return job.reads_named_dataset && train_file.has_effect(job); }}};
+  TextKey dataset_test_split{this, "dataset_test_split", "its split to evaluate on",
+      {.by_default = method.has_trls_defaults || datasets ? "test" : "validation"},
+      {.when = [](const JobFacts& job) { return job.reads_named_dataset && job.reads_validation_rows; },
+       .unstated = "or test, under sft and for a mixture"}};
   NumberKey validation_split_percentage{this, "validation_split_percentage",
       "the part of a decoder-only model's training rows to evaluate on, if it has no others",
       {.by_default = 5, .most = 99, .is_positive = true},
@@ -46,6 +63,14 @@ struct DataKeys : KeyGroup {
   TextKey target_column{this, "target_column summary_column", "the column of the target; None for text alone", {},
       {.when = [this](const JobFacts& job) { return text_column.has_effect(job) || job.is(score); },
        .unstated = "a known name, or the second of two columns"}};
+  TextKey dataset_text_field{this, "dataset_text_field",
+      "the column of a text to learn whole, unless the row has a prompt and a completion",
+      {.by_default = is_sft(method) ? "text" : ""},
+      {.when = [this](const JobFacts& job) {
+         return job.reads_columns && job.reads_targets && !job.has_encoder && !names_columns();
+       },
+       .traits = kNoneUnsets,
+       .unstated = "text, under sft"}};
   TextKey source_lang{this, "source_lang", "the source's key inside a translation column", {},
       {.when = &JobFacts::reads_columns}};
   TextKey target_lang{this, "target_lang", "the target's key inside it; also chooses BLEU's tokenizer", {},

@@ -2,6 +2,7 @@
 
 #include "model/limits.h"
 #include "runtime/job/key_types.h"
+#include "runtime/job/training_method.h"
 
 // The keys of transformers' TrainingArguments that shape training.
 namespace partita {
@@ -28,14 +29,15 @@ struct TrainingKeys : KeyGroup {
       {.when = [this](const JobFacts&) { return train_sampling_strategy.value() != "batch_rebalance"; }}};
   SwitchKey group_by_length{this, "group_by_length", "a step takes rows of like lengths", {},
       {.when = &JobFacts::shuffles}};
-  SwitchKey streaming{this, "streaming", "take the rows in their order, as transformers does a stream's", {},
+  SwitchKey streaming{this, "streaming dataset_streaming", "take the rows in their order, as transformers does a stream's", {},
       {.when = [this](const JobFacts&) { return train_sampling_strategy.value() != "sequential"; }}};
   SwitchKey average_tokens_across_devices{this, "average_tokens_across_devices",
       "the loss is a mean over all ranks' tokens; false averages the ranks' own means", {.by_default = true}};
   IntegerKey data_seed{this, "data_seed", "the seed of the order of rows", {},
       {.when = &JobFacts::shuffles, .unstated = "seed"}};
   SwitchKey gradient_checkpointing{this, "gradient_checkpointing",
-      "compute each block again in backward, to save memory"};
+      "compute each block again in backward, to save memory", {},
+      {.unstated = "except under sft, where it is on if a step does not fit without it"}};
 };
 
 // Training's keys that evaluation heeds too.
@@ -44,22 +46,28 @@ struct LossKeys : KeyGroup {
 
   NumberKey label_smoothing_factor{this, "label_smoothing_factor",
       "the share of each label that is spread over the vocabulary, in every loss", {.by_default = 0, .most = 1}};
+  ChoiceKey loss_type{this, "loss_type", "the cross-entropy; dft multiplies each label's by its probability",
+      {.by_default = "nll", .choices = "nll chunked_nll dft"}};
   SwitchKey dataloader_drop_last{this, "dataloader_drop_last",
       "leave out an epoch's last rows if they do not fill a batch on every rank; refused without training"};
 };
 
 struct OptimizerKeys : KeyGroup {
-  explicit OptimizerKeys(Layers layers)
+  OptimizerKeys(Layers layers, const TrainingMethod& method)
       : KeyGroup(
             layers, "Optimizer",
-            {.when = &JobFacts::trains, .unstated = "A DeepSpeed config's own values come before these defaults."}) {}
+            {.when = &JobFacts::trains, .unstated = "A DeepSpeed config's own values come before these defaults."}),
+        method(method) {}
+
+  const TrainingMethod& method;
 
   ChoiceKey optim{this, "optim", "each of these is AdamW",
       {.by_default = "adamw_torch",
        .choices = "adamw_torch adamw_torch_fused adamw_hf adamw_apex_fused adamw_torch_xla "
                   "adamw_torch_npu_fused paged_adamw_32bit"},
       {.when = std::not_fn(&JobFacts::config_has_optimizer)}};
-  NumberKey learning_rate{this, "learning_rate", "the rate at the schedule's peak", {.by_default = 5e-5}};
+  NumberKey learning_rate{this, "learning_rate", "the rate at the schedule's peak",
+      {.by_default = method.learning_rate}, {.unstated = "or 2e-5 under sft"}};
   NumberKey weight_decay{this, "weight_decay", "AdamW's decay of the weights", {.by_default = 0}};
   NumberKey adam_beta1{this, "adam_beta1", "the decay of the first moment",
       {.by_default = 0.9, .most = 1, .is_under_most = true}};
@@ -88,16 +96,21 @@ struct OptimizerKeys : KeyGroup {
 constexpr NumberType kUsualInterval{.by_default = 500, .most = 1e15};
 
 struct MonitoringKeys : KeyGroup {
-  explicit MonitoringKeys(Layers layers) : KeyGroup(layers, "While training", {.when = &JobFacts::trains}) {}
+  MonitoringKeys(Layers layers, const TrainingMethod& method)
+      : KeyGroup(layers, "While training", {.when = &JobFacts::trains}), method(method) {}
+
+  const TrainingMethod& method;
 
   ChoiceKey logging_strategy{this, "logging_strategy", "when to log",
       {.by_default = "steps", .choices = "no steps epoch"}};
   NumberKey logging_steps{this, "logging_steps",
-      "the steps between two lines of the log, or under 1 a share of them all", kUsualInterval,
+      "the steps between two lines of the log, or under 1 a share of them all",
+      {.by_default = method.logging_steps, .most = kUsualInterval.most},
       {.when = [this](const JobFacts& job) {
          return logging_strategy.value() == "steps" ||
                 (eval_steps.has_effect(job) && eval_steps.stated().value_or(0) == 0);
-       }}};
+       },
+       .unstated = "or 10 under sft"}};
   SwitchKey logging_first_step{this, "logging_first_step", "log step 1 too"};
   ChoiceKey eval_strategy{this, "eval_strategy evaluation_strategy", "when to evaluate",
       {.by_default = "no", .choices = "no steps epoch"}};

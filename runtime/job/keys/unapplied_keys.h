@@ -49,6 +49,8 @@ struct GuardedKeys : KeyGroup {
   SwitchKey include_inputs_for_metrics{this, "include_inputs_for_metrics",
       "if it is true, and there is a compute_metrics"};
   TextsKey label_names{this, "label_names", "unless it is labels", {}, {.traits = kNoneUnsets}};
+  ConfigKey model_init_kwargs{this, "model_init_kwargs",
+      "if an argument would change the model; dtype, revision, cache_dir, token and trust_remote_code are applied"};
   SwitchKey restore_callback_states_from_checkpoint{this, "restore_callback_states_from_checkpoint",
       "if it is true, and training resumes with a callback that has a state"};
   IntegerKey tp_size{this, "tp_size", "in training, above 1", {.by_default = 0}};

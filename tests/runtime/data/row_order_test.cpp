@@ -51,8 +51,8 @@ TEST(Dealing, SpreadsLengthsOverTheRanksOrGoesInTurn) {
   const std::vector<Example> examples = growing_rows(4);
   EXPECT_THAT(deal(examples, {0, 1, 2, 3}, 2, {0, 2}), ElementsAre(UnorderedElementsAre(0, 3)));
   EXPECT_THAT(deal(examples, {0, 1, 2, 3}, 2, {1, 2}), ElementsAre(UnorderedElementsAre(1, 2)));
-  EXPECT_THAT(deal_in_turn(5, 2, {0, 2}), ElementsAre(ElementsAre(0, 1), ElementsAre(4)));
-  EXPECT_THAT(deal_in_turn(5, 2, {1, 2}), ElementsAre(ElementsAre(2, 3), ElementsAre()));
+  EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5)), 2, {0, 2}), ElementsAre(ElementsAre(0, 1), ElementsAre(4)));
+  EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5)), 2, {1, 2}), ElementsAre(ElementsAre(2, 3), ElementsAre()));
 }
 
 TEST(Batches, HoldTheLongestRowsFirstInAnyFileOrder) {

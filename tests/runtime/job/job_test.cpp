@@ -29,11 +29,21 @@ std::vector<const Key*> all_keys() {
 TEST(Declarations, GiveEachSpellingToOneKey) {
   std::set<std::string_view> seen;
   for (const Key* key : all_keys()) {
+    if (key == &Job::declarations().sft.max_length) continue;  // see the next test
     for (const std::string_view spelling : key->spellings()) {
       EXPECT_TRUE(seen.insert(spelling).second) << spelling;
       EXPECT_EQ(Job::declarations().find(spelling), key) << spelling;
     }
   }
+}
+
+TEST(Declarations, GiveMaxLengthToTheRowsUnderSftAlone) {
+  const Settings keys(Json{{"max_length", 9}, {"generation_max_length", 5}}, "the job");
+  const Job job({keys}, kSft);
+  EXPECT_EQ(job.find("max_length"), &job.sft.max_length);
+  EXPECT_EQ(job.sft.max_length.value(), 9);
+  EXPECT_EQ(job.generation.max_length.value(), 5);
+  expect_refusal([&] { Job({keys}).generation.max_length.value(); }, {"means the same"});
 }
 
 TEST(Declarations, HaveHelpAndADefaultThatTheyWouldAccept) {
@@ -115,7 +125,7 @@ ModelFolder folder_with(const std::string& generation_config) {
 }
 
 EvaluationSettings to_generate(const Job& job, const ModelFolder& folder) {
-  return read_evaluation_settings(job, folder, {.is_prediction = true}, 0);
+  return read_evaluation_settings(job, folder, {.is_prediction = true}, {});
 }
 
 TEST(Generation, TheJobComesBeforeTheCheckpointAndNoneTakesItsValueAway) {

@@ -24,13 +24,13 @@ LabelScore score_of(const std::vector<double>& logits, size_t label) {
 // The expected values are torch's cross_entropy, with reduction="sum".
 TEST(CrossEntropy, IsTorchs) {
   const std::vector scores{score_of({2, -1, 0.5, 3}, 0), score_of({0.25, 0, -4, 1}, 3)};
-  EXPECT_NEAR(CrossEntropy(0).weigh({}, scores).loss, 1.9976457077801448, 1e-12);
-  const WeightedLabels smoothed = CrossEntropy(0.1).weigh({}, scores);
+  EXPECT_NEAR(CrossEntropy().weigh({}, scores).loss, 1.9976457077801448, 1e-12);
+  const WeightedLabels smoothed = CrossEntropy({.smoothing = 0.1}).weigh({}, scores);
   EXPECT_NEAR(smoothed.loss, 2.253895707780145, 1e-12);
   ASSERT_EQ(smoothed.weights.size(), 2);
   EXPECT_EQ(smoothed.weights[1].weight, 1);
   EXPECT_EQ(smoothed.weights[1].smoothing, 0.1F);
-  EXPECT_EQ(CrossEntropy(0).count({.labels = {kIgnoredLabel, 4, kIgnoredLabel, 0, 9}}), 3);
+  EXPECT_EQ(CrossEntropy().count({.labels = {kIgnoredLabel, 4, kIgnoredLabel, 0, 9}}), 3);
 }
 
 // The mean over rows of the square of a row's log-probability. Its weights differ from row to row, and depend on

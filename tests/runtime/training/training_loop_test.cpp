@@ -17,7 +17,7 @@ class Looping : public testing::Test {
     using enum TrainingLoop::Event;
     TinyEngine tiny(tiny_llama(), {.training = settings_}, training_capacity(rows_, settings_));
     TrainStep step(*tiny.world, tiny.backend, tiny.engine.value(), tiny.weights, settings_);
-    const CrossEntropy objective(0);
+    const CrossEntropy objective;
     TrainingLoop loop(*tiny.world, step, objective, settings_, rows_, nullptr);
     TrainerControl control;
     std::string text;

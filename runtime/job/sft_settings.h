@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/job/job.h"
+
+namespace partita {
+
+struct Packing {
+  enum class Strategy { best_fit, best_fit_split, wrapped };
+
+  Strategy strategy = Strategy::best_fit;
+  int64_t length = 0;
+  int64_t parts = 1;  // runs of rows that share no pack
+
+  // Otherwise each row stays one example, cut to `length`.
+  bool divides_rows() const { return strategy != Strategy::best_fit; }
+};
+
+// How a decoder-only model's rows are prepared under sft.
+struct SftSettings {
+  std::optional<int64_t> max_length;  // none, if rows are not cut
+  bool keeps_end = false;
+  std::optional<Packing> packing;
+  std::optional<uint64_t> shuffle_seed;
+};
+
+// What the rows are for. Each of `other` has a result of its own, so they are never packed.
+enum class RowUse { training, validation, other };
+
+// None unless the job is sft's and the model has no encoder. It may throw InputError.
+std::optional<SftSettings> read_sft_settings(const Job& job, bool has_encoder, RowUse use);
+
+// Whether the job states a key that only sft applies.
+bool states_sft_key(const Job& job);
+
+}  // namespace partita
