@@ -4,6 +4,11 @@
 
 namespace partita {
 
+struct MatrixGradient {
+  Tensor sums;              // fp32, of the matrix's shape; empty if the matrix is frozen
+  bool has_values = false;  // to be added to, and not replaced
+};
+
 // Where backward leaves the gradients of weights. As with a ParameterSource, the model never learns where they lie.
 class GradientSink {
  public:
@@ -12,8 +17,8 @@ class GradientSink {
   // The fp32 gradient, to add to, of a parameter that belongs to no unit. Empty if the parameter does not train.
   virtual Tensor replicated(ParameterId id) = 0;
 
-  // Both add to a matrix of the one open unit, which they open if none is.
-  virtual void add_weight_gradient(ParameterId weight, const Tensor& output_gradient, const Tensor& input) = 0;
+  // Both are for a matrix of the one open unit, which they open if none is. The first one's caller writes all of it.
+  virtual MatrixGradient open_matrix(ParameterId weight) = 0;
   virtual void add_rows(ParameterId table, const EmbedBackwardOp& op) = 0;
   // Closes the unit, and may start a collective. A tied unit is finished once for each of its uses.
   virtual void finish(UnitId unit) = 0;

@@ -34,7 +34,9 @@ struct Parameter {
   int64_t rows = 0;
   int64_t cols = 0;
   std::optional<UnitId> unit;  // without one, it is small and every rank keeps it whole
-  bool trains = true;          // false for what torch calls a buffer
+  bool trains = true;          // false for what torch calls a buffer, and for what is frozen
+  bool is_frozen = false;      // of an adapter's base: it has no gradient and no state, and no checkpoint holds it
+  bool is_low_rank = false;    // one of LoRA's matrices, of which every rank keeps the weights whole
 
   int64_t size() const { return rows * cols; }
 };
@@ -43,6 +45,18 @@ struct Parameter {
 struct ParameterTable {
   std::vector<Parameter> parameters;
   std::vector<std::string> unit_names;
+
+  int64_t trainable_size() const {
+    int64_t size = 0;
+    for (const Parameter& parameter : parameters) size += parameter.trains ? parameter.size() : 0;
+    return size;
+  }
+  // What a checkpoint holds. The ids are not this table's.
+  ParameterTable without_frozen() const {
+    ParameterTable rest = *this;
+    std::erase_if(rest.parameters, [](const Parameter& parameter) { return parameter.is_frozen; });
+    return rest;
+  }
 };
 
 // Where weights come from: a checkpoint, or a generator.
@@ -61,7 +75,7 @@ class WeightReader {
 class ParameterSource {
  public:
   virtual ~ParameterSource() = default;
-  // A parameter that belongs to no unit.
+  // A parameter that belongs to no unit, or one of LoRA's matrices with rows of padding.
   virtual Tensor replicated(ParameterId id) const = 0;
 
  private:

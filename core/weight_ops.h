@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "core/tensor.h"
@@ -21,7 +22,27 @@ struct Norm {
   float scale = 1;
 };
 
-// output (+)= activation(norm(input) * weight^T + bias), for a weight of [n, k]. The activation reads values
+// What LoRA adds to a matmul's sums, before the bias. Each term adds scale * reduced * weight^T to a run of the
+// columns, and no two runs overlap.
+struct LowRank {
+  struct Term {
+    Tensor reduced;  // T [rows, rank]: the input times LoRA's A
+    Tensor weight;   // T [columns, rank], dense: LoRA's B
+    int32_t first_col = 0;
+    float scale = 1;
+  };
+
+  std::array<Term, 3> terms;  // as many as a query, a key and a value
+  int count = 0;
+
+  LowRank slice_rows(int64_t first, int64_t rows) const {
+    LowRank part = *this;
+    for (Term& term : part.terms) term.reduced = term.reduced.slice_rows(first, rows);
+    return part;
+  }
+};
+
+// output (+)= activation(norm(input) * weight^T + low_rank + bias), for a weight of [n, k]. The activation reads values
 // that are rounded to T, as training saves them.
 struct LinearOp {
   Tensor input;  // [rows, k]: fp32 with a norm, otherwise T
@@ -33,13 +54,15 @@ struct LinearOp {
   bool accumulate = false;  // adds to an fp32 output
   Tensor norm_scratch;      // T, room for [rows, k]; needed with a norm
   Tensor matmul_scratch;    // T, room for [rows, n]; needed with an activation
+  LowRank low_rank;         // never with a norm
+  Tensor sum_scratch;       // fp32 [at least 1, at least n, in fours]; needed with `low_rank`
 };
 
 // input_gradient (+)= output_gradient * weight
 struct LinearBackwardOp {
-  Tensor output_gradient;   // T [rows, n]
-  Tensor input_gradient;    // T or fp32 [rows, k]
-  bool accumulate = false;  // adds to an fp32 gradient
+  Tensor output_gradient;  // T [rows, n]
+  Tensor input_gradient;   // T or fp32 [rows, k]
+  bool accumulate = false;
 };
 
 // output[i] (+)= scale * table[ids[i] - first_id]. Rows whose id is outside this table are left as they are.

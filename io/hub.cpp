@@ -34,15 +34,7 @@ std::string fetch_model(const std::string& name_or_path, HubFiles files, const H
 }  // namespace
 
 fs::path locate_model(const std::string& name_or_path, HubFiles files, const HubOptions& options) {
-  fs::path folder = fs::is_directory(name_or_path) ? name_or_path : fetch_model(name_or_path, files, options);
-  // from_pretrained would apply it.
-  if (const fs::path adapter = folder / "adapter_config.json"; files == HubFiles::weights && fs::exists(adapter)) {
-    throw InputError(
-        "{} is a PEFT adapter, which is not supported; merge it into the weights with PEFT's merge_and_unload, or move "
-        "it away to use the base model",
-        adapter.string());
-  }
-  return folder;
+  return fs::is_directory(name_or_path) ? name_or_path : fetch_model(name_or_path, files, options);
 }
 
 }  // namespace partita

@@ -15,7 +15,7 @@ struct HubOptions {
 enum class HubFiles { settings, weights };
 
 // The folder of a model: `name_or_path` itself if it is one, otherwise its place in the Hugging Face cache, with
-// the wanted files downloaded by the official Python client. Weights with an adapter beside them are refused.
+// the wanted files downloaded by the official Python client. It may be an adapter's.
 std::filesystem::path locate_model(const std::string& name_or_path, HubFiles files, const HubOptions& options);
 
 }  // namespace partita

@@ -12,12 +12,29 @@ void Kernels::linear(const Tensor& weight, const LinearOp& op) {
     rest.input = op.norm_scratch.reshaped(op.input.rows, op.input.cols);
     run_normalize({op.input, *op.norm, rest.input});
     linear(weight, rest);
+  } else if (op.low_rank.count > 0) {
+    add_low_rank_apart(weight, op);
   } else if (op.activation == Activation::none) {
     run_linear(weight, op);
   } else {
     const Tensor gate_up = op.matmul_scratch.reshaped(op.input.rows, weight.rows);
     linear(weight, {.input = op.input, .bias = op.bias, .output = gate_up});
     run_activate(gate_up, op.activation, op.gated, op.output);
+  }
+}
+
+void Kernels::add_low_rank_apart(const Tensor& weight, const LinearOp& op) {
+  for (int64_t first = 0; first < op.input.rows; first += op.sum_scratch.rows) {
+    const int64_t rows = std::min(op.sum_scratch.rows, op.input.rows - first);
+    const Tensor sums = op.sum_scratch.reshaped(rows, round_up(weight.rows, 4)).slice_cols(0, weight.rows);
+    linear(weight, {.input = op.input.slice_rows(first, rows), .output = sums});
+    run_join({{sums, rows, weight.rows},
+              op.bias,
+              op.output.slice_rows(first, rows),
+              op.activation,
+              op.gated,
+              op.accumulate,
+              op.low_rank.slice_rows(first, rows)});
   }
 }
 

@@ -62,9 +62,12 @@ class Kernels {
   virtual int64_t attention_blocks(const Heads& /*heads*/) const { return 0; }
 
  private:
+  // In bands of rows: the matmul into the scratch, and then a join.
+  void add_low_rank_apart(const Tensor& weight, const LinearOp& op);
+
   // The whole operation in one kernel, if the back end has one for this shape.
   virtual bool run_fused_linear(const Tensor& /*weight*/, const LinearOp& /*op*/) { return false; }
-  // An operation with no norm and no activation.
+  // An operation with no norm, no activation and no low-rank terms.
   virtual void run_linear(const Tensor& weight, const LinearOp& op) = 0;
   virtual void run_activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output) = 0;
   virtual void run_embed(const Tensor& table, const EmbedOp& op) = 0;

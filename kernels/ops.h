@@ -32,6 +32,7 @@ struct JoinOp {
   Activation activation = Activation::none;
   bool gated = false;
   bool accumulate = false;
+  LowRank low_rank;
 };
 
 // Finishes an EmbedOp on a table of `table_rows`, whose row e was looked up by rank e / run.

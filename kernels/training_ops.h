@@ -11,16 +11,17 @@ struct DropoutOp {
   Tensor input;
   Dropout dropout;
   Tensor output;
-  bool accumulate = false;  // adds to an fp32 output
+  bool accumulate = false;
 };
 
-// output (+)= left * right, or left^T * right. Both factors are T, and are summed in fp32.
+// output (+)= scale * left * right, or with left^T. Both factors are T, and are summed in fp32.
 struct MatmulOp {
   Tensor left;
   bool transposes_left = false;
   Tensor right;
-  Tensor output;            // T or fp32
-  bool accumulate = false;  // adds to an fp32 output
+  Tensor output;  // T or fp32
+  bool accumulate = false;
+  float scale = 1;
 };
 
 // An MLP's activation: activated = dropout(activation(gate) * up), or without a gate, dropout(activation(up)).

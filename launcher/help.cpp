@@ -106,6 +106,7 @@ Usage:
   partita launch [FLAG]... PROGRAM [ARG]...     ranks for your own script, with the flags of Ranks and Hosts
   partita plan [JOB|WORKLOAD] [--KEY VALUE]...  memory, traffic and time on a cluster, without running the job
   partita export CHECKPOINT DIR                 a Hugging Face folder from a sharded checkpoint
+  partita export ADAPTER DIR --merge            a whole model from a LoRA adapter and its base
   partita score --predictions F --references F  text metrics for existing files
   partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance
   partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of the workloads

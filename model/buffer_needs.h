@@ -20,6 +20,15 @@ struct CachedAttention {
   }
 };
 
+// Of the linear layers that have LoRA. Widths are values a token, and all are 0 without it.
+struct LowRankNeeds {
+  int64_t saved = 0;    // the reduced inputs of all of them
+  int64_t reduced = 0;  // the widest of those, like the next two
+  int64_t outputs = 0;
+  int64_t dropped = 0;  // inputs, if LoRA has dropout
+  uint32_t modules = 0;
+};
+
 // What a model's layers declare as they are built, and Scratch and KvCache then allocate. Widths are values a token.
 class BufferNeeds {
  public:
@@ -36,6 +45,7 @@ class BufferNeeds {
 
   CachedAttention self_attention;
   CachedAttention cross_attention;
+  LowRankNeeds low_rank;
 
  private:
   int64_t norms_ = 1;

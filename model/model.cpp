@@ -9,8 +9,9 @@ std::map<std::string, Embedding> declare_embeddings(const ModelSpec& spec, Table
   std::map<std::string, Embedding> embeddings;
   const StackSpec& first = spec.encoder ? *spec.encoder : spec.decoder;
   for (const std::string& name : {first.embedding, spec.decoder.embedding, spec.head}) {
-    embeddings.try_emplace(name, table,
-                           Piece{name, {spec.stored_vocabulary, spec.embedding_width}, 0, spec.vocabulary});
+    // An adapter's copy is stored as it has grown.
+    const int64_t stored = AdapterSpec::owns(name) ? spec.vocabulary : spec.stored_vocabulary;
+    embeddings.try_emplace(name, table, Piece{name, {stored, spec.embedding_width}, 0, spec.vocabulary});
   }
   return embeddings;
 }
@@ -33,10 +34,12 @@ Tensor labelled_residual(const Pass& pass) {
 
 Model::Model(ModelSpec spec)
     : spec_(std::move(spec)),
+      table_(spec_.adapter ? &*spec_.adapter : nullptr),
       encoder_(spec_.encoder ? std::make_optional<Stack>(*spec_.encoder, spec_, table_, buffers_) : std::nullopt),
       decoder_(spec_.decoder, spec_, table_, buffers_),
       project_out_(spec_.project_out
-                       ? std::make_optional<Projection>(table_, *spec_.project_out, spec_.embedding_width, spec_.hidden)
+                       ? std::make_optional<Projection>(table_, buffers_, RowKind::labels, *spec_.project_out,
+                                                        spec_.embedding_width, spec_.hidden)
                        : std::nullopt),
       embeddings_(declare_embeddings(spec_, table_)),
       head_(embeddings_.at(spec_.head), declare_head_bias(spec_, table_)) {}

@@ -24,6 +24,13 @@ struct TrainingPass {
     kernels.dropout({gradient, dropout, result});
     return result;
   }
+  // Adds scale * output_gradient^T * input to the gradient of a matrix, unless that is frozen.
+  void add_weight_gradient(ParameterId weight, const Tensor& output_gradient, const Tensor& input,
+                           float scale = 1) const {
+    if (input.empty()) return;
+    const auto [sums, has_values] = gradients->open_matrix(weight);
+    if (!sums.empty()) kernels.matmul({output_gradient, /*transposes_left=*/true, input, sums, has_values, scale});
+  }
 };
 
 // Gets each block's name and its fp32 output.

@@ -7,6 +7,8 @@ namespace {
 
 // Scoring holds at most this many logits at once, however long the batch, unless a decode step needs more.
 constexpr int64_t kScoredLogits = int64_t{16} << 20;
+// The rows at a time, where a kernel does not add LoRA's terms by itself.
+constexpr int64_t kLowRankBand = 512;
 
 int64_t count_logits(const BatchLimits& limits, int64_t vocabulary) {
   const int64_t stride = logit_stride(vocabulary);
@@ -31,6 +33,8 @@ Scratch::Scratch(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, 
   projected = arena.take(dtype, tokens, needs.projected());
   mixed = arena.take(dtype, tokens, needs.mixed());
   logits = arena.take(DType::f32, 1, trains ? 0 : count_logits(capacity, spec.vocabulary));
+  reduced = arena.take(dtype, tokens, needs.low_rank.reduced);
+  low_rank_sums = arena.take(DType::f32, std::min(tokens, kLowRankBand), round_up(needs.low_rank.outputs, 4));
 }
 
 void Scratch::fill_positions(Device& device, const ModelSpec& spec) const {

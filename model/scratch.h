@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "core/arena.h"
 #include "model/buffer_needs.h"
 #include "model/limits.h"
@@ -36,6 +38,18 @@ struct Scratch {
   Tensor projected;        // T: what a branch's first matmul writes
   Tensor mixed;            // T: what its last matmul reads
   Tensor logits;           // fp32 [1, any]; training has its own
+  Tensor reduced;          // T: a linear layer's input times LoRA's A; in backward, its gradient
+  Tensor low_rank_sums;    // fp32: LinearOp's sum_scratch
+};
+
+// The rows that a linear layer multiplies: the encoder's tokens, the decoder's, or those of the decoder's with labels.
+enum class RowKind { sources, targets, labels };
+
+// What LoRA has in training.
+struct LowRankTape {
+  Tensor reduced;                      // T [LowRankNeeds::saved, tokens]: each layer has a run of it, kept for backward
+  Tensor dropped;                      // T: an input after LoRA's dropout, or its gradient
+  std::array<Tensor, 3> dropout_keys;  // by RowKind
 };
 
 // The same for backward. Each holds the gradient of what it is named after.
@@ -49,6 +63,7 @@ struct BackwardScratch {
   Tensor logit_shifts;     // fp32 [1, any]: see FoldLogitsOp
   Tensor logit_tile;       // fp32 [1, any]: where logits are computed
   Tensor attention;        // fp32: AttentionBackwardOp's scratch
+  LowRankTape low_rank;
 };
 
 }  // namespace partita

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -176,6 +177,31 @@ struct DefaultTokens {
   bool operator==(const DefaultTokens&) const = default;
 };
 
+// LoRA on a model whose own weights are frozen. The adapter's tensors have the names that PEFT's files give them.
+struct AdapterSpec {
+  static constexpr std::string_view kPrefix = "base_model.model.";
+  static bool owns(std::string_view tensor) { return tensor.starts_with(kPrefix); }
+
+  // A linear module gains scale * dropout(input) * A^T * B^T.
+  struct Module {
+    std::string name;
+    int64_t rank = 0;
+    float scale = 1;
+
+    std::string a() const { return name + ".lora_A.weight"; }
+    std::string b() const { return name + ".lora_B.weight"; }
+    bool operator==(const Module&) const = default;
+  };
+
+  std::map<std::string, Module> modules;  // by the base's name for each
+  // The tensors that train whole, by the base's names. Token embeddings and the LM head are not among them: they may be
+  // tied in the base, so the ModelSpec names the adapter's tensors for them.
+  std::map<std::string, std::string> copies;
+  float dropout = 0;
+
+  bool operator==(const AdapterSpec&) const = default;
+};
+
 struct ModelSpec {
   int64_t hidden = 0;
   int64_t embedding_width = 0;  // `hidden`, unless it is projected in and out
@@ -198,6 +224,8 @@ struct ModelSpec {
   // ignored ones.
   int32_t decoder_start_token = 0;
   int32_t pad_token = 0;
+
+  std::optional<AdapterSpec> adapter;
 
   bool operator==(const ModelSpec&) const = default;
 };

@@ -4,21 +4,30 @@
 #include <vector>
 
 #include "core/parameters.h"
+#include "model/spec.h"
 
 namespace partita {
 
 // Layers declare their weights here as they are built.
 class TableBuilder {
  public:
+  // With an adapter, which must outlive it, all but the adapter's tensors are frozen.
+  explicit TableBuilder(const AdapterSpec* adapter = nullptr) : adapter_(adapter) {}
+
   UnitId add_unit(std::string name);
   // Without a unit, every rank keeps it whole.
   ParameterId add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit, bool trains = true);
   ParameterId add_vector(std::string name, int64_t size) { return add({{std::move(name), {size}, 0, size}}, 1, {}); }
+  ParameterId add_low_rank(std::vector<Piece> pieces, int64_t cols, UnitId unit);
 
+  // Null without one.
+  const AdapterSpec* adapter() const { return adapter_; }
+  // Without LoRA's matrices.
   int64_t largest_unit() const;
   const ParameterTable& table() const { return table_; }
 
  private:
+  const AdapterSpec* adapter_;
   ParameterTable table_;
 };
 

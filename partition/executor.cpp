@@ -69,17 +69,24 @@ Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, c
 
 // Nothing waits here: each lease waits for its own unit, so the next pass overlaps these gathers.
 void Executor::warm_up() {
-  if (const auto& entry = plan_.segments.front().entry) gather(entry->unit, streaming_[entry->slot]);
+  if (const auto& entry = plan_.segments.front().entry; entry && streaming_[entry->slot].unit != entry->unit) {
+    gather(entry->unit, streaming_[entry->slot]);
+  }
   for (const size_t unit : in_order_of_use(schedule_, pinned_.size())) {
-    if (plan_.pinned[unit] && plan_.gathered[unit]) gather(static_cast<UnitId>(unit), pinned_[unit]);
+    if (plan_.pinned[unit] && plan_.gathered[unit] && !pinned_[unit].unit)
+      gather(static_cast<UnitId>(unit), pinned_[unit]);
   }
 }
 
 void Executor::change_weights(const std::function<void()>& change) {
   await_all();  // gathers read the shards
   change();
-  for (Slot& slot : streaming_) {
-    if (const auto unit = std::exchange(slot.unit, std::nullopt)) live_ -= layout_.units[*unit].size;
+  for (std::vector<Slot>* slots : {&streaming_, &pinned_}) {
+    for (Slot& slot : *slots) {
+      if (!slot.unit || layout_.units[*slot.unit].is_constant) continue;
+      live_ -= layout_.units[*slot.unit].size;
+      slot.unit.reset();
+    }
   }
   warm_up();
 }

@@ -81,7 +81,8 @@ class Executor final : public ParameterSource {
   // Captures a pass of a repeating segment, with its gathers, and does not run it.
   Captured capture(size_t segment, const Pass& pass);
   void replay(const Captured& captured);
-  // Collective. `change` alters the stored weights, on the compute stream. Copies are then gathered afresh.
+  // Collective. `change` alters the stored weights, on the compute stream. Copies that are not frozen are then gathered
+  // afresh.
   void change_weights(const std::function<void()>& change);
   // Waits for gathers that nothing has used. Call it before destroying the executor.
   void drain();

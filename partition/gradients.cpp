@@ -5,7 +5,8 @@
 #include <utility>
 
 // Backward works on one unit at a time. That is a turn: it starts at the unit's first write (start_turn) and ends at
-// `finish`. Turns use two slots alternately, so that one unit is reduced while backward computes the next.
+// `finish`. Turns use two slots alternately, so that one unit is reduced while backward computes the next. A unit
+// that is all frozen has no turn.
 //
 // From stage 2, a slot has room for a unit's whole gradient, and goes round these states:
 //  - Open: backward writes the gradient into the slot.
@@ -80,6 +81,7 @@ Gradients::Gradients(Device& device, TrainingKernels& kernels, Collectives* coll
       arena_(Arena::fitted(device, [&](Arena& arena) { memory_ = take_memory(arena, layout); })),
       slots_{Slot{device.make_event()}, Slot{device.make_event()}},
       order_(device) {
+  std::erase_if(finishes_, [&](UnitId unit) { return layout.units[unit].matrices.empty(); });
   if (layout.offload.optimizer != Tier::device) pager_.emplace(device, layout, disk);
 }
 
@@ -96,24 +98,24 @@ void Gradients::begin(int64_t micro_batches, float norm_scale) {
   if (pager_) pager_->begin();
 }
 
-void Gradients::add_weight_gradient(ParameterId weight, const Tensor& output_gradient, const Tensor& input) {
-  if (input.empty()) return;
-  kernels_.matmul({.left = output_gradient,
-                   .transposes_left = true,
-                   .right = input,
-                   .output = open(weight).slice_rows(0, output_gradient.cols),
-                   .accumulate = written_[weight]});
+MatrixGradient Gradients::open_matrix(ParameterId weight) {
+  const Parameter& parameter = layout_.table.parameters[weight];
+  if (parameter.is_frozen) return {};
+  const MatrixGradient gradient{open(weight).slice_rows(0, parameter.rows), written_[weight]};
   written_[weight] = true;
+  return gradient;
 }
 
 void Gradients::add_rows(ParameterId table, const EmbedBackwardOp& op) {
+  if (layout_.table.parameters[table].is_frozen) return;
   zero_if_unwritten(table);
   kernels_.embed_backward(open(table).slice_rows(0, layout_.table.parameters[table].rows), op);
 }
 
 void Gradients::finish(UnitId unit) {
-  start_turn(unit);
   const UnitLayout& contents = layout_.units[unit];
+  if (contents.matrices.empty()) return;
+  start_turn(unit);
   const bool sums_now = --finishes_left_[unit] == 0 || layout_.shards_gradients();
   std::vector<Tensor> wholes;
   for (const ParameterId id : contents.matrices) {
@@ -141,7 +143,7 @@ void Gradients::finish(UnitId unit) {
 }
 
 void Gradients::complete() {
-  reduce_whole({memory_.small}, /*to_every_rank=*/true);
+  if (!memory_.small.empty()) reduce_whole({memory_.small}, /*to_every_rank=*/true);
   order_.compute_after_transfer();
   // The older slot first, so that sums are taken in the order of the finishes.
   settle(slot_);

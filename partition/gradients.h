@@ -21,8 +21,8 @@ namespace partita {
 // 2 a rank holds only its shard of the sums, and a unit is reduced each time that backward finishes it.
 class Gradients final : public GradientSink {
  public:
-  // `finishes` is the order in which one micro-batch's backward finishes units. `collectives` may be null on one rank,
-  // and `disk` unless gradients are offloaded to one. All must outlive this object, as must `layout`.
+  // `finishes` is the order in which one micro-batch's backward finishes units, frozen ones too. `collectives` may be
+  // null on one rank, and `disk` unless gradients are offloaded to one. All must outlive this object, as must `layout`.
   Gradients(Device& device, TrainingKernels& kernels, Collectives* collectives, const Layout& layout,
             std::vector<UnitId> finishes, Disk* disk = nullptr);
 
@@ -42,7 +42,7 @@ class Gradients final : public GradientSink {
   Tensor replicated(ParameterId id) override {
     return layout_.table.parameters[id].trains ? memory_.sums[id] : Tensor();
   }
-  void add_weight_gradient(ParameterId weight, const Tensor& output_gradient, const Tensor& input) override;
+  MatrixGradient open_matrix(ParameterId weight) override;
   void add_rows(ParameterId table, const EmbedBackwardOp& op) override;
   void finish(UnitId unit) override;
 

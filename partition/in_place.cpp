@@ -58,7 +58,8 @@ int64_t InPlace::linear(ParameterId weight, const LinearOp& op) {
                  op.output,
                  op.activation,
                  op.gated,
-                 op.accumulate});
+                 op.accumulate,
+                 op.low_rank});
   return received;
 }
 

@@ -8,7 +8,8 @@ namespace partita {
 namespace {
 
 bool persists(const Parameter& parameter, int64_t threshold) {
-  return std::all_of(parameter.pieces.begin(), parameter.pieces.end(),
+  return parameter.is_low_rank ||
+         std::all_of(parameter.pieces.begin(), parameter.pieces.end(),
                      [threshold](const Piece& piece) { return piece.stored_size() <= threshold; });
 }
 
@@ -19,7 +20,7 @@ void mark_offloaded(const ParameterTable& table, double share, std::vector<UnitL
     double size = 0;
     for (const ParameterId id : unit.matrices) size += static_cast<double>(table.parameters[id].size());
     owed += share * size;
-    unit.offloads_optimizer = owed > size / 2;
+    unit.offloads_optimizer = size > 0 && owed > size / 2;
     if (unit.offloads_optimizer) owed -= size;
   }
 }
@@ -39,7 +40,7 @@ Layout::Layout(ParameterTable table_in, DType dtype_in, int rank_in, int ranks_i
   for (const Parameter& parameter : table.parameters) {
     const int64_t row_bytes = parameter.cols * size_of(dtype);
     const auto id = static_cast<ParameterId>(parameters.size());
-    (parameter.unit ? units[*parameter.unit].matrices : small).push_back(id);
+    if (!parameter.is_frozen) (parameter.unit ? units[*parameter.unit].matrices : small).push_back(id);
     ParameterLayout place{.owned_rows = parameter.rows, .stored_rows = padded_rows(id)};
     if ((ranks > 1 || offloads_weights) && stage == 3 && parameter.unit &&
         !persists(parameter, persistence_threshold)) {
@@ -50,6 +51,7 @@ Layout::Layout(ParameterTable table_in, DType dtype_in, int rank_in, int ranks_i
       place.owned_rows = share(id).count;
       place.slot_offset = unit.slot_bytes;
       unit.sharded.push_back(id);
+      unit.is_constant &= parameter.is_frozen;
       unit.size += parameter.size();
       unit.slot_bytes += round_up(place.stored_rows * ranks * row_bytes, Device::kAlignment);
       unit.foreign_bytes += (parameter.rows - (offloads_weights ? 0 : place.owned_rows)) * row_bytes;
@@ -80,6 +82,7 @@ RowShare Layout::share(ParameterId id) const {
 }
 
 int64_t Layout::gradient_rows(ParameterId id) const {
+  if (table.parameters[id].is_frozen) return 0;
   return padded_rows(id) / (table.parameters[id].unit && shards_gradients() ? ranks : 1);
 }
 
@@ -90,6 +93,7 @@ bool Layout::offloads_optimizer(ParameterId id) const {
 
 RowShare Layout::updated(ParameterId id) const {
   const Parameter& parameter = table.parameters[id];
+  if (parameter.is_frozen) return {};
   return parameter.unit && shards_optimizer() ? share(id) : RowShare{0, parameter.rows};
 }
 

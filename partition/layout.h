@@ -27,19 +27,20 @@ struct ParameterLayout {
 
 // The sizes of one unit: the matrices that are gathered together, like an FSDP unit.
 struct UnitLayout {
-  std::vector<ParameterId> matrices;
-  std::vector<ParameterId> sharded;  // among them
-  int64_t size = 0;                  // elements of its sharded parameters, whole; 0 means that it is never gathered
-  int64_t slot_bytes = 0;            // room for a gathered copy, padding included
-  int64_t foreign_bytes = 0;         // what a gather brings from other ranks, or from offload
+  std::vector<ParameterId> matrices;  // those that are not frozen
+  std::vector<ParameterId> sharded;   // frozen or not
+  bool is_constant = true;            // no step changes a gathered copy
+  int64_t size = 0;                   // elements of its sharded parameters, whole; 0 means that it is never gathered
+  int64_t slot_bytes = 0;             // room for a gathered copy, padding included
+  int64_t foreign_bytes = 0;          // what a gather brings from other ranks, or from offload
   bool offloads_optimizer = false;
 };
 
 // How a model is sharded, as one rank sees it: which rows of each weight, gradient and optimizer state the rank holds,
 // and in which tier. It holds no memory. The ShardStore, Executor, Gradients and Optimizer all refer to it.
 struct Layout {
-  // A matrix stays whole below stage 3, or if none of its checkpoint tensors has more than `persistence_threshold`
-  // elements.
+  // A matrix stays whole below stage 3, if it is one of LoRA's, or if none of its checkpoint tensors has more than
+  // `persistence_threshold` elements.
   Layout(ParameterTable table, DType dtype, int rank, int ranks, int64_t persistence_threshold, int stage = 3,
          const Offload& offload = {});
 
@@ -52,9 +53,9 @@ struct Layout {
   int64_t padded_rows(ParameterId id) const;
   // This rank's run of a unit's matrix, sharded or not. Rank 0 has all of a parameter without a unit.
   RowShare share(ParameterId id) const;
-  // The rows that this rank's optimizer steps.
+  // The rows that this rank's optimizer steps, and those of its gradient sum with their padding. A frozen parameter has
+  // none of either.
   RowShare updated(ParameterId id) const;
-  // The rows of this rank's gradient sum, padding included.
   int64_t gradient_rows(ParameterId id) const;
 
   bool offloads_optimizer(ParameterId id) const;
@@ -70,7 +71,7 @@ struct Layout {
   Offload offload;
   std::vector<ParameterLayout> parameters;
   std::vector<UnitLayout> units;
-  std::vector<ParameterId> small;  // those without a unit
+  std::vector<ParameterId> small;  // those without a unit that are not frozen
   int64_t model_bytes = 0;
   int64_t owned_bytes = 0;
 };

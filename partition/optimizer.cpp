@@ -9,7 +9,7 @@ namespace partita {
 namespace {
 
 bool pipelines_on_device(const Layout& layout) {
-  const auto stays = [](const UnitLayout& unit) { return !unit.offloads_optimizer; };
+  const auto stays = [](const UnitLayout& unit) { return !unit.offloads_optimizer && !unit.is_constant; };
   return layout.offload.weights != Tier::device && std::any_of(layout.units.begin(), layout.units.end(), stays);
 }
 
@@ -124,7 +124,7 @@ std::vector<RowRun> Optimizer::saved_runs() const {
   std::vector<RowRun> runs;
   for (ParameterId id = 0; id < std::ssize(states_); ++id) {
     const RowShare rows = layout_.share(id);
-    if (rows.count > 0) runs.push_back({id, rows.first, rows.count});
+    if (rows.count > 0 && !layout_.table.parameters[id].is_frozen) runs.push_back({id, rows.first, rows.count});
   }
   return runs;
 }

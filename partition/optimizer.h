@@ -28,7 +28,7 @@ class Optimizer {
   // that are not sharded are the same on every rank again.
   void step(const Gradients& gradients, const AdamOp& rule, bool decays_small);
 
-  // The rows that this rank writes to a checkpoint. The ranks' runs together hold every row once.
+  // The rows that this rank writes to a checkpoint. The ranks' runs together hold every row once that is not frozen.
   std::vector<RowRun> saved_runs() const;
   // Copies one part of the state of `run`, which lies within saved_runs(), to `host`: fp32 [run.rows, cols].
   void read(StatePart part, const RowRun& run, float* host) const;

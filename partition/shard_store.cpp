@@ -21,12 +21,13 @@ ShardStore::ShardStore(Device& device, const Layout& layout, const WeightReader&
     : layout_(layout), arena_(TieredArena::fitted(device, /*pinned=*/true, disk, [&](TieredArena& arena) {
         places_ = take_places(layout, arena);
       })) {
-  load(device, reader);
+  load(device, reader, /*with_frozen=*/true);
 }
 
-void ShardStore::load(Device& device, const WeightReader& reader) const {
+void ShardStore::load(Device& device, const WeightReader& reader, bool with_frozen) const {
   RowLoader loader(reader);
   for (size_t id = 0; id < places_.size(); ++id) {
+    if (!with_frozen && layout_.table.parameters[id].is_frozen) continue;
     const ParameterLayout& rows = layout_.parameters[id];
     loader.load(device, layout_.table.parameters[id], {rows.first_row, rows.owned_rows}, places_[id]);
   }

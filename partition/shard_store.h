@@ -16,8 +16,8 @@ class ShardStore {
 
   static TierBytes bytes_needed(const Layout& layout);
 
-  // Replaces the weights in the same memory.
-  void load(Device& device, const WeightReader& reader) const;
+  // Replaces the weights in the same memory, from a checkpoint. Frozen ones stay.
+  void reload(Device& device, const WeightReader& reader) const { load(device, reader, /*with_frozen=*/false); }
 
   const Layout& layout() const { return layout_; }
   // A parameter's weights, as [stored_rows, cols] with their padding.
@@ -26,6 +26,8 @@ class ShardStore {
   const Tensor& stored(ParameterId id) const { return places_[id].tensor; }
 
  private:
+  void load(Device& device, const WeightReader& reader, bool with_frozen) const;
+
   const Layout& layout_;
   std::vector<TieredTensor> places_;
   TieredArena arena_;

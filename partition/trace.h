@@ -44,8 +44,7 @@ Segment record_segment(Mode mode, bool repeats, const std::function<void(Paramet
 class FinishRecorder final : public GradientSink {
  public:
   Tensor replicated(ParameterId /*id*/) override { return {}; }
-  void add_weight_gradient(ParameterId /*weight*/, const Tensor& /*output_gradient*/,
-                           const Tensor& /*input*/) override {}
+  MatrixGradient open_matrix(ParameterId /*weight*/) override { return {}; }
   void add_rows(ParameterId /*table*/, const EmbedBackwardOp& /*op*/) override {}
   void finish(UnitId unit) override { finishes.push_back(unit); }
 

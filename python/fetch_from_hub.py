@@ -27,7 +27,7 @@ WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.b
 
 def offline_folder(name: str, revision: str | None, cache_dir: str | None) -> Path | None:
     """What the cache holds, if the hub does not answer. from_pretrained leaves only the files that it needed there."""
-    for file in ("config.json", "tokenizer_config.json"):
+    for file in ("config.json", "tokenizer_config.json", "adapter_config.json"):
         if isinstance(cached := try_to_load_from_cache(name, file, cache_dir, revision), str):
             break
     else:
@@ -52,7 +52,7 @@ def main(name: str, files: str, revision: str, cache_dir: str) -> bytes:
 
     if files == "settings" or not sys.stderr.isatty():
         disable_progress_bars()
-    folder = fetch(SETTINGS if files == "settings" else ["config.json"])
+    folder = fetch(SETTINGS if files == "settings" else ["config.json", "adapter_model.safetensors"])
     if files == "settings" or (folder / "adapter_config.json").exists():
         return os.fsencode(folder)
     named = json.loads((folder / "config.json").read_bytes()).get("transformers_weights")

@@ -5,6 +5,7 @@ Standard input holds the folder, the names, and a pair of source and decoder inp
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,12 @@ def main() -> bytes:
     request = json.load(sys.stdin)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    has_encoder = transformers.AutoConfig.from_pretrained(request["folder"]).is_encoder_decoder
+    folder = Path(request["folder"])
+    is_adapter = (folder / "adapter_config.json").exists() and not (folder / "config.json").exists()
+    base = (
+        json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"] if is_adapter else folder
+    )
+    has_encoder = transformers.AutoConfig.from_pretrained(base).is_encoder_decoder
     kind = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
     model = kind.from_pretrained(request["folder"], dtype=torch.float32).eval()
 

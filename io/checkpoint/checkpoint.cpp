@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "core/error.h"
+#include "io/checkpoint/adapter_files.h"
 #include "io/checkpoint/grown_rows.h"
 #include "io/settings.h"
 
@@ -55,7 +56,15 @@ bool Checkpoint::exists_in(const fs::path& folder) {
   return fs::exists(folder / kSingleFile) || fs::exists(folder / kIndexFile);
 }
 
-Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
+Checkpoint::Checkpoint(fs::path folder, Kind kind) : folder_(std::move(folder)), kind_(kind) {
+  if (kind == Kind::adapter) {
+    if (!is_there(folder_ / kAdapterWeights) && is_there(folder_ / kAdapterPickle)) {
+      throw InputError("{} is a pickle; load it with PEFT and save it again, which writes {}",
+                       (folder_ / kAdapterPickle).string(), kAdapterWeights);
+    }
+    open(folder_ / kAdapterWeights);
+    return;
+  }
   const fs::path single = folder_ / kSingleFile;
   const fs::path index = folder_ / kIndexFile;
   const std::optional<fs::path> named = named_by_config(folder_);
@@ -70,6 +79,8 @@ Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
                      kIndexFile);
   }
 }
+
+const char* Checkpoint::config_name() const { return kind_ == Kind::adapter ? kAdapterConfig : "config.json"; }
 
 const SafetensorsFile& Checkpoint::open(const fs::path& path) {
   if (!fs::exists(path))
@@ -97,13 +108,13 @@ void Checkpoint::check_against(const ParameterTable& table) const {
     for (const Piece& piece : parameter.pieces) {
       used.insert(piece.name);
       if (!has(piece.name)) {
-        throw InputError("the weights in {} lack {}, which config.json calls for", folder_.string(), piece.name);
+        throw InputError("the weights in {} lack {}, which {} calls for", folder_.string(), piece.name, config_name());
       }
       const SafetensorsFile& file = *files_by_tensor_.at(piece.name);
       const SafetensorsFile::Entry& entry = file.entries().at(piece.name);
       if (entry.shape != piece.stored_shape) {
-        throw InputError("{}: {} has shape {}, but config.json calls for {}", file.path().string(), piece.name,
-                         quote(entry.shape), quote(piece.stored_shape));
+        throw InputError("{}: {} has shape {}, but {} calls for {}", file.path().string(), piece.name,
+                         quote(entry.shape), config_name(), quote(piece.stored_shape));
       }
       if (!entry.dtype) {
         throw InputError("{}: {} is stored as {}; weights must be F32, F16 or BF16", file.path().string(), piece.name,
@@ -117,8 +128,14 @@ void Checkpoint::check_against(const ParameterTable& table) const {
 void Checkpoint::refuse_unused(const std::set<std::string>& used) const {
   for (const auto& entry : files_by_tensor_) {
     const std::string& name = entry.first;
-    if (used.contains(name) || ends_with_any(name, kLeftovers) || ends_with_any(name, kTiedNames)) continue;
+    if (used.contains(name)) continue;
     const std::string file = entry.second->path().string();
+    if (kind_ == Kind::adapter) {
+      throw InputError(
+          "{} holds {}, which neither target_modules nor modules_to_save calls for; merge the adapter with PEFT", file,
+          name);
+    }
+    if (ends_with_any(name, kLeftovers) || ends_with_any(name, kTiedNames)) continue;
     if (!name.ends_with("coder.embed_tokens.weight")) {
       throw InputError(
           "{} holds {}, which the language model of config.json has no place for; correct config.json, or save the "

@@ -12,7 +12,8 @@
 
 namespace partita {
 
-// The weights of a Hugging Face folder: model.safetensors, or the files that its index names.
+// The weights of a Hugging Face folder: model.safetensors, or the files that its index names. Or those of
+// a PEFT adapter.
 class Checkpoint final : public WeightReader {
  public:
   static constexpr const char* kSingleFile = "model.safetensors";
@@ -22,8 +23,10 @@ class Checkpoint final : public WeightReader {
   // The file or index that config.json's transformers_weights puts in their place.
   static std::optional<std::filesystem::path> named_by_config(const std::filesystem::path& folder);
 
+  enum class Kind { model, adapter };
+
   // Reads headers only.
-  explicit Checkpoint(std::filesystem::path folder);
+  explicit Checkpoint(std::filesystem::path folder, Kind kind = Kind::model);
 
   bool has(const std::string& name) const { return files_by_tensor_.contains(name); }
   // Throws InputError for the first tensor that is missing, has the wrong shape or type, or would be lost.
@@ -37,6 +40,7 @@ class Checkpoint final : public WeightReader {
   const SafetensorsFile::Entry& entry_of(const std::string& name) const {
     return files_by_tensor_.at(name)->entries().at(name);
   }
+  const char* config_name() const;
   const SafetensorsFile& open(const std::filesystem::path& path);
   void open_index(const std::filesystem::path& index);
   void refuse_unused(const std::set<std::string>& used) const;
@@ -46,6 +50,7 @@ class Checkpoint final : public WeightReader {
   void read_columns(const Piece& piece, int64_t first_column, const Tensor& host) const;
 
   std::filesystem::path folder_;
+  Kind kind_;
   std::deque<SafetensorsFile> files_;
   std::map<std::string, const SafetensorsFile*> files_by_tensor_;
 };

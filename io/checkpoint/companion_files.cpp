@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "io/checkpoint/adapter_files.h"
 #include "io/files.h"
 #include "io/secrets.h"
 
@@ -18,8 +19,6 @@ constexpr const char* kTemplateFolder = "additional_chat_templates";
 constexpr std::array kTokenizerFiles{"tokenizer.json",    kTokenizerConfig,  kTokenMap,
                                      "added_tokens.json", "vocab.json",      "merges.txt",
                                      "spiece.model",      "tokenizer.model", "chat_template.jinja"};
-// transformers would lay an adapter over the new weights.
-constexpr std::array kAdapterFiles{"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"};
 
 // Relative to the folder.
 std::vector<fs::path> tokenizer_files_in(const fs::path& folder) {
@@ -49,8 +48,8 @@ bool holds(const fs::path& path, const std::string& text) {
 }  // namespace
 
 bool CompanionFiles::owns_name(const std::string& name) {
-  return name == kConfig || name == kGenerationConfig || name == kTemplateFolder ||
-         std::ranges::count(kTokenizerFiles, name) + std::ranges::count(kAdapterFiles, name) > 0;
+  return name == kConfig || name == kGenerationConfig || name == kTemplateFolder || name == kAdapterConfig ||
+         std::ranges::count(kTokenizerFiles, name) > 0;
 }
 
 CompanionFiles::CompanionFiles(const fs::path& model_folder, const fs::path& tokenizer_folder)
@@ -97,9 +96,13 @@ void CompanionFiles::set_generation_config(const Json& settings) {
   texts_[kGenerationConfig] = as_text(without_secrets(settings));
 }
 
+void CompanionFiles::set_adapter_config(const Json& settings) {
+  texts_[kAdapterConfig] = as_text(without_secrets(settings));
+}
+
 std::map<fs::path, std::string> CompanionFiles::all_texts() const {
   std::map<fs::path, std::string> texts = texts_;
-  texts[kConfig] = as_text(config_);
+  if (!omits_config_) texts[kConfig] = as_text(config_);
   return texts;
 }
 
@@ -125,8 +128,8 @@ std::vector<fs::path> CompanionFiles::stale_in(const fs::path& folder) const {
     }
   }
   std::vector<fs::path> names = replaces_tokenizer ? tokenizer_files_in(folder) : std::vector<fs::path>();
-  names.emplace_back(kGenerationConfig);
-  names.insert(names.end(), kAdapterFiles.begin(), kAdapterFiles.end());
+  names.insert(names.end(), {kGenerationConfig, kAdapterConfig});
+  if (omits_config_) names.emplace_back(kConfig);
   std::erase_if(names, [&](const fs::path& name) { return texts_.contains(name) || !fs::exists(folder / name); });
   return names;
 }

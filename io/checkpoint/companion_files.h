@@ -28,6 +28,9 @@ class CompanionFiles {
   void set_chat_template(const std::string& source);
   void set_end_token(const std::string& text, int32_t id);
   void set_generation_config(const Json& settings);
+  void set_adapter_config(const Json& settings);
+  // For an adapter's export. Given a config.json, transformers would look for the base's weights beside it.
+  void omit_config() { omits_config_ = true; }
 
   // Writes them into a folder that has none yet.
   void write(const std::filesystem::path& folder) const;
@@ -45,6 +48,7 @@ class CompanionFiles {
   Json config_;
   std::map<std::filesystem::path, std::string> texts_;  // all but the config
   bool has_tokenizer_ = false;
+  bool omits_config_ = false;
 };
 
 }  // namespace partita

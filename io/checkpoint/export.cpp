@@ -1,12 +1,14 @@
 #include "io/checkpoint/export.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/error.h"
+#include "io/checkpoint/adapter_files.h"
 #include "io/checkpoint/checkpoint.h"
-#include "io/checkpoint/companion_files.h"
 #include "io/files.h"
+#include "io/settings.h"
 
 namespace partita {
 namespace {
@@ -33,16 +35,16 @@ struct WeightFile {
   std::vector<Exported> tensors;
 };
 
-std::vector<WeightFile> deal_tensors(const Manifest& manifest, DType dtype, int64_t largest_file) {
-  std::map<std::string, std::string> sources = manifest.copies;
-  for (const auto& entry : manifest.tensors) sources[entry.first] = entry.first;
+std::vector<WeightFile> deal_tensors(const ModelToExport& model, DType dtype, int64_t largest_file) {
+  std::map<std::string, std::string> sources = model.copies;
+  for (const auto& entry : model.tensors) sources[entry.first] = entry.first;
   std::vector<WeightFile> files;
   int64_t room = 0;
   for (const auto& [name, source] : sources) {
-    const SavedTensor& tensor = manifest.tensors.at(source);
+    const SavedTensor& tensor = model.tensors.at(source);
     const int64_t bytes = tensor.rows * tensor.cols * size_of(dtype);
-    if (bytes > room) {
-      files.push_back({Checkpoint::kSingleFile});
+    if (files.empty() || (bytes > room && !model.base)) {  // PEFT reads one file
+      files.push_back({model.base ? kAdapterWeights : Checkpoint::kSingleFile});
       room = largest_file;
     }
     files.back().tensors.push_back({name, source, &tensor, bytes});
@@ -65,6 +67,11 @@ bool is_numbered_file(std::string name) {
   std::ranges::replace_if(
       name, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
   return name == "model-00000-of-00000.safetensors" || name == "model-00000-of-00000-b.safetensors";
+}
+
+// transformers would lay an adapter over a model's new weights.
+bool is_weight_file(const std::string& name) {
+  return is_numbered_file(name) || name == Checkpoint::kSingleFile || name == kAdapterWeights || name == kAdapterPickle;
 }
 
 std::string index_of(const std::vector<WeightFile>& files) {
@@ -141,8 +148,7 @@ std::vector<fs::path> stale_weights(const std::vector<WeightFile>& files, const 
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     const bool is_indexed = name.ends_with(".safetensors") && indexed.find('"' + name + '"') != std::string::npos;
-    const bool is_weights = is_indexed || is_numbered_file(name) || name == Checkpoint::kSingleFile ||
-                            (name == Checkpoint::kIndexFile && files.size() == 1);
+    const bool is_weights = is_indexed || is_weight_file(name) || (name == Checkpoint::kIndexFile && files.size() == 1);
     if (is_weights && std::ranges::count(files, name, &WeightFile::name) == 0) names.emplace_back(name);
   }
   return names;
@@ -158,18 +164,17 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   return names;
 }
 
-void stage(const ShardedCheckpoint& checkpoint, const fs::path& folder, DType dtype, const FileContents& other_files,
+void stage(const ModelToExport& model, const fs::path& folder, DType dtype, const FileContents& other_files,
            int64_t largest_file) {
-  const WeightReader& weights = checkpoint.reader(StatePart::weights);
-  CompanionFiles companions(checkpoint.folder(), checkpoint.folder());
+  CompanionFiles companions = model.companions;
   companions.set_dtype(dtype);
-  std::vector<WeightFile> files = deal_tensors(checkpoint.manifest(), dtype, largest_file);
+  std::vector<WeightFile> files = deal_tensors(model, dtype, largest_file);
   if (files.size() > 1) number_files(files, folder);
 
   const fs::path staging = folder / kPartialExport;
   fs::remove_all(staging);
   fs::create_directories(staging);
-  for (const WeightFile& file : files) write_weights(weights, file, dtype, staging);
+  for (const WeightFile& file : files) write_weights(model.weights, file, dtype, staging);
   if (files.size() > 1) write_file_atomically(staging / Checkpoint::kIndexFile, index_of(files));
   for (const auto& [name, content] : other_files) write_file_atomically(staging / name, content);
   std::vector<fs::path> stale = stale_weights(files, folder);
@@ -188,6 +193,28 @@ void stage(const ShardedCheckpoint& checkpoint, const fs::path& folder, DType dt
 
 }  // namespace
 
+ModelToExport ModelToExport::of(const ShardedCheckpoint& checkpoint) {
+  const Manifest& manifest = checkpoint.manifest();
+  ModelToExport model{checkpoint.reader(StatePart::weights), manifest.tensors, manifest.copies,
+                      CompanionFiles(checkpoint.folder(), checkpoint.folder())};
+  if (!manifest.base_checksum) return model;
+  const fs::path path = checkpoint.folder() / kAdapterConfig;
+  const Settings config(read_json_object(path), path.string());
+  model.base = config.require<std::string>(kBaseNameKey);
+  model.companions.set_adapter_config(config.values());
+  model.companions.omit_config();
+  return model;
+}
+
+void require_base_spared(const fs::path& base, const fs::path& folder) {
+  std::error_code ignored;
+  const bool is_its_checkpoint =
+      ShardedCheckpoint::exists_in(base) && fs::equivalent(fs::canonical(base, ignored).parent_path(), folder, ignored);
+  if (!is_its_checkpoint && !fs::equivalent(base, folder, ignored)) return;
+  throw InputError("{} holds the adapter's base model, which the adapter would replace; write to another folder",
+                   folder.string());
+}
+
 void check_export_folder(const fs::path& folder) {
   if (ShardedCheckpoint::exists_in(folder)) {
     throw InputError("{} is a sharded checkpoint, and is not overwritten; write to another folder", folder.string());
@@ -195,16 +222,17 @@ void check_export_folder(const fs::path& folder) {
 }
 
 bool is_exported_name(const std::string& name) {
-  return CompanionFiles::owns_name(name) || is_numbered_file(name) || name == Checkpoint::kSingleFile ||
-         name == Checkpoint::kIndexFile || name == kPartialExport || name == kWholeExport;
+  return CompanionFiles::owns_name(name) || is_weight_file(name) || name == Checkpoint::kIndexFile ||
+         name == kPartialExport || name == kWholeExport;
 }
 
-void export_model(const ShardedCheckpoint& checkpoint, const fs::path& folder, DType dtype,
-                  const FileContents& other_files, int64_t largest_file) {
+void export_model(const ModelToExport& model, const fs::path& folder, DType dtype, const FileContents& other_files,
+                  int64_t largest_file) {
   check_export_folder(folder);
+  if (model.base) require_base_spared(*model.base, folder);
   finish_export(folder);
   try {
-    stage(checkpoint, folder, dtype, other_files, largest_file);
+    stage(model, folder, dtype, other_files, largest_file);
   } catch (...) {
     std::error_code ignored;
     fs::remove_all(folder / kPartialExport, ignored);
@@ -214,8 +242,8 @@ void export_model(const ShardedCheckpoint& checkpoint, const fs::path& folder, D
 }
 
 // If only the weights change, the folder opens at every moment: readers prefer the single file to the index, so one
-// rename or one removal turns the old into the new. Otherwise config.json is absent until all the rest is in place, so
-// that no mix of two models opens.
+// rename or one removal turns the old into the new. Otherwise the configs of a model and of an adapter are absent until
+// all the rest is in place, so that no mix of two models opens.
 void finish_export(const fs::path& folder) {
   const fs::path whole = folder / kWholeExport;
   if (!fs::is_directory(fs::symlink_status(whole))) return;
@@ -224,16 +252,19 @@ void finish_export(const fs::path& folder) {
     fs::create_directories((folder / name).parent_path());
     fs::rename(whole / name, folder / name);
   };
-  if (fs::exists(whole / CompanionFiles::kConfig)) fs::remove(folder / CompanionFiles::kConfig);
+  const std::array<fs::path, 2> configs{CompanionFiles::kConfig, kAdapterConfig};
+  if (fs::exists(whole / configs[0]) || fs::exists(whole / configs[1])) {
+    for (const fs::path& config : configs) fs::remove(folder / config);
+  }
   sync_folder(folder);
   for (const fs::path& name : files_under(whole)) {
-    if (*name.begin() != kStale && name != Checkpoint::kIndexFile && name != CompanionFiles::kConfig) move(name);
+    if (*name.begin() != kStale && name != Checkpoint::kIndexFile && std::ranges::count(configs, name) == 0) move(name);
   }
   sync_folder(folder);
   move(Checkpoint::kIndexFile);
   sync_folder(folder);
   for (const fs::path& name : files_under(whole / kStale)) fs::remove(folder / name);
-  move(CompanionFiles::kConfig);
+  for (const fs::path& config : configs) move(config);
   sync_folder(folder);
   fs::remove_all(whole);
 }

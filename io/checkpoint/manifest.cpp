@@ -58,6 +58,7 @@ void check_shards(const Manifest& manifest) {
 Manifest parse_manifest(const Json& fields) {
   Manifest manifest{dtype_named(fields.at("dtype").get<std::string>()), fields.at("progress")};
   if (fields.contains("export_dtype")) manifest.export_dtype = dtype_named(fields["export_dtype"].get<std::string>());
+  if (fields.contains("base_checksum")) manifest.base_checksum = fields["base_checksum"].get<std::string>();
   for (const auto& item : fields.at("tensors").items()) manifest.tensors[item.key()] = parse_tensor(item.value());
   fields.at("copies").get_to(manifest.copies);
   for (const auto& [name, original] : manifest.copies) {
@@ -84,6 +85,23 @@ SavedTensors tensors_of(const ParameterTable& table) {
     }
   }
   return tensors;
+}
+
+std::string checksum_of_weights(const WeightReader& weights, const ParameterTable& table) {
+  constexpr int64_t kValues = 256;
+  std::map<std::string, std::string> samples;
+  for (const Parameter& parameter : table.parameters) {
+    for (const Piece& piece : parameter.pieces) {
+      const int64_t count = std::min(kValues, piece.stored_size());
+      const auto [sample, is_new] = samples.emplace(piece.name, std::string(count * size_of(DType::bf16), '\0'));
+      if (is_new)
+        weights.read_rows({piece.name, piece.stored_shape}, 0,
+                          Tensor::dense(sample->second.data(), DType::bf16, count, 1));
+    }
+  }
+  std::string all;
+  for (const auto& entry : samples) all += entry.second;
+  return checksum_of(all);
 }
 
 std::vector<TensorRun> tensor_runs_of(const ParameterTable& table, const std::vector<RowRun>& runs) {
@@ -137,7 +155,7 @@ Manifest Manifest::read(const fs::path& folder) {
   if (!text.starts_with(first_line(others))) refuse_damaged(path, "it does not match its checksum");
   const Json fields = parse_json(text, path.string());
   const Json version = fields.value("version", Json());
-  if (version != kVersion) {
+  if (version != 1 && version != kVersion) {
     throw InputError("{} has format version {}, and this Partita reads up to version {}; use a newer Partita",
                      path.string(), quote(version), kVersion);
   }
@@ -159,7 +177,8 @@ void Manifest::write(const fs::path& folder) const {
   }
   Json written = Json::array();
   for (const Shard& shard : shards) written.push_back(shard.to_json());
-  const std::string exported = export_dtype ? fmt::format("\n\"export_dtype\": \"{}\",", name_of(*export_dtype)) : "";
+  std::string optional = export_dtype ? fmt::format("\n\"export_dtype\": \"{}\",", name_of(*export_dtype)) : "";
+  if (base_checksum) optional += fmt::format("\n\"base_checksum\": \"{}\",", *base_checksum);
   const std::string others = fmt::format(R"("version": {},
 "dtype": "{}",{}
 "progress": {},
@@ -167,7 +186,7 @@ void Manifest::write(const fs::path& folder) const {
 "copies": {},
 "shards": {}}}
 )",
-                                         kVersion, name_of(dtype), exported,
+                                         base_checksum ? kVersion : 1, name_of(dtype), optional,
                                          progress.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace),
                                          described.dump(), Json(copies).dump(), written.dump());
   write_file_atomically(folder / kFileName, first_line(others) + others);

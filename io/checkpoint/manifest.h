@@ -27,6 +27,9 @@ using SavedTensors = std::map<std::string, SavedTensor>;
 // The tensors that a table's pieces come from, with the rows by which a vocabulary has grown.
 SavedTensors tensors_of(const ParameterTable& table);
 
+// Of the first values of every tensor, in bf16, so that a copy of the model in that type is the same model.
+std::string checksum_of_weights(const WeightReader& weights, const ParameterTable& table);
+
 // Consecutive rows of one SavedTensor.
 struct TensorRun {
   std::string tensor;
@@ -50,14 +53,16 @@ struct Shard {
 // A checkpoint's index. It is written last, so a folder that has one is whole.
 struct Manifest {
   static constexpr const char* kFileName = "partita_checkpoint.json";
-  static constexpr int kVersion = 1;
+  // Version 2 adds `base_checksum`. A checkpoint without one is written as version 1, which more releases read.
+  static constexpr int kVersion = 2;
 
   DType dtype = DType::f32;
   Json progress;
   SavedTensors tensors;
   std::map<std::string, std::string> copies;  // further tensors that an export needs, and the one that each repeats
   std::vector<Shard> shards;
-  std::optional<DType> export_dtype;  // if it is not `dtype`
+  std::optional<DType> export_dtype;         // if it is not `dtype`
+  std::optional<std::string> base_checksum;  // if the tensors are an adapter's: checksum_of_weights of its base
 
   static bool exists_in(const std::filesystem::path& folder);
   // Whether the folder has no manifest, but some of a checkpoint's other files.

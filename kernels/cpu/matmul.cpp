@@ -9,7 +9,7 @@
 
 #include "kernels/cpu/bf16_products.h"
 #include "kernels/cpu/row_products.h"
-#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/rows.h"
 #include "kernels/cpu/vector_math.h"
 
 namespace partita::cpu {
@@ -42,9 +42,9 @@ class BlockedSignals {
 
 // All in fp32. Inside a parallel region it uses one thread.
 void multiply(const MatmulOp& op) {
-  const auto& [left, transposes_left, right, output, accumulate] = op;
+  const auto& [left, transposes_left, right, output, accumulate, scale] = op;
   const BlockedSignals blocked;
-  dnnl::error::wrap_c_api(dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, 1,
+  dnnl::error::wrap_c_api(dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, scale,
                                      left.row<float>(), left.stride, right.row<float>(), right.stride,
                                      accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
                           "oneDNN could not multiply two matrices");
@@ -55,9 +55,8 @@ void store(const Tensor& sums, const MatmulOp& op, const float* bias, int64_t ro
   const Tensor output = op.output.slice_rows(row, sums.rows).slice_cols(col, sums.cols);
   for (int64_t i = 0; i < sums.rows; ++i) {
     if (bias != nullptr) add(bias + col, sums.row<float>(i), sums.cols);
-    if (op.accumulate) add(sums.row<float>(i), output.row<float>(i), sums.cols);
+    store_row(sums.slice_rows(i, 1), output, i, op.accumulate);
   }
-  if (!op.accumulate) Scratch::copy(sums, output);
 }
 
 // Bound by reading the weight.
@@ -180,7 +179,8 @@ void widened_product(const MatmulOp& op) {
       const int64_t cols = std::min(kTile, op.output.cols - col);
       const Tensor sums = results.matrix(rows, cols);
       const Tensor left = op.transposes_left ? op.left.slice_cols(row, rows) : op.left.slice_rows(row, rows);
-      multiply({lefts.widened(left), op.transposes_left, rights.widened(op.right.slice_cols(col, cols)), sums});
+      multiply({lefts.widened(left), op.transposes_left, rights.widened(op.right.slice_cols(col, cols)), sums,
+                /*accumulate=*/false, op.scale});
       store(sums, op, /*bias=*/nullptr, row, col);
     }
   }
@@ -251,7 +251,7 @@ void linear(const Tensor& weight, const LinearOp& op) {
 void Matmul::run(const MatmulOp& op) {
   if (op.right.dtype == DType::f32) {
     multiply(op);
-  } else if (op.right.dtype == DType::bf16 && native_bf16_) {
+  } else if (op.right.dtype == DType::bf16 && native_bf16_ && op.scale == 1) {
     native_bf16_->run(op);
   } else {
     widened_product(op);

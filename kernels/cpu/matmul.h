@@ -6,7 +6,8 @@
 
 namespace partita::cpu {
 
-// An operation with no norm and no activation. Its bits depend neither on the number of rows nor on the threads.
+// An operation with no norm, no activation and no low-rank terms. Its bits depend neither on the number of rows nor on
+// the threads.
 void linear(const Tensor& weight, const LinearOp& op);
 
 // Backward's products, through oneDNN.

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <span>
 
+#include "kernels/cpu/matmul.h"
 #include "kernels/cpu/rows.h"
 #include "kernels/cpu/rowwise.h"
 #include "kernels/cpu/vector_math.h"
@@ -11,6 +13,12 @@ void join(const JoinOp& op) {
   const float* bias = op.bias.empty() ? nullptr : bias_scratch.widened(op.bias).row<float>();
   const RankParts& parts = op.parts;
   const int64_t width = op.output.cols;
+  const auto terms = std::span(op.low_rank.terms).first(op.low_rank.count);
+  static thread_local Scratch term_scratch;
+  const Tensor unscaled = term_scratch.matrix(terms.empty() ? 0 : op.output.rows, op.gated ? 2 * width : width);
+  for (const LowRank::Term& term : terms) {
+    linear(term.weight, {.input = term.reduced, .output = unscaled.slice_cols(term.first_col, term.weight.rows)});
+  }
 #pragma omp parallel for if (op.output.rows >= kParallelRows)
   for (int64_t row = 0; row < op.output.rows; ++row) {
     static thread_local Scratch scratch;
@@ -19,6 +27,11 @@ void join(const JoinOp& op) {
     for (int64_t col = 0; col < product.cols; col += parts.run) {
       std::copy_n(parts.values.row<float>(col / parts.run * parts.rank_rows + row),
                   std::min(parts.run, product.cols - col), values + col);
+    }
+    for (const LowRank::Term& term : terms) {
+      float* added = unscaled.row<float>(row) + term.first_col;
+      rescale(added, term.weight.rows, term.scale);
+      add(added, values + term.first_col, term.weight.rows);
     }
     if (bias != nullptr) add(bias, values, product.cols);
     if (op.activation != Activation::none) {

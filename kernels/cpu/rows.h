@@ -17,10 +17,14 @@ inline void drop_row(const Dropout& dropout, int64_t row, float* values, int64_t
   if (dropout.exists()) apply_mask({dropout, *dropout.keys.row<int32_t>(row)}, 0, values, count);
 }
 
-// Writes `values` to a row of `target`, or adds them to an fp32 one.
+// Writes the fp32 `values` to a row of `target`, or adds them to it.
 inline void store_row(const Tensor& values, const Tensor& target, int64_t row, bool accumulate = false) {
-  if (accumulate) return add(values.row<float>(), target.row<float>(row), target.cols);
-  Scratch::copy(values, target.slice_rows(row, 1));
+  const Tensor place = target.slice_rows(row, 1);
+  if (!accumulate) return void(Scratch::copy(values, place));
+  static thread_local Scratch scratch;
+  const Tensor sums = scratch.widened(place);
+  add(values.row<float>(), sums.row<float>(), sums.cols);
+  if (sums.data != place.data) Scratch::copy(sums, place);
 }
 
 // Calls `body(row, values)` with an fp32 copy of each row of `source`.

@@ -22,7 +22,8 @@ void copy_words(Queue& queue, std::span<const WordCopy> copies);
 void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output);
 
 // All give the same bits: each output is summed in order of depth, in 16 bits by steps of 16 terms on tensor cores, and
-// in runs (see epilogue.cuh). Only the first applies a norm, and the last two apply no activation.
+// in runs (see epilogue.cuh). Only the first applies a norm, only the second adds low-rank terms, and the last two
+// apply no activation.
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op);
 void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling);

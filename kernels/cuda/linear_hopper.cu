@@ -1,5 +1,6 @@
-// A LinearOp with its bias, activation and residual, for 16-bit values on Hopper. One warp copies both factors through
-// a ring of stages in shared memory, and one or two warpgroups multiply them. Blocks stay, and take tile after tile.
+// A LinearOp with its low-rank terms, bias, activation and residual, for 16-bit values on Hopper. One warp copies both
+// factors through a ring of stages in shared memory, and one or two warpgroups multiply them. Blocks stay, and take
+// tile after tile.
 //
 // With few rows, the time is that of reading the weight. A block then fills its ring with weights while the
 // previous kernel is still running.
@@ -9,6 +10,7 @@
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/linear_tiling.h"
+#include "kernels/cuda/low_rank.cuh"
 #include "kernels/cuda/warpgroup.cuh"
 
 namespace partita::cuda {
@@ -41,6 +43,7 @@ struct Arguments {
   Activation activation;
   bool gated;
   bool accumulate;
+  LowRank low_rank;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -167,8 +170,13 @@ class Outputs {
     }
   }
 
-  __device__ void finish(const Sums& sums) const {
+  __device__ void finish(Sums& sums) const {
     if (row_ >= op_.output.rows || threadIdx.x / kWarp * kWarpRows >= op_.held_rows) return;
+    if (op_.low_rank.count > 0) {
+      add_low_rank<T, kWidth / 16, true>(sums, op_.low_rank, row_, col_);
+      add_low_rank<T, kWidth / 16, true>(sums + kWidth / 4, op_.low_rank, row_,
+                                         col_ + (op_.gated ? static_cast<int>(op_.output.cols) : kWidth / 2));
+    }
     const auto as_it_is = [](float x) { return x; };
     const auto sigmoid = [gate = SigmoidGate::of(op_.activation)](float x) { return sigmoid_gated(gate, x); };
     if (op_.output.dtype == DType::f32) return store<float, false, false>(sums, as_it_is);
@@ -411,7 +419,7 @@ bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op
   const bool has_rare_gate = op.gated && (op.activation == Activation::relu || op.activation == Activation::gelu);
   return gpu.has_wgmma() && weight.dtype != DType::f32 && weight.cols % Tiling::kSlice == 0 &&
          all_aligned(weight, op.input, op.output) && op.output.cols * size_of(op.output.dtype) % 16 == 0 &&
-         !has_rare_gate;
+         !has_rare_gate && is_in_fours(op.low_rank);
 }
 
 void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling) {
@@ -439,7 +447,8 @@ void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const
                             op.output,
                             op.activation,
                             op.gated,
-                            op.accumulate};
+                            op.accumulate,
+                            op.low_rank};
   const size_t bytes = tiling.shared_bytes(rows) + 2 * Tiling::kMostStages * sizeof(uint64_t);
   with_narrow_type(weight.dtype, [&]<typename T>(T) {
     const auto kernel = kernel_of_width<T>(tiling.width);

@@ -86,7 +86,7 @@ void Matmul::run(Queue& queue, const MatmulOp& op) {
     chosen = algorithms_.emplace(shape, best.algo).first;
   }
 
-  const float alpha = 1;
+  const float alpha = op.scale;
   const float beta = op.accumulate ? 1 : 0;
   check_blas(cublasLtMatmul(handle_, &operation, &alpha, right.data, &right_layout, left.data, &left_layout, &beta,
                             output.data, &output_layout, output.data, &output_layout, &chosen->second, workspace_.get(),

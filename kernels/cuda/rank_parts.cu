@@ -1,29 +1,78 @@
-// Puts together what the ranks computed from their shards: a thread for each value of the output.
+// Puts together what the ranks computed from their shards.
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/low_rank.cuh"
 
 namespace partita::cuda {
 namespace {
 
 constexpr int kThreads = 256;
 
-dim3 grid_for(const Tensor& output) { return dim3(ceil_div(output.cols, kThreads), output.rows); }
+constexpr int kJoinThreads = 128;
+constexpr int kJoinRows = 16;
+constexpr int kWarpCols = 8;
 
-template <typename T>
-__global__ void join_kernel(const JoinOp op) {
+// A thread's value i is where mma has its sums[i].
+struct JoinPlace {
+  __device__ int row(int i) const { return first_row + threadIdx.x % kWarp / 4 + i / 2 * 8; }
+  __device__ int col(int i) const { return first_col + threadIdx.x % 4 * 2 + i % 2; }
+
+  int first_row;
+  int first_col;
+};
+
+// Tensor cores would round fp32 factors.
+__device__ inline float with_low_rank_in_fp32(float sum, const LowRank& low_rank, int row, int col) {
+  for (int index = 0; index < low_rank.count; ++index) {
+    const LowRank::Term& term = low_rank.terms[index];
+    if (col < term.first_col || col >= term.first_col + term.weight.rows) continue;
+    const float* reduced = row_of<float>(term.reduced, row);
+    const float* weights = row_of<float>(term.weight, col - term.first_col);
+    float added = 0;
+    for (int i = 0; i < term.weight.cols; ++i) added = fmaf(reduced[i], weights[i], added);
+    sum = fmaf(term.scale, added, sum);
+  }
+  return sum;
+}
+
+// A warp takes 16 rows and 8 columns of the output.
+template <typename T, bool kAligned>
+__global__ void __launch_bounds__(kJoinThreads) join_kernel(const __grid_constant__ JoinOp op) {
   admit_successor();
   await_predecessor();
-  const int row = blockIdx.y;
-  const int col = blockIdx.x * kThreads + threadIdx.x;
-  if (col >= op.output.cols) return;
-  const auto product_at = [&, run = static_cast<int>(op.parts.run)](int place) {
-    const float bias = op.bias.rows > 0 ? static_cast<float>(row_of<T>(op.bias, 0)[place]) : 0;
-    return row_of<float>(op.parts.values, place / run * op.parts.rank_rows + row)[place % run] + bias;
+  const JoinPlace place{static_cast<int>(blockIdx.y * kJoinRows),
+                        static_cast<int>((blockIdx.x * kJoinThreads + threadIdx.x) / kWarp * kWarpCols)};
+  const auto exists = [&](int i) { return place.row(i) < op.output.rows && place.col(i) < op.output.cols; };
+  // Those of the matmul's columns that are `shift` further.
+  const auto products = [&, run = static_cast<int>(op.parts.run)](int shift) {
+    Run<float, 4> sums{};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int col = place.col(i) + shift;
+      if (!exists(i)) continue;
+      sums.values[i] = row_of<float>(op.parts.values, col / run * op.parts.rank_rows + place.row(i))[col % run];
+      if constexpr (std::is_same_v<T, float>)
+        sums.values[i] = with_low_rank_in_fp32(sums[i], op.low_rank, place.row(i), col);
+    }
+    if constexpr (!std::is_same_v<T, float>) {
+      add_low_rank<T, 1, kAligned>(sums.values, op.low_rank, place.first_row, place.first_col + shift);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (op.bias.rows > 0 && exists(i))
+        sums.values[i] += static_cast<float>(row_of<T>(op.bias, 0)[place.col(i) + shift]);
+    }
+    return sums;
   };
-  float value = product_at(col);
-  if (op.activation != Activation::none) value = activate(op.activation, rounded_to<T>(value));
-  if (op.gated) value *= rounded_to<T>(product_at(op.output.cols + col));
-  store_output<T>(op.output, op.accumulate, row, col, value);
+  const Run<float, 4> sums = products(0);
+  const Run<float, 4> ups = op.gated ? products(op.output.cols) : Run<float, 4>{};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    float value = sums[i];
+    if (op.activation != Activation::none) value = activate(op.activation, rounded_to<T>(value));
+    if (op.gated) value *= rounded_to<T>(ups[i]);
+    if (exists(i)) store_output<T>(op.output, op.accumulate, place.row(i), place.col(i), value);
+  }
 }
 
 __global__ void pick_kernel(const PickOp op) {
@@ -41,10 +90,16 @@ __global__ void pick_kernel(const PickOp op) {
 }  // namespace
 
 void join(Queue& queue, const JoinOp& op) {
-  with_type(op.bias.empty() ? op.output.dtype : op.bias.dtype,
-            [&]<typename T>(T) { launch(queue, join_kernel<T>, grid_for(op.output), kThreads, 0, op); });
+  const Tensor& typed = op.low_rank.count > 0 ? op.low_rank.terms[0].weight : op.bias.empty() ? op.output : op.bias;
+  const dim3 grid(ceil_div(op.output.cols, kJoinThreads / kWarp * kWarpCols), ceil_div(op.output.rows, kJoinRows));
+  with_type(typed.dtype, [&]<typename T>(T) {
+    launch(queue, is_in_fours(op.low_rank) ? join_kernel<T, true> : join_kernel<T, false>, grid, kJoinThreads, 0, op);
+  });
 }
 
-void pick(Queue& queue, const PickOp& op) { launch(queue, pick_kernel, grid_for(op.embed.output), kThreads, 0, op); }
+void pick(Queue& queue, const PickOp& op) {
+  const Tensor& output = op.embed.output;
+  launch(queue, pick_kernel, dim3(ceil_div(output.cols, kThreads), output.rows), kThreads, 0, op);
+}
 
 }  // namespace partita::cuda

@@ -94,7 +94,7 @@ struct Team {
   __device__ float threshold(int count, Key key, Weight weight, float goal) {
     const float scale = goal >= 1 ? 1 : 0x1p31F;
     const auto units_of = [&](int i) { return __float2uint_rn(weight(i) * scale); };
-    const uint32_t units = __float2uint_ru(goal * scale);
+    const uint32_t units = __float2uint_ru(fmaxf(goal * scale, 1));  // a goal of 0 takes the largest key
     Lists& lists = shared_lists();
     Boundary boundary{};
     int listed = count;

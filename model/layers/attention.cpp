@@ -4,7 +4,7 @@ namespace partita {
 namespace {
 
 // All queries, then all keys, then all values.
-std::vector<Linear::Part> input_parts(const SelfAttentionSpec& spec) {
+std::vector<LinearPart> input_parts(const SelfAttentionSpec& spec) {
   const int64_t width = spec.heads.width();
   const int64_t key_width = spec.heads.key_width();
   if (const auto* separate = std::get_if<SeparateProjections>(&spec.inputs)) {
@@ -12,7 +12,7 @@ std::vector<Linear::Part> input_parts(const SelfAttentionSpec& spec) {
   }
   const auto& [all, groups] = std::get<FusedProjections>(spec.inputs);
   const int64_t outputs = width + 2 * key_width;
-  std::vector<Linear::Part> parts;
+  std::vector<LinearPart> parts;
   int64_t start = 0;
   for (const int64_t count : {width / groups, key_width / groups, key_width / groups}) {
     for (int group = 0; group < groups; ++group)
@@ -140,7 +140,7 @@ CrossAttention::CrossAttention(const CrossAttentionSpec& spec, const WeightScope
       query_(weights, {{spec.inputs.query, heads_.width()}}, stack.hidden),
       output_(weights, {{spec.output, stack.hidden}}, heads_.width()),
       key_value_unit_(weights.table.add_unit(weights.prefix + "source")),
-      key_value_({weights.table, key_value_unit_, weights.prefix},
+      key_value_({weights.table, weights.buffers, key_value_unit_, weights.prefix, RowKind::sources},
                  {{spec.inputs.key, heads_.width()}, {spec.inputs.value, heads_.width()}}, stack.hidden),
       dropout_(stack.dropouts.add(&DropoutRates::attention)),
       cache_layer_(stack.buffers.cross_attention.add_layer(heads_, /*own_has_table=*/false)) {

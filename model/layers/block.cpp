@@ -20,7 +20,7 @@ Tensor normed(const BranchCall& call, size_t index) {
 }  // namespace
 
 Block::Block(const BlockSpec& spec, StackScope& stack) : name_(spec.name), unit_(stack.table.add_unit(name_)) {
-  const WeightScope weights{stack.table, unit_, name_ + "."};
+  const WeightScope weights{stack.table, stack.buffers, unit_, name_ + ".", stack.rows()};
   for (const auto& [norms, branches, place] : spec.sublayers) {
     Sublayer& sublayer = sublayers_.emplace_back(Sublayer{place});
     stack.buffers.need_norms(std::ssize(norms));

@@ -2,7 +2,7 @@
 
 namespace partita {
 
-Linear::Linear(const WeightScope& scope, const std::vector<Part>& parts, int64_t inputs) {
+Linear::Linear(const WeightScope& scope, const std::vector<LinearPart>& parts, int64_t inputs) {
   std::vector<Piece> weights;
   std::vector<Piece> biases;
   for (const auto& [module, outputs, first, count] : parts) {
@@ -14,18 +14,29 @@ Linear::Linear(const WeightScope& scope, const std::vector<Part>& parts, int64_t
   }
   weight_ = scope.table.add(std::move(weights), inputs, scope.unit);
   if (!biases.empty()) bias_ = scope.table.add(std::move(biases), 1, std::nullopt);
+  lora_ = Lora::declare(scope, parts, inputs);
 }
 
 void Linear::forward(const Pass& pass, const Lease& lease, LinearOp op) const {
   op.bias = pass.vector(bias_);
   op.norm_scratch = pass.scratch.normed;
   op.matmul_scratch = pass.scratch.projected;
+  if (lora_) lora_->extend(pass, op);
   lease.linear(weight_, op);
 }
 
+// LoRA's part comes first, so that the long matmul hides the reading of it.
+void Linear::backward_to_input(const Pass& pass, const Lease& lease, LinearBackwardOp op) const {
+  if (lora_) lora_->backward_to_input(pass, op);
+  op.accumulate |= lora_.has_value();
+  lease.linear_backward(weight_, op);
+}
+
 void Linear::backward_to_weights(const Pass& pass, const Tensor& input, const Tensor& output_gradient) const {
-  pass.training->gradients->add_weight_gradient(weight_, output_gradient, input);
-  if (bias_) pass.training->kernels.sum_rows(output_gradient, pass.vector_gradient(bias_));
+  pass.training->add_weight_gradient(weight_, output_gradient, input);
+  if (const Tensor sums = pass.vector_gradient(bias_); !sums.empty())
+    pass.training->kernels.sum_rows(output_gradient, sums);
+  if (lora_) lora_->backward_to_weights(pass, input, output_gradient);
 }
 
 void Projection::backward(const Pass& pass, const Tensor& input, const Tensor& output_gradient,

@@ -61,7 +61,7 @@ void LmHead::backward(const Pass& pass, const Tensor& features, const Tensor& we
         training.kernels.logit_gradient({tile, vocabulary(), weights.slice_rows(first, rows), gradient});
         lease.linear_backward(range->weight, {gradient, features_gradient.slice_rows(first, rows),
                                               /*accumulate=*/range != ranges_.rbegin()});
-        training.gradients->add_weight_gradient(range->weight, gradient, features.slice_rows(first, rows));
+        training.add_weight_gradient(range->weight, gradient, features.slice_rows(first, rows));
         if (!bias_gradient.empty()) training.kernels.sum_rows(gradient, part_of(bias_gradient, *range));
       };
       if (const FoldLogitsOp all = folding(pass, *range, features.rows); !all.kept.empty()) {

@@ -3,7 +3,7 @@
 namespace partita {
 namespace {
 
-std::vector<Linear::Part> gate_and_up(const MlpSpec& spec) {
+std::vector<LinearPart> gate_and_up(const MlpSpec& spec) {
   if (!spec.gate) return {{spec.up, spec.width}};
   return {{*spec.gate, spec.width}, {spec.up, spec.width}};
 }
@@ -44,7 +44,7 @@ void Mlp::backward(const BranchBackward& call, const Saved& saved) const {
   const Pass& pass = call.forward.stack.pass;
   const ActivateOp op = activation(call.forward, saved);
   const Tensor output_gradient = call.output_gradient();
-  down_.backward_to_input(call.forward.lease, {output_gradient, op.activated});
+  down_.backward_to_input(pass, call.forward.lease, {output_gradient, op.activated});
   pass.training->kernels.activate_backward(op);
   down_.backward_to_weights(pass, op.activated, output_gradient);
   call.project_input(gate_up_, op.gate_up);

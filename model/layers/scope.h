@@ -4,17 +4,28 @@
 
 #include "core/arena.h"
 #include "model/buffer_needs.h"
+#include "model/scratch.h"
 #include "model/spec.h"
 #include "model/table_builder.h"
 
 // Where a layer declares what it needs: weights, buffers and dropouts when it is built, and room on a tape later.
 namespace partita {
 
-// The unit that a layer's matrices join, and the start of their names.
+// The unit that a layer's matrices join, the start of their names, and the rows that they multiply.
 struct WeightScope {
   TableBuilder& table;
+  BufferNeeds& buffers;
   UnitId unit;
   std::string prefix;
+  RowKind rows;
+};
+
+// Outputs `first` to `first + count` of a linear module that has `outputs`.
+struct LinearPart {
+  LinearSpec module;
+  int64_t outputs;
+  int64_t first = 0;
+  int64_t count = outputs;
 };
 
 // Numbers a stack's dropouts in the order that forward meets them. Each pass binds them to its tokens' keys.
@@ -37,6 +48,8 @@ struct StackScope {
   int64_t hidden;
   bool is_decoder;
   bool has_bias_table;
+
+  RowKind rows() const { return is_decoder ? RowKind::targets : RowKind::sources; }
 };
 
 // Gives one stack's layers room for the activations that they save, and notes the most that their backward needs.

@@ -12,7 +12,8 @@ Stack::Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table,
   embedding_dropout_ = scope.dropouts.add(&DropoutRates::embedding);
   for (const BlockSpec& block : spec.blocks) blocks_.emplace_back(block, scope);
   final_dropout_ = scope.dropouts.add(&DropoutRates::final);
-  if (spec.project_in) project_in_.emplace(table, *spec.project_in, model.hidden, model.embedding_width);
+  if (spec.project_in)
+    project_in_.emplace(table, buffers, scope.rows(), *spec.project_in, model.hidden, model.embedding_width);
   if (const auto* learned = std::get_if<LearnedPositions>(&spec.positions)) {
     const int64_t rows = learned->offset + learned->count;
     learned_positions_.emplace(table, Piece{learned->table, {rows, model.hidden}, 0, rows});

@@ -1,6 +1,7 @@
 """Turns the arguments of transformers' and TRL's trainers into a job's keys."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -45,6 +46,14 @@ def job_and_keys(
 
 def is_sft_config(args: object) -> bool:
     return any(kind.__name__ == "SFTConfig" for kind in type(args).__mro__)
+
+
+def peft_keys(config: object) -> dict[str, Any]:
+    if not hasattr(config, "to_dict"):
+        return {} if config is None else {"peft_config": config}
+    # A set has another order in each process, and the ranks compare their keys.
+    fields = {name: sorted(value) if isinstance(value, set) else value for name, value in config.to_dict().items()}
+    return {"peft_config": json.loads(json.dumps(fields, default=str))}
 
 
 def _is_job_file(place: Place) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from partita import _adapters, _native
 from partita._adapters import Functions
-from partita._arguments import is_sft_config, job_and_keys
+from partita._arguments import is_sft_config, job_and_keys, peft_keys
 from partita._rows import Formatter, Rows, Sets, as_inputs, as_rows, as_sets
 from partita.callbacks import Arguments, Dispatcher, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
@@ -29,6 +29,7 @@ class Trainer:
 
     `job` is a YAML or JSON file of keys, or else the `model`: a name or a folder. `args` is transformers' or TRL's
     argument object, and beats the file. Keyword arguments are keys too (`partita keys` lists them), and beat both.
+    `peft_config` is PEFT's LoraConfig, or a dict of its fields.
     The job and its data are checked at once, and the first call that needs the weights reads them.
     """
 
@@ -47,9 +48,10 @@ class Trainer:
         compute_metrics: _Metrics | _BatchMetrics | None = None,
         preprocess_logits_for_metrics: Callable[[NDArray[np.float32], NDArray[np.int64]], ArrayLike] | None = None,
         callbacks: Iterable[object] | None = None,
+        peft_config: object = None,
         **keys: Any,
     ) -> None:
-        job, keys = job_and_keys(job, model, args, keys)
+        job, keys = job_and_keys(job, model, args, keys | peft_keys(peft_config))
         method = "sft" if is_sft_config(args) else self._method
         self._formatter = formatting_func
         self._dispatcher = Dispatcher(callbacks or [], weakref.ref(self))

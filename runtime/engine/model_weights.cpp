@@ -6,6 +6,7 @@
 #include "io/checkpoint/checkpoint.h"
 #include "io/checkpoint/conversion.h"
 #include "model/families/registry.h"
+#include "runtime/engine/adapted_weights.h"
 
 namespace partita {
 namespace {
@@ -57,27 +58,36 @@ class BlankWeights final : public WeightReader {
   bool has_values() const override { return false; }
 };
 
-}  // namespace
-
-ModelWeights open_weights(const std::filesystem::path& path, const ModelFolder& folder, bool trains) {
+// `path` is a Hugging Face folder or a sharded checkpoint.
+ModelWeights open_whole_model(const std::filesystem::path& path, const ModelFolder& folder, bool keeps_ties) {
   if (ShardedCheckpoint::exists_in(path)) return open_sharded(std::make_shared<ShardedCheckpoint>(path), folder);
   const auto files = std::make_shared<const Checkpoint>(folder_of_safetensors(path));
   std::shared_ptr<const Model> model = build_model(*files, folder);
-  if (trains && repeats_tied_head(*files, folder.config, model->spec())) {
+  if (keeps_ties && repeats_tied_head(*files, folder.config, model->spec())) {
     model = build_model(*files, folder, model->spec().head);
   }
   return {model, files, files->dtype_of(model->spec().decoder.embedding)};
 }
 
-ModelWeights open_weights_to_resume(std::unique_ptr<ShardedCheckpoint> checkpoint, const ModelFolder& folder) {
-  const ShardedCheckpoint* resumed = checkpoint.get();
-  ModelWeights weights = open_sharded(std::move(checkpoint), folder);
-  weights.resumed = resumed;
-  return weights;
+}  // namespace
+
+ModelWeights open_weights(const ModelFolder& folder, const Job& job, bool trains,
+                          std::unique_ptr<ShardedCheckpoint> resumed) {
+  if (resumed && !folder.adapter) {
+    const ShardedCheckpoint* checkpoint = resumed.get();
+    ModelWeights weights = open_sharded(std::move(resumed), folder);
+    weights.resumed = checkpoint;
+    return weights;
+  }
+  // A base has the same tensors in training as afterwards, so that its checksum is the same.
+  ModelWeights whole = open_whole_model(folder.fetch_weights(job.model), folder, trains || folder.adapter);
+  if (!folder.adapter) return whole;
+  return add_adapter(std::move(whole), folder, job.general.seed.value(), std::move(resumed));
 }
 
-ModelWeights blank_weights(ModelSpec spec) {
-  return {std::make_shared<const Model>(std::move(spec)), std::make_shared<const BlankWeights>()};
+ModelWeights blank_weights(const ModelFolder& folder) {
+  ModelWeights base{std::make_shared<const Model>(folder.spec), std::make_shared<const BlankWeights>()};
+  return folder.adapter ? add_adapter(std::move(base), folder, /*seed=*/0) : base;
 }
 
 }  // namespace partita

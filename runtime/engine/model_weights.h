@@ -6,6 +6,7 @@
 
 #include "io/checkpoint/sharded_checkpoint.h"
 #include "model/model.h"
+#include "runtime/job/job.h"
 #include "runtime/job/model_folder.h"
 
 namespace partita {
@@ -15,15 +16,18 @@ struct ModelWeights {
   std::shared_ptr<const Model> model;
   std::shared_ptr<const WeightReader> reader;
   std::optional<DType> stored_dtype;
-  const ShardedCheckpoint* resumed = nullptr;  // `reader`, if training carries on from it
+  const ShardedCheckpoint* resumed = nullptr;  // that `reader` reads, if training carries on from it
+  // With an adapter whose weights have values.
+  std::shared_ptr<const Model> base;
+  std::optional<std::string> base_checksum;
 };
 
-// `path` is a Hugging Face folder or a sharded checkpoint, and `folder` has its config. They read no more of the
-// weights than they must, and may throw InputError.
-ModelWeights open_weights(const std::filesystem::path& path, const ModelFolder& folder, bool trains);
-ModelWeights open_weights_to_resume(std::unique_ptr<ShardedCheckpoint> checkpoint, const ModelFolder& folder);
+// Those of the folder and of its adapter, or of the checkpoint to resume from. A hub's are fetched now. It reads no
+// more of them than it must, and may throw InputError.
+ModelWeights open_weights(const ModelFolder& folder, const Job& job, bool trains,
+                          std::unique_ptr<ShardedCheckpoint> resumed = nullptr);
 
 // For planning: weights that have no values.
-ModelWeights blank_weights(ModelSpec spec);
+ModelWeights blank_weights(const ModelFolder& folder);
 
 }  // namespace partita

@@ -47,7 +47,7 @@ const Job& Job::declarations() {
 std::vector<const KeyGroup*> Job::applied_groups() const {
   return {&general, &model,    &ranks, &hosts,     &sharding,   &data,        &evaluation,
           &output,  &training, &loss,  &optimizer, &monitoring, &checkpoints, &generation,
-          &sft,     &chat,     &score, &verify,    &bench,      &compare};
+          &sft,     &adapter,  &chat,  &score,     &verify,     &bench,       &compare};
 }
 
 const Key* Job::find(std::string_view spelling) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/job/keys/adapter_keys.h"
 #include "runtime/job/keys/command_keys.h"
 #include "runtime/job/keys/data_keys.h"
 #include "runtime/job/keys/generation_keys.h"
@@ -41,6 +42,7 @@ class Job {
   const CheckpointKeys checkpoints{layers_};
   const GenerationKeys generation{generation_layers_};
   const SftKeys sft{layers_, method};
+  const AdapterKeys adapter{layers_};
   const ChatKeys chat{layers_};
   const ScoreKeys score{layers_};
   const VerifyKeys verify{layers_};

@@ -33,6 +33,7 @@ struct JobFacts {
   bool runs_model = false;   // it sets an engine up
   bool opens_model = false;  // from a folder or the hub, and not as a workload
   bool has_encoder = false;
+  bool has_adapter = false;
   bool has_deepspeed_config = false;
 
   bool reads_rows = false;

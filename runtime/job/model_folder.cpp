@@ -1,7 +1,12 @@
 #include "runtime/job/model_folder.h"
 
+#include "core/error.h"
+#include "io/checkpoint/adapter_files.h"
+#include "io/checkpoint/checkpoint.h"
 #include "io/files.h"
 #include "model/families/registry.h"
+#include "runtime/job/adapter_config.h"
+#include "runtime/job/adapter_modules.h"
 #include "runtime/job/generation_settings.h"
 #include "text/chat/assistant_turns.h"
 
@@ -28,14 +33,45 @@ ModelFolder::Replacements borrow_chat_template(const ModelKeys& keys, const Toke
   return {source, end != lender.named_tokens().end() ? std::optional(end->second) : std::nullopt};
 }
 
+constexpr const char* kGenerationFile = "generation_config.json";
+
+HubOptions hub_options_at(const std::optional<std::string>& revision, const ModelKeys& keys) {
+  return {revision, keys.cache_dir.stated(), keys.token.value().text};
+}
+
+void turn_to_base(ModelFolder& folder, const ModelKeys& keys) {
+  const Settings& config = folder.adapter.value().config;
+  folder.name = config.require<std::string>(kBaseNameKey);
+  folder.revision = config.get<std::string>("revision");
+  try {
+    folder.path = locate_model(folder.name, HubFiles::settings, hub_options_at(folder.revision, keys));
+  } catch (const InputError& error) {
+    config.refuse(kBaseNameKey, fmt::format("{}; if the base model has moved, correct that field", error.what()));
+  }
+  if (holds_adapter(folder.path)) {
+    config.refuse(kBaseNameKey, "that is an adapter itself; fold it into its own base with `partita export --merge`");
+  }
+}
+
 }  // namespace
 
-HubOptions hub_options(const ModelKeys& keys) {
-  return {keys.model_revision.stated(), keys.cache_dir.stated(), keys.token.value().text};
+HubOptions hub_options(const ModelKeys& keys) { return hub_options_at(keys.model_revision.stated(), keys); }
+
+ModelFolder::Adapter open_adapter(const std::string& name, const std::filesystem::path& path) {
+  const Settings config(read_json_object(path / kAdapterConfig), (path / kAdapterConfig).string());
+  check_adapter_config(config, /*is_new=*/false);
+  return {config, path, name};
 }
 
 ModelFolder open_model_folder(const std::string& name, const ModelKeys& keys) {
-  ModelFolder folder{locate_model(name, HubFiles::settings, hub_options(keys))};
+  ModelFolder folder{.path = locate_model(name, HubFiles::settings, hub_options(keys)),
+                     .name = name,
+                     .revision = keys.model_revision.stated()};
+  if (holds_adapter(folder.path)) {
+    folder.adapter = open_adapter(name, folder.path);
+    // As in transformers, an adapter that lies beside a model's weights belongs to those.
+    if (!Checkpoint::exists_in(folder.path) && !exists(folder.path / "pytorch_model.bin")) turn_to_base(folder, keys);
+  }
   folder.config = {read_json_object(folder.path / "config.json"), (folder.path / "config.json").string()};
   folder.spec = describe_from_config(folder.config);
   return folder;
@@ -46,15 +82,46 @@ ModelSpec describe_from_config(const Settings& config) {
   return describe_model(config, [&](const std::string& tensor) { return !tied || tensor != "lm_head.weight"; });
 }
 
+std::filesystem::path ModelFolder::fetch_weights(const ModelKeys& keys) const {
+  if (adapter && !adapter->is_new()) locate_model(adapter->name, HubFiles::weights, hub_options(keys));
+  return locate_model(name, HubFiles::weights, hub_options_at(revision, keys));
+}
+
+void ModelFolder::choose_adapter(const AdapterKeys& keys) {
+  const auto shape_of = [&](const Settings& settings) {
+    ModelSpec adapted = with_adapter(spec, spec, settings);
+    adapted.adapter.value().dropout = 0;
+    return adapted;
+  };
+  if (!adapter) {
+    const std::optional<Settings> requested = requested_adapter(keys);
+    if (!requested) return;
+    shape_of(*requested);  // a wrong name is refused before any weight is fetched
+    adapter = {*requested};
+    return;
+  }
+  const Settings stated = with_stated_keys(adapter->config, keys);
+  check_adapter_config(stated, /*is_new=*/false);
+  if (shape_of(stated) != shape_of(adapter->config)) {
+    throw InputError(
+        "training goes on with the adapter in {}, but the job's LoRA keys describe another; leave them out, or name a "
+        "whole model to start a new adapter",
+        adapter->path.string());
+  }
+  adapter->config = stated;
+}
+
 void ModelFolder::load_tokenizer(const ModelKeys& keys) {
-  const auto& name = keys.tokenizer_name.stated();
-  if (!name && !Tokenizer::exists_in(path)) {
+  const auto& named = keys.tokenizer_name.stated();
+  const std::filesystem::path& own =
+      adapter && !adapter->is_new() && Tokenizer::exists_in(adapter->path) ? adapter->path : path;
+  if (!named && !Tokenizer::exists_in(own)) {
     for (const TextKey* key : {&keys.chat_template_path, &keys.eos_token}) {
       if (*key) key->refuse("the model has no tokenizer; name one with tokenizer_name");
     }
     return;
   }
-  tokenizer_path = name ? locate_model(*name, HubFiles::settings, hub_options(keys)) : path;
+  tokenizer_path = named ? locate_model(*named, HubFiles::settings, hub_options(keys)) : own;
   tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(tokenizer_path));
   spec.vocabulary = std::max<int64_t>(spec.vocabulary, tokenizer->size());
 
@@ -95,7 +162,13 @@ std::optional<int32_t> ModelFolder::turn_end() const {
 Settings ModelFolder::generation_config(const ModelKeys& keys) const {
   const auto& kept = kept_generation_config;
   if (kept && kept->named == keys.generation_config.stated()) return kept->values;
-  return stored_generation_settings(keys, path, config, spec);
+  return stored_generation_settings(keys, adapters_generation_config().is_null() ? path : adapter.value().path, config,
+                                    spec);
+}
+
+Json ModelFolder::adapters_generation_config() const {
+  if (!adapter || adapter->is_new() || !exists(adapter->path / kGenerationFile)) return nullptr;
+  return read_json_object(adapter->path / kGenerationFile);
 }
 
 void ModelFolder::keep_generation_config(const ModelKeys& keys) {

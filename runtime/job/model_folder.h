@@ -6,6 +6,7 @@
 
 #include "io/hub.h"
 #include "model/spec.h"
+#include "runtime/job/keys/adapter_keys.h"
 #include "runtime/job/keys/model_keys.h"
 #include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
@@ -29,6 +30,24 @@ struct ModelFolder {
   };
   Replacements replacements;
 
+  // With an adapter, `path`, `config` and these two are its base's.
+  std::string name;  // a folder, or a hub name
+  std::optional<std::string> revision;
+  struct Adapter {
+    Settings config;             // PEFT's LoraConfig
+    std::filesystem::path path;  // an adapter's folder or a checkpoint
+    std::string name;
+
+    bool is_new() const { return path.empty(); }
+  };
+  std::optional<Adapter> adapter;
+
+  // Returns the folder of the model's weights. The adapter's are then at hand too.
+  std::filesystem::path fetch_weights(const ModelKeys& keys) const;
+  // For a job that trains: the new adapter that the keys ask for, if any. If the folder has one, the keys may only
+  // change its dropout.
+  void choose_adapter(const AdapterKeys& keys);
+
   // Reads the tokenizer and the chat template that the job names, or else the folder's own, if it has them.
   void load_tokenizer(const ModelKeys& keys);
   // The token that closes a target: the job's, the tokenizer's, or else the config's first.
@@ -39,6 +58,8 @@ struct ModelFolder {
   // As stored_generation_settings. No file is read if the job names the same one as the job given to the second.
   Settings generation_config(const ModelKeys& keys) const;
   void keep_generation_config(const ModelKeys& keys);
+  // The file that an adapter has in place of its base's, or null.
+  Json adapters_generation_config() const;
 
   struct KeptGenerationConfig {
     std::optional<std::string> named;
@@ -50,7 +71,9 @@ struct ModelFolder {
 
 HubOptions hub_options(const ModelKeys& keys);
 
-// Reads config.json, from a folder or from the hub. It may throw InputError.
+// `path` is where the adapter of this name lies. Like the next, it may throw InputError.
+ModelFolder::Adapter open_adapter(const std::string& name, const std::filesystem::path& path);
+// Reads config.json, from a folder or from the hub. For an adapter, that is its base's.
 ModelFolder open_model_folder(const std::string& name, const ModelKeys& keys);
 
 // The model of a checkpoint that holds an LM head only if its config unties it.

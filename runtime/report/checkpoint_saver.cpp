@@ -24,18 +24,25 @@ CheckpointSaver::CheckpointSaver(World& world, OutputFolder& output, const Model
       folders_(output.path()),
       state_(std::move(state)),
       total_limit_(total_limit),
-      outline_{.dtype = state_.dtype, .tensors = tensors_of(state_.table), .export_dtype = files.export_dtype} {
+      outline_{.dtype = state_.dtype,
+               .tensors = tensors_of(state_.table.without_frozen()),
+               .export_dtype = files.export_dtype,
+               .base_checksum = files.base_checksum} {
   if (!world_.is_root()) return;
   CompanionFiles& companions = companions_.emplace(files.model_folder, files.tokenizer_folder);
   if (files.tokenizer_class) companions.set_tokenizer_class(*files.tokenizer_class);
   if (files.chat_template) companions.set_chat_template(*files.chat_template);
   if (files.end_token) companions.set_end_token(files.end_token->first, files.end_token->second);
+  if (!files.generation_config.is_null()) companions.set_generation_config(files.generation_config);
+  if (files.base_checksum) {
+    companions.set_adapter_config(files.adapter_config);
+    return;
+  }
   SavedForm form = saved_form(
       {companions.config(), (files.model_folder / "config.json").string()},
       [this](const std::string& name) { return outline_.tensors.contains(name); }, files.vocabulary);
   companions.config() = std::move(form.config);
   companions.set_dtype(files.export_dtype.value_or(state_.dtype));
-  if (!files.generation_config.is_null()) companions.set_generation_config(files.generation_config);
   outline_.copies = std::move(form.copies);
 }
 
@@ -88,7 +95,7 @@ void CheckpointSaver::finish() {
 void CheckpointSaver::export_to_output(std::optional<int64_t> step) {
   finish();
   const auto export_from = [this](const fs::path& folder) {
-    output_.write_model(ShardedCheckpoint(folder), outline_.export_dtype.value_or(state_.dtype));
+    output_.write_model(ModelToExport::of(ShardedCheckpoint(folder)), outline_.export_dtype.value_or(state_.dtype));
   };
   if (step) {
     return on_root([&] {

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "core/error.h"
+#include "io/checkpoint/adapter_files.h"
 #include "io/checkpoint/checkpoint.h"
 #include "io/checkpoint/checkpoint_folders.h"
 #include "io/checkpoint/manifest.h"
@@ -71,8 +72,7 @@ bool holds_training(const fs::path& folder) {
 
 std::optional<std::string> work_in(const fs::path& folder) {
   if (const auto latest = latest_checkpoint_in(folder)) return latest->string();
-  for (const char* name :
-       {Checkpoint::kSingleFile, Checkpoint::kIndexFile, "pytorch_model.bin", "adapter_config.json"}) {
+  for (const char* name : {Checkpoint::kSingleFile, Checkpoint::kIndexFile, "pytorch_model.bin", kAdapterConfig}) {
     if (is_there(folder / name)) return fmt::format("a model, {}", (folder / name).string());
   }
   if (is_there(folder / "config.json")) return (folder / "config.json").string();

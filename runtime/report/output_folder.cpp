@@ -275,12 +275,12 @@ void OutputFolder::commit_checkpoint(int64_t step, std::optional<int64_t> best, 
   }
 }
 
-void OutputFolder::write_model(const ShardedCheckpoint& checkpoint, DType dtype) {
+void OutputFolder::write_model(const ModelToExport& model, DType dtype) {
   require_own();
-  if (!has_taken_over_) return export_model(checkpoint, path_, dtype);
+  if (!has_taken_over_) return export_model(model, path_, dtype);
   JobRecord record = record_;
   record.has_model = true;
-  export_model(checkpoint, path_, dtype, {{JobRecord::kFileName, record.text()}});
+  export_model(model, path_, dtype, {{JobRecord::kFileName, record.text()}});
   record_.has_model = true;
   delete_earlier_work(path_, record_);
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "comm/world.h"
-#include "io/checkpoint/sharded_checkpoint.h"
+#include "io/checkpoint/export.h"
 #include "io/files.h"
 #include "runtime/report/folder_lock.h"
 #include "runtime/report/job_record.h"
@@ -64,7 +64,7 @@ class OutputFolder {
   // Another thread may call it while the main one uses the const methods.
   void commit_checkpoint(int64_t step, std::optional<int64_t> best, std::optional<int64_t> limit);
   // Exports the checkpoint's weights as the folder's model, in Hugging Face's format.
-  void write_model(const ShardedCheckpoint& checkpoint, DType dtype);
+  void write_model(const ModelToExport& model, DType dtype);
 
   const std::filesystem::path& path() const { return path_; }
   bool trains() const { return history_.has_value(); }

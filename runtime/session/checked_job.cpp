@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "io/checkpoint/export.h"
 #include "runtime/data/row_order.h"
+#include "runtime/job/adapter_config.h"
 #include "runtime/report/resuming.h"
 #include "runtime/session/origin.h"
 #include "runtime/training/train_step.h"
@@ -65,6 +67,16 @@ RowNeeds row_needs(const Job& job, const JobOptions& options, const ModelFolder&
   return needs;
 }
 
+void take_adapter_of(const ShardedCheckpoint& resumed, const Job& job, ModelFolder& folder) {
+  if (resumed.manifest().base_checksum) {
+    folder.adapter = open_adapter(resumed.folder(), resumed.folder());
+  } else if (folder.adapter || requested_adapter(job.adapter)) {
+    throw InputError(
+        "{} holds a whole model, but the job trains an adapter; to start one on it, give it as model_name_or_path",
+        resumed.folder().string());
+  }
+}
+
 }  // namespace
 
 EvalSets CheckedJob::evaluations() const {
@@ -96,8 +108,10 @@ Capacity CheckedJob::training_capacity(int ranks) const {
 }
 
 JobFacts CheckedJob::facts(JobFacts::Command command) const {
-  JobFacts facts{
-      .command = command, .opens_model = !folder.path.empty(), .has_encoder = folder.spec.encoder.has_value()};
+  JobFacts facts{.command = command,
+                 .opens_model = !folder.path.empty(),
+                 .has_encoder = folder.spec.encoder.has_value(),
+                 .has_adapter = folder.adapter.has_value()};
   add_starter(facts);
   facts.add(engine);
   training_data.add_to(facts);
@@ -112,6 +126,9 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
   CheckedJob checked{open_model_folder(name, job.model)};
   ModelFolder& folder = checked.folder;
   folder.load_tokenizer(job.model);
+  if (resumed) take_adapter_of(*resumed, job, folder);
+  if (options.trains || options.rows_may_come_later) folder.choose_adapter(job.adapter);
+  if (options.trains && folder.adapter) require_base_spared(folder.path, job.output.output_dir.value());
   read_settings(job, options, ranks, checked);
   if (options.trains && (options.training_rows || names_rows(job.data, Split::train) || !options.rows_may_come_later)) {
     checked.training_data = read_training_rows(job, options, checked);
@@ -123,9 +140,7 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
                                    : generation_to_save(job, folder.generation_config(job.model), folder.config, {});
   }
   if (has_evaluation(job, options, checked)) checked.set_evaluations(read_eval_sets(job, options, checked));
-  checked.weights =
-      resumed ? open_weights_to_resume(std::move(resumed), folder)
-              : open_weights(locate_model(name, HubFiles::weights, hub_options(job.model)), folder, options.trains);
+  checked.weights = open_weights(folder, job, options.trains, std::move(resumed));
   return checked;
 }
 

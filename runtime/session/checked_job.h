@@ -29,7 +29,8 @@ struct CheckedJob {
   Json saved_generation;  // all of a saved folder's generation_config.json; null to copy the model's own
 
   const std::filesystem::path& weights_path() const {
-    return weights.resumed != nullptr ? weights.resumed->folder() : folder.path;
+    if (weights.resumed != nullptr) return weights.resumed->folder();
+    return folder.adapter && !folder.adapter->is_new() ? folder.adapter->path : folder.path;
   }
   // All that are not empty.
   EvalSets evaluations() const;

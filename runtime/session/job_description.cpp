@@ -19,6 +19,7 @@ Json resolve_training(const CheckedJob& checked, int ranks) {
   const TrainingSettings& training = checked.engine.training.value();
   const std::vector<Example>& examples = checked.training_data.examples;
   Json keys = resolved_training_keys(training);
+  keys["trainable_parameters"] = checked.weights.model->parameters().trainable_size();
   keys["train_samples"] = count_packs(examples);
   if (!examples.empty()) keys["max_steps"] = RowOrder(examples, training, ranks).total_steps();
   if (checked.weights.resumed != nullptr) keys["resume_from_checkpoint"] = checked.weights.resumed->folder().string();

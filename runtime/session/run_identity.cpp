@@ -35,24 +35,6 @@ std::string checksum_of_rows(const Dataset& data) {
   return sum;
 }
 
-// The first values of every tensor, in bf16, so that a copy of the model in that type is the same model.
-std::string checksum_of_weights(const WeightReader& weights, const ParameterTable& table) {
-  constexpr int64_t kValues = 256;
-  std::map<std::string, std::string> samples;
-  for (const Parameter& parameter : table.parameters) {
-    for (const Piece& piece : parameter.pieces) {
-      const int64_t count = std::min(kValues, piece.stored_size());
-      const auto [sample, is_new] = samples.emplace(piece.name, std::string(count * size_of(DType::bf16), '\0'));
-      if (is_new)
-        weights.read_rows({piece.name, piece.stored_shape}, 0,
-                          Tensor::dense(sample->second.data(), DType::bf16, count, 1));
-    }
-  }
-  std::string all;
-  for (const auto& entry : samples) all += entry.second;
-  return checksum_of(all);
-}
-
 // None if the folder's weights are not at hand: resuming fetches and converts none.
 std::optional<std::string> checksum_of_folder(const fs::path& folder, const ParameterTable& table) {
   const auto checksum = [&](const auto& files) {
@@ -134,7 +116,8 @@ RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
            {"rows", checksum_of_rows(checked.training_data)},
            {"config", without_secrets(checked.folder.config.values())}};
   if (checked.weights.resumed == nullptr) {
-    saved["weights"] = checksum_of_weights(*checked.weights.reader, table);
+    // An adapter's base is checked whenever a checkpoint is opened.
+    if (!checked.folder.adapter) saved["weights"] = checksum_of_weights(*checked.weights.reader, table);
     return;
   }
 

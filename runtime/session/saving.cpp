@@ -2,6 +2,7 @@
 
 #include "comm/agreement.h"
 #include "core/host_limits.h"
+#include "runtime/job/adapter_config.h"
 #include "text/tokenizer/tokenizer_folder.h"
 
 namespace partita {
@@ -28,14 +29,24 @@ ModelFiles files_of(const CheckedJob& checked) {
                           (engine.loaded_dtype ? engine.loaded_dtype : checked.weights.stored_dtype) == DType::f32;
   const bool is_borrowed = checked.folder.tokenizer && checked.folder.tokenizer_path != checked.folder.path;
   const auto& [chat_template, end_token] = checked.folder.replacements;
-  return {checked.folder.path,
-          checked.folder.tokenizer_path,
-          checked.weights.model->spec().vocabulary,
-          keeps_fp32 ? std::optional(DType::f32) : std::nullopt,
-          checked.saved_generation,
-          is_borrowed ? class_for_copy(checked.folder.tokenizer_path, checked.folder.path) : std::nullopt,
-          chat_template,
-          end_token ? std::optional(std::pair{*end_token, checked.folder.end_token().value()}) : std::nullopt};
+  ModelFiles files{checked.folder.path,
+                   checked.folder.tokenizer_path,
+                   checked.weights.model->spec().vocabulary,
+                   keeps_fp32 ? std::optional(DType::f32) : std::nullopt,
+                   checked.saved_generation,
+                   is_borrowed ? class_for_copy(checked.folder.tokenizer_path, checked.folder.path) : std::nullopt,
+                   chat_template,
+                   end_token ? std::optional(std::pair{*end_token, checked.folder.end_token().value()}) : std::nullopt};
+  const ModelFolder& folder = checked.folder;
+  if (!folder.adapter) return files;
+  files.export_dtype = DType::f32;  // as PEFT keeps adapters
+  if (files.generation_config.is_null()) files.generation_config = folder.adapters_generation_config();
+  // A folder's full path still holds in another working directory.
+  const std::string base =
+      std::filesystem::is_directory(folder.name) ? absolute(folder.path).lexically_normal().string() : folder.name;
+  files.adapter_config = config_to_save(folder.adapter->config, checked.weights.model->spec(), base, folder.revision);
+  files.base_checksum = checked.weights.base_checksum;
+  return files;
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ Session::Session(World& world, const Job& job, std::optional<int> gpu, const Job
       model_(load_model(world, job, gpu, checked_, replaced)),
       output_(read_together(world, [&] { return RunOutput(world, job); })),
       notices_(world),
-      unfinished_(world, checked_.weights_path()),
+      unfinished_(world, checked_),
       disables_progress_(read_together(world, [&] { return job.output.disable_tqdm.stated(); })) {
   check_together(world, [&] {
     if (world.is_root() && checked_.engine.training) identity_.emplace(checked_, world.placement().size);

@@ -32,8 +32,11 @@ Facts stamp_weights(const fs::path& folder) {
 
 }  // namespace
 
-UnfinishedWork::UnfinishedWork(World& world, const fs::path& folder) : world_(world) {
-  if (world.is_root()) loaded_weights_ = stamp_weights(folder);
+UnfinishedWork::UnfinishedWork(World& world, const CheckedJob& checked) : world_(world) {
+  if (!world.is_root()) return;
+  loaded_weights_ = stamp_weights(checked.weights_path());
+  if (checked.folder.adapter)
+    std::ranges::copy(stamp_weights(checked.folder.path), std::back_inserter(loaded_weights_));
 }
 
 RowJournal* UnfinishedWork::open(const fs::path& output_dir, const Job& job, const ModelFolder& folder,

@@ -41,7 +41,7 @@ SavedState unchanged_state(const ModelWeights& weights, DType dtype, bool is_roo
   };
   SavedState state{table, dtype, {}, read};
   for (ParameterId id = 0; is_root && id < std::ssize(table.parameters); ++id) {
-    state.runs.push_back({id, 0, table.parameters[id].rows});
+    if (!table.parameters[id].is_frozen) state.runs.push_back({id, 0, table.parameters[id].rows});
   }
   return state;
 }

@@ -15,7 +15,7 @@ namespace partita {
 struct SavedState {
   const ParameterTable& table;
   DType dtype;               // the type trained in
-  std::vector<RowRun> runs;  // over all ranks, they cover every row of every parameter once
+  std::vector<RowRun> runs;  // over all ranks, they cover every row once that is not frozen
   // Fills `host` with the dense rows of a run, or of any part of one. It is called only inside the saver's methods,
   // on their thread, and never for the moments of a parameter that does not train.
   std::function<void(StatePart, const RowRun&, float* host)> read;

@@ -212,7 +212,7 @@ void TrainStep::update(const StepResult& step) {
 }
 
 void TrainStep::load_weights(const WeightReader& reader) {
-  engine_.change_weights([&] { engine_.store().load(engine_.device(), reader); });
+  engine_.change_weights([&] { engine_.store().reload(engine_.device(), reader); });
   optimizer_.load(StatePart::weights, reader);
 }
 

@@ -123,10 +123,15 @@ def test_a_hub_that_has_gone(hub, loads):
     loads()
 
 
-def test_an_adapter_is_refused_before_the_weights_are_fetched(hub, attempt, snapshot):
-    (hub.folder / "adapter_config.json").write_text("{}")
-    assert "PEFT adapter" in the_error(attempt(), 2)
-    assert not (snapshot / "model.safetensors").exists()
+def test_an_adapter_on_the_hub(hub, tiny, attempt):
+    from lora_support import PeftOracle, write_adapter
+
+    shutil.rmtree(hub.folder)
+    write_adapter(hub.folder, tiny.folder)
+    for environment in ({}, {"HF_HUB_OFFLINE": "1"}):
+        result = attempt(**environment)
+        assert result.returncode == 0, result.stderr
+        assert json.loads(result.stdout)["eval_loss"] == pytest.approx(PeftOracle(hub.folder).loss(tiny.rows), rel=1e-5)
 
 
 def test_the_clients_errors_show_no_secret(hub, attempt):

@@ -112,6 +112,10 @@ def bits(values):
 def test_decoding_scoring_and_training_give_the_same_bits(tmp_path, device, family, precision):
     config = MODELS.get(family, FAMILIES[family])
     write_model(tmp_path / "model", config | NO_DROPOUT)
+    check_three_ways(tmp_path, config, device, precision)
+
+
+def check_three_ways(tmp_path, config, device, precision):
     job = {"model_name_or_path": "model", "output_dir": "out", "do_train": True, "device": device, "logprobs": True}
     job |= {"bf16": precision == "bf16", "fp16": precision == "fp16", "min_new_tokens": 12, "max_new_tokens": 30}
     given = {
@@ -133,16 +137,17 @@ def test_decoding_scoring_and_training_give_the_same_bits(tmp_path, device, fami
     "search", [{"do_sample": True, "num_return_sequences": 2}, {"num_beams": 2}], ids=["samples", "beams"]
 )
 def test_the_files_do_not_depend_on_batches_ranks_or_strategy(tmp_path, device, family, search):
+    check_files_alike(tmp_path, write_model(tmp_path / "model", MODELS[family]), family, search | {"device": device})
+
+
+def check_files_alike(tmp_path, model, family, search):
     config = MODELS[family]
     rows = [
         {"input_ids": prompt, "labels": prompt[-9:] if family == "t5" else prompt} for prompt in prompts_for(config)
     ]
     job = {
-        "model_name_or_path": write_model(tmp_path / "model", config),
+        "model_name_or_path": model,
         "validation_file": write_rows(tmp_path / "rows.jsonl", rows),
-    }
-    job |= {
-        "device": device,
         "bf16": True,
         "predict_with_generate": True,
         "max_new_tokens": 20,

@@ -109,14 +109,6 @@ def test_a_classifier(folder_of):
     assert "score.weight" in refusal(model)
 
 
-def test_an_adapter_beside_the_weights(folder_of):
-    from peft import LoraConfig, get_peft_model
-
-    model = folder_of("llama")
-    get_peft_model(Oracle(model).model, LoraConfig(init_lora_weights=False)).save_pretrained(model)
-    assert "adapter_config.json" in refusal(model)
-
-
 @pytest.mark.parametrize(
     ("name", "changes", "tensors", "word"),
     [

@@ -29,9 +29,12 @@ def summed_loss(model, row, smoothing):
 
 
 def train_in_torch(folder, rows, job, batch=6, device="cpu", mixed=None, kind=torch.optim.AdamW, decays_all=False):
+    return train_model(Oracle(folder, device=device).model.train(), rows, job, batch, mixed, kind, decays_all)
+
+
+def train_model(model, rows, job, batch=6, mixed=None, kind=torch.optim.AdamW, decays_all=False, before_row=None):
     """`job` holds Partita's keys, at a constant rate. `mixed` is a type for autocast."""
-    result = Reference(Oracle(folder, device=device).model.train())
-    model = result.model
+    result, device = Reference(model), model.device.type
     named = dict(model.named_parameters())
     decaying = named if decays_all else Trainer.get_decay_parameter_names(None, model)
     groups = [
@@ -47,6 +50,8 @@ def train_in_torch(folder, rows, job, batch=6, device="cpu", mixed=None, kind=to
         optimizer.zero_grad()
         result.losses.append(0)
         for place, row in enumerate(step_rows):
+            if before_row:
+                before_row(job.get("seed", 42), step, place)
             precision = torch.autocast(device, mixed) if mixed else nullcontext()
             with partitas_masks(model, job.get("seed", 42), step, place), precision:
                 loss = summed_loss(model, row, job.get("label_smoothing_factor", 0)) / labels

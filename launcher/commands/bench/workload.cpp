@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "runtime/data/row_reader.h"
+#include "runtime/engine/adapted_weights.h"
 
 namespace partita {
 namespace {
@@ -111,6 +112,8 @@ CheckedJob Workload::make_job(const Job& job, int ranks) const {
   checked.weights.model = std::make_shared<Model>(spec);
   checked.weights.reader = std::make_shared<RandomWeights>(checked.weights.model->parameters(), seed);
   read_settings(job, {.trains = Job({this->job()}).general.do_train.value()}, ranks, checked);
+  if (checked.engine.training) checked.folder.choose_adapter(job.adapter);
+  if (checked.folder.adapter) checked.weights = add_adapter(checked.weights, checked.folder, seed);
   std::optional<GenerationSettings>& generation = checked.evaluation.settings.generation;
   Dataset& data = checked.evaluation.data;
   if (generation && !generation->stop_strings.empty())

@@ -32,14 +32,15 @@ CheckedJob job_to_plan(const Invocation& call, int ranks) {
   const Job& job = call.job;
   if (call.workload) {
     CheckedJob checked = call.workload->make_job(job, ranks);
-    checked.weights = blank_weights(checked.folder.spec);
+    checked.weights = blank_weights(checked.folder);
     return checked;
   }
   const JobOptions options = options_to_plan(job);
   CheckedJob checked{open_model_folder(job.model.model_name_or_path.value(), job.model)};
   checked.folder.load_tokenizer(job.model);
   read_settings(job, options, ranks, checked);
-  checked.weights = blank_weights(checked.folder.spec);
+  if (options.trains) checked.folder.choose_adapter(job.adapter);
+  checked.weights = blank_weights(checked.folder);
   if (const auto failure = failure_of([&] {
         if (options.trains) checked.training_data = read_training_rows(job, options, checked);
       })) {
@@ -83,6 +84,7 @@ Json describe_plan(const MemoryPlan& plan, const Cluster& cluster) {
               {"memory", {{"device", memory_by_kind(plan.footprint, &TierBytes::device)}}}};
   if (total.host > 0) result["memory"]["host"] = memory_by_kind(plan.footprint, &TierBytes::host);
   if (total.disk > 0) result["memory"]["disk"] = memory_by_kind(plan.footprint, &TierBytes::disk);
+  if (plan.capacity.has(PassKind::train)) result["trainable_parameters"] = plan.layout.table.trainable_size();
   if (plan.capacity.inference.sequences > 0) result["batch_size"] = plan.capacity.inference.sequences;
   if (plan.capacity.has(PassKind::decode)) {
     result["kv_cache_tokens"] = plan.inference.cache_slots;

@@ -1,5 +1,4 @@
 #include "comm/agreement.h"
-#include "io/hub.h"
 #include "launcher/commands/console.h"
 #include "launcher/commands/verify/verifier.h"
 
@@ -13,16 +12,14 @@ double default_tolerance(DType dtype) { return dtype == DType::f32 ? 1e-4 : dtyp
 CheckedJob job_to_verify(const Job& job) {
   const JobOptions options{.evaluation = {.may_generate = false}};
   if (job.data.validation_file) return check_job(job, options, /*ranks=*/1);
-  const std::string name = job.model.model_name_or_path.value();
-  CheckedJob checked{open_model_folder(name, job.model)};
+  CheckedJob checked{open_model_folder(job.model.model_name_or_path.value(), job.model)};
   read_settings(job, options, /*ranks=*/1, checked);
   const ModelSpec& spec = checked.folder.spec;
   const int64_t length = std::min<int64_t>(48, most_positions(spec));
   checked.evaluation.data = {
       .examples = {random_example(spec, job.general.seed.value(), spec.encoder ? length : 0, length)},
       .has_loss = true};
-  checked.weights =
-      open_weights(locate_model(name, HubFiles::weights, hub_options(job.model)), checked.folder, /*trains=*/false);
+  checked.weights = open_weights(checked.folder, job, /*trains=*/false);
   return checked;
 }
 
@@ -37,7 +34,7 @@ int run_verify(const Invocation& call) {
     checked = job_to_verify(call.job);
     const VerifyKeys& keys = call.job.verify;
     tolerance = keys.tolerance.stated().value_or(default_tolerance(checked.engine.dtype));
-    reference = keys.reference_model.stated().value_or(checked.folder.path);
+    reference = keys.reference_model.stated().value_or(checked.weights_path());
     if (!std::filesystem::is_directory(reference)) keys.reference_model.refuse("it must be a model's folder");
   });
   const std::unique_ptr<LoadedModel> model = load_model(world, call.job, call.gpu, checked);

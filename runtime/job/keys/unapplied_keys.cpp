@@ -23,8 +23,8 @@ constexpr IdleNames kIdleNames[] = {
   resize_position_embeddings return_dict_in_generate save_on_each_node save_pid save_safetensors skip_memory_metrics
   sortish_sampler tf32 torch_compile tpu_metrics_debug use_cache use_fast_tokenizer use_ipex
   use_legacy_prediction_loop use_liger_kernel use_mps_device)"},
-    {Arity::optional_boolean, 0, "activation_offloading ignore_bias_buffers padding_free"},
-    {Arity::one, 0, "attn_implementation pad_to_multiple_of pad_token"},
+    {Arity::optional_boolean, 0, "activation_offloading ignore_bias_buffers padding_free use_bnb_nested_quant"},
+    {Arity::one, 0, "attn_implementation bnb_4bit_quant_storage bnb_4bit_quant_type pad_to_multiple_of pad_token"},
     {Arity::one, 0, R"(
   cache_config compile_config dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor
   ddp_backend ddp_bucket_cap_mb debug eval_accumulation_steps fp16_backend fp16_opt_level fsdp fsdp_config
@@ -69,6 +69,7 @@ FixedKeys::FixedKeys(Layers layers, Scope scope) : KeyGroup(layers, "Refused", r
       add("elastic_training", false, "resume from a checkpoint on another number of ranks");
       add("ignore_pad_token_for_loss", true, "rows are never padded, so leave it true");
       add("accelerate_config", nullptr, "shard with a DeepSpeed config under deepspeed, and set num_ranks");
+      add("load_in_4bit load_in_8bit", false, "to save memory, use bf16 with more ranks or offload_param");
       add("push_to_hub", false, "upload output_dir with the hub's own client");
       break;
     case Scope::generation:
@@ -82,7 +83,9 @@ FixedKeys::FixedKeys(Layers layers, Scope scope) : KeyGroup(layers, "Refused", r
     case Scope::training:
       add("adafactor", false, "train with AdamW");
       add("neftune_noise_alpha", nullptr, "leave it out");
-      add("optim_target_modules", nullptr, "every parameter is trained");
+      add("optim_target_modules", nullptr, "choose what trains with use_peft");
+      add("use_dora", false, "train with plain LoRA, or with use_rslora");
+      add("lora_target_parameters", nullptr, "name modules with lora_target_modules");
       add("router_aux_loss_coef", 0, "no model here is a mixture of experts");
       add("split_batches", false, "divide per_device_train_batch_size by the number of ranks");
       add("parallelism_config", nullptr, "every rank takes rows of its own");

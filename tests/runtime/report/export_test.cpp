@@ -53,7 +53,7 @@ TEST_F(Exporting, ReplacesAnEarlierExportAndNothingElse) {
   }
   write_file_atomically(model / Checkpoint::kIndexFile, R"({"weight_map": {"norm": "part_1.safetensors"}})");
   const auto expect_files = [&](int64_t largest_file, Names names) {
-    export_model(checkpoint, model, DType::f32, {}, largest_file);
+    export_model(ModelToExport::of(checkpoint), model, DType::f32, {}, largest_file);
     names.insert({"README.md", "config.json", "pytorch_model.bin", "spiece.model", "tokenizer_config.json"});
     EXPECT_EQ(names_in(model), names);
     EXPECT_TRUE(holds_sample(model, grown, 1, DType::f32));
@@ -72,10 +72,11 @@ TEST_F(Exporting, ReplacesAnEarlierExportAndNothingElse) {
 
 TEST_F(Exporting, LeavesTheOldModelWhenItFails) {
   save({1, 70000});
-  export_model(ShardedCheckpoint(output / "checkpoint-1"), model, DType::f32);
+  export_model(ModelToExport::of(ShardedCheckpoint(output / "checkpoint-1")), model, DType::f32);
   const ShardedCheckpoint large(output / "checkpoint-70000");
-  expect_refusal([&] { export_model(large, model, DType::f16); }, {"too large for fp16"});
-  expect_refusal([&] { export_model(large, output / "checkpoint-1", DType::f32); }, {"is a sharded checkpoint"});
+  expect_refusal([&] { export_model(ModelToExport::of(large), model, DType::f16); }, {"too large for fp16"});
+  expect_refusal([&] { export_model(ModelToExport::of(large), output / "checkpoint-1", DType::f32); },
+                 {"is a sharded checkpoint"});
   EXPECT_EQ(names_in(model), (Names{"config.json", "model.safetensors"}));
   EXPECT_EQ(read_json_object(model / "config.json").at("dtype"), "float32");
   EXPECT_TRUE(holds_sample(model, grown, 1, DType::f32));

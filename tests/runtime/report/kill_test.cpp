@@ -89,13 +89,13 @@ TEST_F(Killed, WhileExportingOverAModel) {
   const ShardedCheckpoint after(output / "checkpoint-2");
   for (const auto& sizes : {std::pair{5000, 5000}, {5000, 300}, {300, 300}, {300, 5000}}) {
     output = root / "exported";
-    export_model(before, output, DType::f32, {}, sizes.first);
+    export_model(ModelToExport::of(before), output, DType::f32, {}, sizes.first);
     int64_t reached = 1;
-    at_every_moment([&] { export_model(after, output, DType::f32, {}, sizes.second); },
+    at_every_moment([&] { export_model(ModelToExport::of(after), output, DType::f32, {}, sizes.second); },
                     [&] {
                       if (!holds_sample(output, table, reached, DType::f32)) ++reached;
                       EXPECT_TRUE(holds_sample(output, table, reached, DType::f32));
-                      export_model(after, output, DType::f32);
+                      export_model(ModelToExport::of(after), output, DType::f32);
                       EXPECT_EQ(names_in(output), (Names{"config.json", "model.safetensors"}));
                       fs::remove_all(output);
                     });
@@ -112,7 +112,7 @@ TEST_F(Killed, WhileExportingOverAnotherModel) {
   const ShardedCheckpoint before(output / "checkpoint-1");
   const ShardedCheckpoint after(output / "checkpoint-2");
   output = root / "exported";
-  export_model(before, output, DType::f32, {}, 300);
+  export_model(ModelToExport::of(before), output, DType::f32, {}, 300);
   const auto whole_model = [&] {
     const bool is_new = fs::exists(output / "vocab.json");
     EXPECT_NE(fs::exists(output / "spiece.model"), is_new);
@@ -120,7 +120,7 @@ TEST_F(Killed, WhileExportingOverAnotherModel) {
     return is_new ? 2 : 1;
   };
   std::set<int> opened;
-  at_every_moment([&] { export_model(after, output, DType::f32, {}, 300); },
+  at_every_moment([&] { export_model(ModelToExport::of(after), output, DType::f32, {}, 300); },
                   [&] {
                     opened.insert(fs::exists(output / "config.json") ? whole_model() : 0);
                     finish_export(output);

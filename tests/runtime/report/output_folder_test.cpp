@@ -173,7 +173,7 @@ TEST_F(OutputRules, OverwritingDeletesTheRunAtTheFirstCheckpointAndTheModelAtThe
   {
     OutputFolder first = start_training();
     save_step(first, 5);
-    first.write_model(ShardedCheckpoint(output / "checkpoint-5"), DType::f32);
+    first.write_model(ModelToExport::of(ShardedCheckpoint(output / "checkpoint-5")), DType::f32);
   }
   evaluate();
   OutputFolder second = start_training(/*may_overwrite=*/true);
@@ -184,7 +184,7 @@ TEST_F(OutputRules, OverwritingDeletesTheRunAtTheFirstCheckpointAndTheModelAtThe
   EXPECT_FALSE(fs::exists(output / "checkpoint-5"));
   EXPECT_FALSE(fs::exists(output / "evaluate"));
   EXPECT_TRUE(holds_sample(output, table, 5, DType::f32));
-  second.write_model(ShardedCheckpoint(output / "checkpoint-1"), DType::f32);
+  second.write_model(ModelToExport::of(ShardedCheckpoint(output / "checkpoint-1")), DType::f32);
   EXPECT_TRUE(holds_sample(output, table, 1, DType::f32));
 }
 
@@ -234,7 +234,7 @@ TEST_F(OutputRules, AnExportReplacesAnotherRunOnlyOnRequest) {
   const auto export_from = [&](const fs::path& source, bool may_overwrite) {
     OutputFolder folder = job({.command = "export", .overwrites = may_overwrite});
     folder.begin_export(history_of_checkpoint(source), source);
-    folder.write_model(ShardedCheckpoint(source), DType::f32);
+    folder.write_model(ModelToExport::of(ShardedCheckpoint(source)), DType::f32);
   };
   export_from(output / "checkpoint-2", false);
   EXPECT_TRUE(holds_sample(output, table, 2, DType::f32));

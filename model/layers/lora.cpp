@@ -1,0 +1,142 @@
+#include "model/layers/lora.h"
+
+namespace partita {
+namespace {
+
+constexpr int64_t kReducedMultiple = 8;
+constexpr uint32_t kFirstDropoutSite = 1 << 14;  // past those of the stacks
+
+}  // namespace
+
+std::optional<Lora> Lora::declare(const WeightScope& scope, const std::vector<LinearPart>& parts, int64_t inputs) {
+  const AdapterSpec* adapter = scope.table.adapter();
+  if (adapter == nullptr) return std::nullopt;
+  Lora lora;
+  std::vector<Piece> a_pieces;
+  int64_t outputs = 0;
+  // A module's parts are neighbours, and together they are all of it.
+  for (auto part = parts.begin(); part != parts.end();) {
+    const LinearPart& first = *part;
+    const auto end =
+        std::find_if(part, parts.end(), [&](const LinearPart& next) { return next.module != first.module; });
+    if (const auto found = adapter->modules.find(scope.prefix + first.module.name); found != adapter->modules.end()) {
+      const AdapterSpec::Module& module = found->second;
+      std::vector<Piece> b_pieces;
+      for (; part != end; ++part)
+        b_pieces.push_back({module.b(), {first.outputs, module.rank}, part->first, part->count});
+      lora.modules_.push_back({scope.table.add_low_rank(std::move(b_pieces), module.rank, scope.unit), outputs,
+                               first.outputs, lora.rank_, module.rank, module.scale});
+      a_pieces.push_back({module.a(), {module.rank, inputs}, 0, module.rank});
+      lora.rank_ += module.rank;
+    }
+    outputs += first.outputs;
+    part = end;
+  }
+  if (a_pieces.empty()) return std::nullopt;
+
+  LowRankNeeds& needs = scope.buffers.low_rank;
+  const int64_t width = round_up(lora.rank_, kReducedMultiple);
+  lora.a_ = scope.table.add_low_rank(std::move(a_pieces), inputs, scope.unit);
+  lora.first_saved_ = needs.saved;
+  lora.rows_ = scope.rows;
+  lora.dropout_ = {adapter->dropout, kFirstDropoutSite + needs.modules};
+  needs = {needs.saved + width, std::max(needs.reduced, width), std::max(needs.outputs, outputs),
+           std::max(needs.dropped, adapter->dropout > 0 ? inputs : 0),
+           needs.modules + static_cast<uint32_t>(lora.modules_.size())};
+  return lora;
+}
+
+void Lora::extend(const Pass& pass, LinearOp& op) const {
+  const int64_t rows = op.input.rows;
+  if (op.norm) {
+    const Tensor normed = op.norm_scratch.reshaped(rows, op.input.cols);
+    pass.kernels.normalize({op.input, *op.norm, normed});
+    op.input = normed;
+    op.norm.reset();
+  }
+  const Tensor all = reduced(pass, rows);
+  for (const Group& group : groups(pass, rows)) {
+    pass.kernels.linear(a_of(pass, group), {.input = dropped(pass, group, op.input),
+                                            .output = all.slice_cols(group.first_rank, group.rank)});
+  }
+  for (const Module& module : modules_) {
+    op.low_rank.terms.at(op.low_rank.count++) = {module.own_ranks(all), module.weight(pass),
+                                                 static_cast<int32_t>(module.first_output), module.scale};
+  }
+  op.sum_scratch = pass.scratch.low_rank_sums;
+}
+
+void Lora::backward_to_input(const Pass& pass, const LinearBackwardOp& op) const {
+  TrainingKernels& kernels = pass.training->kernels;
+  const int64_t rows = op.input_gradient.rows;
+  const Tensor gradient = reduced_in(pass.scratch.reduced, rows);
+  for (const Module& module : modules_) {
+    kernels.matmul({.left = module.own_outputs(op.output_gradient),
+                    .right = module.weight(pass),
+                    .output = module.own_ranks(gradient),
+                    .scale = module.scale});
+  }
+  bool accumulate = op.accumulate;
+  for (const Group& group : groups(pass, rows)) {
+    MatmulOp product{.left = gradient.slice_cols(group.first_rank, group.rank), .right = a_of(pass, group)};
+    if (group.dropout.exists()) {
+      product.output = pass.training->scratch.low_rank.dropped.reshaped(rows, op.input_gradient.cols);
+      kernels.matmul(product);
+      kernels.dropout({product.output, group.dropout, op.input_gradient, accumulate});
+    } else {
+      product.output = op.input_gradient;
+      product.accumulate = accumulate;
+      kernels.matmul(product);
+    }
+    accumulate = true;
+  }
+}
+
+void Lora::backward_to_weights(const Pass& pass, const Tensor& input, const Tensor& output_gradient) const {
+  if (input.empty()) return;
+  const TrainingPass& training = *pass.training;
+  for (const Module& module : modules_) {
+    training.add_weight_gradient(module.b, module.own_outputs(output_gradient),
+                                 module.own_ranks(reduced(pass, input.rows)), module.scale);
+  }
+  const auto [sums, has_values] = training.gradients->open_matrix(a_);
+  const Tensor gradient = reduced_in(pass.scratch.reduced, input.rows);
+  for (const Group& group : groups(pass, input.rows)) {
+    training.kernels.matmul({gradient.slice_cols(group.first_rank, group.rank), /*transposes_left=*/true,
+                             dropped(pass, group, input), sums.slice_rows(group.first_rank, group.rank), has_values});
+  }
+}
+
+std::vector<Lora::Group> Lora::groups(const Pass& pass, int64_t rows) const {
+  if (pass.training == nullptr || !dropout_.exists()) return {{0, rank_}};
+  Dropout dropout = dropout_;
+  dropout.keys = pass.training->scratch.low_rank.dropout_keys.at(static_cast<size_t>(rows_)).slice_rows(0, rows);
+  std::vector<Group> all;
+  for (const Module& module : modules_) {
+    all.push_back({module.first_rank, module.rank, dropout});
+    ++dropout.site;
+  }
+  return all;
+}
+
+Tensor Lora::dropped(const Pass& pass, const Group& group, const Tensor& input) {
+  if (!group.dropout.exists()) return input;
+  const Tensor result = pass.training->scratch.low_rank.dropped.reshaped(input.rows, input.cols);
+  pass.training->kernels.dropout({input, group.dropout, result});
+  return result;
+}
+
+Tensor Lora::a_of(const Pass& pass, const Group& group) const {
+  return pass.parameters.replicated(a_).slice_rows(group.first_rank, group.rank);
+}
+
+Tensor Lora::reduced_in(const Tensor& memory, int64_t rows) const {
+  return memory.reshaped(rows, round_up(rank_, kReducedMultiple)).slice_cols(0, rank_);
+}
+
+Tensor Lora::reduced(const Pass& pass, int64_t rows) const {
+  if (pass.training == nullptr) return reduced_in(pass.scratch.reduced, rows);
+  return reduced_in(pass.training->scratch.low_rank.reduced.slice_rows(first_saved_, 0), rows);
+}
+
+}  // namespace partita

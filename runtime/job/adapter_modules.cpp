@@ -1,0 +1,253 @@
+#include "runtime/job/adapter_modules.h"
+
+#include <fmt/ranges.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/error.h"
+#include "io/setting.h"
+#include "model/model.h"
+#include "runtime/job/keys/adapter_keys.h"
+#include "text/regex.h"
+
+namespace partita {
+namespace {
+
+constexpr std::string_view kHeadModule = "lm_head";
+
+struct LinearModule {
+  std::string name;  // as the checkpoint has it
+  bool transposed = false;
+  bool is_default_target = false;
+};
+
+std::vector<LinearModule> linear_modules(const ModelSpec& spec) {
+  std::vector<LinearModule> modules;
+  std::string prefix;
+  const auto add = [&](const LinearSpec& linear, bool is_default_target = false) {
+    modules.push_back({prefix + linear.name, linear.transposed, is_default_target});
+  };
+  const auto add_inputs = [&](const SeparateProjections& inputs) {
+    add(inputs.query, /*is_default_target=*/true);
+    add(inputs.key);
+    add(inputs.value, /*is_default_target=*/true);
+  };
+  const auto add_branch = [&](const BranchSpec& branch) {
+    if (const auto* self = std::get_if<SelfAttentionSpec>(&branch)) {
+      const auto* fused = std::get_if<FusedProjections>(&self->inputs);
+      fused != nullptr ? add(fused->all, /*is_default_target=*/true)
+                       : add_inputs(std::get<SeparateProjections>(self->inputs));
+      add(self->output);
+    } else if (const auto* cross = std::get_if<CrossAttentionSpec>(&branch)) {
+      add_inputs(cross->inputs);
+      add(cross->output);
+    } else {
+      const auto& mlp = std::get<MlpSpec>(branch);
+      if (mlp.gate) add(*mlp.gate);
+      add(mlp.up);
+      add(mlp.down);
+    }
+  };
+  const auto add_stack = [&](const StackSpec& stack) {
+    for (const BlockSpec& block : stack.blocks) {
+      prefix = block.name + ".";
+      for (const SublayerSpec& sublayer : block.sublayers) std::ranges::for_each(sublayer.branches, add_branch);
+    }
+    prefix.clear();
+    if (stack.project_in) add(*stack.project_in);
+  };
+  if (spec.encoder) add_stack(*spec.encoder);
+  add_stack(spec.decoder);
+  if (spec.project_out) add(*spec.project_out);
+  return modules;
+}
+
+// Python's re.fullmatch.
+class WholePattern {
+ public:
+  WholePattern(const std::string& pattern, const std::string& origin)
+      : regex_(Settings(Json{{"Regex", fmt::format(R"(\A(?:{})\z)", pattern)}}, origin)) {}
+  bool matches(const std::string& text) const { return !regex_.find_all(text).empty(); }
+
+ private:
+  Regex regex_;
+};
+
+// target_modules or exclude_modules: the ends of names, or one pattern.
+class ModuleNames {
+ public:
+  ModuleNames(const Settings& config, const char* field) {
+    if (config[field].values().is_string()) {
+      pattern_.emplace(config[field].text(), config[field].origin());
+    } else {
+      ends_ = Setting(config, field).texts();
+    }
+  }
+
+  bool matches(const std::string& path) const {
+    if (pattern_) return pattern_->matches(path);
+    return std::ranges::any_of(ends_, [&](const std::string& end) { return ("." + path).ends_with("." + end); });
+  }
+  // layers_to_transform has no say in these cases.
+  bool is_exact(const std::string& path) const { return pattern_ || std::ranges::count(ends_, path) > 0; }
+
+ private:
+  std::optional<WholePattern> pattern_;
+  std::vector<std::string> ends_;
+};
+
+// What a config says of each module, by its path in transformers' model.
+class Selection {
+ public:
+  explicit Selection(const Settings& config)
+      : config_(config),
+        sizes_(config),
+        targets_(config, "target_modules"),
+        excluded_(config, "exclude_modules"),
+        saved_(Setting(config, "modules_to_save").texts()) {
+    const auto layers = config.integers("layers_to_transform", 0, Settings::kLargest);
+    if (!layers || layers->empty()) return;
+    // A module's layer is the first number that follows layers_pattern, or any name.
+    const std::vector<std::string> names = Setting(config, "layers_pattern").texts();
+    const std::string before = names.empty() ? R"([^.]*\.[^.]*)" : fmt::format("{}", fmt::join(names, "|"));
+    layers_.emplace(fmt::format(R"((?>(?:.*?\.)??(?:{})\.(?=\d+\.))(?:{})\..*)", before, fmt::join(*layers, "|")),
+                    config["layers_pattern"].origin());
+  }
+
+  // The module itself, or one that holds it.
+  bool is_saved(const std::string& path) const {
+    return std::ranges::any_of(saved_, [&](const std::string& name) {
+      return fmt::format(".{}.", path).find(fmt::format(".{}.", name)) != std::string::npos;
+    });
+  }
+
+  // `linear` is null for any other kind of module, and for the LM head.
+  bool is_target(const std::string& path, const LinearModule* linear) const {
+    if (excluded_.matches(path) || is_saved(path)) return false;
+    if (targets_all_linear(config_)) return linear != nullptr;
+    const bool is_named =
+        config_.has("target_modules") ? targets_.matches(path) : linear != nullptr && linear->is_default_target;
+    return is_named && (!layers_ || targets_.is_exact(path) || layers_->matches(path));
+  }
+
+  AdapterSpec::Module module_at(const std::string& path) const {
+    const std::optional<Settings> own_rank = first_match("rank_pattern", path);
+    const std::optional<Settings> own_alpha = first_match("alpha_pattern", path);
+    const int64_t rank = own_rank ? own_rank->whole_number(1, AdapterKeys::kLargestRank) : sizes_.rank;
+    const double divisor = sizes_.is_rank_stabilized ? std::sqrt(rank) : static_cast<double>(rank);
+    return {std::string(AdapterSpec::kPrefix) + path, rank,
+            static_cast<float>((own_alpha ? own_alpha->number() : sizes_.alpha) / divisor)};
+  }
+
+  bool saves_any() const { return !saved_.empty(); }
+  float dropout() const { return static_cast<float>(sizes_.dropout); }
+
+ private:
+  std::optional<Settings> first_match(const char* field, const std::string& path) const {
+    for (const auto& [pattern, value] : config_.section(field).members()) {
+      if (WholePattern(fmt::format(R"((.*\.)?({}))", pattern), value.origin()).matches(path)) return value;
+    }
+    return std::nullopt;
+  }
+
+  Settings config_;
+  LoraSizes sizes_;
+  ModuleNames targets_;
+  ModuleNames excluded_;
+  std::vector<std::string> saved_;
+  std::optional<WholePattern> layers_;
+};
+
+std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+
+// With an encoder, each stack has a module of its own for the embedding that they share.
+std::string embedding_path(const ModelSpec& full_names, const StackSpec& stack) {
+  if (!full_names.encoder) return module_of(stack.embedding);
+  return module_of(module_of(stack.blocks.front().name)) + ".embed_tokens";
+}
+
+}  // namespace
+
+LoraSizes::LoraSizes(const Settings& config)
+    : rank(config.integer("r", 1, AdapterKeys::kLargestRank).value_or(8)),
+      alpha(config.get<double>("lora_alpha").value_or(8)),
+      dropout(config.get<double>("lora_dropout").value_or(0)),
+      is_rank_stabilized(config.get<bool>("use_rslora").value_or(false)) {
+  if (dropout < 0 || dropout >= 1) config.refuse("lora_dropout", "it must be at least 0, and under 1");
+}
+
+bool targets_all_linear(const Settings& config) {
+  const Settings targets = config["target_modules"];
+  return targets.values().is_string() && strcasecmp(targets.text().c_str(), "all-linear") == 0;
+}
+
+bool stores_transposed(const ModelSpec& spec) { return linear_modules(spec).front().transposed; }
+
+ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const Settings& config) {
+  const Selection selection(config);
+  const std::string& block = full_names.decoder.blocks.front().name;
+  const std::string dropped = block.substr(0, block.size() - base.decoder.blocks.front().name.size());
+  ModelSpec spec = base;
+  AdapterSpec adapter{.dropout = selection.dropout()};
+
+  std::set<std::string> linear_names;
+  std::set<std::string> short_names;
+  for (const LinearModule& module : linear_modules(base)) {
+    const std::string path = dropped + module.name;
+    linear_names.insert(module.name);
+    short_names.insert(path.substr(path.rfind('.') + 1));
+    if (selection.is_target(path, &module)) adapter.modules[module.name] = selection.module_at(path);
+  }
+
+  bool saves = false;
+  // The adapter's name for a tensor of the module at `path`, if that trains whole.
+  const auto copy_of = [&](const std::string& path, std::string_view tensor,
+                           bool is_linear) -> std::optional<std::string> {
+    if (!is_linear && selection.is_target(path, nullptr)) {
+      config.refuse("target_modules",
+                    fmt::format("{} cannot have LoRA; to train it, name it in modules_to_save", path));
+    }
+    if (!selection.is_saved(path)) return std::nullopt;
+    saves = true;
+    return fmt::format("{}{}{}", AdapterSpec::kPrefix, path, tensor.substr(tensor.rfind('.')));
+  };
+  std::set<std::string> tables;
+  const auto take_table = [&](std::string& tensor, const std::string& path) {
+    tables.insert(tensor);
+    tensor = copy_of(path, tensor, /*is_linear=*/false).value_or(tensor);
+  };
+  if (spec.encoder) take_table(spec.encoder->embedding, embedding_path(full_names, full_names.encoder.value()));
+  take_table(spec.decoder.embedding, embedding_path(full_names, full_names.decoder));
+  take_table(spec.head, std::string(kHeadModule));
+  const Model model(base);
+  for (const Parameter& parameter : model.parameters().parameters) {
+    for (const Piece& piece : parameter.pieces) {
+      if (!parameter.trains || tables.contains(piece.name)) continue;
+      const std::string module = module_of(piece.name);
+      const auto copy =
+          copy_of(module == kHeadModule ? module : dropped + module, piece.name, linear_names.contains(module));
+      if (copy) adapter.copies[piece.name] = *copy;
+    }
+  }
+
+  if (adapter.modules.empty()) {
+    throw InputError("{}: target_modules selects none of the model's linear modules, whose names end in {}",
+                     config.origin(), fmt::join(short_names, ", "));
+  }
+  if (selection.saves_any() && !saves) config.refuse("modules_to_save", "the model has no such module");
+  spec.adapter = std::move(adapter);
+  return spec;
+}
+
+std::map<std::string, std::string> originals_of(const ModelSpec& adapted, const ModelSpec& base) {
+  std::map<std::string, std::string> originals{{adapted.head, base.head},
+                                               {adapted.decoder.embedding, base.decoder.embedding}};
+  if (adapted.encoder) originals[adapted.encoder->embedding] = base.encoder.value().embedding;
+  for (const auto& [original, copy] : adapted.adapter.value().copies) originals[copy] = original;
+  return originals;
+}
+
+}  // namespace partita
