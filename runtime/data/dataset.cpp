@@ -71,8 +71,7 @@ void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
 // result, and so must be whole.
 void read_examples(const DataKeys& keys, const RowSource& source, const RowNeeds& needs, int64_t most, bool joins,
                    Dataset& dataset) {
-  const bool divides = needs.sft && needs.sft->packing && needs.sft->packing->divides_rows();
-  RowReader reader(keys, needs, source.form, joins || divides);
+  RowReader reader(keys, needs, source.form, joins || divides_rows(needs.sft));
   std::string first_lack;
   const auto read = [&](const Settings& row) {
     try {
@@ -124,10 +123,6 @@ void drop_rows_without_labels(Dataset& dataset, int64_t max_length) {
 // Validation rows are not grouped, since a batch changes none of their results.
 void prepare_as_trl(Dataset& dataset, const SftSettings& sft, bool trains) {
   std::vector<Example>& examples = dataset.examples;
-  if (dataset.cut_rows > 0) {
-    dataset.remarks.push_back(fmt::format("of the {} rows of {}, {} are cut to max_length, which is {}",
-                                          examples.size(), dataset.key, dataset.cut_rows, sft.max_length.value()));
-  }
   if (sft.shuffle_seed) shuffle_packs(examples, random_bits(*sft.shuffle_seed, 0));
   if (!sft.packing) {
     if (trains && sft.max_length) drop_rows_without_labels(dataset, *sft.max_length);
@@ -158,7 +153,7 @@ void Dataset::add_to(JobFacts& facts) const {
   facts.joins_lines |= reading->cuts_blocks && reading->form == RowForm::plain;
   if (const std::optional<SftSettings>& sft = reading->sft) {
     facts.packs_rows |= sft->packing.has_value();
-    facts.cuts_unpacked_rows |= sft->max_length && !sft->packing;
+    facts.cuts_unpacked_rows |= sft->max_length && !sft->packing && !reading->cuts_blocks;
   }
 }
 
@@ -180,7 +175,13 @@ Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNee
     dataset.assumed_block_size = std::clamp<int64_t>(tokens, 2, needs.default_block_size.value());
   }
   if (joins) cut_into_blocks(dataset, stated ? *stated : *dataset.assumed_block_size, most);
-  if (needs.sft && source.split && !joins) prepare_as_trl(dataset, *needs.sft, needs.trains);
+  // A script's steps would each have their own counts.
+  if (dataset.cut_rows > 0 && needs.targets && (source.split || !needs.trains)) {
+    dataset.remarks.push_back(fmt::format("of the {} rows of {}, {} are cut to max_length, which is {}",
+                                          dataset.examples.size(), dataset.key, dataset.cut_rows,
+                                          needs.sft.value().max_length.value()));
+  }
+  if (needs.sft && source.split) prepare_as_trl(dataset, *needs.sft, needs.trains);
 
   for (Example& example : dataset.examples) {
     if (!dataset.has_loss) example.inputs = example.labels = {};

@@ -33,7 +33,7 @@ void change_groups(std::vector<Example>& examples, int64_t parts,
 }
 
 void divide_group(std::vector<Example>& group, const Packing& packing) {
-  if (!packing.divides_rows()) return;
+  if (packing.strategy == Packing::Strategy::best_fit) return;
   for (const Example& row : std::exchange(group, {})) {
     for (size_t token = 0; token < row.inputs.size(); ++token) {
       const bool starts_piece = token == 0 && packing.strategy != Packing::Strategy::wrapped;

@@ -266,10 +266,11 @@ void RowReader::mark_last_word(const std::string& text, int64_t offset, Example&
 }
 
 bool RowReader::cut_row(Example& example) const {
-  if (!row_limit_ || std::ssize(example.inputs) <= *row_limit_) return false;
+  const int64_t limit = row_limit_.value_or(Settings::kLargest);
+  if (std::ssize(example.inputs) <= limit) return false;
   for (TokenIds* ids : {&example.inputs, &example.labels}) {
-    if (needs_.sft.value().keeps_end) ids->erase(ids->begin(), ids->end() - *row_limit_);
-    cut(*ids, row_limit_);
+    if (needs_.sft.value().keeps_end) ids->erase(ids->begin(), ids->end() - limit);
+    cut(*ids, limit);
   }
   example.last_word_end = 0;
   return true;

@@ -66,7 +66,7 @@ void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const Ro
   needs.last_word = is_scored && named && named->last_word;
   needs.keeps_logits = settings.keeps_logits;
   const bool reports_rows = settings.generation || settings.log_probability_temperature || needs.last_word;
-  if (reports_rows && needs.sft && needs.sft->packing && needs.sft->packing->divides_rows()) {
+  if (reports_rows && divides_rows(needs.sft)) {
     job.sft.packing_strategy.refuse("generation, logprobs and last_word need whole rows; set eval_packing to false");
   }
   set.data = load_dataset(job.data, source, needs);

@@ -12,9 +12,6 @@ struct Packing {
   Strategy strategy = Strategy::best_fit;
   int64_t length = 0;
   int64_t parts = 1;  // runs of rows that share no pack
-
-  // Otherwise each row stays one example, cut to `length`.
-  bool divides_rows() const { return strategy != Strategy::best_fit; }
 };
 
 // How a decoder-only model's rows are prepared under sft.
@@ -24,6 +21,11 @@ struct SftSettings {
   std::optional<Packing> packing;
   std::optional<uint64_t> shuffle_seed;
 };
+
+// Otherwise each row stays one example, cut to max_length.
+inline bool divides_rows(const std::optional<SftSettings>& sft) {
+  return sft && sft->packing.value_or(Packing()).strategy != Packing::Strategy::best_fit;
+}
 
 // What the rows are for. Each of `other` has a result of its own, so they are never packed.
 enum class RowUse { training, validation, other };

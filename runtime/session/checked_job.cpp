@@ -59,10 +59,9 @@ RowNeeds row_needs(const Job& job, const JobOptions& options, const ModelFolder&
                      : source.split == Split::validation ? RowUse::validation
                                                          : RowUse::other;
   needs.sft = read_sft_settings(job, folder.spec.encoder.has_value(), use);
-  const std::optional<Packing> packing = needs.sft ? needs.sft->packing : std::nullopt;
-  if (const int64_t most = most_positions(folder.spec); packing && packing->divides_rows() && packing->length > most) {
-    throw InputError("max_length is {}, but a row of this model may have at most {} tokens; lower it", packing->length,
-                     most);
+  if (const int64_t most = most_positions(folder.spec); divides_rows(needs.sft) && job.sft.max_length.value() > most) {
+    throw InputError("max_length is {}, but a row of this model may have at most {} tokens; lower it",
+                     job.sft.max_length.value(), most);
   }
   return needs;
 }
@@ -149,6 +148,8 @@ void read_settings(const Job& job, const JobOptions& options, int ranks, Checked
   if (options.trains && folder.spec.untrainable) throw InputError("{}", *folder.spec.untrainable);
   checked.engine = read_engine_settings(job, folder.spec.hidden, options.trains ? std::optional(ranks) : std::nullopt,
                                         folder.config);
+  // Refused here too, since a script or a plan may have no rows to read.
+  if (options.trains) read_sft_settings(job, folder.spec.encoder.has_value(), RowUse::training);
   if (options.trains && !has_evaluation(job, options, checked)) return;
   checked.evaluation.settings = read_evaluation_settings(job, folder, options.evaluation, checked.engine.loss);
 }

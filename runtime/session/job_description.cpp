@@ -15,6 +15,13 @@ Json typed(Json value) {
   return value;
 }
 
+// The items of a list or of an object, which a flag spells as JSON. Any other value is its own only part.
+Json parts_of(const Json& value) {
+  const Json parts =
+      value.is_string() ? Json::parse(value.get<std::string>(), nullptr, /*allow_exceptions=*/false) : value;
+  return parts.is_structured() ? parts : Json::array({value});
+}
+
 Json resolve_training(const CheckedJob& checked, int ranks) {
   const TrainingSettings& training = checked.engine.training.value();
   const std::vector<Example>& examples = checked.training_data.examples;
@@ -51,7 +58,7 @@ OutputJob describe_job(const std::string& command, const Job& job) {
   for (const Settings& layer : job.layers()) described.inputs.emplace_back(layer.origin());
   for (const auto& [spelling, value] : keys.items()) {
     if (!job.find(spelling)->has(kNamesInput)) continue;
-    for (const Json& each : value.is_array() ? value : Json::array({value})) {
+    for (const Json& each : parts_of(value)) {
       if (each.is_string()) described.inputs.emplace_back(each.get<std::string>());
     }
   }
@@ -63,9 +70,6 @@ OutputJob describe_job(const std::string& command, const Job& job, const Checked
   OutputJob described = describe_job(command, job);
   if (const Setting deepspeed = job.sharding.deepspeed.setting()) {
     described.settings["deepspeed"] = without_secrets(typed(read_named_or_inline_config(deepspeed).values()));
-  }
-  if (job.data.validation_file) {
-    for (const auto& file : job.data.validation_file.value()) described.inputs.emplace_back(file.path);
   }
   Json resolved{{"model_folder", checked.folder.path.string()},
                 {"num_ranks", ranks},

@@ -178,9 +178,12 @@ Measurement Session::start_measuring(const EvalSet& set, const MeasurementOption
 }
 
 void Session::keep_evaluation(const EvalSets& sets, Outcome& outcome) {
+  const ShardedCheckpoint* resumed = checked_.weights.resumed;
+  const int64_t earlier_tokens = resumed != nullptr ? resumed->progress().value("num_tokens", int64_t{0}) : 0;
   for (const EvalSet* set : sets) {
-    if (!set->settings.measures_tokens || training_.loop == nullptr) continue;
-    outcome.metrics[set->settings.metric_prefix + "_num_tokens"] = training_.loop->row_tokens();
+    if (!set->settings.measures_tokens || !set->data.has_loss) continue;
+    outcome.metrics[set->settings.metric_prefix + "_num_tokens"] =
+        training_.loop != nullptr ? training_.loop->row_tokens() : earlier_tokens;
   }
   output_.keep_evaluation(sets.front()->settings, outcome.metrics, std::move(outcome.predictions),
                           std::move(outcome.scores), std::move(outcome.work));

@@ -32,6 +32,16 @@ def transformers_answers(folder, lines, messages=()):
     return answers
 
 
+def test_a_prompt_that_gets_no_answer_is_told_how_to_ask(model):
+    words = [PARTITA, "generate", *flags({"model_name_or_path": model, "prompt": "Who are you?", "device": "cpu"})]
+    end = AutoTokenizer.from_pretrained(model).eos_token_id
+    silent = run(*words, "--max_new_tokens", 1, "--forced_eos_token_id", end)
+    assert silent.stdout == "\n" and re.search("nothing to add.*--apply_chat_template.*partita chat", silent.stderr)
+    assert "goes on from the prompt as plain text" in run(*words).stderr
+    asked = run(*words, "--apply_chat_template", "--max_new_tokens", 9)
+    assert asked.stdout == transformers_answers(model, ["Who are you?"]) and "plain text" not in asked.stderr
+
+
 def chat_words(model, **keys):
     return list(
         map(str, [PARTITA, "chat", *flags({"model_name_or_path": model, "max_new_tokens": 9, "device": "cpu"} | keys)])

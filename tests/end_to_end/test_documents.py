@@ -20,8 +20,8 @@ BUILD_SECONDS = 3600
 # Stands in for the program, and makes its job small.
 SMALL_PARTITA = f"""#!/bin/sh
 case $1 in
-  evaluate | generate | train | run) set -- "$@" --max_train_samples 2 --max_eval_samples 2 --max_predict_samples 2 \\
-    --max_new_tokens 4 --min_length 0 ;;
+  evaluate | generate | train | sft | run) set -- "$@" --max_train_samples 2 --max_eval_samples 2 \\
+    --max_predict_samples 2 --max_new_tokens 4 --min_length 0 ;;
   bench) set -- "$@" --warmup 0 --steps 1 --min_new_tokens 2 --max_new_tokens 2 ;;
   compare) set -- "$@" --throughput_tolerance 1 ;;  # runs this short are all noise
 esac

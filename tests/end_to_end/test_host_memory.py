@@ -54,6 +54,29 @@ def test_the_plan_knows_a_nested_limit(tmp_path, large, version):
     assert attempt(limit=1024 * MIB, cached=896 * MIB).returncode == 0
 
 
+@needs_package
+def test_sft_recomputes_once_memory_demands_it(tmp_path):
+    config = FAMILIES["llama"] | {"num_hidden_layers": 24, "intermediate_size": 1000}
+    keys = {"model_name_or_path": write_model(tmp_path / "model", config), "device": "cpu", "bf16": False}
+    short, long = (random_rows([(length, length)] * 8, config) for length in (5, 200))
+    body = """
+        trainer = partita.SFTTrainer(**given["keys"], output_dir="out", overwrite_output_dir=True)
+        for rows in given["steps"]:
+            print(trainer.step(rows, learning_rate=0)["grad_norm"], file=sys.stderr, flush=True)
+    """
+
+    def attempt(**more):
+        words = script_command(tmp_path, body, {"keys": keys | more, "steps": [short, long]}, starter="python")
+        result = run(*in_cgroup(tmp_path, 2, 320 * MIB), *words, cwd=tmp_path, env=SCRIPT_ENVIRONMENT)
+        return result.stderr.splitlines()
+
+    first, notice, second = attempt()
+    assert "gradient_checkpointing is on" in notice
+    assert attempt(gradient_checkpointing=True) == [first, second]
+    assert "GiB is free" in attempt(gradient_checkpointing=False)[-1]
+    assert "gradient_checkpointing is on" in attempt(train_file=write_rows(tmp_path / "rows.jsonl", long))[0]
+
+
 def test_a_save_whose_copy_does_not_fit_streams(tmp_path, large):
     """The limit on the address space is what training takes without a save, and a quarter of the copy."""
     # glibc reserves 64 MiB for each malloc arena, and how many the loading threads make depends on their timing.

@@ -191,6 +191,11 @@ def test_packs_resume_and_are_planned(tmp_path, model):
     }
 
 
+def test_a_call_that_cuts_rows_says_so(model, capfd):
+    assert len(sft_trainer(model, max_length=5).logprobs([[7] * 9])[0]) == 4
+    assert "1 are cut to max_length, which is 5" in capfd.readouterr().err
+
+
 def test_shuffling_once(tmp_path, model):
     def losses(**keys):
         keys = IN_ORDER | {"per_device_train_batch_size": 1, "output_dir": tmp_path / str(len(keys))} | keys
@@ -267,6 +272,14 @@ def test_a_named_data_set_is_evaluated_on_its_test_split(tmp_path, model):
     keys = {"dataset_name": tmp_path / "set", "dataset_train_split": "validation", "cache_dir": tmp_path / "cache"}
     ours = train(tmp_path / "out", command="sft", model_name_or_path=model, device="cpu", eval_strategy="epoch", **keys)
     assert (ours.metrics["train_samples"], ours.metrics["eval_samples"]) == (4, 5)
+
+
+@pytest.mark.slow
+def test_a_mixture_holds_rows_out(tmp_path, model):
+    part = {"path": "json", "data_files": str(write_rows(tmp_path / "rows.jsonl", rows_of("text", 20)))}
+    keys = {"datasets": [part | {"columns": ["text"]}], "test_split_size": 0.25, "eval_strategy": "epoch"}
+    ours = sft(tmp_path, model, rows_of("text", 20), **keys, train_file=None, num_ranks=2, cache_dir=tmp_path / "cache")
+    assert (ours.metrics["train_samples"], ours.metrics["eval_samples"]) == (15, 5)
 
 
 def test_an_sft_config_and_a_formatting_func(tmp_path, model):

@@ -71,7 +71,8 @@ std::optional<Better> direction_of(const std::string& metric, const std::vector<
   if (std::ranges::any_of(lower_is_better, [&](const auto& word) { return names_metric(word, metric); })) {
     return Better::lower;
   }
-  if (ends_with_any({"_runtime", "_per_second", "_gen_len"}) || metric == "epoch") return std::nullopt;
+  if (ends_with_any({"_runtime", "_per_second", "_gen_len", "_entropy", "_num_tokens"}) || metric == "epoch")
+    return std::nullopt;
   if (metric.ends_with("_samples") || metric == "step") return Better::equal;
   return should_fall(metric) ? Better::lower : Better::higher;
 }

@@ -15,8 +15,8 @@ struct RankKeys : KeyGroup {
   ChoiceKey device{this, "device", "what the ranks compute on", {.by_default = "auto", .choices = "auto cpu cuda"},
       {.traits = kRankFlag}};
   SwitchKey use_cpu{this, "use_cpu no_cuda", "the same as device cpu", {}, {.traits = kRankFlag}};
-  IntegerKey num_ranks{this, "num_ranks num_gpus num_accelerators num_processes", "the ranks on each host", {.least = 1},
-      {.traits = kMayDiffer | kLauncherFlag, .unstated = "one for each GPU or slot, or 1"}};
+  IntegerKey num_ranks{this, "num_ranks num_gpus num_accelerators num_processes", "the ranks on each host",
+      {.least = 1}, {.traits = kMayDiffer | kLauncherFlag, .unstated = "one for each GPU or slot, or 1"}};
   TextKey include{this, "include", "the GPUs or slots to use, as localhost:0,2 or worker-0@worker-1:0,2", {},
       {.traits = kMayDiffer | kRankFlag}};
   TextKey exclude{this, "exclude", "those to leave alone, in the same form", {}, {.traits = kMayDiffer | kRankFlag}};

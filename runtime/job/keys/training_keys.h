@@ -29,7 +29,8 @@ struct TrainingKeys : KeyGroup {
       {.when = [this](const JobFacts&) { return train_sampling_strategy.value() != "batch_rebalance"; }}};
   SwitchKey group_by_length{this, "group_by_length", "a step takes rows of like lengths", {},
       {.when = &JobFacts::shuffles}};
-  SwitchKey streaming{this, "streaming dataset_streaming", "take the rows in their order, as transformers does a stream's", {},
+  SwitchKey streaming{this, "streaming dataset_streaming",
+      "take the rows in their order, as transformers does a stream's", {},
       {.when = [this](const JobFacts&) { return train_sampling_strategy.value() != "sequential"; }}};
   SwitchKey average_tokens_across_devices{this, "average_tokens_across_devices",
       "the loss is a mean over all ranks' tokens; false averages the ranks' own means", {.by_default = true}};
