@@ -80,6 +80,7 @@ struct RotaryOp {
   // RMS norms over each head, applied first. They need every value to be turned.
   Norm query_norm;
   Norm key_norm;
+  Tensor kept_input;  // as `vectors`, or empty: gets a copy of them as they were, for the norms' backward
 };
 
 // Sequence s has rows offsets[s] to offsets[s + 1].

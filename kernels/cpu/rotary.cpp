@@ -43,6 +43,7 @@ void rotate(const RotaryOp& op) {
   const WideNorm query_norm(op.query_norm);
   const WideNorm key_norm(op.key_norm);
   for_each_row(op.vectors, [&](int64_t row, const Tensor& values) {
+    if (!op.kept_input.empty()) store_row(values, op.kept_input, row);
     const Turn turn(op, row, 1);
     for (int64_t first = 0; first < values.cols; first += op.heads.size) {
       const Tensor head = values.slice_cols(first, op.heads.size);

@@ -170,13 +170,17 @@ class Outputs {
     }
   }
 
-  __device__ void finish(Sums& sums) const {
+  __device__ void prefetch_terms() const {
+    prefetch_low_rank(op_.low_rank, col_, kWidth / 2);
+    prefetch_low_rank(op_.low_rank, second_half(), kWidth / 2);
+  }
+  __device__ void add_terms(Sums& sums) const {
+    add_low_rank<T, kWidth / 16, true>(sums, op_.low_rank, row_, col_);
+    add_low_rank<T, kWidth / 16, true>(sums + kWidth / 4, op_.low_rank, row_, second_half());
+  }
+
+  __device__ void finish(const Sums& sums) const {
     if (row_ >= op_.output.rows || threadIdx.x / kWarp * kWarpRows >= op_.held_rows) return;
-    if (op_.low_rank.count > 0) {
-      add_low_rank<T, kWidth / 16, true>(sums, op_.low_rank, row_, col_);
-      add_low_rank<T, kWidth / 16, true>(sums + kWidth / 4, op_.low_rank, row_,
-                                         col_ + (op_.gated ? static_cast<int>(op_.output.cols) : kWidth / 2));
-    }
     const auto as_it_is = [](float x) { return x; };
     const auto sigmoid = [gate = SigmoidGate::of(op_.activation)](float x) { return sigmoid_gated(gate, x); };
     if (op_.output.dtype == DType::f32) return store<float, false, false>(sums, as_it_is);
@@ -188,6 +192,9 @@ class Outputs {
   }
 
  private:
+  // The weight's row at the middle of the tile.
+  __device__ int second_half() const { return col_ + (op_.gated ? static_cast<int>(op_.output.cols) : kWidth / 2); }
+
   // Those of kCols from the tile's column `col`, which is the weight's row `weight_row`.
   template <int kCols, bool kRounds>
   __device__ Run<float, kCols / 2> biased(const Sums& sums, int col, int weight_row) const {
@@ -310,12 +317,13 @@ __device__ inline void multiply(float (&sums)[kWidth / 2], const Arguments& op, 
   if (signals) arrive_in_cluster(in_use, lane);
 }
 
-template <typename T, int kWidth>
+template <typename T, int kWidth, bool kLowRank>
 __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring) {
   float sums[kWidth / 2];
   EarlierRuns<kWidth / 2> earlier;
   for (Tiles tiles(op); !tiles.is_done(); tiles.advance()) {
     if (op.bias.rows > 0) Outputs<T, kWidth>(op, tiles.corner(), ring).prefetch_bias();
+    if constexpr (kLowRank) Outputs<T, kWidth>(op, tiles.corner(), ring).prefetch_terms();
     const int run_steps = kRunTerms<T> / Tiling::kSlice / op.tiling.slices;
     for (int done = 0; done < op.steps; done += run_steps) {
       const int steps = min(run_steps, op.steps - done);
@@ -328,6 +336,7 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
       }
       earlier.end_run(done == 0, done + steps == op.steps, [&](int i) -> float& { return sums[i]; });
     }
+    if constexpr (kLowRank) Outputs<T, kWidth>(op, tiles.corner(), ring).add_terms(sums);
     Outputs<T, kWidth>(op, tiles.corner(), ring).finish(sums);
   }
   await_stores<0>();
@@ -335,7 +344,7 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
 
 #endif
 
-template <typename T, int kWidth>
+template <typename T, int kWidth, bool kLowRank>
 __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 1)
     linear_hopper_kernel(const __grid_constant__ Arguments op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -359,7 +368,7 @@ __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 
 
   // Only the copying thread waits for the previous kernel, since the others wait for its copies.
   if (group < tiling.groups) {
-    multiply_tiles<T, kWidth>(op, group, ring);
+    multiply_tiles<T, kWidth, kLowRank>(op, group, ring);
   } else if (threadIdx.x % kWarp == 0) {
     copy_factors(op, ring);
   }
@@ -405,11 +414,12 @@ CUtensorMap map_of_output(const Tensor& output, int tile_cols) {
 }
 
 template <typename T, size_t kIndex = 0>
-auto kernel_of_width(int width) {
+auto kernel_of_width(int width, bool has_low_rank) {
   if constexpr (kIndex + 1 < Tiling::kWidths.size()) {
-    if (width != Tiling::kWidths[kIndex]) return kernel_of_width<T, kIndex + 1>(width);
+    if (width != Tiling::kWidths[kIndex]) return kernel_of_width<T, kIndex + 1>(width, has_low_rank);
   }
-  return &linear_hopper_kernel<T, Tiling::kWidths[kIndex]>;
+  constexpr int kWidth = Tiling::kWidths[kIndex];
+  return has_low_rank ? &linear_hopper_kernel<T, kWidth, true> : &linear_hopper_kernel<T, kWidth, false>;
 }
 
 }  // namespace
@@ -451,7 +461,7 @@ void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const
                             op.low_rank};
   const size_t bytes = tiling.shared_bytes(rows) + 2 * Tiling::kMostStages * sizeof(uint64_t);
   with_narrow_type(weight.dtype, [&]<typename T>(T) {
-    const auto kernel = kernel_of_width<T>(tiling.width);
+    const auto kernel = kernel_of_width<T>(tiling.width, op.low_rank.count > 0);
     reserve_shared(kernel, bytes);
     launch(queue, kernel, Grid(blocks, tiling.cluster()), tiling.groups * kGroupThreads + kWarp, bytes, arguments);
   });

@@ -72,6 +72,8 @@ __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ 
   for (int half = 0; half < 2; ++half) runs[half] = load_eight(head + places[half], works ? 8 : 0, true);
   const float inverse = has_norms(op) ? inverse_root(runs, pairs / 8, norm.epsilon) : 1;
   if (!works) return;
+  for (int half = 0; op.kept_input.rows > 0 && half < 2; ++half)
+    store_eight(row_of<T>(op.kept_input, blockIdx.x) + head_start + places[half], runs[half], 8, true);
   const auto read = [&](int place) {
     const float value = runs[place / 8][place % 8];
     return is_normed ? value * (op.factor * inverse) * gains[place / 8][place % 8] : value * op.factor;
@@ -85,6 +87,72 @@ __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ 
     runs[y / 8].values[y % 8] = static_cast<T>(turned.y);
   }
   for (int half = 0; half < 2; ++half) store_eight(head + places[half], runs[half], 8, true);
+}
+
+// Its backward with norms, for pairs from the two halves. A block takes every gridDim.x-th row, and leaves its part of
+// the query norm's gradient, and then of the key norm's, in its row of `block_sums`.
+template <typename T>
+__global__ void __launch_bounds__(kThreads, 2)
+    turn_back_kernel(const __grid_constant__ RotaryBackwardOp backward, const Tensor block_sums) {
+  __shared__ Angles angles[2];  // for rows in turn, so that one barrier a row is enough
+  __shared__ float thread_sums[16][kThreads];
+  admit_successor();
+  const RotaryOp& op = backward.forward;
+  const int pairs = op.frequencies.cols;
+  const int lanes = pairs / 8;
+  const int item = blockIdx.y * blockDim.x + threadIdx.x;
+  const int first = item % lanes * 8;
+  const int col = item / lanes * op.heads.size + first;
+  const int count = col < op.vectors.cols ? 8 : 0;
+  const Norm& norm = col < op.heads.width() ? op.query_norm : op.key_norm;
+  for (float* sums : thread_sums) sums[threadIdx.x] = 0;
+  await_predecessor();
+
+  for (int row = blockIdx.x, turn = 0; row < op.vectors.rows; row += gridDim.x, turn ^= 1) {
+    Eight<T> inputs[2];
+    Eight<T> runs[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      inputs[half] = load_eight(row_of<T>(backward.input, row) + col + half * pairs, count, true);
+      runs[half] = load_eight(row_of<T>(op.vectors, row) + col + half * pairs, count, true);
+    }
+    angles[turn].find(op, row, -1);
+    const float inverse = inverse_root(inputs, lanes, norm.epsilon);
+    const T* gain = row_of<T>(norm.weight, 0) + first;
+    const Eight<T> gains[2]{load_eight(gain, 8, true), load_eight(gain + pairs, 8, true)};
+    float weighted[16];
+    float along = 0;
+#pragma unroll
+    for (int pair = 0; pair < 8; ++pair) {
+      const float2 slopes = angles[turn].turn(first + pair, runs[0][pair], runs[1][pair]);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const float slope = (half == 0 ? slopes.x : slopes.y) * op.factor * inverse;
+        thread_sums[8 * half + pair][threadIdx.x] += inputs[half][pair] * slope;
+        weighted[8 * half + pair] = gains[half][pair] * slope;
+        along += inputs[half][pair] * weighted[8 * half + pair];
+      }
+    }
+    for (int distance = lanes / 2; distance > 0; distance /= 2) along += __shfl_xor_sync(kAllLanes, along, distance);
+    along *= inverse * inverse / static_cast<float>(2 * pairs);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        runs[half].values[i] = static_cast<T>(weighted[8 * half + i] - along * inputs[half][i]);
+      store_eight(row_of<T>(op.vectors, row) + col + half * pairs, runs[half], count, true);
+    }
+  }
+
+  __syncthreads();
+  for (int place = threadIdx.x; place < 4 * pairs; place += blockDim.x) {
+    float total = 0;
+    for (int source = place % pairs / 8; source < blockDim.x; source += lanes) {
+      const bool is_query = (blockIdx.y * blockDim.x + source) / lanes < op.heads.count;
+      if (is_query == (place < 2 * pairs)) total += thread_sums[place / pairs % 2 * 8 + place % 8][source];
+    }
+    row_of<float>(block_sums, blockIdx.x * gridDim.y + blockIdx.y)[place] = total;
+  }
 }
 
 // Any shape: a block for each row, and a warp for each of its heads in turn.
@@ -120,8 +188,7 @@ __global__ void __launch_bounds__(kThreads) rotary_kernel(const __grid_constant_
   }
 }
 
-// The backward with norms, laid out in the same way, but a block takes every gridDim.x-th row. Its row of `block_sums`
-// gets its part of the query norm's gradient, and then of the key norm's.
+// Its backward with norms, with rows and `block_sums` as in turn_back_kernel.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     normed_backward_kernel(const __grid_constant__ RotaryBackwardOp backward, const Tensor block_sums) {
@@ -178,17 +245,35 @@ __global__ void __launch_bounds__(kThreads)
   row_of<float>(block_sums, blockIdx.x)[threadIdx.x] = total;
 }
 
-void turn(Queue& queue, const RotaryOp& op, float direction) {
+bool is_in_eights(const RotaryOp& op) {
   const int64_t pairs = op.frequencies.cols;
-  const bool in_eights = pairs > 0 && pairs % 8 == 0 && op.heads.size % 8 == 0 &&
-                         all_aligned(op.vectors, op.query_norm.weight, op.key_norm.weight) &&
-                         (!has_norms(op) || std::has_single_bit(static_cast<uint64_t>(pairs)));
-  with_type(op.vectors.dtype, [&]<typename T>(T) {
-    if (!in_eights) return launch(queue, rotary_kernel<T>, op.vectors.rows, kThreads, 0, op, direction);
+  return pairs > 0 && pairs % 8 == 0 && op.heads.size % 8 == 0 &&
+         all_aligned(op.vectors, op.query_norm.weight, op.key_norm.weight, op.kept_input) &&
+         (!has_norms(op) || std::has_single_bit(static_cast<uint64_t>(pairs)));
+}
+
+// The blocks that share a row, when a thread takes eight pairs.
+struct RowBlocks {
+  explicit RowBlocks(const RotaryOp& op) {
+    const int64_t pairs = op.frequencies.cols;
     const int64_t items = op.vectors.cols / op.heads.size * pairs / 8;
-    const int64_t threads = round_up(std::clamp<int64_t>(items, pairs, kThreads), kWarp);
-    launch(queue, op.interleaved ? turn_kernel<T, true> : turn_kernel<T, false>,
-           dim3(op.vectors.rows, ceil_div(items, threads)), threads, 0, op, direction);
+    count = ceil_div(items, kThreads);
+    threads = round_up(std::max(ceil_div(items, count), pairs), kWarp);
+  }
+
+  int64_t count;
+  int64_t threads;
+};
+
+void turn(Queue& queue, const RotaryOp& op, float direction) {
+  with_type(op.vectors.dtype, [&]<typename T>(T) {
+    if (!is_in_eights(op)) {
+      if (!op.kept_input.empty()) copy(queue, op.vectors, op.kept_input);
+      return launch(queue, rotary_kernel<T>, op.vectors.rows, kThreads, 0, op, direction);
+    }
+    const RowBlocks blocks(op);
+    launch(queue, op.interleaved ? turn_kernel<T, true> : turn_kernel<T, false>, dim3(op.vectors.rows, blocks.count),
+           blocks.threads, 0, op, direction);
   });
 }
 
@@ -200,9 +285,19 @@ void rotate_backward(Queue& queue, const RotaryBackwardOp& op, const BlockSums& 
   const RotaryOp& forward = op.forward;
   if (!has_norms(forward)) return turn(queue, forward, -1);
   const int64_t size = forward.heads.size;
-  const Tensor sums = scratch.matrix(std::min(forward.vectors.rows, 4 * scratch.multiprocessors), 2 * size);
-  with_type(forward.vectors.dtype,
-            [&]<typename T>(T) { launch(queue, normed_backward_kernel<T>, sums.rows, kThreads, 0, op, sums); });
+  Tensor sums;
+  with_type(forward.vectors.dtype, [&]<typename T>(T) {
+    if (is_in_eights(forward) && all_aligned(op.input) && !forward.interleaved && !forward.query_norm.weight.empty() &&
+        !forward.key_norm.weight.empty()) {
+      const RowBlocks blocks(forward);
+      const int64_t resident = std::min<int64_t>(2 * kThreads / blocks.threads, 4) * scratch.multiprocessors;
+      const int64_t rows = std::clamp<int64_t>(resident / blocks.count, 1, forward.vectors.rows);
+      sums = scratch.matrix(rows * blocks.count, 2 * size);
+      return launch(queue, turn_back_kernel<T>, dim3(rows, blocks.count), blocks.threads, 0, op, sums);
+    }
+    sums = scratch.matrix(std::min(forward.vectors.rows, 4 * scratch.multiprocessors), 2 * size);
+    launch(queue, normed_backward_kernel<T>, sums.rows, kThreads, 0, op, sums);
+  });
   sum_few_rows(queue, sums.slice_cols(0, size), op.query_norm_gradient);
   sum_few_rows(queue, sums.slice_cols(size, size), op.key_norm_gradient);
 }

@@ -101,10 +101,11 @@ void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
   const AttentionOp whole = attention(call, saved, projected);
 
   call.project_input(query_key_value_, {.output = projected.all});
-  if (saved != nullptr && query_norm_.exists()) {
-    pass.kernels.copy(projected.queries_and_keys, saved->before_norms.slice_rows(0, rows));
+  if (call.stack.rotary) {
+    RotaryOp op = rotation(call.stack, projected);
+    if (saved != nullptr && query_norm_.exists()) op.kept_input = saved->before_norms.slice_rows(0, rows);
+    pass.kernels.rotate(op);
   }
-  if (call.stack.rotary) pass.kernels.rotate(rotation(call.stack, projected));
   if (input.kind == StackInput::Kind::step) {
     const StepBatch& step = pass.batch.step;
     const Tensor cache = pass.cache.memory(cache_layer_, heads_);

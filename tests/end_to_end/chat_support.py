@@ -31,10 +31,10 @@ def write_chat_model(folder, template, pieces=False):
     return write_model(folder, LLAMA | sizes | {"eos_token_id": tokenizer.eos_token_id})
 
 
-def trls_trainer(folder, output_dir, rows, **keys):
+def trls_trainer(folder, output_dir, rows, loaded=None, **keys):
     keys = {"max_length": None, "use_cpu": True, "bf16": False, "report_to": "none"} | keys
     return trl.SFTTrainer(
-        AutoModelForCausalLM.from_pretrained(folder),
+        loaded or AutoModelForCausalLM.from_pretrained(folder),
         trl.SFTConfig(output_dir, **keys),
         train_dataset=datasets.Dataset.from_list(rows, on_mixed_types="use_json"),
         processing_class=AutoTokenizer.from_pretrained(folder),

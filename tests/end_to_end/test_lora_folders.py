@@ -43,7 +43,9 @@ def test_both_ways_and_merged(tmp_path, family, device):
 
     keys = {"train_file": write_rows(tmp_path / "rows.jsonl", rows), "device": device, "num_ranks": 2}
     ours = train(tmp_path / "ours", model_name_or_path=theirs, max_steps=2, learning_rate=1e-2, **keys).folder
-    assert load_file(ours / "adapter_model.safetensors").keys() == load_file(theirs / "adapter_model.safetensors").keys()
+    assert (
+        load_file(ours / "adapter_model.safetensors").keys() == load_file(theirs / "adapter_model.safetensors").keys()
+    )
     exact = PeftOracle(ours).logits(rows)
     check_fp32(tmp_path, ours / "checkpoint-2", rows, exact, ranks=3, device=device)
 
@@ -121,7 +123,12 @@ def test_refusals(llama, fields, words):
 @needs_package
 @pytest.mark.parametrize(
     ("family", "precision", "rank"),
-    [("qwen3", "bf16", 16), ("t5", "bf16", 6), ("qwen3", "fp32", 8), *slow(("t5", "fp16", 40))],
+    [
+        ("qwen3", "bf16", 16),
+        ("t5", "bf16", 6),
+        ("qwen3", "fp32", 8),
+        pytest.param("t5", "fp16", 40, marks=pytest.mark.slow),
+    ],
 )
 def test_decoding_scoring_and_training_give_the_same_bits(tmp_path, device, family, precision, rank):
     write_adapter(tmp_path / "model", write_model(tmp_path / "base", MODELS[family] | NO_DROPOUT), r=rank)

@@ -1,5 +1,6 @@
 """Training LoRA adapters, against PEFT and TRL."""
 
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from models import FAMILIES, write_model
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
 from script_support import needs_package, run_script
-from support import evaluate, slow, the_error, write_rows, zero3
+from support import PARTITA, evaluate, flags, run, slow, the_error, write_rows, zero3
 from test_training_families import first_gradients
 from training_oracle import train_model
 from training_support import (
@@ -122,7 +123,9 @@ def test_frozen_weights_are_gathered_once_and_have_no_state(tmp_path, llama):
     assert 0 < one["gathered_bytes"] == four["gathered_bytes"]
     adapter = load_file(tmp_path / "4" / "adapter_model.safetensors")
     own_bytes = sum(each.nbytes for each in adapter.values()) / 2
-    assert 2 * own_bytes <= four["memory"]["device"]["optimizer"] < 2.1 * own_bytes
+    memory = json.loads(run(PARTITA, "plan", *flags(job)).stdout)["memory"]["device"]
+    assert 2 * own_bytes <= memory["optimizer"] < 2.1 * own_bytes
+    assert own_bytes <= memory["gradients"] < 5 * own_bytes
 
 
 @pytest.mark.parametrize("family", ["llama3", "gpt2", *slow("t5", "bart", "bloom", "gptj", "opt-350m", "falcon-7b")])
@@ -138,8 +141,8 @@ def test_a_new_adapter_is_as_pefts(tmp_path, family):
     theirs = get_peft_model_state_dict(get_peft_model(Oracle(base).model, LoraConfig(r=16)))
     assert {name: each.shape for name, each in ours.items()} == {name: each.shape for name, each in theirs.items()}
     for name, values in theirs.items():
-        assert ours[name].std() == pytest.approx(values.std(), rel=0.1)
-        assert ours[name].abs().max() == pytest.approx(values.abs().max(), rel=0.03)
+        assert ours[name].std().item() == pytest.approx(values.std().item(), rel=0.1)
+        assert ours[name].abs().max().item() == pytest.approx(values.abs().max().item(), rel=0.03)
     assert len({each.flatten()[0].item() for each in ours.values()}) == len(ours) // 2 + 1
 
 

@@ -302,7 +302,7 @@ def test_an_sft_config_and_a_formatting_func(tmp_path, model):
 
 def test_every_key_of_trls_is_known():
     known = set(re.findall(r"`(\w+)`", run(PARTITA, "keys").stdout))
-    for kind in (trl.SFTConfig, trl.ScriptArguments, trl.DatasetMixtureConfig):
+    for kind in (trl.SFTConfig, trl.ModelConfig, trl.ScriptArguments, trl.DatasetMixtureConfig):
         assert {field.name for field in dataclasses.fields(kind)} <= known
 
 

@@ -16,9 +16,11 @@ struct Case {
   int query_heads = 18;
 };
 
-const std::vector<Case> kCases{{64, 32, false, false},  {256, 32, true, false},     {10, 5, false, true},
-                               {256, 128, false, true}, {7, 2, true, false},        {256, 128, false, false, 2, 30},
-                               {80, 8, false, false},   {16, 8, true, true, 600, 3}};
+const std::vector<Case> kCases{
+    {64, 32, false, false},       {256, 32, true, false},      {10, 5, false, true},
+    {256, 128, false, true},      {7, 2, true, false},         {256, 128, false, false, 2, 30},
+    {80, 8, false, false},        {16, 8, true, true, 600, 3}, {128, 64, false, true, 700, 30},
+    {128, 64, false, true, 3, 66}};
 
 // bf16 cannot tell 256 from 257, so angles must not pass through it.
 std::vector<int32_t> positions_of(const Case& test) {
@@ -57,6 +59,7 @@ TEST_P(KernelTest, TurnsQueriesAndKeysByPositionAndTheirGradientsBack) {
     if (test.normed) {
       op.query_norm = {NormKind::rms, put(gains[0], dtype()), {}, 0.5F};
       op.key_norm = {NormKind::rms, put(gains[1], dtype()), {}, 0.5F};
+      op.kept_input = poisoned(input.rows, input.cols, dtype(), test.size == 256 ? 1 : 0);
     }
     kernels_->rotate(op);
 
@@ -65,7 +68,7 @@ TEST_P(KernelTest, TurnsQueriesAndKeysByPositionAndTheirGradientsBack) {
     RotaryBackwardOp backward{op};
     backward.forward.vectors = put(gradient, dtype(), 16);
     if (test.normed) {
-      backward.input = put(input, dtype(), 1);
+      backward.input = op.kept_input;
       backward.query_norm_gradient = put(gain_gradients[0], DType::f32, 0, 1);
       backward.key_norm_gradient = put(gain_gradients[1], DType::f32);
     }

@@ -29,7 +29,7 @@ class KernelClock final : public Kernels, public TrainingKernels {
   void run_join(const JoinOp& op) override { spend_on({op.parts.values, op.output}); }
   void run_pick(const PickOp& op) override { spend_on({op.embed.output, op.embed.output}); }
   void run_normalize(const NormOp& op) override { spend_on({op.input, op.output, op.kept_input}); }
-  void run_rotate(const RotaryOp& op) override { spend_on({op.vectors, op.vectors}); }
+  void run_rotate(const RotaryOp& op) override { spend_on({op.vectors, op.vectors, op.kept_input}); }
   void run_copy(const Tensor& source, const Tensor& target) override { spend_on({source, target}); }
   void run_attend(const AttentionOp& op) override;
   void run_attend_backward(const AttentionBackwardOp& op) override;
