@@ -27,6 +27,8 @@ class TrainingKernels {
   void matmul(const MatmulOp& op) {
     if (!op.left.empty() && !op.right.empty()) run_matmul(op);
   }
+  void low_rank_products(const LowRankProductsOp& op);
+  void spread(const SpreadOp& op);
   // Adds the rows of `input`, T or fp32, to the one fp32 row of `sums`.
   void sum_rows(const Tensor& input, const Tensor& sums) {
     if (!input.empty()) run_sum_rows(input, sums);
@@ -58,6 +60,9 @@ class TrainingKernels {
   }
 
  private:
+  // The whole operation in one pass, if the back end has a kernel for this shape.
+  virtual bool run_fused_low_rank_products(const LowRankProductsOp& /*op*/) { return false; }
+  virtual bool run_fused_spread(const SpreadOp& /*op*/) { return false; }
   virtual void run_clear(const Tensor& target) = 0;
   virtual void run_dropout(const DropoutOp& op) = 0;
   virtual void run_matmul(const MatmulOp& op) = 0;

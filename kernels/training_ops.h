@@ -14,7 +14,8 @@ struct DropoutOp {
   bool accumulate = false;
 };
 
-// output (+)= scale * left * right, or with left^T. Both factors are T, and are summed in fp32.
+// output (+)= scale * left * right, either of which may be transposed first. Both factors are T, and are summed in
+// fp32.
 struct MatmulOp {
   Tensor left;
   bool transposes_left = false;
@@ -22,6 +23,38 @@ struct MatmulOp {
   Tensor output;  // T or fp32
   bool accumulate = false;
   float scale = 1;
+  bool transposes_right = false;
+};
+
+// LoRA's products with one wide matrix, which is read once. Either pair of tensors may be empty.
+//   reduced = scale * dropout(wide) * factor
+//   sums (+)= scale * dropout(wide)^T * narrow
+struct LowRankProductsOp {
+  Tensor wide;  // T [rows, width]
+  Dropout dropout;
+  float scale = 1;
+  bool is_transposed = false;  // `factor` and `sums` are [rank, width], as LoRA's A is
+  Tensor factor;               // T [width, rank]
+  Tensor reduced;              // T [rows, rank]
+  Tensor narrow;               // T [rows, rank]
+  Tensor sums;                 // fp32 [width, rank]
+  bool accumulate = false;
+  Tensor scratch;  // T, room for `wide`
+};
+
+// output (+)= the sum over the terms of dropout(narrow * factor), each with a mask of its own.
+struct SpreadOp {
+  struct Term {
+    Tensor narrow;  // T [rows, rank]
+    Tensor factor;  // T [rank, width]
+    Dropout dropout;
+  };
+
+  std::array<Term, 3> terms;
+  int count = 0;
+  Tensor output;  // T or fp32 [rows, width]
+  bool accumulate = false;
+  Tensor scratch;  // T, room for `output`
 };
 
 // An MLP's activation: activated = dropout(activation(gate) * up), or without a gate, dropout(activation(up)).

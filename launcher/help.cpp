@@ -114,8 +114,8 @@ Usage:
   partita keys                                  every key, in Markdown, with those that are refused or have no effect
   partita --help | --version
 
-JOB, or --config JOB, is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command runs under
-mpirun or srun. `plan sft` and `bench sft` read the job as sft does.
+JOB, or --config JOB, is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command
+runs under mpirun or srun. `plan sft` and `bench sft` read the job as sft does.
 Workloads: {}.
 Exit status: 0 done, 1 failed while running or a gate failed, 2 refused before any work began.
 )",

@@ -25,7 +25,7 @@ struct LowRankNeeds {
   int64_t saved = 0;    // the reduced inputs of all of them
   int64_t reduced = 0;  // the widest of those, like the next two
   int64_t outputs = 0;
-  int64_t dropped = 0;  // inputs, if LoRA has dropout
+  int64_t wide = 0;  // one module's inputs or outputs
   uint32_t modules = 0;
 };
 

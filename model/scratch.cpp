@@ -7,12 +7,20 @@ namespace {
 
 // Scoring holds at most this many logits at once, however long the batch, unless a decode step needs more.
 constexpr int64_t kScoredLogits = int64_t{16} << 20;
-// The rows at a time, where a kernel does not add LoRA's terms by itself.
-constexpr int64_t kLowRankBand = 512;
 
 int64_t count_logits(const BatchLimits& limits, int64_t vocabulary) {
   const int64_t stride = logit_stride(vocabulary);
   return std::max(limits.decode_rows * stride, std::min(limits.target_tokens * stride, kScoredLogits));
+}
+
+// A band of a matmul's rows, or else the terms' factors in 16 bits, with the padding that a GPU's matmul gives them.
+Tensor take_low_rank_sums(Arena& arena, const LowRankNeeds& needs, int64_t tokens) {
+  constexpr int64_t kBandRows = 512;
+  constexpr int64_t kMostPadding = 128;
+  if (tokens == 0 || needs.outputs == 0) return {};
+  const int64_t width = round_up(needs.outputs, 4);
+  const int64_t factors = (tokens + width) * (needs.reduced + kMostPadding) / 2;
+  return arena.take(DType::f32, std::max(std::min(tokens, kBandRows), ceil_div(factors, width)), width);
 }
 
 }  // namespace
@@ -34,7 +42,7 @@ Scratch::Scratch(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, 
   mixed = arena.take(dtype, tokens, needs.mixed());
   logits = arena.take(DType::f32, 1, trains ? 0 : count_logits(capacity, spec.vocabulary));
   reduced = arena.take(dtype, tokens, needs.low_rank.reduced);
-  low_rank_sums = arena.take(DType::f32, std::min(tokens, kLowRankBand), round_up(needs.low_rank.outputs, 4));
+  low_rank_sums = take_low_rank_sums(arena, needs.low_rank, tokens);
 }
 
 void Scratch::fill_positions(Device& device, const ModelSpec& spec) const {

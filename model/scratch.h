@@ -48,7 +48,7 @@ enum class RowKind { sources, targets, labels };
 // What LoRA has in training.
 struct LowRankTape {
   Tensor reduced;                      // T [LowRankNeeds::saved, tokens]: each layer has a run of it, kept for backward
-  Tensor dropped;                      // T: an input after LoRA's dropout, or its gradient
+  Tensor scratch;                      // T [tokens, LowRankNeeds::wide]
   std::array<Tensor, 3> dropout_keys;  // by RowKind
 };
 

@@ -38,7 +38,7 @@ Tape::Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& cap
   scratch.attention = arena.take(DType::f32, 1, std::max(sources.attention_scratch, targets.attention_scratch));
   const LowRankNeeds& low_rank = model.buffer_needs().low_rank;
   scratch.low_rank = {arena.take(dtype, low_rank.saved, tokens),
-                      arena.take(dtype, tokens, low_rank.dropped),
+                      arena.take(dtype, tokens, low_rank.wide),
                       {encoder.dropout_keys, decoder.dropout_keys, decoder.output_keys}};
   label_weights = targets.take(DType::f32, sizeof(LabelWeight) / sizeof(float));
 }

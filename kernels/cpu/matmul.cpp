@@ -42,12 +42,13 @@ class BlockedSignals {
 
 // All in fp32. Inside a parallel region it uses one thread.
 void multiply(const MatmulOp& op) {
-  const auto& [left, transposes_left, right, output, accumulate, scale] = op;
+  const auto& [left, transposes_left, right, output, accumulate, scale, transposes_right] = op;
   const BlockedSignals blocked;
-  dnnl::error::wrap_c_api(dnnl_sgemm(transposes_left ? 'T' : 'N', 'N', output.rows, output.cols, right.rows, scale,
-                                     left.row<float>(), left.stride, right.row<float>(), right.stride,
-                                     accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
-                          "oneDNN could not multiply two matrices");
+  dnnl::error::wrap_c_api(
+      dnnl_sgemm(transposes_left ? 'T' : 'N', transposes_right ? 'T' : 'N', output.rows, output.cols,
+                 transposes_right ? right.cols : right.rows, scale, left.row<float>(), left.stride, right.row<float>(),
+                 right.stride, accumulate ? 1.0F : 0.0F, output.row<float>(), output.stride),
+      "oneDNN could not multiply two matrices");
 }
 
 // Finishes the part of the product that starts at `row` and `col`.
@@ -179,8 +180,9 @@ void widened_product(const MatmulOp& op) {
       const int64_t cols = std::min(kTile, op.output.cols - col);
       const Tensor sums = results.matrix(rows, cols);
       const Tensor left = op.transposes_left ? op.left.slice_cols(row, rows) : op.left.slice_rows(row, rows);
-      multiply({lefts.widened(left), op.transposes_left, rights.widened(op.right.slice_cols(col, cols)), sums,
-                /*accumulate=*/false, op.scale});
+      const Tensor right = op.transposes_right ? op.right.slice_rows(col, cols) : op.right.slice_cols(col, cols);
+      multiply({lefts.widened(left), op.transposes_left, rights.widened(right), sums,
+                /*accumulate=*/false, op.scale, op.transposes_right});
       store(sums, op, /*bias=*/nullptr, row, col);
     }
   }
@@ -203,7 +205,7 @@ class Matmul::NativeBf16 {
     const Tensor& output = op.output;
     const auto output_type = output.dtype == DType::f32 ? Memory::data_type::f32 : Memory::data_type::bf16;
     const Memory::desc left = describe_factor(op.left, op.transposes_left);
-    const Memory::desc right = describe_factor(op.right, /*transposed=*/false);
+    const Memory::desc right = describe_factor(op.right, op.transposes_right);
     const Memory::desc result({output.rows, output.cols}, output_type, Memory::dims{output.stride, 1});
     dnnl::primitive_attr attributes;
     if (op.accumulate) {

@@ -59,6 +59,9 @@ struct SoftmaxState {
     return {weigh(scores.x, scale), weigh(scores.y, scale), weigh(scores.z, scale), weigh(scores.w, scale)};
   }
 
+  // In base e, from base 2.
+  __device__ float log_sum() const { return (maximum + __log2f(total)) * (1 / kLog2E); }
+
   float maximum = kNoScore;
   float total = 0;
 };

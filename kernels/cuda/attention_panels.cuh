@@ -121,8 +121,20 @@ struct OwnRows {
   int heads_further[2];  // than the tile's first head
 };
 
-// Adds the bias, and takes out the pairs that do not see each other. Rows are the tile's own, and columns the other
-// side from `first_partner`.
+// Takes out the pairs that do not see each other. Rows are the tile's own, and columns the other side from
+// `first_partner`.
+template <typename Tile>
+__device__ inline void mask_scores(Sums& scores, const Tile& tile, const OwnRows& own, int first_partner) {
+  if (tile.partners_of_all().covers(first_partner, kSide)) return;
+#pragma unroll
+  for (int i = 0; i < Sums::kCount; ++i) {
+    const Range partners = tile.partners(own.positions[Sums::half(i)]);
+    const unsigned place = first_partner + Sums::col(0) - partners.first + (Sums::col(i) - Sums::col(0));
+    if (place >= max(partners.end - partners.first, 0)) scores[i] = -INFINITY;
+  }
+}
+
+// The same, after adding the bias.
 template <Side kOwn, typename T, typename Tile>
 __device__ inline void adjust_scores(Sums& scores, const Tile& tile, const OwnRows& own, int first_partner, int key_end,
                                      const HeadBias<T>& bias, float inverse_scale) {
@@ -142,13 +154,7 @@ __device__ inline void adjust_scores(Sums& scores, const Tile& tile, const OwnRo
       scores[i] = fmaf(inverse_scale, bias.of_distance(kOwnsKeys ? -ahead : ahead), scores[i]);
     }
   }
-  if (tile.partners_of_all().covers(first_partner, kSide)) return;
-#pragma unroll
-  for (int i = 0; i < Sums::kCount; ++i) {
-    const Range partners = tile.partners(own.positions[Sums::half(i)]);
-    const unsigned place = corner - partners.first + further(i);
-    if (place >= max(partners.end - partners.first, 0)) scores[i] = -INFINITY;
-  }
+  mask_scores(scores, tile, own, first_partner);
 }
 
 template <typename T, Side kOwn>

@@ -62,14 +62,24 @@ class AttentionTile {
   }
 
  public:
+  __device__ AttentionTile(const AttentionOp& op, int sequence_index, int head_index, int tile)
+      : sequence(sequence_index),
+        head(head_index),
+        first(tile * kRows),
+        queries(op.query_sequences, sequence),
+        keys(op.key_sequences, sequence),
+        causal_(op.causal),
+        window_(op.heads.window > 0 ? min(op.heads.window, kNoWindow) : kNoWindow) {}
+
   static dim3 grid(const AttentionOp& op) { return dim3(sequences(op).count * head_count(op) * tile_count(op)); }
 
-  __device__ static AttentionTile of_block(const AttentionOp& op) {
+  __device__ static AttentionTile of_block(const AttentionOp& op) { return numbered(op, blockIdx.x); }
+  __device__ static AttentionTile numbered(const AttentionOp& op, unsigned number) {
     const unsigned heads = head_count(op);
     const unsigned tiles = tile_count(op);
-    const unsigned earlier = blockIdx.x / (kWave * tiles) * kWave;
+    const unsigned earlier = number / (kWave * tiles) * kWave;
     const unsigned width = min(kWave, static_cast<unsigned>(sequences(op).count) * heads - earlier);
-    const unsigned place = blockIdx.x - earlier * tiles;
+    const unsigned place = number - earlier * tiles;
     const unsigned index = earlier + place % width;
     return AttentionTile(op, index / heads, index % heads, kOfKeys ? place / width : tiles - 1 - place / width);
   }
@@ -91,15 +101,6 @@ class AttentionTile {
   SequenceRows keys;
 
  private:
-  __device__ AttentionTile(const AttentionOp& op, int sequence_index, int head_index, int tile)
-      : sequence(sequence_index),
-        head(head_index),
-        first(tile * kRows),
-        queries(op.query_sequences, sequence),
-        keys(op.key_sequences, sequence),
-        causal_(op.causal),
-        window_(op.heads.window > 0 ? min(op.heads.window, kNoWindow) : kNoWindow) {}
-
   __device__ const SequenceRows& own() const { return kOfKeys ? keys : queries; }
   __device__ int last() const { return min(first + kRows, own().count) - 1; }
 

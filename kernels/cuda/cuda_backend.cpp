@@ -12,13 +12,16 @@ namespace {
 
 class CudaKernels final : public Kernels {
  public:
-  explicit CudaKernels(cuda::CudaDevice& device) : device_(device), queue_(device.compute().queue()) {}
+  explicit CudaKernels(cuda::CudaDevice& device)
+      : device_(device), queue_(device.compute().queue()), counter_(device.allocate(sizeof(unsigned))) {}
 
   int64_t attention_blocks(const Heads& heads) const override { return cuda::attention_blocks(queue_.gpu, heads); }
 
  private:
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override {
     if (cuda::try_few_rows_linear(queue_, weight, op)) return true;
+    // The kernel for few rows and a join are faster than this one.
+    if (op.low_rank.count > 0 && op.input.rows <= cuda::kFewRows) return false;
     if (op.norm || !cuda::fits_hopper_linear(queue_.gpu, weight, op)) return false;
     const std::array shape{round_up(op.input.rows, 8), weight.rows, weight.cols};
     const auto [tiling, is_new] = tilings_.try_emplace(shape);
@@ -49,7 +52,10 @@ class CudaKernels final : public Kernels {
   void run_rotate(const RotaryOp& op) override { cuda::rotate(queue_, op); }
   void run_copy(const Tensor& source, const Tensor& target) override { cuda::copy(queue_, source, target); }
   void run_attend(const AttentionOp& op) override {
-    if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
+    if (!cuda::try_attend_on_hopper(queue_, op, reinterpret_cast<unsigned*>(counter_.get())) &&
+        !cuda::try_attend_on_tensor_cores(queue_, op)) {
+      cuda::attend(queue_, op);
+    }
     device_.mark_progress();
   }
   void run_attend_backward(const AttentionBackwardOp& op) override {
@@ -70,6 +76,7 @@ class CudaKernels final : public Kernels {
 
   cuda::CudaDevice& device_;
   cuda::Queue& queue_;
+  Buffer counter_;
   std::map<std::array<int64_t, 3>, cuda::LinearTiling> tilings_;
 };
 

@@ -5,11 +5,11 @@
 #include <optional>
 
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/launchers.h"
 #include "kernels/cuda/norm_chunks.cuh"
 
 namespace partita::cuda::few_rows {
 
-constexpr int kMostRows = 8;
 constexpr int kInputWarps = 4;  // the first of a block, which stage the inputs and then multiply
 constexpr int kStageTerms = kChunkCols;
 constexpr int kFewestStages = 3;
@@ -25,7 +25,7 @@ struct Op {
   static std::optional<Op> of(const Tensor& weight, const LinearOp& op) {
     const Norm norm = op.norm.value_or(Norm());
     const auto steps = static_cast<int>(ceil_div(weight.cols, kStageTerms));
-    if (weight.dtype == DType::f32 || op.input.rows > kMostRows || op.low_rank.count > 0 || weight.cols % 8 != 0 ||
+    if (weight.dtype == DType::f32 || op.input.rows > kFewRows || op.low_rank.count > 0 || weight.cols % 8 != 0 ||
         !all_aligned(weight, op.input, norm.weight, norm.bias) || (op.norm && op.input.rows * steps > kMostChunks))
       return std::nullopt;
     return Op{op.input, norm, op.bias, op.output, op.activation, op.norm.has_value(), op.gated, op.accumulate, steps};

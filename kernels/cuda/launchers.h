@@ -21,6 +21,8 @@ void store(Queue& queue, const StoreOp& op);
 void copy_words(Queue& queue, std::span<const WordCopy> copies);
 void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output);
 
+constexpr int kFewRows = 8;
+
 // All give the same bits: each output is summed in order of depth, in 16 bits by steps of 16 terms on tensor cores, and
 // in runs (see epilogue.cuh). Only the first applies a norm, only the second adds low-rank terms, and the last two
 // apply no activation.
@@ -30,7 +32,17 @@ void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const
 bool try_few_rows_fp32_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 void tiled_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 
+// An operation's low-rank terms as two factors in its scratch, which are empty if it has none.
+struct StackedLowRank {
+  Tensor inputs;   // T [rows, depth]
+  Tensor weights;  // T [n, depth]
+};
+bool can_stack_low_rank(const Tensor& weight, const LinearOp& op);
+StackedLowRank stack_low_rank(Queue& queue, const Tensor& weight, const LinearOp& op);
+
 int64_t attention_blocks(const Gpu& gpu, const Heads& heads);
+// `counter` is a word of the device's memory that is 0 before and after.
+bool try_attend_on_hopper(Queue& queue, const AttentionOp& op, unsigned* counter);
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op);
 bool try_attend_on_tensor_cores(Queue& queue, const CachedAttentionOp& op);
 void attend(Queue& queue, const AttentionOp& op);

@@ -8,7 +8,6 @@
 namespace partita::cuda {
 namespace {
 
-constexpr int kMostRows = 8;
 constexpr int kMostThreads = 128;
 constexpr int kRunFours = kRunTerms<float> / 4;
 constexpr int kLineFours = 8;
@@ -80,14 +79,14 @@ __global__ void __launch_bounds__(kMostThreads, 2) linear_few_rows_fp32_kernel(c
 bool try_few_rows_fp32_linear(Queue& queue, const Tensor& weight, const LinearOp& op) {
   const int64_t rows = op.input.rows;
   const int64_t runs = ceil_div(weight.cols, kRunTerms<float>);
-  if (weight.dtype != DType::f32 || rows > kMostRows || runs > kMostThreads || weight.cols % (4 * kLineFours) != 0 ||
+  if (weight.dtype != DType::f32 || rows > kFewRows || runs > kMostThreads || weight.cols % (4 * kLineFours) != 0 ||
       !all_aligned(weight, op.input))
     return false;
   // A small weight is spread over all multiprocessors.
   const int64_t cols = std::min(kMostThreads / runs, ceil_div(weight.rows, queue.gpu.multiprocessors));
   const auto kernel = rows == 1   ? linear_few_rows_fp32_kernel<1>
                       : rows <= 4 ? linear_few_rows_fp32_kernel<4>
-                                  : linear_few_rows_fp32_kernel<kMostRows>;
+                                  : linear_few_rows_fp32_kernel<kFewRows>;
   launch(queue, kernel, ceil_div(weight.rows, cols), dim3(cols, runs), 0,
          Arguments{weight, op.input, op.bias, op.output, op.accumulate});
   return true;

@@ -1,6 +1,6 @@
-// A LinearOp with its low-rank terms, bias, activation and residual, for 16-bit values on Hopper. One warp copies both
-// factors through a ring of stages in shared memory, and one or two warpgroups multiply them. Blocks stay, and take
-// tile after tile.
+// A LinearOp with its bias, activation and residual, for 16-bit values on Hopper. One warp copies both factors through
+// a ring of stages in shared memory, and one or two warpgroups multiply them. Blocks stay, and take tile after tile.
+// Low-rank terms come as a second, short pair of factors, through which each sum goes on.
 //
 // With few rows, the time is that of reading the weight. A block then fills its ring with weights while the
 // previous kernel is still running.
@@ -10,7 +10,7 @@
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/linear_tiling.h"
-#include "kernels/cuda/low_rank.cuh"
+#include "kernels/cuda/tensor_maps.cuh"
 #include "kernels/cuda/warpgroup.cuh"
 
 namespace partita::cuda {
@@ -25,15 +25,21 @@ constexpr int kWarpRows = 16;
 // A warp stores its rows of a tile in boxes of this width: the most, up to a cache line, that divides theirs.
 constexpr int box_bytes(int tile_bytes) { return (tile_bytes | 128) & -(tile_bytes | 128); }
 
-struct Arguments {
+struct Factors {
   CUtensorMap inputs;
   CUtensorMap weights;
+};
+
+struct Arguments {
+  Factors main;
+  Factors low_rank;
   CUtensorMap outputs;
   Tiling tiling;
   int held_rows;
   int stage_bytes;
   int shared_bytes;  // less the barriers
-  int steps;         // stages that a tile takes
+  int steps;         // stages that a tile takes, and then those of its low-rank terms
+  int low_rank_steps;
   // Of clusters' tiles.
   int tiles_down;
   int tiles_across;
@@ -43,7 +49,6 @@ struct Arguments {
   Activation activation;
   bool gated;
   bool accumulate;
-  LowRank low_rank;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -120,30 +125,34 @@ __device__ inline void copy_factors(const Arguments& op, Ring ring) {
     if (!is_shared) return copy_box(target, barrier, map, row, step * tiling.slices, keep);
     if (step % 2 == blockIdx.x % 2) copy_box_to_pair(target, barrier, map, row, step * tiling.slices, keep);
   };
-  const auto copy_weights = [&](const Ring& at, int col, int step) {
+  const auto copy_weights = [&](const Ring& at, const Factors& factors, int col, int step) {
     arrive_expecting(at.full(), at.stage_bytes);
-    copy(tiling.shared == Tiling::Shared::weights, at.weights(), at.full(), op.weights, col, step, keep_weights);
+    copy(tiling.shared == Tiling::Shared::weights, at.weights(), at.full(), factors.weights, col, step, keep_weights);
   };
 
   Tiles tiles(op);
-  prefetch_map(op.inputs);
+  prefetch_map(op.main.inputs);
   const int first_col = tiles.corner().col;
   int early = min(tiling.stages, op.steps);
   Ring ahead = ring;
-  for (int step = 0; step < early; ++step, ahead.advance()) copy_weights(ahead, first_col, step);
+  for (int step = 0; step < early; ++step, ahead.advance()) copy_weights(ahead, op.main, first_col, step);
   prefetch_map(op.outputs);
   await_predecessor();
 
   for (; !tiles.is_done(); tiles.advance(), early = 0) {
     const Corner corner = tiles.corner();
-    for (int step = 0; step < op.steps; ++step, ring.advance()) {
-      if (step >= early) {
-        await_phase(ring.empty(), ring.parity ^ 1);
-        copy_weights(ring, corner.col, step);
+    const auto copy_steps = [&](const Factors& factors, int steps, int begun) {
+      for (int step = 0; step < steps; ++step, ring.advance()) {
+        if (step >= begun) {
+          await_phase(ring.empty(), ring.parity ^ 1);
+          copy_weights(ring, factors, corner.col, step);
+        }
+        copy(tiling.shared == Tiling::Shared::inputs, ring.inputs(), ring.full(), factors.inputs, corner.row, step,
+             Keep::as_usual);
       }
-      copy(tiling.shared == Tiling::Shared::inputs, ring.inputs(), ring.full(), op.inputs, corner.row, step,
-           Keep::as_usual);
-    }
+    };
+    copy_steps(op.main, op.steps, early);
+    copy_steps(op.low_rank, op.low_rank_steps, 0);
   }
   // The block must outlive the other's last arrivals at its barriers.
   for (int stage = 0; tiling.cluster() > 1 && stage < tiling.stages; ++stage, ring.advance())
@@ -170,15 +179,6 @@ class Outputs {
     }
   }
 
-  __device__ void prefetch_terms() const {
-    prefetch_low_rank(op_.low_rank, col_, kWidth / 2);
-    prefetch_low_rank(op_.low_rank, second_half(), kWidth / 2);
-  }
-  __device__ void add_terms(Sums& sums) const {
-    add_low_rank<T, kWidth / 16, true>(sums, op_.low_rank, row_, col_);
-    add_low_rank<T, kWidth / 16, true>(sums + kWidth / 4, op_.low_rank, row_, second_half());
-  }
-
   __device__ void finish(const Sums& sums) const {
     if (row_ >= op_.output.rows || threadIdx.x / kWarp * kWarpRows >= op_.held_rows) return;
     const auto as_it_is = [](float x) { return x; };
@@ -192,9 +192,6 @@ class Outputs {
   }
 
  private:
-  // The weight's row at the middle of the tile.
-  __device__ int second_half() const { return col_ + (op_.gated ? static_cast<int>(op_.output.cols) : kWidth / 2); }
-
   // Those of kCols from the tile's column `col`, which is the weight's row `weight_row`.
   template <int kCols, bool kRounds>
   __device__ Run<float, kCols / 2> biased(const Sums& sums, int col, int weight_row) const {
@@ -279,9 +276,11 @@ class Outputs {
   uint32_t memory_;
 };
 
-// One warpgroup's sums over `steps` stages. It frees each stage once the products of the next are under way.
+// One warpgroup's sums over `steps` stages, which `go_on` from what they are or start afresh. It frees each stage once
+// the products of the next are under way.
 template <typename T, int kWidth, int kSlices>
-__device__ inline void multiply(float (&sums)[kWidth / 2], const Arguments& op, int group, int steps, Ring& ring) {
+__device__ inline void multiply(float (&sums)[kWidth / 2], const Arguments& op, int group, int steps, bool go_on,
+                                Ring& ring) {
   const int lane = threadIdx.x % kWarp;
   const bool signals = lane < op.tiling.cluster();
   // The compiler may move no use of the sums across this.
@@ -303,7 +302,7 @@ __device__ inline void multiply(float (&sums)[kWidth / 2], const Arguments& op, 
       const uint64_t right = describe_rows(ring.weights()) + slice * kWidth * Tiling::kSliceBytes / 16;
 #pragma unroll
       for (int i = 0; i < Tiling::kSlice / 16; ++i) {
-        start_product<T, kWidth>(sums, left + 2 * i, right + 2 * i, slice + i > 0 ? 1 : step);
+        start_product<T, kWidth>(sums, left + 2 * i, right + 2 * i, slice + i > 0 || go_on ? 1 : step);
       }
     }
     warpgroup::close_product();
@@ -317,26 +316,25 @@ __device__ inline void multiply(float (&sums)[kWidth / 2], const Arguments& op, 
   if (signals) arrive_in_cluster(in_use, lane);
 }
 
-template <typename T, int kWidth, bool kLowRank>
+template <typename T, int kWidth>
 __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring) {
   float sums[kWidth / 2];
   EarlierRuns<kWidth / 2> earlier;
   for (Tiles tiles(op); !tiles.is_done(); tiles.advance()) {
     if (op.bias.rows > 0) Outputs<T, kWidth>(op, tiles.corner(), ring).prefetch_bias();
-    if constexpr (kLowRank) Outputs<T, kWidth>(op, tiles.corner(), ring).prefetch_terms();
     const int run_steps = kRunTerms<T> / Tiling::kSlice / op.tiling.slices;
-    for (int done = 0; done < op.steps; done += run_steps) {
-      const int steps = min(run_steps, op.steps - done);
+    for (int done = 0, steps = 0; done < op.steps + op.low_rank_steps; done += steps) {
+      const bool is_low_rank = done == op.steps;
+      steps = is_low_rank ? op.low_rank_steps : min(run_steps, op.steps - done);
       if (kWidth > Tiling::kWidestOfSeveralSlices || op.tiling.slices == 1) {
-        multiply<T, kWidth, 1>(sums, op, group, steps, ring);
+        multiply<T, kWidth, 1>(sums, op, group, steps, is_low_rank, ring);
       } else if (op.tiling.slices == 2) {
-        multiply<T, kWidth, 2>(sums, op, group, steps, ring);
+        multiply<T, kWidth, 2>(sums, op, group, steps, is_low_rank, ring);
       } else {
-        multiply<T, kWidth, 4>(sums, op, group, steps, ring);
+        multiply<T, kWidth, 4>(sums, op, group, steps, is_low_rank, ring);
       }
-      earlier.end_run(done == 0, done + steps == op.steps, [&](int i) -> float& { return sums[i]; });
+      if (!is_low_rank) earlier.end_run(done == 0, done + steps == op.steps, [&](int i) -> float& { return sums[i]; });
     }
-    if constexpr (kLowRank) Outputs<T, kWidth>(op, tiles.corner(), ring).add_terms(sums);
     Outputs<T, kWidth>(op, tiles.corner(), ring).finish(sums);
   }
   await_stores<0>();
@@ -344,7 +342,7 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
 
 #endif
 
-template <typename T, int kWidth, bool kLowRank>
+template <typename T, int kWidth>
 __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 1)
     linear_hopper_kernel(const __grid_constant__ Arguments op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -368,43 +366,11 @@ __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 
 
   // Only the copying thread waits for the previous kernel, since the others wait for its copies.
   if (group < tiling.groups) {
-    multiply_tiles<T, kWidth, kLowRank>(op, group, ring);
+    multiply_tiles<T, kWidth>(op, group, ring);
   } else if (threadIdx.x % kWarp == 0) {
     copy_factors(op, ring);
   }
 #endif
-}
-
-// `strides` are those of all dimensions but the first, in bytes.
-template <size_t kRank>
-CUtensorMap map_of(const Tensor& matrix, const std::array<int64_t, kRank>& sizes,
-                   const std::array<int64_t, kRank - 1>& strides, const std::array<int, kRank>& box) {
-  static const auto encode =
-      reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(driver_function("cuTensorMapEncodeTiled"));
-  const int64_t row_bytes = box[0] * size_of(matrix.dtype);
-  const cuuint32_t ones[]{1, 1, 1, 1};
-  CUtensorMap map;
-  check(static_cast<cudaError_t>(
-            encode(&map, matrix.dtype == DType::f32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                   kRank, matrix.data, reinterpret_cast<const cuuint64_t*>(sizes.data()),
-                   reinterpret_cast<const cuuint64_t*>(strides.data()), reinterpret_cast<const cuuint32_t*>(box.data()),
-                   ones, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                   : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                   : row_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
-                                     : CU_TENSOR_MAP_SWIZZLE_NONE,
-                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)),
-        "describe a matrix");
-  return map;
-}
-
-// As (term in a slice, row, part, slice). A gated weight has two parts, the gate and up.
-CUtensorMap map_of_factor(const Tensor& factor, int parts, int tile_rows, int slices) {
-  const int64_t rows = factor.rows / parts;
-  const int64_t row_bytes = factor.stride * size_of(factor.dtype);
-  return map_of<4>(factor, {Tiling::kSlice, rows, parts, factor.cols / Tiling::kSlice},
-                   {row_bytes, rows * row_bytes, Tiling::kSliceBytes},
-                   {Tiling::kSlice, tile_rows / parts, parts, slices});
 }
 
 CUtensorMap map_of_output(const Tensor& output, int tile_cols) {
@@ -414,12 +380,11 @@ CUtensorMap map_of_output(const Tensor& output, int tile_cols) {
 }
 
 template <typename T, size_t kIndex = 0>
-auto kernel_of_width(int width, bool has_low_rank) {
+auto kernel_of_width(int width) {
   if constexpr (kIndex + 1 < Tiling::kWidths.size()) {
-    if (width != Tiling::kWidths[kIndex]) return kernel_of_width<T, kIndex + 1>(width, has_low_rank);
+    if (width != Tiling::kWidths[kIndex]) return kernel_of_width<T, kIndex + 1>(width);
   }
-  constexpr int kWidth = Tiling::kWidths[kIndex];
-  return has_low_rank ? &linear_hopper_kernel<T, kWidth, true> : &linear_hopper_kernel<T, kWidth, false>;
+  return &linear_hopper_kernel<T, Tiling::kWidths[kIndex]>;
 }
 
 }  // namespace
@@ -429,7 +394,7 @@ bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op
   const bool has_rare_gate = op.gated && (op.activation == Activation::relu || op.activation == Activation::gelu);
   return gpu.has_wgmma() && weight.dtype != DType::f32 && weight.cols % Tiling::kSlice == 0 &&
          all_aligned(weight, op.input, op.output) && op.output.cols * size_of(op.output.dtype) % 16 == 0 &&
-         !has_rare_gate && is_in_fours(op.low_rank);
+         !has_rare_gate && can_stack_low_rank(weight, op);
 }
 
 void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling) {
@@ -442,26 +407,34 @@ void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const
   const int across = tiles(op.output.cols, tiling.width / parts, Tiling::Shared::inputs);
   const int64_t clusters = std::min<int64_t>(down * across, queue.gpu.multiprocessors / tiling.cluster());
   const int64_t blocks = clusters * tiling.cluster();
-  const auto steps = static_cast<int>(ceil_div(weight.cols, tiling.slices * Tiling::kSlice));
-  const Arguments arguments{map_of_factor(op.input, 1, tiling.held_rows(rows), tiling.slices),
-                            map_of_factor(weight, parts, tiling.width, tiling.slices),
+  const auto steps_of = [&](const Tensor& factor) {
+    return static_cast<int>(ceil_div(factor.cols, tiling.slices * Tiling::kSlice));
+  };
+  const auto maps_of = [&](const Tensor& inputs, const Tensor& weights) {
+    if (weights.empty()) return Factors();
+    return Factors{map_of_factor(inputs, 1, tiling.held_rows(rows), tiling.slices),
+                   map_of_factor(weights, parts, tiling.width, tiling.slices)};
+  };
+  const StackedLowRank stacked = stack_low_rank(queue, weight, op);
+  const Arguments arguments{maps_of(op.input, weight),
+                            maps_of(stacked.inputs, stacked.weights),
                             map_of_output(op.output, tiling.width / parts),
                             tiling,
                             tiling.held_rows(rows),
                             tiling.stage_bytes(rows),
                             tiling.shared_bytes(rows),
-                            steps,
+                            steps_of(weight),
+                            steps_of(stacked.weights),
                             down,
                             across,
                             op.bias,
                             op.output,
                             op.activation,
                             op.gated,
-                            op.accumulate,
-                            op.low_rank};
+                            op.accumulate};
   const size_t bytes = tiling.shared_bytes(rows) + 2 * Tiling::kMostStages * sizeof(uint64_t);
   with_narrow_type(weight.dtype, [&]<typename T>(T) {
-    const auto kernel = kernel_of_width<T>(tiling.width, op.low_rank.count > 0);
+    const auto kernel = kernel_of_width<T>(tiling.width);
     reserve_shared(kernel, bytes);
     launch(queue, kernel, Grid(blocks, tiling.cluster()), tiling.groups * kGroupThreads + kWarp, bytes, arguments);
   });

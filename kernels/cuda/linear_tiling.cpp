@@ -11,6 +11,8 @@ namespace {
 
 using Tiling = LinearTiling;
 
+constexpr int64_t kManyRows = 2048;
+
 // The constants are nanoseconds, fitted to timings of every tiling over 192 shapes on Hopper.
 double estimate_time(const Gpu& gpu, const Tiling& tiling, int64_t rows, int64_t width, int64_t depth) {
   const int held = tiling.held_rows(rows);
@@ -39,14 +41,18 @@ double estimate_time(const Gpu& gpu, const Tiling& tiling, int64_t rows, int64_t
   const double slice = std::pow(sum, 1.0 / 6) + 0.3 * missing_rows;
 
   const double tile = static_cast<double>(depth) / Tiling::kSlice * slice + 3.75 * tiling.groups * tiling.width + 46;
-  return waves * tile + 280 * tiling.cluster() + 0.7 * tiling.slices * copied + 6 * std::min(tiles, processors);
+  // Under a long load the GPU is held back by its power, much of which goes into reading the second-level cache.
+  const double read = 1.0 / (shares_weights ? 2 * held : held) +
+                      1.0 / ((tiling.shared == Tiling::Shared::inputs ? 2 : 1) * tiling.width);
+  return waves * tile * (rows >= kManyRows ? 1 + 8 * read : 1) + 280 * tiling.cluster() + 0.7 * tiling.slices * copied +
+         6 * std::min(tiles, processors);
 }
 
 }  // namespace
 
 LinearTiling choose_tiling(const Gpu& gpu, int64_t rows, int64_t width, int64_t depth) {
-  // The rest is for barriers, and lets the small kernels on either side share the multiprocessor.
-  const int room = static_cast<int>(gpu.shared_bytes) - 6144;
+  // The rest is for barriers. With few rows, it also lets the small kernels on either side share the multiprocessor.
+  const int room = static_cast<int>(gpu.shared_bytes) - (rows >= kManyRows ? 512 : 6144);
   Tiling best;
   double shortest = std::numeric_limits<double>::infinity();
   const auto consider = [&](Tiling tiling) {

@@ -50,6 +50,7 @@ void Matmul::run(Queue& queue, const MatmulOp& op) {
   cublasLtMatmulDescOpaque_t operation{};
   check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   describe(operation, CUBLASLT_MATMUL_DESC_TRANSB, op.transposes_left ? CUBLAS_OP_T : CUBLAS_OP_N);
+  describe(operation, CUBLASLT_MATMUL_DESC_TRANSA, op.transposes_right ? CUBLAS_OP_T : CUBLAS_OP_N);
   auto right_layout = layout_of(right);
   auto left_layout = layout_of(left);
   auto output_layout = layout_of(output);
@@ -58,7 +59,7 @@ void Matmul::run(Queue& queue, const MatmulOp& op) {
   const Shape shape{output.rows,
                     output.cols,
                     depth,
-                    op.transposes_left ? 1 : 0,
+                    (op.transposes_left ? 1 : 0) + (op.transposes_right ? 2 : 0),
                     left.stride,
                     right.stride,
                     output.stride,

@@ -21,22 +21,41 @@ struct JoinPlace {
   int first_col;
 };
 
-// Tensor cores would round fp32 factors.
-__device__ inline float with_low_rank_in_fp32(float sum, const LowRank& low_rank, int row, int col) {
+// Adds the terms to a warp's sums, which then go on through each rank. Tensor cores would round fp32 factors.
+template <typename T>
+__device__ inline void add_low_rank(float (&sums)[4], const LowRank& low_rank, const JoinPlace& place) {
   for (int index = 0; index < low_rank.count; ++index) {
-    const LowRank::Term& term = low_rank.terms[index];
-    if (col < term.first_col || col >= term.first_col + term.weight.rows) continue;
-    const float* reduced = row_of<float>(term.reduced, row);
-    const float* weights = row_of<float>(term.weight, col - term.first_col);
-    float added = 0;
-    for (int i = 0; i < term.weight.cols; ++i) added = fmaf(reduced[i], weights[i], added);
-    sum = fmaf(term.scale, added, sum);
+    const auto& [reduced, weight, first_col, scale] = low_rank.terms[index];
+    if (place.first_col + kWarpCols <= first_col || place.first_col >= first_col + weight.rows) continue;
+    if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int own = place.col(i) - first_col;
+        if (own < 0 || own >= weight.rows || place.row(i) >= reduced.rows) continue;
+        float added = 0;
+        for (int rank = 0; rank < weight.cols; ++rank) {
+          added = fmaf(row_of<float>(reduced, place.row(i))[rank], row_of<float>(weight, own)[rank], added);
+        }
+        sums[i] = fmaf(scale, added, sums[i]);
+      }
+    } else {
+      const auto scaled = [gain = scale](uint32_t bits) {
+        const float2 pair = unpack<T>(bits);
+        return pack<T>(pair.x * gain, pair.y * gain);
+      };
+      for (int done = 0; done < weight.cols; done += 16) {
+        const uint2 upper = load_terms<false>(reduced, place.row(0), done);
+        const uint2 lower = load_terms<false>(reduced, place.row(2), done);
+        const uint2 right =
+            load_terms<false>(weight, place.first_col - first_col + static_cast<int>(threadIdx.x) % kWarp / 4, done);
+        mma<T>(sums, scaled(upper.x), scaled(lower.x), scaled(upper.y), scaled(lower.y), right.x, right.y);
+      }
+    }
   }
-  return sum;
 }
 
 // A warp takes 16 rows and 8 columns of the output.
-template <typename T, bool kAligned>
+template <typename T>
 __global__ void __launch_bounds__(kJoinThreads) join_kernel(const __grid_constant__ JoinOp op) {
   admit_successor();
   await_predecessor();
@@ -51,12 +70,8 @@ __global__ void __launch_bounds__(kJoinThreads) join_kernel(const __grid_constan
       const int col = place.col(i) + shift;
       if (!exists(i)) continue;
       sums.values[i] = row_of<float>(op.parts.values, col / run * op.parts.rank_rows + place.row(i))[col % run];
-      if constexpr (std::is_same_v<T, float>)
-        sums.values[i] = with_low_rank_in_fp32(sums[i], op.low_rank, place.row(i), col);
     }
-    if constexpr (!std::is_same_v<T, float>) {
-      add_low_rank<T, 1, kAligned>(sums.values, op.low_rank, place.first_row, place.first_col + shift);
-    }
+    add_low_rank<T>(sums.values, op.low_rank, {place.first_row, place.first_col + shift});
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (op.bias.rows > 0 && exists(i))
@@ -92,9 +107,7 @@ __global__ void pick_kernel(const PickOp op) {
 void join(Queue& queue, const JoinOp& op) {
   const Tensor& typed = op.low_rank.count > 0 ? op.low_rank.terms[0].weight : op.bias.empty() ? op.output : op.bias;
   const dim3 grid(ceil_div(op.output.cols, kJoinThreads / kWarp * kWarpCols), ceil_div(op.output.rows, kJoinRows));
-  with_type(typed.dtype, [&]<typename T>(T) {
-    launch(queue, is_in_fours(op.low_rank) ? join_kernel<T, true> : join_kernel<T, false>, grid, kJoinThreads, 0, op);
-  });
+  with_type(typed.dtype, [&]<typename T>(T) { launch(queue, join_kernel<T>, grid, kJoinThreads, 0, op); });
 }
 
 void pick(Queue& queue, const PickOp& op) {

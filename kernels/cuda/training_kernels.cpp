@@ -17,6 +17,10 @@ class CudaTrainingKernels final : public TrainingKernels {
   }
 
  private:
+  bool run_fused_low_rank_products(const LowRankProductsOp& op) override {
+    return cuda::try_low_rank_products(queue_, op);
+  }
+  bool run_fused_spread(const SpreadOp& op) override { return cuda::try_spread(queue_, op); }
   void run_clear(const Tensor& target) override {
     cuda::check(cudaMemsetAsync(target.data, 0, target.bytes(), queue_.stream), "zero a buffer");
     queue_.follows_kernel = false;

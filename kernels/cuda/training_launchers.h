@@ -21,6 +21,10 @@ void dropout(Queue& queue, const DropoutOp& op);
 void activate(Queue& queue, const ActivateOp& op);
 void activate_backward(Queue& queue, const ActivateOp& op);
 
+// Both return false, having done nothing, for a shape that they do not serve.
+bool try_low_rank_products(Queue& queue, const LowRankProductsOp& op);
+bool try_spread(Queue& queue, const SpreadOp& op);
+
 // Both add the rows of `input` to `sums`. The first takes one pass, and does nothing if `sums` is empty.
 void sum_few_rows(Queue& queue, const Tensor& input, const Tensor& sums);
 void sum_rows(Queue& queue, const Tensor& input, const Tensor& sums, const BlockSums& scratch);

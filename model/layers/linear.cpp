@@ -36,7 +36,7 @@ void Linear::backward_to_weights(const Pass& pass, const Tensor& input, const Te
   pass.training->add_weight_gradient(weight_, output_gradient, input);
   if (const Tensor sums = pass.vector_gradient(bias_); !sums.empty())
     pass.training->kernels.sum_rows(output_gradient, sums);
-  if (lora_) lora_->backward_to_weights(pass, input, output_gradient);
+  if (lora_) lora_->backward_to_a(pass, input);
 }
 
 void Projection::backward(const Pass& pass, const Tensor& input, const Tensor& output_gradient,

@@ -14,6 +14,7 @@ std::optional<Lora> Lora::declare(const WeightScope& scope, const std::vector<Li
   Lora lora;
   std::vector<Piece> a_pieces;
   int64_t outputs = 0;
+  int64_t wide = inputs;
   // A module's parts are neighbours, and together they are all of it.
   for (auto part = parts.begin(); part != parts.end();) {
     const LinearPart& first = *part;
@@ -28,6 +29,7 @@ std::optional<Lora> Lora::declare(const WeightScope& scope, const std::vector<Li
                                first.outputs, lora.rank_, module.rank, module.scale});
       a_pieces.push_back({module.a(), {module.rank, inputs}, 0, module.rank});
       lora.rank_ += module.rank;
+      wide = std::max(wide, first.outputs);
     }
     outputs += first.outputs;
     part = end;
@@ -41,8 +43,7 @@ std::optional<Lora> Lora::declare(const WeightScope& scope, const std::vector<Li
   lora.rows_ = scope.rows;
   lora.dropout_ = {adapter->dropout, kFirstDropoutSite + needs.modules};
   needs = {needs.saved + width, std::max(needs.reduced, width), std::max(needs.outputs, outputs),
-           std::max(needs.dropped, adapter->dropout > 0 ? inputs : 0),
-           needs.modules + static_cast<uint32_t>(lora.modules_.size())};
+           std::max(needs.wide, wide), needs.modules + static_cast<uint32_t>(lora.modules_.size())};
   return lora;
 }
 
@@ -56,8 +57,15 @@ void Lora::extend(const Pass& pass, LinearOp& op) const {
   }
   const Tensor all = reduced(pass, rows);
   for (const Group& group : groups(pass, rows)) {
-    pass.kernels.linear(a_of(pass, group), {.input = dropped(pass, group, op.input),
-                                            .output = all.slice_cols(group.first_rank, group.rank)});
+    const Tensor own = all.slice_cols(group.first_rank, group.rank);
+    if (group.dropout.exists()) {
+      LowRankProductsOp products = with_input(pass, group, op.input);
+      products.factor = a_of(pass, group);
+      products.reduced = own;
+      pass.training->kernels.low_rank_products(products);
+    } else {
+      pass.kernels.linear(a_of(pass, group), {.input = op.input, .output = own});
+    }
   }
   for (const Module& module : modules_) {
     op.low_rank.terms.at(op.low_rank.count++) = {module.own_ranks(all), module.weight(pass),
@@ -67,43 +75,39 @@ void Lora::extend(const Pass& pass, LinearOp& op) const {
 }
 
 void Lora::backward_to_input(const Pass& pass, const LinearBackwardOp& op) const {
-  TrainingKernels& kernels = pass.training->kernels;
+  if (op.input_gradient.empty()) return;
+  const TrainingPass& training = *pass.training;
   const int64_t rows = op.input_gradient.rows;
   const Tensor gradient = reduced_in(pass.scratch.reduced, rows);
   for (const Module& module : modules_) {
-    kernels.matmul({.left = module.own_outputs(op.output_gradient),
-                    .right = module.weight(pass),
-                    .output = module.own_ranks(gradient),
-                    .scale = module.scale});
+    const auto [sums, has_values] = training.gradients->open_matrix(module.b);
+    training.kernels.low_rank_products({.wide = op.output_gradient.slice_cols(module.first_output, module.outputs),
+                                        .scale = module.scale,
+                                        .factor = module.weight(pass),
+                                        .reduced = module.own_ranks(gradient),
+                                        .narrow = module.own_ranks(reduced(pass, rows)),
+                                        .sums = sums,
+                                        .accumulate = has_values,
+                                        .scratch = training.scratch.low_rank.scratch});
   }
-  bool accumulate = op.accumulate;
+  SpreadOp spread{
+      .output = op.input_gradient, .accumulate = op.accumulate, .scratch = training.scratch.low_rank.scratch};
   for (const Group& group : groups(pass, rows)) {
-    MatmulOp product{.left = gradient.slice_cols(group.first_rank, group.rank), .right = a_of(pass, group)};
-    if (group.dropout.exists()) {
-      product.output = pass.training->scratch.low_rank.dropped.reshaped(rows, op.input_gradient.cols);
-      kernels.matmul(product);
-      kernels.dropout({product.output, group.dropout, op.input_gradient, accumulate});
-    } else {
-      product.output = op.input_gradient;
-      product.accumulate = accumulate;
-      kernels.matmul(product);
-    }
-    accumulate = true;
+    spread.terms.at(spread.count++) = {gradient.slice_cols(group.first_rank, group.rank), a_of(pass, group),
+                                       group.dropout};
   }
+  training.kernels.spread(spread);
 }
 
-void Lora::backward_to_weights(const Pass& pass, const Tensor& input, const Tensor& output_gradient) const {
+void Lora::backward_to_a(const Pass& pass, const Tensor& input) const {
   if (input.empty()) return;
-  const TrainingPass& training = *pass.training;
-  for (const Module& module : modules_) {
-    training.add_weight_gradient(module.b, module.own_outputs(output_gradient),
-                                 module.own_ranks(reduced(pass, input.rows)), module.scale);
-  }
-  const auto [sums, has_values] = training.gradients->open_matrix(a_);
-  const Tensor gradient = reduced_in(pass.scratch.reduced, input.rows);
+  const auto [sums, has_values] = pass.training->gradients->open_matrix(a_);
   for (const Group& group : groups(pass, input.rows)) {
-    training.kernels.matmul({gradient.slice_cols(group.first_rank, group.rank), /*transposes_left=*/true,
-                             dropped(pass, group, input), sums.slice_rows(group.first_rank, group.rank), has_values});
+    LowRankProductsOp products = with_input(pass, group, input);
+    products.narrow = reduced_in(pass.scratch.reduced, input.rows).slice_cols(group.first_rank, group.rank);
+    products.sums = sums.slice_rows(group.first_rank, group.rank);
+    products.accumulate = has_values;
+    pass.training->kernels.low_rank_products(products);
   }
 }
 
@@ -119,11 +123,11 @@ std::vector<Lora::Group> Lora::groups(const Pass& pass, int64_t rows) const {
   return all;
 }
 
-Tensor Lora::dropped(const Pass& pass, const Group& group, const Tensor& input) {
-  if (!group.dropout.exists()) return input;
-  const Tensor result = pass.training->scratch.low_rank.dropped.reshaped(input.rows, input.cols);
-  pass.training->kernels.dropout({input, group.dropout, result});
-  return result;
+LowRankProductsOp Lora::with_input(const Pass& pass, const Group& group, const Tensor& input) {
+  return {.wide = input,
+          .dropout = group.dropout,
+          .is_transposed = true,
+          .scratch = pass.training->scratch.low_rank.scratch};
 }
 
 Tensor Lora::a_of(const Pass& pass, const Group& group) const {

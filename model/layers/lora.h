@@ -17,9 +17,10 @@ class Lora {
 
   // Runs the operation's norm and the A matrices, and gives the operation the terms that add the rest.
   void extend(const Pass& pass, LinearOp& op) const;
-  // As a Linear's. The first leaves the gradient of the reduced input in the scratch, for the second.
+  // The first also finds the gradients of the B matrices. It leaves that of the reduced input in the scratch, for the
+  // second.
   void backward_to_input(const Pass& pass, const LinearBackwardOp& op) const;
-  void backward_to_weights(const Pass& pass, const Tensor& input, const Tensor& output_gradient) const;
+  void backward_to_a(const Pass& pass, const Tensor& input) const;
 
  private:
   struct Module {
@@ -31,7 +32,6 @@ class Lora {
     float scale;
 
     Tensor weight(const Pass& pass) const { return pass.parameters.replicated(b).slice_rows(0, outputs); }
-    Tensor own_outputs(const Tensor& all) const { return all.slice_cols(first_output, outputs); }
     Tensor own_ranks(const Tensor& all) const { return all.slice_cols(first_rank, rank); }
   };
 
@@ -46,8 +46,7 @@ class Lora {
 
   // Outside training, and without dropout, all modules are one group.
   std::vector<Group> groups(const Pass& pass, int64_t rows) const;
-  // `input` itself if the group has no dropout.
-  static Tensor dropped(const Pass& pass, const Group& group, const Tensor& input);
+  static LowRankProductsOp with_input(const Pass& pass, const Group& group, const Tensor& input);
   Tensor a_of(const Pass& pass, const Group& group) const;
   // T [rows, rank_] at the start of `memory`, with rows that start on sixteen bytes.
   Tensor reduced_in(const Tensor& memory, int64_t rows) const;

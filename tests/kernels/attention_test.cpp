@@ -43,6 +43,40 @@ TEST_P(AttentionTest, WithinPackedSequences) {
   }
 }
 
+// Long sequences have a kernel of their own on Hopper, which reads on into the next sequence.
+TEST_P(AttentionTest, WithinLongSequencesBesideOneThatIsNotFinite) {
+  const std::vector<int32_t> lengths{1100, 1, 0, 577, 600, 70};
+  for (const Case& test :
+       {Case{"decoder", lengths, lengths, true}, Case{"window", lengths, lengths, true, Bias::none, 0, 150},
+        Case{"cross", lengths, {3, 64, 9, 130, 520, 70}, false}}) {
+    SCOPED_TRACE(test.name);
+    const auto query_offsets = offsets_of(test.query_lengths);
+    const auto key_offsets = offsets_of(test.key_lengths);
+    Problem problem = make_problem({2, 128, 1, 2}, test.window, query_offsets.back(), key_offsets.back(), Bias::none);
+    for (Matrix* memory : {&problem.keys, &problem.values}) {
+      std::fill(&(*memory)(key_offsets[5], 0), memory->values.data() + memory->values.size(), NAN);
+    }
+    const Tensor output = poisoned(problem.queries.rows, problem.heads.width(), dtype(), 8);
+    kernels_->attend({problem.heads,
+                      {},
+                      test.causal,
+                      sequences(test.query_lengths),
+                      sequences(test.key_lengths),
+                      put(problem.queries, dtype(), 16),
+                      {put(problem.keys, dtype(), 8), put(problem.values, dtype())},
+                      output});
+
+    Matrix expected(query_offsets[5], problem.heads.width());
+    for (size_t sequence = 0; sequence < 5; ++sequence) {
+      for (int64_t position = 0; position < test.query_lengths[sequence]; ++position) {
+        const int64_t seen = test.causal ? position + 1 : test.key_lengths[sequence];
+        problem.attend(query_offsets[sequence] + position, position, range(key_offsets[sequence], seen), expected);
+      }
+    }
+    expect_close(output.slice_rows(0, expected.rows), expected, dtype());
+  }
+}
+
 // T5 does not scale its scores, so they can pass the range of exp.
 TEST_P(AttentionTest, WithHugeScores) {
   const Heads heads{1, 64, 1};

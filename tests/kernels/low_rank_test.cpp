@@ -7,6 +7,15 @@
 #include "tests/kernels/reference.h"
 
 namespace partita {
+namespace {
+
+Matrix scaled_product(const Matrix& left, const Matrix& right, double scale = 1) {
+  Matrix result = product(left, transposed(right));
+  for (double& value : result.values) value *= scale;
+  return result;
+}
+
+}  // namespace
 
 // Many rows may take a kernel that adds the terms itself. Few take a join, as in-place decoding does.
 TEST_P(KernelTest, AddsLowRankTermsAlikeInAnyBatch) {
@@ -68,19 +77,55 @@ TEST_P(KernelTest, AddsLowRankTermsAlikeInAnyBatch) {
   }
 }
 
-TEST_P(KernelTest, AddsAScaledProductToANarrowMatrix) {
-  const Matrix left = random(70, 6);
-  const Matrix right = random(6, 130);
-  const Matrix before = random(left.rows, right.cols);
-  Matrix expected = before;
-  for (int64_t row = 0; row < left.rows; ++row) {
-    for (int64_t col = 0; col < right.cols; ++col) {
-      for (int64_t i = 0; i < left.cols; ++i) expected(row, col) += 0.75 * left(row, i) * right(i, col);
-    }
+// A rate of a half doubles what it keeps, which rounds nothing.
+TEST_P(KernelTest, FindsLowRankProductsInOneReading) {
+  for (const auto& [rows, width, rank, rate, is_transposed] : {std::tuple{700, 1032, 16, 0.0F, false},
+                                                               {530, 776, 24, 0.5F, true},
+                                                               {600, 520, 56, 0.5F, false},
+                                                               {333, 512, 8, 0.5F, true},
+                                                               {9, 71, 6, 0.5F, true}}) {
+    SCOPED_TRACE(fmt::format("rank {}", rank));
+    const Matrix wide = random(rows, width);
+    const Matrix factor = random(width, rank, 0.1);
+    const Matrix narrow = random(rows, rank);
+    const Matrix before = random(width, rank);
+    const auto stored = [flips = is_transposed](const Matrix& matrix) { return flips ? transposed(matrix) : matrix; };
+    LowRankProductsOp op{put(wide, dtype(), 8),   dropout_for(rows, rate),         0.75,
+                         is_transposed,           put(stored(factor), dtype()),    poisoned(rows, rank, dtype(), 8),
+                         put(narrow, dtype(), 8), put(stored(before), DType::f32),
+                         /*accumulate=*/true,     poisoned(rows, width, dtype())};
+    training_->low_rank_products(op);
+    const Matrix masked = dropped(wide, op.dropout, *device_);
+    const Matrix sums = scaled_product(transposed(masked), narrow, op.scale);
+    expect_close(op.reduced, scaled_product(masked, factor, op.scale), dtype());
+    expect_close(op.sums, stored(before + sums), DType::f32);
+
+    op.factor = op.reduced = {};
+    op.accumulate = false;
+    training_->low_rank_products(op);
+    expect_close(op.sums, stored(sums), DType::f32);
   }
-  const Tensor output = put(before, dtype(), 2);
-  training_->matmul({put(left, dtype(), 2), false, put(right, dtype()), output, /*accumulate=*/true, /*scale=*/0.75});
-  expect_close(output, expected, dtype());
+}
+
+TEST_P(KernelTest, SpreadsLowRankGradientsThroughTheirMasks) {
+  for (const auto& [rows, width, rank, rate, type] : {std::tuple{530, 200, 16, 0.5F, dtype()},
+                                                      {37, 136, 40, 0.5F, DType::f32},
+                                                      {70, 130, 6, 0.5F, dtype()},
+                                                      {70, 136, 8, 0.0F, dtype()}}) {
+    SCOPED_TRACE(fmt::format("rank {}", rank));
+    Matrix expected = random(rows, width);
+    SpreadOp op{.output = put(expected, type, 8), .accumulate = true, .scratch = poisoned(rows, width, dtype())};
+    for (; op.count < (rate > 0 ? 2 : 1); ++op.count) {
+      const Matrix narrow = random(rows, rank);
+      const Matrix factor = random(rank, width, 0.1);
+      Dropout dropout = dropout_for(rows, rate);
+      dropout.site += op.count;
+      op.terms.at(op.count) = {put(narrow, dtype(), 8), put(factor, dtype()), dropout};
+      expected = expected + dropped(scaled_product(narrow, factor), dropout, *device_);
+    }
+    training_->spread(op);
+    expect_close(op.output, expected, dtype());
+  }
 }
 
 }  // namespace partita

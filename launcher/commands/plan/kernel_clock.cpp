@@ -56,7 +56,17 @@ void KernelClock::run_linear(const Tensor& weight, const LinearOp& op) {
 
 void KernelClock::run_matmul(const MatmulOp& op) {
   spend_on_matmul({op.left, op.right, op.output, op.accumulate ? op.output : Tensor()}, op.output.rows * op.output.cols,
-                  op.right.rows);
+                  op.transposes_right ? op.right.cols : op.right.rows);
+}
+
+bool KernelClock::run_fused_low_rank_products(const LowRankProductsOp& op) {
+  if (processor_.fuses_matmuls) spend_on({op.wide}, 0, 2);
+  return processor_.fuses_matmuls;
+}
+
+bool KernelClock::run_fused_spread(const SpreadOp& op) {
+  if (processor_.fuses_matmuls) spend_on({op.output, op.accumulate ? op.output : Tensor()});
+  return processor_.fuses_matmuls;
 }
 
 void KernelClock::run_attend(const AttentionOp& op) {

@@ -44,6 +44,8 @@ class KernelClock final : public Kernels, public TrainingKernels {
     spend_on({op.input, op.output, op.accumulate ? op.output : Tensor()});
   }
   void run_matmul(const MatmulOp& op) override;
+  bool run_fused_low_rank_products(const LowRankProductsOp& op) override;
+  bool run_fused_spread(const SpreadOp& op) override;
   void run_sum_rows(const Tensor& input, const Tensor& /*sums*/) override { spend_on({input}); }
   void run_activate(const ActivateOp& op) override { spend_on({op.gate_up, op.activated}); }
   void run_activate_backward(const ActivateOp& op) override {
