@@ -101,8 +101,10 @@ __device__ inline void add_stage(typename S::Sums& sums, const typename S::Row* 
   }
 }
 
+// In fp32, a large tile's factors need all of a multiprocessor's registers.
 template <typename T, typename S>
-__global__ void __launch_bounds__(S::kThreads, 2) linear_tiles_kernel(const __grid_constant__ Arguments op) {
+__global__ void __launch_bounds__(S::kThreads, std::is_same_v<T, float>&& std::is_same_v<S, Large> ? 1 : 2)
+    linear_tiles_kernel(const __grid_constant__ Arguments op) {
   constexpr int kStepTerms = S::kPieces * 16 / sizeof(T);
   constexpr int kRunSteps = kRunTerms<T> / kStepTerms;
   constexpr int kSums = S::kRowTiles * S::kColTiles * 4;
@@ -177,11 +179,8 @@ void tiled_linear(Queue& queue, const Tensor& weight, const LinearOp& op) {
   with_type(weight.dtype, [&]<typename T>(T) {
     if (rows <= Small::kRows || 2 * count_tiles<Medium>(op.output) < processors)
       return launch_shape<T, Small>(queue, arguments);
-    // In fp32, a large tile's factors would not fit the registers.
-    if constexpr (!std::is_same_v<T, float>) {
-      if (rows > Medium::kRows && count_tiles<Large>(op.output) >= processors)
-        return launch_shape<T, Large>(queue, arguments);
-    }
+    if (rows > Medium::kRows && count_tiles<Large>(op.output) >= processors)
+      return launch_shape<T, Large>(queue, arguments);
     launch_shape<T, Medium>(queue, arguments);
   });
 }

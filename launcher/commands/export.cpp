@@ -49,6 +49,7 @@ class ExportSource {
   ModelToExport model() const {
     return merged_ ? merged_->to_export(folder_.value()) : ModelToExport::of(checkpoint_.value());
   }
+  bool is_adapter() const { return !merged_ && holds_adapter(path); }
   // Merging cannot be undone, so it replaces neither the adapter nor the base.
   void require_spared_by(const fs::path& target) const {
     std::error_code ignored;
@@ -79,7 +80,7 @@ int run_export(const Invocation& call) {
   });
   const ExportSource& source = opened.value();
   OutputFolder target(world, call.target, std::move(job));
-  target.begin_export(source.history, source.path);
+  target.begin_export(source.history, source.path, source.is_adapter());
   check_together(world, [&] {
     if (!world.is_root()) return;
     print_keys_without_effect(

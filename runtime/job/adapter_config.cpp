@@ -16,7 +16,7 @@ constexpr std::string_view kKnownFields = R"(
   peft_type task_type r lora_alpha lora_dropout use_rslora target_modules exclude_modules modules_to_save bias
   layers_to_transform layers_pattern rank_pattern alpha_pattern init_lora_weights base_model_name_or_path revision
   ensure_weight_tying auto_mapping peft_version inference_mode fan_in_fan_out megatron_core qalora_group_size
-  runtime_config)";
+  runtime_config eva_config)";
 
 bool is_among(std::string_view words, std::string_view word) {
   return std::ranges::count(split_words(words), word) > 0;

@@ -99,6 +99,24 @@ class ModuleNames {
   std::vector<std::string> ends_;
 };
 
+// rank_pattern or alpha_pattern. The first pattern that matches the end of a name counts.
+class ValuesByPattern {
+ public:
+  explicit ValuesByPattern(const Settings& values) {
+    for (const auto& [pattern, value] : values.members()) {
+      entries_.emplace_back(WholePattern(fmt::format(R"((.*\.)?({}))", pattern), value.origin()), value);
+    }
+  }
+
+  std::optional<Settings> find(const std::string& path) const {
+    const auto found = std::ranges::find_if(entries_, [&](const auto& entry) { return entry.first.matches(path); });
+    return found != entries_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+ private:
+  std::vector<std::pair<WholePattern, Settings>> entries_;
+};
+
 // What a config says of each module, by its path in transformers' model.
 class Selection {
  public:
@@ -107,7 +125,9 @@ class Selection {
         sizes_(config),
         targets_(config, "target_modules"),
         excluded_(config, "exclude_modules"),
-        saved_(Setting(config, "modules_to_save").texts()) {
+        saved_(Setting(config, "modules_to_save").texts()),
+        ranks_(config.section("rank_pattern")),
+        alphas_(config.section("alpha_pattern")) {
     const auto layers = config.integers("layers_to_transform", 0, Settings::kLargest);
     if (!layers || layers->empty()) return;
     // A module's layer is the first number that follows layers_pattern, or any name.
@@ -134,8 +154,8 @@ class Selection {
   }
 
   AdapterSpec::Module module_at(const std::string& path) const {
-    const std::optional<Settings> own_rank = first_match("rank_pattern", path);
-    const std::optional<Settings> own_alpha = first_match("alpha_pattern", path);
+    const std::optional<Settings> own_rank = ranks_.find(path);
+    const std::optional<Settings> own_alpha = alphas_.find(path);
     const int64_t rank = own_rank ? own_rank->whole_number(1, AdapterKeys::kLargestRank) : sizes_.rank;
     const double divisor = sizes_.is_rank_stabilized ? std::sqrt(rank) : static_cast<double>(rank);
     return {std::string(AdapterSpec::kPrefix) + path, rank,
@@ -146,18 +166,13 @@ class Selection {
   float dropout() const { return static_cast<float>(sizes_.dropout); }
 
  private:
-  std::optional<Settings> first_match(const char* field, const std::string& path) const {
-    for (const auto& [pattern, value] : config_.section(field).members()) {
-      if (WholePattern(fmt::format(R"((.*\.)?({}))", pattern), value.origin()).matches(path)) return value;
-    }
-    return std::nullopt;
-  }
-
   Settings config_;
   LoraSizes sizes_;
   ModuleNames targets_;
   ModuleNames excluded_;
   std::vector<std::string> saved_;
+  ValuesByPattern ranks_;
+  ValuesByPattern alphas_;
   std::optional<WholePattern> layers_;
 };
 

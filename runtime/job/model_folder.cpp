@@ -2,13 +2,13 @@
 
 #include "core/error.h"
 #include "io/checkpoint/adapter_files.h"
-#include "io/checkpoint/checkpoint.h"
 #include "io/files.h"
 #include "model/families/registry.h"
 #include "runtime/job/adapter_config.h"
 #include "runtime/job/adapter_modules.h"
 #include "runtime/job/generation_settings.h"
 #include "text/chat/assistant_turns.h"
+#include "text/tokenizer/tokenizer_folder.h"
 
 namespace partita {
 namespace {
@@ -70,7 +70,7 @@ ModelFolder open_model_folder(const std::string& name, const ModelKeys& keys) {
   if (holds_adapter(folder.path)) {
     folder.adapter = open_adapter(name, folder.path);
     // As in transformers, an adapter that lies beside a model's weights belongs to those.
-    if (!Checkpoint::exists_in(folder.path) && !exists(folder.path / "pytorch_model.bin")) turn_to_base(folder, keys);
+    if (!holds_whole_model(folder.path)) turn_to_base(folder, keys);
   }
   folder.config = {read_json_object(folder.path / "config.json"), (folder.path / "config.json").string()};
   folder.spec = describe_from_config(folder.config);
@@ -122,7 +122,8 @@ void ModelFolder::load_tokenizer(const ModelKeys& keys) {
     return;
   }
   tokenizer_path = named ? locate_model(*named, HubFiles::settings, hub_options(keys)) : own;
-  tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(tokenizer_path));
+  borrows_tokenizer = tokenizer_path != own;
+  tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(tokenizer_path, borrows_tokenizer ? tokenizer_path : path));
   spec.vocabulary = std::max<int64_t>(spec.vocabulary, tokenizer->size());
 
   if (keys.chat_template_path) replacements = borrow_chat_template(keys, *tokenizer);
@@ -144,6 +145,13 @@ void ModelFolder::load_tokenizer(const ModelKeys& keys) {
   if (sources.empty()) return;
   chat_template = std::make_shared<ChatTemplate>(std::move(sources), std::move(variables),
                                                  keys.chat_template_path.stated().value_or(tokenizer_path.string()));
+}
+
+// An adapter's folder has no config.json.
+std::optional<std::string> ModelFolder::tokenizer_class_to_save() const {
+  if (!tokenizer) return std::nullopt;
+  const auto needed = borrows_tokenizer ? class_for_copy(tokenizer_path, tokenizer_path, path) : std::nullopt;
+  return needed || !adapter ? needed : class_for_copy(tokenizer_path, borrows_tokenizer ? tokenizer_path : path, {});
 }
 
 std::optional<int32_t> ModelFolder::end_token() const {

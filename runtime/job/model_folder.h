@@ -21,6 +21,7 @@ struct ModelFolder {
   ModelSpec spec;
   std::shared_ptr<const Tokenizer> tokenizer;  // null if there is none
   std::filesystem::path tokenizer_path;
+  bool borrows_tokenizer = false;                     // from the folder of another model
   std::shared_ptr<const ChatTemplate> chat_template;  // null if there is none
 
   // What the job's keys change in the tokenizer's files.
@@ -50,6 +51,8 @@ struct ModelFolder {
 
   // Reads the tokenizer and the chat template that the job names, or else the folder's own, if it has them.
   void load_tokenizer(const ModelKeys& keys);
+  // The tokenizer_class that a saved copy of the tokenizer must name, if its files would otherwise be read another way.
+  std::optional<std::string> tokenizer_class_to_save() const;
   // The token that closes a target: the job's, the tokenizer's, or else the config's first.
   std::optional<int32_t> end_token() const;
   // The token with which the chat template closes an assistant's turn. The first call asks the template.

@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "comm/agreement.h"
+#include "io/checkpoint/adapter_files.h"
 #include "io/checkpoint/checkpoint_folders.h"
 #include "io/checkpoint/export.h"
 #include "runtime/job/restarts.h"
@@ -202,10 +203,16 @@ void OutputFolder::judge_resumption(const Resumption& resumption, const std::opt
       resumed, resumption.differences.front());
 }
 
-void OutputFolder::begin_export(const std::optional<RunHistory>& source, const fs::path& source_folder) {
+void OutputFolder::begin_export(const std::optional<RunHistory>& source, const fs::path& source_folder,
+                                bool is_adapter) {
   judge([&] {
     check_export_folder(path_);
     require_inputs_spared(job_.inputs, path_, is_exported_name);
+    if (is_adapter && holds_whole_model(path_) && !job_.overwrites) {
+      throw InputError(
+          "{} holds a whole model; pass --overwrite_output_dir to replace it with an adapter, or choose another folder",
+          path_.string());
+    }
     if (fs::exists(path_)) lock_ = lock_for_writing(path_);
     const std::optional<JobRecord> record = JobRecord::read(path_);
     const bool is_same_run = (!source_folder.empty() && lies_in(source_folder, path_)) ||

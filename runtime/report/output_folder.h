@@ -56,7 +56,9 @@ class OutputFolder {
   // which the log begins.
   std::vector<Json> begin_training(const std::optional<Resumption>& resumption);
   // For a model alone, which replaces the folder's. `source` is the history of its weights, if they were trained.
-  void begin_export(const std::optional<RunHistory>& source, const std::filesystem::path& source_folder);
+  // An adapter cannot stand in for a whole model, so it replaces one only if the job overwrites.
+  void begin_export(const std::optional<RunHistory>& source, const std::filesystem::path& source_folder,
+                    bool is_adapter = false);
 
   // Writes all of the files or none. The last one marks the job as finished.
   void write_results(FileContents files);

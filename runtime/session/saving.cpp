@@ -3,7 +3,6 @@
 #include "comm/agreement.h"
 #include "core/host_limits.h"
 #include "runtime/job/adapter_config.h"
-#include "text/tokenizer/tokenizer_folder.h"
 
 namespace partita {
 namespace {
@@ -27,14 +26,13 @@ ModelFiles files_of(const CheckedJob& checked) {
   const EngineSettings& engine = checked.engine;
   const bool keeps_fp32 = engine.keeps_stored_dtype &&
                           (engine.loaded_dtype ? engine.loaded_dtype : checked.weights.stored_dtype) == DType::f32;
-  const bool is_borrowed = checked.folder.tokenizer && checked.folder.tokenizer_path != checked.folder.path;
   const auto& [chat_template, end_token] = checked.folder.replacements;
   ModelFiles files{checked.folder.path,
                    checked.folder.tokenizer_path,
                    checked.weights.model->spec().vocabulary,
                    keeps_fp32 ? std::optional(DType::f32) : std::nullopt,
                    checked.saved_generation,
-                   is_borrowed ? class_for_copy(checked.folder.tokenizer_path, checked.folder.path) : std::nullopt,
+                   checked.folder.tokenizer_class_to_save(),
                    chat_template,
                    end_token ? std::optional(std::pair{*end_token, checked.folder.end_token().value()}) : std::nullopt};
   const ModelFolder& folder = checked.folder;
@@ -70,7 +68,8 @@ void save_model(Session& session, const std::optional<std::filesystem::path>& pa
     other.emplace(world, *path, session.describe("save_model"));
     other->open();
     require_shared_folder(world, *path);
-    other->begin_export(trains ? std::optional(own->history()) : std::nullopt, session.checked().weights_path());
+    other->begin_export(trains ? std::optional(own->history()) : std::nullopt, session.checked().weights_path(),
+                        session.checked().folder.adapter.has_value());
   }
   make_saver(session, other ? *other : session.begin_training(), std::nullopt)->export_to_output(std::nullopt);
 }

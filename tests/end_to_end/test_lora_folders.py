@@ -10,10 +10,11 @@ from models import FAMILIES, random_rows, write_model
 from oracle import Oracle, assert_matches, check_fp32
 from safetensors.torch import load_file, save_file
 from script_support import needs_package
-from support import PARTITA, evaluate, flags, run, slow, the_error, write_rows, zero3
+from support import GPT2, PARTITA, REPO, evaluate, flags, read_rows, run, slow, the_error, write_rows, zero3
 from test_logprobs import LENGTHS, MODELS, NO_DROPOUT, check_files_alike, check_three_ways
+from tokenizer_families import tokenizer_folder
 from training_support import train
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SAVED = {
     "t5": ["lm_head"],
@@ -78,13 +79,14 @@ def test_exports_replace_each_other_whole(tmp_path, llama):
     for words, names in [
         ([], {"adapter_config.json", "adapter_model.safetensors"}),
         (["--merge"], {"config.json", "model.safetensors"}),
-        ([], {"adapter_config.json", "adapter_model.safetensors"}),
+        (["--overwrite_output_dir"], {"adapter_config.json", "adapter_model.safetensors"}),
     ]:
         assert export(out / "checkpoint-1", place, *words).returncode == 0
         assert {path.name for path in place.iterdir() if not path.name.startswith(".")} == names
         logits = AutoModelForCausalLM.from_pretrained(place)(torch.tensor([rows[1]["input_ids"]])).logits[0, :-1]
         torch.testing.assert_close(logits, exact[1], atol=1e-4, rtol=1e-4)
-    assert "holds the adapter's base model" in the_error(export(out, base), 2)
+    assert "holds a whole model" in the_error(export(out, base), 2)
+    assert "holds the adapter's base model" in the_error(export(out, base, "--overwrite_output_dir"), 2)
     assert "the adapter or its base" in the_error(export(out, base, "--merge"), 2)
     assert "the adapter or its base" in the_error(export(out, out, "--merge"), 2)
     assert sorted(path.name for path in base.iterdir()) == ["config.json", "model.safetensors"]
@@ -95,6 +97,39 @@ def test_an_adapter_beside_the_weights_belongs_to_them(tmp_path, llama):
     expected = PeftOracle(job["model_name_or_path"]).loss(rows)
     both = shutil.copytree(job["model_name_or_path"], base.rename(tmp_path / "both"), dirs_exist_ok=True)
     assert evaluate(tmp_path, **job | {"model_name_or_path": both}).metrics["eval_loss"] == pytest.approx(expected)
+
+
+def test_the_tokenizer_is_read_as_beside_the_base(tmp_path):
+    """transformers takes a Qwen2's class from config.json, which an adapter's folder lacks."""
+    base = write_model(tmp_path / "base", FAMILIES["qwen2"] | {"vocab_size": 50257})
+    for name in ("vocab.json", "merges.txt"):
+        shutil.copy(tokenizer_folder(GPT2) / name, base)
+    text = "The 1845 ferry left at 10:40"
+    rows = write_rows(tmp_path / "rows.jsonl", [{"text": text}])
+    job = {"train_file": rows, "validation_file": rows, "device": "cpu", "max_steps": 1, "use_peft": True}
+    trained = train(tmp_path / "out", model_name_or_path=base, **job)
+    assert AutoTokenizer.from_pretrained(trained.folder).encode(text) == AutoTokenizer.from_pretrained(base).encode(
+        text
+    )
+    (trained.folder / "tokenizer_config.json").unlink()
+    after = evaluate(tmp_path, model_name_or_path=trained.folder, validation_file=rows, device="cpu")
+    assert after.metrics["eval_loss"] == trained.metrics["eval_loss"]
+
+
+def test_a_checkpoint_of_version_two(tmp_path):
+    """Those files are never written again: every release must open them, and resume from them."""
+    base, checkpoint = (REPO / "tests" / "checkpoints" / name for name in ("released-run", "version-2"))
+    job = {"model_name_or_path": base, "train_file": base / "rows.jsonl", "device": "cpu", "max_steps": 3}
+    trained = train(
+        tmp_path / "out", **job, resume_from_checkpoint=checkpoint, validation_file=job["train_file"], learning_rate=0
+    )
+    assert export(checkpoint, tmp_path / "adapter").returncode == 0
+    config = adapter_config(tmp_path / "adapter") | {"base_model_name_or_path": str(base)}
+    (tmp_path / "adapter" / "adapter_config.json").write_text(json.dumps(config))
+    expected = PeftOracle(tmp_path / "adapter").loss(
+        [row | {"labels": row["input_ids"]} for row in read_rows(job["train_file"])]
+    )
+    assert (trained.metrics["step"], trained.metrics["eval_loss"]) == (3, pytest.approx(expected, rel=1e-5))
 
 
 def test_verify(llama):

@@ -80,9 +80,9 @@ Tokenizer::~Tokenizer() = default;
 
 bool Tokenizer::exists_in(const std::filesystem::path& folder) { return has_tokenizer_files(folder); }
 
-Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
+Tokenizer Tokenizer::load(const std::filesystem::path& folder, const std::filesystem::path& beside) {
   const Settings config = read_optional_file(folder / "tokenizer_config.json");
-  const TokenizerRecipe recipe = read_tokenizer_folder(folder, config);
+  const TokenizerRecipe recipe = read_tokenizer_folder(folder, config, beside);
   return Tokenizer(std::make_unique<Pipeline>(recipe, Settings::strict_view(recipe.stages, recipe.origin), config));
 }
 

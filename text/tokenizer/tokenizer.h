@@ -24,7 +24,9 @@ class Tokenizer {
   static bool exists_in(const std::filesystem::path& folder);
 
   // Throws InputError naming the file and the cause.
-  static Tokenizer load(const std::filesystem::path& folder);
+  static Tokenizer load(const std::filesystem::path& folder) { return load(folder, folder); }
+  // As if it lay beside another folder's config.json, as an adapter's tokenizer belongs beside its base's.
+  static Tokenizer load(const std::filesystem::path& folder, const std::filesystem::path& beside);
 
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;

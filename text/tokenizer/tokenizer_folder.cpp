@@ -35,8 +35,8 @@ std::string_view main_file(const std::filesystem::path& folder) {
 
 class FolderReader {
  public:
-  FolderReader(const std::filesystem::path& folder, Settings config)
-      : folder_(folder), config_(std::move(config)), model_config_(read_optional_file(folder / "config.json")) {
+  FolderReader(const std::filesystem::path& folder, Settings config, const std::filesystem::path& beside)
+      : folder_(folder), config_(std::move(config)), model_config_(read_optional_file(beside / "config.json")) {
     recipe_.kind = find_tokenizer_class(config_, model_config_);
   }
 
@@ -164,20 +164,21 @@ class FolderReader {
 
 bool has_tokenizer_files(const std::filesystem::path& folder) { return !main_file(folder).empty(); }
 
-TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Settings& config) {
+TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Settings& config,
+                                      const std::filesystem::path& beside) {
   const std::string_view file = main_file(folder);
   if (file.empty()) {
     throw InputError("{} has no tokenizer: it needs {}, {}, {}, or {} with {}", folder.string(), kPipelineFile, kT5File,
                      kLlamaFile, kVocabularyFile, kMergesFile);
   }
-  return FolderReader(folder, config).read(file);
+  return FolderReader(folder, config, beside).read(file);
 }
 
-std::optional<std::string> class_for_copy(const std::filesystem::path& folder,
+std::optional<std::string> class_for_copy(const std::filesystem::path& folder, const std::filesystem::path& beside,
                                           const std::filesystem::path& model_folder) {
   const Settings config = read_optional_file(folder / "tokenizer_config.json");
-  const TokenizerClass kind = read_tokenizer_folder(folder, config).kind;
-  const Settings model_config = read_optional_file(model_folder / "config.json");
+  const TokenizerClass kind = read_tokenizer_folder(folder, config, beside).kind;
+  const Settings model_config = model_folder.empty() ? Settings() : read_optional_file(model_folder / "config.json");
   if (kind == find_tokenizer_class(config, model_config)) return std::nullopt;
   return name_of(kind);
 }

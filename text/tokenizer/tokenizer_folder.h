@@ -24,12 +24,13 @@ struct TokenizerRecipe {
 
 bool has_tokenizer_files(const std::filesystem::path& folder);
 
-// `config` is the folder's tokenizer_config.json or null.
-TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Settings& config);
+// `config` is the folder's tokenizer_config.json or null. The config.json in `beside` has a say in the class.
+TokenizerRecipe read_tokenizer_folder(const std::filesystem::path& folder, const Settings& config,
+                                      const std::filesystem::path& beside);
 
 // The tokenizer_class that a copy of the tokenizer files in `folder` must name, to be read the same beside the
-// config.json of `model_folder`. Nothing, if the copy can stay as it is.
-std::optional<std::string> class_for_copy(const std::filesystem::path& folder,
+// config.json of `model_folder`, or beside none if that is empty. Nothing, if the copy can stay as it is.
+std::optional<std::string> class_for_copy(const std::filesystem::path& folder, const std::filesystem::path& beside,
                                           const std::filesystem::path& model_folder);
 
 }  // namespace partita

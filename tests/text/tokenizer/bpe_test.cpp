@@ -49,10 +49,10 @@ TEST_F(BpeTest, ACopyNamesItsClassWhereTheModelWouldGiveAnother) {
   write("model/config.json", R"({"model_type": "llama"})");
   write("config.json", R"({"model_type": "gpt2"})");
   write("tokenizer.json", kTinyBpe);
-  EXPECT_EQ(class_for_copy(folder_, folder_), std::nullopt);
-  EXPECT_EQ(class_for_copy(folder_, folder_ / "model"), "GPT2Tokenizer");
+  EXPECT_EQ(class_for_copy(folder_, folder_, folder_), std::nullopt);
+  EXPECT_EQ(class_for_copy(folder_, folder_, folder_ / "model"), "GPT2Tokenizer");
   write("tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})");
-  EXPECT_EQ(class_for_copy(folder_, folder_), "PreTrainedTokenizerFast") << "the vocabulary is byte-level";
+  EXPECT_EQ(class_for_copy(folder_, folder_, folder_), "PreTrainedTokenizerFast") << "the vocabulary is byte-level";
 }
 
 TEST_F(BpeTest, RefusesBadOlderFiles) {
