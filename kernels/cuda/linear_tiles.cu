@@ -47,16 +47,22 @@ __device__ inline void start_staging(typename S::Row (&target)[kCount], const Te
   constexpr int kValues = 16 / sizeof(T);
   const int piece = threadIdx.x % S::kPieces;
   const int col = (step * S::kPieces + piece) * kValues;
+  const int row = threadIdx.x / S::kPieces;
+  const int rows_left = static_cast<int>(source.rows) - first_row - row;
+  const int count = static_cast<int>(source.cols) - col;
+  const T* values = row_of<T>(source, first_row + row) + col;
+  constexpr int kDown = S::kThreads / S::kPieces;
+  if (aligned) {
 #pragma unroll
-  for (int down = 0; down < kCount; down += S::kThreads / S::kPieces) {
-    const int row = down + threadIdx.x / S::kPieces;
-    const int count = first_row + row < source.rows ? static_cast<int>(source.cols) - col : 0;
-    const T* values = row_of<T>(source, first_row + row) + col;
-    if (aligned) {
-      start_copy(target[row][piece], values, count > 0);
-    } else {
-      reinterpret_cast<Run<T, kValues>&>(target[row][piece]) = load_run<kValues>(values, count, false);
+    for (int down = 0; down < kCount; down += kDown) {
+      start_copy(target[row + down][piece], values + down * source.stride, down < rows_left && count > 0);
     }
+    return;
+  }
+#pragma unroll
+  for (int down = 0; down < kCount; down += kDown) {
+    reinterpret_cast<Run<T, kValues>&>(target[row + down][piece]) =
+        load_run<kValues>(values + down * source.stride, down < rows_left ? count : 0, false);
   }
 }
 
@@ -146,15 +152,28 @@ __global__ void __launch_bounds__(S::kThreads, std::is_same_v<T, float>&& std::i
     for (int i = 0; i < kSums; ++i) sum_at(i) = is_last ? sum_at(i) : 0;
   }
 
+  // All loads come before any store, which could otherwise hold up the next load.
+  const auto each_output = [&](auto body) {
 #pragma unroll
-  for (int i = 0; i < kSums; ++i) {
-    const int row = first_row + warp_row + i / 4 / S::kColTiles * 16 + i / 2 % 2 * 8 + threadIdx.x % kWarp / 4;
-    const int col = first_col + warp_col + i / 4 % S::kColTiles * 8 + threadIdx.x % 4 * 2 + i % 2;
-    if (row >= op.output.rows || col >= op.output.cols) continue;
-    float value = sum_at(i);
-    if (op.bias.rows > 0) value += static_cast<float>(row_of<T>(op.bias, 0)[col]);
-    store_output<T>(op.output, op.accumulate, row, col, value);
+    for (int i = 0; i < kSums; ++i) {
+      const int row = first_row + warp_row + i / 4 / S::kColTiles * 16 + i / 2 % 2 * 8 + threadIdx.x % kWarp / 4;
+      const int col = first_col + warp_col + i / 4 % S::kColTiles * 8 + threadIdx.x % 4 * 2 + i % 2;
+      body(sum_at(i), row, col, row < op.output.rows && col < op.output.cols);
+    }
+  };
+  if (op.bias.rows > 0) {
+    each_output([&](float& sum, int, int col, bool exists) {
+      sum += static_cast<float>(row_of<T>(op.bias, 0)[exists ? col : 0]);
+    });
   }
+  if (op.accumulate) {
+    each_output([&](float& sum, int row, int col, bool exists) {
+      sum += row_of<float>(op.output, exists ? row : 0)[exists ? col : 0];
+    });
+  }
+  each_output([&](float sum, int row, int col, bool exists) {
+    if (exists) store_output<T>(op.output, /*accumulate=*/false, row, col, sum);
+  });
 }
 
 template <typename S>

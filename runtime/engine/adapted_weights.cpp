@@ -81,14 +81,23 @@ ModelWeights add_adapter(ModelWeights base, const ModelFolder& folder, uint64_t 
                          std::unique_ptr<ShardedCheckpoint> resumed) {
   const ModelFolder::Adapter& adapter = folder.adapter.value();
   ModelWeights weights = base;
-  weights.model = std::make_shared<const Model>(with_adapter(base.model->spec(), folder.spec, adapter.config));
-  if (!base.reader->has_values()) return weights;
+  const auto build = [&](const HasTensor& is_stored) {
+    weights.model =
+        std::make_shared<const Model>(with_adapter(base.model->spec(), folder.spec, adapter.config, is_stored));
+  };
+  const auto build_for = [&](const auto& files) {
+    build([&](const std::string& name) { return files.has(name); });
+    files.check_against(weights.model->parameters().without_frozen());
+  };
+  if (!base.reader->has_values()) {
+    build({});
+    return weights;
+  }
   weights.base_checksum = checksum_of_weights(*base.reader, base.model->parameters());
   weights.resumed = resumed.get();
   if (!resumed && !adapter.is_new() && ShardedCheckpoint::exists_in(adapter.path))
     resumed = std::make_unique<ShardedCheckpoint>(adapter.path);
 
-  const ParameterTable table = weights.model->parameters().without_frozen();
   std::shared_ptr<const WeightReader> own;
   if (resumed) {
     if (resumed->manifest().base_checksum != weights.base_checksum) {
@@ -96,13 +105,14 @@ ModelWeights add_adapter(ModelWeights base, const ModelFolder& folder, uint64_t 
           "{} is not the base model of {}: its weights differ; name the model that the adapter was trained on",
           folder.path.string(), resumed->folder().string());
     }
-    resumed->check_against(table);
+    build_for(*resumed);
     own = std::move(resumed);
   } else if (!adapter.is_new()) {
     const auto files = std::make_shared<const Checkpoint>(adapter.path, Checkpoint::Kind::adapter);
-    files->check_against(table);
+    build_for(*files);
     own = files;
   } else {
+    build({});
     own = std::make_shared<const NewAdapter>(base, weights.model->spec(), seed,
                                              adapter.config["init_lora_weights"].values() == "gaussian");
   }

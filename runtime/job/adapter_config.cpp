@@ -110,9 +110,10 @@ Json config_to_save(const Settings& config, const ModelSpec& adapted, const std:
       {"use_rslora", sizes.is_rank_stabilized},
       {"bias", "none"},
       {"fan_in_fan_out", stores_transposed(adapted)}};
-  for (const char* field : {"target_modules", "exclude_modules", "modules_to_save", "layers_pattern"}) {
+  for (const char* field : {"target_modules", "exclude_modules", "layers_pattern"}) {
     if (config.has(field)) saved[field] = *config.find(field);
   }
+  if (config.has("modules_to_save")) saved["modules_to_save"] = saved_modules(config, adapted);
   if (const auto layers = config.integers("layers_to_transform", 0, Settings::kLargest))
     saved["layers_to_transform"] = *layers;
   for (const char* field : {"rank_pattern", "alpha_pattern"}) {

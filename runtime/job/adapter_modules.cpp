@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "io/checkpoint/adapter_files.h"
 #include "io/setting.h"
 #include "model/model.h"
 #include "runtime/job/keys/adapter_keys.h"
@@ -138,11 +139,9 @@ class Selection {
   }
 
   // The module itself, or one that holds it.
-  bool is_saved(const std::string& path) const {
-    return std::ranges::any_of(saved_, [&](const std::string& name) {
-      return fmt::format(".{}.", path).find(fmt::format(".{}.", name)) != std::string::npos;
-    });
-  }
+  bool is_saved(const std::string& path) const { return names_part_of(path, "."); }
+  // Before PEFT 0.22, "norm" also took input_layernorm.
+  bool was_saved(const std::string& path) const { return names_part_of(path, ""); }
 
   // `linear` is null for any other kind of module, and for the LM head.
   bool is_target(const std::string& path, const LinearModule* linear) const {
@@ -166,6 +165,12 @@ class Selection {
   float dropout() const { return static_cast<float>(sizes_.dropout); }
 
  private:
+  bool names_part_of(const std::string& path, const std::string& before) const {
+    return std::ranges::any_of(saved_, [&](const std::string& name) {
+      return ("." + path + ".").find(before + name + ".") != std::string::npos;
+    });
+  }
+
   Settings config_;
   LoraSizes sizes_;
   ModuleNames targets_;
@@ -201,7 +206,8 @@ bool targets_all_linear(const Settings& config) {
 
 bool stores_transposed(const ModelSpec& spec) { return linear_modules(spec).front().transposed; }
 
-ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const Settings& config) {
+ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const Settings& config,
+                       const HasTensor& is_stored) {
   const Selection selection(config);
   const std::string& block = full_names.decoder.blocks.front().name;
   const std::string dropped = block.substr(0, block.size() - base.decoder.blocks.front().name.size());
@@ -225,9 +231,10 @@ ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const
       config.refuse("target_modules",
                     fmt::format("{} cannot have LoRA; to train it, name it in modules_to_save", path));
     }
-    if (!selection.is_saved(path)) return std::nullopt;
+    const std::string copy = fmt::format("{}{}{}", AdapterSpec::kPrefix, path, tensor.substr(tensor.rfind('.')));
+    if (!selection.is_saved(path) && !(is_stored && selection.was_saved(path) && is_stored(copy))) return std::nullopt;
     saves = true;
-    return fmt::format("{}{}{}", AdapterSpec::kPrefix, path, tensor.substr(tensor.rfind('.')));
+    return copy;
   };
   std::set<std::string> tables;
   const auto take_table = [&](std::string& tensor, const std::string& path) {
@@ -252,9 +259,22 @@ ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const
     throw InputError("{}: target_modules selects none of the model's linear modules, whose names end in {}",
                      config.origin(), fmt::join(short_names, ", "));
   }
-  if (selection.saves_any() && !saves) config.refuse("modules_to_save", "the model has no such module");
+  // A stored adapter's files show what it has.
+  if (selection.saves_any() && !saves && !config.has(kBaseNameKey))
+    config.refuse("modules_to_save", "the model has no such module");
   spec.adapter = std::move(adapter);
   return spec;
+}
+
+std::vector<std::string> saved_modules(const Settings& config, const ModelSpec& adapted) {
+  const Selection selection(config);
+  std::vector<std::string> names = Setting(config, "modules_to_save").texts();
+  for (const auto& entry : originals_of(adapted, adapted)) {
+    if (!AdapterSpec::owns(entry.first)) continue;
+    const std::string path = module_of(entry.first.substr(AdapterSpec::kPrefix.size()));
+    if (!selection.is_saved(path) && std::ranges::count(names, path) == 0) names.push_back(path);
+  }
+  return names;
 }
 
 std::map<std::string, std::string> originals_of(const ModelSpec& adapted, const ModelSpec& base) {

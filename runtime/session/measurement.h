@@ -18,7 +18,7 @@ struct MeasurementOptions {
   RowJournal* journal = nullptr;
 };
 
-struct Outcome {
+struct Outcome {  // NOLINT(bugprone-exception-escape): destroying a JSON value may allocate
   Json metrics;
   EvalPrediction arrays;  // if they were wanted
   Json predictions;       // on rank 0, like the next

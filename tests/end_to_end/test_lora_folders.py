@@ -132,6 +132,17 @@ def test_a_checkpoint_of_version_two(tmp_path):
     assert (trained.metrics["step"], trained.metrics["eval_loss"]) == (3, pytest.approx(expected, rel=1e-5))
 
 
+def test_an_earlier_pefts_modules_to_save(tmp_path, llama):
+    """Before PEFT 0.22, "norm" took every module whose name ends so."""
+    base, rows, job = llama
+    old = write_adapter(tmp_path / "old", base, modules_to_save=["norm", "input_layernorm", "post_attention_layernorm"])
+    expected = PeftOracle(old).loss(rows)
+    (old / "adapter_config.json").write_text(json.dumps(adapter_config(old) | {"modules_to_save": ["norm"]}))
+    keys = {"model_name_or_path": old, "train_file": job["validation_file"], "max_steps": 1, "learning_rate": 0}
+    trained = train(tmp_path / "out", **job | keys)
+    assert [trained.metrics["eval_loss"], PeftOracle(trained.folder).loss(rows)] == pytest.approx([expected] * 2)
+
+
 def test_verify(llama):
     result = run(PARTITA, "verify", *flags(llama[2]))
     assert result.returncode == 0, result.stdout + result.stderr

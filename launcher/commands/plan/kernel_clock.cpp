@@ -9,6 +9,7 @@ constexpr double kMatmulShare = 0.8;
 constexpr double kAttentionShare = 0.25;
 constexpr double kBackwardAttentions = 2.5;  // it computes the weights again
 constexpr int64_t kSearchPasses = 4;         // over the logits
+constexpr int64_t kFewRows = 8;
 
 double attention_operations(const AttentionOp& op) {
   const int64_t keys = op.memory.keys.rows / op.key_sequences.count / (op.causal ? 2 : 1);
@@ -36,16 +37,15 @@ void KernelClock::spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t
   spend_on(tensors, 2 * static_cast<double>(outputs) * static_cast<double>(depth) / kMatmulShare);
 }
 
-// It loads weights while the previous kernel ends, so it needs no second launch's time. With few rows, that also hides
-// half of the first.
+// With few rows, it loads weights while the previous kernel ends, which hides half of a launch's time.
 bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
-  constexpr int64_t kFewRows = 8;
   constexpr int64_t kMostValuesWithNorm = 8192;
   const bool has_few_rows = op.input.rows <= kFewRows;
+  if (op.low_rank.count > 0 && has_few_rows) return false;
   if (!processor_.fuses_matmuls || (op.norm && op.input.rows * op.input.cols > kMostValuesWithNorm)) return false;
   spend_on({weight, op.input, op.output, op.accumulate ? op.output : Tensor()},
            2 * static_cast<double>(op.input.rows * weight.rows) * static_cast<double>(weight.cols) / kMatmulShare,
-           has_few_rows ? 0.5 : 1);
+           has_few_rows ? 0.5 : 2);
   return true;
 }
 
@@ -86,7 +86,8 @@ void KernelClock::run_attend_cached(const CachedAttentionOp& op) {
   const int64_t key_bytes = 2 * op.heads.key_width() * size_of(op.cache.dtype);
   if (!work.first_partials.empty()) spend(0);
   spend(seen(work.keys_read, work.items.rows) * key_bytes,
-        4 * static_cast<double>(seen(work.scores, op.queries.rows) * op.heads.width()) / kAttentionShare);
+        4 * static_cast<double>(seen(work.scores, op.queries.rows) * op.heads.width()) / kAttentionShare,
+        op.queries.rows <= kFewRows ? 1 : 2);
 }
 
 void KernelClock::run_search(const SearchOp& op) {
