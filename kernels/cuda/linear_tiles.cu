@@ -196,7 +196,8 @@ void tiled_linear(Queue& queue, const Tensor& weight, const LinearOp& op) {
   const int64_t rows = op.output.rows;
   const int64_t processors = queue.gpu.multiprocessors;
   with_type(weight.dtype, [&]<typename T>(T) {
-    if (rows <= Small::kRows || 2 * count_tiles<Medium>(op.output) < processors)
+    // A medium tile takes so long in fp32 that it pays only if it leaves no multiprocessor idle.
+    if (rows <= Small::kRows || (std::is_same_v<T, float> ? 1 : 2) * count_tiles<Medium>(op.output) < processors)
       return launch_shape<T, Small>(queue, arguments);
     if (rows > Medium::kRows && count_tiles<Large>(op.output) >= processors)
       return launch_shape<T, Large>(queue, arguments);

@@ -53,7 +53,9 @@ class Case:
 
 
 def case_of(folder, family, **fields):
-    base, rows = write_model(folder / "base", FAMILIES[family]), training_rows(FAMILIES[family])
+    # Where rounding takes a ReLU's input across 0, the gradient's error is a matter of luck, in torch too.
+    config = FAMILIES[family] | ({"activation_function": "gelu"} if family == "opt" else {})
+    base, rows = write_model(folder / "base", config), training_rows(config)
     adapter = write_adapter(folder / "adapter", base, **fields)
     files = {"model_name_or_path": adapter, "train_file": write_rows(folder / "rows.jsonl", rows)}
     return Case(base, rows, RECIPE | files | {"device": "cpu"})
