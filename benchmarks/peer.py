@@ -109,7 +109,7 @@ def training_step(workload: dict[str, Any]) -> Callable[[], None]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=[name for name, each in WORKLOADS.items() if "use_peft" not in each["job"]])
     parser.add_argument("--cache", choices=["static", "dynamic"], default="static", help="static compiles the step")
     parser.add_argument("--deepspeed", type=Path, help="a config to evaluate under, with the dynamic cache")
     parser.add_argument("--steps", type=int, default=5)

@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-PARTITA = Path(__file__).resolve().parents[1] / "build" / "bin" / "partita"
+from timing import PARTITA
+
 T5 = {"model_type": "t5", "vocab_size": 32128, "d_model": 4096, "d_ff": 10240, "d_kv": 64, "num_heads": 64} | {
     "num_layers": 24,
     "feed_forward_proj": "gated-gelu",

@@ -60,7 +60,8 @@ def time_workload(vllm: Any, engine: Any, name: str, warmup: int, steps: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="+", choices=[name for name in WORKLOADS if name.startswith("qwen")])
+    names = [name for name, each in WORKLOADS.items() if name.startswith("qwen") and not each["job"].get("do_train")]
+    parser.add_argument("workloads", nargs="+", choices=names)
     parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--warmup", type=int, default=1)
     options = parser.parse_args()
