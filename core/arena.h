@@ -13,6 +13,11 @@ class Arena {
   Arena(Buffer buffer, int64_t bytes) : buffer_(std::move(buffer)), capacity_(bytes) {}
   Arena(Device& device, int64_t bytes) : Arena(device.allocate(bytes), bytes) {}
 
+  // Over memory that another owns.
+  static Arena within(const Buffer& buffer, int64_t bytes) {
+    return {Buffer(buffer.get(), [](std::byte*) {}), bytes};
+  }
+
   // An arena of exactly the size that `layout(arena)` takes, laid out by it.
   template <typename Layout>
   static Arena fitted(Device& device, Layout layout) {

@@ -52,16 +52,17 @@ void signal_on_close(int lifeline, pid_t process, int signal) {
   fcntl(lifeline, F_SETFL, O_ASYNC);
 }
 
-// Starts a program with its standard output on the descriptor `output`. It holds `lifeline` as its descriptor
-// `held_as`.
-pid_t start_process(const Command& command, int output, int lifeline, int held_as) {
+// Starts a program with its standard output on the descriptor `output`, and with `reads_output` its input too. It holds
+// `lifeline`.
+pid_t start_process(const Command& command, int output, int lifeline, bool reads_output = false) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> variables = variables_of(command);
 
   posix_spawn_file_actions_t actions{};
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, lifeline, held_as);
+  posix_spawn_file_actions_adddup2(&actions, lifeline, lifeline);
+  if (reads_output) posix_spawn_file_actions_adddup2(&actions, output, STDIN_FILENO);
   if (command.joins_errors) posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
   const int input = command.input ? memfd_create("input", MFD_CLOEXEC) : -1;
   if (command.input) {
@@ -144,7 +145,7 @@ ProcessResult run_process(const Command& command) {
   const std::array descriptors{memfd_create("output", MFD_CLOEXEC), lifeline[0], lifeline[1]};
   const auto close_all = [](decltype(&descriptors) all) { std::ranges::for_each(*all, close); };
   const std::unique_ptr<decltype(descriptors), decltype(close_all)> closing(&descriptors);
-  const pid_t process = start_process(command, descriptors.front(), lifeline[0], lifeline[0]);
+  const pid_t process = start_process(command, descriptors.front(), lifeline[0]);
   signal_on_close(lifeline[0], process, SIGTERM);
   ProcessResult result{.status = wait_for_process(process)};
   const InputFile output(fmt::format("/proc/self/fd/{}", descriptors.front()));
@@ -155,26 +156,32 @@ ProcessResult run_process(const Command& command) {
 
 Coprocess::Coprocess(const Command& command) : name_(command.arguments.front()) {
   std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) refuse_program(name_, errno);
+  std::array<int, 2> lifeline{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0 || pipe2(lifeline.data(), O_CLOEXEC) != 0)
+    refuse_program(name_, errno);
   try {
-    process_ = start_process(command, ends[1], ends[1], STDIN_FILENO);
+    process_ = start_process(command, ends[1], lifeline[0], /*reads_output=*/true);
   } catch (const InputError&) {
     std::ranges::for_each(ends, close);
+    std::ranges::for_each(lifeline, close);
     throw;
   }
+  signal_on_close(lifeline[0], process_, SIGKILL);
+  close(lifeline[0]);
   close(ends[1]);
   socket_ = ends[0];
+  lifeline_ = lifeline[1];
 }
 
 Coprocess::~Coprocess() {
   close(socket_);
+  close(lifeline_);
   if (process_ == 0) return;
   kill(process_, SIGKILL);
   waitpid(process_, nullptr, 0);
 }
 
 ProcessResult Coprocess::ask(const std::string& line) {
-  const Activity activity(fmt::format("while waiting for {}", name_));
   const std::string request = line + "\n";
   for (std::string_view rest = request; !rest.empty();) {
     const ssize_t sent = send(socket_, rest.data(), rest.size(), MSG_NOSIGNAL);

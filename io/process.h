@@ -53,8 +53,8 @@ struct ProcessResult {
 // is joined. It gets SIGTERM if this process ends first.
 ProcessResult run_process(const Command& command);
 
-// A child process that answers each line with one line, on a socket that is its standard input and output. It must end
-// when that closes.
+// A child process that answers each line with one line, on a socket that is its standard input and output. It is killed
+// if this object or this process ends first.
 class Coprocess {
  public:
   explicit Coprocess(const Command& command);
@@ -63,12 +63,14 @@ class Coprocess {
   Coprocess& operator=(const Coprocess&) = delete;
 
   // The answer, without its line break. If the child ends instead, its status, which is then not 0, and what it wrote.
+  // The caller says what is waited for, with an Activity.
   ProcessResult ask(const std::string& line);
 
  private:
   std::string name_;
   pid_t process_ = 0;  // 0 once it has ended
   int socket_ = -1;
+  int lifeline_ = -1;
 };
 
 }  // namespace partita

@@ -47,6 +47,9 @@ class Kernels {
   void store(const StoreOp& op) {
     if (!op.source.empty()) run_store(op);
   }
+  void gather(const GatherOp& op) {
+    if (!op.target.empty()) run_gather(op);
+  }
   // In any order. The list is in pinned host memory, and must stay as it is until the copies are done.
   void copy_words(std::span<const WordCopy> copies) {
     if (!copies.empty()) run_copy_words(copies);
@@ -80,6 +83,7 @@ class Kernels {
   virtual void run_attend_backward(const AttentionBackwardOp& op) = 0;
   virtual void run_attend_cached(const CachedAttentionOp& op) = 0;
   virtual void run_store(const StoreOp& op) = 0;
+  virtual void run_gather(const GatherOp& op) = 0;
   virtual void run_copy_words(std::span<const WordCopy> copies) = 0;
   virtual void run_fold_logits(const FoldLogitsOp& op) = 0;
   virtual void run_search(const SearchOp& op) = 0;

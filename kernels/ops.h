@@ -105,7 +105,7 @@ struct KeyValues {
 struct AttentionOp {
   Heads heads;
   PositionBias bias;
-  bool causal = false;  // query i sees keys 0 to i
+  bool causal = false;  // a query sees no later key. A sequence may have fewer queries than keys: they are its last
   Sequences query_sequences;
   Sequences key_sequences;
   Tensor queries;  // T [query rows, heads.width()]
@@ -198,6 +198,15 @@ struct CachedAttentionOp {
 struct StoreOp {
   Tensor source;
   Tensor slots;  // int32 [rows, 1]
+  Tensor target;
+};
+
+// target[i] = the sum of source[rows[j]], for j from offsets[i] up to offsets[i + 1], in that order. Both are T, and
+// no sum is empty.
+struct GatherOp {
+  Tensor source;
+  Tensor rows;     // int32 [any, 1]
+  Tensor offsets;  // int32 [target rows + 1, 1]. Empty if each of the target's rows has one term
   Tensor target;
 };
 

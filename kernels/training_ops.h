@@ -94,7 +94,7 @@ struct LabelWeight {
   float smoothing = 0;
 };
 
-// That sum's gradient, for the logits of one range of the vocabulary.
+// That sum's gradient, for the logits of one range of the vocabulary, once the temperature has divided them.
 struct LogitGradientOp {
   // With summaries of the whole vocabulary. The logits are read from its `kept` and `shifts`, if it has those.
   FoldLogitsOp folded;

@@ -13,6 +13,14 @@ using Cursor = std::vector<std::string>::const_iterator;
 
 const Key* find_key(std::string_view name) { return Job::declarations().find(name); }
 
+// A method may have a key of its own under a common name. It is the command, or the word after plan or bench.
+const Key* find_key(std::string_view name, const std::vector<std::string>& words) {
+  for (const std::string& word : words) {
+    if (const TrainingMethod* method = find_method(word)) return Job::declarations(*method).find(name);
+  }
+  return find_key(name);
+}
+
 bool is_flag(const std::string& word) { return word.starts_with("--"); }
 
 // DeepSpeed's launcher has these.
@@ -37,8 +45,7 @@ void refuse_stray_secret(const std::string& before, const std::string& word) {
 }
 
 // Moves `next` past the words that the flag takes.
-Json take_value(const std::string& name, Cursor& next, Cursor end, bool precedes_command) {
-  const Key* key = find_key(name);
+Json take_value(const std::string& name, const Key* key, Cursor& next, Cursor end, bool precedes_command) {
   // As in Python's argparse, a word with a space in it is a value: --launcher_args "--mca btl tcp,self".
   const bool has_word = next != end && (!is_flag(*next) || next->find(' ') < next->find('='));
   if (key == nullptr || key->arity() == Arity::optional) return has_word ? Json(*next++) : Json(true);
@@ -82,7 +89,8 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       } else if (negated != nullptr && negated->arity() == Arity::optional_boolean) {
         flags[name.substr(3)] = false;
       } else {
-        flags[name] = take_value(name, next, arguments.end(), line.words.empty() || launches);
+        flags[name] =
+            take_value(name, find_key(name, line.words), next, arguments.end(), line.words.empty() || launches);
       }
     }
   }

@@ -60,7 +60,7 @@ std::string list_applied(const KeyGroup& group) {
 std::string list_refused() {
   const Job& job = Job::declarations();
   std::string text = "| Key | Allowed | Otherwise |\n|---|---|---|\n";
-  for (const FixedKeys* group : {&job.fixed, &job.fixed_generation, &job.fixed_training}) {
+  for (const FixedKeys* group : {&job.fixed, &job.fixed_generation, &job.fixed_training, &job.fixed_dpo_and_grpo}) {
     for (const FixedKey& key : group->all) {
       text +=
           fmt::format("| `{}` | {} | {} |\n", key.name(),
@@ -102,6 +102,8 @@ Usage:
   partita chat [JOB] [--KEY VALUE]...           a conversation in the terminal, one line for each turn
   partita train [JOB] [--KEY VALUE]...          fine-tunes on train_file, evaluating on the way
   partita sft [JOB] [--KEY VALUE]...            the same, with the keys and defaults of TRL's SFTTrainer
+  partita dpo [JOB] [--KEY VALUE]...            learns from chosen and rejected answers, as TRL's DPOTrainer does
+  partita grpo [JOB] [--KEY VALUE]...           learns from rewards for its own samples, as TRL's GRPOTrainer does
   partita run [JOB] [--KEY VALUE]...            whichever of do_train, do_eval and do_predict are set
   partita launch [FLAG]... PROGRAM [ARG]...     ranks for your own script, with the flags of Ranks and Hosts
   partita plan [JOB|WORKLOAD] [--KEY VALUE]...  memory, traffic and time on a cluster, without running the job
@@ -115,7 +117,7 @@ Usage:
   partita --help | --version
 
 JOB, or --config JOB, is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command
-runs under mpirun or srun. `plan sft` and `bench sft` read the job as sft does.
+runs under mpirun or srun. After `plan` or `bench`, the word sft, dpo or grpo reads the job as that command does.
 Workloads: {}.
 Exit status: 0 done, 1 failed while running or a gate failed, 2 refused before any work began.
 )",

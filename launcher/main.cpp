@@ -23,7 +23,7 @@
 #include "launcher/ranks/spawn.h"
 #include "launcher/ranks/stop_signals.h"
 #include "launcher/ranks/user_program.h"
-#include "runtime/job/sft_settings.h"
+#include "runtime/job/objective_settings.h"
 #include "runtime/job/trl_forms.h"
 #include "runtime/session/origin.h"
 #include "runtime/session/same_job.h"
@@ -47,9 +47,11 @@ const std::map<std::string, Subcommand>& subcommands() {
       {"bench", {run_bench, job_or_workload}},
       {"chat", {run_chat}},
       {"compare", {.run = run_compare, .operands = two_folders, .starts_ranks = false}},
+      {"dpo", {run_train}},
       {"evaluate", {run_evaluate}},
       {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
       {"generate", {run_generate}},
+      {"grpo", {run_train}},
       {"plan", {.run = run_plan, .operands = job_or_workload, .starts_ranks = false}},
       {"run", {run_chosen_actions}},
       {"score", {.run = run_score, .starts_ranks = false}},
@@ -125,8 +127,8 @@ Request read_request(World& world, const std::vector<std::string>& arguments) {
   if (auto keys = read_operands(line.words, request)) layers.push_back(*std::move(keys));
   request.job = std::make_unique<const Job>(layers, method != nullptr ? *method : kPlainTraining);
   const bool takes_any_job = request.command->operands == Subcommand::Operands::job_or_workload;
-  if (takes_any_job && method == nullptr && states_sft_key(*request.job))
-    request.job = std::make_unique<const Job>(layers, kSft);
+  if (takes_any_job && method == nullptr)
+    request.job = std::make_unique<const Job>(layers, method_of_keys(*request.job));
   return request;
 }
 

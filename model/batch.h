@@ -4,6 +4,7 @@
 
 #include "core/arena.h"
 #include "kernels/training_ops.h"
+#include "model/micro_batch.h"
 #include "model/step_batch.h"
 
 namespace partita {
@@ -15,13 +16,25 @@ struct PackedTokens {
   Sequences sequences;
 };
 
+// How self-attention reads targets that leave out a shared prompt. It copies the keys and values so that each row has
+// its own in one run, and backward adds up the gradients of the copies.
+struct SharedPrompts {
+  bool exist() const { return !originals.empty(); }
+
+  Sequences whole_rows;
+  Tensor originals;  // int32 [their tokens, 1]: the target that each is a copy of
+  // The reverse, as the rows and offsets of a GatherOp.
+  Tensor copies;
+  Tensor first_copies;
+};
+
 // What the model makes of one label, from the logits over the whole vocabulary.
 struct LabelScore {
   double label_logit = 0;
   double mean_logit = 0;
   double largest_logit = 0;
   double log_sum = 0;  // of exp(logit - largest_logit)
-  // At the batch's temperature, and with the bits that decoding gives.
+  // At the batch's token_temperature, and with the bits that decoding gives.
   float token_log_probability = 0;
   double entropy = 0;  // in nats
 
@@ -38,12 +51,16 @@ class Batch {
   void set_sources(Device& device, std::span<const TokenIds> rows, const std::vector<int32_t>& slots = {});
   // The decoder's inputs, and the label that should follow each. Labels are numbered without the ignored ones.
   void set_targets(Device& device, std::span<const TokenIds> inputs, std::span<const TokenIds> row_labels);
+  // Both of those, and the temperatures.
+  void set_rows(Device& device, const MicroBatch& rows);
   // By label, after a pass that has scored them.
   std::vector<LabelScore> read_scores(Device& device, int64_t vocabulary) const;
 
   PackedTokens sources;
   Tensor source_slots;  // int32, or empty
   PackedTokens targets;
+  SharedPrompts shared_prompts;
+  Sequences targets_by_source;  // the targets of rows that share a source are one sequence
   // How the targets attend to sources that have slots. It is set by whoever chose those.
   AttentionLists target_attention;
 
@@ -51,10 +68,19 @@ class Batch {
   Tensor label_places;        // int32: which of the targets it follows
   Tensor labels;              // int32
   Tensor summaries;           // fp32, a LogitSummary
-  Tensor tempered_summaries;  // the same at `temperature`, unless that is 1
+  Tensor tempered_summaries;  // the same at `token_temperature`, unless the two are equal
   float temperature = 1;
+  float token_temperature = 1;
 
   StepBatch step;
+
+ private:
+  // Each row leaves out so many of its first inputs, which are those of the row before it.
+  void set_targets(Device& device, std::span<const TokenIds> inputs, std::span<const TokenIds> row_labels,
+                   const std::vector<int32_t>& left_out);
+  void set_shared_prompts(Device& device, std::span<const TokenIds> inputs, const std::vector<int32_t>& left_out);
+
+  Tensor source_offsets_;  // room for those of targets_by_source
 };
 
 }  // namespace partita

@@ -12,7 +12,8 @@ KvCache::KvCache(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, 
   const CachedAttention& cross = needs.cross_attention;
   const int64_t slots = std::max(capacity.cache_slots > 0 ? capacity.cache_slots + 1 : 0, capacity.source_tokens);
   for (int layer = 0; layer < std::max(self.layers, cross.layers); ++layer) {
-    layers_.push_back(arena.take(dtype, slots, 2 * std::max(self.heads.key_width(), cross.heads.key_width())));
+    layers_.push_back(
+        Tensor::dense(nullptr, dtype, slots, 2 * std::max(self.heads.key_width(), cross.heads.key_width())));
   }
 }
 

@@ -18,6 +18,11 @@ class KvCache {
  public:
   KvCache(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, DType dtype, const BatchLimits& capacity);
 
+  // The slots themselves are laid out apart, since training takes turns with them.
+  void take_slots(Arena& arena) {
+    for (Tensor& layer : layers_) layer = arena.take(layer.dtype, layer.rows, layer.cols);
+  }
+
   // T [slots, keys beside values]
   Tensor memory(int layer, const Heads& heads) const { return layers_[layer].slice_cols(0, 2 * heads.key_width()); }
   int layers() const { return static_cast<int>(layers_.size()); }

@@ -33,6 +33,9 @@ struct BatchLimits {
   int64_t cache_slots = 0;
   bool caches_features = false;  // as contrastive search needs
 
+  // For rows that share their prompts: the target tokens that they would have if each had its own.
+  int64_t unshared_tokens = 0;
+
   bool operator==(const BatchLimits&) const = default;
 };
 
@@ -42,7 +45,7 @@ constexpr BatchLimits covering(const BatchLimits& one, const BatchLimits& other)
           std::max(one.target_tokens, other.target_tokens), std::max(one.longest, other.longest),
           std::max(one.decode_rows, other.decode_rows),     std::max(one.decode_steps, other.decode_steps),
           std::max(one.step_tokens, other.step_tokens),     std::max(one.cache_slots, other.cache_slots),
-          one.caches_features || other.caches_features};
+          one.caches_features || other.caches_features,     std::max(one.unshared_tokens, other.unshared_tokens)};
 }
 
 }  // namespace partita

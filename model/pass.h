@@ -17,6 +17,7 @@ struct TrainingPass {
   TrainingKernels& kernels;
   const BackwardScratch& scratch;
   GradientSink* gradients = nullptr;  // only in backward
+  bool has_dropout = true;
 
   // An fp32 gradient as a matmul takes it: in T, and through the dropout that followed the matmul.
   Tensor for_matmul(const Tensor& gradient, const Dropout& dropout = {}) const {
@@ -45,6 +46,8 @@ struct Pass {
   const Scratch& scratch;
   const TrainingPass* training = nullptr;
   BlockObserver observer;
+
+  bool has_dropout() const { return training != nullptr && training->has_dropout; }
 
   // A bias or a norm's weight: T [1, size], or empty.
   Tensor vector(std::optional<ParameterId> id) const { return id ? as_row(parameters.replicated(*id)) : Tensor(); }

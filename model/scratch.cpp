@@ -43,6 +43,7 @@ Scratch::Scratch(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, 
   logits = arena.take(DType::f32, 1, trains ? 0 : count_logits(capacity, spec.vocabulary));
   reduced = arena.take(dtype, tokens, needs.low_rank.reduced);
   low_rank_sums = take_low_rank_sums(arena, needs.low_rank, tokens);
+  whole_rows = arena.take(dtype, capacity.unshared_tokens, 2 * needs.self_attention.heads.key_width());
 }
 
 void Scratch::fill_positions(Device& device, const ModelSpec& spec) const {

@@ -40,6 +40,7 @@ struct Scratch {
   Tensor logits;           // fp32 [1, any]; training has its own
   Tensor reduced;          // T: a linear layer's input times LoRA's A; in backward, its gradient
   Tensor low_rank_sums;    // fp32: LinearOp's sum_scratch
+  Tensor whole_rows;       // T [unshared tokens, keys beside values]: see SharedPrompts
 };
 
 // The rows that a linear layer multiplies: the encoder's tokens, the decoder's, or those of the decoder's with labels.
@@ -63,6 +64,7 @@ struct BackwardScratch {
   Tensor logit_shifts;     // fp32 [1, any]: see FoldLogitsOp
   Tensor logit_tile;       // fp32 [1, any]: where logits are computed
   Tensor attention;        // fp32: AttentionBackwardOp's scratch
+  Tensor whole_rows;       // T
   LowRankTape low_rank;
 };
 

@@ -230,4 +230,15 @@ struct ModelSpec {
   bool operator==(const ModelSpec&) const = default;
 };
 
+// Less what training alone, or generation alone, depends on.
+inline ModelSpec function_of(ModelSpec spec) {
+  spec.decoder.dropout = {};
+  if (spec.encoder) spec.encoder->dropout = {};
+  spec.position_limit = std::nullopt;
+  spec.padding_id = -1;
+  spec.untrainable = std::nullopt;
+  spec.default_tokens = {};
+  return spec;
+}
+
 }  // namespace partita

@@ -36,6 +36,8 @@ Tape::Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& cap
   scratch.logit_tile = arena.take(
       DType::f32, 1, std::min(capacity.target_tokens * logit_stride(model.head().widest_range()), kTileLogits));
   scratch.attention = arena.take(DType::f32, 1, std::max(sources.attention_scratch, targets.attention_scratch));
+  scratch.whole_rows =
+      arena.take(dtype, capacity.unshared_tokens, 2 * model.buffer_needs().self_attention.heads.key_width());
   const LowRankNeeds& low_rank = model.buffer_needs().low_rank;
   scratch.low_rank = {arena.take(dtype, low_rank.saved, tokens),
                       arena.take(dtype, tokens, low_rank.wide),

@@ -41,7 +41,7 @@ Executor::Executor(Device& device, Kernels& kernels, Collectives* collectives, c
       training_(training),
       timeline_(timeline),
       collectives_(collectives),
-      store_(store),
+      store_(&store),
       layout_(store.layout()),
       schedule_(std::move(schedule)),
       plan_(std::move(plan)),
@@ -212,7 +212,7 @@ Tensor Executor::whole(ParameterId id) const {
   if (parameter.unit != leased_ || (place.sharded && leased_slot_->unit != leased_)) {
     throw Error("{} is not in the leased unit", parameter.pieces.front().name);
   }
-  if (!place.sharded) return store_.stored(id).slice_rows(0, parameter.rows);
+  if (!place.sharded) return store_->stored(id).slice_rows(0, parameter.rows);
   return Tensor::dense(leased_slot_->memory + place.slot_offset, layout_.dtype, parameter.rows, parameter.cols);
 }
 
@@ -226,7 +226,7 @@ void Executor::gather(UnitId unit, Slot& slot) {
   std::vector<GatherPart> parts;
   std::vector<TierCopy> offloaded;
   for (const ParameterId id : contents.sharded) {
-    const TieredTensor& shard = store_.place(id);
+    const TieredTensor& shard = store_->place(id);
     const int64_t bytes = shard.tensor.bytes();
     std::byte* const whole = slot.memory + layout_.parameters[id].slot_offset;
     if (shard.tier != Tier::device) offloaded.push_back({shard, whole + layout_.rank * bytes});

@@ -84,6 +84,11 @@ class Executor final : public ParameterSource {
   // Collective. `change` alters the stored weights, on the compute stream. Copies that are not frozen are then gathered
   // afresh.
   void change_weights(const std::function<void()>& change);
+  // Collective. Later passes that are neither captured nor in place read this store, which has the same layout.
+  void read_from(const ShardStore& store) {
+    change_weights([&] { store_ = &store; });
+  }
+
   // Waits for gathers that nothing has used. Call it before destroying the executor.
   void drain();
 
@@ -92,7 +97,7 @@ class Executor final : public ParameterSource {
   const std::map<Mode, TraceCounts>& traces() const { return traces_; }
   int64_t peak_live_bytes() const { return peak_live_ * size_of(layout_.dtype); }
 
-  Tensor replicated(ParameterId id) const override { return store_.stored(id); }
+  Tensor replicated(ParameterId id) const override { return store_->stored(id); }
 
  private:
   struct Slot {
@@ -130,7 +135,7 @@ class Executor final : public ParameterSource {
   TrainingKernels* training_;
   Timeline* timeline_;
   Collectives* collectives_;
-  const ShardStore& store_;
+  const ShardStore* store_;
   const Layout& layout_;
   Schedule schedule_;
   Plan plan_;

@@ -14,7 +14,11 @@ class ShardStore {
   // Reads this rank's rows, and no others. `layout` and `disk` must outlive the store.
   ShardStore(Device& device, const Layout& layout, const WeightReader& reader, Disk* disk = nullptr);
 
-  static TierBytes bytes_needed(const Layout& layout);
+  // Other weights for the same model, such as a reference's. It reads those that are not frozen, and borrows the rest
+  // from `lender`, which must outlive it.
+  ShardStore(Device& device, const ShardStore& lender, const WeightReader& reader, Disk* disk);
+
+  static TierBytes bytes_needed(const Layout& layout, bool with_frozen = true);
 
   // Replaces the weights in the same memory, from a checkpoint. Frozen ones stay.
   void reload(Device& device, const WeightReader& reader) const { load(device, reader, /*with_frozen=*/false); }

@@ -33,7 +33,8 @@ struct TrainerOptions {
   TrainerCallback callback;
   std::function<void()> poll;    // between tokens, batches and steps; it interrupts by throwing
   NamedRows eval_datasets;       // in place of eval_dataset
-  std::string method = "train";  // or "sft": the command whose keys and defaults the job has
+  std::string method = "train";  // or "sft", "dpo" or "grpo": the command whose keys and defaults the job has
+  std::vector<RewardFunction> reward_funcs;  // for grpo, in place of those that the key names
 };
 
 struct Call {
@@ -63,14 +64,16 @@ class Trainer {
   // loads the job again under them, which is refused after a step unless they hold resume_from_checkpoint.
   Json train(const Json& keys = {});
   // One optimizer step on `rows`, which the ranks share out, or else on the training data's next. It returns the step's
-  // line, and neither evaluates nor saves.
+  // line, and neither evaluates nor saves. If the rows have token_weights, the loss is minus the sum of each weight
+  // times its label's log-probability.
   Json step(const std::optional<DataRows>& rows = {}, std::optional<double> learning_rate = {});
 
   // The metrics.
   Json evaluate(const Call& call = {});
   // Generated ids with predict_with_generate, and otherwise logits.
   Prediction predict(const Call& call = {});
-  // The objects of predictions.jsonl. Each call starts again from `seed`.
+  // The objects of predictions.jsonl. Samples follow from `seed` and the number of steps taken, or from a seed
+  // among the call's keys alone.
   Json generate(const Call& call);
   // For each row, fp32 [length, vocabulary]: after each token, or with an encoder, for each label.
   std::vector<Array> logits(const Call& call);

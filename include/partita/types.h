@@ -62,6 +62,18 @@ struct Steering {
   StoppingCriterion stopping_criterion;
 };
 
+// One of GRPO's rewards. Each rank calls it for some whole groups of completions.
+struct RewardFunction {
+  std::string name;
+  // `arguments` has TRL's: lists of prompts, completions and completion_ids, a list for each of the rows' other
+  // columns, and trainer_state. It returns a list with a number or null for each completion. Or it returns an object
+  // with that list as "rewards", and optionally "metrics" (names with lists of numbers to average) and "extra" (names
+  // with a value for each completion). To fail, it throws, or returns {"error": text}.
+  std::function<Json(const Json& arguments)> call;
+  // If set, it gets the same arguments before any function is called, and may begin its work in the background.
+  std::function<void(const Json& arguments)> start;
+};
+
 struct TrainerEvent {
   enum class Kind { train_begin, step_end, epoch_end, log, evaluate, predict, save, train_end };
 

@@ -59,6 +59,9 @@ Manifest parse_manifest(const Json& fields) {
   Manifest manifest{dtype_named(fields.at("dtype").get<std::string>()), fields.at("progress")};
   if (fields.contains("export_dtype")) manifest.export_dtype = dtype_named(fields["export_dtype"].get<std::string>());
   if (fields.contains("base_checksum")) manifest.base_checksum = fields["base_checksum"].get<std::string>();
+  if (fields.contains("base_digest")) manifest.base_digest = fields["base_digest"].get<std::string>();
+  if (const Json file = fields.value("unfinished", Json()); !file.is_null())
+    manifest.unfinished = {file.at("bytes"), file.at("checksum")};
   for (const auto& item : fields.at("tensors").items()) manifest.tensors[item.key()] = parse_tensor(item.value());
   fields.at("copies").get_to(manifest.copies);
   for (const auto& [name, original] : manifest.copies) {
@@ -179,6 +182,10 @@ void Manifest::write(const fs::path& folder) const {
   for (const Shard& shard : shards) written.push_back(shard.to_json());
   std::string optional = export_dtype ? fmt::format("\n\"export_dtype\": \"{}\",", name_of(*export_dtype)) : "";
   if (base_checksum) optional += fmt::format("\n\"base_checksum\": \"{}\",", *base_checksum);
+  if (base_digest) optional += fmt::format("\n\"base_digest\": \"{}\",", *base_digest);
+  if (unfinished.bytes > 0)
+    optional += fmt::format("\n\"unfinished\": {},",
+                            Json{{"bytes", unfinished.bytes}, {"checksum", unfinished.checksum}}.dump());
   const std::string others = fmt::format(R"("version": {},
 "dtype": "{}",{}
 "progress": {},

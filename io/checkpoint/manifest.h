@@ -50,6 +50,14 @@ struct Shard {
   Json to_json() const;
 };
 
+// A block file with what the training method needs to carry on, such as GRPO's completions.
+struct UnfinishedFile {
+  static constexpr const char* kFileName = "unfinished.state";
+
+  int64_t bytes = 0;  // 0 if there is none
+  std::string checksum;
+};
+
 // A checkpoint's index. It is written last, so a folder that has one is whole.
 struct Manifest {
   static constexpr const char* kFileName = "partita_checkpoint.json";
@@ -63,6 +71,9 @@ struct Manifest {
   std::vector<Shard> shards;
   std::optional<DType> export_dtype;         // if it is not `dtype`
   std::optional<std::string> base_checksum;  // if the tensors are an adapter's: checksum_of_weights of its base
+  std::optional<std::string> base_digest;    // and a checksum of all its values, which the first such checkpoints lack
+
+  UnfinishedFile unfinished;
 
   static bool exists_in(const std::filesystem::path& folder);
   // Whether the folder has no manifest, but some of a checkpoint's other files.

@@ -68,6 +68,15 @@ class PartReader final : public WeightReader {
 ShardedCheckpoint::ShardedCheckpoint(fs::path folder)
     : folder_(std::move(folder)), manifest_(Manifest::read(folder_)) {}
 
+std::string ShardedCheckpoint::unfinished_work() const {
+  const auto& [size, checksum] = manifest_.unfinished;
+  if (size == 0) return "";
+  BlockFileReader file(folder_ / UnfinishedFile::kFileName, size, checksum);
+  std::string bytes(size, '\0');
+  file.read(0, bytes.data(), size);
+  return bytes;
+}
+
 void ShardedCheckpoint::check_against(const ParameterTable& table) const {
   constexpr std::string_view kRemedy = "use the model and the tokenizer that it was trained with";
   const SavedTensors wanted = tensors_of(table);

@@ -25,6 +25,8 @@ class ShardedCheckpoint final : public WeightReader {
   const Manifest& manifest() const { return manifest_; }
   // The trainer's own state, such as the step, as it was given to CheckpointSaver::save.
   const Json& progress() const { return manifest_.progress; }
+  // Reads what was given there as unfinished work. It may be empty.
+  std::string unfinished_work() const;
   // The type trained in. The state itself is fp32.
   DType dtype() const { return manifest_.dtype; }
   // The type of an export, unless another is asked for.

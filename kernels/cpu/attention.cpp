@@ -61,11 +61,12 @@ void attend_sequence(const AttentionOp& op, int64_t sequence, int head) {
   const SequenceRows queries(op.query_sequences, sequence);
   if (queries.count == 0) return;
   const SequenceRows keys(op.key_sequences, sequence);
+  const int skipped = op.causal ? keys.count - queries.count : 0;
   const auto own = [&](const Tensor& all) { return head_rows(all, op.heads, head, queries.start, queries.count); };
   attend_in_tiles(
       op.heads, HeadBias(op.bias, head, bias_scratch), own(op.queries),
       head_rows(op.memory, op.heads, head, keys.start, keys.count), own(op.output),
-      [&](int first) { return QueryTile(op.heads, op.causal, first, queries.count, keys.count); },
+      [&](int first) { return QueryTile(op.heads, op.causal, skipped + first, skipped + queries.count, keys.count); },
       [&](int query, int first_key, float* weights, int count, float log_sum) {
         const int64_t row = queries.start + query;
         if (!op.log_sums.empty()) op.log_sums.row<float>(row)[head] = log_sum;

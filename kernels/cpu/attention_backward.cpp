@@ -55,8 +55,10 @@ void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, co
   const HeadBias bias(forward.bias, head, bias_scratch);
   auto* by_distance = zeroed(distance_sums(op, sequence, head)).row<float>();
 
+  const auto key_count = static_cast<int>(memory.keys.rows);
+  const int skipped = forward.causal ? key_count - rows.count : 0;
   for (int first = 0; first < rows.count; first += QueryTile::kMostRows) {
-    const QueryTile tile(forward.heads, forward.causal, first, rows.count, static_cast<int>(memory.keys.rows));
+    const QueryTile tile(forward.heads, forward.causal, skipped + first, skipped + rows.count, key_count);
     const auto own = [&](const Tensor& all) { return head_rows(all, heads, head, rows.start + first, tile.rows); };
     const Tensor queries = query_scratch.widened(own(forward.queries));
     const Tensor output_gradient = output_scratch.widened(own(op.output_gradient));
@@ -70,12 +72,12 @@ void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, co
       float* weight = weights.row<float>(i) + tile.begin(i);
       float* gradient = gradients.row<float>(i) + tile.begin(i);
       rescale(weight, count, heads.score_scale);
-      bias.add(weight, first_key, count, first + i);
+      bias.add(weight, first_key, count, tile.first + i);
       exponentiate(weight, count, forward.log_sums.row<float>(row)[head]);
       drop_weights(forward.dropout, row, head, first_key, gradient, count);
       softmax_backward(weight, gradient, count);
       drop_weights(forward.dropout, row, head, first_key, weight, count);
-      bias.add_gradient(gradient, first_key, count, first + i, by_distance);
+      bias.add_gradient(gradient, first_key, count, tile.first + i, by_distance);
       rescale(gradient, count, heads.score_scale);
       tile.zero_unseen(weights.row<float>(i), i);
       tile.zero_unseen(gradients.row<float>(i), i);

@@ -64,6 +64,7 @@ void logit_gradient(const LogitGradientOp& op) {
     const LogitSummary& summary = *folded.summaries.row<LogitSummary>(row);
     const LogitSlopes slopes(*op.weights.row<LabelWeight>(row), summary, op.vocabulary);
     auto* values = logits.row<float>();
+    if (!is_kept && folded.temperature != 1) rescale(values, logits.cols, 1 / folded.temperature);
     exponentiate(values, logits.cols, summary.maximum - (is_kept ? *folded.shifts.row<float>(row) : 0));
     rescale(values, logits.cols, slopes.gain, -slopes.everywhere);
     const int64_t label = *folded.labels.row<int32_t>(row) - folded.first_id;

@@ -37,6 +37,7 @@ class CpuKernels final : public Kernels {
       run_copy(op.source.slice_rows(row, 1), op.target.slice_rows(*op.slots.row<int32_t>(row), 1));
     }
   }
+  void run_gather(const GatherOp& op) override { cpu::gather(op); }
   void run_copy_words(std::span<const WordCopy> copies) override {
     for (const WordCopy& copy : copies) std::memcpy(copy.target, copy.source, copy.count * sizeof(int32_t));
   }

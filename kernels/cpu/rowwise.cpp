@@ -20,6 +20,21 @@ void embed(const Tensor& table, const EmbedOp& op) {
   }
 }
 
+void gather(const GatherOp& op) {
+#pragma omp parallel for if (op.target.rows >= kParallelRows)
+  for (int64_t row = 0; row < op.target.rows; ++row) {
+    static thread_local Scratch sum_scratch, term_scratch;
+    const int64_t first = op.offsets.empty() ? row : *op.offsets.row<int32_t>(row);
+    const int64_t end = op.offsets.empty() ? row + 1 : *op.offsets.row<int32_t>(row + 1);
+    const Tensor sums = sum_scratch.copy_of_row(op.source, *op.rows.row<int32_t>(first));
+    for (int64_t term = first + 1; term < end; ++term) {
+      const Tensor values = term_scratch.widened(op.source.slice_rows(*op.rows.row<int32_t>(term), 1));
+      add(values.row<float>(), sums.row<float>(), sums.cols);
+    }
+    store_row(sums, op.target, row);
+  }
+}
+
 void activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output, const Dropout& dropout) {
   for_each_row(gate_up, [&](int64_t row, const Tensor& wide) {
     auto* values = wide.row<float>();

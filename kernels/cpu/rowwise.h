@@ -6,6 +6,7 @@
 namespace partita::cpu {
 
 void embed(const Tensor& table, const EmbedOp& op);
+void gather(const GatherOp& op);
 void join(const JoinOp& op);
 void pick(const PickOp& op);
 void normalize(const NormOp& op);

@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kThreads) query_gradient_kernel(const Backward
   }
 
   float result[kWarpRows][kMostSlices * 2] = {};
-  DistanceSums distance_sums(pass, tile.sequence, tile.queries, tile.first, tile.head);
+  DistanceSums distance_sums(pass, tile, tile.first);
   const Range seen = tile.partners_of_any();
   for (int first_key = seen.first; first_key < seen.end; first_key += kWarp) {
     float dots[kWarpRows] = {};

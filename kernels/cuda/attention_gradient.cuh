@@ -32,12 +32,12 @@ struct BackwardPass : AttentionBackwardOp {
 // The gradient of one head's bias at each distance, from one strip of queries. One warp makes it, from zeros.
 class DistanceSums {
  public:
-  __device__ DistanceSums(const BackwardPass& pass, int sequence, const SequenceRows& queries, int first_query,
-                          int head)
+  template <typename Tile>
+  __device__ DistanceSums(const BackwardPass& pass, const Tile& tile, int first_query)
       : reach_(pass.forward.bias.max_distance()) {
-    const int64_t strip =
-        AttentionScratch::first_strip(sequence, queries.start) + first_query / AttentionScratch::kStrip;
-    centre_ = row_of<float>(pass.distance_sums, strip * pass.forward.heads.count + head) + reach_;
+    const int64_t strip = AttentionScratch::first_strip(tile.sequence, tile.queries.start + tile.skipped) +
+                          (first_query - tile.skipped) / AttentionScratch::kStrip;
+    centre_ = row_of<float>(pass.distance_sums, strip * pass.forward.heads.count + tile.head) + reach_;
   }
 
   // A strip meets a distance in at most two tiles of keys, and two terms have the same sum in either order.

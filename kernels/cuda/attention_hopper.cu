@@ -93,7 +93,7 @@ __device__ inline void copy_keys(const Arguments& arguments, Ring ring) {
     const int slice = tile.head / op.heads.group * kPanels;
     for (int first = keys.first; first < keys.end; first += kSide, ring.advance()) {
       ring.await_empty();
-      ring.label() = {tile.sequence, tile.head, tile.first / (kGroups * kSide)};
+      ring.label() = {tile.sequence, tile.head, (tile.first - tile.skipped) / (kGroups * kSide)};
       arrive_expecting(ring.full(), sizeof(Shared::Stage));
       copy_box(shared_address(ring.stage().keys), ring.full(), arguments.keys, tile.keys.start + first, slice,
                Keep::as_usual);

@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) memory_gradien
   // From the last queries, which every block of a causal head reads, and so finds in the cache.
   const Range seeing = tile.partners_of_any();
   const int first_head = tile.head * op.heads.group;
-  Step step{(seeing.end + kSide - 1) / kSide * kSide - kSide, first_head};
+  Step step{tile.skipped + (seeing.end - tile.skipped + kSide - 1) / kSide * kSide - kSide, first_head};
   start_staging(shared.keys, own(op.memory.keys), tile.first);
   start_staging(shared.values, own(op.memory.values), tile.first);
   if (seeing.meets(step.first_query, kSide)) fetch(step, 0);

@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) query_gradient
   const int warp = threadIdx.x / kWarp;
   const int first_of_warp = tile.first + warp * AttentionScratch::kStrip;
   const bool sums_distances = pass.wants_bias_gradient() && first_of_warp < tile.queries.count;
-  DistanceSums distance_sums(pass, tile.sequence, tile.queries, first_of_warp, tile.head);
+  DistanceSums distance_sums(pass, tile, first_of_warp);
 
   Sums results[kPanels] = {};
   for (int first_key = stream.first(); first_key < stream.end(); first_key += kSide) {

@@ -65,11 +65,15 @@ class AttentionTile {
   __device__ AttentionTile(const AttentionOp& op, int sequence_index, int head_index, int tile)
       : sequence(sequence_index),
         head(head_index),
-        first(tile * kRows),
         queries(op.query_sequences, sequence),
         keys(op.key_sequences, sequence),
         causal_(op.causal),
-        window_(op.heads.window > 0 ? min(op.heads.window, kNoWindow) : kNoWindow) {}
+        window_(op.heads.window > 0 ? min(op.heads.window, kNoWindow) : kNoWindow) {
+    skipped = causal_ ? keys.count - queries.count : 0;
+    queries.start -= skipped;
+    queries.count += skipped;
+    first = tile * kRows + (kOfKeys ? 0 : skipped);
+  }
 
   static dim3 grid(const AttentionOp& op) { return dim3(sequences(op).count * head_count(op) * tile_count(op)); }
 
@@ -87,7 +91,7 @@ class AttentionTile {
   __device__ bool empty() const { return first >= own().count; }
 
   __device__ Range partners(int position) const {
-    if (kOfKeys) return {causal_ ? position : 0, min(queries.count, position + window_)};
+    if (kOfKeys) return {causal_ ? max(position, skipped) : 0, min(queries.count, position + window_)};
     return {max(0, position - window_ + 1), causal_ ? min(keys.count, position + 1) : keys.count};
   }
   // Of the tile's positions.
@@ -97,7 +101,8 @@ class AttentionTile {
   int sequence;
   int head;
   int first;
-  SequenceRows queries;
+  int skipped;           // the positions before the first query
+  SequenceRows queries;  // by position, so its first `skipped` rows are not the sequence's and are never read
   SequenceRows keys;
 
  private:

@@ -66,6 +66,7 @@ class CudaKernels final : public Kernels {
     if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
     device_.mark_progress();
   }
+  void run_gather(const GatherOp& op) override { cuda::gather(queue_, op); }
   void run_store(const StoreOp& op) override { cuda::store(queue_, op); }
   void run_copy_words(std::span<const WordCopy> copies) override { cuda::copy_words(queue_, copies); }
   void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }

@@ -17,6 +17,7 @@ void pick(Queue& queue, const PickOp& op);
 void normalize(Queue& queue, const NormOp& op);
 void rotate(Queue& queue, const RotaryOp& op);
 void copy(Queue& queue, const Tensor& source, const Tensor& target);
+void gather(Queue& queue, const GatherOp& op);
 void store(Queue& queue, const StoreOp& op);
 void copy_words(Queue& queue, std::span<const WordCopy> copies);
 void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output);

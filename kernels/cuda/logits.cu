@@ -110,10 +110,12 @@ __global__ void __launch_bounds__(kRunThreads) logit_gradient_kernel(const Logit
   const auto label = static_cast<int>(*row_of<int32_t>(folded.labels, place.row) - folded.first_id - place.col);
   const auto weight = *reinterpret_cast<const LabelWeight*>(row_of<float>(op.weights, place.row));
   const LogitSlopes slopes(weight, summary, op.vocabulary);
+  const float inverse_temperature = 1 / folded.temperature;
   Run<float, kSize> run;
 #pragma unroll
   for (int i = 0; i < kSize; ++i) {
-    run.values[i] = slopes.gain * __expf((is_kept ? kept[i] : logits[i]) + shift) - slopes.everywhere;
+    run.values[i] =
+        slopes.gain * __expf((is_kept ? kept[i] : logits[i] * inverse_temperature) + shift) - slopes.everywhere;
     if (i == label) run.values[i] -= slopes.at_label;
   }
   place.template store<T>(op.gradient, run);

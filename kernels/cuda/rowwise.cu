@@ -37,6 +37,33 @@ __global__ void copy_kernel(StoreOp op, bool aligned) {
   }
 }
 
+template <typename T>
+__global__ void gather_kernel(GatherOp op, bool aligned) {
+  admit_successor();
+  await_predecessor();
+  const int row = blockIdx.x;
+  const int first = op.offsets.rows > 0 ? *row_of<int32_t>(op.offsets, row) : row;
+  const int end = op.offsets.rows > 0 ? *row_of<int32_t>(op.offsets, row + 1) : row + 1;
+  const int width = op.target.cols;
+  for (int col = threadIdx.x * 8; col < width; col += kThreads * 8) {
+    const auto term = [&](int index) {
+      return load_eight(row_of<T>(op.source, *row_of<int32_t>(op.rows, index)) + col, width - col, aligned);
+    };
+    Eight<T> values = term(first);
+    float sums[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums[i] = values[i];
+    for (int index = first + 1; index < end; ++index) {
+      values = term(index);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sums[i] += values[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values.values[i] = static_cast<T>(sums[i]);
+    store_eight(row_of<T>(op.target, row) + col, values, width - col, aligned);
+  }
+}
+
 // A warp for each copy. It admits no successor, so that later kernels may read what it writes as early as weights.
 __global__ void copy_words_kernel(const WordCopy* copies, int count) {
   constexpr int kLoads = WordCopy::kMostWords / kWarp;
@@ -68,6 +95,12 @@ void store(Queue& queue, const StoreOp& op) {
     launch(queue, copy_kernel<T>, dim3(op.source.rows, ceil_div(op.source.cols, 4 * kThreads * 8)), kThreads, 0, op,
            aligned);
   });
+}
+
+void gather(Queue& queue, const GatherOp& op) {
+  const bool aligned = all_aligned(op.source, op.target);
+  with_type(op.source.dtype,
+            [&]<typename T>(T) { launch(queue, gather_kernel<T>, op.target.rows, kThreads, 0, op, aligned); });
 }
 
 void copy(Queue& queue, const Tensor& source, const Tensor& target) {

@@ -21,10 +21,11 @@ struct IdList {
   int count = 0;
 
   constexpr int32_t operator[](int index) const { return ids[index]; }
+  // For a list in rising order.
   constexpr bool contains(int32_t id) const {
-    bool is_there = false;
-    for (int i = 0; i < count; ++i) is_there |= ids[i] == id;
-    return is_there;
+    int first = 0;
+    for (int left = count; left > 1; left -= left / 2) first += ids[first + left / 2] <= id ? left / 2 : 0;
+    return count > 0 && ids[first] == id;
   }
 };
 
@@ -70,7 +71,7 @@ struct SearchRules {
 };
 
 struct SearchLists {
-  IdList end_tokens;
+  IdList end_tokens;  // in rising order, as is the next
   IdList forced_end_tokens;
   IdList suppressed;
   IdList suppressed_first;

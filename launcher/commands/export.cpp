@@ -1,6 +1,7 @@
 #include "comm/agreement.h"
 #include "io/checkpoint/adapter_files.h"
 #include "launcher/commands/console.h"
+#include "runtime/engine/adapted_weights.h"
 #include "runtime/engine/merged_weights.h"
 #include "runtime/report/folder_contents.h"
 #include "runtime/session/job_description.h"
@@ -42,6 +43,7 @@ class ExportSource {
     ModelFolder& folder = folder_.emplace(open_model_folder(path, job.model));
     folder.load_tokenizer(job.model);
     ModelWeights weights = open_weights(folder, job, /*trains=*/false);
+    check_base(*make_solo_world(), folder, /*is_saved=*/false, weights);
     dtype = chosen_dtype(job.model, weights.stored_dtype.value());
     merged_.emplace(std::move(weights), folder);
   }

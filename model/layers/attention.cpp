@@ -53,6 +53,12 @@ void attend_backward(const Linear& output, const BranchBackward& call, Attention
   pass.kernels.attend_backward(op);
 }
 
+// Null unless the stack's rows leave out shared prompts.
+const SharedPrompts* shared_prompts(const StackContext& stack) {
+  const SharedPrompts& shared = stack.pass.batch.shared_prompts;
+  return stack.causal && stack.input.kind == StackInput::Kind::whole && shared.exist() ? &shared : nullptr;
+}
+
 }  // namespace
 
 SelfAttention::SelfAttention(const SelfAttentionSpec& spec, const WeightScope& weights, StackScope& stack)
@@ -93,6 +99,16 @@ AttentionOp SelfAttention::attention(const BranchCall& call, const Saved* saved,
                       call, saved, dropout_);
 }
 
+AttentionOp SelfAttention::with_whole_rows(const StackContext& stack, const Projected& projected, AttentionOp op) {
+  const SharedPrompts* shared = shared_prompts(stack);
+  if (shared == nullptr) return op;
+  const Tensor memory = stack.pass.scratch.whole_rows.slice_rows(0, shared->originals.rows);
+  stack.pass.kernels.gather({.source = projected.keys_and_values, .rows = shared->originals, .target = memory});
+  op.key_sequences = shared->whole_rows;
+  op.memory = KeyValues::halves(memory);
+  return op;
+}
+
 void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
   const Pass& pass = call.stack.pass;
   const StackInput& input = call.stack.input;
@@ -114,7 +130,7 @@ void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
                                 whole.output, cache, pass.cache.table, step.self_attention.work(),
                                 step.only_decodes() ? projected.keys_and_values : Tensor(), step.only_decodes()});
   } else {
-    pass.kernels.attend(whole);
+    pass.kernels.attend(with_whole_rows(call.stack, projected, whole));
   }
   call.project_output(output_, whole.output);
 }
@@ -124,11 +140,20 @@ void SelfAttention::backward(const BranchBackward& call, const Saved& saved) con
   const Pass& pass = stack.pass;
   const int64_t rows = call.forward.residual.rows;
   const Projected gradient = split(pass.scratch.projected, rows);
+  const Projected projected = split(saved.projected, rows);
+  const SharedPrompts* shared = shared_prompts(stack);
+  const Tensor memory_gradient = shared != nullptr
+                                     ? pass.training->scratch.whole_rows.slice_rows(0, shared->originals.rows)
+                                     : gradient.keys_and_values;
   attend_backward(output_, call,
-                  {.forward = attention(call.forward, &saved, split(saved.projected, rows)),
+                  {.forward = with_whole_rows(stack, projected, attention(call.forward, &saved, projected)),
                    .query_gradient = gradient.queries,
-                   .memory_gradient = KeyValues::halves(gradient.keys_and_values),
+                   .memory_gradient = KeyValues::halves(memory_gradient),
                    .bias_gradient = stack.bias_gradient});
+  if (shared != nullptr) {
+    pass.kernels.gather(
+        {memory_gradient, shared->copies, shared->first_copies.slice_rows(0, rows + 1), gradient.keys_and_values});
+  }
   if (stack.rotary) {
     pass.training->kernels.rotate_backward({rotation(stack, gradient), saved.before_norms.slice_rows(0, rows),
                                             query_norm_.weight_gradient(pass), key_norm_.weight_gradient(pass)});
@@ -184,7 +209,7 @@ void CrossAttention::prefill_backward(const Pass& pass) const {
 AttentionOp CrossAttention::attention(const BranchCall& call, const Saved* saved) const {
   const Pass& pass = call.stack.pass;
   return with_outputs({.heads = heads_,
-                       .query_sequences = call.stack.input.tokens.sequences,
+                       .query_sequences = pass.batch.targets_by_source,
                        .key_sequences = pass.batch.sources.sequences,
                        .queries = projected_memory(call, saved).reshaped(call.residual.rows, heads_.width()),
                        .memory = KeyValues::halves(memory(pass))},

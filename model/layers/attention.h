@@ -32,6 +32,8 @@ class SelfAttention {
   Projected split(const Tensor& memory, int64_t rows) const;
   RotaryOp rotation(const StackContext& stack, const Projected& projected) const;
   AttentionOp attention(const BranchCall& call, const Saved* saved, const Projected& projected) const;
+  // If rows share their prompts, copies the keys and values for each row, and has `op` read those.
+  static AttentionOp with_whole_rows(const StackContext& stack, const Projected& projected, AttentionOp op);
 
   Heads heads_;
   Linear query_key_value_;

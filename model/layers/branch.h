@@ -30,9 +30,8 @@ struct StackContext {
   Tensor dropout_keys;             // in training: int32 [tokens, 1]
   Tensor bias_gradient;            // in backward
 
-  // Outside training, there is no dropout.
   Dropout bind(Dropout dropout) const {
-    if (pass.training == nullptr) return {};
+    if (!pass.has_dropout()) return {};
     dropout.keys = dropout_keys;
     return dropout;
   }

@@ -39,9 +39,9 @@ void LmHead::score(const Pass& pass, const Tensor& features) const {
     const Lease lease(pass.parameters, range.unit);
     for_each_tile(pass, lease, range, features, tile_memory(pass).cols, [&](const FoldLogitsOp& tile, int64_t first) {
       pass.kernels.fold_logits(tile);
-      if (batch.temperature == 1) return;
+      if (batch.token_temperature == batch.temperature) return;
       pass.kernels.fold_logits({tile.logits, tile.first_id, tile.labels,
-                                batch.tempered_summaries.slice_rows(first, tile.logits.rows), batch.temperature});
+                                batch.tempered_summaries.slice_rows(first, tile.logits.rows), batch.token_temperature});
     });
   }
 }
@@ -78,7 +78,8 @@ void LmHead::backward(const Pass& pass, const Tensor& features, const Tensor& we
 FoldLogitsOp LmHead::folding(const Pass& pass, const Range& range, int64_t rows) const {
   FoldLogitsOp op{.first_id = range.first_id,
                   .labels = pass.batch.labels.slice_rows(0, rows),
-                  .summaries = pass.batch.summaries.slice_rows(0, rows)};
+                  .summaries = pass.batch.summaries.slice_rows(0, rows),
+                  .temperature = pass.batch.temperature};
   if (pass.training == nullptr) return op;
   const BackwardScratch& scratch = pass.training->scratch;
   const auto first_kept = std::ranges::find_if(
@@ -104,6 +105,7 @@ void LmHead::for_each_tile(const Pass& pass, const Lease& lease, const Range& ra
          .first_id = range.first_id,
          .labels = part(all.labels),
          .summaries = part(all.summaries),
+         .temperature = all.temperature,
          .kept = part(all.kept),
          .shifts = part(all.shifts)},
         first);

@@ -112,7 +112,7 @@ void Lora::backward_to_a(const Pass& pass, const Tensor& input) const {
 }
 
 std::vector<Lora::Group> Lora::groups(const Pass& pass, int64_t rows) const {
-  if (pass.training == nullptr || !dropout_.exists()) return {{0, rank_}};
+  if (!pass.has_dropout() || !dropout_.exists()) return {{0, rank_}};
   Dropout dropout = dropout_;
   dropout.keys = pass.training->scratch.low_rank.dropout_keys.at(static_cast<size_t>(rows_)).slice_rows(0, rows);
   std::vector<Group> all;

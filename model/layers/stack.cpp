@@ -103,7 +103,8 @@ void Stack::embed_backward(const StackContext& stack, const Embedding& embedding
   const Pass& pass = stack.pass;
   const PackedTokens& tokens = stack.input.tokens;
   const int64_t rows = gradient.rows;
-  if (embedding_dropout_.exists()) pass.training->kernels.dropout({gradient, stack.bind(embedding_dropout_), gradient});
+  if (const Dropout dropout = stack.bind(embedding_dropout_); dropout.exists())
+    pass.training->kernels.dropout({gradient, dropout, gradient});
   if (embedding_norm_.exists()) {
     embedding_norm_.backward(pass, {saved.embedding_norm_input.slice_rows(0, rows), {}, gradient, gradient});
   }
@@ -127,7 +128,7 @@ void Stack::normalize_output_backward(const Pass& pass, const Tensor& residual, 
 }
 
 void Stack::apply_final_dropout(const Pass& pass, const Tensor& values, const Saved& saved) const {
-  if (!final_dropout_.exists()) return;
+  if (!pass.has_dropout() || !final_dropout_.exists()) return;
   const Dropout dropout{final_dropout_.rate, final_dropout_.site, saved.output_keys.slice_rows(0, values.rows)};
   pass.training->kernels.dropout({values, dropout, values});
 }

@@ -84,6 +84,22 @@ TrainerCallback callback_of(nb::handle dispatch) {
   };
 }
 
+// Each of `callers` is a RewardCaller of python/partita/_reward_calls.py.
+std::vector<RewardFunction> rewards_of(nb::handle callers) {
+  std::vector<RewardFunction> functions;
+  for (const nb::handle caller : callers) {
+    const auto method = [caller](const char* name) {
+      return [=](const Json& arguments) {
+        const nb::gil_scoped_acquire gil;
+        return to_json(caller.attr(name)(from_json(arguments)));
+      };
+    };
+    functions.push_back({nb::cast<std::string>(caller.attr("name")), method("call")});
+    if (nb::cast<bool>(caller.attr("is_async"))) functions.back().start = method("start");
+  }
+  return functions;
+}
+
 template <typename Work>
 auto without_gil(Work work) {
   const nb::gil_scoped_release release;
@@ -92,7 +108,7 @@ auto without_gil(Work work) {
 
 void construct(Trainer* self, const std::string& method, nb::handle keys,
                const std::optional<std::filesystem::path>& job, nb::handle train_dataset, nb::handle eval_dataset,
-               nb::handle compute_metrics, nb::handle preprocess, nb::handle dispatch) {
+               nb::handle compute_metrics, nb::handle preprocess, nb::handle rewards, nb::handle dispatch) {
   TrainerOptions options{.keys = to_json(keys),
                          .job_file = job.value_or(""),
                          .train_dataset = rows_of(train_dataset),
@@ -100,7 +116,8 @@ void construct(Trainer* self, const std::string& method, nb::handle keys,
                          .callback = callback_of(dispatch),
                          .poll = signal_checker(),
                          .eval_datasets = sets_of(eval_dataset),
-                         .method = method};
+                         .method = method,
+                         .reward_funcs = rewards_of(rewards)};
   if (!compute_metrics.is_none()) {
     options.compute_metrics = [compute_metrics](const EvalPrediction& arrays) {
       const nb::gil_scoped_acquire gil;
@@ -138,7 +155,7 @@ void define_trainer(nb::class_<Trainer> trainer) {
   const auto no_gil = nb::call_guard<nb::gil_scoped_release>();
   trainer
       .def("__init__", construct, "method"_a, "keys"_a, "job"_a.none(), "train_dataset"_a.none(),
-           "eval_dataset"_a.none(), "compute_metrics"_a.none(), "preprocess"_a.none(), "dispatch"_a)
+           "eval_dataset"_a.none(), "compute_metrics"_a.none(), "preprocess"_a.none(), "rewards"_a, "dispatch"_a)
       .def("train",
            [](Trainer& self, nb::handle keys) {
              return from_json(without_gil([&, given = to_json(keys)] { return self.train(given); }));

@@ -5,11 +5,13 @@ from partita._native import version as __version__
 from partita._process import prepare_process
 from partita.callbacks import TrainerCallback, TrainerControl, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
-from partita.trainer import SFTTrainer, Trainer
+from partita.trainer import DPOTrainer, GRPOTrainer, SFTTrainer, Trainer
 
 __all__ = [
+    "DPOTrainer",
     "Diverged",
     "EvalPrediction",
+    "GRPOTrainer",
     "Generation",
     "InputError",
     "PredictionOutput",

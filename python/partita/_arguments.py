@@ -21,6 +21,11 @@ _TORCH_ARGUMENTS = {
     "optimizers": _OWN_OPTIMIZER,
     "optimizer_cls_and_kwargs": _OWN_OPTIMIZER,
     "compute_loss_func": "the loss is computed without torch; choose it with loss_type and label_smoothing_factor",
+    "reward_processing_classes": "call a reward model from a function in reward_funcs",
+    "tools": "a completion is one turn, and no tool is run",
+    "environment_factory": "a completion is one turn, and no tool is run",
+    "rollout_func": "write the loop yourself, with generate and then step with token_weights",
+    "quantization_config": "to save memory, use bf16 with more ranks or offload_param",
     "model_init": "Partita loads the model itself; pass its name or folder as model",
 }
 
@@ -33,10 +38,11 @@ def job_and_keys(
     named = [each for each in (None if job else first, model, keys.get("model_name_or_path")) if each is not None]
     if len(named) > 1:
         raise InputError(f"the model is given as both {named[0]!r:.80} and {named[1]!r:.80}; keep one")
-    if named and not isinstance(named[0], str | os.PathLike):
-        raise InputError(
-            f"model is a {type(named[0]).__name__}, but it must be a name or a folder; save it with save_pretrained"
-        )
+    for key, value in {"model": next(iter(named), None), "ref_model": keys.get("ref_model")}.items():
+        if not isinstance(value, str | os.PathLike | None):
+            raise InputError(
+                f"{key} is a {type(value).__name__}, but it must be a name or a folder; save it with save_pretrained"
+            )
     for name, remedy in _TORCH_ARGUMENTS.items():
         if keys.get(name) not in (None, (None, None)):
             raise InputError(f"{name} is not supported: {remedy}")
@@ -44,8 +50,10 @@ def job_and_keys(
     return job, _keys_of(args) | own | ({"model_name_or_path": named[0]} if named else {})
 
 
-def is_sft_config(args: object) -> bool:
-    return any(kind.__name__ == "SFTConfig" for kind in type(args).__mro__)
+def method_of(args: object) -> str | None:
+    """That of TRL's argument object, if it is one."""
+    methods = {"SFTConfig": "sft", "DPOConfig": "dpo", "GRPOConfig": "grpo"}
+    return next((methods[kind.__name__] for kind in type(args).__mro__ if kind.__name__ in methods), None)
 
 
 def peft_keys(config: object) -> dict[str, Any]:
@@ -70,6 +78,9 @@ def _keys_of(args: object) -> dict[str, Any]:
     # TRL turns it on wherever it is unset.
     if keys.get("gradient_checkpointing") and getattr(type(args), "gradient_checkpointing", False) is None:
         del keys["gradient_checkpointing"]
+    # GRPOConfig fills in both for its own count of processes, and this one holds for any.
+    if "steps_per_generation" in keys:
+        keys.pop("generation_batch_size", None)
     return keys
 
 

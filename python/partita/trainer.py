@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from partita import _adapters, _native
 from partita._adapters import Functions
-from partita._arguments import is_sft_config, job_and_keys, peft_keys
+from partita._arguments import job_and_keys, method_of, peft_keys
+from partita._rewarding import RewardFunctions, TracedRows, reward_callers
 from partita._rows import Formatter, Rows, Sets, as_inputs, as_rows, as_sets
 from partita.callbacks import Arguments, Dispatcher, TrainerState
 from partita.results import EvalPrediction, Generation, PredictionOutput, TrainOutput
@@ -49,18 +50,25 @@ class Trainer:
         preprocess_logits_for_metrics: Callable[[NDArray[np.float32], NDArray[np.int64]], ArrayLike] | None = None,
         callbacks: Iterable[object] | None = None,
         peft_config: object = None,
+        reward_funcs: RewardFunctions | None = None,
         **keys: Any,
     ) -> None:
         job, keys = job_and_keys(job, model, args, keys | peft_keys(peft_config))
-        method = "sft" if is_sft_config(args) else self._method
+        method = method_of(args) or self._method
+        if self._method not in (method, "train"):
+            raise _native.InputError(f"args is a {type(args).__name__}, which is not for a {type(self).__name__}")
+        self._method = method
         self._formatter = formatting_func
         self._dispatcher = Dispatcher(callbacks or [], weakref.ref(self))
+        rewards = reward_callers(reward_funcs, self.state)
+        self._traces_rows = bool(rewards)
         # The library only borrows these.
         self._borrowed = (
-            as_rows(train_dataset, "train_dataset", formatting_func),
-            as_sets(eval_dataset, "eval_dataset", formatting_func),
+            self._traced(as_rows(train_dataset, "train_dataset", formatting_func)),
+            self._traced(as_sets(eval_dataset, "eval_dataset", formatting_func)),
             _adapters.compute_metrics(compute_metrics),
             _adapters.preprocess_logits(preprocess_logits_for_metrics),
+            rewards,
         )
         self._handle: _native.Trainer | None = _native.Trainer(method, keys, job, *self._borrowed, self._dispatcher)
         self.rank: int = self._handle.rank
@@ -73,12 +81,13 @@ class Trainer:
         metrics = self._library.train(keys | {"resume_from_checkpoint": resume_from_checkpoint or None})
         return TrainOutput(metrics["step"], metrics.get("train_loss", math.nan), metrics)
 
-    def step(self, rows: Rows | None = None, *, learning_rate: float | None = None) -> dict[str, float]:
+    def step(self, rows: Rows | None = None, *, learning_rate: float | None = None) -> dict[str, Any]:
         """One optimizer step on `rows`, which the ranks share out, or else on the training data's next rows.
 
-        Returns its step, loss, grad_norm and learning_rate. It neither evaluates nor saves.
+        Returns its step, loss, grad_norm and learning_rate. It neither evaluates nor saves. If the rows have
+        `token_weights` beside their labels, the loss is minus the sum of each weight times its label's log-probability.
         """
-        return self._library.step(as_rows(rows, "rows", self._formatter), learning_rate)
+        return self._library.step(self._traced(as_rows(rows, "rows", self._formatter)), learning_rate)
 
     def evaluate(
         self,
@@ -90,7 +99,7 @@ class Trainer:
         **keys: Any,
     ) -> dict[str, Any]:
         """The loss, with predict_with_generate the text metrics, and those of compute_metrics."""
-        rows = as_sets(eval_dataset, "eval_dataset", self._formatter)
+        rows = self._traced(as_sets(eval_dataset, "eval_dataset", self._formatter))
         return _call(self._library.evaluate, rows, keys, logits_processor, stopping_criteria, metric_key_prefix)
 
     def predict(
@@ -116,8 +125,9 @@ class Trainer:
         streamer: Callable[..., object] | None = None,
         **keys: Any,
     ) -> list[Generation]:
-        """For each text, conversation, row or list of ids, the object of predictions.jsonl. It starts from `seed`.
+        """For each text, conversation, row or list of ids, the object of predictions.jsonl.
 
+        Samples follow from the job's `seed` and the number of steps taken, or from a `seed` given here alone.
         `streamer` is called with each new piece of text, and with `row` if it has that parameter.
         """
         rows = as_inputs(inputs)
@@ -177,6 +187,11 @@ class Trainer:
         """Frees the model's memory, as dropping the Trainer does."""
         self._handle = None
 
+    def _traced(self, rows: Any) -> Any:
+        if rows is None or not self._traces_rows:
+            return rows
+        return {name: TracedRows(each) for name, each in rows.items()} if isinstance(rows, dict) else TracedRows(rows)
+
     @property
     def _library(self) -> _native.Trainer:
         if self._handle is None:
@@ -188,6 +203,42 @@ class SFTTrainer(Trainer):
     """A Trainer with the keys and defaults of TRL's SFTTrainer, as `partita sft` has them."""
 
     _method = "sft"
+
+
+class DPOTrainer(Trainer):
+    """A Trainer with the keys and defaults of TRL's DPOTrainer, as `partita dpo` has them."""
+
+    _method = "dpo"
+
+    def __init__(
+        self,
+        job: str | PathLike[str] | None = None,
+        /,
+        ref_model: str | PathLike[str] | None = None,
+        args: object = None,
+        **keys: Any,
+    ) -> None:
+        super().__init__(job, args, ref_model=ref_model, **keys)
+
+
+class GRPOTrainer(Trainer):
+    """A Trainer with the keys and defaults of TRL's GRPOTrainer, as `partita grpo` has them.
+
+    Each of `reward_funcs` is a function with TRL's signature, plain or async, or a name as the command takes it.
+    """
+
+    _method = "grpo"
+
+    def __init__(
+        self,
+        job: str | PathLike[str] | None = None,
+        /,
+        reward_funcs: RewardFunctions | None = None,
+        args: object = None,
+        train_dataset: Rows | None = None,
+        **keys: Any,
+    ) -> None:
+        super().__init__(job, args, reward_funcs=reward_funcs, train_dataset=train_dataset, **keys)
 
 
 def _call(

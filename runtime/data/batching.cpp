@@ -36,8 +36,7 @@ std::vector<TokenIds> tokens_of(const std::vector<Example>& examples, const RowI
 }
 
 RowIndices in_order_of_prompts(const std::vector<Example>& examples) {
-  RowIndices order(examples.size());
-  std::iota(order.begin(), order.end(), 0);
+  RowIndices order = all_rows(examples);
   std::ranges::stable_sort(order,
                            [&](int64_t left, int64_t right) { return examples[left].source < examples[right].source; });
   return order;

@@ -8,7 +8,7 @@
 namespace partita {
 
 // As under TRL, a prompt that ends with the assistant's turn is continued.
-void set_chat_prompt(const ChatTemplate& chat, const Tokenizer& tokenizer, const ChatRow& row, Example& example) {
+Json set_chat_prompt(const ChatTemplate& chat, const Tokenizer& tokenizer, const ChatRow& row, Example& example) {
   const Conversation& whole = row.conversation;
   const int64_t turns = row.prompt_turns.value_or(whole.size() - (whole.is_assistants(whole.size() - 1) ? 1 : 0));
   if (turns == 0) throw InputError("the conversation has only the assistant's turn, so there is no prompt");
@@ -17,6 +17,7 @@ void set_chat_prompt(const ChatTemplate& chat, const Tokenizer& tokenizer, const
       continues ? chat.render_unfinished(whole) : chat.render(whole.start(turns), /*generation_prompt=*/true).text;
   example.source = tokenizer.encode_plain(*example.input);
   if (turns < whole.size() && example.references.empty()) example.references = {whole.messages[turns]["content"]};
+  return whole.start(turns).messages;
 }
 
 void set_chat_labels(const ChatTemplate& chat, const Tokenizer& tokenizer, const ChatRow& row, ChatLoss loss,

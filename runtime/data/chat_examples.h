@@ -13,7 +13,8 @@ struct ChatLoss {
 };
 
 // Sets the example's source and input. A last turn of the assistant's, or a completion, is left out as its reference.
-void set_chat_prompt(const ChatTemplate& chat, const Tokenizer& tokenizer, const ChatRow& row, Example& example);
+// Returns the other turns.
+Json set_chat_prompt(const ChatTemplate& chat, const Tokenizer& tokenizer, const ChatRow& row, Example& example);
 
 // Sets its inputs, and beside each the label that transformers would take.
 void set_chat_labels(const ChatTemplate& chat, const Tokenizer& tokenizer, const ChatRow& row, ChatLoss loss,

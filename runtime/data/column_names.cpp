@@ -128,6 +128,7 @@ ColumnNames column_names(const DataKeys& keys) {
   };
   add_others(std::array{"translation", "labels", "attention_mask", "completion_mask", "assistant_masks"});
   add_others(std::array{"messages", "conversations", "conversation", "tools", "chat_template_kwargs"});
+  if (is_dpo(keys.method)) add_others(std::array{"chosen", "rejected", "prompt_ids", "chosen_ids", "rejected_ids"});
   add_others(kPromptColumns);
   add_others(kInputColumns);
   add_others(kSourceColumns);

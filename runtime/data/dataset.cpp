@@ -9,7 +9,7 @@
 #include "core/random.h"
 #include "runtime/data/column_names.h"
 #include "runtime/data/packing.h"
-#include "runtime/data/row_reader.h"
+#include "runtime/data/pair_rows.h"
 
 namespace partita {
 namespace {
@@ -32,7 +32,7 @@ void cut_into_blocks(Dataset& dataset, int64_t size, int64_t most) {
 }
 
 bool may_cut_blocks(const RowNeeds& needs) {
-  return !needs.spec.encoder && needs.generation == nullptr && !needs.last_word;
+  return !needs.spec.encoder && needs.generation == nullptr && !needs.last_word && needs.kind == DataKind::plain;
 }
 
 // Reading the rows refuses a later one with a target.
@@ -50,7 +50,7 @@ bool holds_text_alone(const DataKeys& keys, const RowSource& source) {
   return is_alone;
 }
 
-void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
+void add_example(RowReader::Result result, int64_t index, bool keeps_texts, Dataset& dataset) {
   dataset.cut_sources += result.source_is_cut ? 1 : 0;
   dataset.cut_targets += result.target_is_cut ? 1 : 0;
   dataset.cut_rows += result.row_is_cut ? 1 : 0;
@@ -59,7 +59,7 @@ void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
   dataset.has_completions |= result.has_completion;
   dataset.has_conversations |= result.is_conversation;
   dataset.has_references &= !result.example.references.empty();
-  result.example.source_index = std::ssize(dataset.examples) + dataset.skipped_rows;
+  result.example.source_index = index;
   if (!keeps_texts) {
     result.example.input.reset();
     result.example.references = std::vector<std::string>();
@@ -72,17 +72,41 @@ void add_example(RowReader::Result result, bool keeps_texts, Dataset& dataset) {
 void read_examples(const DataKeys& keys, const RowSource& source, const RowNeeds& needs, int64_t most, bool joins,
                    Dataset& dataset) {
   RowReader reader(keys, needs, source.form, joins || divides_rows(needs.sft));
+  std::optional<PairReader> pairs;
+  std::optional<PromptReader> prompts;
+  if (needs.kind == DataKind::pairs) pairs.emplace(keys, needs, source.form);
+  if (needs.kind == DataKind::prompts) prompts.emplace(keys, needs, source.form);
+  int64_t rows = 0;
+  int64_t without_answers = 0;
+  const auto add = [&](RowReader::Result result) {
+    add_example(std::move(result), rows - 1, /*keeps_texts=*/!needs.trains && !pairs, dataset);
+  };
   std::string first_lack;
   const auto read = [&](const Settings& row) {
+    ++rows;
     try {
-      add_example(reader.read(row), /*keeps_texts=*/!needs.trains, dataset);
+      if (prompts) {
+        auto [result, described] = prompts->read(row);
+        add(std::move(result));
+        dataset.prompts.push_back(std::move(described));
+      } else if (!pairs) {
+        add(reader.read(row));
+      } else if (std::optional<PairReader::Pair> pair = pairs->read(row)) {
+        for (RowReader::Result& half : *pair) add(std::move(half));
+      } else {
+        ++without_answers;
+      }
     } catch (const EmptyValue& lack) {
       if (!needs.trains || !source.split) throw;
       if (dataset.skipped_rows++ == 0) first_lack = lack.what();
     }
   };
   const bool verbatim = joins && source.form == RowForm::plain && keys.keep_linebreaks.value();
-  const int64_t empty_rows = source.read(most, verbatim, with_names(column_names(keys), read));
+  // A reward function gets each column under its own spelling.
+  const int64_t empty_rows =
+      source.read(most, verbatim, prompts ? RowVisitor(read) : with_names(column_names(keys), read));
+  if (dataset.examples.empty() && without_answers > 0)
+    throw InputError("every prompt of {} fills max_length, and leaves no room for its answers; raise it", source.key);
   if (dataset.examples.empty()) throw InputError("{}", first_lack.empty() ? source.name + " has no rows" : first_lack);
 
   const auto count = [](int64_t rows) { return fmt::format("{} row{}", rows, rows == 1 ? "" : "s"); };
@@ -98,7 +122,10 @@ void read_examples(const DataKeys& keys, const RowSource& source, const RowNeeds
     remarks.push_back(fmt::format("skipped {} of {} for lacking a value; the first is {}", count(dataset.skipped_rows),
                                   source.key, first_lack));
   }
-  dataset.skipped_rows += empty_rows;
+  if (without_answers > 0)
+    remarks.push_back(
+        fmt::format("skipped {} of {} for a prompt that fills max_length", count(without_answers), source.key));
+  dataset.skipped_rows += empty_rows + without_answers;
   if (const auto& column = reader.columns().joined_column()) {
     if (dataset.examples.size() == 1 && most > 1) {
       throw InputError("{} has one row, whose {} is a list; if those are rows, give each an object of its own",
@@ -168,6 +195,7 @@ Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNee
 
   Dataset dataset{.has_loss = true, .has_references = true, .key = source.key, .is_held_out = source.is_held_out};
   dataset.reading = {source.split, source.form, source.is_named_dataset, needs.trains, may_join, joins, needs.sft};
+  dataset.kind = needs.kind;
   read_examples(keys, source, needs, joins ? Settings::kLargest : most, joins, dataset);
   if (joins && !stated) {
     int64_t tokens = 0;
@@ -177,11 +205,15 @@ Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNee
   if (joins) cut_into_blocks(dataset, stated ? *stated : *dataset.assumed_block_size, most);
   // A script's steps would each have their own counts.
   if (dataset.cut_rows > 0 && needs.targets && (source.split || !needs.trains)) {
-    dataset.remarks.push_back(fmt::format("of the {} rows of {}, {} are cut to max_length, which is {}",
-                                          dataset.examples.size(), dataset.key, dataset.cut_rows,
-                                          needs.sft.value().max_length.value()));
+    dataset.remarks.push_back(fmt::format("of the {} {} of {}, {} are cut to max_length, which is {}",
+                                          dataset.examples.size(), needs.kind == DataKind::pairs ? "answers" : "rows",
+                                          dataset.key, dataset.cut_rows, needs.sft.value().max_length.value()));
   }
-  if (needs.sft && source.split) prepare_as_trl(dataset, *needs.sft, needs.trains);
+  if (needs.sft && source.split && needs.kind == DataKind::plain) prepare_as_trl(dataset, *needs.sft, needs.trains);
+  const auto has_weights = [](const Example& example) { return !example.token_weights.empty(); };
+  if (needs.trains && std::ranges::any_of(dataset.examples, has_weights) &&
+      !std::ranges::all_of(dataset.examples, has_weights))
+    throw InputError("only some of {} have token_weights; give them to all or to none", source.name);
 
   for (Example& example : dataset.examples) {
     if (!dataset.has_loss) example.inputs = example.labels = {};
@@ -210,6 +242,23 @@ void assign_random_streams(std::vector<Example>& examples, uint64_t seed) {
     occurrence = i > 0 && order[i - 1]->source == source ? occurrence + 1 : 0;
     order[i]->random_stream = std::accumulate(source.begin(), source.end(), random_bits(seed, occurrence), random_bits);
   }
+}
+
+bool holds_token_weights(const RowSource& source) {
+  bool holds = false;
+  source.read(1, /*verbatim=*/false, [&](const Settings& row) { holds = row.has("token_weights"); });
+  return holds;
+}
+
+std::string name_rows(const std::vector<Example>& examples, RowIndices rows) {
+  constexpr size_t kMostNamed = 32;
+  for (int64_t& row : rows) row = examples[row].source_index.value_or(row);
+  std::ranges::sort(rows);
+  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+  const size_t named = std::min(rows.size(), kMostNamed);
+  return fmt::format("the row{} of index {}{}", rows.size() == 1 ? "" : "s",
+                     fmt::join(std::span(rows).first(named), ", "),
+                     named < rows.size() ? fmt::format(" and {} more", rows.size() - named) : "");
 }
 
 int64_t count_labels(const Example& example) {

@@ -4,12 +4,15 @@
 #include <vector>
 
 #include "runtime/data/example.h"
+#include "runtime/data/prompt_rows.h"
 #include "runtime/data/row_source.h"
 #include "runtime/job/sft_settings.h"
 
 namespace partita {
 
-struct RowNeeds;
+inline DataKind own_kind_of(const TrainingMethod& method) {
+  return is_dpo(method) ? DataKind::pairs : is_grpo(method) ? DataKind::prompts : DataKind::plain;
+}
 
 struct Dataset {
   std::vector<Example> examples;
@@ -40,6 +43,11 @@ struct Dataset {
   };
   std::optional<Reading> reading;
 
+  DataKind kind = DataKind::plain;
+  // Only for prompts.
+  std::vector<PromptRow> prompts;  // beside the examples
+  std::optional<GenerationSettings> sampling;
+
   // Sets the facts that its reading shows.
   void add_to(JobFacts& facts) const;
 };
@@ -49,6 +57,12 @@ Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNee
 // Gives each example a stream from the seed, its source and the number of like sources before it, which no order of
 // the file changes.
 void assign_random_streams(std::vector<Example>& examples, uint64_t seed);
+
+// Whether the first row has token_weights.
+bool holds_token_weights(const RowSource& source);
+
+// For a message, as "the rows of index 3, 8".
+std::string name_rows(const std::vector<Example>& examples, RowIndices rows);
 
 // The labels that count toward the loss.
 int64_t count_labels(const Example& example);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,13 +27,25 @@ struct Example {
   int64_t length = 0;                   // of a training row, with the tokens that no label follows
   bool joins_pack = false;              // of the example before it
 
+  std::vector<float> token_weights;  // beside the labels, if a script gives them
+
   // As the file has them, before any prefix or cut; absent for a row of ids without a tokenizer.
   std::optional<std::string> input;
   std::vector<std::string> references;
 };
 
+// What a data set's rows are: labelled ones, DPO's pairs, or GRPO's prompts. A pair is a pack of the chosen example and
+// then the rejected one.
+enum class DataKind { plain, pairs, prompts };
+
 // Indices of examples.
 using RowIndices = std::vector<int64_t>;
+
+inline RowIndices all_rows(const std::vector<Example>& examples) {
+  RowIndices rows(examples.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
 
 // Those that the loss feeds the model.
 inline int64_t count_tokens(const Example& example) { return std::ssize(example.source) + std::ssize(example.inputs); }

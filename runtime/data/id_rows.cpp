@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -24,7 +25,9 @@ class IdReader {
       if (!labels && rules_.has_loss) throw InputError("{} has input_ids but no labels", row_.origin());
       check_decoder_inputs(labels.value_or(Values(1)));
       if (labels) {
-        result.labels = without_padding(*labels, padding_mask("decoder_attention_mask", "labels", labels->size()));
+        const Values mask = padding_mask("decoder_attention_mask", "labels", labels->size());
+        result.labels = without_padding(*labels, mask);
+        result.weights = read_weights(mask);
       }
     } else if (labels && labels->size() != ids.size()) {
       throw InputError("{}: labels has {} entries, but a decoder-only model needs one for each of the {} input_ids",
@@ -36,6 +39,7 @@ class IdReader {
     } else if (const std::optional<Values> masked = labels_from_masks(ids, result.keys)) {
       result.labels = without_padding(*masked, shown);
     }
+    if (!spec_.encoder) result.weights = read_weights(shown);
     check_positions(shown, result.ids.size());
     check_token_types();
     for (const auto& item : row_.values().items()) {
@@ -75,6 +79,25 @@ class IdReader {
   static TokenIds without_padding(const Values& values, const Values& mask) {
     const auto first = values.begin() + (std::ranges::find(mask, 1) - mask.begin());
     return {first, first + std::ranges::count(mask, 1)};
+  }
+
+  // `shown` is the labels' mask of padding.
+  std::vector<float> read_weights(const Values& shown) {
+    constexpr const char* kKey = "token_weights";
+    if (!rules_.takes_weights || !row_.has(kKey)) return {};
+    taken_.insert(kKey);
+    const std::vector<Settings> items = row_[kKey].items();
+    if (items.size() != shown.size()) {
+      throw InputError("{}: {} has {} entries, but it needs one for each of the {} labels, even those of -100",
+                       row_.origin(), kKey, items.size(), shown.size());
+    }
+    std::vector<float> weights;
+    for (size_t i = 0; i < items.size(); ++i) {
+      const auto weight = static_cast<float>(items[i].number());
+      if (!std::isfinite(weight)) items[i].refuse("it must be a finite number");
+      if (shown[i] == 1) weights.push_back(weight);
+    }
+    return weights;
   }
 
   // transformers' collators take the other two names for "labels". A lone number there is a class, and no token.

@@ -10,6 +10,7 @@ struct IdRow {
   TokenIds ids;
   std::optional<TokenIds> labels;  // as transformers takes them
   std::vector<std::string> keys;   // that gave the two
+  std::vector<float> weights;      // beside the labels, or empty
 };
 
 struct IdRules {
@@ -17,6 +18,7 @@ struct IdRules {
   bool has_loss = true;
   bool embeds_token_types = false;  // even those of 0, as GPT-2 does
   bool completion_only = true;      // otherwise a completion_mask is passed over
+  bool takes_weights = false;
 };
 
 // Each key that transformers' Trainer or TRL would act on is applied, or throws InputError.

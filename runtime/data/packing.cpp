@@ -70,11 +70,7 @@ void fit_group(std::vector<Example>& group, int64_t length) {
 
 }  // namespace
 
-std::vector<Pack> find_packs(const std::vector<Example>& examples) {
-  RowIndices all(examples.size());
-  std::iota(all.begin(), all.end(), 0);
-  return find_packs(examples, all);
-}
+std::vector<Pack> find_packs(const std::vector<Example>& examples) { return find_packs(examples, all_rows(examples)); }
 
 std::vector<Pack> find_packs(const std::vector<Example>& examples, const RowIndices& rows) {
   std::vector<Pack> packs;

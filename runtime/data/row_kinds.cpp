@@ -53,7 +53,7 @@ void refuse_preferences(const Settings& row) {
   for (const auto& [key, value] : row.values().items()) {
     if (strcasestr(key.c_str(), "rejected") != nullptr && (value.is_string() || value.is_structured())) {
       throw InputError(
-          "{} has the column {}; preference rows are for `partita dpo`, which this version does not have yet. To learn "
+          "{} has the column {}; preference rows are for `partita dpo` and DPOTrainer. To learn "
           "one answer alone, name it with target_column",
           row.origin(), quote(key));
     }
@@ -61,9 +61,10 @@ void refuse_preferences(const Settings& row) {
     has_answer |= is_key_among(key, {"completion", "response", "answer", "output"});
   }
   if (verdict.empty() || !has_answer) return;
-  row.refuse(verdict,
-             "answers that are labelled good or bad are preference rows, and this version has neither KTO nor `partita "
-             "dpo` yet. Keep the good rows and remove that column, or set target_column to learn every answer");
+  row.refuse(
+      verdict,
+      "answers that are labelled good or bad are for KTO, which Partita lacks. Pair them up for `partita dpo`, keep "
+      "the good rows and remove that column, or set target_column to learn every answer");
 }
 
 bool holds_messages(const Settings& row, const std::string& column, RowForm form) {
@@ -107,7 +108,8 @@ void refuse_unapplied_key(const Settings& row, const std::string& key, bool has_
   if (is_key_among(key, {"weight", "weights", "sample_weight", "sample_weights", "loss_weight", "loss_weights",
                          "token_weights", "advantages"})) {
     if (!has_loss || !changes_loss(plain_value(value))) return;
-    row.refuse(key, "every label counts alike; remove that column");
+    row.refuse(key,
+               "every label counts alike; remove that column, or give a script's step() input_ids with token_weights");
   }
   if (is_key_among(key, {"loss_mask", "loss_masks", "label_mask", "labels_mask", "assistant_mask"})) {
     if (!has_loss || !changes_loss(plain_value(value))) return;

@@ -29,6 +29,12 @@ int64_t tokens_in(const std::vector<Example>& examples, const Pack& pack, TokenI
 
 RowOrder::RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks)
     : examples_(examples), settings_(settings), ranks_(ranks), packs_(find_packs(examples)), order_(packs_.size()) {
+  if (const auto& grpo = settings.grpo; grpo && rows_used() == 0) {
+    throw InputError(
+        "there are {} prompts, and a generation batch takes {}; lower gradient_accumulation_steps or "
+        "per_device_train_batch_size",
+        packs_.size(), grpo->prompts());
+  }
   if (rows_used() == 0) {
     throw InputError("dataloader_drop_last leaves no step: there are {} rows, and one batch on each rank takes {}",
                      packs_.size(), settings.micro_batch * ranks);
@@ -37,6 +43,7 @@ RowOrder::RowOrder(const std::vector<Example>& examples, const TrainingSettings&
 
 int64_t RowOrder::rows_used() const {
   const int64_t rows = std::ssize(packs_);
+  if (const auto& grpo = settings_.grpo) return rows / grpo->prompts() * grpo->generation_batch * grpo->iterations;
   return rows - (settings_.drops_last ? rows % (settings_.micro_batch * ranks_) : 0);
 }
 
@@ -51,22 +58,26 @@ double RowOrder::epochs_at(const DataPosition& position) const {
   return static_cast<double>(position.epoch) + static_cast<double>(position.row) / static_cast<double>(rows_used());
 }
 
-RowIndices RowOrder::take(DataPosition& position) {
+RowOrder::Stretch RowOrder::advance(DataPosition& position) const {
   const auto skip_spent_epoch = [&] {
     if (position.row >= rows_used()) position = {position.epoch + 1, 0};
   };
   skip_spent_epoch();  // a resumed run may have fewer rows
-  if (std::exchange(ordered_epoch_, position.epoch) != position.epoch) {
+  const Stretch stretch{position.epoch, position.row, std::min(global_batch(), rows_used() - position.row)};
+  position.row += stretch.count;
+  skip_spent_epoch();
+  return stretch;
+}
+
+RowIndices RowOrder::examples_in(const Stretch& stretch) {
+  if (std::exchange(ordered_epoch_, stretch.epoch) != stretch.epoch) {
     std::iota(order_.begin(), order_.end(), 0);
     if (settings_.shuffles)
-      order_ = shuffled_indices(std::ssize(packs_), random_bits(~settings_.data_seed, position.epoch));
+      order_ = shuffled_indices(std::ssize(packs_), random_bits(~settings_.data_seed, stretch.epoch));
     if (settings_.groups_by_length) group_by_length();
   }
-  const int64_t count = std::min(global_batch(), rows_used() - position.row);
   RowIndices rows;
-  for (const int64_t pack : std::span(order_).subspan(position.row, count)) add_members(packs_[pack], rows);
-  position.row += count;
-  skip_spent_epoch();
+  for (const int64_t pack : std::span(order_).subspan(stretch.first, stretch.count)) add_members(packs_[pack], rows);
   return rows;
 }
 

@@ -15,9 +15,17 @@ struct DataPosition {
 };
 
 // Which rows each step trains on. That depends on the seed and the global batch, not on how it is split. Here and
-// in a DataPosition, a whole pack counts as one row.
+// in a DataPosition, a whole pack counts as one row. Under GRPO, each use of a completion does, and an epoch leaves out
+// the prompts that fill no generation batch.
 class RowOrder {
  public:
+  // Rows of one epoch.
+  struct Stretch {
+    int64_t epoch = 0;
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
   // The arguments must outlive it. Throws InputError if they leave no step to take.
   RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks);
 
@@ -26,8 +34,11 @@ class RowOrder {
   int64_t total_steps() const;
   double epochs_at(const DataPosition& position) const;
 
-  // Moves `position` past a step's rows, and on to row 0 of the next epoch if they end one. Returns their examples.
-  RowIndices take(DataPosition& position);
+  // Moves `position` past a step's rows, and on to row 0 of the next epoch if they end one.
+  Stretch advance(DataPosition& position) const;
+  // The examples of a stretch of packs, in the epoch's order.
+  RowIndices examples_in(const Stretch& stretch);
+  RowIndices take(DataPosition& position) { return examples_in(advance(position)); }
 
  private:
   // An epoch's. As under transformers' Trainer, only rows that fill no micro-batch are dropped, so its last step may be

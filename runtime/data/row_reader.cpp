@@ -44,7 +44,7 @@ RowNeeds needs_of(const ModelFolder& folder) {
 
 RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined)
     : needs_(needs),
-      columns_(keys, form, targets_for(needs), needs.trains),
+      columns_(keys, form, targets_for(needs), needs.trains && needs.kind != DataKind::prompts),
       chat_rows_(keys, form),
       loss_{keys.assistant_only_loss.value(), keys.completion_only_loss.value()},
       applies_chat_template_(keys.apply_chat_template.value()),
@@ -81,7 +81,7 @@ RowReader::Result RowReader::read(const Settings& row) {
       const std::string source = prefix_ + example.input.value();
       needs_.spec.encoder ? read_pair(source, result) : read_prompt(source, result);
     }
-    result.row_is_cut = cut_row(example);
+    result.row_is_cut = cut_row(example, row_limit_);
     if (needs_.last_word && example.last_word_end == 0) throw InputError("last_word needs text that ends in a word");
     if (!needs_.spec.encoder && needs_.generation == nullptr) {
       example.source.clear();
@@ -119,7 +119,7 @@ void RowReader::read_conversation(const ChatRow& row, Result& result) const {
   result.is_conversation = true;
   result.has_target = needs_.targets || is_answered;
   if (needs_.generation != nullptr) {
-    set_chat_prompt(*needs_.chat_template, *needs_.tokenizer, row, example);
+    result.prompt_turns = set_chat_prompt(*needs_.chat_template, *needs_.tokenizer, row, example);
     if (source_limit_ && std::ssize(example.source) > *source_limit_) {
       throw InputError(
           "the prompt has {} tokens, and a conversation's cannot be cut; raise max_source_length, or remove turns",
@@ -138,11 +138,14 @@ void RowReader::read_ids(const Settings& row, Result& result) {
   // Unless the job says, TRL heeds a completion_mask only beside the texts that it was made from.
   const bool heeds_mask =
       needs_.sft && !states_completion_only_ ? row.has("prompt") && row.has("completion") : loss_.completion_only;
-  auto [ids, labels, columns] = read_id_row(row, {needs_.spec, needs_.targets, needs_.embeds_token_types, heeds_mask});
+  auto [ids, labels, columns, weights] =
+      read_id_row(row, {needs_.spec, needs_.targets, needs_.embeds_token_types, heeds_mask, needs_.takes_weights});
+  example.token_weights = std::move(weights);
   if (loss_.assistant_only && needs_.targets && !labels)
     throw InputError("{}: assistant_only_loss needs a conversation, or assistant_masks beside the ids", row.origin());
   const auto is_unusual = [](const auto& item) {
-    return item.key() != "input_ids" && item.key() != "labels" && !item.key().ends_with("attention_mask");
+    return item.key() != "input_ids" && item.key() != "labels" && item.key() != "token_weights" &&
+           !item.key().ends_with("attention_mask");
   };
   const auto items = row.values().items();
   if (id_keys_.empty() && std::any_of(items.begin(), items.end(), is_unusual)) {
@@ -170,6 +173,7 @@ void RowReader::read_ids(const Settings& row, Result& result) {
   } else if (result.has_target) {
     example.labels = std::move(labels).value_or(ids);
     example.labels.resize(ids.size());
+    if (!example.token_weights.empty()) example.token_weights.resize(ids.size());
     example.inputs = std::move(ids);
   }
 }
@@ -265,13 +269,15 @@ void RowReader::mark_last_word(const std::string& text, int64_t offset, Example&
   if (!needs_.spec.encoder && example.last_word_start == 0) throw InputError("last_word needs more than one word");
 }
 
-bool RowReader::cut_row(Example& example) const {
-  const int64_t limit = row_limit_.value_or(Settings::kLargest);
+bool RowReader::cut_row(Example& example, std::optional<int64_t> max_length) const {
+  const int64_t limit = max_length.value_or(Settings::kLargest);
   if (std::ssize(example.inputs) <= limit) return false;
   for (TokenIds* ids : {&example.inputs, &example.labels}) {
     if (needs_.sft.value().keeps_end) ids->erase(ids->begin(), ids->end() - limit);
     cut(*ids, limit);
   }
+  if (std::vector<float>& weights = example.token_weights; needs_.sft.value().keeps_end && !weights.empty())
+    weights.erase(weights.begin(), weights.end() - limit);
   example.last_word_end = 0;
   return true;
 }
@@ -322,6 +328,7 @@ void align_labels(Example& example, const ModelSpec& spec) {
   } else {
     example.first_label = example.labels.front();
     example.labels.erase(example.labels.begin());
+    if (!example.token_weights.empty()) example.token_weights.erase(example.token_weights.begin());
     --example.last_word_start;
     --example.last_word_end;
   }

@@ -23,6 +23,8 @@ struct RowNeeds {
   bool embeds_token_types = false;
   std::optional<int64_t> default_block_size;  // for text alone
   std::optional<SftSettings> sft;
+  DataKind kind = DataKind::plain;
+  bool takes_weights = false;
 };
 
 // All that depends on the model. The folder must outlive the result.
@@ -31,11 +33,12 @@ RowNeeds needs_of(const ModelFolder& folder);
 // Turns a row of a data file into an example, whose labels are as transformers takes them.
 class RowReader {
  public:
-  struct Result {
+  struct Result {  // NOLINT(bugprone-exception-escape): destroying a JSON value may allocate
     Example example;
     bool has_target = false;
     bool has_completion = false;
     bool is_conversation = false;
+    Json prompt_turns;  // of a conversation to generate from
     bool source_is_cut = false;
     bool target_is_cut = false;
     bool row_is_cut = false;  // to sft's max_length
@@ -46,6 +49,10 @@ class RowReader {
   RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined);
 
   Result read(const Settings& row);
+  // For a caller that has made the reader with `joined`, and changed its example: cuts that to max_length, and returns
+  // whether it was longer. The second throws InputError for one that is too long for the model.
+  bool cut_row(Example& example, std::optional<int64_t> max_length) const;
+  void check_lengths(const Example& example) const;
   const Columns& columns() const { return columns_; }
   // Which keys gave the ids of the rows so far. Empty if they had only the usual ones.
   const std::string& id_keys() const { return id_keys_; }
@@ -60,8 +67,6 @@ class RowReader {
   Tokenizer::Encoding encode_open(const std::string& text, std::optional<int64_t> limit = {}) const;
   TokenIds encode_closed(const std::string& text) const;
   void mark_last_word(const std::string& text, int64_t offset, Example& example, int64_t first = 0) const;
-  bool cut_row(Example& example) const;
-  void check_lengths(const Example& example) const;
 
   const RowNeeds& needs_;
   Columns columns_;

@@ -3,9 +3,11 @@
 #include <cmath>
 #include <numbers>
 
+#include "comm/agreement.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "io/checkpoint/checkpoint.h"
+#include "runtime/engine/weight_digest.h"
 #include "runtime/job/adapter_modules.h"
 
 namespace partita {
@@ -75,6 +77,11 @@ class BaseAndAdapter final : public WeightReader {
   std::shared_ptr<const WeightReader> adapter_;
 };
 
+[[noreturn]] void refuse_other_base(const ModelFolder& folder) {
+  throw InputError("{} is not the base model of {}: its weights differ; name the model that the adapter was trained on",
+                   folder.path.string(), folder.adapter.value().path.string());
+}
+
 }  // namespace
 
 ModelWeights add_adapter(ModelWeights base, const ModelFolder& folder, uint64_t seed,
@@ -101,10 +108,9 @@ ModelWeights add_adapter(ModelWeights base, const ModelFolder& folder, uint64_t 
   std::shared_ptr<const WeightReader> own;
   if (resumed) {
     if (resumed->manifest().base_checksum != weights.base_checksum) {
-      throw InputError(
-          "{} is not the base model of {}: its weights differ; name the model that the adapter was trained on",
-          folder.path.string(), resumed->folder().string());
+      refuse_other_base(folder);
     }
+    weights.base_digest = resumed->manifest().base_digest;
     build_for(*resumed);
     own = std::move(resumed);
   } else if (!adapter.is_new()) {
@@ -118,7 +124,17 @@ ModelWeights add_adapter(ModelWeights base, const ModelFolder& folder, uint64_t 
   }
   weights.reader = std::make_shared<const BaseAndAdapter>(base.reader, std::move(own));
   weights.base = std::move(base.model);
+  weights.base_reader = std::move(base.reader);
   return weights;
+}
+
+void check_base(World& world, const ModelFolder& folder, bool is_saved, ModelWeights& weights) {
+  if (!weights.base || (!is_saved && !weights.base_digest)) return;
+  const std::string digest = digest_of_weights(world, *weights.base_reader, weights.base->parameters());
+  check_together(world, [&] {
+    if (weights.base_digest.value_or(digest) != digest) refuse_other_base(folder);
+  });
+  weights.base_digest = digest;
 }
 
 }  // namespace partita

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/world.h"
 #include "runtime/engine/model_weights.h"
 
 namespace partita {
@@ -8,5 +9,9 @@ namespace partita {
 // the base has no values, no file is read. It may throw InputError.
 ModelWeights add_adapter(ModelWeights base, const ModelFolder& folder, uint64_t seed,
                          std::unique_ptr<ShardedCheckpoint> resumed = nullptr);
+
+// Collective. Refuses a base that differs in any value from that of the adapter's checkpoint. It reads the whole base,
+// and so only if that checkpoint has a digest, or a new one `is_saved`.
+void check_base(World& world, const ModelFolder& folder, bool is_saved, ModelWeights& weights);
 
 }  // namespace partita

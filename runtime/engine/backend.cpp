@@ -84,7 +84,7 @@ Disks open_disks(const OffloadSettings& offload, const Footprint& bytes) {
     return part.disk > 0 ? open_swap_file(target.nvme_path, part.disk, offload.disk_queue()) : nullptr;
   };
   return {open(offload.parameters, bytes.weights), open(offload.optimizer, bytes.gradients),
-          open(offload.optimizer, bytes.optimizer)};
+          open(offload.optimizer, bytes.optimizer), open(offload.parameters, bytes.reference)};
 }
 
 }  // namespace partita

@@ -19,6 +19,7 @@ struct Disks {
   std::unique_ptr<Disk> weights;
   std::unique_ptr<Disk> gradients;
   std::unique_ptr<Disk> optimizer;
+  std::unique_ptr<Disk> reference;
 };
 
 // What one rank computes and communicates with.

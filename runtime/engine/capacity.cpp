@@ -12,10 +12,6 @@ std::string_view name_of(PassKind kind) {
   return kNames.at(static_cast<size_t>(kind));
 }
 
-Capacity Capacity::training_part() const {
-  return has(PassKind::train) ? Capacity{{PassKind::train}, training} : Capacity();
-}
-
 Capacity covering(const Capacity& one, const Capacity& other) {
   Capacity both{one.passes,
                 covering(one.training, other.training),
@@ -37,7 +33,7 @@ Capacity with_headroom(Capacity grown, const Capacity& before) {
   };
   for (const auto part : {&Capacity::training, &Capacity::inference}) {
     for (const auto limit : {&BatchLimits::source_tokens, &BatchLimits::target_tokens, &BatchLimits::longest,
-                             &BatchLimits::step_tokens, &BatchLimits::cache_slots}) {
+                             &BatchLimits::step_tokens, &BatchLimits::cache_slots, &BatchLimits::unshared_tokens}) {
       widen(grown.*part.*limit, before.*part.*limit);
     }
   }

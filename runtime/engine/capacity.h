@@ -26,8 +26,6 @@ struct Capacity {
   int64_t host_logit_bytes = 0;
 
   bool has(PassKind kind) const { return passes.contains(kind); }
-  // Less all that is for inference.
-  Capacity training_part() const;
   bool operator==(const Capacity&) const = default;
 };
 

@@ -15,12 +15,18 @@ bool need_same_executor(const MemoryPlan& one, const MemoryPlan& other) {
 
 }  // namespace
 
-Engine::Engine(Backend& backend, const Model& model, const WeightReader& weights, const MemoryPlan& plan)
+Engine::Engine(Backend& backend, const Model& model, const WeightReader& weights, const MemoryPlan& plan,
+               const WeightReader* reference)
     : backend_(backend),
       model_(model),
       layout_(plan.layout),
       plan_(plan),
+      weights_(weights),
+      reference_(reference),
       store_(*backend.device, layout_, weights, backend.disks.value().weights.get()),
+      reference_store_(plan.holds_reference ? std::make_unique<ShardStore>(*backend.device, store_, *reference,
+                                                                           backend.disks.value().reference.get())
+                                            : nullptr),
       timeline_(*backend.device) {
   allocate();
 }
@@ -28,15 +34,15 @@ Engine::Engine(Backend& backend, const Model& model, const WeightReader& weights
 void Engine::allocate() {
   const Capacity& capacity = plan_.capacity;
   if (!inference_) {
-    inference_ = std::make_unique<Allocated<PassBuffers>>(device(), model_, layout_.dtype, plan_.inference);
+    inference_ = std::make_unique<Allocated<PassBuffers>>(device(), model_, layout_.dtype, plan_.inference,
+                                                          PassBuffers::Kind::lent_slots);
     buffers().scratch.fill_positions(device(), model_.spec());
   }
-  if (!training_ && capacity.has(PassKind::train)) {
-    training_ = std::make_unique<Allocated<TrainingBuffers>>(device(), model_, layout_.dtype, capacity.training,
-                                                             plan_.recomputes);
-    (*training_)->scratch.fill_positions(device(), model_.spec());
+  if (!shared_) {
+    shared_ = std::make_unique<CacheAndTape>(device(), backend_.training_kernels.get(), model_, plan_, buffers().cache);
+    ++cache_version_;
     training_limits_.reset();
-    set_training_limits(capacity.training);
+    if (capacity.has(PassKind::train)) set_training_limits(capacity.training);
   }
   if (executor_) return;
   executor_ =
@@ -51,9 +57,11 @@ bool Engine::keeps_buffers_under(const MemoryPlan& plan) const {
 // All that changes is freed before any more is taken.
 void Engine::follow(const MemoryPlan& plan) {
   if (executor_) executor_->drain();
-  if (plan.inference != plan_.inference || !need_same_executor(plan, plan_)) graphs_.clear();
+  const bool moves_cache = plan.inference != plan_.inference || plan.capacity.training != plan_.capacity.training ||
+                           plan.recomputes != plan_.recomputes;
+  if (moves_cache || !need_same_executor(plan, plan_)) graphs_.clear();
+  if (moves_cache) shared_.reset();
   if (plan.inference != plan_.inference) inference_.reset();
-  if (plan.capacity.training != plan_.capacity.training) training_.reset();
   if (!need_same_executor(plan, plan_)) {
     counts_ = counts();
     executor_.reset();
@@ -66,7 +74,12 @@ void Engine::follow(const MemoryPlan& plan) {
 void Engine::encode(std::span<const TokenIds> sources, const std::vector<int32_t>& slots,
                     const BlockObserver& observer) {
   buffers().batch.set_sources(device(), sources, slots);
+  run_encoder(observer);
+}
+
+void Engine::run_encoder(const BlockObserver& observer) {
   counts_.prefilled_tokens += buffers().batch.sources.ids.rows;
+  shared_->turn_to_cache();
   begin_pass(PassKind::prefill);
   model_.encode(inference_pass(observer));
   end_pass();
@@ -75,12 +88,23 @@ void Engine::encode(std::span<const TokenIds> sources, const std::vector<int32_t
 std::vector<LabelScore> Engine::score(std::span<const TokenIds> inputs, std::span<const TokenIds> labels,
                                       float temperature) {
   Batch& batch = buffers().batch;
-  batch.temperature = temperature;
+  batch.temperature = 1;
+  batch.token_temperature = temperature;
   batch.set_targets(device(), inputs, labels);
+  return score_targets();
+}
+
+std::vector<LabelScore> Engine::score(const MicroBatch& rows) {
+  buffers().batch.set_rows(device(), rows);
+  if (model_.encoder()) run_encoder({});
+  return score_targets();
+}
+
+std::vector<LabelScore> Engine::score_targets() {
   begin_pass(PassKind::score);
   model_.score(inference_pass());
   end_pass();
-  return batch.read_scores(device(), model_.spec().vocabulary);
+  return buffers().batch.read_scores(device(), model_.spec().vocabulary);
 }
 
 Logits Engine::compute_logits(std::span<const TokenIds> inputs, const BlockObserver& observer) {
@@ -101,6 +125,7 @@ void Engine::step(PassKind kind, int64_t most_tokens) {
   counts_.decoded_rows += batch.sampled;
   counts_.prefilled_tokens += batch.tokens - batch.sampled;
   executor_->set_decode_rows(most_tokens);
+  shared_->turn_to_cache();
   begin_pass(kind);
   model_.step(inference_pass());
   end_pass();
@@ -120,6 +145,7 @@ void Engine::replay_decode(const DecodeShape& shape) {
   if (plan_.decoding.strategy == DecodeStrategy::streamed && timeline_.times_next(pass_name(PassKind::decode))) {
     return step(PassKind::decode, shape.rows);
   }
+  shared_->turn_to_cache();
   auto graph = graphs_.find(shape);
   if (graph == graphs_.end()) {
     device().compute().synchronize();
@@ -144,41 +170,62 @@ void Engine::set_training_limits(const BatchLimits& limits) {
   Arena no_memory;
   const Tape exact(no_memory, model_, layout_.dtype, limits, plan_.recomputes);
   training_limits_ = limits;
-  backward_scratch_ = (*training_)->tape.scratch;
+  backward_scratch_ = shared_->training().tape.scratch;
   backward_scratch_.logits = backward_scratch_.logits.reshaped(1, exact.scratch.logits.cols);
   backward_scratch_.logit_tile = backward_scratch_.logit_tile.reshaped(1, exact.scratch.logit_tile.cols);
 }
 
 // Forward and backward are one segment of the trace, so the last gathers of one overlap the start of the other.
 std::vector<LabelScore> Engine::forward(const MicroBatch& rows) {
-  TrainingBuffers& buffers = **training_;
-  if (model_.encoder()) buffers.batch.set_sources(device(), rows.sources);
-  buffers.batch.set_targets(device(), rows.inputs, rows.labels);
+  if (shared_->turn_to_training()) ++cache_version_;
+  TrainingBuffers& buffers = shared_->training();
+  buffers.batch.set_rows(device(), rows);
+  has_dropout_ = !rows.dropout_streams.empty();
   buffers.tape.set_dropout_keys(device(), rows.dropout_streams, rows.sources, rows.labels);
-  const TrainingPass training{*backend_.training_kernels, backward_scratch_};
+  const TrainingPass training{*backend_.training_kernels, backward_scratch_, nullptr, has_dropout_};
   begin_pass(PassKind::train);
   model_.forward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   return buffers.batch.read_scores(device(), model_.spec().vocabulary);
 }
 
-void Engine::backward(const std::vector<LabelWeight>& weights, GradientSink& gradients) {
-  TrainingBuffers& buffers = **training_;
+void Engine::backward(std::vector<LabelWeight> weights, GradientSink& gradients) {
+  TrainingBuffers& buffers = shared_->training();
   if (std::ssize(weights) != buffers.batch.label_places.rows) {
     throw Error("backward got {} weights for {} labels", weights.size(), buffers.batch.label_places.rows);
   }
+  for (LabelWeight& label : weights) label.weight /= buffers.batch.temperature;
   device().write(buffers.tape.label_weights, weights);
-  const TrainingPass training{*backend_.training_kernels, backward_scratch_, &gradients};
+  const TrainingPass training{*backend_.training_kernels, backward_scratch_, &gradients, has_dropout_};
   model_.backward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   end_pass();
 }
 
 void Engine::change_weights(const std::function<void()>& change) {
-  ++weights_version_;
+  ++cache_version_;
+  is_as_loaded_ = false;
   executor_->change_weights([&] {
     timeline_.begin(Timeline::Lane::compute, "update");
     change();
     timeline_.end(Timeline::Lane::compute);
   });
+}
+
+void Engine::with_reference(const std::function<void()>& work) {
+  if (!has_reference()) throw Error("the reference's weights are not at hand");
+  if (reference_ == &weights_ && is_as_loaded_) return work();
+  use_weights(/*of_reference=*/true);
+  try {
+    work();
+  } catch (...) {
+    if (layout_.ranks == 1) use_weights(/*of_reference=*/false);  // with more, the job is ending
+    throw;
+  }
+  use_weights(/*of_reference=*/false);
+}
+
+void Engine::use_weights(bool of_reference) {
+  if (reference_store_) return executor_->read_from(of_reference ? *reference_store_ : store_);
+  executor_->change_weights([&] { store_.reload(device(), of_reference ? *reference_ : weights_); });
 }
 
 // A mode's trace depends on the model alone, so every executor holds the one recording.

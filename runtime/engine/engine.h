@@ -8,8 +8,7 @@
 #include "core/timeline.h"
 #include "partition/executor.h"
 #include "runtime/engine/backend.h"
-#include "runtime/engine/memory_plan.h"
-#include "runtime/engine/pass_buffers.h"
+#include "runtime/engine/cache_and_tape.h"
 
 namespace partita {
 
@@ -34,14 +33,6 @@ struct DecodeShape {
   auto operator<=>(const DecodeShape&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// One rank's rows for a forward and backward, a value for each in every list. It may be empty.
-struct MicroBatch {
-  std::vector<TokenIds> sources;  // the encoder's inputs
-  std::vector<TokenIds> inputs;   // the decoder's
-  std::vector<TokenIds> labels;
-  std::vector<uint64_t> dropout_streams;
-};
-
 struct Logits {
   Tensor values;  // fp32 [the rows' tokens end to end, vocabulary]
   Arena memory;
@@ -51,8 +42,10 @@ struct Logits {
 // a decode step whose weights are resident: a rank without rows runs it on none, and so goes on serving gathers.
 class Engine {
  public:
-  // Reads this rank's shards and starts the first gathers. The backend and the model must outlive it.
-  Engine(Backend& backend, const Model& model, const WeightReader& weights, const MemoryPlan& plan);
+  // Reads this rank's shards and starts the first gathers. The backend and the model must outlive it, and so must the
+  // readers if there is a `reference`.
+  Engine(Backend& backend, const Model& model, const WeightReader& weights, const MemoryPlan& plan,
+         const WeightReader* reference = nullptr);
   ~Engine() {
     if (executor_) executor_->drain();
   }
@@ -71,6 +64,8 @@ class Engine {
                                 float temperature = 1);
   Logits compute_logits(std::span<const TokenIds> inputs, const BlockObserver& observer = {});
 
+  // Both stacks, with the bits that `forward` gives the same rows.
+  std::vector<LabelScore> score(const MicroBatch& rows);
   // Runs the step in buffers(), as a prefill or a decode pass. `most_tokens` is the most that any rank has in it.
   void step(PassKind kind, int64_t most_tokens);
   // The rows to which a step that only decodes must be padded to run as a graph, or 0 if it cannot.
@@ -81,16 +76,22 @@ class Engine {
 
   // Training. The micro-batches that follow lie within `limits`, and those within the plan's capacity.
   void set_training_limits(const BatchLimits& limits);
+  const BatchLimits& training_limits() const { return training_limits_.value(); }
   // Forward returns a score for each label, in order. Backward must follow it, with a weight for each.
   std::vector<LabelScore> forward(const MicroBatch& rows);
-  void backward(const std::vector<LabelWeight>& weights, GradientSink& gradients);
+  void backward(std::vector<LabelWeight> weights, GradientSink& gradients);
   // Collective. `change` alters the shards, on the compute stream. Weights are then gathered afresh.
   void change_weights(const std::function<void()>& change);
 
+  // Collective. While `work` runs, `score` uses the reference's weights. Unless the plan holds those, they pass through
+  // the model's own shards, which is possible only until the first change.
+  void with_reference(const std::function<void()>& work);
+  bool has_reference() const { return reference_store_ || (reference_ != nullptr && is_as_loaded_); }
+
   const Model& model() const { return model_; }
   const MemoryPlan& plan() const { return plan_; }
-  // It changes with the weights.
-  int64_t weights_version() const { return weights_version_; }
+  // It changes whenever the KV cache is lost, or is of other weights.
+  int64_t cache_version() const { return cache_version_; }
   const ShardStore& store() const { return store_; }
   Device& device() const { return *backend_.device; }
   Kernels& kernels() const { return *backend_.kernels; }
@@ -105,6 +106,9 @@ class Engine {
  private:
   // Makes whichever of the executor and the buffers is missing.
   void allocate();
+  void use_weights(bool of_reference);
+  void run_encoder(const BlockObserver& observer);
+  std::vector<LabelScore> score_targets();
   void begin_pass(PassKind kind);
   void end_pass();
   Pass inference_pass(const BlockObserver& observer = {});
@@ -114,17 +118,22 @@ class Engine {
   const Model& model_;
   const Layout layout_;
   MemoryPlan plan_;
-  int64_t weights_version_ = 0;
+  const WeightReader& weights_;
+  const WeightReader* reference_;
+  bool is_as_loaded_ = true;
+  int64_t cache_version_ = 0;
   Stopwatch loading_;
   ShardStore store_;
+  std::unique_ptr<ShardStore> reference_store_;  // null unless the plan holds it
   double load_seconds_ = loading_.seconds();
   Timeline timeline_;
   std::unique_ptr<Allocated<PassBuffers>> inference_;
-  std::unique_ptr<Allocated<TrainingBuffers>> training_;  // null unless the plan trains
+  std::unique_ptr<CacheAndTape> shared_;
   std::unique_ptr<Executor> executor_;
   std::map<DecodeShape, Executor::Captured> graphs_;
   std::optional<BatchLimits> training_limits_;
   BackwardScratch backward_scratch_;  // the tape's, cut down to those limits
+  bool has_dropout_ = false;          // in the last forward
   EngineCounts counts_;               // less those of the present executor
 };
 

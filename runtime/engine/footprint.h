@@ -26,19 +26,23 @@ struct Footprint {
   TierBytes gathered;  // copies of weights, and the buffers that they or activations pass through
   TierBytes gradients;
   TierBytes optimizer;
-  TierBytes training;    // activations
-  TierBytes evaluation;  // activations, the KV cache and the search; on the host, logits
+  TierBytes training;  // activations
+  // Activations, the search, and as much of the KV cache as does not fit where training's activations lie. On the host,
+  // logits.
+  TierBytes evaluation;
+  TierBytes reference;  // the weights of DPO's or GRPO's reference that are not the model's frozen ones
 
   // Under the names that reports give them.
-  std::array<std::pair<const char*, TierBytes>, 6> kinds() const {
+  std::array<std::pair<const char*, TierBytes>, 7> kinds() const {
     return {{{"weights", weights},
+             {"reference_weights", reference},
              {"gathered_weights", gathered},
              {"gradients", gradients},
              {"optimizer", optimizer},
              {"training_activations", training},
              {"evaluation_activations", evaluation}}};
   }
-  TierBytes state() const { return weights + gradients + optimizer; }
+  TierBytes state() const { return weights + reference + gradients + optimizer; }
   TierBytes total() const { return state() + gathered + training + evaluation; }
 };
 

@@ -89,6 +89,7 @@ MemoryPlan MemoryPlanner::plan(const Capacity& capacity) const {
                   .inference = capacity.inference,
                   .layout = layout_,
                   .recomputes = settings_.training && settings_.training->recomputes,
+                  .holds_reference = settings_.training && settings_.training->holds_reference,
                   .schedule = record_schedule(model_, capacity.passes)};
   plan.inference.cache_slots = choose_cache_slots(plan);
   plan.footprint = footprint_of(capacity, plan.inference.cache_slots);
@@ -137,7 +138,7 @@ int64_t MemoryPlanner::choose_cache_slots(const MemoryPlan& plan) const {
   constexpr int64_t kMostSlots = std::numeric_limits<int32_t>::max() - kPageSlots;
   for (int64_t too_many = (std::min(wanted, kMostSlots) - least) / kPageSlots + 1; too_many - fits > 1;) {
     const int64_t middle = std::midpoint(fits, too_many);
-    (bytes_of(middle) <= bytes ? fits : too_many) = middle;
+    (bytes_of(middle) <= std::max<int64_t>(bytes, 0) ? fits : too_many) = middle;
   }
   return least + fits * kPageSlots;
 }
@@ -152,12 +153,17 @@ Footprint MemoryPlanner::footprint_of(const Capacity& capacity, int64_t cache_sl
   inference.cache_slots = cache_slots;
   Footprint footprint{.weights = ShardStore::bytes_needed(layout_)};
   if (capacity.has(PassKind::train)) {
+    if (settings_.training.value().holds_reference)
+      footprint.reference = ShardStore::bytes_needed(layout_, /*with_frozen=*/false);
     footprint.gradients = Gradients::bytes_needed(layout_);
     footprint.optimizer = Optimizer::bytes_needed(layout_);
     footprint.training = {Allocated<TrainingBuffers>::bytes_needed(model_, layout_.dtype, capacity.training,
                                                                    settings_.training.value().recomputes)};
   }
-  footprint.evaluation = {.device = Allocated<PassBuffers>::bytes_needed(model_, layout_.dtype, inference) +
+  Arena buffers;
+  Arena slots;
+  PassBuffers(buffers, model_, layout_.dtype, inference, PassBuffers::Kind::lent_slots).cache.take_slots(slots);
+  footprint.evaluation = {.device = buffers.used() + std::max<int64_t>(slots.used() - footprint.training.device, 0) +
                                     capacity.search_bytes + capacity.logit_bytes,
                           .host = capacity.host_logit_bytes};
   return footprint;

@@ -26,7 +26,8 @@ struct MemoryPlan {
   BatchLimits inference;  // the capacity's, with as much of the KV cache as memory allows
   Layout layout;
   bool recomputes = false;  // gradient checkpointing
-  Schedule schedule;        // a segment for each of the capacity's passes
+  bool holds_reference = false;
+  Schedule schedule;  // a segment for each of the capacity's passes
   Plan gathers;
   Decoding decoding;
   Footprint footprint;

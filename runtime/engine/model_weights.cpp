@@ -85,6 +85,38 @@ ModelWeights open_weights(const ModelFolder& folder, const Job& job, bool trains
   return add_adapter(std::move(whole), folder, job.general.seed.value(), std::move(resumed));
 }
 
+void open_reference(const ModelFolder& folder, const Job& job, const std::optional<ModelFolder::Adapter>& first_adapter,
+                    ModelWeights& weights) {
+  const TextKey& named = is_dpo(job.method) ? job.dpo.ref_model : job.grpo.ref_model;
+  if (folder.adapter) {
+    if (named) named.refuse("with an adapter, the reference is the model as training finds it; leave the key out");
+    weights.is_reference_the_base = !first_adapter;
+    if (weights.resumed == nullptr) return;
+    ModelFolder start = folder;
+    start.adapter = first_adapter.value_or(ModelFolder::Adapter{folder.adapter->config});
+    weights.reference = add_adapter({weights.base, weights.base_reader}, start, job.general.seed.value()).reader;
+    return;
+  }
+  if (!named && weights.resumed == nullptr) return;
+
+  // model_revision is the trained model's.
+  const Json stated = job.stated();
+  const Settings hub(Json{{"cache_dir", stated.value("cache_dir", Json())}, {"token", stated.value("token", Json())}},
+                     "the job");
+  const ModelKeys other_keys({&hub, 1});
+  const ModelKeys& keys = named ? other_keys : job.model;
+  ModelFolder other = named ? open_model_folder(named.value(), keys) : folder;
+  if (other.adapter) named.refuse("that is an adapter; fold it into its base with `partita export --merge`");
+  other.spec.vocabulary = std::max(other.spec.vocabulary, folder.spec.vocabulary);
+  const ModelWeights found = open_whole_model(other.fetch_weights(keys), other, /*keeps_ties=*/true);
+  if (function_of(found.model->spec()) != function_of(weights.model->spec())) {
+    throw InputError(
+        "the reference, {}, has other layers or sizes than the model; name one of the same shape as ref_model",
+        other.path.string());
+  }
+  weights.reference = found.reader;
+}
+
 ModelWeights blank_weights(const ModelFolder& folder) {
   ModelWeights base{std::make_shared<const Model>(folder.spec), std::make_shared<const BlankWeights>()};
   return folder.adapter ? add_adapter(std::move(base), folder, /*seed=*/0) : base;

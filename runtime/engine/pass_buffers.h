@@ -6,10 +6,15 @@
 namespace partita {
 
 struct PassBuffers {
-  PassBuffers(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool trains = false)
+  // With `lent_slots`, the KV cache's slots are left to a CacheAndTape.
+  enum class Kind { inference, lent_slots, training };
+
+  PassBuffers(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, Kind kind = Kind::inference)
       : batch(arena, model.buffer_needs(), capacity),
         cache(arena, model.spec(), model.buffer_needs(), dtype, capacity),
-        scratch(arena, model.spec(), model.buffer_needs(), dtype, capacity, trains) {}
+        scratch(arena, model.spec(), model.buffer_needs(), dtype, capacity, kind == Kind::training) {
+    if (kind != Kind::lent_slots) cache.take_slots(arena);
+  }
 
   Pass pass(ParameterSource& parameters, Kernels& kernels, const TrainingPass* training = nullptr) const {
     return {parameters, kernels, batch, cache, scratch, training};
@@ -22,7 +27,7 @@ struct PassBuffers {
 
 struct TrainingBuffers : PassBuffers {
   TrainingBuffers(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes)
-      : PassBuffers(arena, model, dtype, capacity, /*trains=*/true), tape(arena, model, dtype, capacity, recomputes) {}
+      : PassBuffers(arena, model, dtype, capacity, Kind::training), tape(arena, model, dtype, capacity, recomputes) {}
 
   Tape tape;
 };

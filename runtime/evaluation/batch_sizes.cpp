@@ -36,8 +36,7 @@ BatchLimits limits_of_batches(const EvalSet& set, bool has_encoder) {
 }
 
 void size_scoring(EvalSet& set, bool has_encoder, int64_t rows, int64_t tokens, const std::function<bool()>& fits) {
-  RowIndices all(set.data.examples.size());
-  std::iota(all.begin(), all.end(), 0);
+  const RowIndices all = all_rows(set.data.examples);
   // The user's functions see the batches whose logits are kept.
   const bool is_fixed = set.settings.keeps_logits && set.settings.batch_size;
   if (set.settings.keeps_logits) {

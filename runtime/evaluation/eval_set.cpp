@@ -62,7 +62,7 @@ void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const Ro
   }
   const bool is_scored = !settings.request.is_prediction && settings.request.may_generate;
   needs.generation = set.generation();
-  needs.targets = !settings.request.is_prediction;
+  needs.targets = !settings.request.is_prediction && needs.kind != DataKind::prompts;
   needs.last_word = is_scored && named && named->last_word;
   needs.keeps_logits = settings.keeps_logits;
   const bool reports_rows = settings.generation || settings.log_probability_temperature || needs.last_word;
@@ -72,6 +72,7 @@ void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const Ro
   set.data = load_dataset(job.data, source, needs);
   if (settings.generation) assign_random_streams(set.data.examples, settings.generation->seed);
   stop_at_taught_ends(set, job, folder, model_trains);
+  if (needs.kind == DataKind::prompts) set.data.sampling = settings.generation;
 
   const bool has_texts = settings.generation && set.data.has_references;
   if (is_scored && named && named->need_text() && !has_texts) {

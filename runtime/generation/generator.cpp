@@ -22,7 +22,7 @@ Generator::Generator(World& world, Engine& engine)
     : world_(world),
       engine_(engine),
       pages_(pages_of(engine)),
-      weights_version_(engine.weights_version()),
+      cache_version_(engine.cache_version()),
       turns_{Turn{{engine.device(), engine.kernels()}}, Turn{{engine.device(), engine.kernels()}}} {}
 
 // A call that was interrupted may have left copies under way.
@@ -36,8 +36,8 @@ Generator::~Generator() {
 void Generator::start(const GenerationSettings& settings, const std::vector<Example>& examples,
                       const BatchLimits& limits, bool scores) {
   const bool was_interrupted = scheduler_ && is_busy();
-  if (was_interrupted || weights_version_ != engine_.weights_version()) forget_prompts();
-  weights_version_ = engine_.weights_version();
+  if (was_interrupted || cache_version_ != engine_.cache_version()) forget_prompts();
+  cache_version_ = engine_.cache_version();
   for (Turn& turn : turns_) {
     turn.transfers.wait();
     turn.transfers.clear();

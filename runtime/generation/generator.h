@@ -92,7 +92,7 @@ class Generator {
   World& world_;
   Engine& engine_;
   PageAllocator pages_;
-  int64_t weights_version_;
+  int64_t cache_version_;
   int64_t next_root_ = 0;
   std::optional<Search> search_;
   std::array<Turn, 2> turns_;

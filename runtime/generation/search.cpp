@@ -65,6 +65,11 @@ class Builder {
     return {tensor.row<int32_t>(), static_cast<int>(ids.size())};
   }
 
+  IdList sorted_list(TokenIds ids) {
+    std::ranges::sort(ids);
+    return list(ids);
+  }
+
   template <typename Run>
   IdLists lists(const std::vector<Run>& runs) {
     TokenIds ids;
@@ -77,8 +82,9 @@ class Builder {
   }
 
   SearchLists lists_of(const GenerationSettings& settings) {
-    return {list(settings.end_tokens),       list(settings.forced_end_tokens), list(settings.suppressed),
-            list(settings.suppressed_first), lists(settings.bad_words),        lists(settings.stop_strings),
+    return {sorted_list(settings.end_tokens), sorted_list(settings.forced_end_tokens),
+            list(settings.suppressed),        list(settings.suppressed_first),
+            lists(settings.bad_words),        lists(settings.stop_strings),
             lists(settings.token_bytes)};
   }
 

@@ -195,7 +195,7 @@ EngineSettings read_engine_settings(const Job& job, int64_t hidden, std::optiona
                           /*has_config=*/static_cast<bool>(deepspeed)};
   settings.keeps_stored_dtype = settings.dtype != DType::f32 && !deepspeed && named.value_or(DType::f32) == DType::f32;
   settings.loaded_dtype = named;
-  settings.loss = read_token_loss(job.loss);
+  if (is_supervised(job.method)) settings.loss = read_token_loss(job.loss);
   settings.offload = read_offload_settings(config, zero, settings.sharding.stage, training_ranks.has_value());
   if (const auto name = job.sharding.decode_strategy.value(); name != "auto") {
     settings.decoding = name == "gather" ? DecodeRequest::gather : DecodeRequest::in_place;

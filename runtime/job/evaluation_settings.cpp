@@ -1,17 +1,19 @@
 #include "runtime/job/evaluation_settings.h"
 
+#include "core/random.h"
 #include "model/families/registry.h"
 
 namespace partita {
-namespace {
-
 // The model's own temperature counts only where tokens are sampled at it. A greedy job often states 0.
 float stated_temperature(const Job& job) {
   const double stated = job.generation.temperature.stated().value_or(1);
   return stated < GenerationKeys::kLeastDivisor ? 1 : static_cast<float>(stated);
 }
 
-}  // namespace
+GenerationSettings read_sampling_settings(const Job& job, const ModelFolder& folder, int64_t group) {
+  refuse_other_cache(folder.config, folder.spec);
+  return read_sampling_settings(job, folder.generation_config(job.model), folder.spec, group);
+}
 
 EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,
                                             const TokenLoss& loss) {
@@ -21,11 +23,12 @@ EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& f
       .batch_size = keys.per_device_eval_batch_size.stated(),
       .metric_prefix = request.metric_prefix.value_or(request.is_prediction ? "predict" : "eval"),
       .loss = loss,
-      .measures_tokens = is_sft(job.method)};
+      .measures_tokens = job.method.has_trls_defaults};
   settings.is_loss_only = !request.is_prediction && request.may_generate && keys.prediction_loss_only.value();
   if (request.is_prediction || (!settings.is_loss_only && request.may_generate && keys.predict_with_generate.value())) {
     refuse_other_cache(folder.config, folder.spec);
     settings.generation = read_generation_settings(job, folder.generation_config(job.model), folder.spec);
+    if (request.steps > 0) settings.generation->seed = random_bits(settings.generation->seed, request.steps);
   }
   if (request.wants_log_probabilities || keys.logprobs.value()) {
     settings.log_probability_temperature = stated_temperature(job);

@@ -21,6 +21,7 @@ struct EvaluationRequest {
   bool wants_log_probabilities = false;  // whatever the keys say
   HeldLogits held_logits = HeldLogits::one_row;
   std::optional<std::string> metric_prefix;
+  int64_t steps = 0;  // that the model has taken, if they are to change its samples
 };
 
 struct EvaluationSettings {
@@ -37,6 +38,12 @@ struct EvaluationSettings {
   bool measures_tokens = false;  // it gives entropy and mean_token_accuracy
   MetricNames metrics;           // those that the rows allow, once they are read
 };
+
+// As that of generation_settings.h, for the model in `folder`.
+GenerationSettings read_sampling_settings(const Job& job, const ModelFolder& folder, int64_t group);
+
+// That of logprobs where no token is sampled.
+float stated_temperature(const Job& job);
 
 // It may throw InputError.
 EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,

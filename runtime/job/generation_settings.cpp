@@ -254,4 +254,24 @@ GenerationSettings read_generation_settings(const Job& job, const Settings& stor
   return GenerationReader(job, stored, spec).read();
 }
 
+GenerationSettings read_sampling_settings(const Job& job, const Settings& stored, const ModelSpec& spec,
+                                          int64_t group) {
+  const GenerationKeys& keys = job.generation;
+  require_neutral(keys.do_sample.setting(), true, "grpo learns from samples");
+  require_neutral(keys.num_beams.setting(), 1, "grpo learns from samples");
+  require_neutral(keys.num_return_sequences.setting(), nullptr, "set num_generations");
+  Json values{{"do_sample", true},
+              {"top_k", 0},
+              {"num_return_sequences", group},
+              {"max_new_tokens", job.grpo.max_completion_length.value()}};
+  for (const char* key :
+       {"eos_token_id", "pad_token_id", "bos_token_id", "decoder_start_token_id", "forced_bos_token_id"}) {
+    if (const Json* token = stored.find(key)) values[key] = *token;
+  }
+  GenerationSettings settings = read_generation_settings(job, {std::move(values), stored.origin()}, spec);
+  if (!settings.max_length.is_stated) settings.max_length.key = job.grpo.max_completion_length.name();
+  settings.log_probability_temperature = settings.rules.temperature;
+  return settings;
+}
+
 }  // namespace partita

@@ -59,4 +59,8 @@ Json generation_to_save(const Job& job, const Settings& stored, const Settings& 
 // The job's keys, laid over `stored`. A setting that is not implemented is refused, wherever it comes from.
 GenerationSettings read_generation_settings(const Job& job, const Settings& stored, const ModelSpec& spec);
 
+// How GRPO samples `group` completions of each prompt. As under TRL, the model's own settings give only its special
+// tokens.
+GenerationSettings read_sampling_settings(const Job& job, const Settings& stored, const ModelSpec& spec, int64_t group);
+
 }  // namespace partita

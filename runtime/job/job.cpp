@@ -1,6 +1,7 @@
 #include "runtime/job/job.h"
 
 #include <algorithm>
+#include <map>
 
 #include "runtime/job/trl_forms.h"
 
@@ -25,10 +26,12 @@ std::vector<Settings> without_key(std::vector<Settings> layers, const char* key)
 
 Job::Job(const std::vector<Settings>& layers, const TrainingMethod& method)
     : layers_(flat_layers(layers, method)),
-      generation_layers_(is_sft(method) ? without_key(layers_, "max_length") : layers_),
+      generation_layers_(method.cuts_rows ? without_key(layers_, "max_length") : layers_),
       method(method) {
   std::vector<const KeyGroup*> groups = applied_groups();
-  groups.insert(groups.end(), {&fixed, &fixed_generation, &fixed_training, &guarded, &idle});
+  groups.insert(groups.end(), {&fixed, &fixed_generation, &fixed_training, &fixed_dpo_and_grpo, &guarded, &idle});
+  if (is_dpo(method)) groups.insert(groups.begin(), &dpo);
+  if (is_grpo(method)) groups.insert(groups.begin(), &grpo);
   for (const KeyGroup* group : groups) keys_.insert(keys_.end(), group->keys().begin(), group->keys().end());
 
   refuse_unknown_keys();
@@ -39,19 +42,23 @@ Job::Job(const std::vector<Settings>& layers, const TrainingMethod& method)
   }
 }
 
-const Job& Job::declarations() {
-  static const Job empty(std::vector<Settings>{});
-  return empty;
+const Job& Job::declarations(const TrainingMethod& method) {
+  static const std::map<const TrainingMethod*, Job> empty = [] {
+    std::map<const TrainingMethod*, Job> jobs;
+    for (const TrainingMethod* each : kTrainingMethods) jobs.try_emplace(each, std::vector<Settings>(), *each);
+    return jobs;
+  }();
+  return empty.at(&method);
 }
 
 std::vector<const KeyGroup*> Job::applied_groups() const {
-  return {&general, &model,    &ranks, &hosts,     &sharding,   &data,        &evaluation,
-          &output,  &training, &loss,  &optimizer, &monitoring, &checkpoints, &generation,
-          &sft,     &adapter,  &chat,  &score,     &verify,     &bench,       &compare};
+  return {&general,  &model,   &ranks,     &hosts,      &sharding,    &data,       &evaluation, &output,
+          &training, &loss,    &optimizer, &monitoring, &checkpoints, &generation, &sft,        &dpo,
+          &grpo,     &adapter, &chat,      &score,      &verify,      &bench,      &compare};
 }
 
 const Key* Job::find(std::string_view spelling) const {
-  if (is_sft(method) && spelling == sft.max_length.name()) return &sft.max_length;
+  if (method.cuts_rows && spelling == sft.max_length.name()) return &sft.max_length;
   const auto found =
       std::ranges::find_if(keys_, [&](const Key* key) { return std::ranges::count(key->spellings(), spelling) > 0; });
   return found == keys_.end() ? nullptr : *found;

@@ -27,8 +27,10 @@ void JobFacts::add(const EvaluationSettings& evaluation) {
   may_generate |= is_scored && !evaluation.is_loss_only;
   wants_logits |= evaluation.request.wants_logits;
   gives_log_probabilities |= evaluation.log_probability_temperature.has_value();
-  if (!evaluation.generation) return;
-  const GenerationSettings& generation = *evaluation.generation;
+  if (evaluation.generation) add(*evaluation.generation);
+}
+
+void JobFacts::add(const GenerationSettings& generation) {
   generates = true;
   samples |= generation.rules.do_sample;
   searches_beams |= generation.rules.strategy == Strategy::beam;

@@ -4,6 +4,7 @@ namespace partita {
 
 struct EngineSettings;
 struct EvaluationSettings;
+struct GenerationSettings;
 
 // What a job has turned out to do, once its keys, model and rows are resolved. The keys' conditions read these to say
 // which keys have no effect.
@@ -80,6 +81,7 @@ struct JobFacts {
   // Each sets the facts that the settings show. A job may have several evaluations.
   void add(const EngineSettings& engine);
   void add(const EvaluationSettings& evaluation);
+  void add(const GenerationSettings& generation);
 
   template <typename... Commands>
   bool is(Commands... commands) const {

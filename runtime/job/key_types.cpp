@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "io/config_file.h"
 
@@ -47,7 +48,8 @@ std::string_view ChoiceType::read(const Setting& setting) const {
   const std::vector<std::string_view> words = split_words(choices);
   const Json value = plain_value(setting.value());
   if (value == false && std::ranges::count(words, "no") > 0) return "no";
-  if (arity() == Arity::optional_boolean && !value.is_string()) return setting.flag().value() ? "true" : "false";
+  if (arity() == Arity::optional_boolean && !value.is_string() && !value.is_null())
+    return setting.flag().value() ? "true" : "false";
   return setting.choice(words).value();
 }
 
@@ -84,6 +86,18 @@ NamedFilesType::Value NamedFilesType::read(const Setting& setting) const {
   }
   if (files.empty()) setting.refuse("it must name at least one file");
   return files;
+}
+
+NumbersType::Value NumbersType::read(const Setting& setting) const {
+  Json items = plain_value(setting.value());
+  if (items.is_string()) items = split_words(setting.text().value());
+  Value numbers;
+  for (const Json& item : items) {
+    const Json number = plain_value(item);
+    if (!number.is_number() || !std::isfinite(number.get<double>())) setting.refuse("it must be a list of numbers");
+    numbers.push_back(number);
+  }
+  return numbers;
 }
 
 IdListsType::Value IdListsType::read(const Setting& setting) const {

@@ -110,6 +110,16 @@ struct NamedFilesType {
   KeyForm form() const { return {"text, or JSON"}; }
 };
 
+// One number, or a list of them.
+struct NumbersType {
+  using Value = std::vector<double>;
+  std::optional<Value> by_default = Value();
+
+  Arity arity() const { return Arity::several; }
+  Value read(const Setting& setting) const;
+  KeyForm form() const { return {"list of numbers"}; }
+};
+
 // One token id, or a list of them.
 struct IdsType {
   using Value = std::vector<int64_t>;
@@ -140,6 +150,7 @@ using SwitchOrTextKey = TypedKey<SwitchOrTextType>;
 using TextsKey = TypedKey<TextsType>;
 using WordsKey = TypedKey<WordsType>;
 using NamedFilesKey = TypedKey<NamedFilesType>;
+using NumbersKey = TypedKey<NumbersType>;
 using IdsKey = TypedKey<IdsType>;
 using IdListsKey = TypedKey<IdListsType>;
 

@@ -5,10 +5,16 @@
 namespace partita {
 namespace {
 
-void refuse_preparation(const SftKeys& keys, std::string_view reason) {
+void refuse_packing(const Job& job, std::string_view reason) {
+  const SftKeys& keys = job.sft;
   for (const SwitchKey* key : {&keys.packing, &keys.eval_packing, &keys.shuffle_dataset}) {
-    if (key->stated() == true) key->refuse(reason);
+    if (key->stated() == true && job.find(key->name()) == key) key->refuse(reason);
   }
+}
+
+void refuse_preparation(const Job& job, std::string_view reason) {
+  const SftKeys& keys = job.sft;
+  refuse_packing(job, reason);
   if (keys.truncation_mode.value() != keys.truncation_mode.by_default()) keys.truncation_mode.refuse(reason);
 }
 
@@ -32,13 +38,14 @@ Packing read_packing(const Job& job, std::optional<int64_t> length) {
 
 std::optional<SftSettings> read_sft_settings(const Job& job, bool has_encoder, RowUse use) {
   const SftKeys& keys = job.sft;
-  if (!is_sft(job.method)) {
-    if (use == RowUse::training)
-      refuse_preparation(keys, "only `partita sft` and SFTTrainer apply that; use one of them");
+  constexpr const char* kOnlySft = "only `partita sft` and SFTTrainer apply that; use one of them";
+  if (!job.method.cuts_rows) {
+    if (use == RowUse::training) refuse_preparation(job, kOnlySft);
     return std::nullopt;
   }
+  if (is_dpo(job.method)) refuse_packing(job, kOnlySft);
   if (has_encoder) {
-    refuse_preparation(keys, "that needs a decoder-only model; leave it out");
+    refuse_preparation(job, "that needs a decoder-only model; leave it out");
     if (keys.max_length)
       keys.max_length.refuse("this model has an encoder; set max_source_length and max_target_length");
     return std::nullopt;
@@ -54,10 +61,6 @@ std::optional<SftSettings> read_sft_settings(const Job& job, bool has_encoder, R
     settings.keeps_end = keys.truncation_mode.value() == "keep_end";
   }
   return settings;
-}
-
-bool states_sft_key(const Job& job) {
-  return std::ranges::any_of(job.sft.keys(), [&](const Key* key) { return *key && key != &job.sft.max_length; });
 }
 
 }  // namespace partita

@@ -14,7 +14,7 @@ struct Packing {
   int64_t parts = 1;  // runs of rows that share no pack
 };
 
-// How a decoder-only model's rows are prepared under sft.
+// How a decoder-only model's rows are prepared under sft and dpo.
 struct SftSettings {
   std::optional<int64_t> max_length;  // none, if rows are not cut
   bool keeps_end = false;
@@ -30,10 +30,7 @@ inline bool divides_rows(const std::optional<SftSettings>& sft) {
 // What the rows are for. Each of `other` has a result of its own, so they are never packed.
 enum class RowUse { training, validation, other };
 
-// None unless the job is sft's and the model has no encoder. It may throw InputError.
+// None unless the job is sft's or dpo's, and the model has no encoder. It may throw InputError.
 std::optional<SftSettings> read_sft_settings(const Job& job, bool has_encoder, RowUse use);
-
-// Whether the job states a key that only sft applies.
-bool states_sft_key(const Job& job);
 
 }  // namespace partita

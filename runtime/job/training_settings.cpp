@@ -165,7 +165,9 @@ TrainingSettings read_training_settings(const Job& job, const ConfigSection& con
   read_schedule(job, config, settings);
   settings.recomputes = job.training.gradient_checkpointing.value();
   settings.may_recompute = job.method.has_trls_defaults && !job.training.gradient_checkpointing;
-  settings.measures_tokens = is_sft(job.method);
+  settings.measures_tokens = job.method.has_trls_defaults;
+  settings.has_dropout = !job.training.disable_dropout.value();
+  read_objective_settings(job, ranks, settings);
   read_monitoring(job.monitoring, settings);
   read_saving(job.checkpoints, settings);
   settings.best = read_best_model(job.checkpoints, settings);

@@ -5,6 +5,7 @@
 
 #include "runtime/job/learning_rate.h"
 #include "runtime/job/loss_scaler.h"
+#include "runtime/job/objective_settings.h"
 
 namespace partita {
 
@@ -60,7 +61,12 @@ struct TrainingSettings {
   LossScaler::Settings loss_scale;  // a constant 1, except in fp16
   bool recomputes = false;          // gradient_checkpointing
   bool may_recompute = false;       // the job leaves that to what memory demands
-  bool measures_tokens = false;     // the log has entropy, num_tokens and mean_token_accuracy
+  bool measures_tokens = false;     // the log has TRL's num_tokens, and measures such as the entropy
+  bool has_dropout = true;
+
+  std::optional<DpoSettings> dpo;  // at most one of the two
+  std::optional<GrpoSettings> grpo;
+  bool holds_reference = false;  // a copy of the weights that train, as they began
 
   Cadence logging;
   bool logs_first_step = false;
@@ -71,6 +77,8 @@ struct TrainingSettings {
   std::optional<int64_t> save_total_limit;
   bool saves_only_model = false;
   std::optional<BestModelSettings> best;
+
+  bool needs_reference() const { return dpo || (grpo && grpo->beta > 0); }
 };
 
 // All but the loss scale, which goes with the precision: see read_engine_settings.

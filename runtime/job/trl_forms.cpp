@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "io/config_file.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 namespace {
@@ -31,6 +32,19 @@ void set_variable(const std::string& name, const Settings& value) {
   }
 }
 
+void flatten_generation_kwargs(const Setting& nested, Json& keys) {
+  if (!nested || plain_value(nested.value()).is_null()) return;
+  const Settings arguments = read_inline_config(nested);
+  const Job& declared = Job::declarations();
+  for (const auto& [name, value] : arguments.members()) {
+    const Key* key = declared.find(name);
+    const auto is_in = [&](const auto&... groups) { return key != nullptr && ((&key->group() == &groups) || ...); };
+    if (!is_in(declared.generation, declared.fixed_generation, declared.guarded, declared.idle))
+      value.refuse("that is no key of generation; `partita keys` lists them");
+    keys[std::string(name)] = value.values();
+  }
+}
+
 }  // namespace
 
 Settings read_job_file(const std::filesystem::path& path) {
@@ -44,7 +58,8 @@ Settings read_job_file(const std::filesystem::path& path) {
 
 Settings with_flat_keys(const Settings& layer, const TrainingMethod& method) {
   Json keys = layer.values();
-  if (is_sft(method) && keys.contains("max_length") && keys["max_length"].is_null()) keys["max_length"] = "None";
+  if (method.cuts_rows && keys.contains("max_length") && keys["max_length"].is_null()) keys["max_length"] = "None";
+  if (is_grpo(method)) flatten_generation_kwargs({layer, "generation_kwargs"}, keys);
   const Setting nested(layer, "model_init_kwargs");
   if (!nested || plain_value(nested.value()).is_null()) return {std::move(keys), layer.origin()};
 

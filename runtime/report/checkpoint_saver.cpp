@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "io/checkpoint/block_file.h"
 #include "model/families/saved_form.h"
 
 // At most one save is under way, and all ranks are in the same phase of it:
@@ -27,7 +28,8 @@ CheckpointSaver::CheckpointSaver(World& world, OutputFolder& output, const Model
       outline_{.dtype = state_.dtype,
                .tensors = tensors_of(state_.table.without_frozen()),
                .export_dtype = files.export_dtype,
-               .base_checksum = files.base_checksum} {
+               .base_checksum = files.base_checksum,
+               .base_digest = files.base_digest} {
   if (!world_.is_root()) return;
   CompanionFiles& companions = companions_.emplace(files.model_folder, files.tokenizer_folder);
   if (files.tokenizer_class) companions.set_tokenizer_class(*files.tokenizer_class);
@@ -46,11 +48,12 @@ CheckpointSaver::CheckpointSaver(World& world, OutputFolder& output, const Model
   outline_.copies = std::move(form.copies);
 }
 
-void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step) {
+void CheckpointSaver::save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step,
+                           std::string unfinished_work) {
   finish();
   start_folder(step);
   const auto parts = std::span(kStateParts).first(weights_only ? 1 : kStateParts.size());
-  pending_ = {step, std::move(progress), best_step};
+  pending_ = {step, std::move(progress), best_step, std::move(unfinished_work)};
   std::vector<Snapshot> snapshots = copy_state(parts);
   if (snapshots.empty()) {
     background_ = std::async(std::launch::deferred, [this, parts] { return write_live_shard(parts); });
@@ -167,9 +170,14 @@ Json CheckpointSaver::describe_shard(std::vector<std::string> checksums) const {
   return Shard{tensor_runs_of(state_.table, state_.runs), std::move(checksums)}.to_json();
 }
 
-void CheckpointSaver::complete_folder(Json progress, const std::vector<Json>& shards) const {
+void CheckpointSaver::complete_folder(const Pending& pending, const std::vector<Json>& shards) const {
   Manifest manifest = outline_;
-  manifest.progress = std::move(progress);
+  manifest.progress = pending.progress;
+  if (const std::string& work = pending.unfinished_work; !work.empty()) {
+    BlockFileWriter file(partial_ / UnfinishedFile::kFileName);
+    file.append(work.data(), std::ssize(work));
+    manifest.unfinished = {std::ssize(work), file.finish()};
+  }
   for (const Json& shard : shards) manifest.shards.push_back(Shard::from_json(shard));
   if (companions_) companions_->write(partial_);
   manifest.write(partial_);
@@ -183,7 +191,7 @@ void CheckpointSaver::advance(Pending& pending) {
   background_ = std::async(is_root ? std::launch::async : std::launch::deferred,
                            [this, is_root, pending, shards = std::move(shards)] {
                              if (is_root) {
-                               complete_folder(pending.progress, shards);
+                               complete_folder(pending, shards);
                                output_.commit_checkpoint(pending.step, pending.best_step, total_limit_);
                              }
                              return Json();

@@ -26,6 +26,7 @@ struct ModelFiles {
   // Only for an adapter.
   Json adapter_config;
   std::optional<std::string> base_checksum;
+  std::optional<std::string> base_digest;
 };
 
 // Writes checkpoints into an output folder that all ranks share, while training goes on. Every rank calls save, poll,
@@ -39,9 +40,10 @@ class CheckpointSaver {
 
   // Starts saving checkpoint `step`, once an earlier save is finished. Training may change the state as soon as this
   // returns: it has been copied to host memory, or written already if any rank has no room for a copy. Rank 0's
-  // `progress` is kept, with null for any number that is not finite. Neither this checkpoint nor that of `best_step` is
-  // deleted to meet the limit.
-  void save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step);
+  // `progress` is kept, with null for any number that is not finite, and so is its `unfinished_work`. Neither this
+  // checkpoint nor that of `best_step` is deleted to meet the limit.
+  void save(int64_t step, Json progress, bool weights_only, std::optional<int64_t> best_step,
+            std::string unfinished_work = "");
   // Moves a save on to its next phase if all ranks are ready, and waits for no disk. With no save under way, it does
   // nothing.
   void poll();
@@ -60,6 +62,7 @@ class CheckpointSaver {
     int64_t step = 0;
     Json progress;
     std::optional<int64_t> best_step;
+    std::string unfinished_work;
     bool is_written = false;  // on all ranks; rank 0 is then committing it
   };
 
@@ -70,7 +73,7 @@ class CheckpointSaver {
   std::filesystem::path path_of(StatePart part) const;
   Json write_live_shard(std::span<const StatePart> parts) const;
   Json describe_shard(std::vector<std::string> checksums) const;
-  void complete_folder(Json progress, const std::vector<Json>& shards) const;
+  void complete_folder(const Pending& pending, const std::vector<Json>& shards) const;
   // Empty unless every rank has room for its copy.
   std::vector<Snapshot> copy_state(std::span<const StatePart> parts);
   void advance(Pending& pending);

@@ -135,6 +135,31 @@ std::string tabulate_predictions(const Json& predictions) {
          rows + "</table></div>";
 }
 
+// Those of the last line that has any.
+std::string tabulate_completions(const std::vector<Json>& log) {
+  const auto last = std::find_if(log.rbegin(), log.rend(),
+                                 [](const Json& line) { return line.value("completions", Json()).is_array(); });
+  if (last == log.rend()) return "";
+  std::string rows;
+  for (Json row : last->at("completions")) {
+    if (!row.is_object()) continue;  // a script may log anything
+    for (Json& turn : row["prompt"]) {
+      if (turn.contains("role")) turn = fmt::format("{}: {}", value_text(turn["role"]), value_text(turn["content"]));
+    }
+    std::string rewards;
+    for (const auto& [name, value] : row["rewards"].items())
+      rewards += fmt::format("{}: {}\n", name, value_text(value));
+    row["rewards"] = rewards;
+    rows += fmt::format("<tr>{}{}{}{}</tr>\n", text_cell(row, "prompt"), text_cell(row, "completion"),
+                        text_cell(row, "rewards"), text_cell(row, "advantage"));
+  }
+  return fmt::format(
+      "<p>From step {}; log.jsonl has the earlier ones.</p><div class=\"wide\"><table class=\"predictions "
+      "completions\"><tr><th>Prompt</th>"
+      "<th>Completion</th><th>Rewards</th><th>Advantage</th></tr>\n{}</table></div>",
+      last->at("step").dump(), rows);
+}
+
 }  // namespace
 
 std::string render_page(const PageContents& contents) {
@@ -154,9 +179,9 @@ std::string render_page(const PageContents& contents) {
                                        report.at("ranks") == 1 ? "rank" : "ranks",
                                        escaped(value_text(report.at("device_name"))), value_text(report.at("dtype")));
   return head + section("Metrics", list_values(contents.metrics)) + section("Curves", draw_curves(contents.log)) +
-         section("Memory", tabulate_memory(report)) + section("Compute and gathers", draw_passes(contents.spans)) +
-         section("Runtime", list_values(report)) + section("Predictions", tabulate_predictions(contents.predictions)) +
-         "</html>\n";
+         section("Completions", tabulate_completions(contents.log)) + section("Memory", tabulate_memory(report)) +
+         section("Compute and gathers", draw_passes(contents.spans)) + section("Runtime", list_values(report)) +
+         section("Predictions", tabulate_predictions(contents.predictions)) + "</html>\n";
 }
 
 }  // namespace partita

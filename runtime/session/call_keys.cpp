@@ -28,9 +28,13 @@ std::unique_ptr<const Job> job_of_trainer(const TrainerOptions& options) {
     layers.emplace_back(parse_json(keys, kLaunchKeysVariable), "the flags of partita launch");
   }
   const TrainingMethod* method = find_method(options.method);
-  if (method == nullptr) throw InputError("the method is {}, but it must be train or sft", quote(options.method));
+  if (method == nullptr)
+    throw InputError("the method is {}, but it must be train, sft, dpo or grpo", quote(options.method));
   auto job = std::make_unique<const Job>(layers, *method);
   if (options.compute_metrics) refuse_other_arrays(job->guarded);
+  if (options.compute_metrics && !is_supervised(*method))
+    throw InputError("{} has metrics of its own, and takes no compute_metrics; measure in a callback", method->name);
+  if (!options.reward_funcs.empty() && !is_grpo(*method)) throw InputError("only grpo takes reward_funcs");
   return job;
 }
 
@@ -38,14 +42,14 @@ Settings layer_of_call(const std::string& call, const Json& keys, const Training
   const Settings given(keys.is_null() ? Json::object() : keys, "the arguments of " + call);
   // A count of new tokens beats a length, but not a length in a higher layer.
   Json values = given.values();
-  // Nothing is cut for generate, so its max_length is generation's even under sft.
-  if (is_sft(method) && call == "generate" && given.has("max_length")) {
+  // Nothing is cut for generate, so its max_length is generation's even where the job's cuts rows.
+  if (method.cuts_rows && call == "generate" && given.has("max_length")) {
     values["generation_max_length"] = given["max_length"].values();
     values.erase("max_length");
   }
   const auto hide = [&](const Key& count, const Key& length) {
     const auto is_given = [&](std::string_view spelling) {
-      return !values.value(std::string(spelling), Json()).is_null() && !(is_sft(method) && spelling == "max_length");
+      return !values.value(std::string(spelling), Json()).is_null() && !(method.cuts_rows && spelling == "max_length");
     };
     if (std::ranges::any_of(length.spellings(), is_given)) values.emplace(std::string(count.name()), "None");
   };

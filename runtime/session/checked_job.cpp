@@ -7,7 +7,9 @@
 #include "runtime/job/adapter_config.h"
 #include "runtime/report/resuming.h"
 #include "runtime/session/origin.h"
-#include "runtime/training/train_step.h"
+#include "runtime/training/dpo/dpo.h"
+#include "runtime/training/grpo/grpo.h"
+#include "runtime/training/grpo/python_rewards.h"
 
 namespace partita {
 namespace {
@@ -58,12 +60,41 @@ RowNeeds row_needs(const Job& job, const JobOptions& options, const ModelFolder&
   const RowUse use = source.split == Split::train        ? RowUse::training
                      : source.split == Split::validation ? RowUse::validation
                                                          : RowUse::other;
+  needs.takes_weights = !source.split;
   needs.sft = read_sft_settings(job, folder.spec.encoder.has_value(), use);
   if (const int64_t most = most_positions(folder.spec); divides_rows(needs.sft) && job.sft.max_length.value() > most) {
     throw InputError("max_length is {}, but a row of this model may have at most {} tokens; lower it",
                      job.sft.max_length.value(), most);
   }
   return needs;
+}
+
+// Pairs, or prompts with `group` completions each.
+EvalSet read_for_recipe(const Job& job, const JobOptions& options, const CheckedJob& checked, const RowSource& source,
+                        int64_t group, bool trains) {
+  const ModelFolder& folder = checked.folder;
+  EvalSet set;
+  if (!trains) {
+    set.settings = read_evaluation_settings(
+        job, folder, {.may_generate = false, .metric_prefix = options.evaluation.metric_prefix}, {});
+  }
+  set.settings.request.may_generate = false;
+  if (is_grpo(job.method)) set.settings.generation = read_sampling_settings(job, folder, group);
+  RowNeeds needs = row_needs(job, options, folder, source);
+  needs.kind = own_kind_of(job.method);
+  needs.trains = trains;
+  read_rows(set, job, folder, source, needs, /*model_trains=*/true);
+  return set;
+}
+
+std::vector<RewardFunction> rewards_of(const Job& job, const JobOptions& options) {
+  const GrpoKeys& keys = job.grpo;
+  std::vector<RewardFunction> functions = options.rewards.empty() ? load_rewards(keys.reward_funcs) : options.rewards;
+  if (keys.reward_weights && keys.reward_weights.value().size() != functions.size()) {
+    keys.reward_weights.refuse(
+        fmt::format("it must have one number for each reward function, of which there are {}", functions.size()));
+  }
+  return functions;
 }
 
 void take_adapter_of(const ShardedCheckpoint& resumed, const Job& job, ModelFolder& folder) {
@@ -85,11 +116,17 @@ EvalSets CheckedJob::evaluations() const {
   return sets;
 }
 
-std::vector<EvalSet*> CheckedJob::evaluations_to_size() {
+std::vector<EvalSet*> CheckedJob::sets_to_size() {
   std::vector<EvalSet*> sets;
+  if (!sampling.empty()) sets.push_back(&sampling);
   if (!evaluation.empty()) sets.push_back(&evaluation);
   for (EvalSet& set : further_evaluations) sets.push_back(&set);
   return sets;
+}
+
+void CheckedJob::set_training_data(Dataset data) {
+  training_data = std::move(data);
+  if (const auto& grpo = engine.training.value().grpo) sampling = sampling_set(training_data, grpo->prompts());
 }
 
 void CheckedJob::set_evaluations(std::vector<EvalSet> sets) {
@@ -103,7 +140,24 @@ Capacity CheckedJob::training_capacity(int ranks) const {
   const std::vector<Example>& examples = training_data.examples;
   if (!examples.empty())
     engine.training->learning_rate.check(RowOrder(examples, *engine.training, ranks).total_steps());
-  return partita::training_capacity(examples, *engine.training);
+  const bool has_encoder = folder.spec.encoder.has_value();
+  Capacity capacity = partita::training_capacity(training_data, *engine.training, has_encoder);
+  for (const EvalSet* set : evaluations()) {
+    if (set->data.kind == DataKind::plain) continue;
+    const Capacity scoring = partita::training_capacity(set->data, *engine.training, has_encoder);
+    capacity = covering(capacity, {.passes = scoring.passes, .inference = scoring.inference});
+  }
+  return capacity;
+}
+
+RecipeParts CheckedJob::recipe_parts(World& world, Policy& policy, std::function<void()> poll) const {
+  return {world, policy, folder.spec, engine.training.value(), training_data, std::move(poll)};
+}
+
+std::unique_ptr<Recipe> CheckedJob::make_recipe(RecipeParts parts) const {
+  if (parts.settings.dpo) return std::make_unique<Dpo>(std::move(parts), evaluations());
+  if (parts.settings.grpo) return std::make_unique<Grpo>(std::move(parts), sampling, folder.tokenizer.get(), rewards);
+  return std::make_unique<Supervised>(std::move(parts), engine.loss);
 }
 
 JobFacts CheckedJob::facts(JobFacts::Command command) const {
@@ -114,6 +168,7 @@ JobFacts CheckedJob::facts(JobFacts::Command command) const {
   add_starter(facts);
   facts.add(engine);
   training_data.add_to(facts);
+  if (training_data.sampling) facts.add(*training_data.sampling);
   for (const EvalSet* set : evaluations()) set->add_to(facts);
   return facts;
 }
@@ -125,12 +180,15 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
   CheckedJob checked{open_model_folder(name, job.model)};
   ModelFolder& folder = checked.folder;
   folder.load_tokenizer(job.model);
+  std::optional<ModelFolder::Adapter> first_adapter;
+  if (job.model.model_name_or_path) first_adapter = folder.adapter;
   if (resumed) take_adapter_of(*resumed, job, folder);
   if (options.trains || options.rows_may_come_later) folder.choose_adapter(job.adapter);
   if (options.trains && folder.adapter) require_base_spared(folder.path, job.output.output_dir.value());
   read_settings(job, options, ranks, checked);
+  if (options.trains && is_grpo(job.method)) checked.rewards = rewards_of(job, options);
   if (options.trains && (options.training_rows || names_rows(job.data, Split::train) || !options.rows_may_come_later)) {
-    checked.training_data = read_training_rows(job, options, checked);
+    checked.set_training_data(read_training_rows(job, options, checked));
   }
   if (options.trains || options.rows_may_come_later) {
     folder.keep_generation_config(job.model);
@@ -140,6 +198,8 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
   }
   if (has_evaluation(job, options, checked)) checked.set_evaluations(read_eval_sets(job, options, checked));
   checked.weights = open_weights(folder, job, options.trains, std::move(resumed));
+  if (options.trains && checked.engine.training.value().needs_reference())
+    open_reference(folder, job, first_adapter, checked.weights);
   return checked;
 }
 
@@ -148,6 +208,11 @@ void read_settings(const Job& job, const JobOptions& options, int ranks, Checked
   if (options.trains && folder.spec.untrainable) throw InputError("{}", *folder.spec.untrainable);
   checked.engine = read_engine_settings(job, folder.spec.hidden, options.trains ? std::optional(ranks) : std::nullopt,
                                         folder.config);
+  if (std::optional<TrainingSettings>& training = checked.engine.training; training && training->needs_reference()) {
+    // An adapter's copy is small.
+    training->holds_reference =
+        folder.adapter || requested_adapter(job.adapter) || !training->dpo || !training->dpo->precomputes_reference;
+  }
   // Refused here too, since a script or a plan may have no rows to read.
   if (options.trains) read_sft_settings(job, folder.spec.encoder.has_value(), RowUse::training);
   if (options.trains && !has_evaluation(job, options, checked)) return;
@@ -168,6 +233,8 @@ bool has_evaluation(const Job& job, const JobOptions& options, const CheckedJob&
 
 Dataset read_training_rows(const Job& job, const JobOptions& options, const CheckedJob& checked) {
   const RowSource source = rows_of(job, options, checked, Split::train);
+  if (!is_supervised(job.method) && (source.split || !holds_token_weights(source)))
+    return read_for_recipe(job, options, checked, source, job.grpo.num_generations.value(), /*trains=*/true).data;
   RowNeeds needs = row_needs(job, options, checked.folder, source);
   needs.trains = true;
   return load_dataset(job.data, source, needs);
@@ -186,6 +253,11 @@ std::vector<EvalSet> read_eval_sets(const Job& job, const JobOptions& options, c
   const EvalSet blank{read_evaluation_settings(job, folder, options.evaluation, checked.engine.loss)};
   std::vector<EvalSet> sets;
   for (const RowSource& source : evaluation_rows_of(job, options, checked)) {
+    if (!is_supervised(job.method) && source.split == Split::validation) {
+      const int64_t group = job.grpo.num_generations_eval.stated().value_or(job.grpo.num_generations.value());
+      sets.push_back(read_for_recipe(job, options, checked, source, group, /*trains=*/false));
+      continue;
+    }
     read_rows(sets.emplace_back(blank), job, folder, source, row_needs(job, options, folder, source),
               checked.engine.training.has_value());
   }
@@ -193,7 +265,7 @@ std::vector<EvalSet> read_eval_sets(const Job& job, const JobOptions& options, c
 }
 
 JobOptions guess_options(const Job& job) {
-  if (is_sft(job.method)) return {.trains = true};
+  if (job.method.has_trls_defaults) return {.trains = true};
   const bool evaluates = static_cast<bool>(job.data.validation_file);
   const bool generates = !evaluates && (job.data.test_file || job.data.prompt);
   const bool trains = job.general.do_train.stated().value_or(!evaluates && !generates && job.data.train_file);

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "runtime/engine/model_weights.h"
-#include "runtime/evaluation/eval_set.h"
+#include "runtime/training/recipe.h"
 
 // From a job's keys to its model, settings and rows. Each function may throw InputError, and none uses a collective.
 namespace partita {
@@ -15,7 +15,8 @@ struct JobOptions {
   std::optional<RowSource> training_rows;  // in place of the job's, like the next
   std::vector<RowSource> evaluation_rows;
   bool rows_may_come_later = false;
-  bool follows_examples = false;  // transformers' example scripts decide what the job leaves open
+  bool follows_examples = false;        // transformers' example scripts decide what the job leaves open
+  std::vector<RewardFunction> rewards;  // in place of those that the job names
 };
 
 // All that a job names, read and checked. It is the same on every rank. The folders below this one never see it whole.
@@ -28,16 +29,27 @@ struct CheckedJob {
   std::vector<EvalSet> further_evaluations;  // if there are several validation sets
   Json saved_generation;  // all of a saved folder's generation_config.json; null to copy the model's own
 
+  // Under GRPO.
+  EvalSet sampling;  // see sampling_set
+  std::vector<RewardFunction> rewards;
+
+  std::optional<std::string> reference_digest;  // once the model is loaded, if it has a reference
+
   const std::filesystem::path& weights_path() const {
     if (weights.resumed != nullptr) return weights.resumed->folder();
     return folder.adapter && !folder.adapter->is_new() ? folder.adapter->path : folder.path;
   }
   // All that are not empty.
   EvalSets evaluations() const;
-  std::vector<EvalSet*> evaluations_to_size();
+  // The same, and `sampling`.
+  std::vector<EvalSet*> sets_to_size();
+  void set_training_data(Dataset data);
   void set_evaluations(std::vector<EvalSet> sets);
   // What its training needs of an engine on `ranks`; nothing if it does not train.
   Capacity training_capacity(int ranks) const;
+  // The job must train. It and the arguments must outlive the results.
+  RecipeParts recipe_parts(World& world, Policy& policy, std::function<void()> poll = {}) const;
+  std::unique_ptr<Recipe> make_recipe(RecipeParts parts) const;
   // Those of this process, as it runs the job under `command`.
   JobFacts facts(JobFacts::Command command) const;
 };

@@ -81,10 +81,11 @@ OutputJob describe_job(const std::string& command, const Job& job, const Checked
   for (const EvalSet* set : checked.evaluations()) {
     const std::string& name = set->settings.set_name;
     (name.empty() ? resolved["evaluation"] : resolved["evaluation"][name]) = {
-        {"samples", set->data.examples.size()}, {"per_device_eval_batch_size", set->limits.sequences}};
+        {"samples", count_packs(set->data.examples)}, {"per_device_eval_batch_size", set->limits.sequences}};
   }
-  if (checked.evaluation.settings.generation)
-    resolved["generation"] = resolve_generation(*checked.evaluation.settings.generation);
+  if (const auto& generation =
+          checked.sampling.empty() ? checked.evaluation.settings.generation : checked.training_data.sampling)
+    resolved["generation"] = resolve_generation(*generation);
   described.settings["resolved"] = without_secrets(std::move(resolved));
   return described;
 }

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "comm/agreement.h"
+#include "runtime/engine/adapted_weights.h"
+#include "runtime/engine/weight_digest.h"
 #include "runtime/report/job_record.h"
 #include "runtime/session/same_job.h"
 
@@ -11,12 +13,24 @@ namespace partita {
 std::unique_ptr<LoadedModel> load_model(World& world, const Job& job, std::optional<int> gpu, CheckedJob& checked,
                                         const LoadedModel* replaced) {
   require_same_job(world, job, checked);
+  const std::optional<TrainingSettings>& settings = checked.engine.training;
+  if (!checked.folder.path.empty()) {  // a workload is never saved
+    ModelWeights& weights = checked.weights;
+    check_base(world, checked.folder, settings.has_value(), weights);
+    if (settings && settings->needs_reference()) {
+      checked.reference_digest =
+          weights.is_reference_the_base
+              ? "the base"
+              : digest_of_weights(world, weights.reference_reader(), weights.model->parameters().without_frozen());
+    }
+  }
   Capacity training = read_together(world, [&] { return checked.training_capacity(world.placement().size); });
   auto model =
       std::make_unique<LoadedModel>(world, gpu, checked.weights, checked.engine, std::move(training), replaced);
-  for (EvalSet* set : checked.evaluations_to_size()) model->cut(*set);
-  model->reserve_exactly(checked.evaluation);
-  for (const EvalSet& set : checked.further_evaluations) model->reserve_exactly(set);
+  const std::vector<EvalSet*> sets = checked.sets_to_size();
+  for (EvalSet* set : sets) model->cut(*set);
+  if (sets.empty()) model->reserve_exactly({});
+  for (const EvalSet* set : sets) model->reserve_exactly(*set);
   if (checked.engine.training) checked.engine.training->recomputes = model->plan()->recomputes;
   return model;
 }

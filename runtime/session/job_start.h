@@ -7,8 +7,9 @@
 // What every command that runs a model does once its job is checked. Both are collective.
 namespace partita {
 
-// Makes sure that the ranks hold the same job, cuts its batches, and plans for it. It reads no weights yet, and throws
-// a Refusal if the job does not fit. `replaced` is as for a LoadedModel.
+// Makes sure that the ranks hold the same job, cuts its batches, and plans for it. It loads no weights yet, though it
+// reads an adapter's base and a reference for their digests. It throws a Refusal if the job does not fit. `replaced` is
+// as for a LoadedModel.
 std::unique_ptr<LoadedModel> load_model(World& world, const Job& job, std::optional<int> gpu, CheckedJob& checked,
                                         const LoadedModel* replaced = nullptr);
 

@@ -87,7 +87,7 @@ void LoadedModel::reserve(const EvalSet& set, const Capacity& training, bool lea
 Engine& LoadedModel::engine() {
   const MemoryPlan& plan = plan_.value();
   if (!engine_) {
-    engine_.emplace(backend_, *weights_.model, *weights_.reader, plan);
+    engine_.emplace(backend_, *weights_.model, *weights_.reader, plan, &weights_.reference_reader());
   } else if (!engine_follows_plan_) {
     if (!engine_->keeps_buffers_under(plan)) generator_.reset();
     engine_->follow(plan);
@@ -117,6 +117,11 @@ TrainStep& LoadedModel::train_step(const Capacity& needed) {
   Engine& own = engine();
   own.set_training_limits(covering(training_, needed).training);
   return train_step_ ? *train_step_ : train_step_.emplace(world_, backend_, own, weights_, settings_.training.value());
+}
+
+Engine& LoadedModel::engine_to_score(const Capacity& needed) {
+  reserve({}, {.passes = needed.passes, .inference = needed.inference}, /*leaves_headroom=*/true);
+  return engine();
 }
 
 void LoadedModel::unload() {

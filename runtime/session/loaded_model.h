@@ -3,8 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "runtime/evaluation/evaluator.h"
-#include "runtime/training/train_step.h"
+#include "runtime/training/recipe.h"
 
 namespace partita {
 
@@ -12,7 +11,7 @@ namespace partita {
 // what calls have needed. A call within the capacity plans nothing, allocates nothing, and reuses its graphs.
 //
 // All that is not const is collective. The weights are read when they are first needed, under a BackendUse.
-class LoadedModel {
+class LoadedModel final : public Policy {
  public:
   // `training` is the least that it keeps room for. A model that takes the place of `replaced` is planned for the
   // memory that that one had, which must then be gone before this one's weights are read.
@@ -20,7 +19,7 @@ class LoadedModel {
               const LoadedModel* replaced = nullptr);
 
   // Sizes the set's batches, which the next methods need.
-  void cut(EvalSet& set);
+  void cut(EvalSet& set) override;
   // Makes sure that the plan covers the set, which may be empty. If it cannot, that is a Refusal and the plan stays.
   void reserve(const EvalSet& set) { reserve(set, {}, /*leaves_headroom=*/true); }
   // The same, for rows that the job itself names: no headroom is left for others.
@@ -29,14 +28,15 @@ class LoadedModel {
   void require_room(const EvalSet& set);
   // The set must outlive the result, and the model takes no other work while that lives.
   std::shared_ptr<Evaluator> start_evaluation(const EvalSet& set, RowJournal* journal = nullptr);
-  Evaluation evaluate(const EvalSet& set, const EvaluationCallbacks& callbacks = {});
+  Evaluation evaluate(const EvalSet& set, const EvaluationCallbacks& callbacks = {}) override;
   // Later prompts then find none of the earlier ones in the KV cache.
   void forget_prompts() {
     if (generator_) generator_->forget_prompts();
   }
 
   // For steps on the job's own rows, or on others that need `needed`.
-  TrainStep& train_step(const Capacity& needed = {});
+  TrainStep& train_step(const Capacity& needed = {}) override;
+  Engine& engine_to_score(const Capacity& needed) override;
   // Under the present plan.
   Engine& engine();
   // Frees the weights, with whatever training has done to them.

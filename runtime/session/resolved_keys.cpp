@@ -50,6 +50,14 @@ Json resolved_training_keys(const TrainingSettings& training) {
             {"logging_first_step", training.logs_first_step},
             {"eval_delay", training.evaluation_delay},
             {"load_best_model_at_end", training.best && training.best->loads_at_end}};
+  if (const auto& dpo = training.dpo) keys["beta"] = dpo->beta;
+  if (const auto& grpo = training.grpo) {
+    keys.update(Json{{"beta", grpo->beta},
+                     {"num_generations", grpo->group},
+                     {"generation_batch_size", grpo->generation_batch},
+                     {"num_iterations", grpo->iterations},
+                     {"max_completion_length", grpo->longest_completion}});
+  }
   add_cadence("logging", training.logging, keys);
   add_cadence("eval", training.evaluation, keys);
   add_cadence("save", training.saving, keys);
@@ -79,7 +87,7 @@ Json resolved_keys(const Job& job, const CheckedJob& checked, const Placement& p
                    {"local_rank", placement.local_rank},
                    {"should_log", placement.local_rank == 0},
                    {"should_save", placement.rank == 0}});
-  if (const IntegerKey& length = job.sft.max_length; is_sft(job.method)) {
+  if (const IntegerKey& length = job.sft.max_length; job.method.cuts_rows) {
     keys["max_length"] = length || !length.is_given() ? Json(length.value()) : Json();
   }
   if (const auto& training = checked.engine.training) {

@@ -59,17 +59,9 @@ bool is_of_run(const fs::path& folder, const RunHistory& run) {
   return theirs && theirs->stretches().front().job == run.stretches().front().job;
 }
 
-// Less what training alone, or generation alone, depends on.
 ModelSpec function_of(const Json& config, const ShardedCheckpoint& checkpoint) {
-  ModelSpec spec = describe_model({config, (checkpoint.folder() / "config.json").string()},
-                                  [&](const std::string& name) { return checkpoint.has(name); });
-  spec.decoder.dropout = {};
-  if (spec.encoder) spec.encoder->dropout = {};
-  spec.position_limit = std::nullopt;
-  spec.padding_id = -1;
-  spec.untrainable = std::nullopt;
-  spec.default_tokens = {};
-  return spec;
+  return function_of(describe_model({config, (checkpoint.folder() / "config.json").string()},
+                                    [&](const std::string& name) { return checkpoint.has(name); }));
 }
 
 std::vector<std::string> compare_configs(const CheckedJob& checked, Json before, const Json& now) {
@@ -104,17 +96,26 @@ std::vector<std::string> compare_configs(const CheckedJob& checked, Json before,
 RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
   const TrainingSettings& settings = checked.engine.training.value();
   const ParameterTable& table = checked.weights.model->parameters();
-  const Json keys{{"seed", settings.seed},
-                  {"data_seed", settings.data_seed},
-                  {"train_sampling_strategy", settings.shuffles ? "random" : "sequential"},
-                  {"learning_rate", settings.learning_rate.peak},
-                  {"weight_decay", settings.optimizer.weight_decay},
-                  {"label_smoothing_factor", checked.engine.loss.smoothing},
-                  {"loss_type", checked.engine.loss.scales_by_probability ? "dft" : "nll"},
-                  {"dtype", name_of(checked.engine.dtype)}};
+  Json keys{{"seed", settings.seed},
+            {"data_seed", settings.data_seed},
+            {"train_sampling_strategy", settings.shuffles ? "random" : "sequential"},
+            {"learning_rate", settings.learning_rate.peak},
+            {"weight_decay", settings.optimizer.weight_decay},
+            {"label_smoothing_factor", checked.engine.loss.smoothing},
+            {"loss_type", checked.engine.loss.scales_by_probability ? "dft" : "nll"},
+            {"dtype", name_of(checked.engine.dtype)}};
+  if (settings.dpo) keys["beta"] = settings.dpo->beta;
+  if (const auto& grpo = settings.grpo) {
+    keys.update(Json{{"beta", grpo->beta},
+                     {"num_generations", grpo->group},
+                     {"generation_batch_size", grpo->generation_batch},
+                     {"num_iterations", grpo->iterations}});
+  }
+  keys["method"] = settings.dpo ? "dpo" : settings.grpo ? "grpo" : "supervised";
   saved = {{"keys", keys},
            {"rows", checksum_of_rows(checked.training_data)},
            {"config", without_secrets(checked.folder.config.values())}};
+  if (checked.reference_digest) saved["reference"] = *checked.reference_digest;
   if (checked.weights.resumed == nullptr) {
     // An adapter's base is checked whenever a checkpoint is opened.
     if (!checked.folder.adapter) saved["weights"] = checksum_of_weights(*checked.weights.reader, table);
@@ -124,6 +125,12 @@ RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
   const ShardedCheckpoint& checkpoint = *checked.weights.resumed;
   const Json& progress = checkpoint.progress();
   const Json before = progress.value("identity", Json::object());
+  if (checked.reference_digest && before.value("reference", saved["reference"]) != saved["reference"]) {
+    throw InputError(
+        "the reference is not the one with which {} was trained; give model_name_or_path and any ref_model as the run "
+        "began with them",
+        checkpoint.folder().string());
+  }
   const Json& weights = saved["weights"] = before.value("weights", Json());
   if (!weights.is_null() && !is_of_run(checked.folder.path, RunHistory::of(progress))) {
     if (const auto theirs = checksum_of_folder(checked.folder.path, table); theirs && weights != *theirs) {

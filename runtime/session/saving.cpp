@@ -44,6 +44,7 @@ ModelFiles files_of(const CheckedJob& checked) {
       std::filesystem::is_directory(folder.name) ? absolute(folder.path).lexically_normal().string() : folder.name;
   files.adapter_config = config_to_save(folder.adapter->config, checked.weights.model->spec(), base, folder.revision);
   files.base_checksum = checked.weights.base_checksum;
+  files.base_digest = checked.weights.base_digest;
   return files;
 }
 

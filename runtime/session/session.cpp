@@ -17,7 +17,8 @@ CheckedJob check_on_every_rank(World& world, const Job& job, const JobOptions& o
   return read_together(world, [&] {
     CheckedJob checked = check_job(job, options, world.placement().size);
     const auto& training = checked.engine.training;
-    if (training && training->best && !checked.evaluation.empty() && !user.compute_metrics) {
+    if (training && training->best && !checked.evaluation.empty() && !user.compute_metrics &&
+        is_supervised(job.method)) {
       check_best_metric(checked.evaluations(), checked.folder, training->best->metric);
     }
     return checked;
@@ -43,6 +44,8 @@ Session::Session(World& world, const Job& job, std::optional<int> gpu, const Job
       user_(std::move(user)),
       checked_(check_on_every_rank(world, job, options, user_)),
       model_(load_model(world, job, gpu, checked_, replaced)),
+      recipe_(checked_.engine.training ? checked_.make_recipe(checked_.recipe_parts(world, *model_, user_.poll))
+                                       : nullptr),
       output_(read_together(world, [&] { return RunOutput(world, job); })),
       notices_(world),
       unfinished_(world, checked_),
@@ -121,6 +124,7 @@ Outcome Session::evaluate(const EvalSets& sets, const EvaluationOptions& options
 }
 
 Outcome Session::measure(const EvalSet& set, const EvaluationOptions& options) {
+  if (set.data.kind != DataKind::plain) return measure_with_recipe(set);
   const int64_t rows = std::ssize(set.data.examples);
   RowJournal* const journal = open_journal(set, options);
   std::optional<ProgressBar> progress;
@@ -173,6 +177,32 @@ Evaluation Session::run_quietly(const EvalSet& set, const Steering& steering, co
   return model_->evaluate(set, {callbacks});
 }
 
+Outcome Session::measure_with_recipe(const EvalSet& set) {
+  const BackendUse use(model_->backend());
+  const Stopwatch stopwatch;
+  RecipeEvaluation found = recipe_->evaluate(set, moment());
+  found.generated.rows.resize(set.data.examples.size());
+  const double seconds = found.generated.seconds = stopwatch.seconds();
+  const int64_t samples = count_packs(set.data.examples);
+  found.metrics.update(
+      Json{{"samples", samples}, {"runtime", seconds}, {"samples_per_second", static_cast<double>(samples) / seconds}});
+
+  Outcome outcome{.metrics = Json::object(), .work = report_work(set, found.generated)};
+  for (const auto& [name, value] : found.metrics.items())
+    outcome.metrics[set.settings.metric_prefix + "_" + name] = value;
+  outcome.metrics = world_.broadcast(std::move(outcome.metrics));
+  if (!world_.is_root()) return outcome;
+  outcome.predictions = list_predictions(set, checked_.folder, found.generated);
+  auto reward = found.rewards.begin();
+  for (Json& row : outcome.predictions) {
+    row["reward"] = *reward;
+    if (!row.contains("sequences")) ++reward;
+    for (size_t i = 0; row.contains("sequences") && i < row["sequences"].size(); ++i)
+      row["sequences"][i]["reward"] = *reward++;
+  }
+  return outcome;
+}
+
 Measurement Session::start_measuring(const EvalSet& set, const MeasurementOptions& options) {
   return {world_, *model_, checked_.folder, set, user_, options};
 }
@@ -181,7 +211,7 @@ void Session::keep_evaluation(const EvalSets& sets, Outcome& outcome) {
   const ShardedCheckpoint* resumed = checked_.weights.resumed;
   const int64_t earlier_tokens = resumed != nullptr ? resumed->progress().value("num_tokens", int64_t{0}) : 0;
   for (const EvalSet* set : sets) {
-    if (!set->settings.measures_tokens || !set->data.has_loss) continue;
+    if (!set->settings.measures_tokens || (!set->data.has_loss && set->data.kind == DataKind::plain)) continue;
     outcome.metrics[set->settings.metric_prefix + "_num_tokens"] =
         training_.loop != nullptr ? training_.loop->row_tokens() : earlier_tokens;
   }
@@ -218,13 +248,20 @@ void Session::log(const Json& values) {
   if (user_.callback) user_.callback(event_of(TrainerEvent::Kind::log, line), training_.control);
 }
 
-TrainerEvent Session::event_of(TrainerEvent::Kind kind, const Json& values) const {
-  if (const TrainingLoop* loop = training_.loop) {
-    return {kind, loop->steps(), loop->total_steps(), loop->epochs(), loop->best_metric(), values};
-  }
+Moment Session::moment() const {
+  if (training_.loop != nullptr) return training_.loop->moment();
   const ShardedCheckpoint* resumed = checked_.weights.resumed;
-  return {
-      .kind = kind, .step = resumed != nullptr ? resumed->progress().at("step").get<int64_t>() : 0, .values = values};
+  return {resumed != nullptr ? resumed->progress().at("step").get<int64_t>() : 0};
+}
+
+TrainerEvent Session::event_of(TrainerEvent::Kind kind, const Json& values) const {
+  const Moment now = moment();
+  return {kind,
+          now.steps,
+          now.total_steps,
+          now.epochs,
+          training_.loop != nullptr ? training_.loop->best_metric() : std::nullopt,
+          values};
 }
 
 Json Session::report() const {

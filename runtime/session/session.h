@@ -57,7 +57,8 @@ class Session {
   // Throws the Refusal that a streamer would meet.
   void require_streaming(const EvalSet& set) const;
 
-  // The parts of `evaluate`, for a caller that acts between rounds.
+  // The parts of `evaluate`, for a caller that acts between rounds. Pairs and prompts take one round, by the first.
+  Outcome measure_with_recipe(const EvalSet& set);
   Measurement start_measuring(const EvalSet& set, const MeasurementOptions& options = {});
   void keep_evaluation(const EvalSets& sets, Outcome& outcome);
   void announce_evaluation(const Json& metrics);
@@ -81,6 +82,9 @@ class Session {
   const std::optional<OutputFolder>& folder() const { return folder_; }
   bool shows_progress(bool by_default) const { return world_.is_root() && !disables_progress_.value_or(!by_default); }
   LoadedModel& model() { return *model_; }
+  // The job must train.
+  Recipe& recipe() { return *recipe_; }
+  Moment moment() const;
   Notices& notices() { return notices_; }
   RunOutput& output() { return output_; }
   TrainingStatus& training() { return training_; }
@@ -96,6 +100,7 @@ class Session {
   UserFunctions user_;
   CheckedJob checked_;
   std::unique_ptr<LoadedModel> model_;
+  std::unique_ptr<Recipe> recipe_;  // null unless the job trains
   RunOutput output_;
   Notices notices_;
   UnfinishedWork unfinished_;

@@ -52,7 +52,7 @@ class Trainer::State {
     const bool trains = read_together(world_, [&] {
       refuse_unstarted_ranks(*job);
       return options_.train_dataset || job->data.train_file || job->checkpoints.resume_from_checkpoint ||
-             job->general.do_train.value();
+             job->general.do_train.value() || !is_supervised(job->method);
     });
     gpu_ = take_place(world_, *job);
     open(std::move(job), trains);
@@ -134,7 +134,8 @@ class Trainer::State {
     if (!use.split && call.rows && call.rows->size == 0) return {job};
 
     // The job's own rows are not read again for a call like the last.
-    const std::string signature = has_rows(call) ? "" : use.name + detail + (call.keys.empty() ? "" : call.keys.dump());
+    std::string signature = has_rows(call) ? "" : use.name + detail + (call.keys.empty() ? "" : call.keys.dump());
+    if (!use.split && !signature.empty()) signature += std::to_string(session_->moment().steps);
     const EvalSets own = session_->checked().evaluations();
     if (signature == "evaluate" && !own.empty()) return {job, own, session_};
     if (!signature.empty() && signature == last_signature_) return {job, last_.sets, last_.owner};
@@ -173,7 +174,10 @@ class Trainer::State {
   }
 
   static void require_generation(const EvalSet& set, const Steering& steering) {
-    if (set.settings.generation || !is_steered(steering)) return;
+    if (!is_steered(steering)) return;
+    if (set.data.kind != DataKind::plain)
+      throw Refusal("under dpo and grpo, evaluate takes no logits processor or stopping criterion");
+    if (set.settings.generation) return;
     throw Refusal("a logits processor or stopping criterion needs generation; set predict_with_generate");
   }
 
@@ -223,7 +227,8 @@ class Trainer::State {
     const HeldLogits held = read_together(world_, [&] { return held_logits(*job, /*predicts=*/false); });
     JobOptions options{.trains = trains,
                        .evaluation = {.wants_logits = static_cast<bool>(options_.compute_metrics), .held_logits = held},
-                       .rows_may_come_later = true};
+                       .rows_may_come_later = true,
+                       .rewards = options_.reward_funcs};
     if (const auto& rows = options_.train_dataset)
       options.training_rows = given_rows("train_dataset", *rows, Split::train);
     options.evaluation_rows = eval_datasets();
@@ -253,6 +258,7 @@ class Trainer::State {
     request.wants_logits |= options_.compute_metrics && use.split;
     request.held_logits = use.split ? held_logits(job, /*predicts=*/use.split == Split::test) : HeldLogits::all_rows;
     request.is_prediction |= use.split == Split::test && job.evaluation.predict_with_generate.value();
+    if (!use.split && !is_from_call(job, job.general.seed)) request.steps = session_->moment().steps;
     if (has_rows(call)) {
       options.evaluation_rows = given_sets("rows", call.rows, call.named_rows, use.split);
     } else if (use.split == Split::test) {

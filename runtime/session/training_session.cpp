@@ -29,13 +29,24 @@ class Running {
   TrainingStatus& status_;
 };
 
+std::string describe_completions(const Json& completions) {
+  const auto text_of = [](const Json& value) {
+    const Json& last = value.is_array() && value.back().is_object() ? value.back().at("content") : value;
+    return last.is_string() ? last.get<std::string>() : last.dump();
+  };
+  std::string text;
+  for (const Json& row : completions) {
+    text += fmt::format("{}prompt: {}\ncompletion: {}\nrewards: {}, advantage: {:.4g}\n", text.empty() ? "" : "\n",
+                        text_of(row["prompt"]), text_of(row["completion"]), row["rewards"].dump(),
+                        row["advantage"].get<double>());
+  }
+  return as_message(text);
+}
+
 }  // namespace
 
 TrainingSession::TrainingSession(Session& session)
-    : session_(session),
-      world_(session.world()),
-      settings_(session.checked().engine.training.value()),
-      objective_(session.checked().engine.loss) {}
+    : session_(session), world_(session.world()), settings_(session.checked().engine.training.value()) {}
 
 TrainingLoop& TrainingSession::begin() {
   if (loop_) return *loop_;
@@ -45,7 +56,10 @@ TrainingLoop& TrainingSession::begin() {
   saver_ = make_saver(session_, folder, settings_.save_total_limit);
   const CheckedJob& checked = session_.checked();
   const ShardedCheckpoint* resumed = checked.weights.resumed;
-  TrainingLoop& loop = loop_.emplace(world_, step, objective_, settings_, checked.training_data.examples,
+  // A checkpoint that is under way would be lost with the job.
+  session_.recipe().begin(read_together(world_, [&] { return resumed != nullptr ? resumed->unfinished_work() : ""; }),
+                          [this] { finish_saving(); });
+  TrainingLoop& loop = loop_.emplace(world_, step, session_.recipe(), settings_, checked.training_data.examples,
                                      resumed != nullptr ? &resumed->progress() : nullptr);
   session_.training().loop = &loop;
   find_best();
@@ -148,6 +162,11 @@ std::optional<Json> TrainingSession::evaluate(int64_t step, const StopRequest& m
   if (sets.empty()) throw Refusal("a callback asks for evaluation, but there is no eval_dataset or validation_file");
   Outcome outcome;
   for (const EvalSet* set : sets) {
+    if (set->data.kind != DataKind::plain) {
+      outcome.append(session_.measure_with_recipe(*set));
+      if (poll(must_stop)) return std::nullopt;
+      continue;
+    }
     Measurement measurement = session_.start_measuring(*set);
     while (!measurement.is_done()) {
       measurement.run_round();
@@ -173,7 +192,10 @@ void TrainingSession::show_step() {
   log_progress(fmt::format("step {} of {}, in {:.3f} s", loop.steps(), loop.total_steps(), step.seconds));
   if (std::optional<ProgressBar>& progress = session_.training().progress) {
     const double speed = session_.model().existing_train_step()->totals().tokens_per_second();
-    progress->show(loop.steps(), fmt::format("loss {:.4f}, {:.0f} tokens/s", step.loss, speed));
+    const Json reward = step.measures.summary().value("reward", Json());
+    progress->show(loop.steps(),
+                   fmt::format("loss {:.4f}, {}{:.0f} tokens/s", step.loss,
+                               reward.is_null() ? "" : fmt::format("reward {:.4f}, ", reward.get<double>()), speed));
   }
   Json values = loop.describe_step();
   values["seconds"] = step.seconds;
@@ -183,6 +205,8 @@ void TrainingSession::show_step() {
 void TrainingSession::log_step() {
   const Json line = loop_.value().take_log_line();
   session_.output().log(line);
+  if (const auto& progress = session_.training().progress; progress && line.contains("completions"))
+    progress->interject(describe_completions(line["completions"]));
   session_.notify(CallbackEvent::log, line);
 }
 
@@ -205,13 +229,16 @@ Json TrainingSession::step(const std::optional<RowSource>& rows, std::optional<d
     notices.add("some rows of a step are cut to the greatest lengths");
 
   const BackendUse use(session_.model().backend());
-  const Capacity needed = training_capacity(data.examples, settings_);
+  const RecipeParts parts = checked.recipe_parts(world_, session_.model());
   TrainingLoop& loop = begin();
-  session_.model().train_step(needed);
+  session_.model().train_step(parts.capacity_for(data));
   if (settings_.may_recompute && session_.model().plan()->recomputes) notices.add(kRecomputingNotice);
   if (data.has_conversations && session_.learn_turn_end()) saver_->set_generation_config(checked.saved_generation);
   session_.training().checkpoint_of_weights.reset();
-  if (loop.take_callers_step(rows ? &data.examples : nullptr, learning_rate)) log_step();
+  Supervised supervised(parts, checked.engine.loss,
+                        read_together(world_, [&] { return stated_temperature(session_.job()); }));
+  Recipe& recipe = rows && data.kind == DataKind::plain ? supervised : session_.recipe();
+  if (loop.take_callers_step(recipe, rows ? &data : nullptr, learning_rate)) log_step();
   keep_metrics();
   return loop.describe_step();
 }
@@ -222,7 +249,8 @@ void TrainingSession::save(bool weights_only) {
   progress["history"] = session_.folder().value().history().up_to(loop.steps());
   progress["identity"] = session_.identity() ? session_.identity()->saved : Json();
   const std::optional<TrainingLoop::Best>& best = loop.best();
-  saver_->save(loop.steps(), std::move(progress), weights_only, best ? std::optional(best->step) : std::nullopt);
+  saver_->save(loop.steps(), std::move(progress), weights_only, best ? std::optional(best->step) : std::nullopt,
+               world_.is_root() && !weights_only ? session_.recipe().unfinished_work() : "");
   saved_step_ = loop.steps();
   saved_whole_ = !weights_only;
   session_.notify(CallbackEvent::save);

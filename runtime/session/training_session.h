@@ -53,7 +53,6 @@ class TrainingSession {
   Session& session_;
   World& world_;
   const TrainingSettings& settings_;
-  CrossEntropy objective_;
   std::optional<TrainingLoop> loop_;
   std::unique_ptr<CheckpointSaver> saver_;
 

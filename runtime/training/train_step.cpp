@@ -8,6 +8,8 @@
 #include "core/random.h"
 #include "runtime/data/dataset.h"
 #include "runtime/data/row_order.h"
+#include "runtime/data/token_dealing.h"
+#include "runtime/training/passes.h"
 
 namespace partita {
 namespace {
@@ -25,36 +27,7 @@ RowIndices rows_of_all_ranks(World& world, const RowIndices& own) {
   return all;
 }
 
-// `own` is by place among the step's rows, and a round has `size` of its packs.
-RoundSums sum_rounds(World& world, const std::vector<TokenStatistics>& own, const std::vector<Pack>& packs,
-                     int64_t size) {
-  std::vector<TokenStatistics> own_rounds(ceil_div(std::ssize(packs), size));
-  for (int64_t i = 0; i < std::ssize(packs); ++i) {
-    for (const TokenStatistics& row : std::span(own).subspan(packs[i].first, packs[i].size))
-      own_rounds[i / size].add(row);
-  }
-  const auto ranks = world.all_gather(own_rounds);
-  RoundSums sums;
-  for (size_t round = 0; round < own_rounds.size(); ++round) {
-    TokenStatistics all;
-    for (const auto& theirs : ranks) all.add(theirs[round]);
-    sums.add({1, all.accuracy(), all.mean_entropy()});
-  }
-  return sums;
-}
-
 bool is_finite(const LabelScore& score) { return std::isfinite(score.log_probability() + score.mean_logit); }
-
-std::string name_rows(const std::vector<Example>& examples, RowIndices rows) {
-  constexpr size_t kMostNamed = 32;
-  for (int64_t& row : rows) row = examples[row].source_index.value_or(row);
-  std::ranges::sort(rows);
-  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-  const size_t named = std::min(rows.size(), kMostNamed);
-  return fmt::format("the row{} of index {}{}", rows.size() == 1 ? "" : "s",
-                     fmt::join(std::span(rows).first(named), ", "),
-                     named < rows.size() ? fmt::format(" and {} more", rows.size() - named) : "");
-}
 
 }  // namespace
 
@@ -105,9 +78,8 @@ void TrainStep::restore(const ShardedCheckpoint& checkpoint) {
   scaler_.restore(state.at("loss_scale"));
 }
 
-StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices& rows, const Objective& objective,
-                          double learning_rate) {
-  const Stopwatch stopwatch;
+StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices& rows, Objective& objective,
+                          double learning_rate, const Stopwatch& stopwatch) {
   const std::vector<Pack> packs = find_packs(examples, rows);
   StepResult result{.learning_rate = learning_rate, .loss_scale = scaler_.scale(), .rows = std::ssize(packs)};
   int64_t count = 0;
@@ -120,11 +92,14 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
   ++steps_;
 
   const Placement placement = world_.placement();
-  const std::vector<RowIndices> micro_batches = settings_.averages_tokens
-                                                    ? deal(examples, rows, settings_.micro_batch, placement)
-                                                    : deal_in_turn(packs, settings_.micro_batch, placement);
+  const bool averages_ranks = !settings_.averages_tokens && count > 0;
+  const std::vector<RowIndices> micro_batches =
+      objective.has_groups()
+          ? deal_by_tokens(examples, rows, engine_.training_limits(), !settings_.has_dropout, placement)
+      : !averages_ranks ? deal(examples, rows, settings_.micro_batch, placement)
+                        : deal_in_turn(packs, settings_.micro_batch, placement);
   double own_divisor = divisor;
-  if (!settings_.averages_tokens) {
+  if (averages_ranks) {
     int64_t own_count = 0;
     for (const RowIndices& places : micro_batches) {
       for (const int64_t place : places) own_count += objective.count(examples[rows[place]]);
@@ -134,7 +109,7 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
   }
 
   gradients_.begin(std::ssize(micro_batches), static_cast<float>(1 / result.loss_scale));
-  OwnPart own{.statistics = std::vector<TokenStatistics>(rows.size())};
+  OwnPart own;
   for (const RowIndices& places : micro_batches) {
     run_micro_batch(examples, rows, places, objective, result.loss_scale / own_divisor, own);
   }
@@ -143,8 +118,6 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
       sum_over_ranks(world_, {own.loss * (divisor / own_divisor), gradients_.sum_of_squares()});
   result.loss = loss / divisor;
   result.gradient_norm = std::sqrt(squares);
-  if (settings_.measures_tokens)
-    result.sums = sum_rounds(world_, own.statistics, packs, settings_.micro_batch * placement.size);
 
   const bool is_fp16 = layout().dtype == DType::f16;
   const bool overflowed = !std::isfinite(result.gradient_norm);
@@ -164,27 +137,22 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
 }
 
 void TrainStep::run_micro_batch(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
-                                const Objective& objective, double scale, OwnPart& own) {
-  MicroBatch batch;
-  std::vector<const Example*> own_rows;
-  for (const int64_t place : places) {
-    const Example& example = *own_rows.emplace_back(&examples[rows[place]]);
-    batch.sources.push_back(example.source);
-    batch.inputs.push_back(example.inputs);
-    batch.labels.push_back(example.labels);
+                                Objective& objective, double scale, OwnPart& own) {
+  MicroBatch batch = micro_batch_of(examples, rows, places);
+  batch.temperature = objective.temperature();
+  batch.shares_prompts = objective.has_groups() && !settings_.has_dropout;
+  for (const int64_t place : settings_.has_dropout ? places : RowIndices())
     batch.dropout_streams.push_back(random_bits(random_bits(settings_.seed, steps_), place));
-  }
+
   const std::vector<LabelScore> scores = engine_.forward(batch);
-  WeightedLabels labels = objective.weigh(own_rows, scores);
+  const std::vector<ScoredRow> scored = scored_rows(examples, rows, places, scores);
+  WeightedLabels labels = objective.weigh(scored);
   for (LabelWeight& label : labels.weights) label.weight = static_cast<float>(label.weight * scale);
-  engine_.backward(labels.weights, gradients_);
+  engine_.backward(std::move(labels.weights), gradients_);
 
   own.loss += labels.loss;
-  auto next = scores.begin();
-  for (const int64_t place : places) {
-    const auto first = std::exchange(next, next + count_labels(examples[rows[place]]));
-    if (!std::all_of(first, next, is_finite)) own.faulty_rows.push_back(rows[place]);
-    for (auto score = first; score != next; ++score) own.statistics[place].add(*score);
+  for (const ScoredRow& row : scored) {
+    if (!std::ranges::all_of(row.scores, is_finite)) own.faulty_rows.push_back(rows[row.place]);
   }
 }
 

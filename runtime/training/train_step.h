@@ -3,25 +3,12 @@
 #include "partition/optimizer.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/model_weights.h"
-#include "runtime/evaluation/token_statistics.h"
 #include "runtime/training/objective.h"
 
 namespace partita {
 
-// As TRL logs them, these are means over rounds, in each of which every rank takes one micro-batch of the rows in
-// order.
-struct RoundSums {
-  int64_t rounds = 0;
-  double accuracy = 0;
-  double entropy = 0;
-
-  void add(const RoundSums& other) {
-    *this = {rounds + other.rounds, accuracy + other.accuracy, entropy + other.entropy};
-  }
-};
-
 // The same on every rank.
-struct StepResult {
+struct StepResult {          // NOLINT(bugprone-exception-escape): destroying a JSON value may allocate
   double loss = 0;           // as the objective averages it
   double gradient_norm = 0;  // before clipping; not finite if the step was skipped
   double learning_rate = 0;
@@ -29,8 +16,9 @@ struct StepResult {
   int64_t rows = 0;  // a pack is one
   int64_t tokens = 0;
   int64_t row_tokens = 0;  // with those that no label follows
-  RoundSums sums;          // if the settings ask for them
   double seconds = 0;      // this rank's
+  Measures measures;       // a recipe adds these two
+  Json completions;        // those to show, or null
 };
 
 // The steps of this run, over its restarts. Those before another run's checkpoint are not counted.
@@ -71,8 +59,9 @@ class TrainStep {
             const TrainingSettings& settings);
 
   // Collective, and it may throw Divergence. Every rank passes all the step's `rows`, and computes its share of them.
-  StepResult run(const std::vector<Example>& examples, const RowIndices& rows, const Objective& objective,
-                 double learning_rate);
+  // `stopwatch` has run since the step began.
+  StepResult run(const std::vector<Example>& examples, const RowIndices& rows, Objective& objective,
+                 double learning_rate, const Stopwatch& stopwatch = {});
   double scheduled_rate(int64_t total_steps) const { return settings_.learning_rate.at(updates_, total_steps); }
   void count_earlier_steps(const TrainingTotals& totals) { totals_ = totals; }
   // Collective. The optimizer's fp32 copies too.
@@ -89,14 +78,13 @@ class TrainStep {
   // What this rank's micro-batches of a step have found so far.
   struct OwnPart {
     double loss = 0;
-    RowIndices faulty_rows;                   // whose scores are not finite
-    std::vector<TokenStatistics> statistics;  // by place among the step's rows
+    RowIndices faulty_rows;  // whose scores are not finite
   };
 
   void restore(const ShardedCheckpoint& checkpoint);
   // `places` are among the step's `rows`. The gradients are those of the objective's loss times `scale`.
   void run_micro_batch(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
-                       const Objective& objective, double scale, OwnPart& own);
+                       Objective& objective, double scale, OwnPart& own);
   void update(const StepResult& step);
 
   World& world_;

@@ -9,11 +9,10 @@
 namespace partita {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingTotals, steps, skipped_steps, rows, tokens, loss, seconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundSums, rounds, accuracy, entropy)
 
-TrainingLoop::TrainingLoop(World& world, TrainStep& step, const Objective& objective, const TrainingSettings& settings,
+TrainingLoop::TrainingLoop(World& world, TrainStep& step, Recipe& recipe, const TrainingSettings& settings,
                            const std::vector<Example>& examples, const Json* progress)
-    : world_(world), step_(step), objective_(objective), settings_(settings), examples_(examples) {
+    : world_(world), step_(step), recipe_(recipe), settings_(settings), examples_(examples) {
   if (!examples.empty()) order_.emplace(examples, settings, world.placement().size);
   if (progress != nullptr) restore(*progress);
 }
@@ -41,7 +40,7 @@ std::optional<TrainingLoop::Event> TrainingLoop::advance(TrainerControl& control
       if (steps() >= total_steps() || agreed(control.should_training_stop)) return Event::end;
       return then(Place::step, true, Event::before_step);
     case Place::step:
-      take_step(nullptr, std::nullopt);
+      take_step(recipe_, nullptr, std::nullopt);
       control = {
           .should_log = log_is_due(), .should_evaluate = evaluation_is_due(), .should_save = is_due(settings_.saving)};
       return then(Place::epoch_end, true, Event::step_end);
@@ -67,44 +66,39 @@ void TrainingLoop::record_evaluation(const Json& metrics) {
   if (std::exchange(owes_evaluation_, false)) metrics_ = metrics;
 }
 
-bool TrainingLoop::take_callers_step(const std::vector<Example>* rows, std::optional<double> learning_rate) {
-  take_step(rows, learning_rate);
+bool TrainingLoop::take_callers_step(Recipe& recipe, const Dataset* rows, std::optional<double> learning_rate) {
+  take_step(recipe, rows, learning_rate);
   has_callers_steps_ = true;
   owes_evaluation_ = false;
   return log_is_due();
 }
 
-void TrainingLoop::take_step(const std::vector<Example>* rows, std::optional<double> learning_rate) {
-  RowIndices indices(rows != nullptr ? rows->size() : 0);
-  std::iota(indices.begin(), indices.end(), 0);
-  if (rows == nullptr) indices = order_.value().take(position_);
-  last_step_ = step_.run(rows != nullptr ? *rows : examples_, indices, objective_,
-                         learning_rate.value_or(step_.scheduled_rate(total_steps())));
+void TrainingLoop::take_step(Recipe& recipe, const Dataset* rows, std::optional<double> learning_rate) {
+  Moment now = moment();
+  now.learning_rate = learning_rate.value_or(step_.scheduled_rate(total_steps()));
+  last_step_ = rows != nullptr ? recipe.take_step(*rows, now) : recipe.take_step(order_.value(), position_, now);
   unlogged_loss_ += last_step_.loss;
   ++unlogged_steps_;
-  unlogged_sums_.add(last_step_.sums);
+  unlogged_measures_.add(last_step_.measures);
   row_tokens_ += last_step_.row_tokens;
 }
 
-Json TrainingLoop::describe(double loss, const RoundSums& sums) const {
+Json TrainingLoop::describe(double loss, const Measures& measures) const {
   Json line{{"step", steps()},
             {"loss", loss},
             {"grad_norm", last_step_.gradient_norm},
             {"learning_rate", last_step_.learning_rate},
             {"epoch", epochs()}};
   if (step_.layout().dtype == DType::f16) line["loss_scale"] = last_step_.loss_scale;
-  if (settings_.measures_tokens) {
-    const auto rounds = static_cast<double>(sums.rounds);
-    line.update(Json{{"entropy", sums.entropy / rounds},
-                     {"num_tokens", row_tokens_},
-                     {"mean_token_accuracy", sums.accuracy / rounds}});
-  }
+  line.update(measures.summary());
+  if (settings_.measures_tokens) line["num_tokens"] = row_tokens_;
+  if (!last_step_.completions.is_null()) line["completions"] = last_step_.completions;
   return line;
 }
 
 Json TrainingLoop::take_log_line() {
   return describe(std::exchange(unlogged_loss_, 0) / static_cast<double>(std::exchange(unlogged_steps_, 0)),
-                  std::exchange(unlogged_sums_, {}));
+                  std::exchange(unlogged_measures_, {}));
 }
 
 bool TrainingLoop::evaluation_is_due() const {
@@ -142,7 +136,7 @@ Json TrainingLoop::progress() const {
                        {"unlogged_steps", unlogged_steps_}});
   if (settings_.measures_tokens) {
     progress["num_tokens"] = row_tokens_;
-    progress["unlogged_sums"] = nlohmann::json(unlogged_sums_);
+    progress["unlogged_measures"] = unlogged_measures_.state();
   }
   if (owes_evaluation_) progress["owes_evaluation"] = true;
   // A caller's own loop would begin again at its first step, so a restart must not resume it unasked.
@@ -161,7 +155,11 @@ void TrainingLoop::restore(const Json& progress) {
   unlogged_loss_ = progress.at("unlogged_loss");
   unlogged_steps_ = progress.at("unlogged_steps");
   row_tokens_ = progress.value("num_tokens", int64_t{0});
-  if (progress.contains("unlogged_sums")) unlogged_sums_ = nlohmann::json(progress["unlogged_sums"]).get<RoundSums>();
+  unlogged_measures_ = Measures::restored(progress.value("unlogged_measures", Json::array()));
+  if (const Json sums = progress.value("unlogged_sums", Json()); !sums.is_null()) {  // as earlier checkpoints have them
+    unlogged_measures_ = Measures::restored({{"entropy", sums.at("entropy"), sums.at("rounds"), false},
+                                             {"mean_token_accuracy", sums.at("accuracy"), sums.at("rounds"), false}});
+  }
   owes_evaluation_ = progress.value("owes_evaluation", false) && evaluation_is_due();
   if (is_of_earlier_try(progress))
     step_.count_earlier_steps(nlohmann::json(progress.at("totals")).get<TrainingTotals>());

@@ -3,8 +3,7 @@
 #include <optional>
 
 #include "partita/types.h"
-#include "runtime/data/row_order.h"
-#include "runtime/training/train_step.h"
+#include "runtime/training/recipe.h"
 
 namespace partita {
 
@@ -30,7 +29,7 @@ class TrainingLoop {
 
   // The references must outlive it. `examples` may be empty, if the caller brings each step's rows. `progress` is that
   // of a checkpoint to carry on from, or null.
-  TrainingLoop(World& world, TrainStep& step, const Objective& objective, const TrainingSettings& settings,
+  TrainingLoop(World& world, TrainStep& step, Recipe& recipe, const TrainingSettings& settings,
                const std::vector<Example>& examples, const Json* progress);
 
   // Comes before the first `next`, and again if the caller left the loop before its end.
@@ -41,13 +40,13 @@ class TrainingLoop {
   Event next(TrainerControl& control);
   void record_evaluation(const Json& metrics);
 
-  // For a caller's own loop: one step on `rows`, or without them on the next of the examples. It returns whether a line
-  // of the log is due.
-  bool take_callers_step(const std::vector<Example>* rows, std::optional<double> learning_rate);
+  // For a caller's own loop: one step of `recipe` on `rows`, or without them on the next of the examples. It returns
+  // whether a line of the log is due.
+  bool take_callers_step(Recipe& recipe, const Dataset* rows, std::optional<double> learning_rate);
 
   const StepResult& last_step() const { return last_step_; }
   // The last step, as a line of the log. The second has the means since it was last called.
-  Json describe_step() const { return describe(last_step_.loss, last_step_.sums); }
+  Json describe_step() const { return describe(last_step_.loss, last_step_.measures); }
   Json take_log_line();
   // All that a checkpoint needs to carry on, beside the optimizer's state.
   Json progress() const;
@@ -58,6 +57,7 @@ class TrainingLoop {
   // 0 if neither max_steps nor training data tells.
   int64_t total_steps() const { return order_ ? order_->total_steps() : settings_.max_steps.value_or(0); }
   double epochs() const { return order_ ? order_->epochs_at(position_) : 0; }
+  Moment moment() const { return {steps(), total_steps(), epochs()}; }
   std::optional<int64_t> evaluated_step() const { return evaluated_step_; }
   // Of all evaluations, whether or not their steps were saved.
   std::optional<double> best_metric() const { return best_metric_; }
@@ -71,8 +71,8 @@ class TrainingLoop {
 
   std::optional<Event> advance(TrainerControl& control);
   void restore(const Json& progress);
-  void take_step(const std::vector<Example>* rows, std::optional<double> learning_rate);
-  Json describe(double loss, const RoundSums& sums) const;
+  void take_step(Recipe& recipe, const Dataset* rows, std::optional<double> learning_rate);
+  Json describe(double loss, const Measures& measures) const;
   bool is_due(const Cadence& cadence) const { return cadence.is_due(steps(), total_steps(), position_.row == 0); }
   bool log_is_due() const { return is_due(settings_.logging) || (settings_.logs_first_step && steps() == 1); }
   bool evaluation_is_due() const;
@@ -82,7 +82,7 @@ class TrainingLoop {
 
   World& world_;
   TrainStep& step_;
-  const Objective& objective_;
+  Recipe& recipe_;
   const TrainingSettings& settings_;
   const std::vector<Example>& examples_;
   std::optional<RowOrder> order_;  // of the examples, if there are any
@@ -92,7 +92,7 @@ class TrainingLoop {
   StepResult last_step_;
   double unlogged_loss_ = 0;
   int64_t unlogged_steps_ = 0;
-  RoundSums unlogged_sums_;
+  Measures unlogged_measures_;
   int64_t row_tokens_ = 0;
   bool owes_evaluation_ = false;  // the last step's is due and has not ended, so a checkpoint says so
   Json metrics_;                  // of that evaluation, from its end until the step is saved; otherwise null

@@ -28,7 +28,8 @@ def write_chat_model(folder, template, pieces=False):
     tokenizer.chat_template = text
     tokenizer.save_pretrained(folder)
     sizes = {"vocab_size": len(tokenizer), "hidden_size": 24, "num_hidden_layers": 1, "max_position_embeddings": 16384}
-    return write_model(folder, LLAMA | sizes | {"eos_token_id": tokenizer.eos_token_id})
+    named = {"architectures": ["LlamaForCausalLM"], "eos_token_id": tokenizer.eos_token_id}
+    return write_model(folder, LLAMA | sizes | named)
 
 
 def trls_trainer(folder, output_dir, rows, loaded=None, **keys):

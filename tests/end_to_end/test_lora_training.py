@@ -165,7 +165,7 @@ def test_resuming_gives_the_unbroken_run(tmp_path, llama):
 
     other = shutil.copytree(llama.base, tmp_path / "other")
     weights = load_file(other / "model.safetensors")
-    weights["model.layers.1.mlp.up_proj.weight"] *= 1.1
+    weights["model.embed_tokens.weight"][400, 77] *= 1.1
     save_file(weights, other / "model.safetensors")
     assert "is not the base model of" in refusal(model_name_or_path=other)
     assert "LoRA keys describe another" in refusal(lora_alpha=3)

@@ -50,8 +50,8 @@ def train_command(folder, *words, command="train", **keys):
     return [str(word) for word in (PARTITA, command, *words, *flags(keys | {"output_dir": folder}))]
 
 
-def try_to_train(folder, *words, before=(), **keys):
-    return run(*before, *train_command(folder, *words, **keys), env=ONE_THREAD)
+def try_to_train(folder, *words, before=(), cwd=None, **keys):
+    return run(*before, *train_command(folder, *words, **keys), env=ONE_THREAD, cwd=cwd)
 
 
 def train(folder, *words, **keys):

@@ -29,17 +29,11 @@ struct Expected {
         keys(problem.keys.rows, problem.keys.cols),
         values(keys),
         bias(2 * kReach + 1, problem.heads.count) {
-    const auto query_offsets = offsets_of(test.query_lengths);
-    const auto key_offsets = offsets_of(test.key_lengths);
-    for (size_t sequence = 0; sequence < test.query_lengths.size(); ++sequence) {
-      for (int64_t position = 0; position < test.query_lengths[sequence]; ++position) {
-        const int64_t row = query_offsets[sequence] + position;
-        const auto key_rows = range(key_offsets[sequence], test.causal ? position + 1 : test.key_lengths[sequence]);
-        for (int head = 0; head < problem.heads.count; ++head) {
-          add(problem, row, position, head, key_rows, DropoutRow(dropout, dropout_key(row), head), output_gradient);
-        }
+    test.for_each_query(test.query_lengths.size(), [&](int64_t row, int64_t position, const auto& key_rows) {
+      for (int head = 0; head < problem.heads.count; ++head) {
+        add(problem, row, position, head, key_rows, DropoutRow(dropout, dropout_key(row), head), output_gradient);
       }
-    }
+    });
   }
 
   void add(const Problem& problem, int64_t row, int64_t position, int64_t head, const std::vector<int64_t>& key_rows,
@@ -163,6 +157,16 @@ TEST_P(AttentionBackwardTest, WithinPackedSequences) {
                            Case{"short window", lengths, lengths, true, Bias::by_key, 0, 3},
                            Case{"window", lengths, lengths, true, Bias::none, 0.25F, 70},
                            Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, Bias::none, 0.1F}}) {
+    for (const Heads& heads : kHeads) check(test, heads);
+  }
+}
+
+TEST_P(AttentionBackwardTest, WithQueriesForTheLastKeysOnly) {
+  const std::vector<int32_t> queries{3, 70, 0, 17, 131};
+  const std::vector<int32_t> keys{200, 70, 5, 81, 168};
+  for (const Case& test :
+       {Case{"decoder", queries, keys, true, Bias::by_distance, 0.1F}, Case{"ALiBi", queries, keys, true, Bias::by_key},
+        Case{"window", queries, keys, true, Bias::none, 0, 20}}) {
     for (const Heads& heads : kHeads) check(test, heads);
   }
 }

@@ -17,15 +17,6 @@ constexpr int kLongest = 1700;
 
 enum class Bias { none, by_distance, by_key };
 
-struct Case {
-  const char* name;
-  std::vector<int32_t> query_lengths, key_lengths;
-  bool causal;
-  Bias bias;
-  float dropout = 0;
-  int window = 0;
-};
-
 // In reverse. Each distance within reach has a bucket of its own, except for two that share one.
 inline int32_t bucket_of(int64_t distance) {
   return static_cast<int32_t>(kReach - std::clamp<int64_t>(distance == -9 ? 5 : distance, -kReach, kReach));
@@ -42,6 +33,28 @@ inline std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
   std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
   return offsets;
 }
+
+struct Case {
+  const char* name;
+  std::vector<int32_t> query_lengths, key_lengths;
+  bool causal;
+  Bias bias;
+  float dropout = 0;
+  int window = 0;
+
+  // Calls `body(row, position, key_rows)` for each query of the first `sequences`.
+  void for_each_query(size_t sequences, auto body) const {
+    const auto query_offsets = offsets_of(query_lengths);
+    const auto key_offsets = offsets_of(key_lengths);
+    for (size_t sequence = 0; sequence < sequences; ++sequence) {
+      const int64_t keys = key_lengths[sequence];
+      for (int64_t query = 0; query < query_lengths[sequence]; ++query) {
+        const int64_t position = query + (causal ? keys - query_lengths[sequence] : 0);
+        body(query_offsets[sequence] + query, position, range(key_offsets[sequence], causal ? position + 1 : keys));
+      }
+    }
+  }
+};
 
 struct Problem {
   Heads heads;

@@ -5,7 +5,34 @@
 namespace partita {
 namespace {
 
-class AttentionTest : public AttentionFixture {};
+class AttentionTest : public AttentionFixture {
+ protected:
+  // The keys and values of the sequences after the first `finite` are NaN.
+  void check(const Case& test, const Heads& heads, size_t finite) {
+    SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
+    const auto query_offsets = offsets_of(test.query_lengths);
+    const auto key_offsets = offsets_of(test.key_lengths);
+    Problem problem = make_problem(heads, test.window, query_offsets.back(), key_offsets.back(), test.bias);
+    for (Matrix* memory : {&problem.keys, &problem.values}) {
+      std::fill(memory->values.begin() + key_offsets[finite] * memory->cols, memory->values.end(), NAN);
+    }
+    const Tensor output = poisoned(problem.queries.rows, heads.width(), dtype(), 8);
+    kernels_->attend({problem.heads,
+                      bias_of(problem),
+                      test.causal,
+                      sequences(test.query_lengths),
+                      sequences(test.key_lengths),
+                      put(problem.queries, dtype(), 16),
+                      {put(problem.keys, dtype(), 8), put(problem.values, dtype())},
+                      output});
+
+    Matrix expected(query_offsets[finite], heads.width());
+    test.for_each_query(finite, [&](int64_t row, int64_t position, const auto& key_rows) {
+      problem.attend(row, position, key_rows, expected);
+    });
+    expect_close(output.slice_rows(0, expected.rows), expected, dtype());
+  }
+};
 
 TEST_P(AttentionTest, WithinPackedSequences) {
   const std::vector<int32_t> lengths{1, 65, 7, 0, 64, 203};
@@ -15,31 +42,9 @@ TEST_P(AttentionTest, WithinPackedSequences) {
         Case{"plain decoder", lengths, lengths, true, Bias::none}, Case{"ALiBi", lengths, lengths, true, Bias::by_key},
         Case{"short window", lengths, lengths, true, Bias::by_key, 0, 3},
         Case{"long window", lengths, lengths, true, Bias::none, 0, 150},
+        Case{"last queries", lengths, {130, 65, 71, 9, 101, 300}, true, Bias::by_distance, 0, 150},
         Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, Bias::none}}) {
-    for (const Heads& heads : kHeads) {
-      SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
-      const auto query_offsets = offsets_of(test.query_lengths);
-      const auto key_offsets = offsets_of(test.key_lengths);
-      const Problem problem = make_problem(heads, test.window, query_offsets.back(), key_offsets.back(), test.bias);
-      const Tensor output = poisoned(problem.queries.rows, heads.width(), dtype(), 8);
-      kernels_->attend({problem.heads,
-                        bias_of(problem),
-                        test.causal,
-                        sequences(test.query_lengths),
-                        sequences(test.key_lengths),
-                        put(problem.queries, dtype(), 16),
-                        {put(problem.keys, dtype(), 8), put(problem.values, dtype())},
-                        output});
-
-      Matrix expected(problem.queries.rows, heads.width());
-      for (size_t sequence = 0; sequence < test.query_lengths.size(); ++sequence) {
-        for (int64_t position = 0; position < test.query_lengths[sequence]; ++position) {
-          const int64_t seen = test.causal ? position + 1 : test.key_lengths[sequence];
-          problem.attend(query_offsets[sequence] + position, position, range(key_offsets[sequence], seen), expected);
-        }
-      }
-      expect_close(output, expected, dtype());
-    }
+    for (const Heads& heads : kHeads) check(test, heads, test.query_lengths.size());
   }
 }
 
@@ -48,32 +53,31 @@ TEST_P(AttentionTest, WithinLongSequencesBesideOneThatIsNotFinite) {
   const std::vector<int32_t> lengths{1100, 1, 0, 577, 600, 70};
   for (const Case& test :
        {Case{"decoder", lengths, lengths, true}, Case{"window", lengths, lengths, true, Bias::none, 0, 150},
+        Case{"last queries", lengths, {1137, 700, 4, 577, 1115, 70}, true},
         Case{"cross", lengths, {3, 64, 9, 130, 520, 70}, false}}) {
-    SCOPED_TRACE(test.name);
-    const auto query_offsets = offsets_of(test.query_lengths);
-    const auto key_offsets = offsets_of(test.key_lengths);
-    Problem problem = make_problem({2, 128, 1, 2}, test.window, query_offsets.back(), key_offsets.back(), Bias::none);
-    for (Matrix* memory : {&problem.keys, &problem.values}) {
-      std::fill(&(*memory)(key_offsets[5], 0), memory->values.data() + memory->values.size(), NAN);
-    }
-    const Tensor output = poisoned(problem.queries.rows, problem.heads.width(), dtype(), 8);
-    kernels_->attend({problem.heads,
-                      {},
-                      test.causal,
-                      sequences(test.query_lengths),
-                      sequences(test.key_lengths),
-                      put(problem.queries, dtype(), 16),
-                      {put(problem.keys, dtype(), 8), put(problem.values, dtype())},
-                      output});
+    check(test, {2, 128, 1, 2}, 5);
+  }
+}
 
-    Matrix expected(query_offsets[5], problem.heads.width());
-    for (size_t sequence = 0; sequence < 5; ++sequence) {
-      for (int64_t position = 0; position < test.query_lengths[sequence]; ++position) {
-        const int64_t seen = test.causal ? position + 1 : test.key_lengths[sequence];
-        problem.attend(query_offsets[sequence] + position, position, range(key_offsets[sequence], seen), expected);
-      }
+TEST_P(AttentionTest, GivesTheLastQueriesTheBitsOfTheWholeSequence) {
+  for (const Heads& heads : kHeads) {
+    const Problem problem = make_problem(heads, 0, 700, 700, Bias::none);
+    const Tensor queries = put(problem.queries, dtype());
+    const KeyValues memory{put(problem.keys, dtype()), put(problem.values, dtype())};
+    const Tensor whole = poisoned(700, heads.width(), dtype());
+    kernels_->attend({heads, {}, true, sequences({700}), sequences({700}), queries, memory, whole});
+    for (const int32_t count : {3, 150, 599}) {
+      const Tensor last = poisoned(count, heads.width(), dtype());
+      kernels_->attend({heads,
+                        {},
+                        true,
+                        sequences({count}),
+                        sequences({700}),
+                        queries.slice_rows(700 - count, count),
+                        memory,
+                        last});
+      EXPECT_TRUE(get(last).values == get(whole.slice_rows(700 - count, count)).values) << heads.size << ", " << count;
     }
-    expect_close(output.slice_rows(0, expected.rows), expected, dtype());
   }
 }
 

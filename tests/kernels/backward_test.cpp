@@ -68,6 +68,24 @@ TEST_P(KernelTest, DropsItsShareAndKeepsTheMean) {
   EXPECT_EQ(std::ranges::count(result.values, 1.25), 100000 - zeros);
 }
 
+TEST_P(KernelTest, GathersRowsAndTheirSums) {
+  const std::vector<int32_t> rows{4, 0, 4, 2, 1, 3};
+  for (const int64_t width : {13, 2056}) {
+    const Matrix source = random(5, width);
+    Matrix copies(6, width);
+    Matrix sums(3, width);
+    for (int64_t i = 0; i < 6 * width; ++i) {
+      copies.values[i] = source(rows[i / width], i % width);
+      sums(std::array{0, 1, 1, 1, 1, 2}[i / width], i % width) += copies.values[i];
+    }
+    const Tensor target = poisoned(6, width, dtype(), 8);
+    kernels_->gather({put(source, dtype(), 16), put(rows), {}, target});
+    EXPECT_TRUE(get(target).values == copies.values);
+    kernels_->gather({put(source, dtype()), put(rows), put({0, 1, 5, 6}), target.slice_rows(0, 3)});
+    expect_close(target.slice_rows(0, 3), sums, dtype());
+  }
+}
+
 TEST_P(KernelTest, ClearsAndSumsRows) {
   for (const Shape& shape : kShapes) {
     SCOPED_TRACE(describe(shape));

@@ -50,13 +50,16 @@ TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
   const auto vocabulary = static_cast<double>(logits.cols);
   const std::vector<std::pair<int, int>> ranges{{0, 1104}, {1104, 20000}, {21104, 7}};
   for (const auto& [smoothing, gap] : {std::pair{0.0F, 1}, {0.25F, 1}, {0.25F, 0}}) {
-    const Tensor all = put(logits, DType::f32, gap);
+    const float temperature = smoothing > 0 ? 0.5F : 1;
+    Matrix undivided = logits;
+    for (double& logit : undivided.values) logit *= temperature;
+    const Tensor all = put(undivided, DType::f32, gap);
     const Tensor gradient = poisoned(logits.rows, logits.cols, dtype(), gap);
     const Tensor shifts = poisoned(logits.cols, logits.rows, DType::f32);
     const Tensor summaries = poisoned(logits.rows, kSummaryWidth, DType::f32);
     const bool keeps_logits = gap == 0;
     const auto folded = [&](int first, int count) {
-      FoldLogitsOp op{all.slice_cols(first, count), first, put(labels), summaries};
+      FoldLogitsOp op{all.slice_cols(first, count), first, put(labels), summaries, temperature};
       if (!keeps_logits) return op;
       op.kept = gradient.slice_cols(first, count);
       op.shifts = shifts.slice_rows(first, 1).reshaped(logits.rows, 1);

@@ -82,6 +82,7 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   void run_attend(const AttentionOp&) override {}
   void run_attend_backward(const AttentionBackwardOp&) override {}
   void run_attend_cached(const CachedAttentionOp&) override {}
+  void run_gather(const GatherOp&) override {}
   void run_store(const StoreOp&) override {}
   void run_copy_words(std::span<const WordCopy>) override {}
   void run_fold_logits(const FoldLogitsOp&) override {}

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "core/error.h"
+#include "core/progress.h"
 #include "io/files.h"
 #include "io/python.h"
 #include "text/unicode.h"
@@ -94,6 +95,7 @@ ChatTemplate::Rendered ChatTemplate::render(const Conversation& conversation, bo
   } catch (const Json::type_error&) {
     throw InputError("the conversation is not valid UTF-8");
   }
+  const Activity activity(fmt::format("while waiting for the chat template of {}", origin_));
   const ProcessResult result = renderer_->ask(line);
   rendered_source_ = &source;
   const std::string failure = fmt::format("the chat template of {} fails", origin_);

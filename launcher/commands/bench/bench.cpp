@@ -22,6 +22,7 @@ struct Timing {
   std::vector<double> seconds;  // of each step
   int64_t rows = 0;
   Json work = Json::object();
+  Measures measures;
 };
 
 Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t steps, bool keeps_prompts) {
@@ -36,16 +37,17 @@ Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t st
   return timing;
 }
 
-Timing time_training(LoadedModel& model, const CheckedJob& checked, int64_t steps) {
+Timing time_training(World& world, LoadedModel& model, const CheckedJob& checked, int64_t steps) {
   const std::vector<Example>& examples = checked.training_data.examples;
-  const CrossEntropy objective(checked.engine.loss);
+  const std::unique_ptr<Recipe> recipe = checked.make_recipe(checked.recipe_parts(world, model));
   TrainStep& train_step = model.train_step();
   RowOrder order(examples, checked.engine.training.value(), train_step.layout().ranks);
   DataPosition position;
   Timing timing;
   for (int64_t step = 0; step < steps; ++step) {
     const StepResult result =
-        train_step.run(examples, order.take(position), objective, train_step.scheduled_rate(steps));
+        recipe->take_step(order, position, {step, steps, order.epochs_at(position), train_step.scheduled_rate(steps)});
+    timing.measures.add(result.measures);
     timing.seconds.push_back(result.seconds);
     timing.rows = std::max(timing.rows, result.rows);
   }
@@ -79,9 +81,9 @@ int run_bench(const Invocation& call) {
 
   const BackendUse use(model->backend());
   const bool keeps_prompts = call.workload && call.workload->keeps_prompts();
-  const auto [seconds, rows, work] = checked.engine.training
-                                         ? time_training(*model, checked, warmup + steps)
-                                         : time_evaluation(*model, checked, warmup + steps, keeps_prompts);
+  const auto [seconds, rows, work, measures] = checked.engine.training
+                                                   ? time_training(world, *model, checked, warmup + steps)
+                                                   : time_evaluation(*model, checked, warmup + steps, keeps_prompts);
   const Layout& layout = model->engine().store().layout();
   Json report = report_runtime(world, model->engine(), model->plans());
   report.update(work);
@@ -101,6 +103,7 @@ int run_bench(const Invocation& call) {
     result["tokens_per_second"] = std::round(report["tokens"]["generated"].get<double>() / median_of(timed));
   }
   if (call.gpu) result["gpu_in_use_gib"] = rounded(static_cast<double>(memory.total - memory.free) / 0x1p30);
+  if (const Json means = measures.summary(); !is_supervised(job.method)) result["measures"] = means;
   result["report"] = report;
   print_result(as_text(result));
   if (output) output->write_results({{kBenchFile, as_text(result)}});

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "launcher/commands/bench/made_up_rows.h"
 #include "runtime/data/row_reader.h"
 #include "runtime/engine/adapted_weights.h"
 
@@ -111,7 +112,8 @@ CheckedJob Workload::make_job(const Job& job, int ranks) const {
   const ModelSpec& spec = checked.folder.spec;
   checked.weights.model = std::make_shared<Model>(spec);
   checked.weights.reader = std::make_shared<RandomWeights>(checked.weights.model->parameters(), seed);
-  read_settings(job, {.trains = Job({this->job()}).general.do_train.value()}, ranks, checked);
+  read_settings(job, {.trains = !is_supervised(job.method) || Job({this->job()}).general.do_train.value()}, ranks,
+                checked);
   if (checked.engine.training) checked.folder.choose_adapter(job.adapter);
   if (checked.folder.adapter) checked.weights = add_adapter(checked.weights, checked.folder, seed);
   std::optional<GenerationSettings>& generation = checked.evaluation.settings.generation;
@@ -126,27 +128,31 @@ CheckedJob Workload::make_job(const Job& job, int ranks) const {
         random_example(spec, random_bits(~seed, row), length_of("source_tokens", row), length_of("target_tokens", row));
     example.source.insert(example.source.begin(), prefix.begin(), prefix.end());
     const int64_t length = std::ssize(example.source);
-    if (length > most_positions(spec) || (length == 0 && (spec.encoder || generation))) {
+    if (length > most_positions(spec) || (length == 0 && (spec.encoder || generation || is_grpo(job.method)))) {
       definition_.refuse("source_tokens",
                          fmt::format("with its prefix, a row must have 1 to {} tokens", most_positions(spec)));
     }
-    if (std::ssize(example.inputs) > most_positions(spec))
+    if (std::ssize(example.inputs) + (is_dpo(job.method) && !spec.encoder ? length : 0) > most_positions(spec))
       definition_.refuse("target_tokens", fmt::format("the model has {} positions", most_positions(spec)));
     return example;
   };
+  // Random weights favour no token, so one sample in `mean` is among these.
+  const auto add_end_tokens = [&](std::optional<GenerationSettings>& settings) {
+    const std::optional<int64_t> mean = mean_output_tokens();
+    for (int32_t token = 0; mean && settings && token < spec.vocabulary / *mean; ++token)
+      settings->add_end_token(token);
+  };
   if (const auto& training = checked.engine.training) {
     generation.reset();
-    for (int64_t row = 0; row < training->micro_batch * training->accumulation * ranks; ++row) {
-      checked.training_data.examples.push_back(example_of(row));
-    }
+    Dataset rows = make_up_rows(job, checked.folder, rows_of_a_step(*training, ranks), example_of);
+    add_end_tokens(rows.sampling);
+    checked.set_training_data(std::move(rows));
+    checked.rewards = {first_token_reward()};
     return checked;
   }
   data.has_loss = length_of("target_tokens", 0) > 0;
   if (!data.has_loss && !generation) throw InputError("{} has no loss, so it must generate", definition_.origin());
-  if (const std::optional<int64_t> mean = mean_output_tokens(); mean && generation) {
-    // Random weights favour no token, so one sample in `mean` is among these.
-    for (int32_t token = 0; token < spec.vocabulary / *mean; ++token) generation->add_end_token(token);
-  }
+  add_end_tokens(generation);
   const std::optional<int64_t> rows = definition_.integer("rows", 1, kLargestBatch);
   for (int64_t row = 0; row < rows.value_or(checked.evaluation.settings.batch_size.value_or(1)) * ranks; ++row) {
     Example& example = data.examples.emplace_back(example_of(row));

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/data/row_reader.h"
+#include "launcher/commands/bench/made_up_rows.h"
 
 namespace partita {
 namespace {
@@ -32,6 +32,13 @@ Example longest_row(const Job& job, const ModelSpec& spec, const GenerationSetti
   return row;
 }
 
+// Equal prompts would be computed once.
+Example distinct(Example row, int64_t index, const ModelSpec& spec) {
+  TokenIds& ids = row.source.empty() ? row.inputs : row.source;
+  if (!ids.empty()) ids.front() = static_cast<int32_t>(index % spec.vocabulary);
+  return row;
+}
+
 std::string lengths_of(const Example& row) {
   return fmt::format("rows of {} source and {} target tokens", row.source.size(), row.inputs.size());
 }
@@ -41,10 +48,13 @@ std::string lengths_of(const Example& row) {
 std::string assume_training_rows(const Job& job, CheckedJob& checked, int ranks) {
   TrainingSettings& training = checked.engine.training.value();
   training.learning_rate.stated.clear();  // they are checked against the number of steps, which is unknown
-  const Example row =
-      longest_row(job, checked.weights.model->spec(), nullptr, /*has_loss=*/true, job.data.max_target_length);
+  const ModelSpec& spec = checked.weights.model->spec();
+  std::optional<GenerationSettings> sampling;
+  if (training.grpo) sampling = read_sampling_settings(job, checked.folder, training.grpo->group);
+  const Example row = longest_row(job, spec, sampling ? &*sampling : nullptr, !sampling, job.data.max_target_length);
   const int64_t most = job.data.max_train_samples.stated().value_or(Settings::kLargest);
-  checked.training_data.examples.assign(std::min(training.micro_batch * training.accumulation * ranks, most), row);
+  checked.set_training_data(make_up_rows(job, checked.folder, std::min(rows_of_a_step(training, ranks), most),
+                                         [&](int64_t index) { return distinct(row, index, spec); }));
   return lengths_of(row);
 }
 
@@ -56,11 +66,8 @@ std::string assume_evaluation_rows(const Job& job, CheckedJob& checked, int rank
   const IntegerKey& most = row_limit(job.data, checked.evaluation.data.has_loss ? Split::validation : Split::test);
   const int64_t rows = std::min(checked.evaluation.settings.batch_size.value_or(kUsualRows) * ranks,
                                 most.stated().value_or(Settings::kLargest));
-  std::vector<Example>& examples = checked.evaluation.data.examples;
-  examples.assign(rows, row);
-  // Equal prompts would share their pages.
-  for (int64_t index = 0; index < rows && !row.source.empty(); ++index)
-    examples[index].source.front() = static_cast<int32_t>(index % checked.weights.model->spec().vocabulary);
+  for (int64_t index = 0; index < rows; ++index)
+    checked.evaluation.data.examples.push_back(distinct(row, index, checked.weights.model->spec()));
   return lengths_of(row);
 }
 

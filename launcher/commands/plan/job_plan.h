@@ -13,7 +13,7 @@ inline MemoryPlan plan_on_cluster(CheckedJob& checked, const Cluster& cluster) {
   const MemoryPlanner planner(*checked.weights.model, checked.engine, cluster.placement(), cluster.memory());
   const Capacity training = checked.training_capacity(cluster.ranks);
   Capacity all = training;
-  for (EvalSet* set : checked.evaluations_to_size()) {
+  for (EvalSet* set : checked.sets_to_size()) {
     size_batches(*set, planner, training);
     all = covering(all, capacity_for(*set, covering(all.inference, set->limits), planner));
   }

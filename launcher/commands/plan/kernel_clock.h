@@ -34,6 +34,7 @@ class KernelClock final : public Kernels, public TrainingKernels {
   void run_attend(const AttentionOp& op) override;
   void run_attend_backward(const AttentionBackwardOp& op) override;
   void run_attend_cached(const CachedAttentionOp& op) override;
+  void run_gather(const GatherOp& op) override { spend_on({op.source, op.target}); }
   void run_store(const StoreOp& op) override { spend_on({op.source, op.source}); }
   void run_copy_words(std::span<const WordCopy> /*copies*/) override { spend(0); }
   void run_fold_logits(const FoldLogitsOp& op) override { spend_on({op.logits, op.kept}); }

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "comm/agreement.h"
+#include "launcher/commands/bench/made_up_rows.h"
 #include "launcher/commands/console.h"
 #include "launcher/commands/plan/assumed_rows.h"
 #include "launcher/commands/plan/job_plan.h"
@@ -22,7 +23,8 @@ std::optional<std::string> failure_of(const std::function<void()>& read) {
 
 // Unlike `bench`, it takes a job with a train_file for training even if the job also evaluates.
 JobOptions options_to_plan(const Job& job) {
-  if (job.general.do_train.stated().value_or(static_cast<bool>(job.data.train_file))) return {.trains = true};
+  if (!is_supervised(job.method) || job.general.do_train.stated().value_or(static_cast<bool>(job.data.train_file)))
+    return {.trains = true};
   if (!job.data.validation_file && job.general.do_predict.value()) return {.evaluation = {.is_prediction = true}};
   return guess_options(job);
 }
@@ -42,7 +44,7 @@ CheckedJob job_to_plan(const Invocation& call, int ranks) {
   if (options.trains) checked.folder.choose_adapter(job.adapter);
   checked.weights = blank_weights(checked.folder);
   if (const auto failure = failure_of([&] {
-        if (options.trains) checked.training_data = read_training_rows(job, options, checked);
+        if (options.trains) checked.set_training_data(read_training_rows(job, options, checked));
       })) {
     print_note(fmt::format("training is planned for {}, since its data is not read: {}",
                            assume_training_rows(job, checked, ranks), *failure));
@@ -111,7 +113,10 @@ Json forecast(const Invocation& call) {
                                               fmt::join(remedies.front(), ", ")));
     return result;
   }
-  if (call.workload) call.workload->draw_output_lengths(checked.evaluation.data.examples);
+  for (Dataset* data : {&checked.evaluation.data, &checked.training_data}) {
+    if (call.workload) call.workload->draw_output_lengths(data->examples);
+  }
+  checked.rewards = {first_token_reward()};
   const auto [training, evaluation, decoding] = simulate(checked, plan, cluster);
   for (const auto& [name, step] :
        {std::pair{"training_step", training}, {"evaluation_batch", evaluation}, {"decode_step", decoding}}) {

@@ -34,31 +34,33 @@ SimulatedStep mean_of(const SimulatedStep& sum, int64_t count) {
           sum.disk_bytes / count};
 }
 
-class VirtualRank {
+class VirtualRank final : public Policy {
  public:
   VirtualRank(const CheckedJob& checked, const MemoryPlan& plan, const Cluster& cluster)
       : checked_(checked),
         world_(cluster.placement()),
         backend_(open(cluster)),
-        engine_(backend_, *checked.weights.model, *checked.weights.reader, plan) {}
+        engine_(backend_, *checked.weights.model, *checked.weights.reader, plan, checked.weights.reader.get()) {}
 
   SimulatedStep train() {
     const TrainingSettings& settings = checked_.engine.training.value();
     const std::vector<Example>& examples = checked_.training_data.examples;
     const int ranks = world_.placement().size;
-    DataPosition start;
-    const RowIndices rows = RowOrder(examples, settings, ranks).take(start);
-    const CrossEntropy objective(checked_.engine.loss);
-    TrainStep train_step(world_, backend_, engine_, checked_.weights, settings);
+    RowOrder order(examples, settings, ranks);
+    train_step_.emplace(world_, backend_, engine_, checked_.weights, settings);
+    std::unique_ptr<Recipe> recipe;
     SimulatedStep step;
     for (int round = 0; round < 2; ++round) {
-      step = measure([&] { return train_step.run(examples, rows, objective, /*learning_rate=*/0).tokens / ranks; });
+      // The second round is timed, and must not find the reference's scores from the first.
+      if (!recipe || settings.holds_reference) recipe = checked_.make_recipe(checked_.recipe_parts(world_, *this));
+      DataPosition start;
+      step = measure([&] { return recipe->take_step(order, start, {}).tokens / ranks; });
     }
     return step;
   }
 
   void evaluate(Simulation& simulation) {
-    if (checked_.evaluation.generation() != nullptr) return generate(simulation);
+    if (checked_.evaluation.generation() != nullptr) return generate(checked_.evaluation, simulation);
     for (int round = 0; round < 2; ++round) {
       simulation.evaluation = measure([&] {
         const RowIndices& batch = checked_.evaluation.batches.front();
@@ -72,6 +74,22 @@ class VirtualRank {
   }
 
  private:
+  // The plan has room for all that a recipe asks.
+  TrainStep& train_step(const Capacity& /*needed*/) override { return train_step_.value(); }
+  Engine& engine_to_score(const Capacity& /*needed*/) override { return engine_; }
+  void cut(EvalSet& /*set*/) override {}
+  Evaluation evaluate(const EvalSet& set, const EvaluationCallbacks& /*callbacks*/) override {
+    Simulation unused;
+    generate(set, unused, /*most_batches=*/kLargestBatch);
+    Evaluation evaluation;
+    for (const Example& prompt : set.data.examples) {
+      const Generated longest{TokenIds(prompt.max_new_tokens), RowState::ended, 0,
+                              std::vector<float>(prompt.max_new_tokens)};
+      evaluation.rows.push_back({.sequences = std::vector(set.settings.generation.value().returned, longest)});
+    }
+    return evaluation;
+  }
+
   Backend open(const Cluster& cluster) {
     auto device = std::make_unique<VirtualDevice>(cluster);
     auto link = std::make_unique<SimulatedLink>(device->transfer(), cluster.ranks, cluster.link());
@@ -86,7 +104,7 @@ class VirtualRank {
             .collectives = std::move(link),
             .training_kernels = clock(),
             .host_kernels = std::make_unique<KernelClock>(device_->host(), cluster.host_processor()),
-            .disks = Disks{disk(), disk(), disk()}};
+            .disks = Disks{disk(), disk(), disk(), disk()}};
   }
 
   SimulatedStep totals() {
@@ -111,18 +129,18 @@ class VirtualRank {
   }
 
   // No search stops before its greatest length, since no kernel computes anything.
-  void generate(Simulation& simulation) {
-    const EvalSet& set = checked_.evaluation;
+  void generate(const EvalSet& set, Simulation& simulation, int64_t most_batches = kSimulatedBatches) {
+    const std::vector<Example>& examples = set.data.examples;
     const GenerationSettings& settings = set.settings.generation.value();
     const BatchLimits& limits = set.limits;
-    RowIndices rows = in_order_of_prompts(examples());
-    rows.resize(std::min(ceil_div(std::ssize(rows), world_.placement().size), kSimulatedBatches * limits.sequences));
+    RowIndices rows = in_order_of_prompts(examples);
+    rows.resize(std::min(ceil_div(std::ssize(rows), world_.placement().size), most_batches * limits.sequences));
     Generator generator(world_, engine_);
-    generator.start(settings, examples(), limits, set.data.has_loss);
+    generator.start(settings, examples, limits, set.data.has_loss);
     int64_t tokens = 0;
     for (const int64_t index : rows) {
       generator.add(index);
-      tokens += examples()[index].max_new_tokens * settings.returned;
+      tokens += examples[index].max_new_tokens * settings.returned;
     }
     device_->transfer().synchronize();  // the pinned units are in place
 
@@ -131,7 +149,7 @@ class VirtualRank {
     simulation.evaluation = measure([&] {
       if (set.data.has_loss && !engine_.model().encoder()) {
         for (const RowIndices& batch :
-             make_batches(examples(), rows, /*has_encoder=*/false, limits.sequences, limits.target_tokens))
+             make_batches(examples, rows, /*has_encoder=*/false, limits.sequences, limits.target_tokens))
           score(batch);
       }
       for (Generator::Events events; !events.pauses;) {
@@ -159,6 +177,7 @@ class VirtualRank {
   int64_t disk_bytes_ = 0;
   Backend backend_;
   Engine engine_;
+  std::optional<TrainStep> train_step_;
 };
 
 }  // namespace

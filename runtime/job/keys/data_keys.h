@@ -49,7 +49,7 @@ struct DataKeys : KeyGroup {
   TextKey dataset_test_split{this, "dataset_test_split", "its split to evaluate on",
       {.by_default = method.has_trls_defaults || datasets ? "test" : "validation"},
       {.when = [](const JobFacts& job) { return job.reads_named_dataset && job.reads_validation_rows; },
-       .unstated = "or test, under sft and for a mixture"}};
+       .unstated = "or test, under sft, dpo and grpo, and for a mixture"}};
   NumberKey validation_split_percentage{this, "validation_split_percentage",
       "the part of a decoder-only model's training rows to evaluate on, if it has no others",
       {.by_default = 5, .most = 99, .is_positive = true},

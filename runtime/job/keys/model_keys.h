@@ -57,7 +57,7 @@ struct ModelKeys : KeyGroup {
       {.when = [](const JobFacts& job) { return job.generates || (job.trains && job.opens_model); },
        .traits = kMayDiffer | kNamesInput}};
   SwitchKey bf16{this, "bf16", "compute in bf16, not fp32", {},
-      {.when = chooses_dtype, .unstated = "except under sft, where it is on unless fp16 is"}};
+      {.when = chooses_dtype, .unstated = "except under sft, dpo and grpo, where it is on unless fp16 is"}};
   SwitchKey fp16{this, "fp16", "compute in fp16", {}, {.when = chooses_dtype}};
   TextKey dtype{this, "dtype torch_dtype", "bfloat16, float16, float32 or auto (config.json's); bf16 and fp16 win", {},
       {.when = [this](const JobFacts& job) { return job.runs_model || (job.is(export_model) && !bf16 && !fp16); },

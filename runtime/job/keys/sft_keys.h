@@ -6,17 +6,17 @@
 namespace partita {
 
 // clang-format off
-// How TRL's SFTTrainer prepares its rows.
+// How TRL's SFTTrainer prepares its rows. Its DPOTrainer has the first two keys too.
 struct SftKeys : KeyGroup {
   SftKeys(Layers layers, const TrainingMethod& method)
       : KeyGroup(layers, "sft",
-                 {.when = [&method](const JobFacts& job) { return is_sft(method) && !job.has_encoder; },
+                 {.when = [&method](const JobFacts& job) { return method.cuts_rows && !job.has_encoder; },
                   .traits = kNoneUnsets}) {}
 
-  IntegerKey max_length{this, "max_length", "the most tokens in a row or a pack; None for no limit",
+  IntegerKey max_length{this, "max_length", "the most tokens in a row or a pack, also under dpo; None for no limit",
       {.by_default = 1024, .least = 2},
       {.when = [this](const JobFacts& job) { return !max_length || job.cuts_unpacked_rows || job.packs_rows; }}};
-  ChoiceKey truncation_mode{this, "truncation_mode", "the part of a longer row that is kept",
+  ChoiceKey truncation_mode{this, "truncation_mode", "the part of a longer row that is kept, also under dpo",
       {.by_default = "keep_start", .choices = "keep_start keep_end"}, {.when = &JobFacts::cuts_unpacked_rows}};
   SwitchKey packing{this, "packing", "group rows into packs of max_length tokens, each of which counts as one row", {},
       {.when = [this](const JobFacts& job) { return job.packs_rows || !packing.value(); }}};

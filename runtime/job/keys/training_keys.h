@@ -12,7 +12,10 @@ constexpr int64_t kMostAccumulation = 1 << 20;
 constexpr int64_t kMostSteps = int64_t{1} << 40;
 
 struct TrainingKeys : KeyGroup {
-  explicit TrainingKeys(Layers layers) : KeyGroup(layers, "Training", {.when = &JobFacts::trains}) {}
+  TrainingKeys(Layers layers, const TrainingMethod& method)
+      : KeyGroup(layers, "Training", {.when = &JobFacts::trains}), method(method) {}
+
+  const TrainingMethod& method;
 
   IntegerKey per_device_train_batch_size{this, "per_device_train_batch_size per_gpu_train_batch_size",
       "the rows in a micro-batch on each rank", {.by_default = 8, .least = 1, .most = kLargestBatch}};
@@ -33,20 +36,27 @@ struct TrainingKeys : KeyGroup {
       "take the rows in their order, as transformers does a stream's", {},
       {.when = [this](const JobFacts&) { return train_sampling_strategy.value() != "sequential"; }}};
   SwitchKey average_tokens_across_devices{this, "average_tokens_across_devices",
-      "the loss is a mean over all ranks' tokens; false averages the ranks' own means", {.by_default = true}};
+      "the loss is a mean over all ranks' tokens; false averages the ranks' own means", {.by_default = true},
+      {.when = [this](const JobFacts&) { return is_supervised(method); }}};
+  SwitchKey disable_dropout{this, "disable_dropout", "train without the model's dropout and the adapter's",
+      {.by_default = !is_supervised(method)}, {.unstated = "except under dpo and grpo"}};
   IntegerKey data_seed{this, "data_seed", "the seed of the order of rows", {},
       {.when = &JobFacts::shuffles, .unstated = "seed"}};
   SwitchKey gradient_checkpointing{this, "gradient_checkpointing",
       "compute each block again in backward, to save memory", {},
-      {.unstated = "except under sft, where it is on if a step does not fit without it"}};
+      {.unstated = "except under sft, dpo and grpo, where it is on if a step does not fit without it"}};
 };
 
 // Training's keys that evaluation heeds too.
 struct LossKeys : KeyGroup {
-  explicit LossKeys(Layers layers) : KeyGroup(layers, "Training and evaluation", {.when = &JobFacts::runs_model}) {}
+  LossKeys(Layers layers, const TrainingMethod& method)
+      : KeyGroup(layers, "Training and evaluation", {.when = &JobFacts::runs_model}), method(method) {}
+
+  const TrainingMethod& method;
 
   NumberKey label_smoothing_factor{this, "label_smoothing_factor",
-      "the share of each label that is spread over the vocabulary, in every loss", {.by_default = 0, .most = 1}};
+      "the share of each label that is spread over the vocabulary, in every loss", {.by_default = 0, .most = 1},
+      {.when = [this](const JobFacts&) { return is_supervised(method); }}};
   ChoiceKey loss_type{this, "loss_type", "the cross-entropy; dft multiplies each label's by its probability",
       {.by_default = "nll", .choices = "nll chunked_nll dft"}};
   SwitchKey dataloader_drop_last{this, "dataloader_drop_last",
@@ -68,7 +78,7 @@ struct OptimizerKeys : KeyGroup {
                   "adamw_torch_npu_fused paged_adamw_32bit"},
       {.when = std::not_fn(&JobFacts::config_has_optimizer)}};
   NumberKey learning_rate{this, "learning_rate", "the rate at the schedule's peak",
-      {.by_default = method.learning_rate}, {.unstated = "or 2e-5 under sft"}};
+      {.by_default = method.learning_rate}, {.unstated = "or 2e-5 under sft, and 1e-6 under dpo and grpo"}};
   NumberKey weight_decay{this, "weight_decay", "AdamW's decay of the weights", {.by_default = 0}};
   NumberKey adam_beta1{this, "adam_beta1", "the decay of the first moment",
       {.by_default = 0.9, .most = 1, .is_under_most = true}};
@@ -111,7 +121,7 @@ struct MonitoringKeys : KeyGroup {
          return logging_strategy.value() == "steps" ||
                 (eval_steps.has_effect(job) && eval_steps.stated().value_or(0) == 0);
        },
-       .unstated = "or 10 under sft"}};
+       .unstated = "or 10 under sft, dpo and grpo"}};
   SwitchKey logging_first_step{this, "logging_first_step", "log step 1 too"};
   ChoiceKey eval_strategy{this, "eval_strategy evaluation_strategy", "when to evaluate",
       {.by_default = "no", .choices = "no steps epoch"}};

@@ -24,6 +24,21 @@ constexpr IdleNames kIdleNames[] = {
   sortish_sampler tf32 torch_compile tpu_metrics_debug use_cache use_fast_tokenizer use_ipex
   use_legacy_prediction_loop use_liger_kernel use_mps_device)"},
     {Arity::optional_boolean, 0, "activation_offloading ignore_bias_buffers padding_free use_bnb_nested_quant"},
+    // Sampling runs on the training shards, so there is no second engine to set up or to correct for.
+    {Arity::optional_boolean, 0, R"(
+  cast_lm_head_to_fp32 ds3_gather_for_generation log_multimodal use_transformers_continuous_batching
+  use_transformers_paged use_vllm vllm_enable_sleep_mode vllm_importance_sampling_correction)"},
+    {Arity::one, 0, R"(
+  transformers_continuous_batching_config vllm_gpu_memory_utilization vllm_group_port vllm_importance_sampling_cap
+  vllm_importance_sampling_clip_max vllm_importance_sampling_clip_min vllm_importance_sampling_mode
+  vllm_max_model_length vllm_mode vllm_model_impl vllm_server_base_url vllm_server_host vllm_server_port
+  vllm_server_timeout vllm_tensor_parallel_size)"},
+    // These shape only what is refused.
+    {Arity::one, 0, R"(
+  discopop_tau entropy_coef_delta entropy_coef_max entropy_coef_min entropy_target f_alpha_divergence_coef
+  max_tool_calling_iterations ref_model_mixup_alpha ref_model_sync_steps sapo_temperature_neg sapo_temperature_pos
+  vespo_k_neg vespo_k_pos vespo_lambda_neg vespo_lambda_pos)"},
+    {Arity::one, 0, "log_completions_hub_repo precompute_ref_batch_size"},
     {Arity::one, 0, "attn_implementation bnb_4bit_quant_storage bnb_4bit_quant_type pad_to_multiple_of pad_token"},
     {Arity::one, 0, R"(
   cache_config compile_config dataloader_multiprocessing_context dataloader_num_workers dataloader_prefetch_factor
@@ -39,7 +54,7 @@ constexpr IdleNames kIdleNames[] = {
 
 KeyRules rules_of(FixedKeys::Scope scope) {
   if (scope == FixedKeys::Scope::generation) return {.when = &JobFacts::generates, .traits = kNoneUnsets};
-  return scope == FixedKeys::Scope::training ? KeyRules{.when = &JobFacts::trains} : KeyRules();
+  return scope == FixedKeys::Scope::every_job ? KeyRules() : KeyRules{.when = &JobFacts::trains};
 }
 
 }  // namespace
@@ -89,6 +104,16 @@ FixedKeys::FixedKeys(Layers layers, Scope scope) : KeyGroup(layers, "Refused", r
       add("router_aux_loss_coef", 0, "no model here is a mixture of experts");
       add("split_batches", false, "divide per_device_train_batch_size by the number of ranks");
       add("parallelism_config", nullptr, "every rank takes rows of its own");
+      break;
+    case Scope::dpo_and_grpo:
+      add("sync_ref_model", false, "the reference stays as it began");
+      add("f_divergence_type", "reverse_kl", "leave it out");
+      add("ld_alpha off_policy_mask_threshold", nullptr, "leave it out");
+      add("use_weighting use_adaptive_entropy", false, "leave it out");
+      add("entropy_coef", 0, "leave it out");
+      add("top_entropy_quantile", 1, "every token counts");
+      add("reward_model_name_or_path", nullptr, "call the reward model from a function in reward_funcs");
+      add("vllm_structured_outputs_regex", nullptr, "reward the format instead");
       break;
   }
 }

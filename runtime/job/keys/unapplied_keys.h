@@ -23,7 +23,7 @@ class FixedKey : public Key {
 };
 
 struct FixedKeys : KeyGroup {
-  enum class Scope { every_job, generation, training };
+  enum class Scope { every_job, generation, training, dpo_and_grpo };
 
   FixedKeys(Layers layers, Scope scope);
 

@@ -79,6 +79,17 @@ TEST_F(MemoryPlanning, DecodesInPlaceOnlyForFewRows) {
   EXPECT_TRUE(large.plan(summaries(8)).decodes_in_place());
 }
 
+TEST_F(MemoryPlanning, LetsTheCacheAndTheActivationsShareTheirMemory) {
+  settings_.training.emplace();
+  const auto device_bytes = [&](const Capacity& capacity) {
+    return planner(4, 800 * kGibibyte, 800 * kGibibyte).plan(capacity).footprint.evaluation.device;
+  };
+  Capacity both = summaries(16);
+  both.passes.insert(PassKind::train);
+  both.training = {16, 16 * 512, 16 * 128, 512};
+  EXPECT_LT(device_bytes(both), device_bytes(summaries(16)) / 2);
+}
+
 TEST_F(MemoryPlanning, CountsOffloadAgainstTheHostsMemory) {
   settings_.offload.parameters.device = OffloadTarget::Device::cpu;
   const MemoryInfo small{2 * kGibibyte, 2 * kGibibyte};
@@ -125,7 +136,6 @@ TEST(Capacity, CoversEachOfItsParts) {
   EXPECT_EQ(both.inference, (BatchLimits{8, 90, 200, 70, 8, 20}));
   EXPECT_EQ(covering(both, generating), both);
   EXPECT_EQ(covering(scoring, both), both);
-  EXPECT_EQ(both.training_part(), (Capacity{{PassKind::train}, scoring.training}));
 }
 
 }  // namespace

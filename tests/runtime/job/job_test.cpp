@@ -20,21 +20,33 @@ Job layered(const std::string& flags, const std::string& file) {
 std::vector<const Key*> all_keys() {
   const Job& job = Job::declarations();
   std::vector<const KeyGroup*> groups = job.applied_groups();
-  groups.insert(groups.end(), {&job.fixed, &job.fixed_generation, &job.fixed_training, &job.guarded, &job.idle});
+  groups.insert(groups.end(), {&job.fixed, &job.fixed_generation, &job.fixed_training, &job.fixed_dpo_and_grpo,
+                               &job.guarded, &job.idle});
   std::vector<const Key*> keys;
   for (const KeyGroup* group : groups) keys.insert(keys.end(), group->keys().begin(), group->keys().end());
   return keys;
 }
 
 TEST(Declarations, GiveEachSpellingToOneKey) {
+  const Job& job = Job::declarations();
   std::set<std::string_view> seen;
   for (const Key* key : all_keys()) {
-    if (key == &Job::declarations().sft.max_length) continue;  // see the next test
+    // See the next two tests.
+    if (key == &job.sft.max_length || std::ranges::count(job.dpo.keys(), key) > 0 ||
+        std::ranges::count(job.grpo.keys(), key) > 0)
+      continue;
     for (const std::string_view spelling : key->spellings()) {
       EXPECT_TRUE(seen.insert(spelling).second) << spelling;
-      EXPECT_EQ(Job::declarations().find(spelling), key) << spelling;
+      EXPECT_EQ(job.find(spelling), key) << spelling;
     }
   }
+}
+
+TEST(Declarations, GiveASharedSpellingToTheMethodsOwnKey) {
+  const Job& dpo = Job::declarations(kDpo);
+  for (const Key* key : dpo.dpo.keys()) EXPECT_EQ(dpo.find(key->name()), key) << key->name();
+  const Job& grpo = Job::declarations(kGrpo);
+  for (const Key* key : grpo.grpo.keys()) EXPECT_EQ(grpo.find(key->name()), key) << key->name();
 }
 
 TEST(Declarations, GiveMaxLengthToTheRowsUnderSftAlone) {
@@ -47,12 +59,14 @@ TEST(Declarations, GiveMaxLengthToTheRowsUnderSftAlone) {
 }
 
 TEST(Declarations, HaveHelpAndADefaultThatTheyWouldAccept) {
-  for (const KeyGroup* group : Job::declarations().applied_groups()) {
+  const Job& all = Job::declarations();
+  for (const KeyGroup* group : all.applied_groups()) {
+    const TrainingMethod& method = group == &all.dpo ? kDpo : group == &all.grpo ? kGrpo : kPlainTraining;
     for (const Key* key : group->keys()) {
       EXPECT_FALSE(key->help().empty()) << key->name();
       const std::string usual = key->form().by_default;
       if (usual.empty()) continue;
-      const Job job({Settings(Json{{std::string(key->name()), usual}}, "the default")});
+      const Job job({Settings(Json{{std::string(key->name()), usual}}, "the default")}, method);
       EXPECT_NO_THROW(job.find(key->name())->setting()) << key->name();
     }
   }

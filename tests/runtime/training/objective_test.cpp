@@ -24,8 +24,9 @@ LabelScore score_of(const std::vector<double>& logits, size_t label) {
 // The expected values are torch's cross_entropy, with reduction="sum".
 TEST(CrossEntropy, IsTorchs) {
   const std::vector scores{score_of({2, -1, 0.5, 3}, 0), score_of({0.25, 0, -4, 1}, 3)};
-  EXPECT_NEAR(CrossEntropy().weigh({}, scores).loss, 1.9976457077801448, 1e-12);
-  const WeightedLabels smoothed = CrossEntropy({.smoothing = 0.1}).weigh({}, scores);
+  const std::vector<ScoredRow> rows{{.scores = scores}};
+  EXPECT_NEAR(CrossEntropy().weigh(rows).loss, 1.9976457077801448, 1e-12);
+  const WeightedLabels smoothed = CrossEntropy({.smoothing = 0.1}).weigh(rows);
   EXPECT_NEAR(smoothed.loss, 2.253895707780145, 1e-12);
   ASSERT_EQ(smoothed.weights.size(), 2);
   EXPECT_EQ(smoothed.weights[1].weight, 1);
@@ -38,14 +39,13 @@ TEST(CrossEntropy, IsTorchs) {
 class SquaredLogProbability final : public Objective {
  public:
   int64_t count(const Example& /*row*/) const override { return 1; }
-  WeightedLabels weigh(std::span<const Example* const> rows, std::span<const LabelScore> scores) const override {
+  WeightedLabels weigh(std::span<const ScoredRow> rows) override {
     WeightedLabels result;
-    for (const Example* row : rows) {
-      const int64_t labels = count_labels(*row);
+    for (const ScoredRow& row : rows) {
       double sum = 0;
-      for (const LabelScore& score : scores.subspan(result.weights.size(), labels)) sum += score.log_probability();
+      for (const LabelScore& score : row.scores) sum += score.log_probability();
       result.loss += sum * sum;
-      result.weights.insert(result.weights.end(), labels, {static_cast<float>(-2 * sum)});
+      result.weights.insert(result.weights.end(), row.scores.size(), {static_cast<float>(-2 * sum)});
     }
     return result;
   }
@@ -63,7 +63,7 @@ TEST(Objective, OfAnyKindGetsItsOwnGradient) {
                                     .optimizer = {.beta1 = 0, .beta2 = 0, .epsilon = kEpsilon, .max_gradient_norm = 0}};
     TinyEngine tiny(spec, {.training = training}, training_capacity(rows, training));
     TrainStep step(*tiny.world, tiny.backend, tiny.engine.value(), tiny.weights, training);
-    const SquaredLogProbability objective;
+    SquaredLogProbability objective;
 
     const StepResult before = step.run(rows, {0, 1, 2}, objective, /*learning_rate=*/0);
     const double fall = 1e-3 * before.loss;

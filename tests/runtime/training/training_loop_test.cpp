@@ -7,6 +7,23 @@
 namespace partita {
 namespace {
 
+class PlainSteps final : public Recipe {
+ public:
+  PlainSteps(TrainStep& step, const std::vector<Example>& examples) : step_(step), examples_(examples) {}
+
+  StepResult take_step(RowOrder& order, DataPosition& position, const Moment& now) override {
+    return step_.run(examples_, order.take(position), objective_, now.learning_rate);
+  }
+  StepResult take_step(const Dataset& rows, const Moment& now) override {
+    return step_.run(rows.examples, all_rows(rows.examples), objective_, now.learning_rate);
+  }
+
+ private:
+  TrainStep& step_;
+  const std::vector<Example>& examples_;
+  CrossEntropy objective_;
+};
+
 // Five rows at two a step: an epoch has three steps.
 class Looping : public testing::Test {
  protected:
@@ -17,8 +34,8 @@ class Looping : public testing::Test {
     using enum TrainingLoop::Event;
     TinyEngine tiny(tiny_llama(), {.training = settings_}, training_capacity(rows_, settings_));
     TrainStep step(*tiny.world, tiny.backend, tiny.engine.value(), tiny.weights, settings_);
-    const CrossEntropy objective;
-    TrainingLoop loop(*tiny.world, step, objective, settings_, rows_, nullptr);
+    PlainSteps recipe(step, rows_);
+    TrainingLoop loop(*tiny.world, step, recipe, settings_, rows_, nullptr);
     TrainerControl control;
     std::string text;
     for (auto event = loop.next(control); event != end; event = loop.next(control)) {

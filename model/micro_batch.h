@@ -1,0 +1,31 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "model/limits.h"
+
+namespace partita {
+
+// One rank's rows for a pass, a value for each in every list. It may be empty.
+struct MicroBatch {
+  std::vector<TokenIds> sources;  // the encoder's inputs
+  std::vector<TokenIds> inputs;   // the decoder's
+  std::vector<TokenIds> labels;
+  std::vector<uint64_t> dropout_streams;  // empty for a pass without dropout
+  float temperature = 1;                  // divides the logits
+  // Neighbouring rows with the same prompt then compute it once, and keep their bits. Never with dropout.
+  bool shares_prompts = false;
+};
+
+// What rows can share: the source, or without an encoder, the inputs that come before the first label.
+inline std::span<const int32_t> sharable_prompt(const TokenIds& source, const TokenIds& inputs,
+                                                const TokenIds& labels) {
+  if (!source.empty()) return source;
+  const auto first_label = std::ranges::find_if(labels, [](int32_t label) { return label != kIgnoredLabel; });
+  return std::span(inputs).first(first_label - labels.begin());
+}
+
+}  // namespace partita

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "runtime/data/row_reader.h"
+
+namespace partita {
+
+// What a reward function is told of one of GRPO's rows.
+struct PromptRow {  // NOLINT(bugprone-exception-escape): destroying a JSON value may allocate
+  Json prompt;      // a text, a list of turns, or without a tokenizer a list of ids
+  Json columns;     // all the others, as the row has them
+  bool is_conversation = false;
+};
+
+// Reads GRPO's rows, of which the model sees only the prompt. It may throw InputError.
+class PromptReader {
+ public:
+  // `needs` must generate, and the references must outlive it.
+  PromptReader(const DataKeys& keys, const RowNeeds& needs, RowForm form);
+
+  std::pair<RowReader::Result, PromptRow> read(const Settings& row);
+
+ private:
+  // With only the columns that make the prompt.
+  Settings prompt_alone(const Settings& row) const;
+
+  const DataKeys& keys_;
+  ColumnNames names_;
+  RowForm form_;
+  RowReader reader_;
+};
+
+}  // namespace partita

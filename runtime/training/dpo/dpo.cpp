@@ -1,0 +1,91 @@
+#include "runtime/training/dpo/dpo.h"
+
+#include <numeric>
+
+#include "core/random.h"
+#include "runtime/training/dpo/dpo_objective.h"
+#include "runtime/training/passes.h"
+
+namespace partita {
+namespace {
+
+uint64_t hash_of(const Example& example) {
+  uint64_t hash = 0;
+  for (const TokenIds* ids : {&example.source, &example.inputs, &example.labels})
+    hash = std::accumulate(ids->begin(), ids->end(), random_bits(hash, ids->size()), random_bits);
+  return hash;
+}
+
+}  // namespace
+
+Capacity Dpo::capacity_for(const Dataset& data) {
+  if (&data != &parts_.data) return parts_.capacity_for(data);
+  if (!own_capacity_) own_capacity_ = parts_.capacity_for(data);
+  return *own_capacity_;
+}
+
+// A pair is scored whole, so that its prompt is computed once.
+void Dpo::score_unknown(const Dataset& data, RowIndices rows) {
+  constexpr int64_t kRowsAtOnce = 4096;  // of a rank, whose values for each token all ranks then hold
+  const std::vector<Example>& examples = data.examples;
+  std::erase_if(rows, [&](int64_t row) {
+    return known_.contains(hash_of(examples[row])) && known_.contains(hash_of(examples[row ^ 1]));
+  });
+  if (rows.empty()) return;
+  const Capacity needed = capacity_for(data);
+  Engine& engine = parts_.policy.engine_to_score(needed);
+  if (!engine.has_reference()) {
+    throw Refusal(
+        "with precompute_ref_log_probs, the reference is gone after the first step, and {} has pairs that it has not "
+        "scored; give them as train_dataset or eval_dataset, or leave that key out",
+        data.key);
+  }
+  for (std::span<const int64_t> rest = rows; !rest.empty();) {
+    const auto part = rest.first(std::min<size_t>(rest.size(), kRowsAtOnce * parts_.world.placement().size));
+    const auto scores =
+        score_with_reference(parts_.world, engine, examples, {part.begin(), part.end()}, needed.inference,
+                             /*temperature=*/1, parts_.poll);
+    for (size_t i = 0; i < part.size(); ++i)
+      known_[hash_of(examples[part[i]])] = std::accumulate(scores[i].begin(), scores[i].end(), 0.0);
+    rest = rest.subspan(part.size());
+  }
+}
+
+void Dpo::precompute() {
+  if (!settings_.precomputes_reference || has_precomputed_) return;
+  score_unknown(parts_.data, all_rows(parts_.data.examples));
+  for (const EvalSet* set : evaluations_) score_unknown(set->data, all_rows(set->data.examples));
+  has_precomputed_ = true;
+}
+
+std::vector<double> Dpo::reference_of(const Dataset& data, const RowIndices& rows) {
+  precompute();
+  score_unknown(data, rows);
+  std::vector<double> sums;
+  for (const int64_t row : rows) sums.push_back(known_.at(hash_of(data.examples[row])));
+  return sums;
+}
+
+StepResult Dpo::learn(const Dataset& data, const RowIndices& rows, const Moment& now) {
+  const Stopwatch stopwatch;
+  const int64_t micro_batch = parts_.settings.micro_batch;
+  DpoObjective objective(settings_, data.examples, rows, reference_of(data, rows), micro_batch);
+  StepResult result =
+      parts_.policy.train_step(capacity_for(data)).run(data.examples, rows, objective, now.learning_rate, stopwatch);
+  result.measures = objective.measure(parts_.world, micro_batch * parts_.world.placement().size);
+  return result;
+}
+
+RecipeEvaluation Dpo::evaluate(const EvalSet& set, const Moment& /*now*/) {
+  const std::vector<Example>& examples = set.data.examples;
+  const RowIndices rows = all_rows(examples);
+  const int64_t pairs = count_packs(examples);
+  DpoObjective objective(settings_, examples, rows, reference_of(set.data, rows), pairs);
+  const Capacity needed = capacity_for(set.data);
+  Json metrics{{"loss", evaluate_objective(parts_.world, parts_.policy.engine_to_score(needed), examples, rows,
+                                           needed.inference, objective, parts_.poll)}};
+  metrics.update(objective.measure(parts_.world, pairs).summary());
+  return {std::move(metrics)};
+}
+
+}  // namespace partita

@@ -1,0 +1,70 @@
+#include "runtime/training/recipe.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace partita {
+namespace {
+
+// A pass holds the tokens of per_device_train_batch_size completions of the greatest length.
+BatchLimits limits_of_completions(const std::vector<Example>& prompts, int64_t micro_batch, bool has_encoder) {
+  BatchLimits limits;
+  for (const Example& prompt : prompts) {
+    const int64_t source = has_encoder ? std::ssize(prompt.source) : 0;
+    const int64_t inputs = prompt.max_new_tokens + (has_encoder ? 0 : std::ssize(prompt.source) - 1);
+    limits = covering(limits, {0, micro_batch * source, micro_batch * inputs, std::max(source, inputs)});
+  }
+  return limits;
+}
+
+}  // namespace
+
+Capacity training_capacity(const Dataset& data, const TrainingSettings& settings, bool has_encoder) {
+  if (data.kind == DataKind::plain || data.examples.empty()) return training_capacity(data.examples, settings);
+  // Copies of a prompt's keys cost far less than its activations, but need some bound.
+  constexpr int64_t kMostCopies = 4;
+  const bool are_pairs = data.kind == DataKind::pairs;
+  BatchLimits limits = are_pairs ? limits_of_training(data.examples, settings.micro_batch)
+                                 : limits_of_completions(data.examples, settings.micro_batch, has_encoder);
+  // Twice a rank's rows of a step, so that tokens decide the passes.
+  limits.sequences = std::min(2 * settings.micro_batch * settings.accumulation * (are_pairs ? 2 : 1), kLargestBatch);
+  if (!has_encoder) limits.unshared_tokens = limits.target_tokens * (are_pairs ? 2 : kMostCopies);
+  Capacity capacity{{PassKind::train, PassKind::score}, limits, limits};
+  if (has_encoder) capacity.passes.insert(PassKind::prefill);
+  return capacity;
+}
+
+Capacity RecipeParts::capacity_for(const Dataset& rows) const {
+  return training_capacity(rows, settings, spec.encoder.has_value());
+}
+
+RecipeEvaluation Recipe::evaluate(const EvalSet& set, const Moment& /*now*/) {
+  throw Error("{} needs DPO or GRPO to be evaluated", set.data.key);
+}
+
+StepResult Supervised::take_step(RowOrder& order, DataPosition& position, const Moment& now) {
+  return learn(parts_.policy.train_step({}), parts_.data.examples, order.take(position), now.learning_rate);
+}
+
+StepResult Supervised::take_step(const Dataset& rows, const Moment& now) {
+  TrainStep& step = parts_.policy.train_step(parts_.capacity_for(rows));
+  const RowIndices all = all_rows(rows.examples);
+  if (std::ranges::all_of(rows.examples, [](const Example& row) { return row.token_weights.empty(); }))
+    return learn(step, rows.examples, all, now.learning_rate);
+  TokenWeights objective(temperature_);
+  return step.run(rows.examples, all, objective, now.learning_rate);
+}
+
+StepResult Supervised::learn(TrainStep& step, const std::vector<Example>& examples, const RowIndices& rows,
+                             double rate) const {
+  CrossEntropy objective(loss_);
+  StepResult result = step.run(examples, rows, objective, rate);
+  if (parts_.settings.measures_tokens) {
+    result.measures = objective.measure(parts_.world, find_packs(examples, rows),
+                                        parts_.settings.micro_batch * parts_.world.placement().size);
+  }
+  return result;
+}
+
+}  // namespace partita
