@@ -49,13 +49,12 @@ class Team {
     return largest + std::log(exponentiate(powers_.data(), count, largest));
   }
 
-  void best(const Scores& scores, auto key, int wanted, auto emit) {
+  void best(const Scores& scores, auto bound, auto key, int wanted, auto emit) {
     std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> kept({}, std::vector<uint64_t>(wanted));
     float least = -kInfinity;  // a smaller key cannot enter
     for (int i = 0; i < scores.count; ++i) {
-      const float value = key(i, scores.values[i], least);
-      if (value < least) continue;
-      const uint64_t rank = search::rank_of(value, i);
+      if (bound(i, scores.values[i]) < least) continue;
+      const uint64_t rank = search::rank_of(key(i, scores.values[i]), i);
       if (rank < kept.top()) continue;
       kept.pop();
       kept.push(rank);
@@ -85,9 +84,8 @@ class Team {
   Scores shortlist(const Scores& all, int wanted) {
     if (!all.gains_by_shortlist(wanted)) return all;
     float least = kInfinity;
-    best(
-        all, [](int, float score, float) { return score; }, wanted,
-        [&](int, int id) { least = std::min(least, all.values[id]); });
+    const auto itself = [](int /*index*/, float score) { return score; };
+    best(all, itself, itself, wanted, [&](int, int id) { least = std::min(least, all.values[id]); });
     listed_ids_.clear();
     listed_scores_.clear();
     for (int id = 0; id < all.count; ++id) {

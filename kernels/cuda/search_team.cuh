@@ -39,46 +39,65 @@ struct Team {
 
   __device__ bool are_finite(const float* values, int count) {
     float zero = 0;  // or NaN
-    scan<8>(
-        values, count, [&](int /*i*/, float value) { zero = fmaf(value, 0, zero); }, [] {});
+    scan(values, count, [&](float value) { zero = fmaf(value, 0, zero); });
     return __syncthreads_and(zero == 0) != 0;
   }
 
   __device__ float log_sum_exp(const float* values, int count) {
     float largest = -kInfinity;
-    scan<8>(
-        values, count, [&](int /*i*/, float value) { largest = fmaxf(largest, value); }, [] {});
+    scan(values, count, [&](float value) { largest = fmaxf(largest, value); });
     largest = reduce_block<kThreads>(largest, Maximum());
     if (largest == -kInfinity) return largest;
     return largest + logf(sum(count, [&](int i) { return expf(values[i] - largest); }));
   }
 
-  // Each thread knows its two best, and looks through its keys again only when both are taken.
-  template <typename Key, typename Emit>
-  __device__ void best(const Scores& scores, Key key, int wanted, Emit emit) {
-    __shared__ volatile float floor;  // if only one is wanted, some key that a thread has seen
-    once([&] { floor = -kInfinity; });
-    const auto key_of = [](uint64_t rank) { return rank == 0 ? -kInfinity : search::from_ordered_bits(rank >> 32); };
+  // Each thread knows its two best, and looks through its keys again only when both are taken. Only the bounds are
+  // unrolled: a step has pushed this code out of the caches, so its length costs time.
+  template <typename Bound, typename Key, typename Emit>
+  __device__ void best(const Scores& scores, Bound bound, Key key, int wanted, Emit emit) {
+    __shared__ uint32_t floor;  // if only one is wanted, the ordered bits of the largest key so far
+    once([&] { floor = search::ordered_bits(-kInfinity); });
     uint64_t taken = ~uint64_t{0};
     uint64_t first = 0;
     uint64_t second = 0;
     for (int place = 0; place < wanted; ++place) {
-      float least = floor;
-      const auto consider = [&](int index, float score) {
-        const float value = key(index, score, least);
-        if (value < least) return;
-        const uint64_t rank = search::rank_of(value, index);
+      float least = -kInfinity;
+      const auto consider = [&](int index) {
+        const uint64_t rank = search::rank_of(key(index, scores.values[index]), index);
         if (rank >= taken || rank < second) return;
         second = rank < first ? rank : first;
         first = rank < first ? first : rank;
-        least = fmaxf(least, key_of(wanted == 1 ? first : second));
+        if (wanted == 1) atomicMax(&floor, static_cast<uint32_t>(first >> 32));
+        // Banned tokens come in order, so later ones cannot enter.
+        if (const uint64_t last = wanted == 1 ? first : second; last != 0)
+          least = fmaxf(search::from_ordered_bits(last >> 32), -std::numeric_limits<float>::max());
       };
-      const auto raise_floor = [&] {
-        const float seen = floor;
-        if (wanted == 1 && least > seen) floor = least;
-        least = fmaxf(least, seen);
+      const auto sift = [&]<int kCount>(const float(&values)[kCount], auto index_at) {
+        float bounds[kCount];
+        uint32_t open = 0;
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+          const bool exists = static_cast<unsigned>(index_at(i)) < scores.count;
+          bounds[i] = bound(exists ? index_at(i) : 0, values[i]);
+          open |= (exists ? 1U : 0U) << i;
+        }
+        for (;;) {
+          if (wanted == 1) least = fmaxf(least, search::from_ordered_bits(*static_cast<volatile uint32_t*>(&floor)));
+          int top = -1;
+          float highest = least;
+#pragma unroll
+          for (int i = kCount - 1; i >= 0; --i) {
+            if ((open >> i & 1) != 0 && !(bounds[i] < highest)) {
+              top = i;
+              highest = bounds[i];
+            }
+          }
+          if (top < 0) return;
+          open ^= 1U << top;
+          consider(index_at(top));
+        }
       };
-      if (first == 0) scan<4>(scores.values, scores.count, consider, raise_floor);
+      if (first == 0) scan_runs<4>(scores.values, scores.count, sift);
       taken = reduce_block<kThreads>(first, [](uint64_t left, uint64_t right) { return left < right ? right : left; });
       if (first != taken) continue;
       emit(place, search::index_of(taken));
@@ -193,26 +212,36 @@ struct Team {
     for (int i = threadIdx.x; i < count; i += kThreads) body(i);
   }
 
-  // Calls `body(i, values[i])` for this thread's share, and `pause()` after each kLoads of sixteen bytes. A block reads
-  // a row as fast as the bytes that it has in flight allow.
-  template <int kLoads, typename Body, typename Pause>
-  __device__ void scan(const float* values, int count, Body body, Pause pause) {
+  // Calls `body(run, index_at)` for this thread's share of the values, in runs of kLoads times sixteen bytes. An index
+  // may lie outside the values. A block reads a row as fast as the bytes that it has in flight allow.
+  template <int kLoads, typename Body>
+  __device__ void scan_runs(const float* values, int count, Body body) {
     using Four = Run<float, 4>;
     const int skew = reinterpret_cast<uintptr_t>(values) % sizeof(Four) / sizeof(float);
     const auto* const fours = reinterpret_cast<const Four*>(values - skew);
     const int last = (skew + count - 1) / 4;
 #pragma unroll 1
     for (int start = threadIdx.x; start <= last; start += kLoads * kThreads) {
-      Four loaded[kLoads];
+      float run[4 * kLoads];
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) loaded[i] = fours[min(start + i * kThreads, last)];
+      for (int i = 0; i < kLoads; ++i) {
+        const Four loaded = fours[min(start + i * kThreads, last)];
 #pragma unroll
-      for (int i = 0; i < 4 * kLoads; ++i) {
-        const int index = 4 * (start + i / 4 * kThreads) + i % 4 - skew;
-        if (static_cast<unsigned>(index) < count) body(index, loaded[i / 4][i % 4]);
+        for (int j = 0; j < 4; ++j) run[4 * i + j] = loaded[j];
       }
-      pause();
+      body(run, [&](int i) { return 4 * (start + i / 4 * kThreads) + i % 4 - skew; });
     }
+  }
+
+  // Calls `body(value)` for this thread's share.
+  template <typename Body>
+  __device__ void scan(const float* values, int count, Body body) {
+    scan_runs<8>(values, count, [&]<int kCount>(const float(&run)[kCount], auto index_at) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (static_cast<unsigned>(index_at(i)) < count) body(run[i]);
+      }
+    });
   }
 
   // `each` for a body that writes to memory, which would keep the compiler from loading ahead.

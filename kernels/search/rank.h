@@ -13,14 +13,13 @@ PARTITA_ON_DEVICE inline float gumbel_noise(uint64_t bits) {
   return -logf(-log1pf(-uniform));
 }
 
-// More than gumbel_noise(bits), and far cheaper.
+// More than gumbel_noise(bits), which is under -log(uniform), and far cheaper.
 PARTITA_ON_DEVICE inline float noise_bound(uint64_t bits) {
 #ifdef __CUDA_ARCH__
-  const int zeros = __clzll(static_cast<int64_t>(bits));
+  return fminf(22.2F - 0.693147F * __log2f(static_cast<float>(static_cast<uint32_t>(bits >> 32))), 46);
 #else
-  const int zeros = std::countl_zero(bits);
+  return 0.7F * static_cast<float>(std::countl_zero(bits) + 1);
 #endif
-  return 0.7F * static_cast<float>(zeros + 1);
 }
 
 // The largest cosine between the row's newest features and those of an earlier token.
@@ -67,21 +66,22 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
 
   const float base = op.rules.strategy == Strategy::beam ? state.score : 0;
   const uint64_t stream = random_bits(state.random_stream, state.length);
-  const auto key = [&](int index, float score, float least) {
-    score += base;
-    if (!op.rules.do_sample) return score;
-    const uint64_t bits = random_bits(stream, scores.id(index));
-    return score + noise_bound(bits) < least || score == -kInfinity ? -kInfinity : score + gumbel_noise(bits);
+  const auto choose = [&](auto bound, auto key) {
+    team.best(scores, bound, key, static_cast<int>(op.candidates.cols), [&](int place, int index) {
+      const int32_t id = scores.id(index);
+      const float score = scores.values[index];
+      const RawLogits& raw = op.raw;
+      op.candidates[row][place] = {
+          key(index, score), base + score, id, static_cast<int32_t>(row),
+          raw.summaries != nullptr ? raw.summaries[step_row].log_probability(raw.values[step_row][id] / raw.temperature)
+                                   : 0};
+    });
   };
-  team.best(scores, key, static_cast<int>(op.candidates.cols), [&](int place, int index) {
-    const int32_t id = scores.id(index);
-    const float score = scores.values[index];
-    const RawLogits& raw = op.raw;
-    op.candidates[row][place] = {
-        key(index, score, -kInfinity), base + score, id, static_cast<int32_t>(row),
-        raw.summaries != nullptr ? raw.summaries[step_row].log_probability(raw.values[step_row][id] / raw.temperature)
-                                 : 0};
-  });
+  const auto plain = [&](int /*index*/, float score) { return score + base; };
+  if (!op.rules.do_sample) return choose(plain, plain);
+  const auto bits_at = [&](int index) { return random_bits(stream, scores.id(index)); };
+  choose([&](int index, float score) { return score + base + noise_bound(bits_at(index)); },
+         [&](int index, float score) { return score + base + gumbel_noise(bits_at(index)); });
 }
 
 }  // namespace partita::search

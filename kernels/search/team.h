@@ -12,8 +12,9 @@
 //   once(body)                      body(), on one member
 //   sum(n, term), max(n, term)
 //   are_finite(values, n), log_sum_exp(values, n)
-//   best(scores, key, count, emit)  emit(place, i) for the `count` largest of key(i, score, least), the lowest i first
-//                                   among equals. A key that would be under `least` may be given as minus infinity
+//   best(scores, bound, key, count, emit)
+//                                   emit(place, i) for the `count` largest of key(i, score), the lowest i first among
+//                                   equals. bound(i, score) is at least the key, and may spare the cost of that
 //   threshold(n, key, weight, goal) the largest key whose weight, with that of all larger keys, reaches the goal;
 //                                   minus infinity if none does. Weights are ones, or probabilities with a goal under 1
 //   shortlist(scores, count)        a copy of a few scores that include the `count` largest, in order of id. If that

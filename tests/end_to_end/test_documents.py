@@ -22,6 +22,7 @@ SMALL_PARTITA = f"""#!/bin/sh
 case $1 in
   evaluate | generate | train | sft | run) set -- "$@" --max_train_samples 2 --max_eval_samples 2 \\
     --max_predict_samples 2 --max_new_tokens 4 --min_length 0 ;;
+  grpo) set -- "$@" --max_steps 1 --max_eval_samples 2 ;;
   bench) set -- "$@" --warmup 0 --steps 1 --min_new_tokens 2 --max_new_tokens 2 ;;
   compare) set -- "$@" --throughput_tolerance 1 ;;  # runs this short are all noise
 esac
