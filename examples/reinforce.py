@@ -4,7 +4,7 @@ import statistics
 
 import partita
 
-QUESTIONS = ["What is a ferry?", "Why is the sea salty?", "What is a tide?", "How does a sail work?"]
+QUESTIONS = ["Is a ferry a boat?", "What colour is the sea?", "Name one fish.", "Is the sea salty?"]
 
 trainer = partita.Trainer("HuggingFaceTB/SmolLM2-135M-Instruct", use_peft=True, disable_dropout=True)
 prompts = [trainer.encode(f"<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n") for text in QUESTIONS]

@@ -73,16 +73,22 @@ struct Team {
           least = fmaxf(search::from_ordered_bits(last >> 32), -std::numeric_limits<float>::max());
       };
       const auto sift = [&]<int kCount>(const float(&values)[kCount], auto index_at) {
+        const auto raise_least = [&] {
+          if (wanted == 1) least = fmaxf(least, search::from_ordered_bits(*static_cast<volatile uint32_t*>(&floor)));
+        };
         float bounds[kCount];
-        uint32_t open = 0;
+        float largest = -kInfinity;
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          const bool exists = static_cast<unsigned>(index_at(i)) < scores.count;
-          bounds[i] = bound(exists ? index_at(i) : 0, values[i]);
-          open |= (exists ? 1U : 0U) << i;
+          bounds[i] = bound(index_at(i), values[i]);
+          largest = fmaxf(largest, bounds[i]);
         }
-        for (;;) {
-          if (wanted == 1) least = fmaxf(least, search::from_ordered_bits(*static_cast<volatile uint32_t*>(&floor)));
+        raise_least();
+        if (largest < least) return;
+        uint32_t open = 0;
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) open |= (static_cast<unsigned>(index_at(i)) < scores.count ? 1U : 0U) << i;
+        for (;; raise_least()) {
           int top = -1;
           float highest = least;
 #pragma unroll

@@ -16,7 +16,9 @@ PARTITA_ON_DEVICE inline float gumbel_noise(uint64_t bits) {
 // More than gumbel_noise(bits), which is under -log(uniform), and far cheaper.
 PARTITA_ON_DEVICE inline float noise_bound(uint64_t bits) {
 #ifdef __CUDA_ARCH__
-  return fminf(22.2F - 0.693147F * __log2f(static_cast<float>(static_cast<uint32_t>(bits >> 32))), 46);
+  float exponent = static_cast<float>(static_cast<uint32_t>(bits >> 32));
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return fminf(22.2F - 0.693147F * exponent, 46);
 #else
   return 0.7F * static_cast<float>(std::countl_zero(bits) + 1);
 #endif
@@ -79,9 +81,11 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
   };
   const auto plain = [&](int /*index*/, float score) { return score + base; };
   if (!op.rules.do_sample) return choose(plain, plain);
-  const auto bits_at = [&](int index) { return random_bits(stream, scores.id(index)); };
-  choose([&](int index, float score) { return score + base + noise_bound(bits_at(index)); },
-         [&](int index, float score) { return score + base + gumbel_noise(bits_at(index)); });
+  const auto noisy = [&](int index, float score) {
+    return score + base + gumbel_noise(random_bits(stream, scores.id(index)));
+  };
+  if (scores.ids != nullptr) return choose([](int /*index*/, float /*score*/) { return kInfinity; }, noisy);
+  choose([&](int index, float score) { return score + base + noise_bound(random_bits(stream, index)); }, noisy);
 }
 
 }  // namespace partita::search

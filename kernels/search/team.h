@@ -14,7 +14,8 @@
 //   are_finite(values, n), log_sum_exp(values, n)
 //   best(scores, bound, key, count, emit)
 //                                   emit(place, i) for the `count` largest of key(i, score), the lowest i first among
-//                                   equals. bound(i, score) is at least the key, and may spare the cost of that
+//                                   equals. bound(i, score) is at least the key, and may spare the cost of that. Its i
+//                                   may be out of range
 //   threshold(n, key, weight, goal) the largest key whose weight, with that of all larger keys, reaches the goal;
 //                                   minus infinity if none does. Weights are ones, or probabilities with a goal under 1
 //   shortlist(scores, count)        a copy of a few scores that include the `count` largest, in order of id. If that

@@ -190,7 +190,7 @@ class GenerationReader {
     SearchRules& rules = settings.rules;
     settings.seed = job_.general.seed.value();
     if (value(keys_.temperature) < GenerationKeys::kLeastDivisor) {
-      setting(keys_.temperature).refuse("it must be above 0; set do_sample to false");
+      setting(keys_.temperature).refuse("it must be above 0 for sampling; for greedy search, set do_sample to false");
     }
     rules.temperature = real(keys_.temperature);
     rules.top_k = count(keys_.top_k);

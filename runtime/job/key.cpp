@@ -38,7 +38,7 @@ void Key::parse_with(const std::function<void(const Setting&)>& parse) {
 
 bool Key::has_effect(const JobFacts& facts) const {
   const auto holds = [&](const Condition& condition) { return !condition || condition(facts); };
-  return holds(group_.rules().when) && holds(rules_.when);
+  return ((rules_.traits & kOwnCondition) != 0 || holds(group_.rules().when)) && holds(rules_.when);
 }
 
 Setting Key::setting() const {

@@ -28,6 +28,7 @@ enum KeyTrait : unsigned {
   kNoneIsText = 1U << 4,    // an exception to a group's kNoneUnsets
   kLauncherFlag = 1U << 5,  // `partita launch` applies it
   kRankFlag = 1U << 6,      // `partita launch` hands it to the program's Trainer
+  kOwnCondition = 1U << 7,  // its condition stands in place of its group's
 };
 
 // Whether a key has an effect; always, if it is empty. Beside the facts, it may read the values of its own group, but

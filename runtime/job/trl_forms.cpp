@@ -59,7 +59,8 @@ Settings read_job_file(const std::filesystem::path& path) {
 Settings with_flat_keys(const Settings& layer, const TrainingMethod& method) {
   Json keys = layer.values();
   if (method.cuts_rows && keys.contains("max_length") && keys["max_length"].is_null()) keys["max_length"] = "None";
-  if (is_grpo(method)) flatten_generation_kwargs({layer, "generation_kwargs"}, keys);
+  if (is_grpo(method))
+    flatten_generation_kwargs({layer, std::string(Job::declarations().grpo.generation_kwargs.name())}, keys);
   const Setting nested(layer, "model_init_kwargs");
   if (!nested || plain_value(nested.value()).is_null()) return {std::move(keys), layer.origin()};
 

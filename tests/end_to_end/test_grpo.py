@@ -126,6 +126,7 @@ def test_vllms_keys_are_unneeded(tmp_path, model):
         ({"per_device_train_batch_size": 90}, "22"),
         ({"loss_type": "cispo"}, "loss_type"),
         ({"top_entropy_quantile": 0.2}, "top_entropy_quantile"),
+        ({"max_prompt_length": 9}, "max_source_length"),
         ({"num_beams": 2}, "num_beams"),
     ],
 )

@@ -123,7 +123,7 @@ def test_a_killed_run_resumes_to_the_same_bits(tmp_path, model, monkeypatch):
 def test_completions_in_the_log_and_the_report(tmp_path, model):
     rows = [{"prompt": "<script>alert(1)</script>\x1b[2J"}] * 2
     job = job_of(tmp_path, model, rows, **split(1), log_completions=True, num_completions_to_print=6, max_steps=1)
-    trained = train(tmp_path / "out", **job)
+    trained = train(tmp_path / "out", **job | {"disable_tqdm": False})
     shown = trained.steps[0]["completions"]
     assert [row["prompt"] for row in shown] == [rows[0]["prompt"]] * 6
     assert sum(row["rewards"]["record"] for row in shown) / 6 == pytest.approx(trained.steps[0]["reward"])

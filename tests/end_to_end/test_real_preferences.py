@@ -73,10 +73,12 @@ def test_dpo_follows_trls_curve(tmp_path):
     trainer = trainer_in_trl(trl.DPOTrainer, trl.DPOConfig, adapter, tmp_path / "trl", rows, keys)
     trainer.train()
     theirs = [line for line in trainer.state.log_history if "loss" in line]
-    for name in ("loss", "rewards/margins"):
-        print(name, ours.logged(name), [line[name] for line in theirs])
-        assert ours.logged(name) == pytest.approx([line[name] for line in theirs], abs=1e-3)
-    assert max(map(abs, ours.logged("rewards/margins"))) > 0.02
+    print(ours.logged("loss"), [line["loss"] for line in theirs])
+    assert ours.logged("loss") == pytest.approx([line["loss"] for line in theirs], abs=1e-4)
+    # The last step is not full. A metric pools the ranks' pairs, where TRL's one process averages two micro-batches.
+    margins = ours.logged("rewards/margins")[:-1]
+    assert margins == pytest.approx([line["rewards/margins"] for line in theirs[:-1]], abs=1e-4)
+    assert max(map(abs, margins)) > 0.02
 
 
 def test_the_reinforce_example_shortens_the_answers():

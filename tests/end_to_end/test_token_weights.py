@@ -60,6 +60,13 @@ def test_samples_are_new_after_a_step_unless_the_call_has_a_seed(model):
     assert after[0] != before[0] and after[1] == before[1]
 
 
+def test_a_step_sees_the_log_probabilities_of_logprobs(model, capfd):
+    trainer, row = trainer_of(model, temperature=0.7), {"input_ids": [5, 6, 7], "labels": [5, 6, 7]}
+    assert trainer.logprobs([row], temperature=1)[0].tolist() != (tempered := trainer.logprobs([row])[0].tolist())
+    assert trainer.step([row | {"token_weights": [0, 0, 1]}], learning_rate=0)["loss"] == -tempered[1]
+    assert "no effect" not in capfd.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("weights", "words"),
     [([1, 2], "token_weights"), ([1, float("nan"), 1], "token_weights"), (None, "token_weights")],

@@ -6,8 +6,9 @@ import datasets
 import pytest
 import torch
 from lora_support import PeftOracle, as_saved
+from oracle import Oracle
 from training_support import assert_close_tensors, read_state
-from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from transformers import AutoTokenizer, TrainerCallback
 
 # With adam_beta1 at 0, a checkpoint's first moment is its step's gradient. The large epsilon keeps rounding from
 # deciding the step of a value whose gradient is nearly 0.
@@ -26,16 +27,15 @@ class TrlRun:
         return [line for line in self.trainer.state.log_history if "loss" in line]
 
 
-def trainer_in_trl(kind, config_kind, model, output_dir, rows, keys, tokenizer=None, **arguments):
+def trainer_in_trl(kind, config_kind, model, output_dir, rows, keys, **arguments):
     """`model` is a folder, which may hold an adapter."""
-    has_adapter = (model / "adapter_config.json").exists()
-    loaded = PeftOracle(model, trains=True).model if has_adapter else AutoModelForCausalLM.from_pretrained(model)
+    loaded = (PeftOracle(model, trains=True) if (model / "adapter_config.json").exists() else Oracle(model)).model
     keys = {"use_cpu": True, "report_to": "none", "save_strategy": "no", "gradient_checkpointing": False} | keys
     return kind(
         loaded,
         args=config_kind(output_dir, **keys),
         train_dataset=datasets.Dataset.from_list(rows),
-        processing_class=AutoTokenizer.from_pretrained(tokenizer or loaded.name_or_path),
+        processing_class=AutoTokenizer.from_pretrained(loaded.name_or_path),
         **arguments,
     )
 

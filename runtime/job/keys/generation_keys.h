@@ -52,7 +52,7 @@ struct GenerationKeys : KeyGroup {
   SwitchKey do_sample{this, "do_sample", "sample, with or without beams"};
   NumberKey temperature{this, "temperature", "divides the logits, in sampling and for logprobs",
       {.by_default = 1, .most = kMostDivisor},
-      {.when = [](const JobFacts& job) { return job.samples || job.gives_log_probabilities; }}};
+      {.when = [](const JobFacts& job) { return job.samples || job.gives_log_probabilities; }, .traits = kOwnCondition}};
   IntegerKey top_k{this, "top_k", "keeps this many of the likeliest tokens; 0 for all",
       {.by_default = 50, .most = std::numeric_limits<int>::max()},
       {.when = [](const JobFacts& job) { return job.samples || job.weighs_contrast; }}};

@@ -110,6 +110,7 @@ FixedKeys::FixedKeys(Layers layers, Scope scope) : KeyGroup(layers, "Refused", r
       add("f_divergence_type", "reverse_kl", "leave it out");
       add("ld_alpha off_policy_mask_threshold", nullptr, "leave it out");
       add("use_weighting use_adaptive_entropy", false, "leave it out");
+      add("max_prompt_length", nullptr, "TRL no longer has it; max_source_length cuts a prompt");
       add("entropy_coef", 0, "leave it out");
       add("top_entropy_quantile", 1, "every token counts");
       add("reward_model_name_or_path", nullptr, "call the reward model from a function in reward_funcs");
