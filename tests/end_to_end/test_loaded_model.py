@@ -25,13 +25,13 @@ CALLS = """
     if trainer.rank == 0:
         shutil.move("model", "gone")
     saved = counts()
-    tokens = [row["token_ids"] for row in trainer.generate(given["second"])]
+    tokens = [row["token_ids"] for row in trainer.generate(given["second"], seed=1)]
     calls(given["second"])
     within = counts()
     calls(given["larger"])
     larger = counts()
     fresh = partita.Trainer(**given["job"] | {"model_name_or_path": "saved", "output_dir": "other"})
-    alone = [row["token_ids"] for row in fresh.generate(given["second"])]
+    alone = [row["token_ids"] for row in fresh.generate(given["second"], seed=1)]
     answer(trainer, {"before": before, "saved": saved, "within": within, "larger": larger, "same": tokens == alone})
 """
 

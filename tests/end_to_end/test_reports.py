@@ -69,6 +69,7 @@ def test_the_page_draws_the_run(trained):
     assert f"{trained.metrics['eval_loss']:.6g}" in page.texts
 
     memory = {kind: places["device"] for kind, places in trained.report["memory_bytes"].items()}
+    assert memory.pop("reference_weights") == 0
     assert all(kind.replace("_", " ") in page.texts and size > 0 for kind, size in memory.items())
     # Adam keeps two fp32 values for each weight, and the shards are padded.
     assert 2 * trained.report["shard_bytes"] * 0.9 < memory["optimizer"] < 2 * memory["weights"] * 1.1
