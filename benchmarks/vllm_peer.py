@@ -60,7 +60,8 @@ def time_workload(vllm: Any, engine: Any, name: str, warmup: int, steps: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [name for name, each in WORKLOADS.items() if name.startswith("qwen") and not each["job"].get("do_train")]
+    trains = {"do_train", "num_generations"}
+    names = [name for name, each in WORKLOADS.items() if name.startswith("qwen") and not trains & each["job"].keys()]
     parser.add_argument("workloads", nargs="+", choices=names)
     parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--warmup", type=int, default=1)
