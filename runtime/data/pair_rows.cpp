@@ -36,7 +36,7 @@ Json take_common_start(Json& chosen, Json& rejected) {
 void refuse_unread_prompt(const Settings& row, const Json& prompt) {
   for (const auto& item : row.values().items()) {
     if (!prompt.is_null() || (role_of(item.key()) != ColumnRole::prompt && item.key() != "input")) continue;
-    if (row.has(item.key()) && item.value() != "")
+    if (row.has(item.key()) && item.value() != Json(""))
       row.refuse(item.key(), "there is no column prompt; if this is the prompt, name it with text_column");
   }
 }

@@ -11,19 +11,23 @@ namespace partita {
 template <typename T>
 class ByPlace {
  public:
-  void add(int64_t place, T value) { own_.emplace_back(place, std::move(value)); }
+  void add(int64_t place, T value) {
+    places_.push_back(place);
+    values_.push_back(std::move(value));
+  }
 
   // Collective. Every rank gets all `count` of them.
   std::vector<T> gather(World& world, size_t count) {
     std::vector<T> all(count);
-    for (auto& part : world.all_gather(std::exchange(own_, {}))) {
-      for (auto& [place, value] : part) all.at(place) = std::move(value);
+    for (auto& [places, values] : world.all_gather(std::pair(std::exchange(places_, {}), std::exchange(values_, {})))) {
+      for (size_t i = 0; i < places.size(); ++i) all.at(places[i]) = std::move(values[i]);
     }
     return all;
   }
 
  private:
-  std::vector<std::pair<int64_t, T>> own_;
+  std::vector<int64_t> places_;
+  std::vector<T> values_;
 };
 
 }  // namespace partita

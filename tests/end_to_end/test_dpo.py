@@ -36,7 +36,8 @@ MIXED = {"loss_type": ["sigmoid", "ipo", "sft"], "loss_weights": [0.7, 0.01, 0.2
 
 
 def pairs_of(kind, count=15):
-    texts = [row["text"] for row in rows_of("text", 3 * count)]
+    """They are short, since TRL sums an answer's log-probabilities in fp32, and a reward is a difference of those."""
+    texts = [row["text"] for row in rows_of("text", 3 * count, longest=12)]
     makers = {
         "text": lambda prompt, *answers: (prompt, *(" " + each for each in answers)),
         "turns": lambda prompt, *answers: ([turn("user", prompt)], *([turn("assistant", each)] for each in answers)),

@@ -86,7 +86,7 @@ TEST_F(MemoryPlanning, LetsTheCacheAndTheActivationsShareTheirMemory) {
   };
   Capacity both = summaries(16);
   both.passes.insert(PassKind::train);
-  both.training = {16, 16 * 512, 16 * 128, 512};
+  both.training = {.sequences = 16, .source_tokens = 8192, .target_tokens = 2048, .longest = 512};
   EXPECT_LT(device_bytes(both), device_bytes(summaries(16)) / 2);
 }
 
