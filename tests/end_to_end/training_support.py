@@ -107,8 +107,8 @@ def assert_close_tensors(ours, theirs, tolerance):
     negligible = 1e-6 * torch.stack([tensor.norm() for tensor in theirs.values()]).norm()
     assert theirs.keys() <= ours.keys()
     for name, tensor in theirs.items():
-        if tensor.norm() < negligible:
-            assert ours[name].norm() < negligible, name
+        if tensor.norm() <= negligible:
+            assert ours[name].norm() <= negligible, name
         else:
             assert distance(ours[name], tensor) < tolerance, name
 
