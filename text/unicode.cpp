@@ -69,6 +69,15 @@ std::string to_utf8(int32_t code) {
   return {bytes.data(), bytes.data() + utf8proc_encode_char(code, bytes.data())};
 }
 
+std::string replace_invalid_bytes(std::string_view bytes, std::string_view replacement) {
+  std::string text;
+  for (size_t bad = find_invalid_utf8(bytes); bad != std::string_view::npos; bad = find_invalid_utf8(bytes)) {
+    text.append(bytes.substr(0, bad)).append(replacement);
+    bytes.remove_prefix(bad + 1);
+  }
+  return text.append(bytes);
+}
+
 std::string repair_utf8(std::string_view bytes) {
   std::string text;
   for (size_t at = find_invalid_utf8(bytes); at != std::string_view::npos; at = find_invalid_utf8(bytes)) {

@@ -19,6 +19,8 @@ std::string to_utf8(int32_t code);
 
 // Puts one U+FFFD for each cut-off character and for each other byte that is not UTF-8.
 std::string repair_utf8(std::string_view bytes);
+// Puts `replacement` for each byte that is no part of a character.
+std::string replace_invalid_bytes(std::string_view bytes, std::string_view replacement);
 
 // The functions below require valid UTF-8.
 

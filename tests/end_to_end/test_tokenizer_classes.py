@@ -130,7 +130,7 @@ def test_a_saved_access_token_is_no_token(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"tokenizer_class": "NllbTokenizer"}, ["tokenizer_class", "NllbTokenizer", "PreTrainedTokenizerFast"]),
+        ({"tokenizer_class": "BertTokenizer"}, ["tokenizer_class", "BertTokenizer", "PreTrainedTokenizerFast"]),
         ({"fast_tokenizer_files": ["tokenizer.4.0.json"]}, ["fast_tokenizer_files", "remove it"]),
         ({"tokenizer_class": "CodeLlamaTokenizer"}, ["<FILL_ME>", "infilling"]),
     ],

@@ -38,6 +38,15 @@ json describe(const Tokenizer& tokenizer) {
           {"end_token", end_token ? json(*end_token) : json()}};
 }
 
+// A language that the request leaves out is the folder's own.
+TextRole role_in(const json& request, const Tokenizer& tokenizer) {
+  const LanguageCodes& codes = tokenizer.languages();
+  TextRole role{.is_target = request.value("target", request.contains("decode"))};
+  const std::string name = request.value("language", (role.is_target ? codes.target : codes.source).value_or(""));
+  if (const auto code = codes.find(name)) role.language = tokenizer.find(codes.tokens.at(*code));
+  return role;
+}
+
 json answer(const json& request, const std::optional<Tokenizer>& tokenizer) {
   const auto text = [&request](const char* key) -> const std::string& {
     return request.at(key).get_ref<const std::string&>();
@@ -56,11 +65,12 @@ json answer(const json& request, const std::optional<Tokenizer>& tokenizer) {
   if (!tokenizer) throw InputError("this request needs a tokenizer folder as the argument");
   if (request.contains("describe")) return describe(*tokenizer);
   if (request.contains("token_bytes")) return token_bytes(*tokenizer, request["token_bytes"]);
-  if (request.contains("encode_plain")) return tokenizer->encode_plain(text("encode_plain"));
-  if (request.contains("decode")) return tokenizer->decode(request["decode"].get<std::vector<int32_t>>());
+  const TextRole role = role_in(request, *tokenizer);
+  if (request.contains("encode_plain")) return tokenizer->encode_plain(text("encode_plain"), role);
+  if (request.contains("decode")) return tokenizer->decode(request["decode"].get<std::vector<int32_t>>(), role);
   std::optional<int64_t> max_length;
   if (request.contains("max_length")) max_length = request["max_length"].get<int64_t>();
-  const Tokenizer::Encoding encoding = tokenizer->encode(text("encode"), max_length);
+  const Tokenizer::Encoding encoding = tokenizer->encode(text("encode"), max_length, role);
   return {{"ids", encoding.ids}, {"truncated", encoding.truncated}};
 }
 

@@ -64,18 +64,33 @@ std::string CharacterMap::apply(std::string_view text) const {
   return result;
 }
 
-std::optional<std::string_view> CharacterMap::replacement_of_shortest_prefix(std::string_view text) const {
+template <typename Visit>
+void CharacterMap::for_each_rule(std::string_view text, Visit visit) const {
   uint32_t node = offset(units_[0]);
-  for (const unsigned char byte : text) {
+  for (size_t size = 0; size < text.size();) {
+    const auto byte = static_cast<uint8_t>(text[size++]);
     node ^= byte;
     if (byte == 0 || node >= units_.size() || label(units_[node]) != byte) break;
     const uint32_t unit = units_[node];
     node ^= offset(unit);
     if (has_leaf(unit) && node < units_.size() && (units_[node] & kLeafBit) != 0) {
-      return replacements_.c_str() + (units_[node] & ~kLeafBit);
+      visit(Rule{size, replacements_.c_str() + (units_[node] & ~kLeafBit)});
     }
   }
-  return std::nullopt;
+}
+
+std::optional<std::string_view> CharacterMap::replacement_of_shortest_prefix(std::string_view text) const {
+  std::optional<std::string_view> shortest;
+  for_each_rule(text, [&](const Rule& rule) { shortest = shortest.value_or(rule.replacement); });
+  return shortest;
+}
+
+std::optional<CharacterMap::Rule> CharacterMap::longest_rule(std::string_view text) const {
+  std::optional<Rule> longest;
+  for_each_rule(text, [&](const Rule& rule) {
+    if (rule.size == text.size() || !is_continuation_byte(text[rule.size])) longest = rule;
+  });
+  return longest;
 }
 
 }  // namespace partita

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "text/tokenizer/byte_symbols.h"
 #include "text/tokenizer/stages.h"
 #include "text/tokenizer/tokenizer_json.h"
 
@@ -9,8 +10,6 @@ namespace partita {
 namespace {
 
 using enum TokenizerClass;
-
-constexpr const char* kSpaceMarker = "\u2581";
 
 Json sequence_of(const char* list, std::initializer_list<Json> stages) {
   return {{"type", "Sequence"}, {list, std::vector(stages)}};
@@ -64,16 +63,39 @@ void use_gemma_stages(Json& stages) {
 }
 
 // Of the file's normalizers, only SentencePiece's character map stays.
-void use_t5_stages(Json& stages) {
-  Json character_map;
+Json character_map_in(const Json& stages) {
   for (const Settings& step :
        flatten_stages(Settings::strict_view(stages, "tokenizer.json")["normalizer"], "normalizers")) {
-    if (character_map.is_null() && step["type"].text() == "Precompiled") character_map = step.values();
+    if (step["type"].text() == "Precompiled") return step.values();
   }
-  stages["normalizer"] = std::move(character_map);
-  stages["decoder"] = marking_spaces("always", /*split=*/true);
-  stages["pre_tokenizer"] = sequence_of("pretokenizers", {{{"type", "WhitespaceSplit"}}, stages["decoder"]});
-  stages["model"].update({{"type", "Unigram"}, {"unk_id", 2}});
+  return nullptr;
+}
+
+bool is_unigram(TokenizerClass kind) { return kind == kT5 || kind == kMbart || kind == kMbart50 || kind == kPegasus; }
+
+size_t unknown_id_of(TokenizerClass kind, const Json& vocabulary) {
+  if (kind != kPegasus) return kind == kT5 ? 2 : 3;
+  const auto is_unknown = [](const Json& entry) { return entry.is_array() && !entry.empty() && entry[0] == "<unk>"; };
+  return std::find_if(vocabulary.begin(), vocabulary.end(), is_unknown) - vocabulary.begin();
+}
+
+// The classes that put a marker before each word.
+void use_marking_stages(Json& stages, TokenizerClass kind) {
+  const Json map = character_map_in(stages);
+  const Json marking = marking_spaces("always", /*split=*/true);
+  const Json squeezing = {{"type", "Replace"}, {"pattern", {{"Regex", " {2,}"}}}, {"content", " "}};
+  stages["decoder"] = marking;
+  if (kind == kT5 || kind == kMbart) {
+    stages["normalizer"] = kind == kT5 ? map : Json();
+    stages["pre_tokenizer"] = sequence_of("pretokenizers", {{{"type", "WhitespaceSplit"}}, marking});
+  } else {
+    const Json first = map.is_null() && kind == kPegasus ? replacing("\n", " ") : map;
+    stages["normalizer"] = map.is_null() && kind == kNllb ? Json() : sequence_of("normalizers", {first, squeezing});
+    stages["pre_tokenizer"] = marking;
+  }
+  Json& model = stages["model"];
+  model.update(kind == kNllb ? Json{{"unk_token", "<unk>"}, {"fuse_unk", true}}
+                             : Json{{"type", "Unigram"}, {"unk_id", unknown_id_of(kind, model["vocab"])}});
 }
 
 // Whether transformers takes the model for one that may have Mistral's faulty pattern.
@@ -89,7 +111,7 @@ bool suits_class(const Settings& stages, TokenizerClass kind) {
   const Json& vocabulary = stages["model"]["vocab"].values();
   const bool has_merges = !stages["model"]["merges"].is_null();
   if (kind == kGeneric) return true;
-  if (kind == kT5) return vocabulary.is_array();
+  if (is_unigram(kind)) return vocabulary.is_array();
   const auto converts_bytes = [](const Settings& step) { return step["type"].text() == "ByteLevel"; };
   const bool has_bytes = std::ranges::any_of(flatten_stages(stages["pre_tokenizer"], "pretokenizers"), converts_bytes);
   return vocabulary.is_object() && has_merges && has_bytes == is_byte_level(kind);
@@ -103,7 +125,7 @@ void use_class_stages(Json& stages, TokenizerClass kind, const Settings& config)
   if (is_byte_level(kind)) use_byte_level_stages(stages, kind, config);
   if (kind == kLlama || kind == kCodeLlama) use_llama_stages(stages, kind, config);
   if (kind == kGemma) use_gemma_stages(stages);
-  if (kind == kT5) use_t5_stages(stages);
+  if (is_unigram(kind) || kind == kNllb) use_marking_stages(stages, kind);
 }
 
 // Spaces are marked before normalized added tokens are looked for, and no marker goes before the text.

@@ -80,6 +80,13 @@ class NamedTokens {
     }
   }
 
+  void add_flags_to_plain(const Json& flags) {
+    for (const auto& item : flags.items()) {
+      Json& token = tokens_[item.key()];
+      if (exists(token) && token == plain_token(token["content"], true)) token.update(item.value());
+    }
+  }
+
   std::map<std::string, std::string> texts() const {
     std::map<std::string, std::string> texts;
     for (const auto& item : tokens_.items()) {
@@ -111,7 +118,7 @@ class NamedTokens {
   std::set<std::string> given_;
 };
 
-NamedTokens read_named_tokens(const Settings& config, const Settings& token_map, const Json& defaults) {
+NamedTokens read_named_tokens(const Settings& config, const Settings& token_map, const ImpliedTokens& implied) {
   // An access token that was saved with the settings is no part of the vocabulary.
   const auto names_token = [](const std::string& key) { return key.ends_with("_token") && !names_secret(key); };
   const auto is_standard = [](const std::string& key) { return std::ranges::count(kStandardKeys, key) > 0; };
@@ -120,7 +127,7 @@ NamedTokens read_named_tokens(const Settings& config, const Settings& token_map,
   };
   const auto any = [](const std::string&, const Settings&) { return true; };
 
-  NamedTokens named(defaults);
+  NamedTokens named(implied.defaults);
   named.take(config, [&](const std::string& key, const Settings& token) {
     return is_standard(key) || (names_token(key) && (token.is_null() || is_typed(token)));
   });
@@ -133,6 +140,7 @@ NamedTokens read_named_tokens(const Settings& config, const Settings& token_map,
       named.take((*file)[key], any);
     }
   }
+  named.add_flags_to_plain(default_flags(implied.kind));
   return named;
 }
 
@@ -154,8 +162,9 @@ TokenList implied_extra_tokens(const ImpliedTokens& implied, const Settings& con
   const auto is_sentinel = [](const Json& token) {
     return token["content"].get_ref<const std::string&>().find("<extra_id_") != std::string::npos;
   };
-  if (implied.kind == TokenizerClass::kT5 && std::ranges::none_of(tokens, is_sentinel)) {
-    for (const std::string& sentinel : sentinel_tokens(config)) tokens.push_back(plain_token(sentinel, true));
+  if (implied.kind == TokenizerClass::kPegasus) tokens.clear();
+  if (std::ranges::none_of(tokens, is_sentinel)) {
+    for (const std::string& text : class_extra_tokens(implied.kind, config)) tokens.push_back(plain_token(text, true));
   }
   return tokens;
 }
@@ -185,7 +194,7 @@ ConfiguredTokens read_configured_tokens(const std::filesystem::path& folder, con
   const Settings decoder = config["added_tokens_decoder"];
   const Settings token_map = read_optional_file(decoder.is_null() ? folder / "special_tokens_map.json" : "");
 
-  const NamedTokens named = read_named_tokens(config, token_map, implied.defaults);
+  const NamedTokens named = read_named_tokens(config, token_map, implied);
   const std::optional<TokenList> listed = read_extra_tokens(config, token_map);
   TokenList special = named.all();
   const std::set<Json> always_special = contents_of(special);

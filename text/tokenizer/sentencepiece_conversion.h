@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "io/settings.h"
+#include "text/tokenizer/tokenizer_class.h"
 
 namespace partita {
 
@@ -16,5 +17,11 @@ struct ConvertedModel {
 ConvertedModel convert_t5_model(const std::filesystem::path& path, const Settings& config);
 
 ConvertedModel convert_bpe_model(const std::filesystem::path& path);
+
+// `config` is as above, in the next too.
+ConvertedModel convert_pegasus_model(const std::filesystem::path& path, const Settings& config);
+
+// For mBART, mBART-50 and NLLB, whose ids are fairseq's.
+ConvertedModel convert_fairseq_model(const std::filesystem::path& path, TokenizerClass kind, const Settings& config);
 
 }  // namespace partita

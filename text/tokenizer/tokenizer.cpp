@@ -1,5 +1,7 @@
 #include "text/tokenizer/tokenizer.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/bpe.h"
@@ -15,15 +17,15 @@
 namespace partita {
 namespace {
 
-std::unique_ptr<SubwordModel> make_model(const Settings& stage) {
+std::shared_ptr<const SubwordModel> make_model(const Settings& stage) {
   if (stage.is_null()) stage.refuse("it must be an object");
   // Early files leave the type out.
   const char* implied = stage["vocab"].values().is_array() ? "Unigram"
                         : stage["merges"].is_null()        ? "WordPiece"
                                                            : "BPE";
   const std::string type = stage["type"].text_or(implied);
-  if (type == "BPE") return std::make_unique<Bpe>(stage);
-  if (type == "Unigram") return std::make_unique<Unigram>(stage);
+  if (type == "BPE") return std::make_shared<Bpe>(stage);
+  if (type == "Unigram") return std::make_shared<Unigram>(stage);
   if (stage.has("type")) stage["type"].refuse_unsupported("BPE, Unigram");
   stage.refuse("type", "a model without merges is WordPiece, which is not supported (supported: BPE, Unigram)");
 }
@@ -45,7 +47,9 @@ bool wants_clean_up(const Settings& config, const SubwordModel& model) {
 
 struct Tokenizer::Pipeline {
   Pipeline(const TokenizerRecipe& recipe, const Settings& stages, const Settings& config)
-      : model(make_model(stages["model"])),
+      : source_model(recipe.source_model),
+        target_model(recipe.target_model),
+        model(source_model ? source_model : make_model(stages["model"])),
         normalizer(make_normalizer(stages["normalizer"])),
         pre_tokenizer(make_pre_tokenizer(stages["pre_tokenizer"])),
         added_tokens(stages["added_tokens"], *model, normalizer, config["split_special_tokens"].flag_or(false)),
@@ -53,6 +57,8 @@ struct Tokenizer::Pipeline {
         decoder(stages["decoder"]),
         cuts_start(truncates_left(config, stages)),
         cleans_up_spaces(wants_clean_up(config, *model)),
+        closes_once(recipe.kind == TokenizerClass::kByT5),
+        languages(recipe.languages),
         fill_token(recipe.fill_token),
         named_tokens(recipe.named_tokens) {
     if (recipe.opening_token) post_processor.before = {added_tokens.id_of(*recipe.opening_token)};
@@ -60,7 +66,21 @@ struct Tokenizer::Pipeline {
     if (recipe.end_token) end_token = added_tokens.id_of(*recipe.end_token);
   }
 
-  std::unique_ptr<SubwordModel> model;
+  // Null if the tokenizer has stages.
+  const WholeTextModel* whole_text_model(bool is_target) const {
+    return (is_target ? target_model : source_model).get();
+  }
+  const SubwordModel& model_for(bool is_target) const { return is_target && target_model ? *target_model : *model; }
+
+  PostProcessor frame_for(TextRole role) const {
+    PostProcessor frame = post_processor;
+    if (role.language && languages.place == LanguageCodes::Place::kBeforeText) frame.before.push_back(*role.language);
+    if (role.language && languages.place == LanguageCodes::Place::kAfterEnd) frame.after.push_back(*role.language);
+    return frame;
+  }
+
+  std::shared_ptr<const WholeTextModel> source_model, target_model;
+  std::shared_ptr<const SubwordModel> model;  // of sources
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   AddedTokens added_tokens;
@@ -68,6 +88,8 @@ struct Tokenizer::Pipeline {
   Decoder decoder;
   bool cuts_start;
   bool cleans_up_spaces;
+  bool closes_once;  // a text that ends in the end token gets no second one
+  LanguageCodes languages;
   std::optional<std::string> fill_token;
   std::map<std::string, std::string> named_tokens;
   std::optional<int32_t> end_token;
@@ -86,7 +108,7 @@ Tokenizer Tokenizer::load(const std::filesystem::path& folder, const std::filesy
   return Tokenizer(std::make_unique<Pipeline>(recipe, Settings::strict_view(recipe.stages, recipe.origin), config));
 }
 
-std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
+std::vector<int32_t> Tokenizer::encode_plain(std::string_view text, TextRole role) const {
   if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
     throw InputError("the text is not valid UTF-8 at byte {}", at);
   }
@@ -98,7 +120,7 @@ std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
   const auto encode_words = [&](const Fragment& fragment) {
     std::vector<Fragment> words;
     pipeline_->pre_tokenizer(fragment, words);
-    for (const Fragment& word : words) pipeline_->model->encode(word.text, ids);
+    for (const Fragment& word : words) pipeline_->model_for(role.is_target).encode(word.text, ids);
   };
   const AddedTokens& added = pipeline_->added_tokens;
   added.encode({std::string(text), true}, AddedTokens::Pass::kRawText, ids, [&](Fragment raw) {
@@ -107,28 +129,31 @@ std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
   return ids;
 }
 
-Tokenizer::Encoding Tokenizer::encode(std::string_view text, std::optional<int64_t> max_length) const {
-  const auto& [before, after] = pipeline_->post_processor;
+Tokenizer::Encoding Tokenizer::encode(std::string_view text, std::optional<int64_t> max_length, TextRole role) const {
+  const auto [before, after] = pipeline_->frame_for(role);
   const int64_t frame_size = std::ssize(before) + std::ssize(after);
   if (max_length && *max_length < frame_size) {
     throw InputError("a maximum length of {} is too short: the special tokens take {}", *max_length, frame_size);
   }
 
-  std::vector<int32_t> ids = encode_plain(text);
+  std::vector<int32_t> ids = encode_plain(text, role);
   const int64_t excess = max_length ? std::ssize(ids) + frame_size - *max_length : 0;
   if (excess > 0) {
     const auto cut = pipeline_->cuts_start ? ids.begin() : ids.end() - excess;
     ids.erase(cut, cut + excess);
   }
   ids.insert(ids.begin(), before.begin(), before.end());
+  if (pipeline_->closes_once && !ids.empty() && ids.back() == pipeline_->end_token) ids.pop_back();
   ids.insert(ids.end(), after.begin(), after.end());
   ids.shrink_to_fit();  // a job keeps them, and the text may have been far longer
   return {std::move(ids), excess > 0};
 }
 
-int64_t Tokenizer::leading_specials() const { return std::ssize(pipeline_->post_processor.before); }
+int64_t Tokenizer::leading_specials(TextRole role) const { return std::ssize(pipeline_->frame_for(role).before); }
 
-int32_t Tokenizer::size() const { return pipeline_->added_tokens.vocabulary_size(); }
+int32_t Tokenizer::size() const {
+  return std::max(pipeline_->added_tokens.vocabulary_size(), pipeline_->model_for(/*is_target=*/true).size());
+}
 
 std::optional<int32_t> Tokenizer::end_token() const { return pipeline_->end_token; }
 
@@ -136,30 +161,42 @@ const std::map<std::string, std::string>& Tokenizer::named_tokens() const { retu
 
 const std::map<std::string, int32_t>& Tokenizer::added_tokens() const { return pipeline_->added_tokens.ids(); }
 
+std::optional<int32_t> Tokenizer::find(const std::string& token) const {
+  const auto added = added_tokens().find(token);
+  return added != added_tokens().end() ? added->second : pipeline_->model->find(token);
+}
+
+const LanguageCodes& Tokenizer::languages() const { return pipeline_->languages; }
+
 std::string Tokenizer::token_bytes(int32_t id) const {
-  if (id < 0 || id >= size()) return "";
+  const SubwordModel& model = pipeline_->model_for(/*is_target=*/true);
   const AddedTokens::Token* added = pipeline_->added_tokens.find(id);
-  return pipeline_->decoder.bytes_of(added != nullptr ? added->content : std::string(pipeline_->model->piece(id)));
+  if (added == nullptr && (id < 0 || id >= model.size())) return "";
+  const std::string token(added != nullptr ? added->content : model.piece(id));
+  return pipeline_->target_model ? pipeline_->target_model->bytes_of(token) : pipeline_->decoder.bytes_of(token);
 }
 
 bool Tokenizer::joins_next_token(int32_t id) const {
   if (const AddedTokens::Token* added = pipeline_->added_tokens.find(id)) return added->special;  // which is skipped
-  return id < 0 || id >= pipeline_->model->size() || pipeline_->model->piece(id).starts_with("<0x");
+  const SubwordModel& model = pipeline_->model_for(/*is_target=*/true);
+  return id < 0 || id >= model.size() || model.piece(id).starts_with("<0x");
 }
 
 bool Tokenizer::cleans_up_spaces() const { return pipeline_->cleans_up_spaces; }
 
-std::string Tokenizer::decode(std::span<const int32_t> ids) const {
+std::string Tokenizer::decode(std::span<const int32_t> ids, TextRole role) const {
+  const SubwordModel& model = pipeline_->model_for(role.is_target);
   Decoder::Tokens tokens;
   for (const int32_t id : ids) {
     if (const AddedTokens::Token* added = pipeline_->added_tokens.find(id)) {
       // tokenizers spells it as the normalizer does, and misses a special token that is so respelled.
       if (!added->special || added->text != added->content) tokens.push_back(added->text);
-    } else if (id >= 0 && id < pipeline_->model->size()) {
-      tokens.emplace_back(pipeline_->model->piece(id));
+    } else if (id >= 0 && id < model.size()) {
+      tokens.emplace_back(model.piece(id));
     }
   }
-  std::string text = pipeline_->decoder.join(std::move(tokens));
+  const WholeTextModel* whole = pipeline_->whole_text_model(role.is_target);
+  std::string text = whole != nullptr ? whole->join(tokens) : pipeline_->decoder.join(std::move(tokens));
   if (pipeline_->cleans_up_spaces) text = clean_up_spaces(std::move(text));
   return text;
 }

@@ -10,7 +10,15 @@
 #include <string_view>
 #include <vector>
 
+#include "text/tokenizer/language_codes.h"
+
 namespace partita {
+
+// What a text is to a model with an encoder. Only the tokenizers for translation heed it.
+struct TextRole {
+  bool is_target = false;
+  std::optional<int32_t> language;  // the id of its code, if the tokenizer frames texts with one
+};
 
 // A model folder's tokenizer. Const methods are thread-safe.
 class Tokenizer {
@@ -20,7 +28,7 @@ class Tokenizer {
     bool truncated = false;
   };
 
-  // Whether `folder` holds tokenizer.json, spiece.model, tokenizer.model, or vocab.json with merges.txt.
+  // Whether `folder` holds a vocabulary file, or names ByT5's class, which needs none.
   static bool exists_in(const std::filesystem::path& folder);
 
   // Throws InputError naming the file and the cause.
@@ -34,13 +42,13 @@ class Tokenizer {
 
   // With special tokens, which `max_length` counts and a cut keeps. Throws InputError if `text` is not UTF-8 or the
   // special tokens alone exceed `max_length`.
-  Encoding encode(std::string_view text, std::optional<int64_t> max_length = {}) const;
+  Encoding encode(std::string_view text, std::optional<int64_t> max_length = {}, TextRole role = {}) const;
 
   // Without special tokens around the text, and uncut. Throws InputError if `text` is not UTF-8.
-  std::vector<int32_t> encode_plain(std::string_view text) const;
+  std::vector<int32_t> encode_plain(std::string_view text, TextRole role = {}) const;
 
   // How many special tokens encode() puts before the text.
-  int64_t leading_specials() const;
+  int64_t leading_specials(TextRole role = {}) const;
 
   // The highest id plus one, added tokens included.
   int32_t size() const;
@@ -54,12 +62,17 @@ class Tokenizer {
   // The tokens that are cut out of a text whole, such as the marks of a chat's turns, by their texts.
   const std::map<std::string, int32_t>& added_tokens() const;
 
-  // The bytes that a token adds in the middle of a text, which may be part of a character. A special token gives its
+  // The id of a source's token with exactly this text.
+  std::optional<int32_t> find(const std::string& token) const;
+
+  const LanguageCodes& languages() const;
+
+  // The bytes that a token adds in the middle of a target, which may be part of a character. A special token gives its
   // text, and an id outside the vocabulary nothing.
   std::string token_bytes(int32_t id) const;
 
   // Skips special tokens and ids outside the vocabulary. Always valid UTF-8.
-  std::string decode(std::span<const int32_t> ids) const;
+  std::string decode(std::span<const int32_t> ids, TextRole role = {.is_target = true}) const;
   // Whether decoding may read it together with the next token, as part of one run of bytes.
   bool joins_next_token(int32_t id) const;
   // Whether decoding removes the spaces before punctuation.

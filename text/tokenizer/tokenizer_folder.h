@@ -2,11 +2,14 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "io/settings.h"
+#include "text/tokenizer/language_codes.h"
 #include "text/tokenizer/tokenizer_class.h"
+#include "text/tokenizer/whole_text_model.h"
 
 namespace partita {
 
@@ -15,6 +18,9 @@ struct TokenizerRecipe {
   Json stages = Json::object();  // in the form of tokenizer.json, with the added tokens of all files
   std::string origin;            // the file that errors in `stages` name
   TokenizerClass kind = TokenizerClass::kGeneric;
+  // For a class without stages, whose `stages` hold only the added tokens. Null for any other.
+  std::shared_ptr<const WholeTextModel> source_model, target_model;
+  LanguageCodes languages;
 
   // The texts of added tokens. The first two frame a text, in place of a post-processor.
   std::optional<std::string> opening_token, closing_token, end_token;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,6 +27,14 @@ class Trie {
       node = &nodes_[node->first_child + child];
       if (node->value >= 0) visit(size, node->value);
     }
+  }
+
+  std::optional<int32_t> find(std::string_view key) const {
+    std::optional<int32_t> found;
+    for_each_prefix(key, [&](size_t size, int32_t value) {
+      if (size == key.size()) found = value;
+    });
+    return found;
   }
 
  private:

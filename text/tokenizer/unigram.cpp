@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "text/tokenizer/byte_symbols.h"
 #include "text/tokenizer/tokenizer_json.h"
 #include "text/unicode.h"
 
 namespace partita {
 
-Unigram::Unigram(const Settings& stage) : unknown_id_(read_index(stage["unk_id"])) {
-  if (stage["byte_fallback"].flag_or(false)) stage["byte_fallback"].refuse_unsupported("false");
+Unigram::Unigram(const Settings& stage)
+    : unknown_id_(read_index(stage["unk_id"])), falls_back_to_bytes_(stage["byte_fallback"].flag_or(false)) {
   for (const Settings& entry : stage["vocab"].items()) {
     const Json& pair = entry.values();
     if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_number()) {
@@ -53,19 +54,25 @@ void Unigram::encode(std::string_view word, std::vector<int32_t>& ids) const {
   }
 
   const size_t first = ids.size();
-  for (size_t end = word.size(); end > 0; end = best[end].start) {
-    const bool continues_unknown = best[end].id == unknown_id_ && ids.size() > first && ids.back() == unknown_id_;
-    if (!continues_unknown) ids.push_back(best[end].id);
+  for (size_t end = word.size(); end > 0;) {
+    size_t start = best[end].start;
+    if (best[end].id == unknown_id_) {
+      while (start > 0 && best[start].id == unknown_id_) start = best[start].start;
+      append_unknown(word.substr(start, end - start), ids);
+    } else {
+      ids.push_back(best[end].id);
+    }
+    end = start;
   }
   std::reverse(ids.begin() + static_cast<ptrdiff_t>(first), ids.end());
 }
 
-std::optional<int32_t> Unigram::find(std::string_view piece) const {
-  std::optional<int32_t> found;
-  trie_.for_each_prefix(piece, [&](size_t size, int32_t id) {
-    if (size == piece.size()) found = id;
-  });
-  return found;
+// Backwards, as encode() gathers them. A run of unknown characters gives all of its bytes, or else one unknown id.
+void Unigram::append_unknown(std::string_view text, std::vector<int32_t>& ids) const {
+  const auto has_piece = [&](char byte) { return find(byte_piece(byte)).has_value(); };
+  if (!falls_back_to_bytes_ || text == pieces_[unknown_id_] || !std::ranges::all_of(text, has_piece))
+    return ids.push_back(unknown_id_);
+  for (auto byte = text.rbegin(); byte != text.rend(); ++byte) ids.push_back(find(byte_piece(*byte)).value());
 }
 
 }  // namespace partita

@@ -17,14 +17,17 @@ class Unigram final : public SubwordModel {
   void encode(std::string_view word, std::vector<int32_t>& ids) const override;
   int32_t size() const override { return static_cast<int32_t>(pieces_.size()); }
   std::string_view piece(int32_t id) const override { return pieces_[id]; }
-  std::optional<int32_t> find(std::string_view piece) const override;
+  std::optional<int32_t> find(std::string_view piece) const override { return trie_.find(piece); }
 
  private:
+  void append_unknown(std::string_view text, std::vector<int32_t>& ids) const;
+
   std::vector<std::string> pieces_;
   std::vector<double> scores_;
   Trie trie_;
   int32_t unknown_id_;
   double unknown_score_;
+  bool falls_back_to_bytes_;
 };
 
 }  // namespace partita

@@ -84,10 +84,11 @@ TEST_F(TokenizerTest, Decodes) {
 
 TEST_F(TokenizerTest, NeedsATokenizerFile) {
   EXPECT_FALSE(Tokenizer::exists_in(folder_));
-  EXPECT_TRUE(is_refused("tokenizer.json, spiece.model, tokenizer.model, or vocab.json with merges.txt"));
+  EXPECT_TRUE(
+      is_refused("tokenizer.json, spiece.model, tokenizer.model, sentencepiece.bpe.model, source.spm, or vocab.json"));
   write("vocab.json", "");
   EXPECT_FALSE(Tokenizer::exists_in(folder_));
-  for (const char* name : {"spiece.model", "tokenizer.model", "merges.txt"}) {
+  for (const char* name : {"spiece.model", "tokenizer.model", "sentencepiece.bpe.model", "source.spm", "merges.txt"}) {
     write(name, "");
     EXPECT_TRUE(Tokenizer::exists_in(folder_)) << name;
     std::filesystem::remove(folder_ / name);
@@ -98,7 +99,6 @@ TEST_F(TokenizerTest, RefusesByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"model": {"type": "WordLevel"}})", "model: type is \"WordLevel\""},
       {R"({"model": {"type": null, "vocab": {}}})", "model: type is missing, but a model without merges is WordPiece"},
-      {R"({"model": {"byte_fallback": true}})", "model: byte_fallback is true"},
       {R"({"model": {"vocab": []}})", "model: unk_id is 2, but it must be an id"},
       {R"({"model": {"vocab": [["a"]]}})", "model: vocab[0] is [\"a\"], but it must be a piece and its score"},
       {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFD"}]}})", "normalizers[0]: type is \"NFD\""},
@@ -161,14 +161,12 @@ TEST_F(TokenizerTest, RefusesSpieceModelCutAnywhere) {
 TEST_F(TokenizerTest, RefusesOtherSpieceModels) {
   write("spiece.model", tiny_spiece_model("\x18\x02"));
   EXPECT_TRUE(is_refused("model_type is BPE"));
-  write("spiece.model", tiny_spiece_model("\x98\x02\x01"));
-  EXPECT_TRUE(is_refused("byte_fallback is true"));
   write("spiece.model", protobuf_field(1, protobuf_field(1, "\xFF")) + tiny_spiece_model());
   EXPECT_TRUE(is_refused("a piece is not UTF-8"));
   write("spiece.model", protobuf_field(1, protobuf_field(1, "b")) + tiny_spiece_model());
   EXPECT_TRUE(is_refused("not a T5 vocabulary"));
-  write("tokenizer_config.json", R"({"tokenizer_class": "PegasusTokenizer"})");
-  EXPECT_TRUE(is_refused("tokenizer_class is \"PegasusTokenizer\""));
+  write("tokenizer_config.json", R"({"tokenizer_class": "MBartTokenizer"})");
+  EXPECT_TRUE(is_refused("tokenizer_class is \"MBartTokenizer\""));
 }
 
 TEST_F(TokenizerTest, RefusesOtherLlamaModels) {
@@ -176,8 +174,8 @@ TEST_F(TokenizerTest, RefusesOtherLlamaModels) {
   EXPECT_TRUE(is_refused("tokenizer.model: model_type is UNIGRAM"));
   write("tokenizer.model", tiny_spiece_model("\x18\x02"));
   EXPECT_TRUE(is_refused("tokenizer.model: byte_fallback is false"));
-  write("tokenizer_config.json", R"({"tokenizer_class": "GemmaTokenizer"})");
-  EXPECT_TRUE(is_refused("tokenizer_class is \"GemmaTokenizer\""));
+  write("tokenizer_config.json", R"({"tokenizer_class": "T5Tokenizer"})");
+  EXPECT_TRUE(is_refused("tokenizer_class is \"T5Tokenizer\""));
 }
 
 }  // namespace
