@@ -14,13 +14,9 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 # A * matches across folders, so each pattern starts with a name.
 SETTINGS = ["config.json", "tokenizer_config.json", "generation_config.json", "adapter_config.json"]
 SETTINGS += ["tokenizer.json", "tokenizer.*.json", "special_tokens_map.json", "added_tokens.json", "vocab.json"]
-SETTINGS += [
-    "merges.txt",
-    "spiece.model",
-    "tokenizer.model",
-    "chat_template.jinja",
-    "additional_chat_templates/*.jinja",
-]
+SETTINGS += ["merges.txt", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model"]
+SETTINGS += ["source.spm", "target.spm", "target_vocab.json", "preprocessor_config.json", "processor_config.json"]
+SETTINGS += ["chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja"]
 # In from_pretrained's order.
 WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
 

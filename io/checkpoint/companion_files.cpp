@@ -16,9 +16,14 @@ constexpr const char* kGenerationConfig = "generation_config.json";
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 constexpr const char* kTokenMap = "special_tokens_map.json";
 constexpr const char* kTemplateFolder = "additional_chat_templates";
-constexpr std::array kTokenizerFiles{"tokenizer.json",    kTokenizerConfig,  kTokenMap,
-                                     "added_tokens.json", "vocab.json",      "merges.txt",
-                                     "spiece.model",      "tokenizer.model", "chat_template.jinja"};
+constexpr const char* kOlderTemplateFile = "chat_template.json";
+constexpr std::array kTokenizerFiles{"tokenizer.json",      kTokenizerConfig,  kTokenMap,
+                                     "added_tokens.json",   "vocab.json",      "merges.txt",
+                                     "spiece.model",        "tokenizer.model", "sentencepiece.bpe.model",
+                                     "source.spm",          "target.spm",      "target_vocab.json",
+                                     "chat_template.jinja", kOlderTemplateFile};
+// How a multimodal model reads images. They stay with the model, whichever tokenizer it is given.
+constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json"};
 
 // Relative to the folder.
 std::vector<fs::path> tokenizer_files_in(const fs::path& folder) {
@@ -49,7 +54,7 @@ bool holds(const fs::path& path, const std::string& text) {
 
 bool CompanionFiles::owns_name(const std::string& name) {
   return name == kConfig || name == kGenerationConfig || name == kTemplateFolder || name == kAdapterConfig ||
-         std::ranges::count(kTokenizerFiles, name) > 0;
+         std::ranges::count(kTokenizerFiles, name) > 0 || std::ranges::count(kProcessorFiles, name) > 0;
 }
 
 CompanionFiles::CompanionFiles(const fs::path& model_folder, const fs::path& tokenizer_folder)
@@ -61,6 +66,9 @@ CompanionFiles::CompanionFiles(const fs::path& model_folder, const fs::path& tok
   has_tokenizer_ = !texts_.empty();
   if (const fs::path path = model_folder / kGenerationConfig; fs::exists(path)) {
     texts_[kGenerationConfig] = read_companion(path);
+  }
+  for (const char* name : kProcessorFiles) {
+    if (fs::exists(model_folder / name)) texts_[name] = read_companion(model_folder / name);
   }
 }
 
@@ -80,8 +88,13 @@ void CompanionFiles::set_in(const char* file, const char* key, const Json& value
 
 void CompanionFiles::set_tokenizer_class(const std::string& name) { set_in(kTokenizerConfig, "tokenizer_class", name); }
 
+void CompanionFiles::set_languages(const Json& settings) {
+  for (const auto& item : settings.items()) set_in(kTokenizerConfig, item.key().c_str(), item.value());
+}
+
 void CompanionFiles::set_chat_template(const std::string& source) {
   std::erase_if(texts_, [](const auto& file) { return file.first.parent_path() == kTemplateFolder; });
+  texts_.erase(kOlderTemplateFile);
   set_in(kTokenizerConfig, "chat_template", nullptr);
   texts_["chat_template.jinja"] = source;
 }
@@ -128,6 +141,7 @@ std::vector<fs::path> CompanionFiles::stale_in(const fs::path& folder) const {
     }
   }
   std::vector<fs::path> names = replaces_tokenizer ? tokenizer_files_in(folder) : std::vector<fs::path>();
+  if (replaces_tokenizer) names.insert(names.end(), kProcessorFiles.begin(), kProcessorFiles.end());
   names.insert(names.end(), {kGenerationConfig, kAdapterConfig});
   if (omits_config_) names.emplace_back(kConfig);
   std::erase_if(names, [&](const fs::path& name) { return texts_.contains(name) || !fs::exists(folder / name); });

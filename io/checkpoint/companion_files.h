@@ -10,7 +10,7 @@
 
 namespace partita {
 
-// All of a model's folder but its weights: the config, the generation config, the tokenizer and its chat templates.
+// All of a model's folder but its weights: its configs, the tokenizer and its chat templates.
 // They are held in memory, since the folders that they came from may be overwritten or deleted while training goes on.
 class CompanionFiles {
  public:
@@ -25,6 +25,8 @@ class CompanionFiles {
   Json& config() { return config_; }
   void set_dtype(DType dtype);
   void set_tokenizer_class(const std::string& name);
+  // Keys of tokenizer_config.json, or null.
+  void set_languages(const Json& settings);
   void set_chat_template(const std::string& source);
   void set_end_token(const std::string& text, int32_t id);
   void set_generation_config(const Json& settings);

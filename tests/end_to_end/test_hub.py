@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlparse
 import huggingface_hub
 import pytest
 from support import PARTITA, flags, run, the_error
+from translation_tokenizers import update_json, write_tokenizer
 
 NAME, COMMIT = "someone/model", "c0ffee" * 6 + "abcd"
 SHARD = "model_00001-of-00072.safetensors"
@@ -101,6 +102,21 @@ def test_the_files_that_an_index_names_and_no_other_weights(hub, loads, snapshot
     fetched = {str(file.relative_to(snapshot)) for file in snapshot.rglob("*") if file.is_file()}
     templates = {"chat_template.jinja", "additional_chat_templates/tools.jinja"}
     assert fetched == {"config.json", "model.safetensors.index.json", shard} | templates
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["marian-separate", "m2m100"])
+def test_the_files_of_a_tokenizer_for_translation_and_of_a_processor(tmp_path, hub, loads, snapshot, name):
+    files = write_tokenizer(name, tmp_path / "tokenizer")
+    (files / "config.json").unlink()
+    update_json(
+        files / "tokenizer_config.json", tokenizer_class="M2M100Tokenizer" if name == "m2m100" else "MarianTokenizer"
+    )
+    for file in ("preprocessor_config.json", "processor_config.json", "chat_template.json"):
+        (files / file).write_text("{}")
+    shutil.copytree(files, hub.folder, dirs_exist_ok=True)
+    loads()
+    assert {file.name for file in files.iterdir()} < {file.name for file in snapshot.iterdir()}
 
 
 @pytest.mark.parametrize("revision", ["main", "v1", COMMIT])
