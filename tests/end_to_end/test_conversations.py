@@ -91,6 +91,38 @@ def test_tools(tmp_path, template):
         assert_same_tokens(trainer_of(folder), [*rows, rows[0] | {"tools": TOOLS}], expected * 2, **keys)
 
 
+THOUGHT = turn("assistant", "<think>Hm.</think>At nine.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("template", "chats"),
+    [
+        ("mistral", [*CHATS, WITH_SYSTEM]),
+        ("olmo3_instruct", [[ASK, SAY, AGAIN], [*WITH_SYSTEM, ASK]]),
+        ("olmo3_think", [[ASK, THOUGHT], [ASK, THOUGHT, AGAIN, THOUGHT]]),
+    ],
+    ids=["mixtral", "olmo3_instruct", "olmo3_think"],
+)
+def test_templates_of_mixtral_and_olmo(tmp_path, template, chats):
+    """TRL's marked copy of OLMo's closes a last answer with another token, so those chats end with a question."""
+    folder = write_chat_model(tmp_path / "model", template, pieces=True)
+    trainer = trainer_of(folder)
+    for rows, keys in ((as_rows(CHATS), {}), (as_rows(chats), {"assistant_only_loss": True})):
+        assert_same_tokens(trainer, rows, trls_rows(folder, tmp_path, rows, **keys), **keys)
+
+
+@pytest.mark.slow
+def test_a_template_in_the_processors_file_alone(tmp_path):
+    folder = write_chat_model(tmp_path / "model", "gemma3", pieces=True)
+    rows = as_rows(CHATS[:2])
+    expected = trls_rows(folder, tmp_path, rows)
+    template = folder / "chat_template.jinja"
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": template.read_text()}))
+    template.unlink()
+    assert_same_tokens(trainer_of(folder), rows, expected)
+
+
 def test_reasoning_is_learned_in_every_turn(tmp_path, qwen, trainer):
     rows = as_rows(
         [[ASK, SAY | {"reasoning_content": "Look it up."}, AGAIN, turn("assistant", "<think>Hm</think>Five.")]]

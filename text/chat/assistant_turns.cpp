@@ -77,13 +77,19 @@ class TurnFinder {
     return chat_.render(conversation_.start(messages), generation_prompt).text;
   }
 
+  // Mixtral's template also ignores the request for a generation prompt, but only because it has none.
+  bool ends_every_text_with_prompt(const std::string& prompt, int64_t message) const {
+    return prompt == render_start(message, /*generation_prompt=*/false) &&
+           !render_until_question(conversation_.start(message + 1))
+                .starts_with(render_start(message + 1, /*generation_prompt=*/false));
+  }
+
   // Copies the text through that message, and returns where its turn lies in the copy.
   TextRange add_turn(int64_t message) {
     if (message == 0)
       throw InputError("the first turn is the assistant's, so assistant_only_loss cannot tell where it begins");
     const std::string prompt = render_start(message, /*generation_prompt=*/true);
-    // Some templates end every text with the generation prompt.
-    if (!always_prompts_) always_prompts_ = prompt == render_start(message, /*generation_prompt=*/false);
+    if (!always_prompts_) always_prompts_ = ends_every_text_with_prompt(prompt, message);
     const std::string as_last =
         *always_prompts_ ? render_before_a_user(message) : render_start(message + 1, /*generation_prompt=*/false);
     const std::string as_earlier = whole_.starts_with(as_last) ? as_last : render_before_a_user(message);

@@ -36,7 +36,8 @@ Conversation Conversation::start(int64_t count) const {
   return {Json(Json::array_t(messages.begin(), messages.begin() + count)), tools, variables};
 }
 
-// Template files replace what tokenizer_config.json holds, which is one template or a list of named ones.
+// Template files replace what tokenizer_config.json holds, which is one template or a list of named ones. A
+// multimodal model may have its template only in its processor's file.
 Json ChatTemplate::sources_in(const std::filesystem::path& folder) {
   namespace fs = std::filesystem;
   Json sources = Json::object();
@@ -45,10 +46,13 @@ Json ChatTemplate::sources_in(const std::filesystem::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder / "additional_chat_templates", absent)) {
     if (entry.path().extension() == ".jinja") sources[entry.path().stem().string()] = read_file(entry.path());
   }
-  const fs::path config = folder / "tokenizer_config.json";
-  if (!sources.empty() || !fs::exists(config)) return sources;
+  if (!sources.empty()) return sources;
 
-  Json stored = read_json_object(config).value("chat_template", Json());
+  Json stored;
+  for (const char* file : {"tokenizer_config.json", "chat_template.json"}) {
+    if (stored.is_null() && fs::exists(folder / file))
+      stored = read_json_object(folder / file).value("chat_template", Json());
+  }
   if (stored.is_object()) return stored;
   if (!stored.is_array()) return stored.is_null() ? sources : Json{{"default", stored}};
   for (Json& named : stored) {
