@@ -39,21 +39,20 @@ bool is_part_of(const std::string& text, const Json& value) {
 
 }  // namespace
 
-ColumnChooser::ColumnChooser(const DataKeys& keys, RowForm form, TargetRule targets, bool trains)
-    : form_(form),
+ColumnChooser::ColumnChooser(const DataKeys& keys, const Languages& languages, RowForm form, TargetRule targets,
+                             bool trains)
+    : keys_(keys),
+      form_(form),
       targets_(targets),
       trains_(trains),
       applies_chat_template_(keys.apply_chat_template.value()),
-      translates_(form != RowForm::plain && keys.names_languages()),
       template_(keys.source_template.stated()) {
   if (template_) template_columns_ = columns_in_template(*template_);
   if (template_ && template_columns_.empty()) {
     keys.source_template.refuse("it must name a column in braces, such as {text}");
   }
-  if (translates_) {
-    stated_.source = keys.source_lang.value();
-    stated_.target = targets != TargetRule::optional ? keys.target_lang.value() : keys.target_lang.stated();
-  } else if (form != RowForm::plain) {
+  if (form != RowForm::plain) {
+    if (!keys.text_column && !keys.target_column) languages_ = {languages.source(), languages.target()};
     stated_ = {keys.text_column.stated(), keys.target_column.stated()};
     stands_alone_ = targets != TargetRule::required && stated_.target && plain_value(*stated_.target).is_null();
     if (stands_alone_) stated_.target.reset();
@@ -75,6 +74,7 @@ std::string ColumnChooser::describe() const {
 // Columns are chosen from all that the rows so far have had, so a later row's may overturn the choice.
 void ColumnChooser::look_at(const Settings& row) {
   const bool is_first = seen_.empty();
+  if (is_first) take_languages(row);
   if (is_first && text_field_ != nullptr) take_text_field(row);
   refuse_other_kinds(row);
   std::optional<std::string> added;
@@ -93,6 +93,14 @@ void ColumnChooser::look_at(const Settings& row) {
         row.origin(), quote(added.value()));
   }
   chosen_ = std::move(choice);
+}
+
+void ColumnChooser::take_languages(const Settings& row) {
+  translates_ = is_translation(row, languages_.source, languages_.target);
+  if (!translates_) return;
+  if (!languages_.source) keys_.source_lang.refuse_missing();
+  if (!languages_.target && targets_ != TargetRule::optional) keys_.target_lang.refuse_missing();
+  stated_ = languages_;
 }
 
 // As under TRL, that text is learned whole, whatever else the row has.
@@ -208,6 +216,8 @@ void ColumnChooser::choose_by_position(Choice& choice, const std::string& origin
     if (may_lack_target && is_one_of(choice.source, kPromptColumns)) return;
     refuse_to_choose(origin);
   }
+  // Such columns may be languages under other names, in either order.
+  if (lacks_source && languages_ != Choice()) refuse_to_choose(origin);
   if (lacks_source) choice.source = left.front()->name;
   if (seeks_target) choice.target = left.back()->name;
 }

@@ -6,6 +6,7 @@
 
 #include "runtime/data/column_names.h"
 #include "runtime/data/row_source.h"
+#include "runtime/job/languages.h"
 
 namespace partita {
 
@@ -15,10 +16,11 @@ enum class TargetRule {
   optional,
 };
 
-// Chooses the columns of source and target: as the job names them, else by known names, else by position.
+// Chooses the columns of source and target: as the job names them, else by its languages, else by known names, else by
+// position.
 class ColumnChooser {
  public:
-  ColumnChooser(const DataKeys& keys, RowForm form, TargetRule targets, bool trains);
+  ColumnChooser(const DataKeys& keys, const Languages& languages, RowForm form, TargetRule targets, bool trains);
 
   // For every row. Throws InputError if it is of another kind, or leaves the choice in doubt.
   void look_at(const Settings& row);
@@ -49,6 +51,7 @@ class ColumnChooser {
     bool holds_text = false;  // or nothing, where it was first seen
   };
 
+  void take_languages(const Settings& row);
   void take_text_field(const Settings& row);
   void refuse_other_kinds(const Settings& row) const;
   Choice choose(const std::string& origin) const;
@@ -65,11 +68,13 @@ class ColumnChooser {
   bool needs_source() const;
   bool names_source() const { return stated_.source || template_; }
 
+  const DataKeys& keys_;
   RowForm form_;
   TargetRule targets_;
   bool trains_;
   bool applies_chat_template_;
-  bool translates_;  // the columns are languages
+  Choice languages_;         // none, if they cannot be the columns
+  bool translates_ = false;  // they are
   Choice stated_;
   const TextKey* text_field_ = nullptr;  // dataset_text_field, where it may choose the source
   bool stands_alone_ = false;            // the job says that there is no target

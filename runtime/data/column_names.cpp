@@ -88,6 +88,21 @@ std::vector<std::string> texts_in(const Settings& row, const std::string& column
   return list.get<std::vector<std::string>>();
 }
 
+std::string language_key(const Settings& row, const std::string& code) {
+  return row.values().contains(code) ? code : code.substr(0, code.find('_'));
+}
+
+bool is_translation(const Settings& row, const std::optional<std::string>& source,
+                    const std::optional<std::string>& target) {
+  const auto has_column = [&](const std::optional<std::string>& code) {
+    if (!code) return false;
+    const std::string name = language_key(row, *code);
+    return row.values().contains(name) && role_of(name) != ColumnRole::id;  // which is also Indonesian's code
+  };
+  const Json* nested = row.find("translation");
+  return ((source || target) && nested != nullptr && nested->is_object()) || has_column(source) || has_column(target);
+}
+
 bool is_list_of_texts(const Json& value) {
   return value.is_array() && !value.empty() && std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string));
 }

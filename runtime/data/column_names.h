@@ -48,6 +48,12 @@ ColumnRole role_of(const std::string& column);
 // A column that holds a text, or a list of at least one.
 std::vector<std::string> texts_in(const Settings& row, const std::string& column);
 
+// The key of a language in `row`: its code or, as transformers' translation example reads "en_XX", the part before "_".
+std::string language_key(const Settings& row, const std::string& code);
+// Whether the row has its texts under languages, of which it may lack one. Either name may be absent.
+bool is_translation(const Settings& row, const std::optional<std::string>& source,
+                    const std::optional<std::string>& target);
+
 bool is_list_of_texts(const Json& value);
 
 // A column in a source_template.

@@ -26,9 +26,14 @@ void require_column(const Settings& row, const std::string& column, std::string_
 // The languages are inside "translation", or else columns themselves.
 Settings languages_in(const Settings& row) { return row.has("translation") ? row.section("translation") : row; }
 
-// transformers' translation example reads "en_XX" as "en".
-std::string language_key(const Settings& translation, const std::string& code) {
-  return translation.values().contains(code) ? code : code.substr(0, code.find('_'));
+// The key of a language's text among `languages`. NLLB's "eng_Latn" does not lead to the usual "en".
+std::string require_language(const Settings& languages, const std::string& code, std::string_view key) {
+  std::string name = language_key(languages, code);
+  if (languages.values().contains(name)) return name;
+  throw InputError(
+      "{} has no column \"{}\"; check {} against its columns: {}; or set text_column and target_column to names such "
+      "as translation.en",
+      languages.origin(), name, key, fmt::join(names_in(languages), ", "));
 }
 
 }  // namespace
@@ -36,9 +41,6 @@ std::string language_key(const Settings& translation, const std::string& code) {
 Columns::Texts Columns::read(const Settings& row) {
   chooser_.look_at(row);
   const bool translates = chooser_.translates();
-  if (translates && !row.has("translation") && !row.values().contains(language_key(row, chooser_.source()))) {
-    throw InputError("{} has no column \"translation\", which source_lang and target_lang look in", row.origin());
-  }
   Texts texts{chooser_.source_template() ? fill_template(row)
               : translates               ? source_language_in(row)
                                          : text_in(row, chooser_.source(), "text_column"),
@@ -55,7 +57,8 @@ std::vector<std::string> Columns::targets_in(const Settings& row) const {
   const Settings& place = translates ? languages : row;
   const std::string column = translates ? language_key(place, *target) : *target;
   if (targets_ == TargetRule::optional && !place.has(column)) return {};
-  require_column(place, column, translates ? "target_lang" : "target_column");
+  if (translates) require_language(place, *target, "target_lang");
+  require_column(place, column, "target_column");
   refuse_disguised_list(place, column);
   return texts_in(place, column);
 }
@@ -75,7 +78,7 @@ std::string Columns::text_in(const Settings& row, const std::string& column, std
 
 std::string Columns::source_language_in(const Settings& row) {
   const Settings languages = languages_in(row);
-  return text_in(languages, language_key(languages, chooser_.source()), "source_lang");
+  return text_in(languages, require_language(languages, chooser_.source(), "source_lang"), "source_lang");
 }
 
 void Columns::refuse_disguised_list(const Settings& row, const std::string& column) const {

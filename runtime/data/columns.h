@@ -23,8 +23,8 @@ class Columns {
     std::vector<std::string> targets;  // none, if the rows have none
   };
 
-  Columns(const DataKeys& keys, RowForm form, TargetRule targets, bool trains)
-      : form_(form), targets_(targets), chooser_(keys, form, targets, trains) {}
+  Columns(const DataKeys& keys, const Languages& languages, RowForm form, TargetRule targets, bool trains)
+      : form_(form), targets_(targets), chooser_(keys, languages, form, targets, trains) {}
 
   Texts read(const Settings& row);
   std::string describe() const { return chooser_.describe(); }

@@ -42,7 +42,8 @@ bool holds_text_alone(const DataKeys& keys, const RowSource& source) {
     if (row.has("input_ids") || keys.apply_chat_template.value() ||
         ChatRows(keys, source.form).read(row, /*has_loss=*/false))
       return;
-    ColumnChooser chooser(keys, source.form, TargetRule::all_or_none, /*trains=*/false);
+    ColumnChooser chooser(keys, Languages(keys, /*tokenizer=*/nullptr), source.form, TargetRule::all_or_none,
+                          /*trains=*/false);
     chooser.look_at(row);
     is_alone = !chooser.target();
   };

@@ -49,8 +49,10 @@ int64_t prompt_length(const Example& example) {
 
 PairReader::PairReader(const DataKeys& keys, const RowNeeds& needs, RowForm form)
     : keys_(keys), needs_(needs), form_(form), reader_(keys, needs, RowForm::typed, /*joined=*/true) {
+  const bool has_codes = needs.tokenizer != nullptr && !needs.tokenizer->languages().tokens.empty();
   for (const TextKey* key : {&keys.target_column, &keys.source_template, &keys.source_lang, &keys.target_lang}) {
-    if (*key)
+    const bool sets_code = has_codes && (key == &keys.source_lang || key == &keys.target_lang);
+    if (*key && !sets_code)
       key->refuse("dpo reads the columns prompt, chosen and rejected; only text_column may name another prompt");
   }
 }

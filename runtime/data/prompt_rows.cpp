@@ -9,7 +9,11 @@
 namespace partita {
 
 PromptReader::PromptReader(const DataKeys& keys, const RowNeeds& needs, RowForm form)
-    : keys_(keys), names_(column_names(keys)), form_(form), reader_(keys, needs, form, /*joined=*/false) {
+    : keys_(keys),
+      language_(Languages(keys, needs.tokenizer).source()),
+      names_(column_names(keys)),
+      form_(form),
+      reader_(keys, needs, form, /*joined=*/false) {
   if (keys.target_column)
     keys.target_column.refuse("grpo has no target; a reward function gets every column by its name");
 }
@@ -17,7 +21,8 @@ PromptReader::PromptReader(const DataKeys& keys, const RowNeeds& needs, RowForm 
 Settings PromptReader::prompt_alone(const Settings& row) const {
   std::vector<std::string> columns = columns_in_template(keys_.source_template.stated().value_or(""));
   if (keys_.text_column) columns.push_back(keys_.text_column.value());
-  if (keys_.source_lang) columns.insert(columns.end(), {"translation", keys_.source_lang.value()});
+  if (language_ && is_translation(row, language_, {}))
+    columns.insert(columns.end(), {"translation", language_key(row, *language_)});
   if (columns.empty() || form_ == RowForm::plain) {
     std::vector<std::string> usual{"input_ids"};
     usual.insert(usual.end(), kPromptColumns.begin(), kPromptColumns.end());

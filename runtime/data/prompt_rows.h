@@ -24,6 +24,7 @@ class PromptReader {
   Settings prompt_alone(const Settings& row) const;
 
   const DataKeys& keys_;
+  std::optional<std::string> language_;  // of the prompts
   ColumnNames names_;
   RowForm form_;
   RowReader reader_;

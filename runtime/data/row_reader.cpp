@@ -44,7 +44,8 @@ RowNeeds needs_of(const ModelFolder& folder) {
 
 RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined)
     : needs_(needs),
-      columns_(keys, form, targets_for(needs), needs.trains && needs.kind != DataKind::prompts),
+      languages_(keys, needs.tokenizer),
+      columns_(keys, languages_, form, targets_for(needs), needs.trains && needs.kind != DataKind::prompts),
       chat_rows_(keys, form),
       loss_{keys.assistant_only_loss.value(), keys.completion_only_loss.value()},
       applies_chat_template_(keys.apply_chat_template.value()),
@@ -160,7 +161,7 @@ void RowReader::read_ids(const Settings& row, Result& result) {
     if (answer != labels->begin()) example.source.resize(answer - labels->begin());
   }
   if (needs_.tokenizer != nullptr) {
-    example.input = needs_.tokenizer->decode(example.source);
+    example.input = needs_.tokenizer->decode(example.source, {.is_target = false});
     if (labels) example.references = {needs_.tokenizer->decode(*labels)};
   }
 
@@ -182,16 +183,18 @@ void RowReader::read_ids(const Settings& row, Result& result) {
 void RowReader::read_pair(const std::string& source, Result& result) const {
   Example& example = result.example;
   const Tokenizer& tokenizer = *needs_.tokenizer;
-  Tokenizer::Encoding encoding = tokenizer.encode(source, source_limit_.value_or(default_source_limit_));
+  Tokenizer::Encoding encoding = tokenizer.encode(
+      languages_.source_text(source), source_limit_.value_or(default_source_limit_), languages_.source_role());
   example.source = std::move(encoding.ids);
   result.source_is_cut = encoding.truncated;
   if (example.references.empty()) return;
 
   const std::string& target = example.references.front();
-  encoding = tokenizer.encode(target, target_limit_.value_or(default_target_limit_));
+  const TextRole role = languages_.target_role();
+  encoding = tokenizer.encode(target, target_limit_.value_or(default_target_limit_), role);
   example.labels = std::move(encoding.ids);
   result.target_is_cut = encoding.truncated;
-  if (!result.target_is_cut) mark_last_word(target, tokenizer.leading_specials(), example);
+  if (!result.target_is_cut) mark_last_word(target, tokenizer.leading_specials(role), example);
 }
 
 void RowReader::read_prompt(const std::string& prompt, Result& result) const {
@@ -264,8 +267,10 @@ void RowReader::mark_last_word(const std::string& text, int64_t offset, Example&
   const std::string_view whole = std::string_view(text).substr(0, text.find_last_not_of(kSpaces) + 1);
   const size_t space = whole.find_last_of(kSpaces);
   const std::string_view context = whole.substr(0, space == std::string_view::npos ? 0 : space);
-  example.last_word_start = std::max(first, offset + std::ssize(needs_.tokenizer->encode_plain(context)));
-  example.last_word_end = whole.empty() ? 0 : offset + std::ssize(needs_.tokenizer->encode_plain(whole));
+  example.last_word_start =
+      std::max(first, offset + std::ssize(needs_.tokenizer->encode_plain(context, {.is_target = true})));
+  example.last_word_end =
+      whole.empty() ? 0 : offset + std::ssize(needs_.tokenizer->encode_plain(whole, {.is_target = true}));
   if (!needs_.spec.encoder && example.last_word_start == 0) throw InputError("last_word needs more than one word");
 }
 

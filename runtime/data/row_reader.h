@@ -4,6 +4,7 @@
 #include "runtime/data/columns.h"
 #include "runtime/data/example.h"
 #include "runtime/job/generation_settings.h"
+#include "runtime/job/languages.h"
 #include "runtime/job/model_folder.h"
 #include "runtime/job/sft_settings.h"
 
@@ -69,6 +70,7 @@ class RowReader {
   void mark_last_word(const std::string& text, int64_t offset, Example& example, int64_t first = 0) const;
 
   const RowNeeds& needs_;
+  Languages languages_;
   Columns columns_;
   ChatRows chat_rows_;
   ChatLoss loss_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/generation/search.h"
+#include "runtime/job/languages.h"
 
 namespace partita {
 namespace {
@@ -69,7 +70,12 @@ void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const Ro
   if (reports_rows && divides_rows(needs.sft)) {
     job.sft.packing_strategy.refuse("generation, logprobs and last_word need whole rows; set eval_packing to false");
   }
+  const Languages languages(job.data, needs.tokenizer);
+  if (settings.generation && languages.are_coded())
+    languages.require_target(job.generation, folder.generation_config(job.model));
   set.data = load_dataset(job.data, source, needs);
+  if (auto notice = languages.unheeded_target(); notice && settings.generation && !model_trains)
+    set.data.remarks.push_back(*std::move(notice));
   if (settings.generation) assign_random_streams(set.data.examples, settings.generation->seed);
   stop_at_taught_ends(set, job, folder, model_trains);
   if (needs.kind == DataKind::prompts) set.data.sampling = settings.generation;
@@ -78,8 +84,8 @@ void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const Ro
   if (is_scored && named && named->need_text() && !has_texts) {
     metrics.refuse("that needs predict_with_generate, and a target in every row");
   }
-  settings.metrics = named.value_or(MetricNames{.rouge = true, .bleu = static_cast<bool>(job.data.target_lang)});
-  settings.metrics.language = job.data.target_lang.stated().value_or("");
+  settings.metrics = named.value_or(MetricNames{.rouge = true, .bleu = languages.target().has_value()});
+  settings.metrics.language = languages.target().value_or("");
   if (!has_texts) settings.metrics = {.last_word = settings.metrics.last_word};
   settings.metrics.last_word &= needs.targets;
 }

@@ -2,8 +2,20 @@
 
 #include "core/random.h"
 #include "model/families/registry.h"
+#include "runtime/job/languages.h"
 
 namespace partita {
+namespace {
+
+Settings stored_with_languages(const Job& job, const ModelFolder& folder) {
+  const Settings stored = folder.generation_config(job.model);
+  Json values = stored.values();
+  values.update(Languages(job.data, folder.tokenizer.get()).generation_fields(job.generation, stored));
+  return {std::move(values), stored.origin()};
+}
+
+}  // namespace
+
 // The model's own temperature counts only where tokens are sampled at it. A greedy job often states 0.
 float stated_temperature(const Job& job) {
   const double stated = job.generation.temperature.stated().value_or(1);
@@ -12,7 +24,7 @@ float stated_temperature(const Job& job) {
 
 GenerationSettings read_sampling_settings(const Job& job, const ModelFolder& folder, int64_t group) {
   refuse_other_cache(folder.config, folder.spec);
-  return read_sampling_settings(job, folder.generation_config(job.model), folder.spec, group);
+  return read_sampling_settings(job, stored_with_languages(job, folder), folder.spec, group);
 }
 
 EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& folder, const EvaluationRequest& request,
@@ -27,7 +39,7 @@ EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& f
   settings.is_loss_only = !request.is_prediction && request.may_generate && keys.prediction_loss_only.value();
   if (request.is_prediction || (!settings.is_loss_only && request.may_generate && keys.predict_with_generate.value())) {
     refuse_other_cache(folder.config, folder.spec);
-    settings.generation = read_generation_settings(job, folder.generation_config(job.model), folder.spec);
+    settings.generation = read_generation_settings(job, stored_with_languages(job, folder), folder.spec);
     if (request.steps > 0) settings.generation->seed = random_bits(settings.generation->seed, request.steps);
   }
   if (request.wants_log_probabilities || keys.logprobs.value()) {

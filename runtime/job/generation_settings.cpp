@@ -235,18 +235,20 @@ Settings stored_generation_settings(const ModelKeys& keys, const fs::path& folde
   return with_forced_start(std::move(values), config.origin(), /*is_from_config=*/true);
 }
 
-Json generation_to_save(const Job& job, const Settings& stored, const Settings& config, const TokenIds& taught_ends) {
+Json generation_to_save(const Job& job, const Settings& stored, const Settings& config, const TokenIds& taught_ends,
+                        const Json& languages) {
   std::vector<int64_t> ends = stored.integers("eos_token_id", 0, Settings::kLargest).value_or(std::vector<int64_t>());
   const size_t stored_ends = ends.size();
   for (const int32_t end : taught_ends) {
     if (std::ranges::count(ends, end) == 0) ends.insert(ends.begin(), end);
   }
   const bool lacks_end = ends.size() > stored_ends;
-  if (!lacks_end && !job.model.generation_config) return nullptr;
+  if (!lacks_end && languages.empty() && !job.model.generation_config) return nullptr;
 
   Json saved = stored.origin() == config.origin() ? generation_fields_of(job, stored) : stored.values();
   saved.erase("_from_model_config");  // with it, transformers 4 may go back to config.json
   if (lacks_end) saved["eos_token_id"] = ends;
+  saved.update(languages);
   return saved;
 }
 

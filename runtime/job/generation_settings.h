@@ -52,9 +52,10 @@ Settings stored_generation_settings(const ModelKeys& keys, const std::filesystem
                                     const ModelSpec& spec);
 
 // What a saved model's generation_config.json must hold: the stored settings, with `taught_ends` among their end
-// tokens, as transformers' Trainer aligns them. The job's own keys are left out, like the arguments of a call to
-// generate. Null if the folder's own file, or its lack of one, says the same.
-Json generation_to_save(const Job& job, const Settings& stored, const Settings& config, const TokenIds& taught_ends);
+// tokens, as transformers' Trainer aligns them, and with the fields in `languages`. The job's other keys are left out,
+// like the arguments of a call to generate. Null if the folder's own file, or its lack of one, says the same.
+Json generation_to_save(const Job& job, const Settings& stored, const Settings& config, const TokenIds& taught_ends,
+                        const Json& languages);
 
 // The job's keys, laid over `stored`. A setting that is not implemented is refused, wherever it comes from.
 GenerationSettings read_generation_settings(const Job& job, const Settings& stored, const ModelSpec& spec);

@@ -35,6 +35,7 @@ struct JobFacts {
   bool opens_model = false;  // from a folder or the hub, and not as a workload
   bool has_encoder = false;
   bool has_adapter = false;
+  bool has_language_codes = false;  // the tokenizer
   bool has_deepspeed_config = false;
 
   bool reads_rows = false;

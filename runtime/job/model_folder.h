@@ -53,6 +53,7 @@ struct ModelFolder {
   void load_tokenizer(const ModelKeys& keys);
   // The tokenizer_class that a saved copy of the tokenizer must name, if its files would otherwise be read another way.
   std::optional<std::string> tokenizer_class_to_save() const;
+  bool has_language_codes() const { return tokenizer && tokenizer->languages().place != LanguageCodes::Place::kNone; }
   // The token that closes a target: the job's, the tokenizer's, or else the config's first.
   std::optional<int32_t> end_token() const;
   // The token with which the chat template closes an assistant's turn. The first call asks the template.

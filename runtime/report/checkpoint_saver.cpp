@@ -33,6 +33,7 @@ CheckpointSaver::CheckpointSaver(World& world, OutputFolder& output, const Model
   if (!world_.is_root()) return;
   CompanionFiles& companions = companions_.emplace(files.model_folder, files.tokenizer_folder);
   if (files.tokenizer_class) companions.set_tokenizer_class(*files.tokenizer_class);
+  companions.set_languages(files.languages);
   if (files.chat_template) companions.set_chat_template(*files.chat_template);
   if (files.end_token) companions.set_end_token(files.end_token->first, files.end_token->second);
   if (!files.generation_config.is_null()) companions.set_generation_config(files.generation_config);

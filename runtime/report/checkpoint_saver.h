@@ -23,6 +23,7 @@ struct ModelFiles {
   std::optional<std::string> tokenizer_class;  // if the model's config would lead transformers to another
   std::optional<std::string> chat_template;    // in place of the tokenizer's, like the next
   std::optional<std::pair<std::string, int32_t>> end_token;
+  Json languages;  // fields of tokenizer_config.json
   // Only for an adapter.
   Json adapter_config;
   std::optional<std::string> base_checksum;

@@ -5,6 +5,7 @@
 #include "io/checkpoint/export.h"
 #include "runtime/data/row_order.h"
 #include "runtime/job/adapter_config.h"
+#include "runtime/job/languages.h"
 #include "runtime/report/resuming.h"
 #include "runtime/session/origin.h"
 #include "runtime/training/dpo/dpo.h"
@@ -107,6 +108,12 @@ void take_adapter_of(const ShardedCheckpoint& resumed, const Job& job, ModelFold
   }
 }
 
+Json generation_of_saved_model(const Job& job, const ModelFolder& folder, const TokenIds& taught_ends) {
+  const Settings stored = folder.generation_config(job.model);
+  return generation_to_save(job, stored, folder.config, taught_ends,
+                            Languages(job.data, folder.tokenizer.get()).generation_fields(job.generation, stored));
+}
+
 }  // namespace
 
 EvalSets CheckedJob::evaluations() const {
@@ -164,7 +171,8 @@ JobFacts CheckedJob::facts(JobFacts::Command command) const {
   JobFacts facts{.command = command,
                  .opens_model = !folder.path.empty(),
                  .has_encoder = folder.spec.encoder.has_value(),
-                 .has_adapter = folder.adapter.has_value()};
+                 .has_adapter = folder.adapter.has_value(),
+                 .has_language_codes = folder.has_language_codes()};
   add_starter(facts);
   facts.add(engine);
   training_data.add_to(facts);
@@ -194,7 +202,8 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
     folder.keep_generation_config(job.model);
     checked.saved_generation = options.trains
                                    ? generation_after_training(job, folder, checked.training_data.has_conversations)
-                                   : generation_to_save(job, folder.generation_config(job.model), folder.config, {});
+                                   : generation_of_saved_model(job, folder, {});
+    checked.saved_languages = Languages(job.data, folder.tokenizer.get()).tokenizer_fields();
   }
   if (has_evaluation(job, options, checked)) checked.set_evaluations(read_eval_sets(job, options, checked));
   checked.weights = open_weights(folder, job, options.trains, std::move(resumed));
@@ -245,7 +254,7 @@ Json generation_after_training(const Job& job, const ModelFolder& folder, bool h
   for (const auto end : {has_conversations ? folder.turn_end() : std::nullopt, folder.end_token()}) {
     if (end) ends.push_back(*end);
   }
-  return generation_to_save(job, folder.generation_config(job.model), folder.config, ends);
+  return generation_of_saved_model(job, folder, ends);
 }
 
 std::vector<EvalSet> read_eval_sets(const Job& job, const JobOptions& options, const CheckedJob& checked) {

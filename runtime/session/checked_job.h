@@ -28,6 +28,7 @@ struct CheckedJob {
   EvalSet evaluation;
   std::vector<EvalSet> further_evaluations;  // if there are several validation sets
   Json saved_generation;  // all of a saved folder's generation_config.json; null to copy the model's own
+  Json saved_languages;   // the fields that a saved folder's tokenizer_config.json gains, or null
 
   // Under GRPO.
   EvalSet sampling;  // see sampling_set

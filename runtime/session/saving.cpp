@@ -35,6 +35,7 @@ ModelFiles files_of(const CheckedJob& checked) {
                    checked.folder.tokenizer_class_to_save(),
                    chat_template,
                    end_token ? std::optional(std::pair{*end_token, checked.folder.end_token().value()}) : std::nullopt};
+  files.languages = checked.saved_languages;
   const ModelFolder& folder = checked.folder;
   if (!folder.adapter) return files;
   files.export_dtype = DType::f32;  // as PEFT keeps adapters

@@ -5,6 +5,7 @@
 
 #include "comm/agreement.h"
 #include "runtime/evaluation/metrics.h"
+#include "runtime/job/languages.h"
 #include "runtime/session/call_keys.h"
 #include "runtime/session/origin.h"
 #include "runtime/session/ranks.h"
@@ -209,6 +210,7 @@ class Trainer::State {
   JobFacts facts_of(const Use& use, const Call& call, const EvalSets& sets) const {
     JobFacts facts{.command = JobFacts::Command::call,
                    .has_encoder = session_->checked().folder.spec.encoder.has_value(),
+                   .has_language_codes = session_->checked().folder.has_language_codes(),
                    .is_given_rows = has_rows(call),
                    .may_generate = use.split == Split::test};
     for (const EvalSet* set : sets) set->add_to(facts);
@@ -396,7 +398,13 @@ void Trainer::log(const Json& values) {
 
 std::vector<int32_t> Trainer::encode(const std::string& text) const {
   const std::lock_guard lock(library_mutex());
-  return state_->tokenizer().encode(text).ids;
+  const Tokenizer& tokenizer = state_->tokenizer();
+  const Languages languages(state_->session().job().data, &tokenizer);
+  try {
+    return tokenizer.encode(languages.source_text(text), {}, languages.source_role()).ids;
+  } catch (const InputError& error) {
+    throw BadInput(error.what());  // one rank may call this alone, so the others go on
+  }
 }
 
 std::string Trainer::decode(std::span<const int32_t> ids) const {

@@ -58,7 +58,7 @@ struct DataKeys : KeyGroup {
        },
        .unstated = "under run; otherwise none"}};
   TextKey text_column{this, "text_column", "the column of the source", {},
-      {.when = [this](const JobFacts& job) { return job.reads_columns && !names_languages(); },
+      {.when = &JobFacts::reads_columns,
        .unstated = "a known name such as text or prompt, or the first of two columns"}};
   TextKey target_column{this, "target_column summary_column", "the column of the target; None for text alone", {},
       {.when = [this](const JobFacts& job) { return text_column.has_effect(job) || job.is(score); },
@@ -71,10 +71,15 @@ struct DataKeys : KeyGroup {
        },
        .traits = kNoneUnsets,
        .unstated = "text, under sft"}};
-  TextKey source_lang{this, "source_lang", "the source's key inside a translation column", {},
-      {.when = &JobFacts::reads_columns}};
-  TextKey target_lang{this, "target_lang", "the target's key inside it; also chooses BLEU's tokenizer", {},
-      {.when = [](const JobFacts& job) { return job.reads_columns || job.reads_evaluation_rows || job.is(score); }}};
+  TextKey source_lang{this, "source_lang",
+      "the source's language: its code for a multilingual tokenizer, and its key inside a translation column", {},
+      {.when = [](const JobFacts& job) { return job.reads_columns || job.has_language_codes; },
+       .unstated = "the tokenizer's src_lang"}};
+  TextKey target_lang{this, "target_lang", "the same for the target; also chooses BLEU's tokenizer", {},
+      {.when = [this](const JobFacts& job) {
+         return source_lang.has_effect(job) || job.reads_evaluation_rows || job.is(score);
+       },
+       .unstated = "the tokenizer's tgt_lang"}};
   TextKey source_prefix{this, "source_prefix", "a text to put before each source", {.by_default = ""},
       {.when = &JobFacts::reads_rows}};
   TextKey source_template{this, "source_template", "builds a source from columns, as \"Q: {question}\"", {},

@@ -77,6 +77,10 @@ struct GenerationKeys : KeyGroup {
   IdsKey suppress_tokens{this, "suppress_tokens", "banned tokens"};
   IdsKey begin_suppress_tokens{this, "begin_suppress_tokens", "tokens that may not come first"};
   IntegerKey forced_bos_token_id{this, "forced_bos_token_id", "the first token"};
+  TextKey forced_bos_token{this, "forced_bos_token", "the same, as its text or a language code; a trained folder keeps it",
+      {}, {.when = [](const JobFacts& job) { return job.generates || job.trains; },
+           .traits = kOwnCondition,
+           .unstated = "target_lang, for mBART-50, M2M-100 and NLLB"}};
   IdsKey forced_eos_token_id{this, "forced_eos_token_id", "the token at the greatest length"};
   SwitchKey renormalize_logits{this, "renormalize_logits", "scores are made log-probabilities again after all this"};
 };

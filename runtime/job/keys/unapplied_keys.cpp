@@ -92,8 +92,7 @@ FixedKeys::FixedKeys(Layers layers, Scope scope) : KeyGroup(layers, "Refused", r
       add("diversity_penalty", 0, kLeaveOut);
       add("remove_invalid_values token_healing", false, kLeaveOut);
       add("constraints force_words_ids forced_decoder_ids sequence_bias", Json::array(), kLeaveOut);
-      add("dola_layers exponential_decay_length_penalty forced_bos_token top_h watermarking_config", nullptr,
-          kLeaveOut);
+      add("dola_layers exponential_decay_length_penalty top_h watermarking_config", nullptr, kLeaveOut);
       break;
     case Scope::training:
       add("adafactor", false, "train with AdamW");
