@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -21,7 +22,7 @@ struct Piece {
   std::vector<int64_t> stored_shape;
   int64_t first_row = 0;
   int64_t rows = 0;
-  bool transposed = false;  // the rows are the tensor's columns
+  bool transposed = false;  // the rows are the tensor's columns, or those of each matrix in a stack
 
   int64_t stored_size() const {
     return std::accumulate(stored_shape.begin(), stored_shape.end(), int64_t{1}, std::multiplies<>());
@@ -37,6 +38,7 @@ struct Parameter {
   bool trains = true;          // false for what torch calls a buffer, and for what is frozen
   bool is_frozen = false;      // of an adapter's base: it has no gradient and no state, and no checkpoint holds it
   bool is_low_rank = false;    // one of LoRA's matrices, of which every rank keeps the weights whole
+  std::string stack;           // its name, if it is a stack of experts' matrices
 
   int64_t size() const { return rows * cols; }
 };
@@ -45,6 +47,11 @@ struct Parameter {
 struct ParameterTable {
   std::vector<Parameter> parameters;
   std::vector<std::string> unit_names;
+  std::vector<std::string> carried;  // how the names begin of other tensors that the model's files may hold
+
+  bool carries(const std::string& tensor) const {
+    return std::ranges::any_of(carried, [&](const std::string& start) { return tensor.starts_with(start); });
+  }
 
   int64_t trainable_size() const {
     int64_t size = 0;
@@ -84,6 +91,7 @@ class ParameterSource {
   virtual void release() noexcept = 0;  // book-keeping only: it starts no collective
   virtual void linear(ParameterId weight, const LinearOp& op) = 0;
   virtual void linear_backward(ParameterId weight, const LinearBackwardOp& op) = 0;
+  virtual void expert_linear(ParameterId stack, const ExpertLinearOp& op) = 0;
   virtual void embed(ParameterId table, const EmbedOp& op) = 0;
 };
 
@@ -97,6 +105,7 @@ class Lease {
 
   void linear(ParameterId weight, const LinearOp& op) const { source_.linear(weight, op); }
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) const { source_.linear_backward(weight, op); }
+  void expert_linear(ParameterId stack, const ExpertLinearOp& op) const { source_.expert_linear(stack, op); }
   void embed(ParameterId table, const EmbedOp& op) const { source_.embed(table, op); }
 
  private:

@@ -10,16 +10,17 @@ namespace partita {
 
 enum class Activation { none, relu, gelu, gelu_tanh, silu };
 
-// `layer` takes the row's mean away first, and `none` only changes the type.
+// `layer` takes the row's mean away first, and `none` only scales and changes the type.
 enum class NormKind { none, rms, layer };
 
-// x * weight * scale / sqrt(mean(x^2) + epsilon) + bias
+// x * (weight + offset) * scale / sqrt(mean(x^2) + epsilon) + bias
 struct Norm {
   NormKind kind = NormKind::none;
   Tensor weight;  // T [1, width], or empty
   Tensor bias;    // the same
   float epsilon = 0;
   float scale = 1;
+  float offset = 0;
 };
 
 // What LoRA adds to a matmul's sums, before the bias. Each term adds scale * reduced * weight^T to a run of the
@@ -63,6 +64,56 @@ struct LinearBackwardOp {
   Tensor output_gradient;  // T [rows, n]
   Tensor input_gradient;   // T or fp32 [rows, k]
   bool accumulate = false;
+};
+
+// The experts that some tokens chose. A pair is a token and one of its choices, and pair p is of token p / chosen.
+struct ExpertChoices {
+  static constexpr int kMostExperts = 1024;
+
+  int count = 0;
+  int chosen = 0;
+  Tensor experts;  // int32 [pairs, 1]
+  // Expert e has the pairs order[offsets[e]] up to order[offsets[e + 1]], ascending.
+  Tensor order;    // int32 [pairs, 1]
+  Tensor offsets;  // int32 [count + 1, 1]
+
+  ExpertChoices of_tokens(int64_t tokens) const {
+    return {count, chosen, experts.reshaped(tokens * chosen, 1), order.reshaped(tokens * chosen, 1), offsets};
+  }
+  // How many pairs read each row of a matrix that has a row for each token, or for each pair.
+  int pairs_of_row(const Tensor& matrix) const { return matrix.rows == experts.rows ? 1 : chosen; }
+};
+
+// Where the experts' matrices lie in a stack of them, and which of its rows a tensor has.
+struct ExpertRows {
+  int64_t each = 0;          // rows of one expert's matrix
+  bool interleaved = false;  // the stack has each expert's first row, then each one's second, and so on
+  int64_t first = 0;         // above 0 in a shard
+
+  // Of the tensor. It may lie outside it.
+  constexpr int64_t row(int count, int expert, int64_t own_row) const {
+    return (interleaved ? own_row * count + expert : expert * each + own_row) - first;
+  }
+};
+
+// For each pair, with its expert's matrix and bias: output (+)= scale * norm(input) * matrix^T + bias, and then the
+// activation. A shard writes only the columns that it has rows for.
+struct ExpertLinearOp {
+  ExpertChoices choices;
+  ExpertRows rows;
+  Tensor input;  // [tokens or pairs, k]: fp32 with a norm, otherwise T
+  std::optional<Norm> norm;
+  Tensor bias;                               // T [1, count * n], or empty
+  Tensor output;                             // T [pairs, n], or n / 2 with an activation; fp32 for a shard
+  Activation activation = Activation::none;  // of a gate, as in LinearOp, like the two scratches
+  Tensor norm_scratch;
+  Tensor matmul_scratch;
+  bool transposes = true;  // otherwise it multiplies by the matrix itself, as backward does, and has no bias
+  bool accumulate = false;
+  float scale = 1;
+  // Of an expert's two projections. It has an input for each pair, and the first has read the choices since they were
+  // written.
+  bool is_second = false;
 };
 
 // output[i] (+)= scale * table[ids[i] - first_id]. Rows whose id is outside this table are left as they are.

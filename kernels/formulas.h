@@ -23,6 +23,33 @@ struct SigmoidGate {
 // Of the standard normal distribution.
 PARTITA_ON_DEVICE inline float normal_density(float x) { return 0.3989422804014327F * expf(-0.5F * x * x); }
 
+// A SwiGLU whose gate and up are clamped, with its derivatives by the gate and by up.
+struct ClampedSwiglu {
+  PARTITA_ON_DEVICE ClampedSwiglu(float gate, float up) {
+    constexpr float kLimit = 7;
+    constexpr float kSlope = 1.702F;
+    const float low = gate > kLimit ? kLimit : gate;
+    const float factor = (up > kLimit ? kLimit : up < -kLimit ? -kLimit : up) + 1;
+    const float sigmoid = 1 / (1 + expf(-kSlope * low));
+    value = low * sigmoid * factor;
+    by_gate = gate > kLimit ? 0 : factor * sigmoid * (1 + kSlope * low * (1 - sigmoid));
+    by_up = fabsf(up) > kLimit ? 0 : low * sigmoid;
+  }
+
+  float value;
+  float by_gate;
+  float by_up;
+};
+
+// Of two logits, the one with the larger key is chosen first. Every bit pattern has its place, NaNs too.
+constexpr int32_t choice_key(float logit) {
+  const auto bits = std::bit_cast<int32_t>(logit);
+  return bits < 0 ? bits ^ 0x7FFFFFFF : bits;
+}
+
+// The derivative of limit * tanh(x / limit), from that result.
+constexpr float slope_of_cap(float result, float limit) { return 1 - (result / limit) * (result / limit); }
+
 // A logit's gradient is gain * exp(logit - maximum) - everywhere, less `at_label` for the label's.
 struct LogitSlopes {
   constexpr LogitSlopes(const LabelWeight& label, const LogitSummary& summary, int64_t vocabulary)

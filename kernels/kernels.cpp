@@ -23,6 +23,21 @@ void Kernels::linear(const Tensor& weight, const LinearOp& op) {
   }
 }
 
+void Kernels::expert_linear(const Tensor& stack, const ExpertLinearOp& op) {
+  if (op.output.empty() || stack.empty() || experts().run_fused_linear(stack, op)) return;
+  ExpertLinearOp plain = op;
+  if (op.norm) {
+    plain.norm.reset();
+    plain.input = op.norm_scratch.reshaped(op.input.rows, op.input.cols);
+    run_normalize({op.input, *op.norm, plain.input});
+  }
+  if (op.activation == Activation::none) return experts().run_linear(stack, plain);
+  plain.activation = Activation::none;
+  plain.output = op.matmul_scratch.reshaped(op.output.rows, op.rows.each);
+  experts().run_linear(stack, plain);
+  run_activate(plain.output, op.activation, /*gated=*/true, op.output);
+}
+
 void Kernels::add_low_rank_apart(const Tensor& weight, const LinearOp& op) {
   for (int64_t first = 0; first < op.input.rows; first += op.sum_scratch.rows) {
     const int64_t rows = std::min(op.sum_scratch.rows, op.input.rows - first);

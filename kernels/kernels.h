@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/weight_ops.h"
+#include "kernels/expert_kernels.h"
 #include "kernels/ops.h"
 #include "kernels/search/search_op.h"
 
@@ -16,6 +17,8 @@ class Kernels {
   virtual ~Kernels() = default;
 
   void linear(const Tensor& weight, const LinearOp& op);
+  void expert_linear(const Tensor& stack, const ExpertLinearOp& op);
+  virtual ExpertKernels& experts() = 0;
   void embed(const Tensor& table, const EmbedOp& op) {
     if (!op.output.empty()) run_embed(table, op);
   }
@@ -27,6 +30,10 @@ class Kernels {
   }
   void normalize(const NormOp& op) {
     if (!op.output.empty()) run_normalize(op);
+  }
+  // As a LinearOp's activation does it.
+  void activate_gated(const Tensor& gate_up, Activation activation, const Tensor& output) {
+    if (!output.empty()) run_activate(gate_up, activation, /*gated=*/true, output);
   }
   void rotate(const RotaryOp& op) {
     if (!op.vectors.empty()) run_rotate(op);
@@ -53,6 +60,10 @@ class Kernels {
   // In any order. The list is in pinned host memory, and must stay as it is until the copies are done.
   void copy_words(std::span<const WordCopy> copies) {
     if (!copies.empty()) run_copy_words(copies);
+  }
+  // Each of the fp32 `logits` x becomes limit * tanh(x / limit), unless the limit is 0.
+  void cap(const Tensor& logits, float limit) {
+    if (!logits.empty() && limit > 0) run_cap(logits, limit);
   }
   void fold_logits(const FoldLogitsOp& op) {
     if (!op.logits.empty()) run_fold_logits(op);
@@ -85,6 +96,7 @@ class Kernels {
   virtual void run_store(const StoreOp& op) = 0;
   virtual void run_gather(const GatherOp& op) = 0;
   virtual void run_copy_words(std::span<const WordCopy> copies) = 0;
+  virtual void run_cap(const Tensor& logits, float limit) = 0;
   virtual void run_fold_logits(const FoldLogitsOp& op) = 0;
   virtual void run_search(const SearchOp& op) = 0;
 };

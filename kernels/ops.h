@@ -10,11 +10,12 @@
 namespace partita {
 
 struct NormOp {
-  Tensor input;  // fp32 or bf16 [rows, width]
+  Tensor input;  // fp32 or T [rows, width]
   Norm norm;
-  Tensor output;               // T [rows, width]
+  Tensor output;               // T [rows, width]; it may be the input
   bool updates_input = false;  // the result also replaces an fp32 input, unrounded
   Tensor kept_input;           // fp32 or bf16, or empty: gets a copy of the input, for backward
+  bool accumulate = false;     // adds to an fp32 output
 };
 
 // What the ranks computed for this rank's rows, each from its own run of a weight's rows.
@@ -42,7 +43,7 @@ struct PickOp {
   EmbedOp embed;
 };
 
-// What positions add to each score: at most one of two tables.
+// What positions add to each score, from at most one of two tables, and what joins the scores.
 struct PositionBias {
   static constexpr int kLargestDistance = 1024;
 
@@ -50,6 +51,7 @@ struct PositionBias {
   Tensor table;   // T [buckets, heads], or empty
   Tensor bucket;  // int32 [2 * max_distance + 1, 1]
   Tensor by_key;  // fp32 [heads, positions], or empty
+  Tensor sinks;   // T [1, heads], or empty: one more score in each softmax, whose value is zero
 
   constexpr int max_distance() const { return static_cast<int>(bucket.rows / 2); }
 };
@@ -62,6 +64,7 @@ struct Heads {
   float score_scale = 1;
   int group = 1;   // neighbouring query heads that share a head of keys and values
   int window = 0;  // a query sees at most this many keys, the last being its own; 0 for no limit
+  float cap = 0;   // if above 0, a scaled score s becomes cap * tanh(s / cap); never with a position bias
 
   constexpr int64_t width() const { return static_cast<int64_t>(count) * size; }
   constexpr int64_t key_width() const { return width() / group; }
@@ -124,6 +127,7 @@ struct AttentionBackwardOp {
   KeyValues memory_gradient;
   Tensor bias_gradient;  // fp32 [buckets, heads], added to; empty without a table
   Tensor scratch;        // fp32, dense, of at least scratch_size
+  Tensor sink_gradient;  // fp32 [1, heads], added to, or empty
 
   // In values, for at most `sequences` with `query_rows` queries in all.
   static int64_t scratch_size(const Heads& heads, int max_distance, int64_t sequences, int64_t query_rows);

@@ -6,12 +6,14 @@
 // The operations that only training runs. T is the model's type. The gradient of a weight is fp32.
 namespace partita {
 
-// output (+)= dropout(input). Each is T or fp32, and they may be one tensor. Without dropout it converts or adds.
+// output (+)= scale * dropout(input). Each is T or fp32, and they may be one tensor. Without dropout it converts or
+// adds.
 struct DropoutOp {
   Tensor input;
   Dropout dropout;
   Tensor output;
   bool accumulate = false;
+  float scale = 1;
 };
 
 // output (+)= scale * left * right, either of which may be transposed first. Both factors are T, and are summed in
@@ -101,6 +103,7 @@ struct LogitGradientOp {
   int64_t vocabulary = 0;
   Tensor weights;   // fp32 [rows, 2], a LabelWeight a row
   Tensor gradient;  // T; it may be the kept logits themselves
+  float cap = 0;    // if the logits went through `cap`, the gradient is that of its input
 };
 
 // One step of Adam on dense matrices of one shape, as torch.optim.Adam and AdamW take it.

@@ -28,13 +28,15 @@ void upload_offsets(Device& device, const std::vector<int32_t>& offsets, Sequenc
 }
 
 void upload_rows(Device& device, std::span<const TokenIds> rows, const std::vector<int32_t>& left_out,
-                 PackedTokens& packed) {
+                 std::optional<int32_t> uncounted_token, PackedTokens& packed) {
   TokenIds ids;
   std::vector<int32_t> positions;
   std::vector<int32_t> offsets{0};
   for (size_t row = 0; row < rows.size(); ++row) {
     ids.insert(ids.end(), rows[row].begin() + left_out[row], rows[row].end());
-    for (int32_t position = left_out[row]; position < std::ssize(rows[row]); ++position) positions.push_back(position);
+    int32_t position = left_out[row];
+    for (const int32_t id : std::span(rows[row]).subspan(position))
+      positions.push_back(id == uncounted_token ? position : position++);
     offsets.push_back(static_cast<int32_t>(ids.size()));
   }
   packed.ids.rows = packed.positions.rows = offsets.back();
@@ -58,17 +60,18 @@ Batch::Batch(Arena& arena, const BufferNeeds& needs, const BatchLimits& capacity
       source_slots(take_integers(arena, capacity.source_tokens).slice_rows(0, 0)),
       targets(take_tokens(arena, capacity.sequences, capacity.target_tokens)),
       shared_prompts(take_shared_prompts(arena, capacity)),
-      target_attention(arena, capacity.cache_slots > 0 && needs.cross_attention.layers > 0 ? capacity.target_tokens : 0,
-                       0, {}),
+      target_attention(
+          arena, capacity.cache_slots > 0 && needs.cross_attention.layers() > 0 ? capacity.target_tokens : 0, 0, {}),
       label_places(take_integers(arena, capacity.target_tokens).slice_rows(0, 0)),
       labels(take_integers(arena, capacity.target_tokens)),
       summaries(take_summaries(arena, capacity.target_tokens)),
       tempered_summaries(take_summaries(arena, capacity.target_tokens)),
       step(arena, needs, capacity),
-      source_offsets_(take_integers(arena, capacity.sequences + 1)) {}
+      source_offsets_(take_integers(arena, capacity.sequences + 1)),
+      uncounted_token_(needs.uncounted_token) {}
 
 void Batch::set_sources(Device& device, std::span<const TokenIds> rows, const std::vector<int32_t>& slots) {
-  upload_rows(device, rows, std::vector<int32_t>(rows.size()), sources);
+  upload_rows(device, rows, std::vector<int32_t>(rows.size()), uncounted_token_, sources);
   source_slots.rows = std::ssize(slots);
   device.write(source_slots, slots);
 }
@@ -106,7 +109,7 @@ void Batch::set_rows(Device& device, const MicroBatch& rows) {
 
 void Batch::set_targets(Device& device, std::span<const TokenIds> inputs, std::span<const TokenIds> row_labels,
                         const std::vector<int32_t>& left_out) {
-  upload_rows(device, inputs, left_out, targets);
+  upload_rows(device, inputs, left_out, uncounted_token_, targets);
   targets_by_source = targets.sequences;
   set_shared_prompts(device, inputs, left_out);
   std::vector<int32_t> places;

@@ -81,6 +81,7 @@ class Batch {
   void set_shared_prompts(Device& device, std::span<const TokenIds> inputs, const std::vector<int32_t>& left_out);
 
   Tensor source_offsets_;  // room for those of targets_by_source
+  std::optional<int32_t> uncounted_token_;
 };
 
 }  // namespace partita

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
+#include <vector>
 
 #include "kernels/ops.h"
 
@@ -9,14 +11,18 @@ namespace partita {
 // The attention layers of one kind that use the KV cache. They differ in their windows at most.
 struct CachedAttention {
   Heads heads;
-  bool has_table = false;  // of position biases
-  int layers = 0;
+  bool has_table = false;    // of position biases
+  std::vector<int> windows;  // of each layer
+
+  int layers() const { return static_cast<int>(windows.size()); }
+  int widest_window() const { return windows.empty() ? 0 : std::ranges::max(windows); }
 
   // Returns the new layer's index.
   int add_layer(const Heads& own, bool own_has_table) {
     heads = own;
     has_table = own_has_table;
-    return layers++;
+    windows.push_back(own.window);
+    return layers() - 1;
   }
 };
 
@@ -29,6 +35,14 @@ struct LowRankNeeds {
   uint32_t modules = 0;
 };
 
+// Of the layers that have experts, which are all alike in these.
+struct ExpertNeeds {
+  int count = 0;
+  int chosen = 0;
+  int shared = 0;  // 1 or 0
+  int layers = 0;
+};
+
 // What a model's layers declare as they are built, and Scratch and KvCache then allocate. Widths are values a token.
 class BufferNeeds {
  public:
@@ -39,18 +53,33 @@ class BufferNeeds {
     mixed_ = std::max(mixed_, mixed);
   }
 
+  // For a layer to hold in fp32.
+  void need_sums(int64_t width) { sums_ = std::max(sums_, width); }
+  // Returns where they start among all layers' frequencies.
+  int64_t add_frequencies(const std::vector<float>& own) {
+    const int64_t start = std::ranges::search(frequencies_, own).begin() - frequencies_.begin();
+    if (start == std::ssize(frequencies_)) frequencies_.insert(frequencies_.end(), own.begin(), own.end());
+    return start;
+  }
+
   int64_t norms() const { return norms_; }
   int64_t projected() const { return projected_; }
   int64_t mixed() const { return mixed_; }
+  int64_t sums() const { return sums_; }
+  const std::vector<float>& frequencies() const { return frequencies_; }
 
   CachedAttention self_attention;
   CachedAttention cross_attention;
   LowRankNeeds low_rank;
+  ExpertNeeds experts;
+  std::optional<int32_t> uncounted_token;  // as in SinusoidalPositions
 
  private:
   int64_t norms_ = 1;
   int64_t projected_ = 0;
   int64_t mixed_ = 0;
+  int64_t sums_ = 0;
+  std::vector<float> frequencies_;
 };
 
 }  // namespace partita

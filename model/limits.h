@@ -18,6 +18,12 @@ constexpr int64_t kLargestBatch = 65535;
 // The KV cache is handed out in pages of this many slots. A slot holds one token's keys and values.
 constexpr int64_t kPageSlots = 16;
 
+// Enough for every row's window beside a step's new tokens. A row's prompt and its own tokens each begin and end
+// within a page.
+constexpr int64_t slots_for_windows(int64_t window, int64_t rows, int64_t step_tokens) {
+  return kPageSlots * (rows * (window / kPageSlots + 6) + step_tokens / kPageSlots);
+}
+
 // Upper bounds on a set of batches. Sources are an encoder's inputs, and targets are the decoder's where labels are
 // scored.
 struct BatchLimits {

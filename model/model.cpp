@@ -34,7 +34,7 @@ Tensor labelled_residual(const Pass& pass) {
 
 Model::Model(ModelSpec spec)
     : spec_(std::move(spec)),
-      table_(spec_.adapter ? &*spec_.adapter : nullptr),
+      table_(spec_),
       encoder_(spec_.encoder ? std::make_optional<Stack>(*spec_.encoder, spec_, table_, buffers_) : std::nullopt),
       decoder_(spec_.decoder, spec_, table_, buffers_),
       project_out_(spec_.project_out
@@ -42,7 +42,7 @@ Model::Model(ModelSpec spec)
                                                         spec_.embedding_width, spec_.hidden)
                        : std::nullopt),
       embeddings_(declare_embeddings(spec_, table_)),
-      head_(embeddings_.at(spec_.head), declare_head_bias(spec_, table_)) {}
+      head_(embeddings_.at(spec_.head), declare_head_bias(spec_, table_), spec_.logit_cap) {}
 
 void Model::encode(const Pass& pass, const Tape* tape) const {
   const Stack::Saved* saved = tape != nullptr ? &tape->encoder : nullptr;

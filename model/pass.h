@@ -18,6 +18,7 @@ struct TrainingPass {
   const BackwardScratch& scratch;
   GradientSink* gradients = nullptr;  // only in backward
   bool has_dropout = true;
+  uint64_t layer_stream = 0;  // as the MicroBatch's
 
   // An fp32 gradient as a matmul takes it: in T, and through the dropout that followed the matmul.
   Tensor for_matmul(const Tensor& gradient, const Dropout& dropout = {}) const {

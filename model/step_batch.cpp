@@ -29,11 +29,12 @@ StepBatch::StepBatch(Arena& arena, const BufferNeeds& needs, const BatchLimits& 
     : ids(arena.take(DType::i32, capacity.step_tokens, 1)),
       positions(arena.take(DType::i32, capacity.step_tokens, 1)),
       slots(arena.take(DType::i32, capacity.step_tokens, 1)),
+      window_slots(arena.take(DType::i32, needs.self_attention.widest_window() > 0 ? capacity.step_tokens : 0, 1)),
       partials(arena.take(DType::f32, count_partials(capacity),
                           std::max(AttentionWork::partial_width(needs.self_attention.heads),
                                    AttentionWork::partial_width(needs.cross_attention.heads)))),
       self_attention(arena, capacity.step_tokens, capacity.decode_rows, partials),
-      cross_attention(arena, needs.cross_attention.layers > 0 ? capacity.step_tokens : 0, capacity.decode_rows,
+      cross_attention(arena, needs.cross_attention.layers() > 0 ? capacity.step_tokens : 0, capacity.decode_rows,
                       partials) {}
 
 }  // namespace partita

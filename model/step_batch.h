@@ -42,7 +42,8 @@ struct StepBatch {
   Tensor ids;
   Tensor positions;
   Tensor slots;
-  Tensor partials;  // for both of the next
+  Tensor window_slots;  // only written if the KV cache has those
+  Tensor partials;      // for both of the next
   AttentionLists self_attention;
   AttentionLists cross_attention;
 };

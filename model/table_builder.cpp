@@ -30,7 +30,7 @@ UnitId TableBuilder::add_unit(std::string name) {
 int64_t TableBuilder::largest_unit() const {
   std::vector<int64_t> sizes(table_.unit_names.size() + 1);
   for (const Parameter& parameter : table_.parameters) {
-    if (parameter.unit && !parameter.is_low_rank) sizes[*parameter.unit] += parameter.size();
+    if (parameter.unit && !parameter.is_low_rank && parameter.stack.empty()) sizes[*parameter.unit] += parameter.size();
   }
   return *std::max_element(sizes.begin(), sizes.end());
 }
@@ -43,6 +43,12 @@ ParameterId TableBuilder::add(std::vector<Piece> pieces, int64_t cols, std::opti
   parameter.pieces = std::move(pieces);
   table_.parameters.push_back(std::move(parameter));
   return static_cast<ParameterId>(table_.parameters.size() - 1);
+}
+
+ParameterId TableBuilder::add_experts(std::string name, std::vector<Piece> pieces, int64_t cols, UnitId unit) {
+  const ParameterId id = add(std::move(pieces), cols, unit);
+  table_.parameters[id].stack = std::move(name);
+  return id;
 }
 
 ParameterId TableBuilder::add_low_rank(std::vector<Piece> pieces, int64_t cols, UnitId unit) {

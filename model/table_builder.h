@@ -11,18 +11,20 @@ namespace partita {
 // Layers declare their weights here as they are built.
 class TableBuilder {
  public:
-  // With an adapter, which must outlive it, all but the adapter's tensors are frozen.
-  explicit TableBuilder(const AdapterSpec* adapter = nullptr) : adapter_(adapter) {}
+  // The spec must outlive it. With an adapter, all but the adapter's tensors are frozen.
+  explicit TableBuilder(const ModelSpec& spec)
+      : adapter_(spec.adapter ? &*spec.adapter : nullptr), table_{.carried = spec.carried} {}
 
   UnitId add_unit(std::string name);
   // Without a unit, every rank keeps it whole.
   ParameterId add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit, bool trains = true);
   ParameterId add_vector(std::string name, int64_t size) { return add({{std::move(name), {size}, 0, size}}, 1, {}); }
+  ParameterId add_experts(std::string name, std::vector<Piece> pieces, int64_t cols, UnitId unit);
   ParameterId add_low_rank(std::vector<Piece> pieces, int64_t cols, UnitId unit);
 
   // Null without one.
   const AdapterSpec* adapter() const { return adapter_; }
-  // Without LoRA's matrices.
+  // Without LoRA's matrices, and without experts, of which a token meets only a few.
   int64_t largest_unit() const;
   const ParameterTable& table() const { return table_; }
 

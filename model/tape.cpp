@@ -42,6 +42,10 @@ Tape::Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& cap
   scratch.low_rank = {arena.take(dtype, low_rank.saved, tokens),
                       arena.take(dtype, tokens, low_rank.wide),
                       {encoder.dropout_keys, decoder.dropout_keys, decoder.output_keys}};
+  const ExpertNeeds& experts = model.buffer_needs().experts;
+  scratch.expert_loads =
+      arena.take(DType::f32, experts.layers, experts.count * int64_t{sizeof(ExpertLoad) / sizeof(float)});
+  scratch.load_weights = arena.take(DType::f32, 1, experts.count);
   label_weights = targets.take(DType::f32, sizeof(LabelWeight) / sizeof(float));
 }
 

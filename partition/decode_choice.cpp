@@ -56,6 +56,20 @@ DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const
     exchange(weight.cols * element);
     exchange(place.stored_rows * size_of(DType::f32));
   }
+  for (const auto& [id, count, chosen] : decode.routed) {
+    const Parameter& stack = layout.table.parameters[id];
+    const int64_t each = stack.size() / count;
+    const auto routed = [&, count = count](int64_t pairs) {
+      const int64_t read = std::clamp<int64_t>(pairs, 1, count);
+      return matmul(read * each, ceil_div(pairs, read));
+    };
+    const bool is_sharded = layout.parameters[id].sharded;
+    costs.streamed_seconds += routed(rows * chosen);
+    costs.in_place_seconds += is_sharded ? routed(layout.ranks * rows * chosen) / layout.ranks : routed(rows * chosen);
+    if (!is_sharded) continue;
+    exchange(chosen * stack.cols * element);
+    exchange(chosen * stack.rows / count * size_of(DType::f32));
+  }
   for (const ParameterId id : decode.looked_up) {
     if (!layout.parameters[id].sharded) continue;
     exchange(size_of(DType::i32));

@@ -190,6 +190,12 @@ void Executor::linear(ParameterId weight, const LinearOp& op) {
   counts_.exchanged_bytes += in_place_->linear(weight, op);
 }
 
+void Executor::expert_linear(ParameterId stack, const ExpertLinearOp& op) {
+  if (!runs_in_place(stack)) return kernels_.expert_linear(whole(stack), op);
+  collectives_->of(layout_.table.unit_names[leased_.value()]);
+  counts_.exchanged_bytes += in_place_->expert_linear(stack, op);
+}
+
 void Executor::embed(ParameterId table, const EmbedOp& op) {
   if (!runs_in_place(table)) return kernels_.embed(whole(table), op);
   collectives_->of(layout_.table.unit_names[leased_.value()]);

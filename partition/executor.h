@@ -117,6 +117,7 @@ class Executor final : public ParameterSource {
   void release() noexcept override;
   void linear(ParameterId weight, const LinearOp& op) override;
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) override;
+  void expert_linear(ParameterId stack, const ExpertLinearOp& op) override;
   void embed(ParameterId table, const EmbedOp& op) override;
 
   bool runs_in_place(ParameterId id) const;

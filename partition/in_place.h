@@ -22,17 +22,20 @@ class InPlace {
 
   // The most rows that any rank has in the next operations. It must be the same on every rank.
   void set_rows(int64_t rows) { rows_ = rows; }
-  // Both are collective, so a rank without rows calls them too. They return the bytes that came from other ranks.
+  // All are collective, so a rank without rows calls them too. They return the bytes that came from other ranks.
   int64_t linear(ParameterId weight, const LinearOp& op);
+  // A rank reads only its rows of the experts that some rank's tokens chose.
+  int64_t expert_linear(ParameterId stack, const ExpertLinearOp& op);
   int64_t embed(ParameterId table, const EmbedOp& op);
   // Follows a decode step's last operation.
   void end_pass();
 
  private:
   struct Memory {
-    Tensor inputs;    // every rank's
-    Tensor results;   // of this rank's shard, for every rank
-    Tensor received;  // of every rank's shard, for this rank
+    Tensor inputs;          // every rank's
+    Tensor results;         // of this rank's shard, for every rank
+    Tensor received;        // of every rank's shard, for this rank
+    ExpertChoices choices;  // every rank's
   };
 
   static Memory take_memory(Arena& arena, const Layout& layout, const Segment& decode, int64_t most_rows);
@@ -40,6 +43,7 @@ class InPlace {
   Tensor by_rank(const Tensor& room, DType dtype, int64_t cols) const;
   Tensor own_rows(const Tensor& of_all, int64_t count) const { return of_all.slice_rows(layout_.rank * rows_, count); }
   int64_t share(const Tensor& inputs);
+  int64_t share_words(const Tensor& own, const Tensor& room);
   int64_t hand_back(const Tensor& results);
   int64_t exchange(const Exchange& exchange);
 
@@ -48,6 +52,7 @@ class InPlace {
   const ShardStore& store_;
   const Layout& layout_;
   int64_t rows_;
+  bool has_choices_ = false;  // from a first projection, for the second
   Memory memory_;
   Arena arena_;
   StreamOrder order_;

@@ -17,6 +17,9 @@ class Recorder final : public ParameterSource {
   void release() noexcept override {}
   void linear(ParameterId weight, const LinearOp& /*op*/) override { segment_.multiplied.push_back(weight); }
   void linear_backward(ParameterId /*weight*/, const LinearBackwardOp& /*op*/) override {}
+  void expert_linear(ParameterId stack, const ExpertLinearOp& op) override {
+    segment_.routed.push_back({stack, op.choices.count, op.choices.chosen});
+  }
   void embed(ParameterId table, const EmbedOp& /*op*/) override { segment_.looked_up.push_back(table); }
 
   Segment& segment_;

@@ -25,6 +25,13 @@ struct Segment {
   // The weight of each matmul, and the table of each embedding look-up.
   std::vector<ParameterId> multiplied;
   std::vector<ParameterId> looked_up;
+  // Each product with a stack of experts.
+  struct Routed {
+    ParameterId stack;
+    int count;
+    int chosen;
+  };
+  std::vector<Routed> routed;
   bool in_place = false;  // runs on the shards, and gathers nothing
 
   bool decodes() const { return repeats && mode == Mode::generate; }

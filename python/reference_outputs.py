@@ -21,9 +21,17 @@ def main() -> bytes:
     base = (
         json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"] if is_adapter else folder
     )
-    has_encoder = transformers.AutoConfig.from_pretrained(base).is_encoder_decoder
+    config = transformers.AutoConfig.from_pretrained(base)
+    has_encoder = config.is_encoder_decoder
     kind = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
-    model = kind.from_pretrained(request["folder"], dtype=torch.float32).eval()
+    # The SDPA path leaves out a cap on attention's scores, and some decoders' causal mask.
+    is_eager = has_encoder or getattr(config, "attn_logit_softcapping", None)
+    options = {"attn_implementation": "eager" if is_eager else None}
+    if hasattr(config, "num_experts_per_tok"):
+        options["experts_implementation"] = "eager"  # the grouped path takes only aligned widths
+    model = kind.from_pretrained(request["folder"], dtype=torch.float32, **options).eval()
+    # transformers 5 sets this for all of T5's relatives, and one then scales the input of a head that is not tied.
+    model.config.tie_word_embeddings = config.get_config_dict(base)[0].get("tie_word_embeddings", True)
 
     outputs: dict[str, list[torch.Tensor]] = {name: [] for name in request["names"]}
     # A checkpoint's names may lack the base model's prefix.

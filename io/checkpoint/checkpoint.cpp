@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "io/checkpoint/adapter_files.h"
 #include "io/checkpoint/grown_rows.h"
+#include "io/checkpoint/mxfp4.h"
 #include "io/settings.h"
 
 namespace partita {
@@ -39,7 +40,8 @@ bool ends_with_any(const std::string& name, std::string_view endings) {
 // Masks, tables and marks that old releases of transformers saved, and one tensor of T5's that none ever read.
 constexpr std::string_view kLeftovers = R"(
   .attn.bias .attn.masked_bias .attn.embed_positions .inv_freq .cos_cached .sin_cached position_ids coder.version
-  ._float_tensor ._extra_state .EncDecAttention.relative_attention_bias.weight)";
+  .attention.bias .attention.masked_bias .embed_positions.weights ._float_tensor ._extra_state
+  .EncDecAttention.relative_attention_bias.weight)";
 // The names of a tied embedding that the model may do without.
 constexpr std::string_view kTiedNames = "lm_head.weight shared.weight";
 
@@ -102,27 +104,49 @@ void Checkpoint::open_index(const fs::path& index) {
   }
 }
 
+std::map<std::string, std::vector<int64_t>> Checkpoint::shapes() const {
+  std::map<std::string, std::vector<int64_t>> all;
+  for (const auto& entry : files_by_tensor_) all[entry.first] = entry_of(entry.first).shape;
+  return all;
+}
+
 void Checkpoint::check_against(const ParameterTable& table) const {
   std::set<std::string> used;
   for (const Parameter& parameter : table.parameters) {
     for (const Piece& piece : parameter.pieces) {
-      used.insert(piece.name);
-      if (!has(piece.name)) {
-        throw InputError("the weights in {} lack {}, which {} calls for", folder_.string(), piece.name, config_name());
-      }
-      const SafetensorsFile& file = *files_by_tensor_.at(piece.name);
-      const SafetensorsFile::Entry& entry = file.entries().at(piece.name);
-      if (entry.shape != piece.stored_shape) {
-        throw InputError("{}: {} has shape {}, but {} calls for {}", file.path().string(), piece.name,
-                         quote(entry.shape), config_name(), quote(piece.stored_shape));
-      }
-      if (!entry.dtype) {
-        throw InputError("{}: {} is stored as {}; weights must be F32, F16 or BF16", file.path().string(), piece.name,
-                         entry.dtype_name);
+      const std::vector<int64_t>& shape = piece.stored_shape;
+      if (is_packed(piece.name) && piece.transposed && shape.size() == 3 && shape[1] % mxfp4::kBlockValues == 0) {
+        const int64_t blocks = shape[1] / mxfp4::kBlockValues;
+        check_tensor(piece.name + "_blocks", {shape[0], shape[2], blocks, mxfp4::kBlockBytes}, "U8", used);
+        check_tensor(piece.name + "_scales", {shape[0], shape[2], blocks}, "U8", used);
+      } else {
+        check_tensor(piece.name, shape, std::nullopt, used);
       }
     }
   }
+  for (const auto& [name, shape] : shapes()) {
+    if (table.carries(name) && !ends_with_any(name, kLeftovers)) check_tensor(name, shape, std::nullopt, used);
+  }
   refuse_unused(used);
+}
+
+void Checkpoint::check_tensor(const std::string& name, const std::vector<int64_t>& shape,
+                              std::optional<std::string_view> packed_type, std::set<std::string>& used) const {
+  used.insert(name);
+  if (!files_by_tensor_.contains(name)) {
+    throw InputError("the weights in {} lack {}, which {} calls for", folder_.string(), name, config_name());
+  }
+  const std::string file = files_by_tensor_.at(name)->path().string();
+  const SafetensorsFile::Entry& entry = entry_of(name);
+  if (entry.shape != shape) {
+    throw InputError("{}: {} has shape {}, but {} calls for {}", file, name, quote(entry.shape), config_name(),
+                     quote(shape));
+  }
+  if (packed_type ? entry.dtype_name != *packed_type || entry.bytes != Piece{name, shape}.stored_size()
+                  : !entry.dtype) {
+    throw InputError("{}: {} is stored as {}; weights must be {}", file, name, entry.dtype_name,
+                     packed_type.value_or("F32, F16 or BF16"));
+  }
 }
 
 void Checkpoint::refuse_unused(const std::set<std::string>& used) const {
@@ -131,6 +155,7 @@ void Checkpoint::refuse_unused(const std::set<std::string>& used) const {
     if (used.contains(name)) continue;
     const std::string file = entry.second->path().string();
     if (kind_ == Kind::adapter) {
+      if (is_untrained_lora(name)) continue;
       throw InputError(
           "{} holds {}, which neither target_modules nor modules_to_save calls for; merge the adapter with PEFT", file,
           name);
@@ -149,6 +174,15 @@ void Checkpoint::refuse_unused(const std::set<std::string>& used) const {
   }
 }
 
+bool Checkpoint::is_untrained_lora(const std::string& name) const {
+  const std::string up = name.substr(0, name.rfind(".lora_")) + ".lora_B.weight";
+  if (!ends_with_any(name, ".lora_A.weight .lora_B.weight") || !files_by_tensor_.contains(up) || !entry_of(up).dtype)
+    return false;
+  std::vector<float> values(Piece{up, entry_of(up).shape}.stored_size());
+  read(up, 0, std::ssize(values), values.data(), DType::f32);
+  return std::ranges::all_of(values, [](float value) { return value == 0; });
+}
+
 bool Checkpoint::hold_the_same(const std::string& one, const std::string& other) const {
   constexpr int64_t kAtOnce = 1 << 16;
   if (entry_of(one).shape != entry_of(other).shape || !entry_of(one).dtype) return false;
@@ -165,7 +199,16 @@ bool Checkpoint::hold_the_same(const std::string& one, const std::string& other)
 }
 
 void Checkpoint::read_rows(const Piece& piece, int64_t first_row, const Tensor& host) const {
-  if (piece.transposed) return read_columns(piece, first_row, host);
+  if (is_packed(piece.name)) return read_packed(piece.name, first_row * host.cols, host);
+  if (piece.transposed) {
+    const int64_t each = piece.stored_shape.back();
+    for (int64_t done = 0, count = 0; done < host.rows; done += count) {
+      const int64_t row = first_row + done;
+      count = std::min(host.rows - done, each - row % each);
+      read_columns(piece, row / each * each * host.cols, row % each, host.slice_rows(done, count));
+    }
+    return;
+  }
   read_grown_rows(piece.stored_size() / host.cols, first_row, host, [&](int64_t first, const Tensor& rows) {
     read(piece.name, first * rows.cols, rows.rows * rows.cols, rows.data, rows.dtype);
   });
@@ -182,15 +225,30 @@ void Checkpoint::read(const std::string& name, int64_t first, int64_t count, voi
   convert(bytes.data(), stored, target, dtype, count);
 }
 
-void Checkpoint::read_columns(const Piece& piece, int64_t first_column, const Tensor& host) const {
+void Checkpoint::read_packed(const std::string& name, int64_t first, const Tensor& host) const {
+  const int64_t count = host.rows * host.cols;
+  const int64_t first_block = first / mxfp4::kBlockValues;
+  const int64_t blocks = ceil_div(first + count, mxfp4::kBlockValues) - first_block;
+  const auto bytes_of = [&](const std::string& part, int64_t each) {
+    std::vector<uint8_t> bytes(blocks * each);
+    files_by_tensor_.at(part)->read(entry_of(part).offset + first_block * each, bytes.data(), std::ssize(bytes));
+    return bytes;
+  };
+  std::vector<float> values(blocks * mxfp4::kBlockValues);
+  mxfp4::widen(bytes_of(name + "_blocks", mxfp4::kBlockBytes).data(), bytes_of(name + "_scales", 1).data(), blocks,
+               values.data());
+  convert(&values[first % mxfp4::kBlockValues], DType::f32, host.data, host.dtype, count);
+}
+
+void Checkpoint::read_columns(const Piece& piece, int64_t start, int64_t first_column, const Tensor& host) const {
   constexpr int64_t kAtOnce = 32;  // columns of `host`, so that whole cache lines of it are written
   const auto read_as = [&]<typename Bits>(Bits) {
     std::vector<Bits> runs(kAtOnce * host.rows);
     for (int64_t first = 0; first < host.cols; first += kAtOnce) {
       const int64_t count = std::min(kAtOnce, host.cols - first);
       for (int64_t i = 0; i < count; ++i) {
-        read(piece.name, (first + i) * piece.stored_shape.back() + first_column, host.rows, &runs[i * host.rows],
-             host.dtype);
+        read(piece.name, start + (first + i) * piece.stored_shape.back() + first_column, host.rows,
+             &runs[i * host.rows], host.dtype);
       }
       for (int64_t row = 0; row < host.rows; ++row) {
         for (int64_t i = 0; i < count; ++i) host.row<Bits>(row)[first + i] = runs[i * host.rows + row];

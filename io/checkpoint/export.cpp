@@ -108,8 +108,10 @@ void write_tensor(const WeightReader& weights, const Exported& exported, DType d
     convert(values.data(), DType::f32, converted.data(), dtype, std::ssize(values));
     file.write(offset + first * element, converted.data(), std::ssize(converted));
   };
-  for (int64_t first = 0; first < rows; first += band_rows) {
-    const int64_t count = std::min(band_rows, rows - first);
+  // Each matrix of a stack is transposed by itself.
+  const int64_t each = transposed ? shape.back() : rows;
+  for (int64_t first = 0, count = 0; first < rows; first += count) {
+    count = std::min(band_rows, each - first % each);
     band.resize(count * cols);
     weights.read_rows(whole, first, Tensor::dense(band.data(), DType::f32, count, cols));
     if (dtype == DType::f16) check_fits_fp16(band, exported.name);
@@ -120,7 +122,7 @@ void write_tensor(const WeightReader& weights, const Exported& exported, DType d
     column.resize(count);
     for (int64_t col = 0; col < cols; ++col) {
       for (int64_t row = 0; row < count; ++row) column[row] = band[row * cols + col];
-      put(column, col * rows + first);
+      put(column, (first / each * cols + col) * each + first % each);
     }
   }
 }

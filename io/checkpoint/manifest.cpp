@@ -25,7 +25,8 @@ DType dtype_named(const std::string& name) {
 SavedTensor parse_tensor(const Json& fields) {
   SavedTensor tensor{fields.at("shape").get<std::vector<int64_t>>(), fields.at("rows").get<int64_t>(),
                      fields.at("cols").get<int64_t>(), fields.at("transposed").get<bool>()};
-  if (tensor.rows < 1 || tensor.cols < 1 || Piece{"", tensor.shape}.stored_size() != tensor.rows * tensor.cols) {
+  if (tensor.rows < 1 || tensor.cols < 1 || Piece{"", tensor.shape}.stored_size() != tensor.rows * tensor.cols ||
+      (tensor.transposed && (tensor.shape.size() < 2 || tensor.shape.end()[-2] != tensor.cols))) {
     throw Error("{} rows of {} do not make the shape {}", tensor.rows, tensor.cols, quote(tensor.shape));
   }
   return tensor;
@@ -158,7 +159,7 @@ Manifest Manifest::read(const fs::path& folder) {
   if (!text.starts_with(first_line(others))) refuse_damaged(path, "it does not match its checksum");
   const Json fields = parse_json(text, path.string());
   const Json version = fields.value("version", Json());
-  if (version != 1 && version != kVersion) {
+  if (!version.is_number_integer() || version < 1 || version > kVersion) {
     throw InputError("{} has format version {}, and this Partita reads up to version {}; use a newer Partita",
                      path.string(), quote(version), kVersion);
   }
@@ -174,7 +175,9 @@ Manifest Manifest::read(const fs::path& folder) {
 void Manifest::write(const fs::path& folder) const {
   check_shards(*this);
   Json described = Json::object();
+  bool has_stacks = false;
   for (const auto& [name, tensor] : tensors) {
+    has_stacks |= tensor.transposed && tensor.shape.size() > 2;
     described[name] = {
         {"shape", tensor.shape}, {"rows", tensor.rows}, {"cols", tensor.cols}, {"transposed", tensor.transposed}};
   }
@@ -193,7 +196,10 @@ void Manifest::write(const fs::path& folder) const {
 "copies": {},
 "shards": {}}}
 )",
-                                         base_checksum ? kVersion : 1, name_of(dtype), optional,
+                                         has_stacks      ? 3
+                                         : base_checksum ? 2
+                                                         : 1,
+                                         name_of(dtype), optional,
                                          progress.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace),
                                          described.dump(), Json(copies).dump(), written.dump());
   write_file_atomically(folder / kFileName, first_line(others) + others);

@@ -17,7 +17,7 @@ struct SavedTensor {
   std::vector<int64_t> shape;
   int64_t rows = 0;
   int64_t cols = 0;
-  bool transposed = false;  // the rows are the tensor's columns
+  bool transposed = false;  // as in a Piece
 
   bool operator==(const SavedTensor&) const = default;
 };
@@ -61,8 +61,9 @@ struct UnfinishedFile {
 // A checkpoint's index. It is written last, so a folder that has one is whole.
 struct Manifest {
   static constexpr const char* kFileName = "partita_checkpoint.json";
-  // Version 2 adds `base_checksum`. A checkpoint without one is written as version 1, which more releases read.
-  static constexpr int kVersion = 2;
+  // Version 2 adds `base_checksum`, and version 3 transposed stacks of matrices. A checkpoint is written in the
+  // earliest version that can hold it, which the most releases read.
+  static constexpr int kVersion = 3;
 
   DType dtype = DType::f32;
   Json progress;

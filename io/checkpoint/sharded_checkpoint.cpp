@@ -96,7 +96,7 @@ void ShardedCheckpoint::check_against(const ParameterTable& table) const {
     }
   }
   for (const auto& entry : manifest_.tensors) {
-    if (!wanted.contains(entry.first)) {
+    if (!wanted.contains(entry.first) && !table.carries(entry.first)) {
       throw InputError("{} holds {}, which the model lacks; {}", folder_.string(), entry.first, kRemedy);
     }
   }

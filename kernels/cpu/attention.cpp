@@ -21,8 +21,9 @@ constexpr int kFewQueries = 8;
 float softmax(float* scores, int first_key, int count, int position, const Heads& heads, const HeadBias& bias) {
   rescale(scores, count, heads.score_scale);
   bias.add(scores, first_key, count, position);
-  const float largest = maximum(scores, count);
-  const float sum = exponentiate(scores, count, largest);
+  if (heads.cap > 0) cap(scores, count, heads.cap);
+  const float largest = std::max(maximum(scores, count), bias.sink());
+  const float sum = exponentiate(scores, count, largest) + std::exp(bias.sink() - largest);
   rescale(scores, count, 1 / sum);
   return largest + std::log(sum);
 }

@@ -3,18 +3,21 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/attention_head.h"
 #include "kernels/cpu/vector_math.h"
+#include "kernels/formulas.h"
 
 namespace partita::cpu {
 namespace {
 
-// Turns the gradient of a softmax's weights into that of its scores.
-void softmax_backward(float* weights, float* gradients, int64_t count) {
+// Turns the gradient of a softmax's weights into that of its scores. Returns its mean under the weights.
+float softmax_backward(float* weights, float* gradients, int64_t count) {
   // Smaller weights add nothing to a sum, and their products are subnormal, which is slow.
   constexpr float kNegligible = 0x1p-60F;
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) weights[i] = weights[i] < kNegligible ? 0 : weights[i];
-  rescale(gradients, count, 1, -dot(weights, gradients, count));
+  const float mean = dot(weights, gradients, count);
+  rescale(gradients, count, 1, -mean);
   multiply_by(weights, gradients, count);
+  return mean;
 }
 
 Tensor zeroed(const Tensor& dense) {
@@ -22,7 +25,7 @@ Tensor zeroed(const Tensor& dense) {
   return dense;
 }
 
-// The gradient of one head's bias at each distance, from one sequence.
+// The gradient of one head's bias at each distance, or else of its sink, from one sequence.
 Tensor distance_sums(const AttentionBackwardOp& op, int64_t sequence, int head) {
   return AttentionScratch(op.forward).distance_sums(op.scratch).slice_rows(sequence * op.forward.heads.count + head, 1);
 }
@@ -48,7 +51,7 @@ void add_to_sums(const Tensor& rows, const Tensor& products, const QueryTile& ti
 // Writes one head's query gradient, and adds to the memory's sums.
 void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, const HeadMemory& memory) {
   static thread_local Scratch query_scratch, output_scratch, weight_scratch, gradient_scratch, result_scratch,
-      bias_scratch;
+      bias_scratch, slope_scratch;
   const AttentionOp& forward = op.forward;
   const Heads& heads = forward.heads;
   const SequenceRows rows(forward.query_sequences, sequence);
@@ -73,9 +76,15 @@ void backward_head(const AttentionBackwardOp& op, int64_t sequence, int head, co
       float* gradient = gradients.row<float>(i) + tile.begin(i);
       rescale(weight, count, heads.score_scale);
       bias.add(weight, first_key, count, tile.first + i);
-      exponentiate(weight, count, forward.log_sums.row<float>(row)[head]);
+      const Tensor slopes = slope_scratch.matrix(1, heads.cap > 0 ? count : 0);
+      cap(weight, slopes.cols, heads.cap);
+      for (int64_t key = 0; key < slopes.cols; ++key) slopes.row<float>()[key] = slope_of_cap(weight[key], heads.cap);
+      const float log_sum = forward.log_sums.row<float>(row)[head];
+      exponentiate(weight, count, log_sum);
       drop_weights(forward.dropout, row, head, first_key, gradient, count);
-      softmax_backward(weight, gradient, count);
+      const float mean = softmax_backward(weight, gradient, count);
+      if (!op.sink_gradient.empty()) *by_distance -= std::exp(bias.sink() - log_sum) * mean;
+      multiply_by(slopes.row<float>(), gradient, slopes.cols);
       drop_weights(forward.dropout, row, head, first_key, weight, count);
       bias.add_gradient(gradient, first_key, count, tile.first + i, by_distance);
       rescale(gradient, count, heads.score_scale);
@@ -115,6 +124,7 @@ void add_bias_gradient(const AttentionBackwardOp& op) {
   for (int64_t sequence = 0; sequence < op.forward.query_sequences.count; ++sequence) {
     for (int head = 0; head < op.forward.heads.count; ++head) {
       const float* sums = distance_sums(op, sequence, head).row<float>();
+      if (!op.sink_gradient.empty()) op.sink_gradient.row<float>()[head] += *sums;
       for (int64_t i = 0; i < bucket.rows; ++i) op.bias_gradient.row<float>(*bucket.row<int32_t>(i))[head] += sums[i];
     }
   }
@@ -128,7 +138,7 @@ void attend_backward(const AttentionBackwardOp& op) {
   for (int64_t sequence = 0; sequence < op.forward.key_sequences.count; ++sequence) {
     for (int head = 0; head < heads.count; head += heads.group) backward_group(op, sequence, head);
   }
-  if (!op.bias_gradient.empty()) add_bias_gradient(op);
+  if (!op.bias_gradient.empty() || !op.sink_gradient.empty()) add_bias_gradient(op);
 }
 
 }  // namespace partita::cpu

@@ -14,6 +14,7 @@ class HeadBias {
  public:
   HeadBias(const PositionBias& bias, int head, Scratch& scratch)
       : reach_(bias.max_distance()), by_key_(bias.by_key.row<float>(head)) {
+    if (!bias.sinks.empty()) sink_ = value_at(bias.sinks.data, bias.sinks.dtype, head);
     if (bias.table.empty()) return;
     auto* values = scratch.matrix(1, bias.bucket.rows).row<float>();
     for (int64_t i = 0; i < bias.bucket.rows; ++i) {
@@ -21,6 +22,9 @@ class HeadBias {
     }
     centre_ = values + reach_;
   }
+
+  // Minus infinity if there is none.
+  float sink() const { return sink_; }
 
   // scores[0] is that of key `first`.
   void add(float* scores, int64_t first, int64_t count, int64_t query) const {
@@ -49,6 +53,7 @@ class HeadBias {
   int64_t reach_;
   const float* by_key_;
   const float* centre_ = nullptr;
+  float sink_ = -INFINITY;
 };
 
 inline Tensor head_rows(const Tensor& tensor, const Heads& heads, int head, int64_t first, int64_t count) {

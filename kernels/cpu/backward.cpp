@@ -10,6 +10,7 @@ namespace partita::cpu {
 void dropout(const DropoutOp& op) {
   for_each_row(op.input, [&](int64_t row, const Tensor& values) {
     drop_row(op.dropout, row, values.row<float>(), values.cols);
+    if (op.scale != 1) rescale(values.row<float>(), values.cols, op.scale);
     store_row(values, op.output, row, op.accumulate);
   });
 }
@@ -65,10 +66,16 @@ void logit_gradient(const LogitGradientOp& op) {
     const LogitSlopes slopes(*op.weights.row<LabelWeight>(row), summary, op.vocabulary);
     auto* values = logits.row<float>();
     if (!is_kept && folded.temperature != 1) rescale(values, logits.cols, 1 / folded.temperature);
-    exponentiate(values, logits.cols, summary.maximum - (is_kept ? *folded.shifts.row<float>(row) : 0));
+    const float shift = is_kept ? *folded.shifts.row<float>(row) : 0;
+    static thread_local Scratch scratch;
+    const Tensor cap_slopes = scratch.matrix(1, op.cap > 0 ? logits.cols : 0);
+    for (int64_t i = 0; i < cap_slopes.cols; ++i)
+      cap_slopes.row<float>()[i] = slope_of_cap((values[i] + shift) * folded.temperature, op.cap);
+    exponentiate(values, logits.cols, summary.maximum - shift);
     rescale(values, logits.cols, slopes.gain, -slopes.everywhere);
     const int64_t label = *folded.labels.row<int32_t>(row) - folded.first_id;
     if (label >= 0 && label < logits.cols) values[label] -= slopes.at_label;
+    multiply_by(cap_slopes.row<float>(), values, cap_slopes.cols);
     store_row(logits, op.gradient, row);
   });
 }

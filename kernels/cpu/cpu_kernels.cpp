@@ -7,7 +7,9 @@
 
 #include "core/progress.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/expert_kernels.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/rows.h"
 #include "kernels/cpu/rowwise.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/search.h"
@@ -16,6 +18,10 @@ namespace partita {
 namespace {
 
 class CpuKernels final : public Kernels {
+ public:
+  ExpertKernels& experts() override { return *experts_; }
+
+ private:
   void run_linear(const Tensor& weight, const LinearOp& op) override {
     cpu::linear(weight, op);
     note_progress();
@@ -41,8 +47,16 @@ class CpuKernels final : public Kernels {
   void run_copy_words(std::span<const WordCopy> copies) override {
     for (const WordCopy& copy : copies) std::memcpy(copy.target, copy.source, copy.count * sizeof(int32_t));
   }
+  void run_cap(const Tensor& logits, float limit) override {
+    cpu::for_each_row(logits, [&](int64_t row, const Tensor& values) {
+      cpu::cap(values.row<float>(), values.cols, limit);
+      cpu::store_row(values, logits, row);
+    });
+  }
   void run_fold_logits(const FoldLogitsOp& op) override { cpu::fold_logits(op); }
   void run_search(const SearchOp& op) override { cpu::step_search(op); }
+
+  std::unique_ptr<ExpertKernels> experts_ = cpu::make_expert_kernels();
 };
 
 }  // namespace

@@ -21,7 +21,8 @@ void subtract_mean(float* values, int64_t count) {
 }  // namespace
 
 WideNorm::WideNorm(const Norm& norm) : norm_(norm) {
-  norm_.weight = weight_.widened(norm.weight);
+  norm_.weight = norm.offset == 0 ? weight_.widened(norm.weight) : weight_.copy_of_row(norm.weight, 0);
+  if (norm.offset != 0) rescale(norm_.weight.row<float>(), norm_.weight.cols, 1, norm.offset);
   norm_.bias = bias_.widened(norm.bias);
 }
 
@@ -30,16 +31,20 @@ float WideNorm::center(const Tensor& row) const {
   return std::sqrt(mean_product(row, row.row<float>()) + norm_.epsilon);
 }
 
+void WideNorm::scale_only(float* values, int64_t count) const {
+  if (norm_.scale != 1) rescale(values, count, norm_.scale);
+}
+
 void WideNorm::apply(const Tensor& row) const {
-  if (norm_.kind == NormKind::none) return;
   auto* x = row.row<float>();
+  if (norm_.kind == NormKind::none) return scale_only(x, row.cols);
   rescale(x, row.cols, norm_.scale / center(row));
   multiply_by(norm_.weight.row<float>(), x, norm_.weight.cols);
   add(norm_.bias.row<float>(), x, norm_.bias.cols);
 }
 
 void WideNorm::backward(const Tensor& input, float* gradient, float* weight_gradient) const {
-  if (norm_.kind == NormKind::none) return;
+  if (norm_.kind == NormKind::none) return scale_only(gradient, input.cols);
   auto* x = input.row<float>();
   const float inverse = 1 / center(input);
   const float scale = norm_.scale;
@@ -60,7 +65,7 @@ void normalize(const NormOp& op) {
   for_each_row(op.input, [&](int64_t row, const Tensor& values) {
     if (!op.kept_input.empty()) store_row(values, op.kept_input, row);
     norm.apply(values);
-    store_row(values, op.output, row);
+    store_row(values, op.output, row, op.accumulate);
     if (op.updates_input) store_row(values, op.input, row);
   });
 }

@@ -17,6 +17,7 @@ class WideNorm {
  private:
   // Takes a layer norm's mean away, and returns the root of the mean square plus epsilon.
   float center(const Tensor& row) const;
+  void scale_only(float* values, int64_t count) const;
 
   Norm norm_;
   Scratch weight_;

@@ -166,6 +166,18 @@ void ApplyGelu(float* values, float* slopes, int64_t count) {
   for (; i < count; ++i) gelu(OneFloat(), values, slopes, i);
 }
 
+void Cap(float* values, int64_t count, float limit) {
+  const auto cap_at = [&](auto tag, int64_t i) HWY_ATTR {
+    const auto x = load(tag, values + i);
+    const auto capped = hn::Mul(hn::Tanh(tag, hn::Div(x, hn::Set(tag, limit))), hn::Set(tag, limit));
+    hn::StoreU(hn::IfThenElse(hn::Eq(x, x), capped, x), tag, values + i);
+  };
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Floats()));
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) cap_at(Floats(), i);
+  for (; i < count; ++i) cap_at(OneFloat(), i);
+}
+
 }  // namespace partita::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -182,6 +194,7 @@ HWY_EXPORT(Maximum);
 HWY_EXPORT(Exponentiate);
 HWY_EXPORT(SumOf);
 HWY_EXPORT(ApplyGate);
+HWY_EXPORT(Cap);
 
 void add(const float* source, float* target, int64_t count) { HWY_DYNAMIC_DISPATCH(Add)(source, target, count); }
 
@@ -208,6 +221,8 @@ float exponentiate(float* values, int64_t count, float shift) {
 }
 
 float sum_of(const float* values, int64_t count) { return HWY_DYNAMIC_DISPATCH(SumOf)(values, count); }
+
+void cap(float* values, int64_t count, float limit) { HWY_DYNAMIC_DISPATCH(Cap)(values, count, limit); }
 
 void activate(float* values, int64_t count, Activation activation, float* slopes) {
   const int64_t slope_count = slopes == nullptr ? 0 : count;

@@ -21,6 +21,9 @@ float maximum(const float* values, int64_t count);
 // Replaces each value by exp(value - shift), and returns their sum.
 float exponentiate(float* values, int64_t count, float shift);
 
+// Replaces each value x by limit * tanh(x / limit).
+void cap(float* values, int64_t count, float limit);
+
 // `slopes`, unless null, gets the activation's derivative at each value.
 void activate(float* values, int64_t count, Activation activation, float* slopes = nullptr);
 

@@ -63,7 +63,7 @@ __device__ inline void attend_rows(const Op& op, const Block& block, const HeadB
         const int position = own[q].position;
         scores[q] =
             segment.fold(q, block.partners(position).holds(key)
-                                ? fmaf(scores[q], op.heads.score_scale, bias(position, key, own[q].head - block.head))
+                                ? plain_score(scores[q], op.heads, bias(position, key, own[q].head - block.head))
                                 : -INFINITY);
         if constexpr (kIsWhole) {
           if (op.dropout.exists())
@@ -78,7 +78,7 @@ __device__ inline void attend_rows(const Op& op, const Block& block, const HeadB
 #pragma unroll
   for (int q = 0; q < kWarpRows; ++q) {
     if (!own[q].exists) continue;
-    const SoftmaxState& state = results.states[q];
+    SoftmaxState& state = results.states[q];
     if (float* const partial = block.partial_of(own[q])) {
 #pragma unroll
       for (int i = 0; i < 2 * kSlices; ++i) {
@@ -87,7 +87,8 @@ __device__ inline void attend_rows(const Op& op, const Block& block, const HeadB
       if (lane < 2) partial[op.heads.size + lane] = lane == 0 ? state.maximum : state.total;
       continue;
     }
-    store_row(block.template own_rows<T>(op.output), first_of_warp() + q, results.sums[q], 1 / state.total);
+    store_row(block.template own_rows<T>(op.output), first_of_warp() + q, results.sums[q],
+              state.finish<T>(op.bias, own[q].head, kLog2E));
     if constexpr (kIsWhole) {
       if (op.log_sums.rows > 0 && lane == 0)
         row_of<float>(op.log_sums, own[q].token)[block.head] = state.maximum + logf(state.total);

@@ -1,9 +1,11 @@
-// Attention's backward in plain fp32 arithmetic, for any type and head size, and the gradient of the bias's table.
+// Attention's backward in plain fp32 arithmetic, for any type and head size, and the gradients of the bias's table and
+// the sinks.
 #include "kernels/cuda/attention_gradient.cuh"
 #include "kernels/cuda/attention_panels.cuh"
 #include "kernels/cuda/attention_plain.cuh"
 #include "kernels/cuda/head_bias.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/formulas.h"
 
 namespace partita::cuda {
 namespace {
@@ -13,10 +15,11 @@ static_assert(kRows == AttentionScratch::kStrip);
 
 // What a query's weight for a key came to, after dropout, and the gradient of their score.
 struct Pairing {
-  __device__ Pairing(float score, float dropped_gradient, float dropout_factor, const Softmax& softmax) {
+  __device__ Pairing(float score, float cap, float dropped_gradient, float dropout_factor, const Softmax& softmax) {
     const float undropped = expf(score - softmax.log_sum);
     weight = undropped * dropout_factor;
     gradient = undropped * (dropped_gradient * dropout_factor - softmax.mean_gradient);
+    if (cap > 0) gradient *= slope_of_cap(fmaxf(score, -cap), cap);
   }
 
   float weight;
@@ -84,9 +87,10 @@ __global__ void __launch_bounds__(kThreads) query_gradient_kernel(const Backward
       const int query = first_query + q;
       const int key = first_key + lane;
       const bool sees = query < tile.queries.count && tile.partners(query).holds(key);
-      gradients[q] = Pairing(sees ? dots[q] * op.heads.score_scale + bias(query, key) : -INFINITY, gradients[q],
-                             dropout_row(op.dropout, tile.queries, query, tile.head).factor(key), softmax[q])
-                         .gradient;
+      gradients[q] =
+          Pairing(sees ? plain_score(dots[q], op.heads, bias(query, key)) : -INFINITY, op.heads.cap, gradients[q],
+                  dropout_row(op.dropout, tile.queries, query, tile.head).factor(key), softmax[q])
+              .gradient;
     }
     if (pass.wants_bias_gradient()) add_diagonals(distance_sums, gradients, first_key - tile.first, staged);
     add_partners(result, gradients, keys, first_key, staged);
@@ -135,8 +139,8 @@ __global__ void __launch_bounds__(kThreads) memory_gradient_kernel(const Backwar
       for (int k = 0; k < kWarpRows; ++k) {
         const int key = first_key + k;
         const bool sees = key < tile.keys.count && tile.partners(key).holds(query);
-        const Pairing pairing(sees ? weights[k] * op.heads.score_scale + bias(query, key) : -INFINITY, gradients[k],
-                              mask.factor(key), softmax);
+        const Pairing pairing(sees ? plain_score(weights[k], op.heads, bias(query, key)) : -INFINITY, op.heads.cap,
+                              gradients[k], mask.factor(key), softmax);
         weights[k] = pairing.weight;
         gradients[k] = pairing.gradient;
       }
@@ -174,6 +178,22 @@ __global__ void __launch_bounds__(kBucketThreads) bias_gradient_kernel(const Bac
   if (threadIdx.x == 0) row_of<float>(pass.bias_gradient, bucket)[head] += sum;
 }
 
+// A block for each head. A sink's value is zero, so its weight has no gradient of its own.
+template <typename T>
+__global__ void __launch_bounds__(kBucketThreads) sink_gradient_kernel(const BackwardPass pass) {
+  admit_successor();
+  await_predecessor();
+  const AttentionOp& op = pass.forward;
+  const int head = blockIdx.x;
+  const auto sink = static_cast<float>(row_of<T>(op.bias.sinks, 0)[head]);
+  const auto* softmaxes = reinterpret_cast<const Softmax*>(row_of<float>(pass.softmaxes, head));
+  float sum = 0;
+  for (int row = threadIdx.x; row < op.queries.rows; row += kBucketThreads)
+    sum += expf(sink - row_of<float>(op.log_sums, row)[head]) * softmaxes[row].mean_gradient;
+  sum = reduce_block<kBucketThreads>(sum, Sum());
+  if (threadIdx.x == 0) row_of<float>(pass.sink_gradient, 0)[head] -= sum;
+}
+
 void run_plain_passes(Queue& queue, const BackwardPass& pass) {
   const AttentionOp& op = pass.forward;
   with_type(pass.memory_gradient.keys.dtype, [&]<typename T>(T) {
@@ -192,8 +212,7 @@ void attend_backward(Queue& queue, const AttentionBackwardOp& op) {
     queue.follows_kernel = false;
   }
   const KeyValues& memory = op.forward.memory;
-  if (warpgroup::panels_of(op.forward.heads) <= 2 &&
-      warpgroup::fits_panels(queue.gpu, warpgroup::kBackwardPanels, op.forward, memory.keys, memory.values,
+  if (warpgroup::fits_panels(queue.gpu, warpgroup::kBackwardPanels, op.forward, memory.keys, memory.values,
                              op.output_gradient, op.query_gradient, op.memory_gradient.keys,
                              op.memory_gradient.values)) {
     pass_over_queries_on_tensor_cores(queue, pass);
@@ -204,6 +223,10 @@ void attend_backward(Queue& queue, const AttentionBackwardOp& op) {
   if (pass.wants_bias_gradient()) {
     launch(queue, bias_gradient_kernel, dim3(op.bias_gradient.rows, op.forward.heads.count), kBucketThreads, 0, pass);
   }
+  if (op.sink_gradient.empty()) return;
+  with_type(op.forward.bias.sinks.dtype, [&]<typename T>(T) {
+    launch(queue, sink_gradient_kernel<T>, op.forward.heads.count, kBucketThreads, 0, pass);
+  });
 }
 
 }  // namespace partita::cuda

@@ -59,6 +59,15 @@ struct SoftmaxState {
     return {weigh(scores.x, scale), weigh(scores.y, scale), weigh(scores.z, scale), weigh(scores.w, scale)};
   }
 
+  // After the last key: takes in the head's sink, if it has one, and returns the factor that finishes the sums.
+  template <typename T>
+  __device__ float finish(const PositionBias& bias, int head, float unit) {
+    if (bias.sinks.rows == 0) return 1 / total;
+    const float sink = static_cast<float>(row_of<T>(bias.sinks, 0)[head]);
+    const float weight = append({unit == 1 ? __fmul_rn(sink, kLog2E) : sink, 1}, unit).earlier_weight;
+    return weight / total;
+  }
+
   // In base e, from base 2.
   __device__ float log_sum() const { return (maximum + __log2f(total)) * (1 / kLog2E); }
 
@@ -259,6 +268,8 @@ class LaneQuery {
     } else if (bias_.is_by_distance()) {
       each_score(
           [&](float& score, int key) { score = fmaf(inverse_scale_, bias_.of_distance(key - own_.position), score); });
+    } else if (op_.heads.cap > 0) {
+      each_score([cap = ScoreCap(op_.heads.cap, inverse_scale_)](float& score, int /*key*/) { score = cap(score); });
     }
     each_score([&](float& score, int key) {
       if (static_cast<unsigned>(key - first_partner_) >= partner_count_) score = -INFINITY;
@@ -269,7 +280,7 @@ class LaneQuery {
   // sums[i] is as `mma` leaves it for the eight columns from `col_of(i)`, with this query in the upper or lower half. A
   // partial result gets its state with its first columns.
   template <int kCount, typename ColOf>
-  __device__ void store(const float (&sums)[kCount][4], int half, const SoftmaxState& state, ColOf col_of) const {
+  __device__ void store(const float (&sums)[kCount][4], int half, SoftmaxState state, ColOf col_of) const {
     const int size = op_.heads.size;
     const int own_col = threadIdx.x % 4 * 2;
     const auto each_pair = [&](auto body) {
@@ -285,7 +296,7 @@ class LaneQuery {
       });
       if (col_of(0) + own_col == 0) *reinterpret_cast<float2*>(partial_ + size) = {state.maximum, state.total};
     } else {
-      const float scale = 1 / state.total;
+      const float scale = state.finish<T>(op_.bias, own_.head, /*unit=*/1);
       T* const output = row_of<T>(op_.output, own_.token) + own_.head * size;
       each_pair([&](int col, float first, float second) {
         *reinterpret_cast<uint32_t*>(output + col) = pack<T>(first * scale, second * scale);

@@ -354,12 +354,8 @@ bool try_launch(Queue& queue, const CachedAttentionOp& op) {
 bool try_attend_in_clusters(Queue& queue, const CachedAttentionOp& op) {
   if (!queue.gpu.has_wgmma() || CUDART_VERSION < 12010) return false;
   bool launched = false;
-  with_narrow_type(op.output.dtype, [&]<typename T>(T) {
-    const int panels = panels_of(op.heads);
-    launched = panels == 1   ? try_launch<T, 1>(queue, op)
-               : panels == 2 ? try_launch<T, 2>(queue, op)
-                             : try_launch<T, 4>(queue, op);
-  });
+  with_panels(op.output.dtype, op.heads,
+              [&]<typename T, typename Panels>(T, Panels) { launched = try_launch<T, Panels::value>(queue, op); });
   return launched;
 }
 

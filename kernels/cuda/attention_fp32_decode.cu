@@ -94,7 +94,7 @@ class DecodeAttention {
     for (int i = 0; i < kRows; ++i) {
       const Query& query = own_[i];
       scores[i] = block_.partners(query.position).holds(first_key + place)
-                      ? fmaf(dots[i], op_.heads.score_scale, bias_(query.position, key, query.head - block_.head))
+                      ? plain_score(dots[i], op_.heads, bias_(query.position, key, query.head - block_.head))
                       : -INFINITY;
       memory_.largest[place / kWarp][i] = reduce_lanes(scores[i], Maximum());
     }
@@ -141,7 +141,7 @@ class DecodeAttention {
       sums_[i] = states_[i].append({memory_.maxima[i], totals[i]}, kLog2E)(sums_[i], sums[i]);
   }
 
-  __device__ void store() const {
+  __device__ void store() {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       if (!own_[i].exists) continue;
@@ -151,7 +151,7 @@ class DecodeAttention {
           partial[keys_.size + threadIdx.x] = threadIdx.x == 0 ? states_[i].maximum : states_[i].total;
       } else {
         row_of<float>(op_.output, own_[i].token)[own_[i].head * keys_.size + threadIdx.x] =
-            sums_[i] * (1 / states_[i].total);
+            sums_[i] * states_[i].template finish<float>(op_.bias, own_[i].head, kLog2E);
       }
     }
   }

@@ -1,6 +1,7 @@
-// Forward attention over long sequences on Hopper, for heads of 128 without a bias or dropout. One thread copies keys
-// and values through a ring of stages. Three warpgroups read each stage, for 64 queries each, and never wait for each
-// other, so one's softmax overlaps the others' products. Blocks stay, and take the next tile of queries from a counter.
+// Forward attention over long sequences on Hopper, for heads of 128 without a bias, a cap or dropout. One thread copies
+// keys and values through a ring of stages. Three warpgroups read each stage, for 64 queries each, and never wait for
+// each other, so one's softmax overlaps the others' products. Blocks stay, and take the next tile of queries from a
+// counter.
 #include "kernels/cuda/attention_results.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/launchers.h"
@@ -229,8 +230,8 @@ __global__ void __launch_bounds__((kGroups + 1) * kThreads, 1)
 bool try_attend_on_hopper(Queue& queue, const AttentionOp& op, unsigned* counter) {
   const auto& [keys, values] = op.memory;
   if (!queue.gpu.has_wgmma() || op.output.dtype == DType::f32 || op.heads.size != kPanels * kSide ||
-      op.dropout.exists() || !op.bias.table.empty() || !op.bias.by_key.empty() ||
-      op.queries.rows < kShortestSequence * op.query_sequences.count ||
+      op.dropout.exists() || !op.bias.table.empty() || !op.bias.by_key.empty() || !op.bias.sinks.empty() ||
+      op.heads.cap > 0 || op.queries.rows < kShortestSequence * op.query_sequences.count ||
       !all_aligned(op.queries, keys, values, op.output)) {
     return false;
   }

@@ -61,8 +61,15 @@ struct Step {
   int head;
 };
 
+// Registers hold the sums of two panels, so a wider head takes a launch for each half.
+constexpr int summed_panels(int panels) { return panels < 2 ? panels : 2; }
+
 template <typename T, int kPanels>
-__global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) memory_gradient_mma_kernel(const BackwardPass pass) {
+__global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 4 / kPanels)
+    memory_gradient_mma_kernel(const BackwardPass pass, int first_panel) {
+  constexpr int kSummed = summed_panels(kPanels);
+  const int skipped = kSummed < kPanels ? first_panel : 0;
+  const auto summed = [&](Panel(&all)[kPanels]) -> auto& { return reinterpret_cast<Panel(&)[kSummed]>(all[skipped]); };
   admit_successor();
   await_predecessor();
   const AttentionOp& op = pass.forward;
@@ -94,8 +101,8 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) memory_gradien
   const float inverse_scale = 1 / scale;
   const float gain = DropoutRow(op.dropout, 0).gain();
 
-  Sums key_results[kPanels] = {};
-  Sums value_results[kPanels] = {};
+  Sums key_results[kSummed] = {};
+  Sums value_results[kSummed] = {};
   for (int stage = 0; seeing.meets(step.first_query, kSide); stage ^= 1) {
     const auto [first_query, head] = step;
     step = head + 1 < first_head + op.heads.group ? Step{first_query, head + 1} : Step{first_query - kSide, first_head};
@@ -115,7 +122,7 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) memory_gradien
       dropout = KeyDropout(op.dropout, tile.queries, first_query, head, tile.first + threadIdx.x / kWarp * 16);
     }
     finish_products<1>(weights);
-    adjust_scores(weights, tile, first_query, bias, inverse_scale);
+    adjust_scores(weights, tile, first_query, bias, inverse_scale, op.heads.cap);
     const Softmax* softmaxes = shared.softmaxes[stage];
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) {
@@ -128,31 +135,43 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) memory_gradien
     for (int i = 0; i < Sums::kCount; ++i) {
       gradients[i] = weights[i] * (gradients[i] - softmaxes[Sums::col(i)].mean_gradient);
     }
+    if (op.heads.cap > 0) {
+#pragma unroll
+      for (int i = 0; i < Sums::kCount; ++i)
+        gradients[i] *= ScoreCap::slope_at(weights[i], softmaxes[Sums::col(i)].log_sum, op.heads.cap);
+    }
     Factor score_gradients = narrow<T>(gradients);
     if (op.dropout.exists()) dropout.apply(weights, 1);
     Factor dropped_weights = narrow<T>(weights);
-    start_adding<T>(value_results, dropped_weights, shared.output_gradients[stage]);
-    start_adding<T>(key_results, score_gradients, shared.queries[stage]);
+    start_adding<T>(value_results, dropped_weights, summed(shared.output_gradients[stage]));
+    start_adding<T>(key_results, score_gradients, summed(shared.queries[stage]));
     finish_products(value_results, key_results);
   }
 
   finish_staging();
-  store_rows(own(pass.memory_gradient.keys), tile.first, key_results, {scale, scale}, shared.keys);
-  store_rows(own(pass.memory_gradient.values), tile.first, value_results, {gain, gain}, shared.values);
+  const auto target = [&](const Tensor& all) {
+    HeadRows<T> rows = own(all);
+    rows.data += skipped * kSide;
+    rows.size -= skipped * kSide;
+    return rows;
+  };
+  store_rows(target(pass.memory_gradient.keys), tile.first, key_results, {scale, scale}, summed(shared.keys));
+  store_rows(target(pass.memory_gradient.values), tile.first, value_results, {gain, gain}, summed(shared.values));
 }
 
 template <typename T, int kPanels>
 void launch_pass(Queue& queue, const BackwardPass& pass) {
-  launch_tiles<Tile>(queue, memory_gradient_mma_kernel<T, kPanels>, pass.forward, kThreads,
-                     shared_bytes<T, Shared<kPanels>, kBackwardPanels * kPanels>(pass.forward.bias), pass);
+  for (int first = 0; first < kPanels; first += summed_panels(kPanels)) {
+    launch_tiles<Tile>(queue, memory_gradient_mma_kernel<T, kPanels>, pass.forward, kThreads,
+                       shared_bytes<T, Shared<kPanels>, kBackwardPanels * kPanels>(pass.forward.bias), pass, first);
+  }
 }
 
 }  // namespace
 
 void pass_over_keys_on_tensor_cores(Queue& queue, const BackwardPass& pass) {
-  with_narrow_type(pass.forward.memory.keys.dtype, [&]<typename T>(T) {
-    pass.forward.heads.size <= kSide ? launch_pass<T, 1>(queue, pass) : launch_pass<T, 2>(queue, pass);
-  });
+  with_panels(pass.forward.memory.keys.dtype, pass.forward.heads,
+              [&]<typename T, typename Panels>(T, Panels) { launch_pass<T, Panels::value>(queue, pass); });
 }
 
 }  // namespace partita::cuda

@@ -34,7 +34,8 @@ __global__ void attention_merge_kernel(const __grid_constant__ CachedAttentionOp
       if (start + i < end) sum = state.append(states[i], unit)(sum, sums[i]);
     }
   }
-  row_of<T>(op.output, token)[blockIdx.y * size + threadIdx.x] = static_cast<T>(sum * (1 / state.total));
+  row_of<T>(op.output, token)[blockIdx.y * size + threadIdx.x] =
+      static_cast<T>(sum * state.finish<T>(op.bias, blockIdx.y, unit));
 }
 
 }  // namespace

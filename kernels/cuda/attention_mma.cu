@@ -105,7 +105,7 @@ __device__ inline void attend_block(const Op& op, const Block& block, const Head
       start_dots<T>(scores, shared.queries, stage.keys);
       stream.fetch(first_key + kSide);
       finish_products(scores);
-      adjust_scores<Side::queries>(scores, block, rows, first_key, block.key_end(), bias, inverse_scale);
+      adjust_scores<Side::queries>(scores, block, rows, first_key, block.key_end(), bias, inverse_scale, op.heads.cap);
       results.fold(scores, op.heads.score_scale * kLog2E);
       if constexpr (kIsWhole) {
         if (op.dropout.exists()) dropout.apply(scores, first_key);
@@ -126,8 +126,8 @@ __device__ inline void attend_block(const Op& op, const Block& block, const Head
   bool is_partial = false;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const SoftmaxState& state = results.states[half];
-    scales[half] = 1 / state.total;
+    SoftmaxState state = results.states[half];
+    scales[half] = state.finish<T>(op.bias, own[half].head, /*unit=*/1);
     float* const partial = block.partial_of(own[half]);
     is_partial = partial != nullptr;
     if (is_partial && own[half].exists) store_partial(partial, op.heads.size, results, half);
@@ -192,12 +192,8 @@ void launch_attention(Queue& queue, const CachedAttentionOp& op) {
 template <typename Op, typename... Memory>
 bool try_attend(Queue& queue, const Op& op, const Memory&... memory) {
   if (!fits_panels(queue.gpu, kForwardPanels, op, memory...)) return false;
-  with_narrow_type(op.output.dtype, [&]<typename T>(T) {
-    const int panels = panels_of(op.heads);
-    panels == 1   ? launch_attention<T, 1>(queue, op)
-    : panels == 2 ? launch_attention<T, 2>(queue, op)
-                  : launch_attention<T, 4>(queue, op);
-  });
+  with_panels(op.output.dtype, op.heads,
+              [&]<typename T, typename Panels>(T, Panels) { launch_attention<T, Panels::value>(queue, op); });
   return true;
 }
 

@@ -20,6 +20,17 @@ constexpr size_t bytes_beside_bias(int panels) { return panels * sizeof(Panel) +
 
 constexpr int panels_of(const Heads& heads) { return heads.size <= kSide ? 1 : heads.size <= 2 * kSide ? 2 : 4; }
 
+// Calls `body` with a value of the operation's 16-bit type, and with the panels of a head as a constant.
+template <typename Body>
+void with_panels(DType dtype, const Heads& heads, Body body) {
+  with_narrow_type(dtype, [&](auto value) {
+    const int panels = panels_of(heads);
+    panels == 1   ? body(value, std::integral_constant<int, 1>())
+    : panels == 2 ? body(value, std::integral_constant<int, 2>())
+                  : body(value, std::integral_constant<int, 4>());
+  });
+}
+
 // `panels` is one of the two above.
 template <typename Op, typename... Tensors>
 bool fits_panels(const Gpu& gpu, int panels, const Op& op, const Tensors&... others) {
@@ -134,10 +145,10 @@ __device__ inline void mask_scores(Sums& scores, const Tile& tile, const OwnRows
   }
 }
 
-// The same, after adding the bias.
+// The same, after the bias or the cap.
 template <Side kOwn, typename T, typename Tile>
 __device__ inline void adjust_scores(Sums& scores, const Tile& tile, const OwnRows& own, int first_partner, int key_end,
-                                     const HeadBias<T>& bias, float inverse_scale) {
+                                     const HeadBias<T>& bias, float inverse_scale, float cap) {
   constexpr bool kOwnsKeys = kOwn == Side::keys;
   const int corner = first_partner + Sums::col(0);
   const auto further = [](int i) { return Sums::col(i) - Sums::col(0); };
@@ -153,15 +164,19 @@ __device__ inline void adjust_scores(Sums& scores, const Tile& tile, const OwnRo
       const int ahead = corner - own.positions[Sums::half(i)] + further(i);
       scores[i] = fmaf(inverse_scale, bias.of_distance(kOwnsKeys ? -ahead : ahead), scores[i]);
     }
+  } else if (cap > 0) {
+    const ScoreCap capped(cap, inverse_scale);
+#pragma unroll
+    for (int i = 0; i < Sums::kCount; ++i) scores[i] = capped(scores[i]);
   }
   mask_scores(scores, tile, own, first_partner);
 }
 
 template <typename T, Side kOwn>
 __device__ inline void adjust_scores(Sums& scores, const AttentionTile<kSide, kOwn>& tile, int first_partner,
-                                     const HeadBias<T>& bias, float inverse_scale) {
+                                     const HeadBias<T>& bias, float inverse_scale, float cap) {
   const OwnRows own{{tile.first + Sums::row(0), tile.first + Sums::row(1)}};
-  adjust_scores<kOwn>(scores, tile, own, first_partner, tile.keys.count, bias, inverse_scale);
+  adjust_scores<kOwn>(scores, tile, own, first_partner, tile.keys.count, bias, inverse_scale, cap);
 }
 
 // The masks of a thread's two queries.

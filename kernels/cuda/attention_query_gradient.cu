@@ -67,7 +67,8 @@ __device__ Softmax softmax_of(const BackwardPass& pass, const QueryTile& tile, i
 }
 
 template <typename T, int kPanels>
-__global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) query_gradient_mma_kernel(const BackwardPass pass) {
+__global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 4 / kPanels)
+    query_gradient_mma_kernel(const BackwardPass pass) {
   admit_successor();
   await_predecessor();
   const AttentionOp& op = pass.forward;
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) query_gradient
     start_dots<T>(gradients, shared.output_gradients, stage.values);
     stream.fetch(first_key + kSide);
     finish_products<1>(weights);
-    adjust_scores(weights, tile, first_key, bias, inverse_scale);
+    adjust_scores(weights, tile, first_key, bias, inverse_scale, op.heads.cap);
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) {
       weights[i] = power_of_two(weights[i] * (scale * kLog2E) - softmaxes[Sums::half(i)].log_sum);
@@ -117,6 +118,11 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 2) query_gradient
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) {
       gradients[i] = weights[i] * (gradients[i] - softmaxes[Sums::half(i)].mean_gradient);
+    }
+    if (op.heads.cap > 0) {
+#pragma unroll
+      for (int i = 0; i < Sums::kCount; ++i)
+        gradients[i] *= ScoreCap::slope_at(weights[i], softmaxes[Sums::half(i)].log_sum, op.heads.cap);
     }
     Factor score_gradients = narrow<T>(gradients);
     start_adding<T>(results, score_gradients, stage.keys);
@@ -142,9 +148,8 @@ void launch_pass(Queue& queue, const BackwardPass& pass) {
 }  // namespace
 
 void pass_over_queries_on_tensor_cores(Queue& queue, const BackwardPass& pass) {
-  with_narrow_type(pass.forward.memory.keys.dtype, [&]<typename T>(T) {
-    pass.forward.heads.size <= kSide ? launch_pass<T, 1>(queue, pass) : launch_pass<T, 2>(queue, pass);
-  });
+  with_panels(pass.forward.memory.keys.dtype, pass.forward.heads,
+              [&]<typename T, typename Panels>(T, Panels) { launch_pass<T, Panels::value>(queue, pass); });
 }
 
 }  // namespace partita::cuda

@@ -290,6 +290,12 @@ __device__ inline float power_of_two(float exponent) {
   return power;
 }
 
+__device__ inline float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 template <typename T>
 __device__ inline uint32_t pack(float low, float high) {
   if constexpr (std::is_same_v<T, bf16>) {

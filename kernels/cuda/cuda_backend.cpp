@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/expert_launchers.h"
 #include "kernels/cuda/launchers.h"
 
 namespace partita {
@@ -15,6 +16,7 @@ class CudaKernels final : public Kernels {
   explicit CudaKernels(cuda::CudaDevice& device)
       : device_(device), queue_(device.compute().queue()), counter_(device.allocate(sizeof(unsigned))) {}
 
+  ExpertKernels& experts() override { return *experts_; }
   int64_t attention_blocks(const Heads& heads) const override { return cuda::attention_blocks(queue_.gpu, heads); }
 
  private:
@@ -69,6 +71,7 @@ class CudaKernels final : public Kernels {
   void run_gather(const GatherOp& op) override { cuda::gather(queue_, op); }
   void run_store(const StoreOp& op) override { cuda::store(queue_, op); }
   void run_copy_words(std::span<const WordCopy> copies) override { cuda::copy_words(queue_, copies); }
+  void run_cap(const Tensor& logits, float limit) override { cuda::cap(queue_, logits, limit); }
   void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
   void run_search(const SearchOp& op) override {
     cuda::step_search(queue_, op);
@@ -78,6 +81,7 @@ class CudaKernels final : public Kernels {
   cuda::CudaDevice& device_;
   cuda::Queue& queue_;
   Buffer counter_;
+  std::unique_ptr<ExpertKernels> experts_ = cuda::make_expert_kernels(queue_);
   std::map<std::array<int64_t, 3>, cuda::LinearTiling> tilings_;
 };
 

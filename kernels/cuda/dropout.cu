@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kRunThreads) dropout_kernel(const DropoutOp op
   const auto before = place.template load<Output>(op.output, op.accumulate);
   auto result = place.dropout_factors(op.dropout);
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) result.values[i] = result[i] * input[i] + before[i];
+  for (int i = 0; i < kSize; ++i) result.values[i] = result[i] * op.scale * input[i] + before[i];
   place.template store<Output>(op.output, result);
 }
 

@@ -53,9 +53,7 @@ __device__ inline float gelu_share(float x) {
 // The other activations are x times this.
 __device__ inline float sigmoid_share(const SigmoidGate& gate, float x) {
   const float slope = fmaf(__fmul_rn(x, x), gate.cubic * -kLog2E, gate.linear * -kLog2E);
-  float share;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(__fadd_rn(1, power_of_two(__fmul_rn(x, slope)))));
-  return share;
+  return reciprocal(__fadd_rn(1, power_of_two(__fmul_rn(x, slope))));
 }
 
 __device__ inline float gelu(float x) { return __fmul_rn(x, gelu_share(x)); }

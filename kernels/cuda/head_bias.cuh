@@ -52,4 +52,34 @@ class HeadBias {
   const float* centre_;
 };
 
+// A score from a dot product, in plain fp32 arithmetic.
+__device__ inline float plain_score(float dot, const Heads& heads, float bias) {
+  const float score = fmaf(dot, heads.score_scale, bias);
+  return heads.cap > 0 ? __fmul_rn(heads.cap, tanhf(score / heads.cap)) : score;
+}
+
+// Heads::cap on tensor cores, whose scores are not scaled yet.
+class ScoreCap {
+ public:
+  __device__ ScoreCap(float cap, float inverse_scale) {
+    limit_ = __fmul_rn(cap, inverse_scale);
+    slope_ = __fdividef(2 * kLog2E, limit_);
+  }
+
+  __device__ float operator()(float score) const {
+    return fmaf(-2 * limit_, reciprocal(__fadd_rn(1, power_of_two(__fmul_rn(score, slope_)))), limit_);
+  }
+
+  // The derivative, from the weight that the score came to and its softmax's log_sum in base 2. Backward has no
+  // registers to keep the scores in. It is finite where the weight is 0.
+  __device__ static float slope_at(float weight, float log_sum, float cap) {
+    const float share = fmaxf((__log2f(weight) + log_sum) * __fdividef(1 / kLog2E, cap), -1);
+    return 1 - share * share;
+  }
+
+ private:
+  float limit_;
+  float slope_;
+};
+
 }  // namespace partita::cuda

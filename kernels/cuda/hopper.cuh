@@ -136,13 +136,14 @@ __device__ inline uint64_t describe_rows(uint32_t address) {
 #define PARTITA_SUMS_192 PARTITA_SUMS_160, PARTITA_EIGHT(80), PARTITA_EIGHT(88)
 #define PARTITA_SUMS_224 PARTITA_SUMS_192, PARTITA_EIGHT(96), PARTITA_EIGHT(104)
 #define PARTITA_SUMS_256 PARTITA_SUMS_224, PARTITA_EIGHT(112), PARTITA_EIGHT(120)
-#define PARTITA_PRODUCT_OF(type, width)                                                                       \
+#define PARTITA_PRODUCT_OF(type, width, by_terms)                                                                       \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %2, 0; wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." \
-               type "." type " {" PARTITA_NAMES_##width "}, %0, %1, adds, 1, 1, 0, 0; }"                        \
+               type "." type " {" PARTITA_NAMES_##width "}, %0, %1, adds, 1, 1, " by_terms "; }"                      \
                : "+l"(left), "+l"(right), "+r"(adds), PARTITA_SUMS_##width :: "memory")
-#define PARTITA_PRODUCT(width)                                                                   \
-  if constexpr (kWidth == (width) && std::is_same_v<T, bf16>) PARTITA_PRODUCT_OF("bf16", width); \
-  if constexpr (kWidth == (width) && std::is_same_v<T, f16>) PARTITA_PRODUCT_OF("f16", width)
+#define PARTITA_PRODUCT_IF(condition, width, by_terms)                                                \
+  if constexpr ((condition) && std::is_same_v<T, bf16>) PARTITA_PRODUCT_OF("bf16", width, by_terms); \
+  if constexpr ((condition) && std::is_same_v<T, f16>) PARTITA_PRODUCT_OF("f16", width, by_terms)
+#define PARTITA_PRODUCT(width) PARTITA_PRODUCT_IF(kWidth == (width), width, "0, 0")
 // clang-format on
 
 // sums (+)= left [64, 16] * right [kWidth, 16]^T, in the background. Each warp has 16 rows, laid out as by `mma`.
@@ -158,6 +159,15 @@ __device__ inline void start_product(float (&sums)[kWidth / 2], uint64_t left, u
   PARTITA_PRODUCT(192);
   PARTITA_PRODUCT(224);
   PARTITA_PRODUCT(256);
+}
+
+// The same for 256 columns, where the rows of the right factor, or of both, may be the terms of the sums.
+template <typename T, bool kLeftByTerms, bool kRightByTerms>
+__device__ inline void start_widest_product(float (&sums)[128], uint64_t left, uint64_t right, int adds) {
+  static_assert(kRightByTerms || !kLeftByTerms);
+  PARTITA_PRODUCT_IF(!kRightByTerms, 256, "0, 0");
+  PARTITA_PRODUCT_IF(kRightByTerms && !kLeftByTerms, 256, "0, 1");
+  PARTITA_PRODUCT_IF(kLeftByTerms, 256, "1, 1");
 }
 
 #undef PARTITA_FOUR

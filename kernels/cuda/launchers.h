@@ -55,6 +55,7 @@ bool try_attend_decoded_in_fp32(Queue& queue, const CachedAttentionOp& op);
 void merge_partials(Queue& queue, const CachedAttentionOp& op, float unit);
 void attend_backward(Queue& queue, const AttentionBackwardOp& op);
 
+void cap(Queue& queue, const Tensor& logits, float limit);
 void fold_logits(Queue& queue, const FoldLogitsOp& op);
 void step_search(Queue& queue, const SearchOp& op);
 

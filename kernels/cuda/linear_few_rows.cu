@@ -3,7 +3,8 @@
 // still running.
 //
 // A warp sums sixteen rows of the weight from end to end, as the tensor cores' left factor. Another warp copies them
-// for it.
+// for it. With a few pairs of a token and an expert, each pair is such an operation, and they share one launch.
+#include "kernels/cuda/expert_launchers.h"
 #include "kernels/cuda/few_rows.cuh"
 #include "kernels/cuda/launchers.h"
 
@@ -198,7 +199,7 @@ __device__ inline void multiply(float (&sums)[4], int steps, Ring& ring, const u
 }
 
 // A thread's sums[2 * half + i] is for the tile's row lane / 4 + 8 * half, and the input's row 2 * (lane % 4) + i.
-template <typename T>
+template <typename T, int kRun>
 __device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, const uint4* inputs) {
   const int lane = threadIdx.x % kWarp;
   const int width = op.output.cols;
@@ -216,9 +217,9 @@ __device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, 
 
   float totals[4];
   inputs += op.place_of(min(lane % 8, static_cast<int>(op.input.rows) - 1), lane / 8);
-  for (int done = 0; done < op.steps; done += kRunSteps<T>) {
+  for (int done = 0; done < op.steps; done += kRun) {
     float sums[4] = {};
-    multiply<T>(sums, min(kRunSteps<T>, op.steps - done), ring, inputs + done * (kStageTerms / 8));
+    multiply<T>(sums, min(kRun, op.steps - done), ring, inputs + done * (kStageTerms / 8));
 #pragma unroll
     for (int i = 0; i < 4; ++i) totals[i] = done == 0 ? sums[i] : sums[i] + totals[i];
   }
@@ -235,12 +236,9 @@ __device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, 
   }
 }
 
-#endif
-
-template <typename T>
-__global__ void __launch_bounds__((kInputWarps + kMostSummers) * kWarp, 2)
-    linear_few_rows_kernel(const __grid_constant__ Arguments op) {
-#if __CUDA_ARCH__ >= 800
+// A sum restarts after kRun steps.
+template <typename T, int kRun>
+__device__ inline void run_block(const Arguments& op) {
   extern __shared__ Stage rings[];
   __shared__ Ring::Barriers barriers[kMostSummers * kMostStages];
   __shared__ volatile bool has_inputs;
@@ -257,7 +255,7 @@ __global__ void __launch_bounds__((kInputWarps + kMostSummers) * kWarp, 2)
     stage_inputs<T>(op, inputs);
     if (threadIdx.x == 0) has_inputs = true;
     for (int tile = first_tile; tile < op.tiles; tile += gridDim.x * op.summers)
-      multiply_tile<T>(op, tile, ring, inputs);
+      multiply_tile<T, kRun>(op, tile, ring, inputs);
   } else {
     // The memory serves requests in turn, so every byte on its way delays the few loads that a step is waiting for.
     const int count = (small_quotient(op.tiles - first_tile - 1, gridDim.x * op.summers) + 1) * op.steps;
@@ -272,32 +270,105 @@ __global__ void __launch_bounds__((kInputWarps + kMostSummers) * kWarp, 2)
     }
     finish_copies();
   }
+}
 #endif
+
+constexpr int kMostBlockThreads = (kInputWarps + kMostSummers) * kWarp;
+
+template <typename T>
+__global__ void __launch_bounds__(kMostBlockThreads, 2) linear_few_rows_kernel(const __grid_constant__ Arguments op) {
+#if __CUDA_ARCH__ >= 800
+  run_block<T, kRunSteps<T>>(op);
+#endif
+}
+
+// What turns the first pair's operation, on a whole stack, into that of any pair.
+struct Pairs {
+  const int32_t* experts;
+  ExpertRows rows;
+  int of_input_row;
+  bool are_settled;
+};
+
+// The grid's second dimension counts the pairs. Sums never restart, as in grouped_mma.cu.
+template <typename T>
+__global__ void __launch_bounds__(kMostBlockThreads, 2) linear_few_pairs_kernel(Arguments op, const Pairs pairs) {
+#if __CUDA_ARCH__ >= 800
+  if (!pairs.are_settled) await_predecessor();
+  const int expert = __ldcg(pairs.experts + blockIdx.y);
+  const int64_t start = pairs.rows.row(/*count=*/0, expert, 0);
+  const int64_t first = max(-start, int64_t{0});
+  const int64_t end = min(pairs.rows.each, op.weight.rows - start);
+  if (end <= first) return await_predecessor();
+
+  const auto move = [](Tensor& tensor, int64_t values) {
+    tensor.data += values * (tensor.dtype == DType::f32 ? sizeof(float) : sizeof(T));
+  };
+  move(op.weight, (start + first) * op.weight.stride);
+  move(op.input, blockIdx.y / pairs.of_input_row * op.input.stride);
+  move(op.bias, expert * pairs.rows.each + first);
+  move(op.output, blockIdx.y * op.output.stride + first);
+  if (!op.gated) op.output.cols = end - first;
+  run_block<T, 1 << 20>(op);
+#endif
+}
+
+struct Launch {
+  Arguments arguments;
+  int64_t blocks;
+  int threads;
+  int64_t bytes;
+};
+
+// For an operation that has so many of the GPU's multiprocessors.
+std::optional<Launch> plan_launch(const Gpu& gpu, int64_t processors, const Tensor& weight, const LinearOp& op) {
+  const std::optional<Op> served = Op::of(weight, op);
+  if (!served || !gpu.copies_in_background()) return std::nullopt;
+  Arguments arguments{*served, weight};
+
+  // Every warp gets the same number of tiles.
+  arguments.tiles = static_cast<int>(ceil_div(op.output.cols, arguments.tile_cols()));
+  const int64_t rounds = ceil_div(arguments.tiles, processors * kMostSummers);
+  arguments.summers = static_cast<int>(ceil_div(arguments.tiles, processors * rounds));
+  const int64_t stage_bytes = arguments.summers * static_cast<int64_t>(sizeof(Stage));
+  arguments.stages = arguments.count_stages(gpu, stage_bytes, rounds);
+  if (arguments.stages == 0) return std::nullopt;
+  arguments.early_window = std::min<int>(ceil_div(kEarlyWindowBytes, stage_bytes), arguments.stages);
+  arguments.window = std::min<int>(ceil_div(kWindowBytes, stage_bytes), arguments.stages);
+  arguments.lead = kLeadBytes / stage_bytes;
+  return Launch{arguments, ceil_div(arguments.tiles, rounds * arguments.summers),
+                (kInputWarps + arguments.summers) * kWarp, arguments.stages * stage_bytes + arguments.input_bytes()};
 }
 
 }  // namespace
 
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op) {
-  const Gpu& gpu = queue.gpu;
-  const std::optional<Op> served = Op::of(weight, op);
-  if (!served || !gpu.copies_in_background()) return false;
-  Arguments arguments{*served, weight};
-
-  // Every warp gets the same number of tiles.
-  arguments.tiles = static_cast<int>(ceil_div(op.output.cols, arguments.tile_cols()));
-  const int64_t rounds = ceil_div(arguments.tiles, gpu.multiprocessors * kMostSummers);
-  arguments.summers = static_cast<int>(ceil_div(arguments.tiles, gpu.multiprocessors * rounds));
-  const int64_t stage_bytes = arguments.summers * static_cast<int64_t>(sizeof(Stage));
-  arguments.stages = arguments.count_stages(gpu, stage_bytes, rounds);
-  if (arguments.stages == 0) return false;
-  arguments.early_window = std::min<int>(ceil_div(kEarlyWindowBytes, stage_bytes), arguments.stages);
-  arguments.window = std::min<int>(ceil_div(kWindowBytes, stage_bytes), arguments.stages);
-  arguments.lead = kLeadBytes / stage_bytes;
-  const int64_t bytes = arguments.stages * stage_bytes + arguments.input_bytes();
+  const std::optional<Launch> plan = plan_launch(queue.gpu, queue.gpu.multiprocessors, weight, op);
+  if (!plan) return false;
   with_narrow_type(weight.dtype, [&]<typename T>(T) {
-    reserve_shared(linear_few_rows_kernel<T>, bytes);
-    launch(queue, linear_few_rows_kernel<T>, ceil_div(arguments.tiles, rounds * arguments.summers),
-           (kInputWarps + arguments.summers) * kWarp, bytes, arguments);
+    reserve_shared(linear_few_rows_kernel<T>, plan->bytes);
+    launch(queue, linear_few_rows_kernel<T>, plan->blocks, plan->threads, plan->bytes, plan->arguments);
+  });
+  return true;
+}
+
+bool try_few_pairs_linear(Queue& queue, const Tensor& stack, const ExpertLinearOp& op) {
+  if (!op.transposes || op.rows.interleaved || op.accumulate || op.scale != 1) return false;
+  const int64_t count = op.output.rows;
+  const std::optional<Launch> plan =
+      plan_launch(queue.gpu, std::max<int64_t>(queue.gpu.multiprocessors / count, 1), stack,
+                  {.input = op.input.slice_rows(0, 1),
+                   .norm = op.norm,
+                   .bias = op.bias,
+                   .output = op.output.slice_rows(0, 1),
+                   .activation = op.activation,
+                   .gated = op.activation != Activation::none});
+  if (!plan) return false;
+  const Pairs pairs{op.choices.experts.row<int32_t>(), op.rows, op.choices.pairs_of_row(op.input), op.is_second};
+  with_narrow_type(stack.dtype, [&]<typename T>(T) {
+    reserve_shared(linear_few_pairs_kernel<T>, plan->bytes);
+    launch(queue, linear_few_pairs_kernel<T>, dim3(plan->blocks, count), plan->threads, plan->bytes, plan->arguments,
+           pairs);
   });
   return true;
 }

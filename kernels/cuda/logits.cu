@@ -1,4 +1,4 @@
-// The loss's running summary of logits, with a block for each row, and their gradient.
+// The logits' cap, the loss's running summary of them, with a block for each row, and their gradient.
 #include "kernels/cuda/elementwise.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/training_launchers.h"
@@ -8,6 +8,17 @@ namespace partita::cuda {
 namespace {
 
 constexpr int kLoads = 4;  // runs that a thread has in flight
+
+__global__ void __launch_bounds__(kRunThreads) cap_kernel(const Tensor logits, float limit, bool aligned) {
+  admit_successor();
+  const Place<kRunOf<float>> place(logits, aligned);
+  await_predecessor();
+  if (place.count == 0) return;
+  auto run = place.load<float>(logits);
+#pragma unroll
+  for (float& logit : run.values) logit = limit * tanhf(logit / limit);
+  place.store<float>(logits, run);
+}
 
 // One pass: each thread keeps its sum relative to the largest logit that it has seen. The order of the sums follows
 // from the range's width alone.
@@ -118,10 +129,21 @@ __global__ void __launch_bounds__(kRunThreads) logit_gradient_kernel(const Logit
         slopes.gain * __expf((is_kept ? kept[i] : logits[i] * inverse_temperature) + shift) - slopes.everywhere;
     if (i == label) run.values[i] -= slopes.at_label;
   }
+  if (op.cap > 0) {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i)
+      run.values[i] *=
+          slope_of_cap(is_kept ? (kept[i] + (shift + summary.maximum)) * folded.temperature : logits[i], op.cap);
+  }
   place.template store<T>(op.gradient, run);
 }
 
 }  // namespace
+
+void cap(Queue& queue, const Tensor& logits, float limit) {
+  launch(queue, cap_kernel, blocks_for_runs<kRunOf<float>>(logits), kRunThreads, 0, logits, limit,
+         rows_aligned(logits));
+}
 
 void fold_logits(Queue& queue, const FoldLogitsOp& op) {
   const bool is_short = op.logits.bytes() / op.logits.rows <= 32768;

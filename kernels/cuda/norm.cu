@@ -59,10 +59,16 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
     Eight<float> y;
 #pragma unroll
     for (int i = 0; i < 8; ++i) y.values[i] = x[i];
-    if (op.kept_input.rows > 0) {
+    if (op.kept_input.cols > 0) {
       op.kept_input.dtype == DType::bf16 ? store(op.kept_input, y, bf16()) : store(op.kept_input, y, float());
     }
     y = (run == 0 ? first_gains : gains_at(col)).apply(norm, x, mean, factor);
+    if (op.accumulate) {
+      const Eight<float> before = load_eight(row_of<float>(op.output, blockIdx.x) + col, width - col, aligned);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) y.values[i] += before[i];
+      return store(op.output, y, float());
+    }
     store(op.output, y, T());
     if (op.updates_input) store(op.input, y, float());
   });
@@ -75,8 +81,8 @@ void normalize(Queue& queue, const NormOp& op) {
   // A few rows finish soonest on many threads, and many rows need many loads in flight.
   const int64_t runs = op.output.rows <= 2 * queue.gpu.multiprocessors ? 1 : kRuns;
   const int64_t threads = std::min<int64_t>(round_up(ceil_div(op.input.cols, runs * 8), kWarp), kMostThreads);
-  with_type(op.output.dtype, [&]<typename T>(T) {
-    const auto kernel = op.input.dtype == DType::bf16 ? normalize_kernel<bf16, T> : normalize_kernel<float, T>;
+  with_type(op.accumulate ? op.norm.weight.dtype : op.output.dtype, [&]<typename T>(T) {
+    const auto kernel = op.input.dtype == DType::f32 ? normalize_kernel<float, T> : normalize_kernel<T, T>;
     launch(queue, kernel, op.output.rows, threads, 2 * ceil_div(op.input.cols, kChunkCols) * sizeof(float), op,
            aligned);
   });

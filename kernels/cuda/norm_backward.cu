@@ -13,7 +13,7 @@ constexpr int kFewRuns = 2;         // of four columns, for each thread
 constexpr int kManyRuns = kWidestNorm / (kMostThreads * 4);
 
 // Four of a norm's weights, or ones if it has none.
-__device__ inline Run<float, 4> load_weights(const Tensor& weight, int col) {
+__device__ inline Run<float, 4> stored_weights(const Tensor& weight, int col) {
   if (weight.rows == 0) return {{1, 1, 1, 1}};
   if (weight.dtype == DType::f32) return load_run<4>(row_of<float>(weight, 0) + col, weight.cols - col, false);
   const auto bits = load_run<4>(row_of<uint16_t>(weight, 0) + col, weight.cols - col, false);
@@ -51,7 +51,11 @@ __global__ void __launch_bounds__(kMostThreads)
   Run<float, 4> weights[kRuns];
   Run<float, 4> weight_sum[kRuns] = {};
   Run<float, 4> bias_sum[kRuns] = {};
-  each_run([&](int run, int col, int /*count*/) { weights[run] = load_weights(norm.weight, col); });
+  each_run([&](int run, int col, int /*count*/) {
+    weights[run] = stored_weights(norm.weight, col);
+#pragma unroll
+    for (float& weight : weights[run].values) weight += norm.offset;
+  });
   await_predecessor();
 
   for (int row = blockIdx.x; row < op.input.rows; row += gridDim.x) {
@@ -109,7 +113,10 @@ auto kernel_for(int runs, bool plain) {
 
 void normalize_backward(Queue& queue, const NormBackwardOp& op, const BlockSums& scratch) {
   if (op.norm.kind == NormKind::none) {
-    return dropout(queue, {.input = op.output_gradient, .output = op.input_gradient, .accumulate = op.accumulate});
+    return dropout(queue, {.input = op.output_gradient,
+                           .output = op.input_gradient,
+                           .accumulate = op.accumulate,
+                           .scale = op.norm.scale});
   }
   const int64_t width = op.input.cols;
   const int runs = width <= kMostThreads * kFewRuns * 4 ? kFewRuns : kManyRuns;

@@ -48,7 +48,7 @@ class ChunkSums {
 };
 
 __device__ inline float factor_of(const Norm& norm, float mean_square) {
-  return norm.kind == NormKind::none ? 1 : __fmul_rn(norm.scale, rsqrtf(mean_square + norm.epsilon));
+  return norm.kind == NormKind::none ? norm.scale : __fmul_rn(norm.scale, rsqrtf(mean_square + norm.epsilon));
 }
 
 // A lane's share of a norm's weight and bias.
@@ -64,7 +64,7 @@ struct Gains {
     Eight<float> y;
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      y.values[i] = fmaf(__fmul_rn(x[i] - mean, factor), norm.weight.rows > 0 ? weight[i] : 1, bias[i]);
+      y.values[i] = fmaf(__fmul_rn(x[i] - mean, factor), norm.weight.rows > 0 ? weight[i] + norm.offset : 1, bias[i]);
     return y;
   }
 

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ 
     store_eight(row_of<T>(op.kept_input, blockIdx.x) + head_start + places[half], runs[half], 8, true);
   const auto read = [&](int place) {
     const float value = runs[place / 8][place % 8];
-    return is_normed ? value * (op.factor * inverse) * gains[place / 8][place % 8] : value * op.factor;
+    return is_normed ? value * (op.factor * inverse) * (gains[place / 8][place % 8] + norm.offset) : value * op.factor;
   };
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       for (int half = 0; half < 2; ++half) {
         const float slope = (half == 0 ? slopes.x : slopes.y) * op.factor * inverse;
         thread_sums[8 * half + pair][threadIdx.x] += inputs[half][pair] * slope;
-        weighted[8 * half + pair] = gains[half][pair] * slope;
+        weighted[8 * half + pair] = (gains[half][pair] + norm.offset) * slope;
         along += inputs[half][pair] * weighted[8 * half + pair];
       }
     }
@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(kThreads) rotary_kernel(const __grid_constant_
       scale *= rsqrtf(reduce_lanes(squares, Sum()) / size + norm.epsilon);
     }
     const auto read = [&](int i) {
-      return static_cast<float>(values[i]) * scale * (gain != nullptr ? static_cast<float>(gain[i]) : 1);
+      return static_cast<float>(values[i]) * scale * (gain != nullptr ? static_cast<float>(gain[i]) + norm.offset : 1);
     };
     for (int pair = lane; pair < pairs; pair += kWarp) {
       const auto [low, high] = places_of(op, pair);
@@ -217,8 +217,10 @@ __global__ void __launch_bounds__(kThreads)
         for (int pair = lane; pair < pairs; pair += kWarp) {
           const auto [low, high] = places_of(op, pair);
           const float2 slopes = angles.turn(pair, values[low], values[high]);
-          body(low, input[low], gain != nullptr ? static_cast<float>(gain[low]) : 1, slopes.x * op.factor);
-          body(high, input[high], gain != nullptr ? static_cast<float>(gain[high]) : 1, slopes.y * op.factor);
+          body(low, input[low], gain != nullptr ? static_cast<float>(gain[low]) + norm.offset : 1,
+               slopes.x * op.factor);
+          body(high, input[high], gain != nullptr ? static_cast<float>(gain[high]) + norm.offset : 1,
+               slopes.y * op.factor);
         }
       };
       float inverse = 1;

@@ -35,6 +35,7 @@ PARTITA_ON_DEVICE void follow_chosen(Team& team, const SearchOp& op, int64_t fir
     permute(op.history.tokens, place);
     if (op.history.log_probabilities.cols > 0) permute(op.history.log_probabilities, place);
     permute(op.slots, op.first_position(first) + place);
+    if (op.window_slots.cols > 0) permute(op.window_slots, op.first_position(first) + place);
   });
   team.each(op.rules.width, [&](int offset) {
     op.rows[first + offset].score = op.chosen[first + offset].score;

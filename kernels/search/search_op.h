@@ -170,8 +170,9 @@ struct SearchOp {
 
   // By row. Search s has the rows from s * rules.rows_of_a_search().
   SearchRow* rows = nullptr;
-  TokenTable history;    // the first input, and then the generated tokens
-  Table<int32_t> slots;  // the KV cache's table, in which a beam takes over the past of another
+  TokenTable history;           // the first input, and then the generated tokens
+  Table<int32_t> slots;         // the KV cache's table, in which a beam takes over the past of another
+  Table<int32_t> window_slots;  // the same for its windowed layers, or without columns
   Features features;
   Hypothesis* hypotheses = nullptr;  // in no order within a search
   TokenTable hypothesis_tokens;      // laid out as `history`

@@ -6,32 +6,6 @@
 #include "core/error.h"
 
 namespace partita {
-namespace {
-
-template <typename Value>
-const Value& look_up(const std::map<std::string, Value>& known, const std::string& name, std::string_view what,
-                     const Settings& config) {
-  if (const auto found = known.find(name); found != known.end()) return found->second;
-  std::string names;
-  for (const auto& entry : known) names += (names.empty() ? "" : ", ") + entry.first;
-  throw InputError("{}: {} \"{}\" is not supported; the supported ones are: {}", config.origin(), what, name, names);
-}
-
-}  // namespace
-
-ModelSpec describe_model(const Settings& config, const HasTensor& has_tensor) {
-  static const std::map<std::string, decltype(&describe_t5)> families{
-      {"bart", describe_bart},   {"bloom", describe_bloom}, {"falcon", describe_falcon}, {"gpt2", describe_gpt2},
-      {"gptj", describe_gptj},   {"llama", describe_llama}, {"mistral", describe_llama}, {"opt", describe_opt},
-      {"qwen2", describe_llama}, {"qwen3", describe_llama}, {"t5", describe_t5}};
-  const auto describe = look_up(families, config.require<std::string>("model_type"), "model_type", config);
-  if (config.has("quantization_config")) {
-    throw InputError("{}: quantization_config is not supported; use fp32, fp16 or bf16 weights", config.origin());
-  }
-  ModelSpec spec = describe({config, has_tensor});
-  refuse_other_model(config, spec.encoder.has_value());
-  return spec;
-}
 
 Activation Source::activation(std::string_view key, const std::string& fallback) const {
   static const std::map<std::string, Activation> activations{{"relu", Activation::relu},
@@ -41,7 +15,7 @@ Activation Source::activation(std::string_view key, const std::string& fallback)
                                                              {"gelu_pytorch_tanh", Activation::gelu_tanh},
                                                              {"silu", Activation::silu},
                                                              {"swish", Activation::silu}};
-  return look_up(activations, config.get<std::string>(key).value_or(fallback), "the activation", config);
+  return look_up(activations, config.get<std::string>(key).value_or(fallback), "the activation");
 }
 
 int32_t Source::padding_id(std::optional<int32_t> fallback, const ModelSpec& spec) const {
@@ -50,17 +24,16 @@ int32_t Source::padding_id(std::optional<int32_t> fallback, const ModelSpec& spe
   return static_cast<int32_t>(id.get<int64_t>() + (id < 0 ? spec.vocabulary : 0));
 }
 
+float Source::positive(std::string_view key, double fallback) const {
+  const float value = number(key, fallback);
+  if (!(value > 0)) config.refuse(key, "it must be above 0");
+  return value;
+}
+
 float Source::dropout(std::string_view key, double fallback) const {
   const float rate = number(key, fallback);
   if (!(rate >= 0 && rate < 1)) config.refuse(key, "it must be at least 0 and less than 1");
   return rate;
-}
-
-void Source::note_layerdrop(std::string_view key, ModelSpec& spec) const {
-  if (const float rate = number(key, 0); rate > 0) {
-    spec.untrainable = fmt::format("{}: {} is {}, but skipping layers at random is not supported; set it to 0",
-                                   config.origin(), key, rate);
-  }
 }
 
 void Source::forbid(std::string_view key) const {
@@ -87,9 +60,8 @@ std::string Source::tied(std::initializer_list<std::string> names) const {
   return *names.begin();
 }
 
-ModelSpec Source::start(int64_t hidden, int64_t vocabulary, std::initializer_list<std::string> embeddings,
-                        bool is_tied) const {
-  const std::string head = "lm_head.weight";
+ModelSpec Source::start(int64_t hidden, int64_t vocabulary, std::initializer_list<std::string> embeddings, bool is_tied,
+                        const std::string& head) const {
   ModelSpec spec{hidden, hidden, size({"vocab_size"}, vocabulary)};
   spec.vocabulary = spec.stored_vocabulary;
   is_tied = flag("tie_word_embeddings", is_tied);

@@ -32,6 +32,7 @@ ModelSpec describe_gpt2(const Source& source) {
   spec.decoder.positions = LearnedPositions{base + "wpe.weight", *spec.position_limit};
   spec.decoder.final_norm = source.layer_norm(base + "ln_f");
   spec.decoder.dropout = gpt_dropout(source, 0.1);
+  spec.embeds_token_types = true;
   spec.default_tokens.end = 50256;
   return spec;
 }

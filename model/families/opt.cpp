@@ -36,10 +36,11 @@ ModelSpec describe_opt(const Source& source) {
   spec.position_limit = source.size({"max_position_embeddings"}, 2048);
   spec.decoder.positions = LearnedPositions{base + "embed_positions.weight", *spec.position_limit, 2};
   const float dropout = source.dropout("dropout", 0.1);
-  spec.decoder.dropout = {
-      .attention = source.dropout("attention_dropout", 0), .attention_output = dropout, .mlp_output = dropout};
+  spec.decoder.dropout = {.attention = source.dropout("attention_dropout", 0),
+                          .attention_output = dropout,
+                          .mlp_output = dropout,
+                          .layer = source.dropout("layerdrop", 0)};
   spec.padding_id = source.padding_id(1, spec);
-  source.note_layerdrop("layerdrop", spec);
   spec.default_tokens.end = 2;
   return spec;
 }

@@ -55,6 +55,19 @@ void stretch_as_yarn(const Settings& rope, double base, double trained_length, d
   rotary.factor = static_cast<float>(positive(rope, "attention_factor", implied));
 }
 
+void stretch_as_longrope(const Settings& rope, double trained_length, double length, RotaryPositions& rotary) {
+  const std::vector<Settings> factors = rope["short_factor"].items();
+  if (factors.size() != rotary.frequencies.size())
+    rope.refuse("short_factor", fmt::format("it must have {} numbers", rotary.frequencies.size()));
+  for (size_t i = 0; i < factors.size(); ++i) {
+    if (factors[i].number() <= 0) factors[i].refuse("it must be above 0");
+    rotary.frequencies[i] /= static_cast<float>(factors[i].number());
+  }
+  const double factor = std::max(positive(rope, "factor", length / trained_length), 1.0);
+  rotary.factor = static_cast<float>(
+      positive(rope, "attention_factor", std::sqrt(1 + std::log(factor) / std::log(trained_length))));
+}
+
 }  // namespace
 
 // In fp32, as the models were trained: a position multiplies any difference.
@@ -66,40 +79,49 @@ std::vector<float> rotary_frequencies(double base, int size) {
   return frequencies;
 }
 
-void read_rotary(const Source& source, int head_size, int64_t default_positions, ModelSpec& spec) {
+Settings rope_section(const Source& source) {
+  return source.config.section(source.config.section("rope_scaling").values().empty() ? "rope_parameters"
+                                                                                      : "rope_scaling");
+}
+
+RotaryPositions read_rotary(const Source& source, const Settings& rope, int head_size, const RotaryDefaults& defaults,
+                            ModelSpec& spec) {
   const Settings& config = source.config;
-  const bool is_scaled = !config.section("rope_scaling").values().empty();
-  const Settings rope = config.section(is_scaled ? "rope_scaling" : "rope_parameters");
   for (const auto& item : rope.values().items()) {
     if (item.value().is_object()) rope.refuse(item.key(), "all layers must have the same rotary positions");
   }
-  for (const Settings* place : {&config, &rope}) {
-    if (positive(*place, "partial_rotary_factor", 1) != 1)
-      place->refuse("partial_rotary_factor", "only 1 is supported");
-  }
-  if (head_size % 2 != 0)
-    throw InputError("{}: rotary positions need an even head size, not {}", config.origin(), head_size);
-  const double base = positive(rope, "rope_theta", positive(config, "rope_theta", 10000));
-  const int64_t length = source.size({"max_position_embeddings"}, default_positions);
-  constexpr std::string_view kTrained = "original_max_position_embeddings";
-  const double trained_length = positive(config, kTrained, positive(rope, kTrained, length));
+  constexpr std::string_view kShare = "partial_rotary_factor";
+  const double share = positive(rope, kShare, positive(config, kShare, defaults.share.value_or(1)));
+  if (share > 1 || (share < 1 && !defaults.share))
+    (rope.has(kShare) ? rope : config).refuse(kShare, defaults.share ? "it must be at most 1" : "only 1 is supported");
+  const auto turned = static_cast<int>(head_size * share);
+  if (turned % 2 != 0 || turned == 0)
+    throw InputError("{}: rotary positions need an even head size, not {}", config.origin(), turned);
 
-  RotaryPositions rotary{rotary_frequencies(base, head_size)};
+  const double base = positive(rope, "rope_theta", positive(config, "rope_theta", defaults.theta));
+  const int64_t length = source.size({"max_position_embeddings"}, defaults.positions);
+  constexpr std::string_view kTrained = "original_max_position_embeddings";
+  const double trained_length = positive(
+      config, kTrained, defaults.trained_positions ? *defaults.trained_positions : positive(rope, kTrained, length));
+  RotaryPositions rotary{rotary_frequencies(base, turned)};
   const std::string_view type_key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string type = rope.get<std::string>(type_key).value_or("default");
+  // Past the limits that two of these set, transformers' frequencies depend on the batch and on earlier calls.
   if (type == "linear") {
     stretch(rotary.frequencies, positive(rope, "factor"), [](size_t) { return 1; });
   } else if (type == "llama3") {
     stretch_as_llama3(rope, trained_length, rotary);
   } else if (type == "yarn") {
     stretch_as_yarn(rope, base, trained_length, static_cast<double>(length), rotary);
+  } else if (type == "longrope") {
+    stretch_as_longrope(rope, trained_length, static_cast<double>(length), rotary);
+    spec.position_limit = static_cast<int64_t>(trained_length);
   } else if (type == "dynamic") {
-    // Up to here it changes nothing. Further on, transformers' frequencies depend on the batch and on earlier calls.
     spec.position_limit = length;
   } else if (type != "default") {
-    rope.refuse(type_key, "the supported ones are: default, dynamic, linear, llama3, yarn");
+    rope.refuse(type_key, "the supported ones are: default, dynamic, linear, llama3, longrope, yarn");
   }
-  spec.decoder.positions = std::move(rotary);
+  return rotary;
 }
 
 }  // namespace partita

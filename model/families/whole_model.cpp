@@ -11,12 +11,10 @@ namespace partita {
 namespace {
 
 // A base model counts, since its head is the embedding or else is found missing. FSDP renames the class that it wraps.
-bool is_language_model(std::string name, bool has_encoder) {
+bool is_language_model(std::string name, std::string_view families, bool is_conditional) {
   if (name.starts_with("FSDP")) name.erase(0, 4);
-  const std::string_view families =
-      has_encoder ? "Bart T5 MT5" : "Bloom Falcon RW GPT2 GPTJ OPT Llama Mistral Ministral Qwen2 Qwen3";
   const std::string_view heads =
-      has_encoder ? "ForConditionalGeneration WithLMHeadModel Model" : "ForCausalLM LMHeadModel Model";
+      is_conditional ? "ForConditionalGeneration WithLMHeadModel Model" : "ForCausalLM LMHeadModel Model";
   for (const std::string_view family : split_words(families)) {
     for (const std::string_view head : split_words(heads)) {
       if (strcasecmp(name.c_str(), fmt::format("{}{}", family, head).c_str()) == 0) return true;
@@ -25,11 +23,17 @@ bool is_language_model(std::string name, bool has_encoder) {
   return false;
 }
 
+bool has_window(const ModelSpec& spec) {
+  return std::ranges::any_of(spec.decoder.blocks, [](const BlockSpec& block) {
+    return std::get<SelfAttentionSpec>(block.sublayers.front().branches.front()).heads.window > 0;
+  });
+}
+
 }  // namespace
 
-void refuse_other_model(const Settings& config, bool has_encoder) {
+void refuse_other_model(const Settings& config, std::string_view classes, bool is_conditional, bool has_encoder) {
   for (const std::string& name : Setting(config, "architectures").texts()) {
-    if (is_language_model(name, has_encoder)) continue;
+    if (is_language_model(name, classes, is_conditional)) continue;
     config.refuse(
         "architectures",
         "only a family's own language model is supported; name the folder of the model that it was made from");
@@ -52,9 +56,7 @@ void refuse_other_cache(const Settings& config, const ModelSpec& spec) {
   constexpr std::string_view kCause = "transformers would apply it only while generating; remove it";
   if (config.integer("num_kv_shared_layers", 0) > 0) config.refuse("num_kv_shared_layers", kCause);
   const std::string type = config.get<std::string>("model_type").value_or("");
-  if (type.starts_with("qwen") || (type == "mistral" && (config.has("layer_types") || config.has("sliding_window")))) {
-    return;
-  }
+  if (type.starts_with("qwen") || has_window(spec)) return;
   const std::vector<std::string> kinds = Setting(config, "layer_types").texts();
   if (!kinds.empty() && std::ranges::count(kinds, "full_attention") == std::ssize(kinds)) return;
   const int64_t positions =

@@ -65,16 +65,22 @@ SelfAttention::SelfAttention(const SelfAttentionSpec& spec, const WeightScope& w
     : heads_(spec.heads),
       query_key_value_(weights, input_parts(spec), stack.hidden),
       output_(weights, {{spec.output, stack.hidden}}, heads_.width()),
-      query_norm_(weights.table, weights.prefix, spec.query_norm, heads_.size),
-      key_norm_(weights.table, weights.prefix, spec.key_norm, heads_.size),
+      query_norm_(weights.table, weights.prefix, spec.query_norm, spec.norms_each_head ? heads_.size : heads_.width()),
+      key_norm_(weights.table, weights.prefix, spec.key_norm, spec.norms_each_head ? heads_.size : heads_.key_width()),
+      norms_each_head_(spec.norms_each_head),
+      rotary_(spec.rotary),
       dropout_(stack.dropouts.add(&DropoutRates::attention)) {
   stack.buffers.need_scratch(projected_width(), heads_.width());
+  if (!norms_each_head_) stack.buffers.need_sums(heads_.width());
+  if (rotary_) first_frequency_ = stack.buffers.add_frequencies(rotary_->frequencies);
+  if (spec.sinks) sinks_ = weights.table.add_vector(weights.prefix + *spec.sinks, heads_.count);
   if (stack.is_decoder) cache_layer_ = stack.buffers.self_attention.add_layer(heads_, stack.has_bias_table);
 }
 
 SelfAttention::Saved SelfAttention::take_saved(TapeScope& tape) const {
+  const int64_t normed = query_norm_.exists() ? heads_.width() + heads_.key_width() : 0;
   return {take_attention(tape, heads_, projected_width(), tape.max_distance),
-          tape.take(tape.dtype, query_norm_.exists() ? heads_.width() + heads_.key_width() : 0)};
+          norms_each_head_ ? tape.take(tape.dtype, normed) : tape.take_norm_input(normed)};
 }
 
 SelfAttention::Projected SelfAttention::split(const Tensor& memory, int64_t rows) const {
@@ -84,17 +90,30 @@ SelfAttention::Projected SelfAttention::split(const Tensor& memory, int64_t rows
 }
 
 RotaryOp SelfAttention::rotation(const StackContext& stack, const Projected& projected) const {
-  RotaryOp op = stack.rotary.value();
-  op.heads = heads_;
-  op.vectors = projected.queries_and_keys;
+  const auto& [frequencies, interleaved, factor] = rotary_.value();
+  RotaryOp op{heads_,
+              projected.queries_and_keys,
+              stack.input.tokens.positions,
+              stack.pass.scratch.frequencies.slice_cols(first_frequency_, std::ssize(frequencies)),
+              interleaved,
+              factor};
+  if (!norms_each_head_) return op;
   op.query_norm = query_norm_.bind(stack.pass);
   op.key_norm = key_norm_.bind(stack.pass);
   return op;
 }
 
+void SelfAttention::for_each_wide_norm(const std::function<void(const NormLayer&, int64_t, int64_t)>& use) const {
+  if (norms_each_head_) return;
+  use(query_norm_, 0, heads_.width());
+  use(key_norm_, heads_.width(), heads_.key_width());
+}
+
 AttentionOp SelfAttention::attention(const BranchCall& call, const Saved* saved, const Projected& projected) const {
   const Sequences& sequences = call.stack.input.tokens.sequences;
-  return with_outputs({heads_, call.stack.bias, call.stack.causal, sequences, sequences, projected.queries,
+  PositionBias bias = call.stack.bias;
+  bias.sinks = call.stack.pass.vector(sinks_);
+  return with_outputs({heads_, bias, call.stack.causal, sequences, sequences, projected.queries,
                        KeyValues::halves(projected.keys_and_values)},
                       call, saved, dropout_);
 }
@@ -117,18 +136,27 @@ void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
   const AttentionOp whole = attention(call, saved, projected);
 
   call.project_input(query_key_value_, {.output = projected.all});
-  if (call.stack.rotary) {
+  const Tensor kept = saved != nullptr && query_norm_.exists() ? saved->before_norms.slice_rows(0, rows) : Tensor();
+  for_each_wide_norm([&](const NormLayer& norm, int64_t first, int64_t count) {
+    const Tensor own = projected.all.slice_cols(first, count);
+    pass.kernels.normalize(
+        {own, norm.bind(pass), own, /*updates_input=*/false, kept.empty() ? kept : kept.slice_cols(first, count)});
+  });
+  if (rotary_) {
     RotaryOp op = rotation(call.stack, projected);
-    if (saved != nullptr && query_norm_.exists()) op.kept_input = saved->before_norms.slice_rows(0, rows);
+    if (norms_each_head_) op.kept_input = kept;
     pass.kernels.rotate(op);
   }
   if (input.kind == StackInput::Kind::step) {
     const StepBatch& step = pass.batch.step;
     const Tensor cache = pass.cache.memory(cache_layer_, heads_);
-    if (!step.only_decodes()) pass.kernels.store({projected.keys_and_values, step.slots.slice_rows(0, rows), cache});
+    const bool has_own_slots = pass.cache.has_window_slots(cache_layer_);
+    const Tensor slots = (has_own_slots ? step.window_slots : step.slots).slice_rows(0, rows);
+    if (!step.only_decodes()) pass.kernels.store({projected.keys_and_values, slots, cache});
     pass.kernels.attend_cached({heads_, whole.bias, /*causal=*/true, whole.queries, input.tokens.positions,
-                                whole.output, cache, pass.cache.table, step.self_attention.work(),
-                                step.only_decodes() ? projected.keys_and_values : Tensor(), step.only_decodes()});
+                                whole.output, cache, has_own_slots ? pass.cache.window_table : pass.cache.table,
+                                step.self_attention.work(), step.only_decodes() ? projected.keys_and_values : Tensor(),
+                                step.only_decodes()});
   } else {
     pass.kernels.attend(with_whole_rows(call.stack, projected, whole));
   }
@@ -149,15 +177,26 @@ void SelfAttention::backward(const BranchBackward& call, const Saved& saved) con
                   {.forward = with_whole_rows(stack, projected, attention(call.forward, &saved, projected)),
                    .query_gradient = gradient.queries,
                    .memory_gradient = KeyValues::halves(memory_gradient),
-                   .bias_gradient = stack.bias_gradient});
+                   .bias_gradient = stack.bias_gradient,
+                   .sink_gradient = pass.vector_gradient(sinks_)});
   if (shared != nullptr) {
     pass.kernels.gather(
         {memory_gradient, shared->copies, shared->first_copies.slice_rows(0, rows + 1), gradient.keys_and_values});
   }
-  if (stack.rotary) {
-    pass.training->kernels.rotate_backward({rotation(stack, gradient), saved.before_norms.slice_rows(0, rows),
-                                            query_norm_.weight_gradient(pass), key_norm_.weight_gradient(pass)});
+  const Tensor kept = saved.before_norms.slice_rows(0, rows);
+  if (rotary_) {
+    const RotaryOp turn = rotation(stack, gradient);
+    pass.training->kernels.rotate_backward(
+        norms_each_head_
+            ? RotaryBackwardOp{turn, kept, query_norm_.weight_gradient(pass), key_norm_.weight_gradient(pass)}
+            : RotaryBackwardOp{turn});
   }
+  for_each_wide_norm([&](const NormLayer& norm, int64_t first, int64_t count) {
+    const Tensor own = gradient.all.slice_cols(first, count);
+    const Tensor sums = pass.scratch.selected.reshaped(rows, count);
+    norm.backward(pass, {kept.slice_cols(first, count), {}, own, sums});
+    pass.training->kernels.cast(sums, own);
+  });
   call.project_input(query_key_value_, gradient.all);
 }
 
@@ -198,11 +237,11 @@ void CrossAttention::prefill(const Pass& pass) const {
   if (!slots.empty()) pass.kernels.store({output, slots, pass.cache.memory(cache_layer_, heads_)});
 }
 
-void CrossAttention::prefill_backward(const Pass& pass) const {
-  const int64_t tokens = pass.batch.sources.ids.rows;
-  key_value_.backward(
-      pass, Lease(pass.parameters, key_value_unit_), pass.scratch.source_features.slice_rows(0, tokens),
-      {memory_gradient(pass), pass.training->scratch.source_features.slice_rows(0, tokens), /*accumulate=*/true});
+void CrossAttention::prefill_backward(const Pass& pass, bool was_skipped) const {
+  const int64_t tokens = was_skipped ? 0 : pass.batch.sources.ids.rows;
+  key_value_.backward(pass, Lease(pass.parameters, key_value_unit_), pass.scratch.source_features.slice_rows(0, tokens),
+                      {memory_gradient(pass).slice_rows(0, tokens),
+                       pass.training->scratch.source_features.slice_rows(0, tokens), /*accumulate=*/true});
   pass.training->gradients->finish(key_value_unit_);
 }
 

@@ -11,6 +11,13 @@ CrossAttention build(const CrossAttentionSpec& spec, const WeightScope& weights,
 }
 Mlp build(const MlpSpec& spec, const WeightScope& weights, StackScope& stack) { return {spec, weights, stack}; }
 
+Experts build(const ExpertsSpec& spec, const WeightScope& weights, StackScope& stack) { return {spec, weights, stack}; }
+
+// Where a branch leaves a result that is changed before it is added, or finds that result's gradient.
+Tensor own_result(const BranchCall& call) {
+  return call.stack.pass.scratch.selected.reshaped(call.residual.rows, call.residual.cols);
+}
+
 // Where the sublayer's norm `index` leaves its output.
 Tensor normed(const BranchCall& call, size_t index) {
   const int64_t rows = call.residual.rows;
@@ -21,16 +28,19 @@ Tensor normed(const BranchCall& call, size_t index) {
 
 Block::Block(const BlockSpec& spec, StackScope& stack) : name_(spec.name), unit_(stack.table.add_unit(name_)) {
   const WeightScope weights{stack.table, stack.buffers, unit_, name_ + ".", stack.rows()};
-  for (const auto& [norms, branches, place] : spec.sublayers) {
-    Sublayer& sublayer = sublayers_.emplace_back(Sublayer{place});
+  for (const auto& [norms, branches, place, result_norm, result_scale] : spec.sublayers) {
+    Sublayer& sublayer = sublayers_.emplace_back(
+        Sublayer{place, {stack.table, weights.prefix, result_norm, stack.hidden, result_scale}});
+    if (sublayer.result_norm.changes_values()) stack.buffers.need_sums(stack.hidden);
     stack.buffers.need_norms(std::ssize(norms));
     for (const NormSpec& norm : norms) sublayer.norms.emplace_back(stack.table, weights.prefix, norm, stack.hidden);
     for (const BranchSpec& branch : branches) {
       sublayer.branches.push_back(
           std::visit([&](const auto& layer) -> Branch { return build(layer, weights, stack); }, branch));
       if (stack.dropouts.joins_branches() && &branch != &branches.back()) continue;
-      const auto rate =
-          std::holds_alternative<MlpSpec>(branch) ? &DropoutRates::mlp_output : &DropoutRates::attention_output;
+      const auto rate = std::holds_alternative<MlpSpec>(branch) || std::holds_alternative<ExpertsSpec>(branch)
+                            ? &DropoutRates::mlp_output
+                            : &DropoutRates::attention_output;
       sublayer.dropouts.resize(sublayer.branches.size(), stack.dropouts.add(rate));
     }
   }
@@ -39,9 +49,9 @@ Block::Block(const BlockSpec& spec, StackScope& stack) : name_(spec.name), unit_
 std::vector<Block::SavedSublayer> Block::take_saved(TapeScope& tape, int64_t hidden) const {
   std::vector<SavedSublayer> all;
   for (const Sublayer& sublayer : sublayers_) {
-    SavedSublayer& saved =
-        all.emplace_back(SavedSublayer{tape.take(tape.dtype == DType::bf16 ? tape.dtype : DType::f32, hidden),
-                                       tape.take(tape.dtype, sublayer.place == NormPlace::after ? hidden : 0)});
+    SavedSublayer& saved = all.emplace_back(SavedSublayer{
+        tape.take_norm_input(hidden), tape.take(tape.dtype, sublayer.place == NormPlace::after ? hidden : 0),
+        tape.take_norm_input(sublayer.result_norm.exists() ? hidden : 0)});
     for (const Branch& branch : sublayer.branches) {
       std::visit([&](const auto& layer) { saved.branches.emplace_back(layer.take_saved(tape)); }, branch);
     }
@@ -69,6 +79,15 @@ void Block::backward(const StackContext& stack, const Tensor& gradient, const Sa
   stack.pass.training->gradients->finish(unit_);
 }
 
+void Block::skip(const Pass& pass, bool is_backward) const {
+  { const Lease lease(pass.parameters, unit_); }
+  if (is_backward) pass.training->gradients->finish(unit_);
+}
+
+bool Block::is_shaped_as(const Block& other) const {
+  return std::ranges::equal(sublayers_, other.sublayers_, {}, &Sublayer::kind, &Sublayer::kind);
+}
+
 void Block::run_sublayers(const BranchCall& call, const Saved* saved) const {
   for (size_t i = 0; i < sublayers_.size(); ++i) {
     sublayers_[i].forward(call, saved != nullptr ? &saved->sublayers[i] : nullptr);
@@ -78,10 +97,19 @@ void Block::run_sublayers(const BranchCall& call, const Saved* saved) const {
 void Block::Sublayer::forward(BranchCall call, const SavedSublayer* saved) const {
   const Pass& pass = call.stack.pass;
   const auto run = [&](size_t i) {
+    BranchCall own = call;
+    own.replaces = result_norm.changes_values();
+    if (own.replaces) own.residual = own_result(call);
     const auto run_layer = [&]<typename Layer>(const Layer& layer) {
-      layer.forward(call, saved != nullptr ? &std::get<typename Layer::Saved>(saved->branches[i]) : nullptr);
+      layer.forward(own, saved != nullptr ? &std::get<typename Layer::Saved>(saved->branches[i]) : nullptr);
     };
     std::visit(run_layer, branches[i]);
+    if (!own.replaces) return;
+    pass.kernels.normalize({.input = own.residual,
+                            .norm = result_norm.bind(pass),
+                            .output = call.residual,
+                            .kept_input = saved != nullptr ? saved->result.slice_rows(0, call.residual.rows) : Tensor(),
+                            .accumulate = true});
   };
   if (saved == nullptr && place == NormPlace::before && branches.size() == 1) {
     call.input = call.residual;
@@ -109,7 +137,7 @@ void Block::Sublayer::forward(BranchCall call, const SavedSublayer* saved) const
 
 void Block::Sublayer::backward(BranchCall call, const SavedSublayer& saved) const {
   const Pass& pass = call.stack.pass;
-  const Tensor& gradient = call.residual;
+  const Tensor gradient = call.residual;
   const Tensor input = saved.norm_input.slice_rows(0, gradient.rows);
   const auto through_norm_in_place = [&] { norms.front().backward(pass, {input, {}, gradient, gradient}); };
   // Only a sum over branches needs fp32.
@@ -122,6 +150,12 @@ void Block::Sublayer::backward(BranchCall call, const SavedSublayer& saved) cons
   if (place == NormPlace::after) through_norm_in_place();
   for (size_t i = 0; place != NormPlace::after && i < norms.size(); ++i) {
     pass.kernels.normalize({input, norms[i].bind(pass), normed(call, i)});
+  }
+  if (result_norm.changes_values()) {
+    call.residual = own_result(call);
+    result_norm.backward(
+        pass,
+        {result_norm.exists() ? saved.result.slice_rows(0, gradient.rows) : gradient, {}, gradient, call.residual});
   }
   for (size_t i = 0; i < branches.size(); ++i) {
     select_branch(i, &saved, call);

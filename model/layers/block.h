@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "model/layers/attention.h"
+#include "model/layers/experts.h"
 #include "model/layers/mlp.h"
 
 namespace partita {
@@ -11,14 +12,15 @@ namespace partita {
 // A transformer block: sublayers that each update the residual stream. Its matrices are one unit, leased for the
 // length of forward or backward.
 class Block {
-  using Branch = std::variant<SelfAttention, CrossAttention, Mlp>;
+  using Branch = std::variant<SelfAttention, CrossAttention, Mlp, Experts>;
 
  public:
   // Norms' outputs are cheap, so backward computes them again.
   struct SavedSublayer {
-    Tensor norm_input;    // bf16 if T is, and otherwise fp32, since it can pass fp16's range
+    Tensor norm_input;
     Tensor branch_input;  // T, if the norm comes after the branch
-    std::vector<std::variant<SelfAttention::Saved, CrossAttention::Saved, Mlp::Saved>> branches;
+    Tensor result;        // as its norm reads it, if it has one
+    std::vector<std::variant<SelfAttention::Saved, CrossAttention::Saved, Mlp::Saved, Experts::Saved>> branches;
   };
 
   struct Saved {
@@ -35,6 +37,11 @@ class Block {
   void forward(const StackContext& stack, const Tensor& residual, const Saved* saved) const;
   // Turns the gradient of the block's output into that of its input.
   void backward(const StackContext& stack, const Tensor& gradient, const Saved& saved) const;
+  // In place of either, in a pass that drops the block. The lease keeps the trace stable.
+  void skip(const Pass& pass, bool is_backward) const;
+
+  // Whether the two save tensors of the same shapes.
+  bool is_shaped_as(const Block& other) const;
   bool reads_normed() const { return sublayers_.front().place == NormPlace::after; }
   // Null if it has none.
   const CrossAttention* cross_attention() const;
@@ -42,10 +49,12 @@ class Block {
  private:
   struct Sublayer {
     NormPlace place;
+    NormLayer result_norm;
     std::vector<NormLayer> norms;
     std::vector<Branch> branches;
     std::vector<Dropout> dropouts;  // of each branch's result
 
+    size_t kind() const { return branches.front().index(); }
     void forward(BranchCall call, const SavedSublayer* saved) const;
     void backward(BranchCall call, const SavedSublayer& saved) const;
     // Sets the call's input and dropout to those of one branch.

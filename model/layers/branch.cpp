@@ -11,7 +11,7 @@ void BranchCall::project_input(const Linear& linear, LinearOp op) const {
 void BranchCall::project_output(const Linear& linear, const Tensor& mixed) const {
   const Pass& pass = stack.pass;
   if (!dropout.exists()) {
-    linear.forward(pass, lease, {.input = mixed, .output = residual, .accumulate = true});
+    linear.forward(pass, lease, {.input = mixed, .output = residual, .accumulate = !replaces});
     return;
   }
   // In fp32, since the result can pass fp16's range.

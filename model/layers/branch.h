@@ -2,7 +2,7 @@
 
 #include "model/layers/linear.h"
 
-// A branch is a layer that reads the residual stream and adds its result to it: attention, or an MLP. Each has
+// A branch is a layer that reads the residual stream and adds its result to it: attention, an MLP, or experts. Each has
 //   Saved                  the activations that backward needs, as tensors on a tape
 //   take_saved(scope)      room for those
 //   forward(call, saved)   where `saved` is null outside training
@@ -26,9 +26,8 @@ struct StackContext {
   const StackInput& input;
   bool causal = false;
   PositionBias bias;
-  std::optional<RotaryOp> rotary;  // less what each layer fills in
-  Tensor dropout_keys;             // in training: int32 [tokens, 1]
-  Tensor bias_gradient;            // in backward
+  Tensor dropout_keys;   // in training: int32 [tokens, 1]
+  Tensor bias_gradient;  // in backward
 
   Dropout bind(Dropout dropout) const {
     if (!pass.has_dropout()) return {};
@@ -45,6 +44,7 @@ struct BranchCall {
   std::optional<Norm> norm;  // fused into the first matmul; never in training
   Tensor residual;           // fp32 [tokens, hidden]
   Dropout dropout;
+  bool replaces = false;  // the result takes the place of `residual`, which may then be T, and has no dropout
 
   // The branch's first matmul, which reads `input`. `op` says where the result goes.
   void project_input(const Linear& linear, LinearOp op) const;

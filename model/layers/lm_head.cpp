@@ -22,6 +22,7 @@ void LmHead::compute_logits(const Pass& pass, const Tensor& features, const Tens
     Lease(pass.parameters, range.unit)
         .linear(range.weight, {.input = features, .bias = part_of(pass.vector(bias_), range), .output = part});
   }
+  pass.kernels.cap(logits, cap_);
 }
 
 void LmHead::summarize(Kernels& kernels, const Tensor& logits, float temperature, const Tensor& summaries) const {
@@ -58,7 +59,7 @@ void LmHead::backward(const Pass& pass, const Tensor& features, const Tensor& we
       const auto through_tile = [&](const FoldLogitsOp& tile, int64_t first) {
         const int64_t rows = tile.labels.rows;
         const Tensor gradient = tile.kept.empty() ? training.scratch.logits.reshaped(rows, range->count) : tile.kept;
-        training.kernels.logit_gradient({tile, vocabulary(), weights.slice_rows(first, rows), gradient});
+        training.kernels.logit_gradient({tile, vocabulary(), weights.slice_rows(first, rows), gradient, cap_});
         lease.linear_backward(range->weight, {gradient, features_gradient.slice_rows(first, rows),
                                               /*accumulate=*/range != ranges_.rbegin()});
         training.add_weight_gradient(range->weight, gradient, features.slice_rows(first, rows));
@@ -101,6 +102,7 @@ void LmHead::for_each_tile(const Pass& pass, const Lease& lease, const Range& ra
     const auto part = [&](const Tensor& whole) { return whole.empty() ? whole : whole.slice_rows(first, rows); };
     const Tensor logits = logits_in(tile_memory(pass), rows, range.count);
     lease.linear(range.weight, {.input = part(features), .bias = part_of(pass.vector(bias_), range), .output = logits});
+    pass.kernels.cap(logits, cap_);
     use({.logits = logits,
          .first_id = range.first_id,
          .labels = part(all.labels),

@@ -10,7 +10,8 @@ namespace partita {
 class LmHead {
  public:
   // The table is the token embedding's if the two are tied.
-  LmHead(const Embedding& table, std::optional<ParameterId> bias) : ranges_(table.ranges()), bias_(bias) {}
+  LmHead(const Embedding& table, std::optional<ParameterId> bias, float cap)
+      : ranges_(table.ranges()), bias_(bias), cap_(cap) {}
 
   // `logits` is fp32 [rows, vocabulary].
   void compute_logits(const Pass& pass, const Tensor& features, const Tensor& logits) const;
@@ -39,6 +40,7 @@ class LmHead {
 
   std::vector<Range> ranges_;
   std::optional<ParameterId> bias_;
+  float cap_;
 };
 
 }  // namespace partita

@@ -5,6 +5,7 @@ namespace {
 
 std::vector<LinearPart> gate_and_up(const MlpSpec& spec) {
   if (!spec.gate) return {{spec.up, spec.width}};
+  if (spec.gate == spec.up) return {{spec.up, 2 * spec.width}};
   return {{*spec.gate, spec.width}, {spec.up, spec.width}};
 }
 

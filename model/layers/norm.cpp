@@ -8,6 +8,7 @@ NormLayer::NormLayer(TableBuilder& table, const std::string& prefix, const std::
   if (!spec) return;
   kind_ = spec->kind;
   epsilon_ = spec->epsilon;
+  offset_ = spec->offset;
   if (!spec->has_weight) return;
   weight_ = table.add_vector(prefix + spec->name + ".weight", width);
   if (kind_ == NormKind::layer) bias_ = table.add_vector(prefix + spec->name + ".bias", width);

@@ -45,15 +45,25 @@ std::vector<float> alibi_biases(const AlibiPositions& spec, int64_t positions) {
   return biases;
 }
 
+std::vector<float> sinusoids(const SinusoidalPositions& spec, int64_t positions, int64_t width) {
+  const int64_t sines = std::ssize(spec.frequencies);
+  std::vector<float> values((positions + 1) * width);
+  for (int64_t position = 0; position < positions; ++position) {
+    for (int64_t col = 0; col < std::min(width, 2 * sines); ++col) {
+      const double angle = static_cast<double>(position + spec.offset) * spec.frequencies[col % sines];
+      values[position * width + col] = static_cast<float>(col < sines ? std::sin(angle) : std::cos(angle));
+    }
+  }
+  return values;
+}
+
 }  // namespace
 
-Tensor take_position_table(Arena& arena, const StackSpec& stack, int64_t longest) {
+Tensor take_position_table(Arena& arena, const StackSpec& stack, int64_t longest, int64_t hidden) {
   if (const auto* bucketed = std::get_if<BucketedPositions>(&stack.positions)) {
     return arena.take(DType::i32, 2 * int64_t{bucketed->max_distance} + 1, 1);
   }
-  if (const auto* rotary = std::get_if<RotaryPositions>(&stack.positions)) {
-    return arena.take(DType::f32, 1, std::ssize(rotary->frequencies));
-  }
+  if (std::holds_alternative<SinusoidalPositions>(stack.positions)) return arena.take(DType::f32, longest + 1, hidden);
   const auto* alibi = std::get_if<AlibiPositions>(&stack.positions);
   return alibi != nullptr ? arena.take(DType::f32, alibi->heads, longest) : Tensor();
 }
@@ -61,8 +71,8 @@ Tensor take_position_table(Arena& arena, const StackSpec& stack, int64_t longest
 void fill_position_table(Device& device, const StackSpec& stack, const Tensor& table) {
   if (const auto* bucketed = std::get_if<BucketedPositions>(&stack.positions)) {
     device.write(table, position_buckets(*bucketed, stack.causal));
-  } else if (const auto* rotary = std::get_if<RotaryPositions>(&stack.positions)) {
-    device.write(table, rotary->frequencies);
+  } else if (const auto* sinusoidal = std::get_if<SinusoidalPositions>(&stack.positions)) {
+    device.write(table, sinusoids(*sinusoidal, table.rows - 1, table.cols));
   } else if (const auto* alibi = std::get_if<AlibiPositions>(&stack.positions)) {
     device.write(table, alibi_biases(*alibi, table.cols));
   }

@@ -64,6 +64,8 @@ struct TapeScope {
   int64_t source_memory_width = 0;
 
   Tensor take(DType type, int64_t width) const { return arena.take(type, tokens, width); }
+  // In bf16 if T is, and otherwise in fp32, since it can pass fp16's range.
+  Tensor take_norm_input(int64_t width) const { return take(dtype == DType::bf16 ? dtype : DType::f32, width); }
 };
 
 }  // namespace partita

@@ -1,5 +1,7 @@
 #include "model/layers/stack.h"
 
+#include "core/random.h"
+
 namespace partita {
 
 Stack::Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table, BufferNeeds& buffers)
@@ -16,10 +18,19 @@ Stack::Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table,
     project_in_.emplace(table, buffers, scope.rows(), *spec.project_in, model.hidden, model.embedding_width);
   if (const auto* learned = std::get_if<LearnedPositions>(&spec.positions)) {
     const int64_t rows = learned->offset + learned->count;
-    learned_positions_.emplace(table, Piece{learned->table, {rows, model.hidden}, 0, rows});
+    const Piece whole{learned->table, {rows, model.hidden}, 0, rows};
+    if (learned->trains) {
+      learned_positions_.emplace(table, whole);
+    } else {
+      fixed_positions_ = table.add({whole}, model.hidden, std::nullopt, /*trains=*/false);
+    }
+  } else if (const auto* sinusoidal = std::get_if<SinusoidalPositions>(&spec.positions)) {
+    buffers.uncounted_token = sinusoidal->uncounted_token;
   } else if (const auto* bucketed = std::get_if<BucketedPositions>(&spec.positions)) {
-    bucket_biases_ = table.add({{bucketed->table, {bucketed->buckets, bucketed->heads}, 0, bucketed->buckets}},
-                               bucketed->heads, std::nullopt);
+    for (const std::string& name : bucketed->tables) {
+      bucket_biases_.push_back(table.add({{name, {bucketed->buckets, bucketed->heads}, 0, bucketed->buckets}},
+                                         bucketed->heads, std::nullopt));
+    }
   }
 }
 
@@ -31,9 +42,9 @@ Stack::Saved Stack::take_saved(TapeScope& tape, bool recomputes) const {
   for (const Block& block : blocks_) {
     Block::Saved& own = saved.blocks.emplace_back();
     if (recomputes) own.input = tape.take(DType::f32, model_.hidden);
-    // A stack's blocks all have the same shapes.
-    const bool shares = recomputes && saved.blocks.size() > 1;
-    own.sublayers = shares ? saved.blocks.front().sublayers : block.take_saved(tape, model_.hidden);
+    const auto alike = std::ranges::find_if(blocks_, [&](const Block& other) { return other.is_shaped_as(block); });
+    const bool shares = recomputes && &*alike != &block;
+    own.sublayers = shares ? saved.blocks[alike - blocks_.begin()].sublayers : block.take_saved(tape, model_.hidden);
   }
   if (!spec_.causal) saved.output = tape.take(DType::f32, model_.hidden);
   saved.output_keys = spec_.causal ? tape.take(DType::i32, 1) : saved.dropout_keys;
@@ -41,36 +52,61 @@ Stack::Saved Stack::take_saved(TapeScope& tape, bool recomputes) const {
 }
 
 Tensor Stack::forward(const Pass& pass, const StackInput& input, const Embedding& embedding, const Saved* saved) const {
-  const StackContext context = context_of(pass, input, saved);
+  StackContext context = context_of(pass, input, saved);
   const Tensor residual = pass.scratch.residual.slice_rows(0, input.tokens.ids.rows);
   embed(context, embedding, residual, saved);
   for (size_t i = 0; i < blocks_.size(); ++i) {
-    blocks_[i].forward(context, residual, saved != nullptr ? &saved->blocks[i] : nullptr);
+    bind_bias(i, context);
+    skips(pass, i) ? blocks_[i].skip(pass, /*is_backward=*/false)
+                   : blocks_[i].forward(context, residual, saved != nullptr ? &saved->blocks[i] : nullptr);
   }
   return residual;
 }
 
 void Stack::backward(const Pass& pass, const StackInput& input, const Embedding& embedding, const Saved& saved) const {
   StackContext context = context_of(pass, input, &saved);
-  if (bucket_biases_) context.bias_gradient = pass.training->gradients->replicated(*bucket_biases_);
   const Tensor gradient = pass.training->scratch.residual.slice_rows(0, input.tokens.ids.rows);
-  for (size_t i = blocks_.size(); i-- > 0;) blocks_[i].backward(context, gradient, saved.blocks[i]);
+  for (size_t i = blocks_.size(); i-- > 0;) {
+    bind_bias(i, context);
+    skips(pass, i) ? blocks_[i].skip(pass, /*is_backward=*/true)
+                   : blocks_[i].backward(context, gradient, saved.blocks[i]);
+  }
   embed_backward(context, embedding, gradient, saved);
 }
 
 StackContext Stack::context_of(const Pass& pass, const StackInput& input, const Saved* saved) const {
-  const Tensor& table = spec_.causal ? pass.scratch.decoder_positions : pass.scratch.encoder_positions;
+  const Tensor& table = position_table(pass);
   StackContext context{pass, input, spec_.causal};
-  if (bucket_biases_) context.bias = {pass.parameters.replicated(*bucket_biases_), table};
+  if (!bucket_biases_.empty()) context.bias.bucket = table;
   if (std::holds_alternative<AlibiPositions>(spec_.positions)) context.bias.by_key = table;
-  if (const auto* rotary = std::get_if<RotaryPositions>(&spec_.positions)) {
-    context.rotary = {.positions = input.tokens.positions,
-                      .frequencies = table,
-                      .interleaved = rotary->interleaved,
-                      .factor = rotary->factor};
-  }
   if (saved != nullptr) context.dropout_keys = saved->dropout_keys.slice_rows(0, input.tokens.ids.rows);
   return context;
+}
+
+void Stack::bind_bias(size_t block, StackContext& context) const {
+  if (bucket_biases_.empty()) return;
+  const Pass& pass = context.pass;
+  const ParameterId id = bucket_biases_[block % bucket_biases_.size()];
+  context.bias.table = pass.parameters.replicated(id);
+  if (pass.training != nullptr && pass.training->gradients != nullptr)
+    context.bias_gradient = pass.training->gradients->replicated(id);
+}
+
+bool Stack::skips(const Pass& pass, size_t block) const {
+  if (!pass.has_dropout()) return false;
+  const uint64_t bits = random_bits(random_bits(pass.training->layer_stream, spec_.causal ? 1 : 0), block);
+  return static_cast<float>(bits >> 40) * 0x1p-24F < spec_.dropout.layer;
+}
+
+bool Stack::write_sinusoids(const StackContext& stack, const Tensor& residual) const {
+  const auto* sinusoidal = std::get_if<SinusoidalPositions>(&spec_.positions);
+  if (sinusoidal == nullptr) return false;
+  const Pass& pass = stack.pass;
+  const Tensor& table = position_table(pass);
+  pass.kernels.embed(table, {.ids = stack.input.tokens.positions, .output = residual});
+  if (const auto& token = sinusoidal->uncounted_token)
+    pass.kernels.embed(table.slice_rows(table.rows - 1, 1), {stack.input.tokens.ids, *token, residual});
+  return true;
 }
 
 void Stack::embed(const StackContext& stack, const Embedding& embedding, const Tensor& residual,
@@ -79,14 +115,17 @@ void Stack::embed(const StackContext& stack, const Embedding& embedding, const T
   const PackedTokens& tokens = stack.input.tokens;
   const int64_t rows = residual.rows;
   const Tensor embedded = project_in_ ? pass.scratch.selected.reshaped(rows, model_.embedding_width) : residual;
-  embedding.forward(pass, {.ids = tokens.ids, .output = embedded, .scale = spec_.embedding_scale});
+  const bool has_positions = write_sinusoids(stack, residual);
+  embedding.forward(
+      pass, {.ids = tokens.ids, .output = embedded, .scale = spec_.embedding_scale, .accumulate = has_positions});
   if (project_in_) {
     if (saved != nullptr) pass.training->kernels.cast(embedded, saved->embedded.slice_rows(0, rows));
     project_in_->forward(pass, {.input = embedded, .norm = Norm(), .output = residual});
   }
-  if (learned_positions_) {
-    learned_positions_->forward(
-        pass, {.ids = tokens.positions, .first_id = first_position(), .output = residual, .accumulate = true});
+  if (learned_positions_ || fixed_positions_) {
+    const EmbedOp op{.ids = tokens.positions, .first_id = first_position(), .output = residual, .accumulate = true};
+    learned_positions_ ? learned_positions_->forward(pass, op)
+                       : pass.kernels.embed(pass.parameters.replicated(*fixed_positions_), op);
   }
   if (embedding_norm_.exists() || blocks_.front().reads_normed()) {
     pass.kernels.normalize({residual, embedding_norm_.bind(pass), pass.scratch.normed.slice_rows(0, rows),
@@ -141,8 +180,8 @@ void Stack::prefill_cross_attention(const Pass& pass) const {
 
 // Apart from the blocks' backward: between blocks, these small units would be too short to hide a block's transfers.
 void Stack::prefill_cross_attention_backward(const Pass& pass) const {
-  for (const Block& block : blocks_) {
-    if (const CrossAttention* cross = block.cross_attention()) cross->prefill_backward(pass);
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    if (const CrossAttention* cross = blocks_[i].cross_attention()) cross->prefill_backward(pass, skips(pass, i));
   }
 }
 

@@ -42,10 +42,19 @@ class Stack {
 
  private:
   StackContext context_of(const Pass& pass, const StackInput& input, const Saved* saved) const;
+  // Makes the context's position bias that of one block, and in backward its gradient too.
+  void bind_bias(size_t block, StackContext& context) const;
+  // Whether training drops the block. Every rank and every pass of a step agree on it.
+  bool skips(const Pass& pass, size_t block) const;
+  // Starts the residual with the positions' sinusoids. Returns false if it has none.
+  bool write_sinusoids(const StackContext& stack, const Tensor& residual) const;
   void embed(const StackContext& stack, const Embedding& embedding, const Tensor& residual, const Saved* saved) const;
   void embed_backward(const StackContext& stack, const Embedding& embedding, const Tensor& gradient,
                       const Saved& saved) const;
   void apply_final_dropout(const Pass& pass, const Tensor& values, const Saved& saved) const;
+  const Tensor& position_table(const Pass& pass) const {
+    return spec_.causal ? pass.scratch.decoder_positions : pass.scratch.encoder_positions;
+  }
   int64_t first_position() const { return -std::get<LearnedPositions>(spec_.positions).offset; }
 
   const StackSpec& spec_;
@@ -55,7 +64,8 @@ class Stack {
   NormLayer final_norm_;
   std::optional<Projection> project_in_;
   std::optional<Embedding> learned_positions_;
-  std::optional<ParameterId> bucket_biases_;
+  std::optional<ParameterId> fixed_positions_;
+  std::vector<ParameterId> bucket_biases_;
   Dropout embedding_dropout_;
   Dropout final_dropout_;
 };

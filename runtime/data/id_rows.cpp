@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "runtime/data/decoder_inputs.h"
 #include "runtime/data/row_kinds.h"
 
 namespace partita {
@@ -132,9 +133,7 @@ class IdReader {
   }
 
   void check_decoder_inputs(Values labels) {
-    labels.insert(labels.begin(), spec_.decoder_start_token);
-    labels.pop_back();
-    std::ranges::replace(labels, kIgnoredLabel, spec_.pad_token);
+    labels = decoder_inputs(std::move(labels), spec_);
     if (take("decoder_input_ids", 0).value_or(labels) == labels) return;
     row_.refuse("decoder_input_ids", "the decoder's inputs are always its start token and then the labels; remove it");
   }
@@ -153,7 +152,7 @@ class IdReader {
 
   void check_token_types() {
     const std::optional<Values> types = take("token_type_ids", 0);
-    if (!types || (!rules_.embeds_token_types && std::ranges::count(*types, 0) == std::ssize(*types))) return;
+    if (!types || (!spec_.embeds_token_types && std::ranges::count(*types, 0) == std::ssize(*types))) return;
     row_.refuse("token_type_ids", "tokens have no types here; remove that column");
   }
 

@@ -16,8 +16,7 @@ struct IdRow {
 struct IdRules {
   const ModelSpec& spec;
   bool has_loss = true;
-  bool embeds_token_types = false;  // even those of 0, as GPT-2 does
-  bool completion_only = true;      // otherwise a completion_mask is passed over
+  bool completion_only = true;  // otherwise a completion_mask is passed over
   bool takes_weights = false;
 };
 

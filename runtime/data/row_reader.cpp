@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "runtime/data/decoder_inputs.h"
 #include "runtime/data/id_rows.h"
 
 namespace partita {
@@ -34,12 +35,10 @@ TargetRule targets_for(const RowNeeds& needs) {
 }  // namespace
 
 RowNeeds needs_of(const ModelFolder& folder) {
-  const auto family = folder.config.get<std::string>("model_type");
   return {.spec = folder.spec,
           .tokenizer = folder.tokenizer.get(),
           .chat_template = folder.chat_template.get(),
-          .end_token = folder.end_token(),
-          .embeds_token_types = family == "gpt2" || family == "gptj"};
+          .end_token = folder.end_token()};
 }
 
 RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined)
@@ -140,7 +139,7 @@ void RowReader::read_ids(const Settings& row, Result& result) {
   const bool heeds_mask =
       needs_.sft && !states_completion_only_ ? row.has("prompt") && row.has("completion") : loss_.completion_only;
   auto [ids, labels, columns, weights] =
-      read_id_row(row, {needs_.spec, needs_.targets, needs_.embeds_token_types, heeds_mask, needs_.takes_weights});
+      read_id_row(row, {needs_.spec, needs_.targets, heeds_mask, needs_.takes_weights});
   example.token_weights = std::move(weights);
   if (loss_.assistant_only && needs_.targets && !labels)
     throw InputError("{}: assistant_only_loss needs a conversation, or assistant_masks beside the ids", row.origin());
@@ -327,9 +326,7 @@ void align_labels(Example& example, const ModelSpec& spec) {
   example.length = std::ssize(example.source) + std::ssize(example.labels);
   if (example.labels.empty()) return;
   if (spec.encoder) {
-    example.inputs = example.labels;
-    example.inputs.insert(example.inputs.begin(), spec.decoder_start_token);
-    std::replace(example.inputs.begin(), example.inputs.end(), kIgnoredLabel, spec.pad_token);
+    example.inputs = decoder_inputs(example.labels, spec);
   } else {
     example.first_label = example.labels.front();
     example.labels.erase(example.labels.begin());

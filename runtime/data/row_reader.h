@@ -21,7 +21,6 @@ struct RowNeeds {
   bool last_word = false;
   bool trains = false;
   bool keeps_logits = false;
-  bool embeds_token_types = false;
   std::optional<int64_t> default_block_size;  // for text alone
   std::optional<SftSettings> sft;
   DataKind kind = DataKind::plain;

@@ -180,24 +180,36 @@ std::vector<LabelScore> Engine::forward(const MicroBatch& rows) {
   if (shared_->turn_to_training()) ++cache_version_;
   TrainingBuffers& buffers = shared_->training();
   buffers.batch.set_rows(device(), rows);
+  layer_stream_ = rows.layer_stream;
   has_dropout_ = !rows.dropout_streams.empty();
   buffers.tape.set_dropout_keys(device(), rows.dropout_streams, rows.sources, rows.labels);
-  const TrainingPass training{*backend_.training_kernels, backward_scratch_, nullptr, has_dropout_};
+  const TrainingPass training{*backend_.training_kernels, backward_scratch_, nullptr, has_dropout_, layer_stream_};
+  training.kernels.clear(backward_scratch_.expert_loads);
   begin_pass(PassKind::train);
   model_.forward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   return buffers.batch.read_scores(device(), model_.spec().vocabulary);
 }
 
-void Engine::backward(std::vector<LabelWeight> weights, GradientSink& gradients) {
+void Engine::backward(std::vector<LabelWeight> weights, GradientSink& gradients, std::vector<float> load_weights) {
   TrainingBuffers& buffers = shared_->training();
   if (std::ssize(weights) != buffers.batch.label_places.rows) {
     throw Error("backward got {} weights for {} labels", weights.size(), buffers.batch.label_places.rows);
   }
   for (LabelWeight& label : weights) label.weight /= buffers.batch.temperature;
   device().write(buffers.tape.label_weights, weights);
-  const TrainingPass training{*backend_.training_kernels, backward_scratch_, &gradients, has_dropout_};
+  load_weights.resize(backward_scratch_.load_weights.cols);
+  device().write(backward_scratch_.load_weights, load_weights);
+  const TrainingPass training{*backend_.training_kernels, backward_scratch_, &gradients, has_dropout_, layer_stream_};
   model_.backward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   end_pass();
+}
+
+std::vector<ExpertLoad> Engine::expert_loads() { return device().read<ExpertLoad>(backward_scratch_.expert_loads); }
+
+void Engine::skip_backward() {
+  shared_->training().batch.set_rows(device(), {});
+  FinishRecorder nowhere;
+  backward({}, nowhere);
 }
 
 void Engine::change_weights(const std::function<void()>& change) {

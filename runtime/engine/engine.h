@@ -79,7 +79,12 @@ class Engine {
   const BatchLimits& training_limits() const { return training_limits_.value(); }
   // Forward returns a score for each label, in order. Backward must follow it, with a weight for each.
   std::vector<LabelScore> forward(const MicroBatch& rows);
-  void backward(std::vector<LabelWeight> weights, GradientSink& gradients);
+  // `load_weights` are as in a RouteBackwardOp, or empty for zeros.
+  void backward(std::vector<LabelWeight> weights, GradientSink& gradients, std::vector<float> load_weights = {});
+  // Between the two: each expert's load, for each layer that has experts in turn.
+  std::vector<ExpertLoad> expert_loads();
+  // In place of backward. It computes nothing, but leases what backward does, so the trace holds.
+  void skip_backward();
   // Collective. `change` alters the shards, on the compute stream. Weights are then gathered afresh.
   void change_weights(const std::function<void()>& change);
 
@@ -133,8 +138,9 @@ class Engine {
   std::map<DecodeShape, Executor::Captured> graphs_;
   std::optional<BatchLimits> training_limits_;
   BackwardScratch backward_scratch_;  // the tape's, cut down to those limits
-  bool has_dropout_ = false;          // in the last forward
-  EngineCounts counts_;               // less those of the present executor
+  bool has_dropout_ = false;          // in the last forward, like the next
+  uint64_t layer_stream_ = 0;
+  EngineCounts counts_;  // less those of the present executor
 };
 
 }  // namespace partita

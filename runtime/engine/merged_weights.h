@@ -16,9 +16,22 @@ class MergedWeights final : public WeightReader {
   ModelToExport to_export(const ModelFolder& folder) const;
 
  private:
+  // Where a tensor lies in a stack of experts that the adapter changes.
+  struct InStack {
+    const AdapterSpec::Module* module;
+    int64_t first_row;
+    int64_t each;  // rows of an expert
+  };
+
+  void add_to_experts(const InStack& place, int64_t first_row, const Tensor& host) const;
+
   ModelWeights adapted_;
   SavedTensors tensors_;
   std::map<std::string, Piece> sources_;  // where `adapted_` has each of them
+  std::map<std::string, InStack> stacks_;
+  // An expert's part of B is scattered, so the last one stays whole.
+  mutable const AdapterSpec::Module* last_module_ = nullptr;
+  mutable std::vector<float> last_b_;
 };
 
 }  // namespace partita

@@ -47,8 +47,18 @@ bool repeats_tied_head(const Checkpoint& files, const Settings& config, const Mo
   return headless.head == headless.decoder.embedding && hold_equal_rows(files, spec, spec.head, headless.head);
 }
 
+void carry_if_asked(const std::string& name, const std::vector<int64_t>& shape, ModelWeights& weights) {
+  Piece whole{name, shape};
+  if (!weights.model->parameters().carries(name) || whole.stored_size() == 0 || name.ends_with("position_ids")) return;
+  const int64_t cols = shape.empty() ? 1 : whole.stored_size() / shape.front();
+  whole.rows = whole.stored_size() / cols;
+  weights.carried.push_back({.pieces = {whole}, .rows = whole.rows, .cols = cols, .trains = false});
+}
+
 ModelWeights open_sharded(const std::shared_ptr<const ShardedCheckpoint>& files, const ModelFolder& folder) {
-  return {build_model(*files, folder), files, files->export_dtype()};
+  ModelWeights weights{build_model(*files, folder), files, files->export_dtype()};
+  for (const auto& [name, tensor] : files->manifest().tensors) carry_if_asked(name, tensor.shape, weights);
+  return weights;
 }
 
 class BlankWeights final : public WeightReader {
@@ -66,7 +76,9 @@ ModelWeights open_whole_model(const std::filesystem::path& path, const ModelFold
   if (keeps_ties && repeats_tied_head(*files, folder.config, model->spec())) {
     model = build_model(*files, folder, model->spec().head);
   }
-  return {model, files, files->dtype_of(model->spec().decoder.embedding)};
+  ModelWeights weights{model, files, files->dtype_of(model->spec().decoder.embedding)};
+  for (const auto& [name, shape] : files->shapes()) carry_if_asked(name, shape, weights);
+  return weights;
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct ModelWeights {
   std::shared_ptr<const WeightReader> reader;
   std::optional<DType> stored_dtype;
   const ShardedCheckpoint* resumed = nullptr;  // that `reader` reads, if training carries on from it
+  std::vector<Parameter> carried;              // the files' other tensors, which a save copies from `reader`
   // With an adapter whose weights have values.
   std::shared_ptr<const Model> base;
   std::shared_ptr<const WeightReader> base_reader;

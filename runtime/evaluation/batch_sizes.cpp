@@ -91,6 +91,16 @@ void size_generation(EvalSet& set, bool has_encoder, int64_t rows, int64_t token
   }
 }
 
+// Windowed layers set a window's slots aside for every row. If the cache holds far fewer rows than the batch has, a
+// smaller batch leaves more of it to those that run.
+bool wastes_windows(const MemoryPlanner& planner, const Capacity& capacity) {
+  constexpr int64_t kMostSurplus = 4;
+  const BatchLimits& wanted = capacity.inference;
+  const int window = planner.model().buffer_needs().self_attention.widest_window();
+  return window > 0 && wanted.sequences > 1 && wanted.decode_rows > 0 && wanted.longest > int64_t{2} * window &&
+         kMostSurplus * planner.plan(capacity).inference.cache_slots < wanted.cache_slots;
+}
+
 }  // namespace
 
 void size_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& training) {
@@ -103,7 +113,8 @@ void size_batches(EvalSet& set, const MemoryPlanner& planner, const Capacity& tr
   std::optional<int64_t> first_try;
   const auto fits = [&] {
     if (!first_try) first_try = set.limits.sequences;
-    return planner.holds(covering(training, capacity_for(set, set.limits, planner)));
+    const Capacity capacity = covering(training, capacity_for(set, set.limits, planner));
+    return planner.holds(capacity) && (set.settings.batch_size || !wastes_windows(planner, capacity));
   };
   (generation != nullptr ? size_generation : size_scoring)(set, planner.model().encoder().has_value(), rows,
                                                            useful.tokens, fits);

@@ -6,7 +6,10 @@
 namespace partita {
 namespace {
 
-PageAllocator pages_of(const Engine& engine) { return PageAllocator(engine.plan().inference.cache_slots / kPageSlots); }
+PageAllocator pages_of(Engine& engine) {
+  return PageAllocator(engine.plan().inference.cache_slots / kPageSlots,
+                       engine.buffers().cache.window_slots() / kPageSlots);
+}
 
 bool needs_other_ranks(const MemoryPlan& plan) {
   const auto has_collectives = [&](PassKind kind) {
@@ -49,8 +52,9 @@ void Generator::start(const GenerationSettings& settings, const std::vector<Exam
   }
   const int width = settings.rules.rows_of_a_search();
   const bool has_encoder = engine_.model().encoder().has_value();
-  scheduler_.emplace(pages_, SchedulerLimits{limits.decode_rows / width, width, limits.step_tokens,
-                                             has_encoder ? limits.sequences : 0, limits.source_tokens});
+  scheduler_.emplace(
+      pages_, SchedulerLimits{limits.decode_rows / width, width, limits.step_tokens, has_encoder ? limits.sequences : 0,
+                              limits.source_tokens, engine_.buffers().cache.window()});
   examples_ = &examples;
   scores_ = scores;
   in_lockstep_ = needs_other_ranks(engine_.plan());
@@ -85,7 +89,7 @@ Generator::Events Generator::step(const GenerationCallbacks& callbacks, bool wan
   Scheduler& scheduler = scheduler_.value();
   const int64_t preemptions = scheduler.preemptions();
   const Step step = scheduler.schedule(admits_);
-  StepWriter writer(engine_, search_.value(), step,
+  StepWriter writer(engine_, search_.value(), step, pages_.windows(),
                     [&](const Sequence& sequence) -> const Example& { return (*examples_)[example_of(sequence.id)]; });
   const Status all = agree({writer.shape(), !step.encoded.empty(), !step.chunks.empty(), step.is_full, is_busy(),
                             wants_pause, scheduler.running(), scheduler.admissible()});

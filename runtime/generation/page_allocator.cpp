@@ -20,6 +20,7 @@ Page PageAllocator::allocate() {
     published_.erase(pages_[page].published.value());
   }
   pages_[page] = {.users = 1};
+  windows_.forget(page);
   ++in_use_;
   return page;
 }

@@ -7,11 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "model/limits.h"
+#include "runtime/generation/window_pages.h"
 
 namespace partita {
-
-using Page = int32_t;
 
 // Keeps the books of the KV cache's pages, and touches no device. A page has a count of its users.
 //
@@ -19,7 +17,9 @@ using Page = int32_t;
 // keeps its contents after its last user has gone, until its room is needed. The least recently used goes first.
 class PageAllocator {
  public:
-  explicit PageAllocator(int64_t pages) : pages_(pages) {}
+  explicit PageAllocator(int64_t pages, int64_t window_pages = 0) : pages_(pages), windows_(pages, window_pages) {}
+
+  WindowPages& windows() { return windows_; }
 
   // The pages without a user.
   int64_t available() const { return std::ssize(pages_) - in_use_; }
@@ -51,6 +51,7 @@ class PageAllocator {
   static Key key_of(std::span<const int32_t> prompt, int64_t root, std::span<const Page> pages, int64_t index);
 
   std::vector<Entry> pages_;
+  WindowPages windows_;
   int64_t in_use_ = 0;
   Page untouched_ = 0;  // this page and all after it have never been used
   std::vector<Page> empty_;

@@ -1,6 +1,7 @@
 #include "runtime/generation/scheduler.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "core/tensor.h"
@@ -31,6 +32,8 @@ void Scheduler::add(const Request& request) {
 
 Step Scheduler::schedule(bool admits) {
   make_room();
+  for (Sequence* sequence : running_)
+    leave_window(*sequence, sequence->prefilled + sequence->stored - limits_.window + 1);
   tokens_left_ = limits_.step_tokens;
   encode_cost_left_ = limits_.encode_cost;
   promised_pages_ = 0;
@@ -92,6 +95,7 @@ void Scheduler::make_room() {
 }
 
 void Scheduler::release(Sequence& sequence) {
+  leave_window(sequence, std::numeric_limits<int64_t>::max());
   pages_.release(sequence.own_pages);
   pages_.release(sequence.prompt_pages);
   sequence.own_pages.clear();
@@ -116,9 +120,10 @@ bool Scheduler::admit(Step& step) {
   if (step.is_full) return false;
 
   pages_.retain(found);
-  sequence.prefilled = static_cast<int32_t>(std::min(length, std::ssize(found) * kPageSlots));
+  sequence.prefilled = static_cast<int32_t>(count_usable(found, length));
   sequence.prompt_pages = std::move(found);
   while (std::ssize(sequence.prompt_pages) < prompt_pages) sequence.prompt_pages.push_back(pages_.allocate());
+  hold_window(sequence, std::max(sequence.prefilled - limits_.window + 1, 0), sequence.prefilled);
   grow(sequence);
   promised_pages_ += growth_of(sequence);
   if (encodes) {
@@ -147,23 +152,70 @@ void Scheduler::advance(Sequence& sequence, Step& step) {
   }
   if (const int64_t count = std::min<int64_t>(sequence.steps - sequence.stored, tokens_left_ / width); count > 0) {
     step.chunks.push_back({&sequence, /*is_of_prompt=*/false, sequence.stored, static_cast<int32_t>(count)});
-    sequence.stored += static_cast<int32_t>(count);
+    store_inputs(sequence, static_cast<int32_t>(count));
     tokens_left_ -= count * width;
   }
   if (!is_caught_up(sequence) || tokens_left_ < width) return;
   tokens_left_ -= width;
-  sequence.stored = ++sequence.steps;
+  store_inputs(sequence, 1);
+  ++sequence.steps;
   step.sampled.push_back(&sequence);
 }
 
 // A page is published as soon as it is scheduled, since a step stores all its keys before any token attends to them.
 void Scheduler::prefill(Sequence& sequence, int64_t count) {
   const int64_t first = sequence.prefilled / kPageSlots;
+  hold_window(sequence, sequence.prefilled, sequence.prefilled + count);
   sequence.prefilled += static_cast<int32_t>(count);
   const bool is_whole = sequence.prefilled == std::ssize(sequence.prompt);
   const int64_t end = is_whole ? std::ssize(sequence.prompt_pages) : sequence.prefilled / kPageSlots;
-  for (int64_t index = first; index < end; ++index)
+  for (int64_t index = first; index < end; ++index) {
     pages_.publish(sequence.prompt, sequence.root, sequence.prompt_pages, index);
+    if (limits_.window > 0) pages_.windows().mark_whole(sequence.prompt_pages[index]);
+  }
+}
+
+void Scheduler::store_inputs(Sequence& sequence, int32_t count) {
+  const int64_t position = sequence.prefilled + sequence.stored;
+  hold_window(sequence, position, position + count);
+  sequence.stored += count;
+}
+
+// What is computed again has the same bits, so it may go into pages that others are reading.
+int64_t Scheduler::count_usable(std::span<const Page> found, int64_t length) const {
+  if (limits_.window == 0) return std::min(length, std::ssize(found) * kPageSlots);
+  int64_t usable = 0;
+  int64_t whole_from = 0;
+  for (int64_t index = 0; index < std::ssize(found); ++index) {
+    const int64_t end = std::min(length, (index + 1) * kPageSlots);
+    if (!pages_.windows().is_whole(found[index])) {
+      whole_from = end;
+    } else if (whole_from <= std::max<int64_t>(end - limits_.window + 1, 0)) {
+      usable = end;
+    }
+  }
+  return usable;
+}
+
+void Scheduler::hold_window(Sequence& sequence, int64_t first, int64_t end) {
+  if (limits_.window == 0) return;
+  auto& held = sequence.window_pages;
+  const int64_t length = std::ssize(sequence.prompt);
+  for (int64_t position = std::max<int64_t>(first, held.empty() ? 0 : held.back().second); position < end;) {
+    const bool is_prompt = position < length;
+    const int64_t index = (is_prompt ? position : position - length) / kPageSlots;
+    position = is_prompt ? std::min(length, (index + 1) * kPageSlots) : length + (index + 1) * kPageSlots;
+    for (const Page page : is_prompt ? std::span(sequence.prompt_pages).subspan(index, 1)
+                                     : std::span(sequence.own_pages).subspan(index * limits_.width, limits_.width)) {
+      pages_.windows().hold(page);
+      held.emplace_back(page, position);
+    }
+  }
+}
+
+void Scheduler::leave_window(Sequence& sequence, int64_t position) {
+  for (auto& held = sequence.window_pages; !held.empty() && held.front().second <= position; held.pop_front())
+    pages_.windows().release(held.front().first, /*may_be_found=*/held.front().second <= std::ssize(sequence.prompt));
 }
 
 }  // namespace partita

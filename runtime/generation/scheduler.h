@@ -33,6 +33,8 @@ struct Sequence : Request {
   int32_t prefilled = 0;  // tokens of the prompt
   int32_t stored = 0;     // inputs of each row; fewer than `steps` while they are computed again
   int32_t steps = 0;
+  // The pages that it holds in the windowed layers, the oldest first, and the position after each one's last.
+  std::deque<std::pair<Page, int32_t>> window_pages;
 
  private:
   static int32_t slot_in(Page page, int64_t place) {
@@ -65,6 +67,9 @@ struct SchedulerLimits {
   // Of the encoder's batch; 0 without an encoder.
   int64_t sources = 0;
   int64_t encode_cost = 0;
+  // Of the layers that have pages of their own, or 0. The allocator has slots_for_windows of those, so they never run
+  // out.
+  int32_t window = 0;
 };
 
 // Continuous batching: decides which sequences run in each step, and gives them pages. It touches no device.
@@ -100,6 +105,14 @@ class Scheduler {
   bool admit(Step& step);
   void advance(Sequence& sequence, Step& step);
   void prefill(Sequence& sequence, int64_t count);
+  void store_inputs(Sequence& sequence, int32_t count);
+
+  // The most of the found pages' tokens that need not be computed again, which they do if their window has gone.
+  int64_t count_usable(std::span<const Page> found, int64_t length) const;
+  // Holds the windowed layers' pages from that of position `first` to that before `end`, unless it has them already.
+  void hold_window(Sequence& sequence, int64_t first, int64_t end);
+  // Releases those that end at or before a position.
+  void leave_window(Sequence& sequence, int64_t position);
 
   PageAllocator& pages_;
   SchedulerLimits limits_;

@@ -102,6 +102,7 @@ Search::Search(Device& device, GenerationSettings settings, const Model& model, 
   const KvCache& cache = buffers.cache;
   op_.logits = {buffers.scratch.logits.row<float>(), logit_stride(op_.vocabulary)};
   op_.slots = {cache.table.row<int32_t>(), cache.table.cols};
+  op_.window_slots = {cache.window_table.row<int32_t>(), cache.window_table.cols};
   op_.features = {cache.features.dtype, cache.features.cols, cache.features.data};
 }
 

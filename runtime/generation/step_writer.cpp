@@ -7,6 +7,12 @@ namespace {
 
 int32_t length_of(const Sequence& sequence) { return static_cast<int32_t>(sequence.prompt.size()); }
 
+std::vector<int32_t> prompt_slots(const Sequence& sequence, int32_t first, int32_t count) {
+  std::vector<int32_t> slots(count);
+  for (int32_t& slot : slots) slot = sequence.prompt_slot(first++);
+  return slots;
+}
+
 int32_t row_of(const Sequence& sequence, int offset = 0) { return sequence.search * sequence.width + offset; }
 
 // Prompts that share a page share all before it, so a binary search finds the last.
@@ -34,10 +40,12 @@ void write_division(Transfers& transfers, const AttentionDivision& division, con
 
 }  // namespace
 
-StepWriter::StepWriter(Engine& engine, const Search& search, const Step& step, ExampleOf example_of)
+StepWriter::StepWriter(Engine& engine, const Search& search, const Step& step, const WindowPages& windows,
+                       ExampleOf example_of)
     : engine_(engine),
       search_(search),
       step_(step),
+      windows_(windows),
       example_of_(std::move(example_of)),
       has_encoder_(engine.model().encoder().has_value()) {
   const Sequence* before = nullptr;
@@ -68,8 +76,9 @@ void StepWriter::add_inputs(const Inputs& inputs, const Sequence* before) {
     slots_.push_back(sequence->input_slot(row, input));
   }
   const int32_t shared = count_shared_keys(*sequence, before);
-  self_runs_.push_back(
-      {count, row_of(*sequence, row), first_position(*sequence) + first, 0, has_encoder_ ? 0 : shared});
+  // One row's table for windows may lack what another row still sees.
+  const bool reads_alone = has_encoder_ || engine_.buffers().cache.window() > 0;
+  self_runs_.push_back({count, row_of(*sequence, row), first_position(*sequence) + first, 0, reads_alone ? 0 : shared});
   if (has_encoder_) cross_runs_.push_back({count, row_of(*sequence), 0, length_of(*sequence), shared});
 }
 
@@ -84,7 +93,7 @@ void StepWriter::add_prompt(const Step::Chunk& chunk) {
 }
 
 DivisionLimits StepWriter::limits_of(const CachedAttention& attention) const {
-  const auto& [heads, has_table, layers] = attention;
+  const auto& [heads, has_table, windows] = attention;
   const int64_t blocks = engine_.kernels().attention_blocks(heads);
   if (blocks == 0) return {std::numeric_limits<int32_t>::max()};
   return {AttentionWork::kBlockQueries / AttentionWork::heads_in_block(heads, has_table),
@@ -104,7 +113,9 @@ void StepWriter::write(Transfers& transfers, const std::optional<DecodeShape>& g
     transfers.write(target.row<int32_t>(), values);
   };
   write_padded(batch.positions, positions_, 0);
-  write_padded(batch.slots, slots_, engine_.buffers().cache.spare_slot());
+  const KvCache& cache = engine_.buffers().cache;
+  write_padded(batch.slots, slots_, cache.spare_slot());
+  if (cache.window() > 0) write_padded(batch.window_slots, window_slots(slots_), cache.spare_window_slot());
 
   const auto write_attention = [&](const AttentionDivision& division, bool merges, const CachedAttention& attention,
                                    AttentionLists& lists) {
@@ -123,20 +134,33 @@ void StepWriter::write(Transfers& transfers, const std::optional<DecodeShape>& g
 
 void StepWriter::write_tables(Transfers& transfers) const {
   const KvCache& cache = engine_.buffers().cache;
-  for (const Sequence* sequence : step_.admitted) {
-    for (int row = 0; row < (has_encoder_ ? 1 : sequence->width); ++row) {
-      const Tensor& table = has_encoder_ ? cache.source_table : cache.table;
-      int32_t position = 0;
-      for (int32_t& slot : transfers.write(table.row<int32_t>(row_of(*sequence, row)), length_of(*sequence)))
-        slot = sequence->prompt_slot(position++);
-    }
+  const auto write_prompt = [&](const Sequence& sequence, int32_t first, int32_t count) {
+    const std::vector<int32_t> slots = prompt_slots(sequence, first, count);
+    if (has_encoder_) return transfers.write(cache.source_table.row<int32_t>(row_of(sequence)), slots);
+    for (int row = 0; row < sequence.width; ++row) write_slots(transfers, row_of(sequence, row), first, slots);
+  };
+  for (const Sequence* sequence : step_.admitted) write_prompt(*sequence, 0, length_of(*sequence));
+  // A windowed layer's pages come only with the chunk that fills them.
+  for (const auto& [sequence, is_of_prompt, first, count] : step_.chunks) {
+    if (is_of_prompt && cache.window() > 0) write_prompt(*sequence, first, count);
   }
-  auto slots = slots_.begin();
+  std::span<const int32_t> slots = slots_;
   for (const auto& [sequence, row, first, count] : inputs_) {
-    int32_t* const places = cache.table.row<int32_t>(row_of(*sequence, row)) + first_position(*sequence) + first;
-    std::copy_n(slots, count, transfers.write(places, count).begin());
-    slots += count;
+    write_slots(transfers, row_of(*sequence, row), first_position(*sequence) + first, slots.first(count));
+    slots = slots.subspan(count);
   }
+}
+
+void StepWriter::write_slots(Transfers& transfers, int32_t row, int32_t first, std::span<const int32_t> slots) const {
+  const KvCache& cache = engine_.buffers().cache;
+  std::ranges::copy(slots, transfers.write(cache.table.row<int32_t>(row) + first, std::ssize(slots)).begin());
+  if (cache.window() > 0) transfers.write(cache.window_table.row<int32_t>(row) + first, window_slots(slots));
+}
+
+std::vector<int32_t> StepWriter::window_slots(std::span<const int32_t> slots) const {
+  std::vector<int32_t> beside(slots.size());
+  std::ranges::transform(slots, beside.begin(), [&](int32_t slot) { return windows_.slot_beside(slot); });
+  return beside;
 }
 
 // A first input comes from the host, since the search may get its own copy in these same transfers.
@@ -157,8 +181,7 @@ void StepWriter::encode(Transfers& transfers, bool scores) {
   std::vector<TokenRun> targets;
   for (const Sequence* sequence : step_.encoded) {
     sources.emplace_back(sequence->prompt.begin(), sequence->prompt.end());
-    for (int32_t position = 0; position < length_of(*sequence); ++position)
-      slots.push_back(sequence->prompt_slot(position));
+    std::ranges::copy(prompt_slots(*sequence, 0, length_of(*sequence)), std::back_inserter(slots));
     if (scores)
       targets.push_back(
           {static_cast<int32_t>(example_of_(*sequence).inputs.size()), row_of(*sequence), 0, length_of(*sequence)});

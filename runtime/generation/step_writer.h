@@ -16,7 +16,7 @@ class StepWriter {
   using ExampleOf = std::function<const Example&(const Sequence&)>;
 
   // The arguments must outlive it.
-  StepWriter(Engine& engine, const Search& search, const Step& step, ExampleOf example_of);
+  StepWriter(Engine& engine, const Search& search, const Step& step, const WindowPages& windows, ExampleOf example_of);
 
   int64_t tokens() const { return std::ssize(positions_); }
   // As it is, without padding.
@@ -41,12 +41,16 @@ class StepWriter {
   void add_inputs(const Inputs& inputs, const Sequence* before);
   void add_prompt(const Step::Chunk& chunk);
   void write_tables(Transfers& transfers) const;
+  // From position `first` of a row of the KV cache's table, and of its table for windows if it has one.
+  void write_slots(Transfers& transfers, int32_t row, int32_t first, std::span<const int32_t> slots) const;
+  std::vector<int32_t> window_slots(std::span<const int32_t> slots) const;
   void write_ids(Transfers& transfers) const;
   DivisionLimits limits_of(const CachedAttention& attention) const;
 
   Engine& engine_;
   const Search& search_;
   const Step& step_;
+  const WindowPages& windows_;
   ExampleOf example_of_;
   bool has_encoder_;
 

@@ -16,7 +16,7 @@ constexpr std::string_view kKnownFields = R"(
   peft_type task_type r lora_alpha lora_dropout use_rslora target_modules exclude_modules modules_to_save bias
   layers_to_transform layers_pattern rank_pattern alpha_pattern init_lora_weights base_model_name_or_path revision
   ensure_weight_tying auto_mapping peft_version inference_mode fan_in_fan_out megatron_core qalora_group_size
-  runtime_config eva_config)";
+  runtime_config eva_config target_parameters)";
 
 bool is_among(std::string_view words, std::string_view word) {
   return std::ranges::count(split_words(words), word) > 0;
@@ -47,6 +47,7 @@ Json fields_of(const AdapterKeys& keys, bool with_defaults) {
   take("lora_dropout", keys.lora_dropout);
   take("use_rslora", keys.use_rslora);
   if (keys.lora_modules_to_save) fields["modules_to_save"] = keys.lora_modules_to_save.value();
+  if (keys.lora_target_parameters) fields["target_parameters"] = keys.lora_target_parameters.value();
   if (keys.lora_target_modules) fields["target_modules"] = targets_of(keys.lora_target_modules.value());
   return fields;
 }
@@ -110,7 +111,7 @@ Json config_to_save(const Settings& config, const ModelSpec& adapted, const std:
       {"use_rslora", sizes.is_rank_stabilized},
       {"bias", "none"},
       {"fan_in_fan_out", stores_transposed(adapted)}};
-  for (const char* field : {"target_modules", "exclude_modules", "layers_pattern"}) {
+  for (const char* field : {"target_modules", "target_parameters", "exclude_modules", "layers_pattern"}) {
     if (config.has(field)) saved[field] = *config.find(field);
   }
   if (config.has("modules_to_save")) saved["modules_to_save"] = saved_modules(config, adapted);
@@ -121,12 +122,8 @@ Json config_to_save(const Settings& config, const ModelSpec& adapted, const std:
       saved[field][std::string(pattern)] = plain_value(value.values());
   }
   // Other programs know neither the default nor all-linear.
-  if (!config.has("target_modules") || targets_all_linear(config)) {
-    std::set<std::string> names;
-    for (const auto& entry : adapted.adapter.value().modules)
-      names.insert(entry.first.substr(entry.first.rfind('.') + 1));
-    saved["target_modules"] = names;
-  }
+  if (!config.has("target_modules") || targets_all_linear(config))
+    saved["target_modules"] = names_of_targets(config, adapted);
   return saved;
 }
 

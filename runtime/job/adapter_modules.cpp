@@ -23,7 +23,14 @@ struct LinearModule {
   std::string name;  // as the checkpoint has it
   bool transposed = false;
   bool is_default_target = false;
+  // Experts and their router are no linear modules to PEFT. It takes them as parameters, or by the modules that they
+  // were in transformers 4, if they were any.
+  std::optional<std::vector<std::string>> former_names;
+  int experts = 0;
 };
+
+std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
 std::vector<LinearModule> linear_modules(const ModelSpec& spec) {
   std::vector<LinearModule> modules;
@@ -36,6 +43,25 @@ std::vector<LinearModule> linear_modules(const ModelSpec& spec) {
     add(inputs.key);
     add(inputs.value, /*is_default_target=*/true);
   };
+  const auto add_mlp = [&](const MlpSpec& mlp) {
+    if (mlp.gate) add(*mlp.gate);
+    add(mlp.up);
+    add(mlp.down);
+  };
+  const auto add_experts = [&](const ExpertsSpec& experts) {
+    const SeparateExperts former = experts.separate.value_or(SeparateExperts());
+    const auto add_parameter = [&](const std::string& name, const std::vector<std::string>& names, int count) {
+      modules.push_back({.name = prefix + name,
+                         .former_names = experts.separate ? names : std::vector<std::string>(),
+                         .experts = count});
+    };
+    add_parameter(experts.router.name, {last_part(experts.router.name)}, 0);
+    add_parameter(experts.name + ExpertsSpec::kGateUp, {former.gate, former.up}, experts.count);
+    add_parameter(experts.name + ExpertsSpec::kDown, {former.down}, experts.count);
+    if (!experts.shared) return;
+    add_mlp(*experts.shared);
+    add(experts.shared_gate);
+  };
   const auto add_branch = [&](const BranchSpec& branch) {
     if (const auto* self = std::get_if<SelfAttentionSpec>(&branch)) {
       const auto* fused = std::get_if<FusedProjections>(&self->inputs);
@@ -45,11 +71,10 @@ std::vector<LinearModule> linear_modules(const ModelSpec& spec) {
     } else if (const auto* cross = std::get_if<CrossAttentionSpec>(&branch)) {
       add_inputs(cross->inputs);
       add(cross->output);
+    } else if (const auto* mlp = std::get_if<MlpSpec>(&branch)) {
+      add_mlp(*mlp);
     } else {
-      const auto& mlp = std::get<MlpSpec>(branch);
-      if (mlp.gate) add(*mlp.gate);
-      add(mlp.up);
-      add(mlp.down);
+      add_experts(std::get<ExpertsSpec>(branch));
     }
   };
   const auto add_stack = [&](const StackSpec& stack) {
@@ -64,6 +89,10 @@ std::vector<LinearModule> linear_modules(const ModelSpec& spec) {
   add_stack(spec.decoder);
   if (spec.project_out) add(*spec.project_out);
   return modules;
+}
+
+bool is_target_by_default(const Settings& config, const LinearModule& linear) {
+  return linear.is_default_target && Setting(config, "target_parameters").texts().empty();
 }
 
 // Python's re.fullmatch.
@@ -125,6 +154,7 @@ class Selection {
       : config_(config),
         sizes_(config),
         targets_(config, "target_modules"),
+        parameters_(config, "target_parameters"),
         excluded_(config, "exclude_modules"),
         saved_(Setting(config, "modules_to_save").texts()),
         ranks_(config.section("rank_pattern")),
@@ -147,24 +177,48 @@ class Selection {
   bool is_target(const std::string& path, const LinearModule* linear) const {
     if (excluded_.matches(path) || is_saved(path)) return false;
     if (targets_all_linear(config_)) return linear != nullptr;
-    const bool is_named =
-        config_.has("target_modules") ? targets_.matches(path) : linear != nullptr && linear->is_default_target;
+    const bool is_named = config_.has("target_modules") ? targets_.matches(path)
+                                                        : linear != nullptr && is_target_by_default(config_, *linear);
     return is_named && (!layers_ || targets_.is_exact(path) || layers_->matches(path));
+  }
+
+  // None if it gets no LoRA.
+  std::optional<AdapterSpec::Module> adapt(const std::string& path, const LinearModule& linear) const {
+    if (!linear.former_names) return is_target(path, &linear) ? std::optional(module_at(path)) : std::nullopt;
+    const int64_t named = std::ranges::count_if(*linear.former_names, [&](const std::string& name) {
+      return is_target(module_of(path) + "." + name, &linear);
+    });
+    if (named == 0 && !parameters_.matches(linear.experts > 0 ? path : path + ".weight")) return std::nullopt;
+    if (named > 0 && named < std::ssize(*linear.former_names)) {
+      config_.refuse("target_modules", fmt::format("the experts' {} are one matrix; name both or neither",
+                                                   fmt::join(*linear.former_names, " and ")));
+    }
+    if (sizes_.dropout > 0)
+      config_.refuse("lora_dropout", "LoRA on experts or their router has no dropout; set it to 0");
+    // Two modules that became one keep both their ranks.
+    AdapterSpec::Module module =
+        named > 1 ? sized(path, named * sizes_.rank, static_cast<double>(named) * sizes_.alpha) : module_at(path);
+    module.experts = linear.experts;
+    if (linear.experts > 0) module.name = module_of(module.name);
+    return module;
   }
 
   AdapterSpec::Module module_at(const std::string& path) const {
     const std::optional<Settings> own_rank = ranks_.find(path);
     const std::optional<Settings> own_alpha = alphas_.find(path);
-    const int64_t rank = own_rank ? own_rank->whole_number(1, AdapterKeys::kLargestRank) : sizes_.rank;
-    const double divisor = sizes_.is_rank_stabilized ? std::sqrt(rank) : static_cast<double>(rank);
-    return {std::string(AdapterSpec::kPrefix) + path, rank,
-            static_cast<float>((own_alpha ? own_alpha->number() : sizes_.alpha) / divisor)};
+    return sized(path, own_rank ? own_rank->whole_number(1, AdapterKeys::kLargestRank) : sizes_.rank,
+                 own_alpha ? own_alpha->number() : sizes_.alpha);
   }
 
   bool saves_any() const { return !saved_.empty(); }
   float dropout() const { return static_cast<float>(sizes_.dropout); }
 
  private:
+  AdapterSpec::Module sized(const std::string& path, int64_t rank, double alpha) const {
+    const double divisor = sizes_.is_rank_stabilized ? std::sqrt(rank) : static_cast<double>(rank);
+    return {std::string(AdapterSpec::kPrefix) + path, rank, static_cast<float>(alpha / divisor)};
+  }
+
   bool names_part_of(const std::string& path, const std::string& before) const {
     return std::ranges::any_of(saved_, [&](const std::string& name) {
       return ("." + path + ".").find(before + name + ".") != std::string::npos;
@@ -174,6 +228,7 @@ class Selection {
   Settings config_;
   LoraSizes sizes_;
   ModuleNames targets_;
+  ModuleNames parameters_;
   ModuleNames excluded_;
   std::vector<std::string> saved_;
   ValuesByPattern ranks_;
@@ -181,7 +236,13 @@ class Selection {
   std::optional<WholePattern> layers_;
 };
 
-std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+// From a module's name in the checkpoint to its path in transformers' model, which may begin otherwise.
+std::string path_of(const std::string& module, const ModelSpec& base, const ModelSpec& full_names) {
+  const std::string& own = base.decoder.blocks.front().name;
+  const std::string& full = full_names.decoder.blocks.front().name;
+  const auto [own_end, full_end] = std::mismatch(own.rbegin(), own.rend(), full.rbegin(), full.rend());
+  return std::string(full.begin(), full_end.base()) + module.substr(own.rend() - own_end);
+}
 
 // With an encoder, each stack has a module of its own for the embedding that they share.
 std::string embedding_path(const ModelSpec& full_names, const StackSpec& stack) {
@@ -209,18 +270,27 @@ bool stores_transposed(const ModelSpec& spec) { return linear_modules(spec).fron
 ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const Settings& config,
                        const HasTensor& is_stored) {
   const Selection selection(config);
-  const std::string& block = full_names.decoder.blocks.front().name;
-  const std::string dropped = block.substr(0, block.size() - base.decoder.blocks.front().name.size());
   ModelSpec spec = base;
   AdapterSpec adapter{.dropout = selection.dropout()};
 
-  std::set<std::string> linear_names;
+  std::map<std::string, std::string> linear_paths;
   std::set<std::string> short_names;
-  for (const LinearModule& module : linear_modules(base)) {
-    const std::string path = dropped + module.name;
-    linear_names.insert(module.name);
-    short_names.insert(path.substr(path.rfind('.') + 1));
-    if (selection.is_target(path, &module)) adapter.modules[module.name] = selection.module_at(path);
+  const std::vector<LinearModule> own_modules = linear_modules(base);
+  const std::vector<LinearModule> full_modules = linear_modules(full_names);
+  for (size_t i = 0; i < own_modules.size(); ++i) {
+    const LinearModule& module = own_modules[i];
+    const std::string& path = linear_paths[module.name] = full_modules[i].name;
+    short_names.insert(last_part(path));
+    if (module.experts > 0 && selection.is_saved(module_of(path)))
+      config.refuse("modules_to_save", fmt::format("{} cannot train whole beside an adapter", module_of(path)));
+    const std::optional<AdapterSpec::Module> adapted = selection.adapt(path, module);
+    if (!adapted) continue;
+    // PEFT wraps the experts once for each stack, and the first wrapper becomes the second's base layer.
+    if (const auto first = adapter.modules.find(module_of(module.name) + ExpertsSpec::kGateUp);
+        module.experts > 0 && first != adapter.modules.end()) {
+      first->second.name += ".base_layer";
+    }
+    adapter.modules[module.name] = *adapted;
   }
 
   bool saves = false;
@@ -247,10 +317,13 @@ ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const
   const Model model(base);
   for (const Parameter& parameter : model.parameters().parameters) {
     for (const Piece& piece : parameter.pieces) {
-      if (!parameter.trains || tables.contains(piece.name)) continue;
+      if (!parameter.trains || !parameter.stack.empty() || tables.contains(piece.name)) continue;
       const std::string module = module_of(piece.name);
-      const auto copy =
-          copy_of(module == kHeadModule ? module : dropped + module, piece.name, linear_names.contains(module));
+      const bool is_linear = linear_paths.contains(module);
+      const auto copy = copy_of(is_linear               ? linear_paths.at(module)
+                                : module == kHeadModule ? module
+                                                        : path_of(module, base, full_names),
+                                piece.name, is_linear);
       if (copy) adapter.copies[piece.name] = *copy;
     }
   }
@@ -264,6 +337,17 @@ ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const
     config.refuse("modules_to_save", "the model has no such module");
   spec.adapter = std::move(adapter);
   return spec;
+}
+
+std::set<std::string> names_of_targets(const Settings& config, const ModelSpec& spec) {
+  std::set<std::string> names;
+  for (const LinearModule& module : linear_modules(spec)) {
+    if (!spec.adapter.value().modules.contains(module.name)) continue;
+    if (!module.former_names) names.insert(last_part(module.name));
+    if (module.former_names && targets_all_linear(config))
+      names.insert(module.former_names->begin(), module.former_names->end());
+  }
+  return names;
 }
 
 std::vector<std::string> saved_modules(const Settings& config, const ModelSpec& adapted) {

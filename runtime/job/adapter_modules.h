@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include <map>
 
 #include "io/settings.h"
@@ -26,6 +28,8 @@ bool stores_transposed(const ModelSpec& spec);
 // lack a prefix that PEFT's have. `is_stored` answers for the adapter's own files, if it has any.
 ModelSpec with_adapter(const ModelSpec& base, const ModelSpec& full_names, const Settings& config,
                        const HasTensor& is_stored = {});
+// The ends of the names of the modules that the default or all-linear selects.
+std::set<std::string> names_of_targets(const Settings& config, const ModelSpec& spec);
 // The config's modules_to_save, and the names of any modules that `adapted` trains whole only because they were stored.
 std::vector<std::string> saved_modules(const Settings& config, const ModelSpec& adapted);
 // For each tensor that the adapter trains whole, the base's that it starts as. The base's own tables stand for

@@ -167,6 +167,8 @@ TrainingSettings read_training_settings(const Job& job, const ConfigSection& con
   settings.may_recompute = job.method.has_trls_defaults && !job.training.gradient_checkpointing;
   settings.measures_tokens = job.method.has_trls_defaults;
   settings.has_dropout = !job.training.disable_dropout.value();
+  settings.router_loss_weight = job.training.router_aux_loss_coef.stated();
+  settings.adds_router_loss = job.method.has_trls_defaults;
   read_objective_settings(job, ranks, settings);
   read_monitoring(job.monitoring, settings);
   read_saving(job.checkpoints, settings);

@@ -63,6 +63,8 @@ struct TrainingSettings {
   bool may_recompute = false;       // the job leaves that to what memory demands
   bool measures_tokens = false;     // the log has TRL's num_tokens, and measures such as the entropy
   bool has_dropout = true;
+  std::optional<double> router_loss_weight;  // in place of the model's
+  bool adds_router_loss = false;             // even if the model does not ask for it
 
   std::optional<DpoSettings> dpo;  // at most one of the two
   std::optional<GrpoSettings> grpo;

@@ -217,6 +217,8 @@ void read_settings(const Job& job, const JobOptions& options, int ranks, Checked
   if (options.trains && folder.spec.untrainable) throw InputError("{}", *folder.spec.untrainable);
   checked.engine = read_engine_settings(job, folder.spec.hidden, options.trains ? std::optional(ranks) : std::nullopt,
                                         folder.config);
+  if (options.trains && checked.engine.training.value().router_loss_weight > 0 && !folder.spec.router_loss_weight)
+    job.training.router_aux_loss_coef.refuse("the model has no experts");
   if (std::optional<TrainingSettings>& training = checked.engine.training; training && training->needs_reference()) {
     // An adapter's copy is small.
     training->holds_reference =

@@ -11,8 +11,11 @@ SavedState state_to_save(Session& session) {
   const LoadedModel& model = session.model();
   const TrainStep* step = model.existing_train_step();
   const CheckedJob& checked = session.checked();
-  if (step == nullptr) return unchanged_state(checked.weights, checked.engine.dtype, session.world().is_root());
-  SavedState state = state_of(*step);
+  const bool is_root = session.world().is_root();
+  SavedState state =
+      step != nullptr ? state_of(*step) : unchanged_state(checked.weights, checked.engine.dtype, is_root);
+  add_carried(state, checked.weights, is_root);
+  if (step == nullptr) return state;
   if (step->layout().offload.optimizer != Tier::device) return state;  // it was offloaded for want of room
   // The plan counts memory that has not been touched yet. Half of what is free is left to other programs.
   state.spare_bytes = [&model, ranks = session.world().placement().local_size] {

@@ -61,8 +61,8 @@ StepResult Supervised::learn(TrainStep& step, const std::vector<Example>& exampl
   CrossEntropy objective(loss_);
   StepResult result = step.run(examples, rows, objective, rate);
   if (parts_.settings.measures_tokens) {
-    result.measures = objective.measure(parts_.world, find_packs(examples, rows),
-                                        parts_.settings.micro_batch * parts_.world.placement().size);
+    result.measures.add(objective.measure(parts_.world, find_packs(examples, rows),
+                                          parts_.settings.micro_batch * parts_.world.placement().size));
   }
   return result;
 }

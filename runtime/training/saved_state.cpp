@@ -46,6 +46,21 @@ SavedState unchanged_state(const ModelWeights& weights, DType dtype, bool is_roo
   return state;
 }
 
+void add_carried(SavedState& state, const ModelWeights& weights, bool is_root) {
+  if (weights.model->spec().adapter) return;
+  const auto first = static_cast<ParameterId>(state.table.parameters.size());
+  for (const Parameter& parameter : weights.carried) {
+    if (is_root) state.runs.push_back({static_cast<ParameterId>(state.table.parameters.size()), 0, parameter.rows});
+    state.table.parameters.push_back(parameter);
+  }
+  state.read = [&weights, first, read = state.read](StatePart part, const RowRun& run, float* host) {
+    if (run.id < first) return read(part, run, host);
+    const Parameter& parameter = weights.carried[run.id - first];
+    weights.reader->read_rows(parameter.pieces.front(), run.first_row,
+                              Tensor::dense(host, DType::f32, run.rows, parameter.cols));
+  };
+}
+
 int64_t SavedState::bytes_of_a_part() const {
   int64_t values = 0;
   for (const RowRun& run : runs) values += run.rows * table.parameters[run.id].cols;

@@ -13,7 +13,7 @@ namespace partita {
 
 // One rank's share of the training state.
 struct SavedState {
-  const ParameterTable& table;
+  ParameterTable table;
   DType dtype;               // the type trained in
   std::vector<RowRun> runs;  // over all ranks, they cover every row once that is not frozen
   // Fills `host` with the dense rows of a run, or of any part of one. It is called only inside the saver's methods,
@@ -29,6 +29,9 @@ struct SavedState {
 SavedState state_of(const TrainStep& step);
 // The weights as their files hold them, all on rank 0.
 SavedState unchanged_state(const ModelWeights& weights, DType dtype, bool is_root);
+
+// Gives rank 0 the tensors that the model's files hold beside the model. An adapter has no part in them.
+void add_carried(SavedState& state, const ModelWeights& weights, bool is_root);
 
 // Writes one part to a block file, a few megabytes at a time, and returns the file's checksum.
 std::string write_live(const SavedState& state, StatePart part, const std::filesystem::path& path);

@@ -109,7 +109,13 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
   }
 
   gradients_.begin(std::ssize(micro_batches), static_cast<float>(1 / result.loss_scale));
-  OwnPart own;
+  OwnPart own{.router_loss = start_router_loss()};
+  // The first backward already needs the whole step's loads, so the other micro-batches go forward once before it.
+  for (size_t i = 1; own.router_loss && i < micro_batches.size(); ++i) {
+    engine_.forward(batch_of(examples, rows, micro_batches[i], objective));
+    own.router_loss->add(engine_.expert_loads());
+    engine_.skip_backward();
+  }
   for (const RowIndices& places : micro_batches) {
     run_micro_batch(examples, rows, places, objective, result.loss_scale / own_divisor, own);
   }
@@ -118,6 +124,10 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
       sum_over_ranks(world_, {own.loss * (divisor / own_divisor), gradients_.sum_of_squares()});
   result.loss = loss / divisor;
   result.gradient_norm = std::sqrt(squares);
+  if (own.router_loss) {
+    result.loss += own.router_loss->weighted_value();
+    result.measures.add("aux_loss", own.router_loss->value());
+  }
 
   const bool is_fp16 = layout().dtype == DType::f16;
   const bool overflowed = !std::isfinite(result.gradient_norm);
@@ -136,19 +146,39 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
   return result;
 }
 
-void TrainStep::run_micro_batch(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
-                                Objective& objective, double scale, OwnPart& own) {
+std::optional<RouterLoss> TrainStep::start_router_loss() const {
+  const ModelSpec& spec = engine_.model().spec();
+  const ExpertNeeds& experts = engine_.model().buffer_needs().experts;
+  const double weight = settings_.router_loss_weight.value_or(
+      settings_.adds_router_loss || spec.asks_for_router_loss ? spec.router_loss_weight.value_or(0) : 0);
+  if (weight == 0 || experts.layers == 0) return std::nullopt;
+  return RouterLoss(weight, experts.count, experts.chosen);
+}
+
+MicroBatch TrainStep::batch_of(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
+                               const Objective& objective) const {
   MicroBatch batch = micro_batch_of(examples, rows, places);
   batch.temperature = objective.temperature();
   batch.shares_prompts = objective.has_groups() && !settings_.has_dropout;
+  const uint64_t stream = random_bits(settings_.seed, steps_);
   for (const int64_t place : settings_.has_dropout ? places : RowIndices())
-    batch.dropout_streams.push_back(random_bits(random_bits(settings_.seed, steps_), place));
+    batch.dropout_streams.push_back(random_bits(stream, place));
+  batch.layer_stream = ~stream;
+  return batch;
+}
 
-  const std::vector<LabelScore> scores = engine_.forward(batch);
+void TrainStep::run_micro_batch(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
+                                Objective& objective, double scale, OwnPart& own) {
+  const std::vector<LabelScore> scores = engine_.forward(batch_of(examples, rows, places, objective));
+  if (own.router_loss && !own.router_loss->is_settled()) {
+    own.router_loss->add(engine_.expert_loads());
+    own.router_loss->settle(world_);
+  }
   const std::vector<ScoredRow> scored = scored_rows(examples, rows, places, scores);
   WeightedLabels labels = objective.weigh(scored);
   for (LabelWeight& label : labels.weights) label.weight = static_cast<float>(label.weight * scale);
-  engine_.backward(std::move(labels.weights), gradients_);
+  engine_.backward(std::move(labels.weights), gradients_,
+                   own.router_loss ? own.router_loss->load_weights(scaler_.scale()) : std::vector<float>());
 
   own.loss += labels.loss;
   for (const ScoredRow& row : scored) {

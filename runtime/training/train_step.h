@@ -4,6 +4,7 @@
 #include "runtime/engine/engine.h"
 #include "runtime/engine/model_weights.h"
 #include "runtime/training/objective.h"
+#include "runtime/training/router_loss.h"
 
 namespace partita {
 
@@ -17,7 +18,7 @@ struct StepResult {          // NOLINT(bugprone-exception-escape): destroying a 
   int64_t tokens = 0;
   int64_t row_tokens = 0;  // with those that no label follows
   double seconds = 0;      // this rank's
-  Measures measures;       // a recipe adds these two
+  Measures measures;       // a recipe adds to these two
   Json completions;        // those to show, or null
 };
 
@@ -79,10 +80,16 @@ class TrainStep {
   struct OwnPart {
     double loss = 0;
     RowIndices faulty_rows;  // whose scores are not finite
+    std::optional<RouterLoss> router_loss;
   };
 
   void restore(const ShardedCheckpoint& checkpoint);
-  // `places` are among the step's `rows`. The gradients are those of the objective's loss times `scale`.
+  // `places` are among the step's `rows`.
+  MicroBatch batch_of(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
+                      const Objective& objective) const;
+  // None if the step has no such loss.
+  std::optional<RouterLoss> start_router_loss() const;
+  // The gradients are those of the objective's loss times `scale`.
   void run_micro_batch(const std::vector<Example>& examples, const RowIndices& rows, const RowIndices& places,
                        Objective& objective, double scale, OwnPart& own);
   void update(const StepResult& step);

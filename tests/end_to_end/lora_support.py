@@ -21,6 +21,8 @@ def write_adapter(folder, model, **fields):
     for name, values in adapted.named_parameters():
         if "modules_to_save" in name:
             values.data += torch.randn_like(values) / 20
+        if "vision_tower" in name and "lora_B" in name:  # as training on text leaves it
+            values.data.zero_()
     adapted.save_pretrained(folder)
     return folder
 

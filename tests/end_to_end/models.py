@@ -3,6 +3,7 @@
 import json
 import random
 
+import pytest
 import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
@@ -53,6 +54,22 @@ LLAMA = SIZES | {"model_type": "llama", "intermediate_size": 71}
 GROUPED = LLAMA | {"num_key_value_heads": 2}
 LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 
+UNTIED_T5 = {key: value for key, value in (TINY | TOKENS).items() if key != "model_type"}
+# From here on, a config keeps what is odd about the published one that it is named after.
+MARIAN = BART | {"model_type": "marian", "activation_function": "swish", "scale_embedding": True}
+MARIAN |= {"pad_token_id": 600, "decoder_start_token_id": 600}
+M2M = BART | {"model_type": "m2m_100", "encoder_layerdrop": 0, "decoder_layerdrop": 0, "forced_eos_token_id": None}
+GEMMA = GROUPED | {"sliding_window": 9, "query_pre_attn_scalar": 20, "head_dim": 24, "hidden_act": "gelu_pytorch_tanh"}
+GEMMA3 = GEMMA | {"model_type": "gemma3_text", "num_hidden_layers": 3, "sliding_window_pattern": 2}
+GEMMA3 |= {"rope_theta": 1e6, "rope_local_base_freq": 1e4, "attn_logit_softcapping": None}
+SIGLIP = {"hidden_size": 12, "intermediate_size": 7, "num_hidden_layers": 1, "num_attention_heads": 2}
+SIGLIP |= {"image_size": 8, "patch_size": 4, "vision_use_head": False}
+PHI = GROUPED | {"model_type": "phi3", "pad_token_id": 1}
+LONG_ROPE = {"type": "longrope", "short_factor": [1 + i / 7 for i in range(12)], "long_factor": [9.0] * 12}
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
+NEOX = LLAMA | {"model_type": "gpt_neox", "rotary_emb_base": 5000}
+EXPERTS = GROUPED | {"num_experts_per_tok": 2}
+
 FAMILIES = {
     "t5": TINY | TOKENS,
     "bart": BART,
@@ -93,7 +110,75 @@ FAMILIES = {
         "max_position_embeddings": 512,
         "rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128},
     },
+    "mt5": UNTIED_T5 | {"model_type": "mt5"},
+    "umt5": UNTIED_T5 | {"model_type": "umt5", "scalable_attention": True},
+    "byt5": UNTIED_T5 | {"model_type": "t5", "num_layers": 2, "num_decoder_layers": 1},
+    "marian": MARIAN | {"static_position_embeddings": True, "normalize_embedding": False},
+    "marian-unshared": MARIAN
+    | {"share_encoder_decoder_embeddings": False, "d_model": 55, "decoder_attention_heads": 5},
+    "mbart": BART
+    | {"model_type": "mbart", "scale_embedding": True, "add_final_layer_norm": True, "normalize_before": True},
+    "nllb": M2M | {"d_model": 128, "encoder_attention_heads": 2, "activation_function": "gelu"},
+    "m2m-100": M2M,
+    "pegasus": BART
+    | {"model_type": "pegasus", "scale_embedding": True, "pad_token_id": 0, "decoder_start_token_id": 0},
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 2.0, "final_logit_softcapping": 5.0},
+    "gemma2-256": GEMMA
+    | {"model_type": "gemma2", "hidden_size": 64, "num_attention_heads": 4, "head_dim": 256}
+    | {"query_pre_attn_scalar": 256, "attn_logit_softcapping": 3.0},
+    "gemma3": GEMMA3 | {"head_dim": 32, "num_key_value_heads": 1},
+    "gemma3-vision": TOKENS
+    | {"model_type": "gemma3", "vision_config": SIGLIP, "mm_tokens_per_image": 4}
+    | {"text_config": GEMMA3 | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}},
+    "phi3": PHI | {"sliding_window": 13, "num_key_value_heads": 6},
+    "phi4-mini": PHI
+    | ALIGNED
+    | {"partial_rotary_factor": 0.75, "rope_scaling": LONG_ROPE, "tie_word_embeddings": True}
+    | {"original_max_position_embeddings": 700, "max_position_embeddings": 2800, "sliding_window": 262144},
+    "olmo2": GROUPED | {"model_type": "olmo2", "rope_theta": 5e5},
+    "olmo3": GROUPED
+    | ALIGNED
+    | {"model_type": "olmo3", "num_hidden_layers": 4, "sliding_window": 10, "rope_theta": 5e5}
+    | {"max_position_embeddings": 512, "rope_scaling": YARN | {"attention_factor": 1.2}},
+    "smollm3": GROUPED | {"model_type": "smollm3", "no_rope_layers": [1, 0], "pad_token_id": 1, "rope_theta": 5e6},
+    "granite": GROUPED
+    | {"model_type": "granite", "tie_word_embeddings": True, "embedding_multiplier": 12.0}
+    | {"attention_multiplier": 0.1, "residual_multiplier": 0.22, "logits_scaling": 8.0},
+    "ministral": GROUPED
+    | {"model_type": "ministral", "head_dim": 8, "sliding_window": 6}
+    | {"layer_types": ["full_attention", "sliding_attention"]},
+    "pythia": NEOX | ALIGNED | {"rotary_pct": 0.25},
+    "redpajama": NEOX | {"rotary_pct": 1.0, "use_parallel_residual": False},
+    "mixtral": EXPERTS | {"model_type": "mixtral", "num_local_experts": 5},
+    "qwen2-moe": EXPERTS
+    | {"model_type": "qwen2_moe", "num_experts": 7, "moe_intermediate_size": 13}
+    | {"shared_expert_intermediate_size": 29, "num_hidden_layers": 3, "mlp_only_layers": [1], "sliding_window": 32768},
+    "qwen3-moe": EXPERTS
+    | ALIGNED
+    | {"model_type": "qwen3_moe", "num_experts": 11, "moe_intermediate_size": 40}
+    | {"num_experts_per_tok": 3, "norm_topk_prob": True, "head_dim": 16},
+    "olmoe": EXPERTS | {"model_type": "olmoe", "num_experts": 4, "num_key_value_heads": 6, "clip_qkv": None},
+    "gpt-oss": EXPERTS
+    | {"model_type": "gpt_oss", "num_local_experts": 5, "hidden_size": 64, "intermediate_size": 32}
+    | {"head_dim": 16, "sliding_window": 8, "rope_scaling": YARN | {"truncate": False}, "max_position_embeddings": 512},
 }
+# Between them, these have every kind of layer. The other layouts' tests are slow ones.
+QUICK = {"t5", "umt5", "bart", "m2m-100", "gpt2", "opt-350m", "bloom", "falcon-40b", "llama3", "gemma2", "olmo2"}
+QUICK |= {"qwen2-moe", "gpt-oss"}
+
+
+def each_family(quick=QUICK):
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in FAMILIES]
+
+
+def with_every_expert(config):
+    """In 16 bits a token now and then goes to another expert, which makes a gradient's error a matter of luck."""
+    count = config.get("num_experts") or config.get("num_local_experts")
+    return config | ({"num_experts_per_tok": count} if count else {})
+
+
+def has_encoder(config):
+    return AutoConfig.for_model(config["model_type"]).is_encoder_decoder
 
 
 def model_class(config):
@@ -106,14 +191,23 @@ def random_weights(keys, device):
     with torch.device("meta"):
         model = model_class(config).from_config(config)
     shapes = {name: value.shape for name, value in model.named_parameters()}
-    if keys["model_type"] == "t5" and not keys.get("tie_word_embeddings", True):
+    if keys["model_type"].endswith("t5") and not keys.get("tie_word_embeddings", True):
         shapes["lm_head.weight"] = shapes["shared.weight"]
+    if keys["model_type"] == "marian":
+        shapes = {name: shape for name, shape in shapes.items() if "embed_positions" not in name}
     generator = torch.Generator(device).manual_seed(0)
     for name, shape in shapes.items():
         module = model.get_submodule(name.rpartition(".")[0])
         values = torch.randn(shape, generator=generator, device=device)
-        if len(shape) == 1:
-            values = values / 5 + (1 if name.endswith("weight") else 0)
+        if len(shape) == 3:
+            # Large enough for gpt-oss's clamps to act.
+            values *= (
+                (4 if "gate_up" in name else 0.1) * shape[1] ** -0.5
+                if keys["model_type"] == "gpt_oss"
+                else shape[2] ** -0.5
+            )
+        elif len(shape) == 1:
+            values = values / 5 + (1 if name.endswith("weight") and "gemma" not in keys["model_type"] else 0)
         elif name.endswith(".q.weight"):
             values *= 2 * (shape[1] * keys["d_kv"]) ** -0.5
         elif not isinstance(module, torch.nn.Embedding):
@@ -121,7 +215,7 @@ def random_weights(keys, device):
         elif "relative_attention_bias" not in name:
             values /= 5
         yield name, values
-    if keys["model_type"] == "bart":
+    if hasattr(model, "final_logits_bias"):
         yield "final_logits_bias", torch.randn(1, keys["vocab_size"], generator=generator, device=device) / 5
 
 
@@ -149,4 +243,4 @@ def random_rows(lengths, config, seed=0):
         return [generator.randrange(config["vocab_size"]) for _ in range(count)]
 
     rows = [{"input_ids": tokens(source), "labels": tokens(labels)} for source, labels in lengths]
-    return rows if config["model_type"] in ("t5", "bart") else [row | {"labels": row["input_ids"]} for row in rows]
+    return rows if has_encoder(config) else [row | {"labels": row["input_ids"]} for row in rows]

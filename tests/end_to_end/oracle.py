@@ -1,5 +1,6 @@
 """What transformers makes of a model folder, and comparing with it. It sees each row alone."""
 
+import json
 from dataclasses import dataclass
 
 import numpy
@@ -23,7 +24,16 @@ class Oracle:
         self.device = device
         config = AutoConfig.from_pretrained(folder)
         self.has_encoder = config.is_encoder_decoder
-        self.model = model_class(config).from_pretrained(folder, dtype=dtype).to(device).eval()
+        self.has_experts = hasattr(config, "num_experts_per_tok")
+        # Its SDPA path leaves out Gemma 2's cap and UMT5's causal mask.
+        options = {"attn_implementation": "eager"} if config.model_type in ("gemma2", "umt5") else {}
+        options |= {"experts_implementation": "eager"} if self.has_experts else {}
+        self.model = model_class(config).from_pretrained(folder, dtype=dtype, **options).to(device).eval()
+        if config.model_type == "umt5":
+            # transformers 5 forgets the flag, and so scales the input of a head that is not tied.
+            self.model.config.tie_word_embeddings = json.loads((folder / "config.json").read_text())[
+                "tie_word_embeddings"
+            ]
 
     @torch.no_grad()
     def forward(self, row):
@@ -109,10 +119,18 @@ def check_fp32(folder, model, rows, exact, ranks=1, **keys):
         assert worst < 1e-4
 
 
+def relative_error(logits, truth, has_experts):
+    """Rounding sends a few tokens to another expert, in any runtime, so their tenth of the positions is left out."""
+    errors = (logits - truth).norm(dim=1).sort().values
+    return errors[: len(errors) * 9 // 10 if has_experts else None].norm() / truth.norm()
+
+
 def check_16_bits(folder, model, rows, exact, name, device, **keys):
-    rounded = Oracle(model, DTYPES[name], device).logits(rows)
+    oracle = Oracle(model, DTYPES[name], device)
+    rounded = oracle.logits(rows)
     for logits in our_logits(folder, model, rows, device=device, **{name: True}, **keys):
         ours, truth = paired(logits, exact)
-        our_error, their_error = ((each - truth).norm() / truth.norm() for each in (ours, paired(logits, rounded)[1]))
+        theirs = paired(logits, rounded)[1]
+        our_error, their_error = (relative_error(each, truth, oracle.has_experts) for each in (ours, theirs))
         print(f"{name} error: ours {our_error:.2e}, transformers' {their_error:.2e}")
         assert 1e-5 < our_error <= 1.5 * their_error

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from models import FAMILIES, model_class, random_rows, write_model
+from models import FAMILIES, each_family, model_class, random_rows, write_model
 from safetensors.torch import load_file, save_file
 from support import GPT2, PARTITA, flags, model_folder, run, the_error, write_rows, zero3
 from transformers import AutoConfig, AutoTokenizer
@@ -52,12 +52,20 @@ def assert_same_model(original, exported, unused=()):
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
+def save_as_published(original, folder):
+    """transformers saves a loaded model in the layout that it read, and a new one in the published layout."""
+    loaded, _ = load(original)
+    model = type(loaded)(loaded.config)
+    model.load_state_dict(loaded.state_dict())
+    model.save_pretrained(folder)
+
+
 def rewrite_weights(folder, change):
     path = folder / "model.safetensors"
     save_file(change(load_file(path)), path, metadata={"format": "pt"})
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", each_family())
 def test_every_family_comes_back_unchanged(tmp_path, family):
     folder = write_model(tmp_path / "model", FAMILIES[family])
     output = train_in_place(folder, tmp_path / "out", FAMILIES[family])
@@ -127,3 +135,20 @@ def test_the_export_command(tmp_path):
     (checkpoint / "weights-00001.state").write_bytes(b"")
     assert "weights-00001.state is damaged" in the_error(run(PARTITA, "export", checkpoint, tmp_path / "none"), 2)
     assert not (tmp_path / "none").exists()
+
+
+def test_gemma_3s_vision_weights_survive(tmp_path):
+    config, base = FAMILIES["gemma3-vision"], tmp_path / "base"
+    save_as_published(write_model(tmp_path / "model", config), base)
+    names = load_file(base / "model.safetensors").keys()
+    assert any(name.startswith("vision_tower.") for name in names)
+
+    train_in_place(base, tmp_path / "lora", config, use_peft=True)
+    export(tmp_path / "lora", tmp_path / "merged", "--merge")
+    checkpoint = train_in_place(base, tmp_path / "out", config) / "checkpoint-1"
+    train_in_place(base, tmp_path / "resumed", config, resume_from_checkpoint=checkpoint, max_steps=2)
+    moved = base.rename(tmp_path / "moved")
+    export(tmp_path / "resumed" / "checkpoint-2", tmp_path / "exported")
+    for name in ("merged", "out", "resumed", "exported"):
+        assert load_file(tmp_path / name / "model.safetensors").keys() == names
+        assert_same_model(moved, tmp_path / name)

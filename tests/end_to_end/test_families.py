@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from models import FAMILIES, random_rows, write_model
+from models import FAMILIES, each_family, random_rows, write_model
 from oracle import Oracle, assert_matches, assert_same_search, check_16_bits, check_fp32
 from support import evaluate, write_rows, zero3
 
@@ -23,14 +23,22 @@ class Family:
     oracle: Oracle
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=each_family())
 def family(request, tmp_path_factory):
     folder = write_model(tmp_path_factory.mktemp(request.param), FAMILIES[request.param])
     return Family(FAMILIES[request.param], folder, Oracle(folder))
 
 
+def probed_rows(lengths, config):
+    """mBART's pass starts from the last label and its decoding from the start token, so here they are the same."""
+    rows = random_rows(lengths, config)
+    for row in rows if config["model_type"] == "mbart" else []:
+        row["labels"] = [max(label, 2) for label in row["labels"]] + [config["decoder_start_token_id"]]  # 1 is padding
+    return rows
+
+
 def test_logits(tmp_path, family, device):
-    rows = random_rows(LONG_ROWS, family.config)
+    rows = probed_rows(LONG_ROWS, family.config)
     exact = family.oracle.logits(rows)
     check_fp32(tmp_path, family.folder, rows, exact, device=device)
     for name in ("bf16", "fp16"):
@@ -60,7 +68,7 @@ def test_greedy_and_beam_tokens_on_one_and_three_ranks(tmp_path, family, device)
 
 def test_sharded_logits_from_a_folder_that_transformers_5_saved(tmp_path, family):
     family.oracle.model.save_pretrained(tmp_path / "saved", max_shard_size="200KB")
-    rows = random_rows(LONG_ROWS[2:], family.config)
+    rows = probed_rows(LONG_ROWS[2:], family.config)
     check_fp32(tmp_path, tmp_path / "saved", rows, family.oracle.logits(rows), 3, device="cpu", deepspeed=zero3())
 
 

@@ -104,7 +104,7 @@ def test_an_added_pad_token_grows_the_vocabulary(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "changes", "word"),
     [
-        ("llama", {"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
+        ("llama", {"rope_scaling": {"rope_type": "axial"}}, "axial"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"num_key_value_heads": 4}, "4 key heads"),
         ("qwen2", {"layer_types": ["full_attention", "linear_attention"]}, "layer_types"),

@@ -26,7 +26,7 @@ PLACES = {
 }
 QUICK = {
     ("qwen3", "in place", True),
-    ("qwen3", "resident", False),
+    ("qwen3-moe", "resident", False),
     ("t5", "in place", False),
     ("bart", "streamed", True),
 }

@@ -170,3 +170,10 @@ def test_packages_are_found_where_python_looks_but_not_in_the_working_directory(
     places = {"PYTHONPATH": f":.:{tmp_path}:{packages}", "PYTHONUSERBASE": str(tmp_path / "user")}
     loads(PARTITA_PYTHON=os.path.realpath(sys.executable), **{way: places[way]})
     assert not (tmp_path / "ran").exists()
+
+
+def test_another_model_type_is_refused_before_the_weights_come(hub, attempt, snapshot):
+    update_json(hub.folder / "config.json", model_type="mamba")
+    message = the_error(attempt(), 2)
+    assert all(word in message for word in ("mamba", "bart, bloom", "qwen3_moe", "umt5"))
+    assert (snapshot / "config.json").exists() and not (snapshot / "model.safetensors").exists()

@@ -1,14 +1,14 @@
 """Decoding on the shards where they lie."""
 
 import pytest
-from models import FAMILIES, random_rows, write_model
+from models import FAMILIES, each_family, random_rows, write_model
 from oracle import Oracle, assert_matches, assert_same_search, check_16_bits, check_fp32
 from support import PARTITA, evaluate, flags, run, the_error, write_rows, zero3
 from training_support import split, train
 
 ROWS = [(2, 4), (9, 7), (1, 1), (70, 12), (23, 2), (5, 5), (14, 9)]
 # Between them: gates, biases, learned positions, parallel branches, and projections around the embedding.
-QUICK_FAMILIES = ["bart", "opt-350m", "falcon-40b", "llama3"]
+QUICK_FAMILIES = ["bart", "opt-350m", "falcon-40b", "qwen2-moe", "gpt-oss"]
 
 
 @pytest.fixture
@@ -56,9 +56,7 @@ def test_each_strategy_gives_the_one_rank_tokens(in_place, settings):
     assert in_place(3, **settings).tokens == in_place(1, **settings).tokens
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in QUICK_FAMILIES else pytest.mark.slow) for name in FAMILIES]
-)
+@pytest.mark.parametrize("name", each_family(QUICK_FAMILIES))
 def test_each_family(tmp_path, device, name):
     model = write_model(tmp_path / "model", FAMILIES[name])
     oracle, rows = Oracle(model), random_rows(ROWS, FAMILIES[name])

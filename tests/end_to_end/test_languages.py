@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from models import BART, write_model
+from models import FAMILIES, write_model
 from oracle import Oracle, assert_matches
 from row_support import loss_of, trainer_of
 from support import PARTITA, evaluate, flags, generate, run, slow, the_error, write_rows
@@ -15,8 +15,9 @@ from translation_tokenizers import LAYOUTS, update_json, write_tokenizer
 import partita
 
 PAIRS = [("The Work is yours.", "You may copy it."), ("No warranty", "Crème brûlée, or any other form")]
-# The config of the model under each tokenizer.
-MODELS = dict.fromkeys(LAYOUTS, BART)
+# The layout of the model under a tokenizer, where their names differ.
+MODELS = {"mbart50": "mbart", "m2m100": "m2m-100", "nllb-legacy": "nllb", "marian-codes": "marian"}
+MODELS["marian-separate"] = "marian-unshared"
 CODED = ["mbart", "mbart50", "m2m100", "nllb", "nllb-legacy"]
 NEW_TOKENS = {"max_new_tokens": 6}
 
@@ -60,7 +61,10 @@ class Translator:
 def write_translator(name, folder, **tokenizer_config):
     tokenizer = AutoTokenizer.from_pretrained(write_tokenizer(name, folder, **tokenizer_config))
     update_json(folder / "tokenizer_config.json", tokenizer_class=type(tokenizer).__name__)
-    write_model(folder, MODELS[name] | {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id})
+    config = FAMILIES[MODELS.get(name, name)] | {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
+    if config["model_type"] == "marian":
+        config["decoder_start_token_id"] = tokenizer.pad_token_id
+    write_model(folder, config)
     return Translator(name, folder, *(LAYOUTS[name][2] or ("en", "de")))
 
 
@@ -180,7 +184,7 @@ def test_a_trained_folder_keeps_the_tokenizer_and_the_languages(name, tmp_path):
     for file in ("preprocessor_config.json", "processor_config.json", "chat_template.json"):
         (model.folder / file).write_text("{}")
     rows = write_rows(tmp_path / "rows.jsonl", model.rows())
-    update_json(model.folder / "config.json", dropout=0.0)
+    update_json(model.folder / "config.json", dropout=0.0, attention_dropout=0.0, dropout_rate=0.0)
     job = {"model_name_or_path": model.folder, "device": "cpu", "max_steps": 1, "save_steps": 1, "logging_steps": 1}
     out = tmp_path / "out"
     trained = train(out, **job, **model.keys, train_file=rows)

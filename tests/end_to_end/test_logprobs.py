@@ -5,7 +5,7 @@ import random
 import numpy
 import pytest
 import torch
-from models import FAMILIES, random_rows, write_model
+from models import FAMILIES, has_encoder, random_rows, write_model
 from oracle import Oracle
 from script_support import needs_package, run_script
 from support import evaluate, read_rows, write_rows, zero3
@@ -16,7 +16,7 @@ MODELS = {
     "qwen3": FAMILIES["qwen3"] | {"hidden_size": 128, "intermediate_size": 192, "head_dim": 64},
     "t5": FAMILIES["t5"] | {"d_model": 64, "d_kv": 16, "d_ff": 128, "dropout_rate": 0},
 }
-QUICK_FAMILIES = ["bart", "bloom", "gptj", "mistral"]
+QUICK_FAMILIES = ["bart", "bloom", "gemma2", "gpt-oss"]
 NO_DROPOUT = dict.fromkeys(["dropout", "dropout_rate", "attn_pdrop", "embd_pdrop", "resid_pdrop"], 0)
 
 
@@ -121,7 +121,7 @@ def check_three_ways(tmp_path, config, device, precision):
     given = {
         "job": job | {"max_source_length": 600},
         "prompts": prompts_for(config),
-        "has_encoder": config["model_type"] in ("t5", "bart"),
+        "has_encoder": has_encoder(config),
     }
     found = run_script(tmp_path, THREE_WAYS, given)
     decoded = [row["logprobs"] for row in found["together"]]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from lora_support import PeftOracle, adapter_config, as_saved, drop_as_partita, write_adapter
-from models import FAMILIES, write_model
+from models import FAMILIES, each_family, with_every_expert, write_model
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
 from script_support import needs_package, run_script
@@ -34,6 +34,8 @@ ADAPTERS = {
     "falcon-40b": {"r": 16, "target_modules": ["query_key_value"], "layers_to_transform": [1]},
     "llama3": {"r": 16, "lora_dropout": 0.1, "modules_to_save": ["embed_tokens", "norm"]},
     "qwen3": {"target_modules": r".*\.(q|v|up)_proj", "rank_pattern": {"v_proj": 3}, "alpha_pattern": {"up_proj": 9}},
+    "qwen3-moe": {"r": 8},
+    "gpt-oss": {"target_parameters": ["experts.gate_up_proj", "1.mlp.experts.down_proj"]},
 }
 EVERY_STEP = {"save_strategy": "steps", "save_steps": 1}
 
@@ -52,18 +54,13 @@ class Case:
         return train_model(model, self.rows, self.job | keys, mixed=mixed, before_row=before_row)
 
 
-def case_of(folder, family, **fields):
+def case_of(folder, family, change=dict, **fields):
     # Where rounding takes a ReLU's input across 0, the gradient's error is a matter of luck, in torch too.
-    config = FAMILIES[family] | ({"activation_function": "gelu"} if family == "opt" else {})
+    config = change(FAMILIES[family]) | ({"activation_function": "gelu"} if family in ("opt", "m2m-100") else {})
     base, rows = write_model(folder / "base", config), training_rows(config)
     adapter = write_adapter(folder / "adapter", base, **fields)
     files = {"model_name_or_path": adapter, "train_file": write_rows(folder / "rows.jsonl", rows)}
     return Case(base, rows, RECIPE | files | {"device": "cpu"})
-
-
-@pytest.fixture(scope="module", params=[*ADAPTERS, *slow(*(name for name in FAMILIES if name not in ADAPTERS))])
-def case(request, tmp_path_factory):
-    return case_of(tmp_path_factory.mktemp(request.param), request.param, **ADAPTERS.get(request.param, {}))
 
 
 @pytest.fixture(scope="module")
@@ -82,15 +79,19 @@ def check(folder, case, **keys):
     return trained
 
 
-def test_on_three_ranks_that_stream_and_recompute(tmp_path, case, device):
+@pytest.mark.parametrize("family", each_family(ADAPTERS))
+def test_on_three_ranks_that_stream_and_recompute(tmp_path, device, family):
+    case = case_of(tmp_path, family, **ADAPTERS.get(family, {}))
     keys = split(3, accumulation=2, max_live_parameters=0)
-    check(tmp_path, case, device=device, gradient_checkpointing=True, **keys)
+    check(tmp_path / "out", case, device=device, gradient_checkpointing=True, **keys)
 
 
 @pytest.mark.parametrize("name", ["bf16", *slow("fp16")])
-def test_16_bit_gradients_are_as_near_as_pefts(tmp_path, case, device, name):
+@pytest.mark.parametrize("family", each_family(ADAPTERS))
+def test_16_bit_gradients_are_as_near_as_pefts(tmp_path, device, family, name):
+    case = case_of(tmp_path, family, with_every_expert, **ADAPTERS.get(family, {}))
     keys = split(1) | {name: True, "deepspeed": {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}}
-    trained = train(tmp_path, **case.job | EVERY_STEP | keys | {"max_steps": 1, "device": device})
+    trained = train(tmp_path / "out", **case.job | EVERY_STEP | keys | {"max_steps": 1, "device": device})
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}[name]
     exact, theirs = (
         as_saved(case.in_peft(trained, *precision, max_steps=1).first_gradients) for precision in ((), (device, dtype))

@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from support import PARTITA, evaluate, flags, run, the_error, zero3
-from training_support import split, train
+from models import FAMILIES, write_model
+from support import PARTITA, evaluate, flags, run, the_error, write_rows, zero3
+from training_support import split, train, training_rows
 
 LLAMA_7B = {"model_type": "llama", "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008} | {
     "num_hidden_layers": 32,
@@ -77,6 +78,26 @@ def test_a_config_alone_is_enough(training):
     step = planned["simulated"]["training_step"]
     assert step["reduced_bytes"] == pytest.approx(4 * PARAMETERS * 7 / 8, rel=0.01)
     assert 1 < step["ms"] / (1e3 * 6 * PARAMETERS * 4 * 2047 / 798e12) < 2
+
+
+def test_a_windowed_layer_keeps_only_its_window(tmp_path, large):
+    job = large | {"prompt": "no tokenizer reads this", "max_new_tokens": 30_000, "num_ranks": 1}
+    totals = []
+    for window in (None, 1024):
+        config = LLAMA_7B | {"model_type": "mistral", "max_position_embeddings": 32768, "num_key_value_heads": 32}
+        (tmp_path / "config.json").write_text(json.dumps(config | {"sliding_window": window}))
+        totals.append(plan(**job)["memory"]["device"]["total"])
+    token_bytes = 32 * 2 * 4096 * 2
+    assert totals[0] - totals[1] > 24_000 * token_bytes
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "qwen2-moe", "gemma3-vision", "umt5"])
+def test_a_plan_counts_what_the_run_holds(tmp_path, name):
+    model, rows = write_model(tmp_path / "model", FAMILIES[name]), training_rows(FAMILIES[name])
+    job = {"model_name_or_path": model, "train_file": write_rows(tmp_path / "rows.jsonl", rows)} | split(3)
+    planned, report = plan(**job), train(tmp_path / "out", **job, max_steps=1, device="cpu").report
+    assert planned["parameter_bytes"] == report["parameter_bytes"]
+    assert planned["simulated"]["training_step"]["ms"] > 0
 
 
 def test_nccls_buffers_are_left_free(tmp_path, large):

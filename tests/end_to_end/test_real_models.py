@@ -1,4 +1,4 @@
-"""Published BART, GPT-2 and Llama models on real text, against transformers and sacrebleu."""
+"""Published BART, GPT-2, Llama and Pythia models on real text, against transformers and sacrebleu."""
 
 import json
 import math
@@ -74,6 +74,12 @@ def test_gpt2_with_beams(tmp_path):
 def test_a_small_llama(tmp_path, num_beams):
     chat = "<|im_start|>user\nName a river in France.<|im_end|>\n<|im_start|>assistant\n"
     check_texts(tmp_path, SMOLLM, [chat, *PROMPTS[1:]], 3, num_beams=num_beams, max_new_tokens=24)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("num_beams", [1, 2])
+def test_pythia(tmp_path, num_beams):
+    check_texts(tmp_path, "EleutherAI/pythia-70m", PROMPTS, 3, num_beams=num_beams, max_new_tokens=24)
 
 
 @pytest.mark.parametrize("num_beams", [1, 2])

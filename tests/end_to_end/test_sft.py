@@ -316,7 +316,7 @@ def test_every_key_of_trls_is_known():
         ({"max_length": 2}, "no row .* has a label within max_length"),
         ({"loss_type": "dft", "label_smoothing_factor": 0.1}, "loss_type is dft"),
         ({"model_init_kwargs": {"attention_dropout": 0.1}}, "model_init_kwargs: attention_dropout"),
-        ({"router_aux_loss_coef": 0.1}, "mixture of experts"),
+        ({"router_aux_loss_coef": 0.1}, "has no experts"),
         ({"accelerate_config": "zero3"}, "DeepSpeed config"),
         ({"env": {"CUDA_VISIBLE_DEVICES": "7"}}, "env: CUDA_VISIBLE_DEVICES must be set before"),
         ({"train_file": None, "datasets": [{"pth": "a"}]}, r'datasets\[0\]: unknown key "pth"'),

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from models import FAMILIES, write_model
+from models import FAMILIES, each_family, with_every_expert, write_model
+from oracle import DTYPES
 from support import slow, write_rows
 from training_oracle import Reference, train_in_torch
 from training_support import RECIPE, assert_close_tensors, read_state, split, train, training_rows
@@ -18,7 +19,11 @@ DROPOUT = {
     "opt": {"dropout": 0.15, "attention_dropout": 0.2},
     "bloom": {"hidden_dropout": 0.15, "attention_dropout": 0.2},
     "falcon": {"hidden_dropout": 0.15, "attention_dropout": 0.2},
+    "phi3": {"resid_pdrop": 0.15, "attention_dropout": 0.2},
+    "gpt_neox": {"hidden_dropout": 0.15, "attention_dropout": 0.2},
 }
+DROPOUT |= dict.fromkeys(["mt5", "umt5"], DROPOUT["t5"])
+DROPOUT |= dict.fromkeys(["marian", "mbart", "m2m_100", "pegasus"], DROPOUT["bart"])
 LLAMA_KEYS = {"attention_dropout": 0.2, "pad_token_id": 1}
 # These keep their family's default rates.
 PLAIN = {"distilbart", "gpt2-scaled", "galactica", "bloom-normed-residual", "falcon-11b", "llama3"}
@@ -28,12 +33,13 @@ ALL_SPLITS = [(ranks, stage) for ranks in (1, 2, 3) for stage in range(4)]
 @dataclass
 class Family:
     index: int
+    config: dict
     rows: list
     job: dict
     torch: Reference
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=each_family())
 def family(request, tmp_path_factory):
     config = FAMILIES[request.param]
     if request.param not in PLAIN:
@@ -41,7 +47,7 @@ def family(request, tmp_path_factory):
     folder = write_model(tmp_path_factory.mktemp(request.param), config)
     rows = training_rows(config)
     job = RECIPE | {"model_name_or_path": folder, "train_file": write_rows(folder / "rows.jsonl", rows)}
-    return Family(list(FAMILIES).index(request.param), rows, job, train_in_torch(folder, rows, job))
+    return Family(list(FAMILIES).index(request.param), config, rows, job, train_in_torch(folder, rows, job))
 
 
 def first_gradients(trained):
@@ -80,13 +86,14 @@ def test_every_stage_and_rank_count(tmp_path, family, device, ranks, stage):
 
 @pytest.mark.parametrize("name", ["bf16", *slow("fp16")])
 def test_16_bit_gradients_are_as_near_as_torchs(tmp_path, family, device, name):
-    job = family.job | {"max_steps": 1}
+    # A large step evens out the ReLUs that rounding takes across 0.
+    model, batch = write_model(tmp_path / "model", with_every_expert(family.config)), len(family.rows)
+    job = family.job | {"max_steps": 1, "model_name_or_path": model, "per_device_train_batch_size": batch}
     scaled = {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}
-    keys = split(1) | {name: True, "save_strategy": "steps", "deepspeed": scaled}
-    ours = first_gradients(train(tmp_path, **job | keys, device=device))
-    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}[name]
-    theirs = train_in_torch(job["model_name_or_path"], family.rows, job, device=device, mixed=dtype).first_gradients
-    exact = family.torch.first_gradients
+    keys = {name: True, "save_strategy": "steps", "deepspeed": scaled}
+    ours = first_gradients(train(tmp_path / "out", **split(1) | job | keys, device=device))
+    theirs = train_in_torch(model, family.rows, job, batch, device, mixed=DTYPES[name]).first_gradients
+    exact = train_in_torch(model, family.rows, job, batch).first_gradients
     our_error, their_error = (
         torch.cat([(each[key] - exact[key]).flatten() for key in exact]).norm() for each in (ours, theirs)
     )

@@ -9,7 +9,7 @@ import torch
 from models import FAMILIES, TINY, model_class, random_rows, write_model
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
-from support import evaluate, slow, the_error, write_rows
+from support import slow, the_error, write_rows
 from training_oracle import summed_loss, train_in_torch
 from training_support import RECIPE, assert_close_tensors, distance, read_state, split, train, try_to_train
 from transformers import AutoConfig
@@ -191,14 +191,6 @@ def test_t5_past_the_range_of_fp16(tmp_path, tiny, tiny_training, device, matrix
 def test_a_static_scale_that_always_overflows_stops(tmp_path, tiny_training):
     keys = {"deepspeed": {"fp16": {"enabled": True, "loss_scale": 2**40}}, "max_steps": 1000}
     assert "gradient is not finite" in the_error(try_to_train(tmp_path, **tiny_training[1] | keys), 1)
-
-
-@pytest.mark.parametrize(("family", "key"), [("bart", "encoder_layerdrop"), ("opt", "layerdrop")])
-def test_layerdrop_is_refused_in_training_alone(tmp_path, family, key):
-    model = write_model(tmp_path / "model", FAMILIES[family] | {key: 0.1})
-    rows = write_rows(model / "rows.jsonl", random_rows([(5, 3)], FAMILIES[family]))
-    assert key in the_error(try_to_train(tmp_path, model_name_or_path=model, train_file=rows, num_ranks=2), 2)
-    evaluate(tmp_path, model_name_or_path=model, validation_file=rows)
 
 
 @pytest.mark.parametrize("offset", [0, 1])

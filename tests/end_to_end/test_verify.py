@@ -32,3 +32,12 @@ def test_verify_on_a_users_rows_in_bf16(tiny):
     command = [PARTITA, "verify", "--model_name_or_path", tiny.folder, "--validation_file", tiny.job["validation_file"]]
     assert run(*command, "--bf16").returncode == 0
     assert "encoder.block.0 is the first" in the_error(run(*command, "--bf16", "--tolerance", "1e-4"), 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_passes(tmp_path, name):
+    model = write_model(tmp_path, FAMILIES[name])
+    result = run(PARTITA, "verify", "--model_name_or_path", model, "--device", "cpu")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "logits" in result.stdout

@@ -79,7 +79,8 @@ def training_rows(config, lengths=LENGTHS):
     for index, row in enumerate(rows):
         row["input_ids"][:2] = [index % 2, 1][: len(row["input_ids"])]
         row["labels"] = [-100 if index % 3 == 0 and place % 4 == 2 else id for place, id in enumerate(row["labels"])]
-    rows[4]["labels"] = [-100] * len(rows[4]["labels"])
+    if config["model_type"] != "mbart":  # transformers cannot start such a row
+        rows[4]["labels"] = [-100] * len(rows[4]["labels"])
     return rows
 
 
@@ -93,7 +94,9 @@ def read_state(checkpoint, part):
                 values = numpy.fromfile(file, numpy.float32, rows * tensors[name]["cols"])
                 matrices[name][first : first + rows] = torch.from_numpy(values).view(rows, -1)
     return {
-        name: (matrix.T if tensors[name]["transposed"] else matrix).reshape(tensors[name]["shape"])
+        name: (
+            matrix.unflatten(0, (-1, tensors[name]["shape"][-1])).mT if tensors[name]["transposed"] else matrix
+        ).reshape(tensors[name]["shape"])
         for name, matrix in matrices.items()
     }
 

@@ -58,10 +58,15 @@ struct Expected {
 
     const double mean = std::inner_product(weights.begin(), weights.end(), weight_gradients.begin(), 0.0);
     const double mean_size = std::sqrt(heads.size);  // of a dot product of standard normal values
+    if (problem.kind == Bias::sinks) {
+      const double weight = std::exp(problem.bias(0, head) - log_sum);
+      bias.add(0, head, -weight * mean, weight * (std::abs(mean) + mean_size));
+    }
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
-      const double gradient = weights[key] * (weight_gradients[key] - mean);
+      const double capped = heads.cap > 0 ? problem.score(row, head, key_rows[key]) / heads.cap : 0;
+      const double gradient = weights[key] * (weight_gradients[key] - mean) * (1 - capped * capped);
       const double size = weights[key] * (std::abs(weight_gradients[key]) + mean_size);
-      bias.add(bucket_of(key - position), head, gradient, size);
+      if (problem.kind == Bias::by_distance) bias.add(bucket_of(key - position), head, gradient, size);
       for (int i = 0; i < heads.size; ++i) {
         const double by_key = heads.score_scale * problem.keys(key_rows[key], key_start + i);
         const double by_query = heads.score_scale * problem.queries(row, start + i);
@@ -122,21 +127,22 @@ class AttentionBackwardTest : public AttentionFixture {
       const int64_t scratch =
           AttentionBackwardOp::scratch_size(heads, forward.bias.max_distance(), forward.query_sequences.count, rows);
       const Tensor memory_gradient = poisoned(problem.keys.rows, 2 * heads.key_width(), dtype(), 8);
+      const Tensor bias_gradient = put(earlier_bias_gradient, DType::f32);
       const AttentionBackwardOp op{forward,
                                    put(output_gradient, dtype(), 24),
                                    poisoned(rows, heads.width(), dtype(), 32),
                                    KeyValues::halves(memory_gradient),
-                                   test.bias == Bias::by_distance ? put(earlier_bias_gradient, DType::f32) : Tensor(),
-                                   poisoned(1, scratch, DType::f32)};
+                                   test.bias == Bias::by_distance ? bias_gradient : Tensor(),
+                                   poisoned(1, scratch, DType::f32),
+                                   test.bias == Bias::sinks ? bias_gradient.slice_rows(0, 1) : Tensor()};
       kernels_->attend_backward(op);
-      return std::tuple(get(op.query_gradient), get(memory_gradient),
-                        op.bias_gradient.empty() ? Matrix(0, 0) : get(op.bias_gradient));
+      return std::tuple(get(op.query_gradient), get(memory_gradient), get(bias_gradient));
     };
     const auto [queries, memory, bias] = backward();
     expect_sums("queries", queries, 0, expected.queries);
     expect_sums("keys", memory, 0, expected.keys);
     expect_sums("values", memory, heads.key_width(), expected.values);
-    if (test.bias == Bias::by_distance) {
+    if (test.bias == Bias::by_distance || test.bias == Bias::sinks) {
       for (size_t i = 0; i < bias.values.size(); ++i) expected.bias.values.values[i] += earlier_bias_gradient.values[i];
       expect_sums("bias", bias, 0, expected.bias);
     }
@@ -156,6 +162,8 @@ TEST_P(AttentionBackwardTest, WithinPackedSequences) {
                            Case{"ALiBi", lengths, lengths, true, Bias::by_key, 0.5F},
                            Case{"short window", lengths, lengths, true, Bias::by_key, 0, 3},
                            Case{"window", lengths, lengths, true, Bias::none, 0.25F, 70},
+                           Case{"sinks", lengths, lengths, true, Bias::sinks, 0.25F, 70},
+                           Case{"cap", lengths, lengths, true, Bias::cap, 0.25F},
                            Case{"cross", {3, 0, 70, 16}, {129, 5, 1, 64}, false, Bias::none, 0.1F}}) {
     for (const Heads& heads : kHeads) check(test, heads);
   }

@@ -15,7 +15,8 @@ inline const std::vector<Heads> kHeads{{3, 64, 1},     {4, 8, 0.5F, 2}, {2, 13, 
 constexpr int kReach = 20;
 constexpr int kLongest = 1700;
 
-enum class Bias { none, by_distance, by_key };
+enum class Bias { none, by_distance, by_key, sinks, cap };
+constexpr float kCap = 1.5F;
 
 // In reverse. Each distance within reach has a bucket of its own, except for two that share one.
 inline int32_t bucket_of(int64_t distance) {
@@ -62,21 +63,25 @@ struct Problem {
   Bias kind;
   Matrix bias;
 
+  double score(int64_t row, int64_t head, int64_t key_row) const {
+    double dot = 0;
+    for (int i = 0; i < heads.size; ++i)
+      dot += queries(row, head * heads.size + i) * keys(key_row, head / heads.group * heads.size + i);
+    return kind == Bias::cap ? kCap * std::tanh(dot * heads.score_scale / kCap) : dot * heads.score_scale;
+  }
+
   // The weights and their log sum, for the query of `row`, at `position`, against the keys of these rows.
   std::pair<std::vector<double>, double> softmax(int64_t row, int64_t position, int64_t head,
                                                  const std::vector<int64_t>& key_rows) const {
-    const int64_t start = head * heads.size;
-    const int64_t key_start = head / heads.group * heads.size;
     std::vector<double> weights(key_rows.size());
     for (int64_t key = 0; key < std::ssize(key_rows); ++key) {
-      double score = 0;
-      for (int i = 0; i < heads.size; ++i) score += queries(row, start + i) * keys(key_rows[key], key_start + i);
-      score *= heads.score_scale;
+      double score = this->score(row, head, key_rows[key]);
       if (kind == Bias::by_distance) score += bias(bucket_of(key - position), head);
       if (kind == Bias::by_key) score += bias(head, key);
       weights[key] = heads.window > 0 && position - key >= heads.window ? 0 : std::exp(score);
     }
-    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    const double total =
+        std::accumulate(weights.begin(), weights.end(), kind == Bias::sinks ? std::exp(bias(0, head)) : 0);
     for (double& weight : weights) weight /= total;
     return {weights, std::log(total)};
   }
@@ -98,6 +103,7 @@ class AttentionFixture : public KernelTest {
  protected:
   Problem make_problem(Heads heads, int window, int64_t queries, int64_t keys, Bias kind) {
     heads.window = window;
+    heads.cap = kind == Bias::cap ? kCap : 0;
     return {heads,
             random(queries, heads.width(), 2 / std::sqrt(heads.size)),
             random(keys, heads.key_width()),
@@ -107,7 +113,8 @@ class AttentionFixture : public KernelTest {
   }
 
   PositionBias bias_of(const Problem& problem) {
-    if (problem.kind == Bias::none) return {};
+    if (problem.kind == Bias::none || problem.kind == Bias::cap) return {};
+    if (problem.kind == Bias::sinks) return {.sinks = put(problem.bias, dtype()).slice_rows(0, 1)};
     if (problem.kind == Bias::by_key) return {.by_key = put(problem.bias, DType::f32)};
     std::vector<int32_t> buckets(2 * kReach + 1);
     for (int distance = -kReach; distance <= kReach; ++distance) buckets[kReach + distance] = bucket_of(distance);

@@ -171,7 +171,8 @@ TEST_P(CachedAttentionTest, InADecoder) {
   for (const Case& test :
        {Case{"plain", {}, {1601}, true, Bias::none}, Case{"buckets", {}, {1601}, true, Bias::by_distance},
         Case{"ALiBi", {}, {1601}, true, Bias::by_key}, Case{"short window", {}, {1601}, true, Bias::none, 0, 20},
-        Case{"long window", {}, {1601}, true, Bias::by_key, 0, 700}}) {
+        Case{"long window", {}, {1601}, true, Bias::by_key, 0, 700},
+        Case{"sinks", {}, {1601}, true, Bias::sinks, 0, 600}, Case{"cap", {}, {1601}, true, Bias::cap, 0, 100}}) {
     for (const Heads& heads : kHeads) {
       SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
       prepare(heads, test);

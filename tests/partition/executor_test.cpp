@@ -10,7 +10,8 @@ namespace {
 
 // Unit i is the one matrix i.
 ParameterTable table_of(const std::vector<int64_t>& sizes) {
-  TableBuilder builder;
+  const ModelSpec spec;
+  TableBuilder builder(spec);
   for (size_t unit = 0; unit < sizes.size(); ++unit) {
     const std::string name = std::to_string(unit);
     builder.add({{name, {sizes[unit]}, 0, sizes[unit]}}, 1, builder.add_unit(name));

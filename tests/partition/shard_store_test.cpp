@@ -23,7 +23,8 @@ struct CountingReader final : WeightReader {
 };
 
 TEST(ShardStore, RanksReadEachRowOnceBetweenThem) {
-  TableBuilder builder;
+  const ModelSpec spec;
+  TableBuilder builder(spec);
   const ParameterId stacked = builder.add({{"a", {5, 3}, 0, 5}, {"b", {5, 3}, 0, 5}}, 3, builder.add_unit("unit"));
   const ParameterId vector = builder.add_vector("c", 7);
   std::vector<float> expected(30);

@@ -85,6 +85,8 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   void run_gather(const GatherOp&) override {}
   void run_store(const StoreOp&) override {}
   void run_copy_words(std::span<const WordCopy>) override {}
+  ExpertKernels& experts() override { throw std::logic_error("the simulated models have no experts"); }
+  void run_cap(const Tensor&, float) override {}
   void run_fold_logits(const FoldLogitsOp&) override {}
   void run_search(const SearchOp&) override {}
 

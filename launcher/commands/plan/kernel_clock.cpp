@@ -1,15 +1,19 @@
 #include "launcher/commands/plan/kernel_clock.h"
 
+#include <cmath>
+
 namespace partita {
 namespace {
 
 // The shares of the processor's speeds that kernels reach. Attention's include the softmax.
 constexpr double kMemoryShare = 0.9;
 constexpr double kMatmulShare = 0.8;
+constexpr double kGroupedShare = 0.6;
 constexpr double kAttentionShare = 0.25;
 constexpr double kBackwardAttentions = 2.5;  // it computes the weights again
 constexpr int64_t kSearchPasses = 4;         // over the logits
 constexpr int64_t kFewRows = 8;
+constexpr int64_t kFewPairs = 32;
 
 double attention_operations(const AttentionOp& op) {
   const int64_t keys = op.memory.keys.rows / op.key_sequences.count / (op.causal ? 2 : 1);
@@ -88,6 +92,30 @@ void KernelClock::run_attend_cached(const CachedAttentionOp& op) {
   spend(seen(work.keys_read, work.items.rows) * key_bytes,
         4 * static_cast<double>(seen(work.scores, op.queries.rows) * op.heads.width()) / kAttentionShare,
         op.queries.rows <= kFewRows ? 1 : 2);
+}
+
+bool KernelClock::run_fused_linear(const Tensor& stack, const ExpertLinearOp& op) {
+  if (!processor_.fuses_matmuls || op.output.rows > kFewPairs) return false;
+  run_linear(stack, op);
+  return true;
+}
+
+// Tokens are taken to choose their experts evenly and independently.
+void KernelClock::run_linear(const Tensor& stack, const ExpertLinearOp& op) {
+  const auto pairs = static_cast<double>(op.output.rows);
+  const double count = op.choices.count;
+  const double read = 1 - std::pow(1 - op.choices.chosen / count, pairs / op.choices.chosen);
+  spend(static_cast<int64_t>(read * static_cast<double>(stack.bytes())) + op.input.bytes() + op.output.bytes(),
+        2 * pairs * static_cast<double>(stack.rows * stack.cols) / count / kGroupedShare);
+}
+
+void KernelClock::run_sort(const ExpertChoices& choices) {
+  if (choices.experts.rows > kFewPairs) spend_on({choices.experts, choices.order});
+}
+
+void KernelClock::run_add_gradient(const ExpertGradientOp& op) {
+  spend_on({op.left, op.right, op.sums, op.accumulate ? op.sums : Tensor()},
+           2 * static_cast<double>(op.left.rows * op.left.cols) * static_cast<double>(op.right.cols) / kGroupedShare);
 }
 
 void KernelClock::run_search(const SearchOp& op) {

@@ -7,10 +7,11 @@
 namespace partita {
 
 // Kernels that compute nothing. Each takes a launch, and the longer of its memory traffic and its arithmetic.
-class KernelClock final : public Kernels, public TrainingKernels {
+class KernelClock final : public Kernels, public TrainingKernels, private ExpertKernels {
  public:
   KernelClock(VirtualStream& stream, const Processor& processor) : stream_(stream), processor_(processor) {}
 
+  ExpertKernels& experts() override { return *this; }
   int64_t attention_blocks(const Heads& heads) const override {
     return processor_.attention_columns / std::max(heads.size, 64);
   }
@@ -37,6 +38,7 @@ class KernelClock final : public Kernels, public TrainingKernels {
   void run_gather(const GatherOp& op) override { spend_on({op.source, op.target}); }
   void run_store(const StoreOp& op) override { spend_on({op.source, op.source}); }
   void run_copy_words(std::span<const WordCopy> /*copies*/) override { spend(0); }
+  void run_cap(const Tensor& logits, float /*limit*/) override { spend_on({logits, logits}); }
   void run_fold_logits(const FoldLogitsOp& op) override { spend_on({op.logits, op.kept}); }
   void run_search(const SearchOp& op) override;
 
@@ -64,6 +66,21 @@ class KernelClock final : public Kernels, public TrainingKernels {
   }
   void run_add_squares(const Tensor& input, float /*scale*/, const Tensor& /*sums*/) override { spend_on({input}); }
   void run_adam(const AdamOp& op) override;
+
+  bool run_fused_linear(const Tensor& stack, const ExpertLinearOp& op) override;
+  void run_linear(const Tensor& stack, const ExpertLinearOp& op) override;
+  void run_route(const RouteOp& op) override { spend_on({op.logits, op.logits}); }
+  void run_sort(const ExpertChoices& choices) override;
+  void run_mix(const MixOp& op) override { spend_on({op.results, op.shared_results, op.output, op.output}); }
+  void run_join(const ExpertJoinOp& op) override { spend_on({op.output, op.output, op.output}); }
+  void run_clamped_swiglu(const ClampedSwigluOp& op) override { spend_on({op.gate_up, op.activated}); }
+  void run_count_loads(const ExpertLoadsOp& op) override { spend_on({op.route.logits}); }
+  void run_mix_backward(const MixBackwardOp& op) override { spend_on({op.forward.results, op.forward.results}); }
+  void run_route_backward(const RouteBackwardOp& op) override { spend_on({op.forward.logits, op.logit_gradient}); }
+  void run_add_gradient(const ExpertGradientOp& op) override;
+  void run_sum_rows(const ExpertChoices& /*choices*/, const Tensor& input, const Tensor& /*sums*/) override {
+    spend_on({input});
+  }
 
   VirtualStream& stream_;
   Processor processor_;

@@ -24,6 +24,8 @@ struct AdapterKeys : KeyGroup {
   TextsKey lora_target_modules{this, "lora_target_modules",
       "the ends of the adapted modules' names, one regular expression, or all-linear", {},
       {.when = shapes_adapter, .unstated = "attention's queries and values"}};
+  WordsKey lora_target_parameters{this, "lora_target_parameters",
+      "the ends of the names of experts' stacks or routers' weights to adapt", {}, {.when = shapes_adapter}};
   WordsKey lora_modules_to_save{this, "lora_modules_to_save", "modules that train whole, such as lm_head", {},
       {.when = shapes_adapter}};
   SwitchKey use_rslora{this, "use_rslora", "divide lora_alpha by the rank's square root instead", {},

@@ -40,6 +40,8 @@ struct TrainingKeys : KeyGroup {
       {.when = [this](const JobFacts&) { return is_supervised(method); }}};
   SwitchKey disable_dropout{this, "disable_dropout", "train without the model's dropout and the adapter's",
       {.by_default = !is_supervised(method)}, {.unstated = "except under dpo and grpo"}};
+  NumberKey router_aux_loss_coef{this, "router_aux_loss_coef", "the weight of the loss that balances a model's experts", {},
+      {.unstated = "config.json's; under train, only if it sets output_router_logits"}};
   IntegerKey data_seed{this, "data_seed", "the seed of the order of rows", {},
       {.when = &JobFacts::shuffles, .unstated = "seed"}};
   SwitchKey gradient_checkpointing{this, "gradient_checkpointing",

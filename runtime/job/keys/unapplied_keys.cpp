@@ -99,8 +99,6 @@ FixedKeys::FixedKeys(Layers layers, Scope scope) : KeyGroup(layers, "Refused", r
       add("neftune_noise_alpha", nullptr, "leave it out");
       add("optim_target_modules", nullptr, "choose what trains with use_peft");
       add("use_dora", false, "train with plain LoRA, or with use_rslora");
-      add("lora_target_parameters", nullptr, "name modules with lora_target_modules");
-      add("router_aux_loss_coef", 0, "no model here is a mixture of experts");
       add("split_batches", false, "divide per_device_train_batch_size by the number of ranks");
       add("parallelism_config", nullptr, "every rank takes rows of its own");
       break;

@@ -72,7 +72,7 @@ StepResult Dpo::learn(const Dataset& data, const RowIndices& rows, const Moment&
   DpoObjective objective(settings_, data.examples, rows, reference_of(data, rows), micro_batch);
   StepResult result =
       parts_.policy.train_step(capacity_for(data)).run(data.examples, rows, objective, now.learning_rate, stopwatch);
-  result.measures = objective.measure(parts_.world, micro_batch * parts_.world.placement().size);
+  result.measures.add(objective.measure(parts_.world, micro_batch * parts_.world.placement().size));
   return result;
 }
 

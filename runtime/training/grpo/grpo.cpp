@@ -159,7 +159,7 @@ StepResult Grpo::learn(std::span<const GrpoObjective::Part> parts, const Capacit
   const auto [measures, sampling_gaps] = objective.measure(parts_.world);
   if (parts.back().is_fresh) last.sampling_gaps = sampling_gaps;
   result.row_tokens = tally.tokens;
-  result.measures = std::move(tally.measures);
+  result.measures.add(std::exchange(tally.measures, {}));
   result.measures.add(measures);
   result.measures.add(last.sampling_gaps);
   result.completions = last.shown;

@@ -27,7 +27,11 @@ class SchedulerTrial {
     const int64_t least = ceil_div(kLongestPrompt, kPageSlots) + limits_.width * ceil_div(kMostSteps, kPageSlots);
     page_count_ = least + int64_t{draw(0, 2)} * draw(0, 15);
     cache_.resize(page_count_ * kPageSlots);
-    pages_.emplace(page_count_);
+    if (limits_.sources == 0 && draw(0, 1) == 0) limits_.window = draw(1, 40);
+    window_cache_.resize(limits_.window > 0
+                             ? slots_for_windows(limits_.window, limits_.searches * limits_.width, limits_.step_tokens)
+                             : 0);
+    pages_.emplace(page_count_, std::ssize(window_cache_) / kPageSlots);
   }
 
   // Later calls find the pages of earlier ones.
@@ -100,13 +104,22 @@ class SchedulerTrial {
     return random_bits(random_bits(~sequence.id, row), input);
   }
 
-  void expect_stored(const Sequence& sequence, int64_t prompt_tokens, int64_t inputs) const {
+  uint64_t& in_window(int32_t slot) { return window_cache_.at(pages_.value().windows().slot_beside(slot)); }
+
+  // The last `queries` of those tokens attend, each to its window too.
+  void expect_stored(const Sequence& sequence, int64_t prompt_tokens, int64_t inputs, int64_t queries) {
+    const auto expect_in = [&](int32_t slot, int64_t position, uint64_t hash) {
+      ASSERT_EQ(cache_.at(slot), hash);
+      if (limits_.window == 0 || position <= prompt_tokens + inputs - queries - limits_.window) return;
+      ASSERT_EQ(in_window(slot), hash);
+    };
     const std::vector<uint64_t> hashes = prompt_hashes(sequence);
     for (int64_t place = 0; place < prompt_tokens; ++place)
-      ASSERT_EQ(cache_.at(sequence.prompt_slot(place)), hashes[place]);
+      ASSERT_NO_FATAL_FAILURE(expect_in(sequence.prompt_slot(place), place, hashes[place]));
     for (int row = 0; row < sequence.width; ++row) {
       for (int64_t input = 0; input < inputs; ++input)
-        ASSERT_EQ(cache_.at(sequence.input_slot(row, input)), input_hash(sequence, row, input));
+        ASSERT_NO_FATAL_FAILURE(
+            expect_in(sequence.input_slot(row, input), prompt_tokens + input, input_hash(sequence, row, input)));
     }
   }
 
@@ -114,8 +127,11 @@ class SchedulerTrial {
   void run_step(const Step& step) {
     std::set<int32_t> written;
     const auto store = [&](int32_t slot, uint64_t hash) {
-      EXPECT_TRUE(written.insert(slot).second) << "a slot is written twice in one step";
+      // Two prompts may both fill a window again.
+      EXPECT_TRUE(written.insert(slot).second || (limits_.window > 0 && cache_.at(slot) == hash))
+          << "a slot is written twice in one step";
       cache_.at(slot) = hash;
+      if (limits_.window > 0) in_window(slot) = hash;
     };
     const auto store_prompt = [&](const Sequence& sequence, int64_t first, int64_t count) {
       const std::vector<uint64_t> hashes = prompt_hashes(sequence);
@@ -147,10 +163,10 @@ class SchedulerTrial {
 
     for (const auto& [sequence, is_of_prompt, first, count] : step.chunks) {
       expect_stored(*sequence, is_of_prompt ? first + count : std::ssize(sequence->prompt),
-                    is_of_prompt ? 0 : first + count);
+                    is_of_prompt ? 0 : first + count, count);
     }
     for (const Sequence* sequence : step.sampled)
-      expect_stored(*sequence, std::ssize(sequence->prompt), sequence->steps);
+      expect_stored(*sequence, std::ssize(sequence->prompt), sequence->steps, 1);
   }
 
   std::mt19937_64 random_;
@@ -159,6 +175,7 @@ class SchedulerTrial {
   int64_t page_count_ = 0;
   std::optional<PageAllocator> pages_;
   std::vector<uint64_t> cache_;
+  std::vector<uint64_t> window_cache_;
   std::deque<Job> jobs_;
   std::set<int32_t> places_;
   int64_t next_started_ = 0;
@@ -167,7 +184,7 @@ class SchedulerTrial {
 TEST(Scheduler, NeverLosesLeaksOrAliasesAPageOrStarvesARequest) {
   int64_t preemptions = 0;
   int64_t shared_tokens = 0;
-  for (uint64_t seed = 0; seed < 300; ++seed) {
+  for (uint64_t seed = 0; seed < 500; ++seed) {
     SchedulerTrial trial(seed);
     for (int call = 0; call < 3; ++call) ASSERT_NO_FATAL_FAILURE(trial.run_call()) << "seed " << seed;
     preemptions += trial.preemptions;
