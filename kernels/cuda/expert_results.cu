@@ -27,12 +27,16 @@ __global__ void __launch_bounds__(kRunThreads) mix_kernel(const __grid_constant_
   for (int first = 0; first < count; first += kInFlight) {
     Run<T, kSize> results[kInFlight];
     float weights[kInFlight];
+    const auto load = [&](int size, bool is_aligned) {
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const int index = min(first + i, count - 1);
-      results[i] = load_run<kSize>(result_of<T>(op, place.row, index) + place.col, place.count, aligned);
-      weights[i] = op.weights.rows > 0 ? row_of<float>(op.weights, place.row)[index] : 1;
-    }
+      for (int i = 0; i < kInFlight; ++i) {
+        const int index = min(first + i, count - 1);
+        results[i] = load_run<kSize>(result_of<T>(op, place.row, index) + place.col, size, is_aligned);
+        weights[i] = op.weights.rows > 0 ? row_of<float>(op.weights, place.row)[index] : 1;
+      }
+    };
+    // With one branch around all the loads, none waits for another.
+    aligned&& place.count == kSize ? load(kSize, true) : load(place.count, false);
 #pragma unroll
     for (int i = 0; i < kInFlight * kSize; ++i) {
       float& sum = sums.values[i % kSize];

@@ -41,9 +41,9 @@ __global__ void __launch_bounds__(kPlainThreads) grouped_plain_kernel(const __gr
     for (int first = 0; first < tile.depth(); first += kPlainTerms) {
       __syncthreads();
       stage<kKind == Kind::gradient>(
-          left, [&](int row) { return tile.left_row(row); }, op.left.cols, tile.first_row, first);
+          left, [&](int row) { return tile.left_row(tile.left_key(row)); }, op.left.cols, tile.first_row, first);
       stage<kKind != Kind::transposing>(
-          right, [&](int row) { return tile.right_row(row); }, op.right.cols, tile.first_col, first);
+          right, [&](int row) { return tile.right_row(tile.right_key(row)); }, op.right.cols, tile.first_col, first);
       __syncthreads();
       float run[16] = {};
 #pragma unroll 8
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kPlainThreads) grouped_plain_kernel(const __gr
     }
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const int row = tile.first_row + own_row + i / 4;
+      const int row = tile.output_key(tile.first_row + own_row + i / 4);
       const int col = tile.first_col + own_col + i % 4;
       const float value = tile.finished(sums[i], col);
       op.output.dtype == DType::f32 ? tile.store(tile.template output_row<float>(row), col, value)
@@ -85,7 +85,7 @@ bool groups_on_tensor_cores(const Gpu& gpu, const Tensor& stack) { return groupe
 void grouped_linear(Queue& queue, const Tensor& stack, const ExpertLinearOp& op) {
   grouped::multiply(queue, op.transposes ? grouped::Kind::transposing : grouped::Kind::plain,
                     {op.choices, op.rows, op.input, stack, op.bias, op.output, op.accumulate, op.scale,
-                     op.choices.pairs_of_row(op.input), 1});
+                     grouped::Share(op.choices.pairs_of_row(op.input)), grouped::Share(1)});
 }
 
 void grouped_gradient(Queue& queue, const ExpertGradientOp& op) {
@@ -98,8 +98,8 @@ void grouped_gradient(Queue& queue, const ExpertGradientOp& op) {
                      op.sums,
                      op.accumulate,
                      op.scale,
-                     1,
-                     op.choices.pairs_of_row(op.right)});
+                     grouped::Share(1),
+                     grouped::Share(op.choices.pairs_of_row(op.right))});
 }
 
 }  // namespace partita::cuda

@@ -1,109 +1,21 @@
-// The experts' products on tensor cores. Two warpgroups take 64 rows each of a tile of 128 by 256. All threads copy the
-// factors through a ring of stages, row by row, since the copy engine cannot gather. Blocks stay, and the copies run
-// ahead into the next tile. Each output is summed in order of depth, as in linear_few_rows.cu.
-#include "kernels/cuda/grouped_tiles.cuh"
-#include "kernels/cuda/hopper.cuh"
-#include "kernels/cuda/warpgroup.cuh"
+// The experts' products on tensor cores. Two warpgroups take 64 rows each of a tile of 128 by 256, and blocks stay for
+// many tiles. Each output is summed in order of depth, as in linear_few_rows.cu.
+#include "kernels/cuda/grouped_stages.cuh"
+#include "kernels/cuda/tensor_maps.cuh"
 
 namespace partita::cuda::grouped {
 namespace {
 
-using warpgroup::kSide;
-using warpgroup::Panel;
 using warpgroup::Sums;
-
-constexpr int kGroups = 2;
-constexpr int kPanels = 4;  // across a tile
-constexpr int kBlockThreads = kGroups * warpgroup::kThreads;
-constexpr int kCopiedRows = kBlockThreads / 8;  // of a panel at a time
-
-// A factor's rows are the tile's rows or columns, 64 to a panel, or else they are the terms of the sums.
-struct Stage {
-  Panel left[kGroups];
-  Panel right[kPanels];
-};
-
-// Hopper's products read a stage in the background, so its ring is longer.
-constexpr int count_stages(bool has_wgmma) { return has_wgmma ? 4 : 2; }
 
 // In shared memory, after the stages.
 struct Books {
-  uint4 outputs[kBlockThreads / kWarp][16][8];  // a warp's rows of a panel pass through here, to leave in whole lines
+  uint4 outputs[kMultiplyingThreads / kWarp][16][8];  // a warp's rows pass through here, to leave in whole lines
+  StageBarriers barriers;
   Starts starts;
 };
 
 size_t shared_bytes(const Gpu& gpu) { return count_stages(gpu.has_wgmma()) * sizeof(Stage) + sizeof(Books); }
-
-template <typename T, Kind kKind>
-using WideTile = Tile<T, kKind, kGroups * kSide, kPanels * kSide>;
-
-// An expert without pairs takes one step, of zeros.
-__device__ inline int steps_for(int depth) { return max((depth + kSide - 1) / kSide, 1); }
-
-// Copies the stages of a block's tiles, one after another.
-template <typename T, Kind kKind>
-class Copier {
- public:
-  __device__ Copier(const Product& op, const Starts& starts, int tiles)
-      : op_(op), starts_(starts), tiles_(tiles), tile_(op, starts, index_) {
-    find_rows();
-  }
-
-  __device__ void start(Stage& stage) {
-    if (index_ < tiles_) {
-      copy<kKind == Kind::gradient>(stage.left, lefts_, op_.left.cols, tile_.first_row);
-      copy<kKind != Kind::transposing>(stage.right, rights_, op_.right.cols, tile_.first_col);
-      if (++step_ == steps_for(tile_.depth())) {
-        step_ = 0;
-        index_ += gridDim.x;
-        if (index_ < tiles_) tile_ = {op_, starts_, index_};
-      }
-      find_rows();
-    }
-    group_copies();
-  }
-
- private:
-  static constexpr int kOfPanel = kSide / kCopiedRows;
-  static constexpr int kLefts = kKind == Kind::gradient ? kOfPanel : kGroups * kOfPanel;
-  static constexpr int kRights = kKind == Kind::transposing ? kPanels * kOfPanel : kOfPanel;
-
-  __device__ static int own_row(int i) { return threadIdx.x / 8 + i * kCopiedRows; }
-
-  // A step ahead, which hides the reading of the pairs.
-  __device__ void find_rows() {
-    if (kKind == Kind::gradient || step_ == 0) {
-#pragma unroll
-      for (int i = 0; i < kLefts; ++i)
-        lefts_[i] = tile_.left_row((kKind == Kind::gradient ? step_ * kSide : tile_.first_row) + own_row(i));
-    }
-    if (kKind != Kind::transposing || step_ == 0) {
-#pragma unroll
-      for (int i = 0; i < kRights; ++i)
-        rights_[i] = tile_.right_row((kKind == Kind::transposing ? tile_.first_col : step_ * kSide) + own_row(i));
-    }
-  }
-
-  template <bool kRowsAreTerms, int kCount, int kRows>
-  __device__ void copy(Panel (&panels)[kCount], const T* const (&rows)[kRows], int cols, int first) const {
-#pragma unroll
-    for (int i = 0; i < kCount * kOfPanel; ++i) {
-      const T* row = rows[i % kRows];
-      const int col = (kRowsAreTerms ? first + i / kOfPanel * kSide : step_ * kSide) + threadIdx.x % 8 * 8;
-      start_copy((&panels[i / kOfPanel].piece(own_row(0), threadIdx.x % 8))[i % kOfPanel * kBlockThreads], row + col,
-                 row != nullptr && col < cols);
-    }
-  }
-
-  const Product& op_;
-  const Starts& starts_;
-  int tiles_;
-  int index_ = blockIdx.x;
-  int step_ = 0;
-  WideTile<T, kKind> tile_;
-  const T* lefts_[kLefts];
-  const T* rights_[kRights];
-};
 
 template <typename T, Kind kKind>
 __device__ inline void start_multiplying(Sums (&sums)[kPanels], const Panel& left, const Panel (&right)[kPanels]) {
@@ -138,107 +50,94 @@ __device__ inline void start_multiplying(Sums (&sums)[kPanels], const Panel& lef
 #endif
 }
 
-// The pairs of a thread's neighbouring columns are stored together, where the output allows it.
-template <typename OwnTile>
-__device__ inline void store_wide(const Product& op, const OwnTile& tile, const Sums (&sums)[kPanels], bool is_whole) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    float* const row = tile.template output_row<float>(tile.first_row + Sums::row(half));
-    if (row == nullptr) continue;
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      const auto col_of = [&](int i) { return tile.first_col + panel * kSide + Sums::col(4 * i); };
-      float2 before[8] = {};
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (is_whole && op.accumulate && col_of(i) < op.output.cols)
-          before[i] = *reinterpret_cast<const float2*>(row + col_of(i));
-      }
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float* pair = sums[panel].values[i] + 2 * half;
-        if (!is_whole) {
-          tile.store(row, col_of(i), pair[0]);
-          tile.store(row, col_of(i) + 1, pair[1]);
-        } else if (col_of(i) < op.output.cols) {
-          *reinterpret_cast<float2*>(row + col_of(i)) = {pair[0] + before[i].x, pair[1] + before[i].y};
-        }
-      }
-    }
-  }
-}
+// A warp stores four of its rows at a time, a line of each.
+__device__ inline int stored_row(int i) { return 4 * i + threadIdx.x % kWarp / 8; }
 
-// A sum that accumulates is rounded before it is added.
-template <typename T, typename OwnTile>
-__device__ inline void store_narrow(const Product& op, const OwnTile& tile, const Sums (&sums)[kPanels], bool is_whole,
-                                    uint4 (&spare)[16][8]) {
+// `keys` name this thread's stored rows. A narrow sum that accumulates is rounded before it is added.
+template <typename Out, typename OwnTile>
+__device__ __forceinline__ void store(const Product& op, const OwnTile& tile, const int (&keys)[4],
+                                      const Sums (&sums)[kPanels], bool is_whole, bool adds, uint4 (&spare)[16][8]) {
+  constexpr int kOfPiece = sizeof(uint4) / sizeof(Out);
+  constexpr int kOfLine = 8 * kOfPiece;
   const int lane = threadIdx.x % kWarp;
-  T* rows[4];
+  const auto piece_at = [&](int row, int piece) -> uint4& { return spare[row][piece ^ (row * sizeof(Out) / 2 % 8)]; };
+  Out* rows[4];
 #pragma unroll
-  for (int i = 0; i < 4; ++i)
-    rows[i] = tile.template output_row<T>(tile.first_row + threadIdx.x / kWarp * 16 + 4 * i + lane / 8);
+  for (int i = 0; i < 4; ++i) rows[i] = tile.template output_row<Out>(keys[i]);
 #pragma unroll
-  for (int panel = 0; panel < kPanels; ++panel) {
+  for (int first = 0; first < kPanels * kSide; first += kOfLine) {
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < Sums::kCount; i += 2) {
-      reinterpret_cast<uint32_t*>(&spare[lane / 4 + 8 * Sums::half(i)][i / 4 ^ lane / 4])[lane % 4] =
-          pack<T>(sums[panel][i], sums[panel][i + 1]);
+    for (int i = 0; i < kOfLine / 2; i += 2) {
+      const Sums& panel = sums[first / kSide];
+      const int own = first % kSide / 2 + i;
+      const int col = Sums::col(i);
+      auto& pair =
+          reinterpret_cast<Run<Out, 2>*>(&piece_at(lane / 4 + 8 * Sums::half(i), col / kOfPiece))[col % kOfPiece / 2];
+      if constexpr (std::is_same_v<Out, float>) {
+        pair = {panel[own], panel[own + 1]};
+      } else {
+        reinterpret_cast<uint32_t&>(pair) = pack<Out>(panel[own], panel[own + 1]);
+      }
     }
     __syncwarp();
-    const int col = tile.first_col + panel * kSide + lane % 8 * 8;
+    const int col = tile.first_col + first + lane % 8 * kOfPiece;
+    using Piece = Run<Out, kOfPiece>;
+    Piece before[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (is_whole && adds && rows[i] != nullptr && col < op.output.cols)
+        before[i] = *reinterpret_cast<const Piece*>(rows[i] + col);
+    }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (rows[i] == nullptr || col >= op.output.cols) continue;
-      const int row = 4 * i + lane / 8;
-      const uint4& piece = spare[row][lane % 8 ^ row % 8];
-      if (is_whole && !op.accumulate) {
-        *reinterpret_cast<uint4*>(rows[i] + col) = piece;
+      const auto& staged = reinterpret_cast<const Piece&>(piece_at(stored_row(i), lane % 8));
+      if (!is_whole) {
+#pragma unroll 1
+        for (int j = 0; j < kOfPiece; ++j) tile.store(rows[i], col + j, staged[j]);
         continue;
       }
-#pragma unroll 1
-      for (int j = 0; j < 8; ++j)
-        tile.store(rows[i], col + j, static_cast<float>(reinterpret_cast<const T*>(&piece)[j]));
+      Piece piece = staged;
+      if (adds) {
+#pragma unroll
+        for (int j = 0; j < kOfPiece; ++j) piece.values[j] = static_cast<Out>(__fadd_rn(before[i][j], piece[j]));
+      }
+      *reinterpret_cast<Piece*>(rows[i] + col) = piece;
     }
   }
 }
 
-// `aligned` says that the output's rows are whole pieces.
-template <typename T, Kind kKind>
-__global__ void __launch_bounds__(kBlockThreads, 1)
-    grouped_mma_kernel(const __grid_constant__ Product op, bool aligned) {
-  using OwnTile = WideTile<T, kKind>;
-  constexpr int kStages = count_stages(warpgroup::kHasWgmma);
-  constexpr int kAhead = kStages / 2;
-  extern __shared__ Stage grouped_stages[];
-  Books& books = *reinterpret_cast<Books*>(grouped_stages + kStages);
-  await_predecessor();
-  admit_successor();  // only now, since a successor may take the choices for settled
-  const int tiles = uniform(OwnTile::count(op, books.starts));
-  if (blockIdx.x >= tiles) return;
+template <typename T, Kind kKind, bool kHasMap>
+__device__ __forceinline__ void multiply_tiles(const Product& op, Ring<T, kKind, kHasMap>& ring, Books& books,
+                                               int tiles, bool aligned) {
   const int group = uniform(threadIdx.x / warpgroup::kThreads);
-  Copier<T, kKind> copier(op, books.starts, tiles);
-#pragma unroll 1
-  for (int stage = 0; stage < kAhead; ++stage) copier.start(grouped_stages[stage]);
-
-  unsigned turn = 0;
   for (int index = blockIdx.x; index < tiles; index += gridDim.x) {
-    const OwnTile tile(op, books.starts, index);
+    const WideTile<T, kKind> tile(op, books.starts, index);
+    const int steps = uniform(steps_for(tile.depth()));
+    if (warpgroup::kHasWgmma && uniform(tile.rows() - tile.first_row) <= group * kSide) {
+      // The other warpgroup has the tensor cores to itself.
+      for (int step = 0; step < steps; ++step) {
+        ring.next();
+        __syncwarp();
+        ring.release(0);
+      }
+      continue;
+    }
+    int keys[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) keys[i] = tile.output_key(tile.first_row + threadIdx.x / kWarp * 16 + stored_row(i));
     Sums sums[kPanels] = {};
     warpgroup::pin(sums);
 #pragma unroll 1
-    for (int left = uniform(steps_for(tile.depth())); left > 0; --left, ++turn) {
-      finish_copy_groups<kAhead - 1>();
-      warpgroup::publish_panels();
-      __syncthreads();
-      const Stage& stage = grouped_stages[turn % kStages];
-      // On Hopper the copies start while the products run, and elsewhere before them.
-      if (!warpgroup::kHasWgmma) copier.start(grouped_stages[(turn + kAhead) % kStages]);
+    for (int step = 0; step < steps; ++step) {
+      const Stage& stage = ring.next();
       start_multiplying<T, kKind>(sums, stage.left[group], stage.right);
-      if (warpgroup::kHasWgmma) copier.start(grouped_stages[(turn + kAhead) % kStages]);
       warpgroup::await_products<1>();
+      if (step > 0) ring.release(1);
     }
     warpgroup::finish_products(sums);
+    ring.release(0);
 
     if (!tile.is_plain_sum()) {
 #pragma unroll
@@ -249,12 +148,37 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     }
     const int2 written = tile.written_cols();
     const bool is_whole = aligned && written.x == 0 && written.y == op.output.cols;
-    if (kKind == Kind::gradient || (kKind == Kind::transposing && op.output.dtype == DType::f32)) {
-      store_wide(op, tile, sums, is_whole);
-    } else {
-      store_narrow<T>(op, tile, sums, is_whole, books.outputs[threadIdx.x / kWarp]);
-    }
+    const auto store_as = [&]<typename Out>(Out) {
+      auto& spare = books.outputs[threadIdx.x / kWarp];
+      // The usual case gets code of its own, with no branches.
+      is_whole && !op.accumulate ? store<Out>(op, tile, keys, sums, /*is_whole=*/true, /*adds=*/false, spare)
+                                 : store<Out>(op, tile, keys, sums, is_whole, op.accumulate, spare);
+    };
+    kKind == Kind::gradient || (kKind == Kind::transposing && op.output.dtype == DType::f32) ? store_as(float())
+                                                                                             : store_as(T());
   }
+}
+
+// `aligned` says that the output's rows are whole pieces.
+template <typename T, Kind kKind, bool kHasMap>
+__global__ void __launch_bounds__(count_threads(warpgroup::kHasWgmma), 1)
+    grouped_mma_kernel(const __grid_constant__ Product op, const __grid_constant__ CUtensorMap weights, bool aligned) {
+  extern __shared__ Stage grouped_stages[];
+  Books& books = *reinterpret_cast<Books*>(grouped_stages + count_stages(warpgroup::kHasWgmma));
+  await_predecessor();
+  admit_successor();  // only now, since a successor may take the choices for settled
+  const int tiles = uniform(WideTile<T, kKind>::count(op, books.starts));
+  if (blockIdx.x >= tiles) return;
+  if constexpr (warpgroup::kHasWgmma || !kHasMap) {
+    Ring<T, kKind, kHasMap> ring(op, books.starts, tiles, grouped_stages, books.barriers);
+    ring.run(weights, [&] { multiply_tiles(op, ring, books, tiles, aligned); });
+  }
+}
+
+// The copy engine takes whole panels, which must not reach into another expert's terms.
+bool has_map(const Gpu& gpu, Kind kind, const Product& op) {
+  return gpu.has_wgmma() && kind != Kind::gradient && !op.rows.interleaved && op.right.cols % kSide == 0 &&
+         (kind == Kind::transposing || op.rows.each % kSide == 0);
 }
 
 }  // namespace
@@ -266,11 +190,17 @@ bool fits_tensor_cores(const Gpu& gpu, const Tensor& factor) {
 
 void multiply_on_tensor_cores(Queue& queue, Kind kind, const Product& op) {
   const bool aligned = rows_aligned(op.output) && op.output.cols % 8 == 0;
+  const bool maps = has_map(queue.gpu, kind, op);
+  const int slices = kind == Kind::plain ? kPanels : 1;
+  const CUtensorMap weights = maps ? map_of_factor(op.right, 1, kPanels / slices * kSide, slices) : CUtensorMap();
   with_narrow_type(op.left.dtype, [&]<typename T>(T) {
     with_kind(kind, [&]<typename Constant>(Constant) {
-      const auto kernel = grouped_mma_kernel<T, Constant::value>;
+      constexpr Kind kKind = Constant::value;
+      const auto kernel =
+          maps ? grouped_mma_kernel<T, kKind, kKind != Kind::gradient> : grouped_mma_kernel<T, kKind, false>;
       reserve_shared(kernel, shared_bytes(queue.gpu));
-      launch(queue, kernel, queue.gpu.multiprocessors, kBlockThreads, shared_bytes(queue.gpu), op, aligned);
+      launch(queue, kernel, queue.gpu.multiprocessors, count_threads(queue.gpu.has_wgmma()), shared_bytes(queue.gpu),
+             op, weights, aligned);
     });
   });
 }

@@ -13,6 +13,14 @@ enum class Kind {
   gradient,     // L^T * R, where R are the pairs' rows of `right`; the output is a stack
 };
 
+// How many pairs read one row of a factor. It divides by multiplying, which is exact for 32 bits.
+struct Share {
+  explicit Share(int count) : inverse(count == 1 ? 0 : UINT64_MAX / count + 1) {}
+  __device__ uint32_t row_of_pair(uint32_t pair) const { return inverse == 0 ? pair : __umul64hi(pair, inverse); }
+
+  uint64_t inverse;
+};
+
 struct Product {
   ExpertChoices choices;
   ExpertRows rows;
@@ -22,8 +30,8 @@ struct Product {
   Tensor output;
   bool accumulate;
   float scale;
-  int left_share;  // pairs that read a row
-  int right_share;
+  Share left_share;
+  Share right_share;
 };
 
 // In shared memory: where each expert's pairs and tiles start.
@@ -73,17 +81,33 @@ class Tile {
   // The terms of each sum.
   __device__ int depth() const { return kKind == Kind::gradient ? places_ : static_cast<int>(op_->left.cols); }
 
-  // Rows of L, of W or R, and of the output. Each is null if there is no such row.
-  __device__ const T* left_row(int row) const { return row_of_pair<const T>(op_->left, row, op_->left_share); }
-  __device__ const T* right_row(int row) const {
-    if constexpr (kKind == Kind::gradient) return row_of_pair<const T>(op_->right, row, op_->right_share);
-    return row_of_stack<const T>(op_->right, row);
+  // What names a row of L, of W or R, and of the output: a pair, or -1 for none, or else a row of the expert's matrix.
+  // Reading a pair takes a while, so it can be done well before its row is needed.
+  __device__ int left_key(int row) const { return pair_at(row); }
+  __device__ int right_key(int row) const { return kKind == Kind::gradient ? pair_at(row) : row; }
+  __device__ int output_key(int row) const { return kKind == Kind::gradient ? row : pair_at(row); }
+
+  // Each is null if there is no such row.
+  __device__ const T* left_row(int key) const {
+    return row_of_pair<const T>(op_->left, key, op_->left_share.row_of_pair(key));
+  }
+  __device__ const T* right_row(int key) const {
+    if constexpr (kKind == Kind::gradient)
+      return row_of_pair<const T>(op_->right, key, op_->right_share.row_of_pair(key));
+    return row_of_stack<const T>(op_->right, key);
   }
   template <typename Out>
-  __device__ Out* output_row(int row) const {
-    if constexpr (kKind == Kind::gradient) return row_of_stack<Out>(op_->output, row);
-    return row_of_pair<Out>(op_->output, row, 1);
+  __device__ Out* output_row(int key) const {
+    if constexpr (kKind == Kind::gradient) return row_of_stack<Out>(op_->output, key);
+    return row_of_pair<Out>(op_->output, key, key);
   }
+
+  // It may lie outside a shard.
+  __device__ int stack_row(int own_row) const {
+    return static_cast<int>(op_->rows.row(op_->choices.count, expert_, own_row));
+  }
+  // Of the expert's output.
+  __device__ int rows() const { return height(*op_, places_); }
 
   // The output's columns that are written: for a shard, those that it has rows for.
   __device__ int2 written_cols() const {
@@ -123,16 +147,18 @@ class Tile {
     return (rows + kRows - 1) / kRows * static_cast<int>(ceil_div(op.output.cols, kCols));
   }
 
+  __device__ int pair_at(int place) const {
+    return place < places_ ? row_of<int32_t>(op_->choices.order, 0)[first_place_ + place] : -1;
+  }
+
   template <typename Value>
-  __device__ Value* row_of_pair(const Tensor& matrix, int place, int share) const {
-    if (place >= places_) return nullptr;
-    const unsigned pair = row_of<int32_t>(op_->choices.order, 0)[first_place_ + place];
-    return row_of<Value>(matrix, share == 1 ? pair : pair / share);
+  __device__ static Value* row_of_pair(const Tensor& matrix, int pair, uint32_t row) {
+    return pair < 0 ? nullptr : row_of<Value>(matrix, row);
   }
 
   template <typename Value>
   __device__ Value* row_of_stack(const Tensor& stack, int own_row) const {
-    const auto row = static_cast<int>(op_->rows.row(op_->choices.count, expert_, own_row));
+    const int row = stack_row(own_row);
     const bool exists = own_row < static_cast<int>(op_->rows.each) && row >= 0 && row < static_cast<int>(stack.rows);
     return exists ? row_of<Value>(stack, row) : nullptr;
   }

@@ -17,9 +17,11 @@ struct ExpertShape {
   int64_t inputs;
 };
 
-// Either side of the limits on alignment, on a tile's rows and columns, and on few pairs.
-constexpr std::array kExpertShapes{ExpertShape{5, 2, 9, 14, 23}, ExpertShape{6, 3, 170, 272, 136},
-                                   ExpertShape{40, 4, 3, 48, 520}, ExpertShape{3, 1, 1, 16, 8}};
+// Either side of the limits on alignment, on a tile's rows and columns, on few pairs, and on whole
+// panels. The last has more tiles than a GPU has multiprocessors.
+constexpr std::array kExpertShapes{ExpertShape{5, 2, 9, 14, 23},    ExpertShape{6, 3, 170, 272, 136},
+                                   ExpertShape{40, 4, 3, 48, 520},  ExpertShape{3, 1, 1, 16, 8},
+                                   ExpertShape{6, 3, 90, 320, 128}, ExpertShape{150, 140, 2, 64, 320}};
 
 class ExpertsTest : public KernelTest {
  protected:
