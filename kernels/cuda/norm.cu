@@ -82,7 +82,9 @@ void normalize(Queue& queue, const NormOp& op) {
   const int64_t runs = op.output.rows <= 2 * queue.gpu.multiprocessors ? 1 : kRuns;
   const int64_t threads = std::min<int64_t>(round_up(ceil_div(op.input.cols, runs * 8), kWarp), kMostThreads);
   with_type(op.accumulate ? op.norm.weight.dtype : op.output.dtype, [&]<typename T>(T) {
-    const auto kernel = op.input.dtype == DType::f32 ? normalize_kernel<float, T> : normalize_kernel<T, T>;
+    const auto kernel = op.input.dtype == DType::f32    ? normalize_kernel<float, T>
+                        : op.input.dtype == DType::bf16 ? normalize_kernel<bf16, T>
+                                                        : normalize_kernel<T, T>;
     launch(queue, kernel, op.output.rows, threads, 2 * ceil_div(op.input.cols, kChunkCols) * sizeof(float), op,
            aligned);
   });

@@ -118,7 +118,9 @@ FAMILIES = {
     | {"share_encoder_decoder_embeddings": False, "d_model": 55, "decoder_attention_heads": 5},
     "mbart": BART
     | {"model_type": "mbart", "scale_embedding": True, "add_final_layer_norm": True, "normalize_before": True},
-    "nllb": M2M | {"d_model": 128, "encoder_attention_heads": 2, "activation_function": "gelu"},
+    "nllb": M2M
+    | {"d_model": 128, "encoder_attention_heads": 2, "activation_function": "gelu"}
+    | {"tie_word_embeddings": False},
     "m2m-100": M2M,
     "pegasus": BART
     | {"model_type": "pegasus", "scale_embedding": True, "pad_token_id": 0, "decoder_start_token_id": 0},

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,11 @@ class Family:
     config: dict
     folder: Path
     oracle: Oracle
+
+    @cached_property
+    def generated(self):
+        rows = random_rows(MIXED_ROWS, self.config)
+        return rows, self.oracle.evaluate(rows, max_new_tokens=16), [self.oracle.search(row, **BEAMS) for row in rows]
 
 
 @pytest.fixture(scope="module", params=each_family())
@@ -45,10 +51,9 @@ def test_logits(tmp_path, family, device):
         check_16_bits(tmp_path, family.folder, rows, exact, name, device)
 
 
-def test_greedy_and_beam_tokens_on_one_and_three_ranks(tmp_path, family, device):
-    rows = random_rows(MIXED_ROWS, family.config)
-    greedy = family.oracle.evaluate(rows, max_new_tokens=16)
-    beams = [family.oracle.search(row, **BEAMS) for row in rows]
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_greedy_and_beam_tokens(tmp_path, family, device, ranks):
+    rows, greedy, beams = family.generated
     assert len(set(map(tuple, greedy.tokens))) > 1
     job = {
         "model_name_or_path": family.folder,
@@ -56,14 +61,14 @@ def test_greedy_and_beam_tokens_on_one_and_three_ranks(tmp_path, family, device)
         "predict_with_generate": True,
         "per_device_eval_batch_size": 4,
         "device": device,
+        "num_ranks": ranks,
     }
-    for ranks in (1, 3):
-        assert_matches(evaluate(tmp_path, **job, num_ranks=ranks, max_new_tokens=16), greedy)
-        budget = zero3(max_live_parameters=family.oracle.model.num_parameters() // 2)
-        outputs = evaluate(tmp_path, **job, **BEAMS, num_ranks=ranks, deepspeed=budget)
-        assert_same_search(outputs, beams)
-        assert outputs.report["trace_invalidations"] == 0
-        assert outputs.report["graphs"] > 0 or device == "cpu"
+    assert_matches(evaluate(tmp_path, **job, max_new_tokens=16), greedy)
+    budget = zero3(max_live_parameters=family.oracle.model.num_parameters() // 2)
+    outputs = evaluate(tmp_path, **job, **BEAMS, deepspeed=budget)
+    assert_same_search(outputs, beams)
+    assert outputs.report["trace_invalidations"] == 0
+    assert outputs.report["graphs"] > 0 or device == "cpu"
 
 
 def test_sharded_logits_from_a_folder_that_transformers_5_saved(tmp_path, family):

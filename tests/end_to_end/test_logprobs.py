@@ -17,7 +17,9 @@ MODELS = {
     "t5": FAMILIES["t5"] | {"d_model": 64, "d_kv": 16, "d_ff": 128, "dropout_rate": 0},
 }
 QUICK_FAMILIES = ["bart", "bloom", "gemma2", "gpt-oss"]
-NO_DROPOUT = dict.fromkeys(["dropout", "dropout_rate", "attn_pdrop", "embd_pdrop", "resid_pdrop"], 0)
+NO_DROPOUT = dict.fromkeys(
+    ["dropout", "attention_dropout", "dropout_rate", "attn_pdrop", "embd_pdrop", "resid_pdrop"], 0
+)
 
 
 def scoring_row(has_encoder, prompt, tokens):

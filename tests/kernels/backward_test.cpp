@@ -203,6 +203,9 @@ TEST_P(KernelTest, FindsTheGradientsOfEachNorm) {
       for (int64_t row = 0; test.kind != NormKind::none && row < shape.rows; ++row) {
         norm_backward(op.norm, &input(row, 0), weight, &gradient(row, 0), weight_gradient.values.data());
       }
+      if (test.kind == NormKind::none) {
+        for (double& value : gradient.values) value *= op.norm.scale;
+      }
       expect_close(op.input_gradient, before + gradient, DType::f32);
       if (test.has_weight) expect_close(op.weight_gradient, weight_gradient, DType::f32);
     }
