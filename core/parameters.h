@@ -38,6 +38,7 @@ struct Parameter {
   bool trains = true;          // false for what torch calls a buffer, and for what is frozen
   bool is_frozen = false;      // of an adapter's base: it has no gradient and no state, and no checkpoint holds it
   bool is_low_rank = false;    // one of LoRA's matrices, of which every rank keeps the weights whole
+  bool decays = true;          // false for biases and norms, which transformers spares weight decay
   std::string stack;           // its name, if it is a stack of experts' matrices
 
   int64_t size() const { return rows * cols; }

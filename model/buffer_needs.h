@@ -57,7 +57,8 @@ class BufferNeeds {
   void need_sums(int64_t width) { sums_ = std::max(sums_, width); }
   // Returns where they start among all layers' frequencies.
   int64_t add_frequencies(const std::vector<float>& own) {
-    const int64_t start = std::ranges::search(frequencies_, own).begin() - frequencies_.begin();
+    const int64_t start =
+        std::search(frequencies_.begin(), frequencies_.end(), own.begin(), own.end()) - frequencies_.begin();
     if (start == std::ssize(frequencies_)) frequencies_.insert(frequencies_.end(), own.begin(), own.end());
     return start;
   }

@@ -36,13 +36,19 @@ int64_t TableBuilder::largest_unit() const {
 }
 
 ParameterId TableBuilder::add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit, bool trains) {
-  Parameter parameter{.cols = cols, .unit = unit, .trains = trains};
+  Parameter parameter{.cols = cols, .unit = unit, .trains = trains, .decays = unit.has_value()};
   for (const Piece& piece : pieces) parameter.rows += piece.rows;
   parameter.is_frozen = adapter_ != nullptr && !take_from_adapter(*adapter_, pieces);
   parameter.trains &= !parameter.is_frozen;
   parameter.pieces = std::move(pieces);
   table_.parameters.push_back(std::move(parameter));
   return static_cast<ParameterId>(table_.parameters.size() - 1);
+}
+
+ParameterId TableBuilder::add_vector(std::string name, int64_t size, bool decays) {
+  const ParameterId id = add({{std::move(name), {size}, 0, size}}, 1, {});
+  table_.parameters[id].decays = decays;
+  return id;
 }
 
 ParameterId TableBuilder::add_experts(std::string name, std::vector<Piece> pieces, int64_t cols, UnitId unit) {

@@ -18,7 +18,7 @@ class TableBuilder {
   UnitId add_unit(std::string name);
   // Without a unit, every rank keeps it whole.
   ParameterId add(std::vector<Piece> pieces, int64_t cols, std::optional<UnitId> unit, bool trains = true);
-  ParameterId add_vector(std::string name, int64_t size) { return add({{std::move(name), {size}, 0, size}}, 1, {}); }
+  ParameterId add_vector(std::string name, int64_t size, bool decays = false);
   ParameterId add_experts(std::string name, std::vector<Piece> pieces, int64_t cols, UnitId unit);
   ParameterId add_low_rank(std::vector<Piece> pieces, int64_t cols, UnitId unit);
 

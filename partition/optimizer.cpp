@@ -76,7 +76,7 @@ void Optimizer::load(StatePart part, const WeightReader& reader) {
   loader.finish();
 }
 
-void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_small) {
+void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_all) {
   std::vector<TieredAdamOp> for_device;
   std::vector<TieredAdamOp> for_host;
   for (ParameterId id = 0; id < std::ssize(states_); ++id) {
@@ -85,7 +85,7 @@ void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays
     const State& state = states_[id];
     TieredAdamOp op{
         rule, {weights_of(id), state.master_parts, gradients.summed(id), state.first_moment, state.second_moment}};
-    if (!parameter.unit && !decays_small) op.rule.weight_decay = 0;
+    if (!parameter.decays && !decays_all) op.rule.weight_decay = 0;
     if (layout_.offloads_optimizer(id)) {
       for_host.push_back(op);
     } else if (store_.place(id).tier != Tier::device) {

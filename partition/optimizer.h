@@ -24,9 +24,9 @@ class Optimizer {
   // Reads this rank's rows of one part of the state. For the masters, `reader` must be the one that the store read.
   void load(StatePart part, const WeightReader& reader);
   // Collective. One optimizer step, from complete `gradients`. `rule` has the hyperparameters, and its tensors are
-  // ignored. Parameters without a unit are the biases and norms, and decay only if `decays_small`. Afterwards, weights
+  // ignored. Biases and norms decay only if `decays_all`. Afterwards, weights
   // that are not sharded are the same on every rank again.
-  void step(const Gradients& gradients, const AdamOp& rule, bool decays_small);
+  void step(const Gradients& gradients, const AdamOp& rule, bool decays_all);
 
   // The rows that this rank writes to a checkpoint. The ranks' runs together hold every row once that is not frozen.
   std::vector<RowRun> saved_runs() const;

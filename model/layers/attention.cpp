@@ -73,7 +73,7 @@ SelfAttention::SelfAttention(const SelfAttentionSpec& spec, const WeightScope& w
   stack.buffers.need_scratch(projected_width(), heads_.width());
   if (!norms_each_head_) stack.buffers.need_sums(heads_.width());
   if (rotary_) first_frequency_ = stack.buffers.add_frequencies(rotary_->frequencies);
-  if (spec.sinks) sinks_ = weights.table.add_vector(weights.prefix + *spec.sinks, heads_.count);
+  if (spec.sinks) sinks_ = weights.table.add_vector(weights.prefix + *spec.sinks, heads_.count, /*decays=*/true);
   if (stack.is_decoder) cache_layer_ = stack.buffers.self_attention.add_layer(heads_, stack.has_bias_table);
 }
 

@@ -12,7 +12,7 @@ from support import evaluate, slow, the_error, write_rows, zero3
 from test_export import assert_same_model, export, rewrite_weights, save_as_published, train_in_place
 from test_training_families import first_gradients
 from training_oracle import train_in_torch
-from training_support import RECIPE, assert_close_tensors, split, train, training_rows, try_to_train
+from training_support import RECIPE, assert_close_tensors, read_state, split, train, training_rows, try_to_train
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
@@ -91,6 +91,14 @@ def test_a_tensor_for_each_expert_trains_and_comes_back_as_such(tmp_path, family
         train(folder / "out", **job_of(tmp_path, folder, rows, device="cpu", max_grad_norm=0, **split(3)))
     assert load_file(separate / "out" / "model.safetensors").keys() == names
     assert_same_model(stacked / "out", separate / "out")
+
+
+def test_sinks_decay_and_the_experts_biases_do_not(tmp_path):
+    config = FAMILIES["gpt-oss"]
+    folder, rows = write_model(tmp_path / "model", config), training_rows(config)
+    job = job_of(tmp_path, folder, rows, device="cpu", weight_decay=100, **split(2))
+    ours = read_state(train(tmp_path / "out", **job).folder / "checkpoint-1", "weights")
+    torch.testing.assert_close(ours, train_in_torch(folder, rows, job).weights, rtol=0, atol=2 * job["learning_rate"])
 
 
 def test_mxfp4_is_widened(tmp_path):
