@@ -13,6 +13,7 @@ from oracle import Oracle
 from safetensors.torch import load_file, save_file
 from script_support import needs_package, run_script
 from support import PARTITA, evaluate, flags, run, slow, the_error, write_rows, zero3
+from test_export import rewrite_weights
 from test_training_families import first_gradients
 from training_oracle import train_model
 from training_support import (
@@ -90,6 +91,11 @@ def test_on_three_ranks_that_stream_and_recompute(tmp_path, device, family):
 @pytest.mark.parametrize("family", each_family(ADAPTERS))
 def test_16_bit_gradients_are_as_near_as_pefts(tmp_path, device, family, name):
     case = case_of(tmp_path, family, with_every_expert, **ADAPTERS.get(family, {}))
+    if family == "gpt-oss":  # below its clamps, at which the gradient jumps as at a ReLU
+        rewrite_weights(
+            case.base,
+            lambda old: {key: each * 0.4 if key.endswith("gate_up_proj") else each for key, each in old.items()},
+        )
     keys = split(1) | {name: True, "deepspeed": {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}}
     trained = train(tmp_path / "out", **case.job | EVERY_STEP | keys | {"max_steps": 1, "device": device})
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}[name]
