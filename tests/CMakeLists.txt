@@ -27,7 +27,7 @@ endif()
 
 # Without AVX-512, the vector kernels and oneDNN take other paths.
 add_test(NAME kernels_avx2 COMMAND kernels_tests --gtest_brief=1 --gtest_filter=*/cpu_*)
-set_tests_properties(kernels_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
+set_tests_properties(kernels_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2 LABELS slow)
 
 # What the Python tests use to reach below the command line.
 add_executable(text_probe tools/text_probe.cpp)

@@ -114,8 +114,8 @@ TEST_F(Format, ReadsOnlyTheBlocksThatItNeeds) {
 
 TEST_F(Format, RefusesANewerVersion) {
   save({5});
-  rewrite_manifest(R"("version": 1)", R"("version": 3)");
-  expect_unreadable({Manifest::kFileName, "version 3", "newer"});
+  rewrite_manifest(R"("version": 1)", R"("version": 4)");
+  expect_unreadable({Manifest::kFileName, "version 4", "newer"});
 }
 
 TEST_F(Format, RefusesAManifestThatContradictsItself) {
