@@ -46,6 +46,7 @@ def test_a_rank_that_is_stopped_or_killed_is_named(tmp_path, endless, device, ra
 
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer ends a process that can get no memory")
+@pytest.mark.slow  # the rank may live for minutes on the memory that it already has
 def test_a_rank_that_runs_out_of_memory_is_named(tmp_path, endless, device):
     keys = endless | on(device) | {"save_strategy": "steps", "save_steps": 5, "save_total_limit": 1}
     with under_way(tmp_path, **keys) as job:

@@ -80,6 +80,7 @@ def test_a_config_alone_is_enough(training):
     assert 1 < step["ms"] / (1e3 * 6 * PARAMETERS * 4 * 2047 / 798e12) < 2
 
 
+@pytest.mark.slow
 def test_a_windowed_layer_keeps_only_its_window(tmp_path, large):
     job = large | {"prompt": "no tokenizer reads this", "max_new_tokens": 30_000, "num_ranks": 1}
     totals = []
