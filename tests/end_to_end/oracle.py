@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy
 import pytest
@@ -31,7 +32,7 @@ class Oracle:
         self.model = model_class(config).from_pretrained(folder, dtype=dtype, **options).to(device).eval()
         if config.model_type == "umt5":
             # transformers 5 forgets the flag, and so scales the input of a head that is not tied.
-            self.model.config.tie_word_embeddings = json.loads((folder / "config.json").read_text())[
+            self.model.config.tie_word_embeddings = json.loads(Path(folder, "config.json").read_text())[
                 "tie_word_embeddings"
             ]
 

@@ -155,9 +155,8 @@ def test_families_against_torch(tmp_path, device, family):
     rows = [
         dict(zip(("prompt", "chosen", "rejected"), ids[first : first + 3], strict=True)) for first in range(0, 18, 3)
     ]
-    ours = train(
-        tmp_path / "out", **job_of(tmp_path, model, rows, device=device, **split(2), **EVERY_STEP, max_steps=1)
-    )
+    keys = {"max_steps": 1} | ({"router_aux_loss_coef": 0} if "num_experts_per_tok" in config else {})
+    ours = train(tmp_path / "out", **job_of(tmp_path, model, rows, device=device, **split(2), **EVERY_STEP, **keys))
 
     loaded = Oracle(model).model
     margins = torch.stack(

@@ -69,7 +69,7 @@ def rewrite_weights(folder, change):
 def test_every_family_comes_back_unchanged(tmp_path, family):
     folder = write_model(tmp_path / "model", FAMILIES[family])
     output = train_in_place(folder, tmp_path / "out", FAMILIES[family])
-    assert_same_model(folder, output, unused=["model.shared.weight"] if family == "distilbart" else [])
+    assert_same_model(folder, output, unused=["model.shared.weight"] if family in ("distilbart", "nllb") else [])
     assert load_file(output / "model.safetensors").keys() == load_file(folder / "model.safetensors").keys()
 
 

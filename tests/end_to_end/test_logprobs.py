@@ -88,10 +88,10 @@ THREE_WAYS = """
         for prompt, row in zip(given["prompts"], together)
     ]
     scored = trainer.logprobs(rows)
-    # A step's loss on one label is that label's log-probability in the training pass.
+    # A step's loss with a weight on one label is minus that label's log-probability in the training pass.
     def first_label(row):
         place = 0 if given["has_encoder"] else row["labels"].count(-100)
-        return row | {"labels": [label if i == place else -100 for i, label in enumerate(row["labels"])]}
+        return row | {"token_weights": [int(i == place) for i in range(len(row["labels"]))]}
     trained = [trainer.step([first_label(row)], learning_rate=0)["loss"] for row in rows[::3]]
     answer(trainer, {"together": together, "alone": alone, "scored": scored, "trained": trained})
 """

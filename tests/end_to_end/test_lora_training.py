@@ -47,12 +47,12 @@ class Case:
     rows: list
     job: dict
 
-    def in_peft(self, trained, device="cpu", mixed=None, **keys):
+    def in_peft(self, trained, device="cpu", mixed=None, batch=6, **keys):
         adapter = self.job["model_name_or_path"]
         model = PeftOracle(adapter, device, trains=True).model
         rate = adapter_config(adapter)["lora_dropout"]
         before_row = drop_as_partita(model, trained.folder / "checkpoint-1", rate) if rate else None
-        return train_model(model, self.rows, self.job | keys, mixed=mixed, before_row=before_row)
+        return train_model(model, self.rows, self.job | keys, batch, mixed=mixed, before_row=before_row)
 
 
 def case_of(folder, family, change=dict, **fields):
@@ -96,11 +96,13 @@ def test_16_bit_gradients_are_as_near_as_pefts(tmp_path, device, family, name):
             case.base,
             lambda old: {key: each * 0.4 if key.endswith("gate_up_proj") else each for key, each in old.items()},
         )
-    keys = split(1) | {name: True, "deepspeed": {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}}
+    batch = len(case.rows)  # as in full training, a large step evens out luck
+    keys = split(1, batch=batch) | {name: True, "deepspeed": {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}}
     trained = train(tmp_path / "out", **case.job | EVERY_STEP | keys | {"max_steps": 1, "device": device})
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}[name]
     exact, theirs = (
-        as_saved(case.in_peft(trained, *precision, max_steps=1).first_gradients) for precision in ((), (device, dtype))
+        as_saved(case.in_peft(trained, *precision, batch=batch, max_steps=1).first_gradients)
+        for precision in ((), (device, dtype))
     )
     our_error, their_error = (
         torch.cat([(each[key] - exact[key]).flatten() for key in exact]).norm()

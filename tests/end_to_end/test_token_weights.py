@@ -42,6 +42,12 @@ def test_the_loss_is_minus_the_weighted_sum(tmp_path, device, family, ranks):
     assert_close_tensors(read_state(tmp_path / checkpoint, "first_moment"), gradients, 1e-4)
 
 
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    """A trainer without output_dir logs its steps under the current folder."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return write_model(tmp_path_factory.mktemp("model"), FAMILIES["llama"])
