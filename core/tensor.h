@@ -10,6 +10,17 @@ namespace partita {
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
+// Calls `body(first, count)` for each of the fewest even parts of `total` that have at most `most`. There is always
+// one.
+template <typename Body>
+void for_each_part(int64_t total, int64_t most, Body body) {
+  const int64_t size = total > most ? ceil_div(total, ceil_div(total, most > 0 ? most : 1)) : total;
+  int64_t first = 0;
+  do {
+    body(first, total - first < size ? total - first : size);
+  } while ((first += size) < total);
+}
+
 // A row-major matrix in device memory. It owns nothing.
 struct Tensor {
   std::byte* data = nullptr;

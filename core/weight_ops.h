@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "core/tensor.h"
+#include "core/dropout.h"
 
 // The operations that read a sharded weight. T is the weight's type: fp32, bf16 or fp16.
 namespace partita {
@@ -43,8 +43,19 @@ struct LowRank {
   }
 };
 
-// output (+)= activation(norm(input) * weight^T + low_rank + bias), for a weight of [n, k]. The activation reads values
-// that are rounded to T, as training saves them.
+// An MLP's activation: activated = dropout(activation(gate) * up), or without a gate, dropout(activation(up)).
+// Backward finds the gradient of `activated` there. It leaves forward's values in `activated`, which therefore need not
+// be saved, and replaces `gate_up` by its gradient.
+struct ActivateOp {
+  Tensor gate_up;  // T [rows, width], or with a gate [rows, 2 * width]: the gate, then up
+  Activation activation = Activation::none;
+  bool gated = false;
+  Dropout dropout;
+  Tensor activated;  // T [rows, width]
+};
+
+// output (+)= dropout(activation(norm(input) * weight^T + low_rank + bias)), for a weight of [n, k]. The activation
+// reads values that are rounded to T, as training saves them.
 struct LinearOp {
   Tensor input;  // [rows, k]: fp32 with a norm, otherwise T
   std::optional<Norm> norm;
@@ -57,6 +68,12 @@ struct LinearOp {
   Tensor matmul_scratch;    // T, room for [rows, n]; needed with an activation
   LowRank low_rank;         // never with a norm
   Tensor sum_scratch;       // fp32 [at least 1, at least n, in fours]; needed with `low_rank`
+  // For training.
+  Tensor kept;             // T [rows, n], or empty: gets what the activation reads
+  Dropout dropout;         // only with an activation, or with `accumulate`
+  Tensor dropout_scratch;  // fp32, room for [rows, n]; needed with the second
+
+  bool trains() const { return !kept.empty() || dropout.exists(); }
 };
 
 // input_gradient (+)= output_gradient * weight
@@ -64,6 +81,7 @@ struct LinearBackwardOp {
   Tensor output_gradient;  // T [rows, n]
   Tensor input_gradient;   // T or fp32 [rows, k]
   bool accumulate = false;
+  std::optional<ActivateOp> activation;  // whose `activated` is the input: its backward then follows
 };
 
 // The experts that some tokens chose. A pair is a token and one of its choices, and pair p is of token p / chosen.

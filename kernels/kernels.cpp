@@ -12,15 +12,24 @@ void Kernels::linear(const Tensor& weight, const LinearOp& op) {
     rest.input = op.norm_scratch.reshaped(op.input.rows, op.input.cols);
     run_normalize({op.input, *op.norm, rest.input});
     linear(weight, rest);
-  } else if (op.low_rank.count > 0) {
+  } else if (op.low_rank.count > 0 && !op.trains()) {
     add_low_rank_apart(weight, op);
-  } else if (op.activation == Activation::none) {
-    run_linear(weight, op);
+  } else if (op.activation != Activation::none || op.dropout.exists()) {
+    finish_apart(weight, op);
   } else {
-    const Tensor gate_up = op.matmul_scratch.reshaped(op.input.rows, weight.rows);
-    linear(weight, {.input = op.input, .bias = op.bias, .output = gate_up});
-    run_activate(gate_up, op.activation, op.gated, op.output);
+    run_linear(weight, op);
   }
+}
+
+void Kernels::finish_apart(const Tensor& weight, const LinearOp& op) {
+  const bool activates = op.activation != Activation::none;
+  const Tensor& scratch = activates ? op.matmul_scratch : op.dropout_scratch;
+  const Tensor result = op.kept.empty() ? scratch.reshaped(op.input.rows, weight.rows) : op.kept;
+  linear(
+      weight,
+      {.input = op.input, .bias = op.bias, .output = result, .low_rank = op.low_rank, .sum_scratch = op.sum_scratch});
+  activates ? run_activate({result, op.activation, op.gated, op.dropout, op.output})
+            : run_dropout({result, op.dropout, op.output, op.accumulate});
 }
 
 void Kernels::expert_linear(const Tensor& stack, const ExpertLinearOp& op) {
@@ -35,7 +44,7 @@ void Kernels::expert_linear(const Tensor& stack, const ExpertLinearOp& op) {
   plain.activation = Activation::none;
   plain.output = op.matmul_scratch.reshaped(op.output.rows, op.rows.each);
   experts().run_linear(stack, plain);
-  run_activate(plain.output, op.activation, /*gated=*/true, op.output);
+  run_activate({plain.output, op.activation, /*gated=*/true, {}, op.output});
 }
 
 void Kernels::add_low_rank_apart(const Tensor& weight, const LinearOp& op) {

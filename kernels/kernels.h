@@ -31,9 +31,8 @@ class Kernels {
   void normalize(const NormOp& op) {
     if (!op.output.empty()) run_normalize(op);
   }
-  // As a LinearOp's activation does it.
-  void activate_gated(const Tensor& gate_up, Activation activation, const Tensor& output) {
-    if (!output.empty()) run_activate(gate_up, activation, /*gated=*/true, output);
+  void activate(const ActivateOp& op) {
+    if (!op.activated.empty()) run_activate(op);
   }
   void rotate(const RotaryOp& op) {
     if (!op.vectors.empty()) run_rotate(op);
@@ -50,6 +49,13 @@ class Kernels {
   }
   void attend_cached(const CachedAttentionOp& op) {
     if (!op.output.empty()) run_attend_cached(op);
+  }
+  // As `rotate` and then `attend_cached`, whose queries and fresh keys are the turn's vectors. Those are then
+  // undefined.
+  void turn_and_attend(const RotaryOp& turn, const CachedAttentionOp& op) {
+    if (op.output.empty() || run_fused_turn(turn, op)) return;
+    rotate(turn);
+    attend_cached(op);
   }
   void store(const StoreOp& op) {
     if (!op.source.empty()) run_store(op);
@@ -76,14 +82,17 @@ class Kernels {
   virtual int64_t attention_blocks(const Heads& /*heads*/) const { return 0; }
 
  private:
+  // The matmul by itself, and then its activation or its dropout.
+  void finish_apart(const Tensor& weight, const LinearOp& op);
   // In bands of rows: the matmul into the scratch, and then a join.
   void add_low_rank_apart(const Tensor& weight, const LinearOp& op);
 
   // The whole operation in one kernel, if the back end has one for this shape.
   virtual bool run_fused_linear(const Tensor& /*weight*/, const LinearOp& /*op*/) { return false; }
-  // An operation with no norm, no activation and no low-rank terms.
+  // An operation with no norm, no activation, no dropout and no low-rank terms.
   virtual void run_linear(const Tensor& weight, const LinearOp& op) = 0;
-  virtual void run_activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output) = 0;
+  virtual void run_activate(const ActivateOp& op) = 0;
+  virtual void run_dropout(const DropoutOp& op) = 0;
   virtual void run_embed(const Tensor& table, const EmbedOp& op) = 0;
   virtual void run_join(const JoinOp& op) = 0;
   virtual void run_pick(const PickOp& op) = 0;
@@ -92,6 +101,7 @@ class Kernels {
   virtual void run_copy(const Tensor& source, const Tensor& target) = 0;
   virtual void run_attend(const AttentionOp& op) = 0;
   virtual void run_attend_backward(const AttentionBackwardOp& op) = 0;
+  virtual bool run_fused_turn(const RotaryOp& /*turn*/, const CachedAttentionOp& /*op*/) { return false; }
   virtual void run_attend_cached(const CachedAttentionOp& op) = 0;
   virtual void run_store(const StoreOp& op) = 0;
   virtual void run_gather(const GatherOp& op) = 0;

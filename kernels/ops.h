@@ -18,6 +18,16 @@ struct NormOp {
   bool accumulate = false;     // adds to an fp32 output
 };
 
+// output (+)= scale * dropout(input). Each is T or fp32, and they may be one tensor. Without dropout it converts or
+// adds.
+struct DropoutOp {
+  Tensor input;
+  Dropout dropout;
+  Tensor output;
+  bool accumulate = false;
+  float scale = 1;
+};
+
 // What the ranks computed for this rank's rows, each from its own run of a weight's rows.
 struct RankParts {
   Tensor values;          // fp32 [ranks * rank_rows, any]: rank r's result for row i is row r * rank_rows + i
@@ -243,7 +253,7 @@ struct FoldLogitsOp {
   Tensor labels;          // int32 [rows, 1], or empty
   Tensor summaries;       // fp32, a LogitSummary a row
   float temperature = 1;  // divides the logits first
-  // For backward, or both empty. `kept` gets each logit less its row's shift, which is the largest logit so far. The
+  // For backward, or empty. `kept` gets each logit less its row's shift, which is the largest logit so far. The
   // likeliest tokens thus lose the least to rounding.
   Tensor kept;    // T [rows, range]
   Tensor shifts;  // fp32 [rows, 1]

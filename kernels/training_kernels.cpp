@@ -4,6 +4,13 @@
 
 namespace partita {
 
+void TrainingKernels::matmul(const MatmulOp& op) {
+  if (op.left.empty() || op.right.empty() || run_fused_matmul(op)) return;
+  run_matmul(op);
+  if (op.activation) run_activate_backward(*op.activation);
+  if (!op.squares.partial_sums.empty()) run_add_squares(op.output, op.squares.scale, op.squares.partial_sums);
+}
+
 void TrainingKernels::low_rank_products(const LowRankProductsOp& op) {
   if (op.wide.empty() || run_fused_low_rank_products(op)) return;
   Tensor wide = op.wide;

@@ -24,17 +24,12 @@ class TrainingKernels {
   void cast(const Tensor& input, const Tensor& output) { dropout({.input = input, .output = output}); }
   // `sum` is fp32.
   void add(const Tensor& input, const Tensor& sum) { dropout({.input = input, .output = sum, .accumulate = true}); }
-  void matmul(const MatmulOp& op) {
-    if (!op.left.empty() && !op.right.empty()) run_matmul(op);
-  }
+  void matmul(const MatmulOp& op);
   void low_rank_products(const LowRankProductsOp& op);
   void spread(const SpreadOp& op);
   // Adds the rows of `input`, T or fp32, to the one fp32 row of `sums`.
   void sum_rows(const Tensor& input, const Tensor& sums) {
     if (!input.empty()) run_sum_rows(input, sums);
-  }
-  void activate(const ActivateOp& op) {
-    if (!op.gate_up.empty()) run_activate(op);
   }
   void activate_backward(const ActivateOp& op) {
     if (!op.gate_up.empty()) run_activate_backward(op);
@@ -61,13 +56,14 @@ class TrainingKernels {
 
  private:
   // The whole operation in one pass, if the back end has a kernel for this shape.
+  virtual bool run_fused_matmul(const MatmulOp& /*op*/) { return false; }
   virtual bool run_fused_low_rank_products(const LowRankProductsOp& /*op*/) { return false; }
   virtual bool run_fused_spread(const SpreadOp& /*op*/) { return false; }
   virtual void run_clear(const Tensor& target) = 0;
   virtual void run_dropout(const DropoutOp& op) = 0;
+  // Without what follows it.
   virtual void run_matmul(const MatmulOp& op) = 0;
   virtual void run_sum_rows(const Tensor& input, const Tensor& sums) = 0;
-  virtual void run_activate(const ActivateOp& op) = 0;
   virtual void run_activate_backward(const ActivateOp& op) = 0;
   virtual void run_normalize_backward(const NormBackwardOp& op) = 0;
   virtual void run_rotate_backward(const RotaryBackwardOp& op) = 0;

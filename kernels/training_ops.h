@@ -1,20 +1,10 @@
 #pragma once
 
-#include "core/dropout.h"
+#include "core/gradient_sink.h"
 #include "kernels/ops.h"
 
 // The operations that only training runs. T is the model's type. The gradient of a weight is fp32.
 namespace partita {
-
-// output (+)= scale * dropout(input). Each is T or fp32, and they may be one tensor. Without dropout it converts or
-// adds.
-struct DropoutOp {
-  Tensor input;
-  Dropout dropout;
-  Tensor output;
-  bool accumulate = false;
-  float scale = 1;
-};
 
 // output (+)= scale * left * right, either of which may be transposed first. Both factors are T, and are summed in
 // fp32.
@@ -26,6 +16,9 @@ struct MatmulOp {
   bool accumulate = false;
   float scale = 1;
   bool transposes_right = false;
+  // What follows, if anything.
+  std::optional<ActivateOp> activation;  // backward, with the output as its `activated`
+  Squares squares;                       // of the output, which is dense and fp32
 };
 
 // LoRA's products with one wide matrix, which is read once. Either pair of tensors may be empty.
@@ -59,17 +52,6 @@ struct SpreadOp {
   Tensor scratch;  // T, room for `output`
 };
 
-// An MLP's activation: activated = dropout(activation(gate) * up), or without a gate, dropout(activation(up)).
-// Backward finds the gradient of `activated` there. It leaves forward's values in `activated`, which therefore need not
-// be saved, and replaces `gate_up` by its gradient.
-struct ActivateOp {
-  Tensor gate_up;  // T [rows, width], or with a gate [rows, 2 * width]: the gate, then up
-  Activation activation = Activation::none;
-  bool gated = false;
-  Dropout dropout;
-  Tensor activated;  // T [rows, width]
-};
-
 struct NormBackwardOp {
   Tensor input;  // fp32 or bf16 [rows, width]: what the norm read
   Norm norm;
@@ -79,6 +61,9 @@ struct NormBackwardOp {
   // Added to: fp32 [1, width], or empty where the norm has no such vector.
   Tensor weight_gradient;
   Tensor bias_gradient;
+  // T [rows, width], or empty: gets `input_gradient` through this dropout, as a matmul takes it.
+  Tensor narrow_gradient;
+  Dropout dropout;
 };
 
 struct RotaryBackwardOp {
@@ -98,7 +83,8 @@ struct LabelWeight {
 
 // That sum's gradient, for the logits of one range of the vocabulary, once the temperature has divided them.
 struct LogitGradientOp {
-  // With summaries of the whole vocabulary. The logits are read from its `kept` and `shifts`, if it has those.
+  // With summaries of the whole vocabulary. It has `shifts`, and the logits are read from its `kept` if it has
+  // that. Otherwise they are rounded as if they had been kept, which gives the same bits.
   FoldLogitsOp folded;
   int64_t vocabulary = 0;
   Tensor weights;   // fp32 [rows, 2], a LabelWeight a row

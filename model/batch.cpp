@@ -77,7 +77,7 @@ void Batch::set_sources(Device& device, std::span<const TokenIds> rows, const st
 }
 
 void Batch::set_targets(Device& device, std::span<const TokenIds> inputs, std::span<const TokenIds> row_labels) {
-  set_targets(device, inputs, row_labels, std::vector<int32_t>(inputs.size()));
+  set_targets(device, inputs, row_labels, std::vector<int32_t>(inputs.size()), uncounted_token_);
 }
 
 void Batch::set_rows(Device& device, const MicroBatch& rows) {
@@ -101,15 +101,16 @@ void Batch::set_rows(Device& device, const MicroBatch& rows) {
     offsets.back() += static_cast<int32_t>(rows.inputs[row].size());
   }
   set_sources(device, own_sources);
-  set_targets(device, rows.inputs, rows.labels, left_out);
+  // Decoding gives every token a position, as transformers' does.
+  set_targets(device, rows.inputs, rows.labels, left_out, rows.is_sampled ? std::nullopt : uncounted_token_);
   if (own_sources.empty() || own_sources.size() == rows.sources.size()) return;
   targets_by_source.offsets = source_offsets_;
   upload_offsets(device, offsets, targets_by_source);
 }
 
 void Batch::set_targets(Device& device, std::span<const TokenIds> inputs, std::span<const TokenIds> row_labels,
-                        const std::vector<int32_t>& left_out) {
-  upload_rows(device, inputs, left_out, uncounted_token_, targets);
+                        const std::vector<int32_t>& left_out, std::optional<int32_t> uncounted_token) {
+  upload_rows(device, inputs, left_out, uncounted_token, targets);
   targets_by_source = targets.sequences;
   set_shared_prompts(device, inputs, left_out);
   std::vector<int32_t> places;

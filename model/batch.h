@@ -77,7 +77,7 @@ class Batch {
  private:
   // Each row leaves out so many of its first inputs, which are those of the row before it.
   void set_targets(Device& device, std::span<const TokenIds> inputs, std::span<const TokenIds> row_labels,
-                   const std::vector<int32_t>& left_out);
+                   const std::vector<int32_t>& left_out, std::optional<int32_t> uncounted_token);
   void set_shared_prompts(Device& device, std::span<const TokenIds> inputs, const std::vector<int32_t>& left_out);
 
   Tensor source_offsets_;  // room for those of targets_by_source

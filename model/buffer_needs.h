@@ -31,7 +31,8 @@ struct LowRankNeeds {
   int64_t saved = 0;    // the reduced inputs of all of them
   int64_t reduced = 0;  // the widest of those, like the next two
   int64_t outputs = 0;
-  int64_t wide = 0;  // one module's inputs or outputs
+  int64_t wide = 0;            // one module's inputs or outputs
+  int64_t wide_in_chunks = 0;  // the same, for modules that get a chunk of tokens at a time
   uint32_t modules = 0;
 };
 
@@ -53,6 +54,12 @@ class BufferNeeds {
     mixed_ = std::max(mixed_, mixed);
   }
 
+  // The same for a branch that takes its tokens in chunks.
+  void need_chunk_scratch(int64_t projected, int64_t mixed) {
+    chunk_projected_ = std::max(chunk_projected_, projected);
+    chunk_mixed_ = std::max(chunk_mixed_, mixed);
+  }
+
   // For a layer to hold in fp32.
   void need_sums(int64_t width) { sums_ = std::max(sums_, width); }
   // Returns where they start among all layers' frequencies.
@@ -64,8 +71,11 @@ class BufferNeeds {
   }
 
   int64_t norms() const { return norms_; }
-  int64_t projected() const { return projected_; }
-  int64_t mixed() const { return mixed_; }
+  // These two are in values, for so many tokens in all and in a chunk.
+  int64_t projected(int64_t tokens, int64_t chunk) const {
+    return std::max(tokens * projected_, chunk * chunk_projected_);
+  }
+  int64_t mixed(int64_t tokens, int64_t chunk) const { return std::max(tokens * mixed_, chunk * chunk_mixed_); }
   int64_t sums() const { return sums_; }
   const std::vector<float>& frequencies() const { return frequencies_; }
 
@@ -79,6 +89,8 @@ class BufferNeeds {
   int64_t norms_ = 1;
   int64_t projected_ = 0;
   int64_t mixed_ = 0;
+  int64_t chunk_projected_ = 0;
+  int64_t chunk_mixed_ = 0;
   int64_t sums_ = 0;
   std::vector<float> frequencies_;
 };

@@ -11,9 +11,14 @@ using TokenIds = std::vector<int32_t>;
 // A label that is not scored.
 constexpr int32_t kIgnoredLabel = -100;
 
-// Together they keep every offset into a batch within 32 bits.
-constexpr int64_t kLongestRow = 32768;
+constexpr int64_t kLongestRow = int64_t{1} << 20;  // whatever the model says
+// A model may have rows this long even beyond its context length, and no default length is greater.
+constexpr int64_t kUsualRow = 32768;
 constexpr int64_t kLargestBatch = 65535;
+
+// An MLP takes whole sequences in chunks of at most this many tokens. They decide how its weights' gradients are
+// summed, so they never depend on memory.
+constexpr int64_t kChunkTokens = 16384;
 
 // The KV cache is handed out in pages of this many slots. A slot holds one token's keys and values.
 constexpr int64_t kPageSlots = 16;

@@ -17,6 +17,7 @@ struct MicroBatch {
   std::vector<uint64_t> dropout_streams;  // empty for a pass without dropout
   uint64_t layer_stream = 0;              // with dropout, decides which blocks are skipped
   float temperature = 1;                  // divides the logits
+  bool is_sampled = false;                // all rows, or none
   // Neighbouring rows with the same prompt then compute it once, and keep their bits. Never with dropout.
   bool shares_prompts = false;
 };

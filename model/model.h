@@ -20,6 +20,7 @@ class Model {
   const BufferNeeds& buffer_needs() const { return buffers_; }
   const std::optional<Stack>& encoder() const { return encoder_; }
   const Stack& decoder() const { return decoder_; }
+  int block_count() const { return (encoder_ ? encoder_->block_count() : 0) + decoder_.block_count(); }
   const LmHead& head() const { return head_; }
 
   // Runs the batch's sources through the encoder, and stores what each cross-attention needs of them in the KV cache.

@@ -7,6 +7,7 @@
 #include "kernels/kernels.h"
 #include "kernels/training_kernels.h"
 #include "model/batch.h"
+#include "model/checkpoint_pager.h"
 #include "model/kv_cache.h"
 #include "model/scratch.h"
 
@@ -18,20 +19,27 @@ struct TrainingPass {
   const BackwardScratch& scratch;
   GradientSink* gradients = nullptr;  // only in backward
   bool has_dropout = true;
-  uint64_t layer_stream = 0;  // as the MicroBatch's
+  uint64_t layer_stream = 0;         // as the MicroBatch's
+  CheckpointPager* pager = nullptr;  // only if the tape offloads
 
+  Tensor narrow_room(const Tensor& gradient) const { return scratch.output.reshaped(gradient.rows, gradient.cols); }
   // An fp32 gradient as a matmul takes it: in T, and through the dropout that followed the matmul.
   Tensor for_matmul(const Tensor& gradient, const Dropout& dropout = {}) const {
-    const Tensor result = scratch.output.reshaped(gradient.rows, gradient.cols);
-    kernels.dropout({gradient, dropout, result});
-    return result;
+    kernels.dropout({gradient, dropout, narrow_room(gradient)});
+    return narrow_room(gradient);
   }
-  // Adds scale * output_gradient^T * input to the gradient of a matrix, unless that is frozen.
-  void add_weight_gradient(ParameterId weight, const Tensor& output_gradient, const Tensor& input,
-                           float scale = 1) const {
+  // Adds output_gradient^T * input to the gradient of a matrix, unless that is frozen. `is_last` says that this use of
+  // the matrix has no more rows.
+  void add_weight_gradient(ParameterId weight, const Tensor& output_gradient, const Tensor& input, bool is_last) const {
     if (input.empty()) return;
-    const auto [sums, has_values] = gradients->open_matrix(weight);
-    if (!sums.empty()) kernels.matmul({output_gradient, /*transposes_left=*/true, input, sums, has_values, scale});
+    const auto [sums, has_values, squares] = gradients->open_matrix(weight, /*can_square=*/is_last);
+    if (sums.empty()) return;
+    kernels.matmul({.left = output_gradient,
+                    .transposes_left = true,
+                    .right = input,
+                    .output = sums,
+                    .accumulate = has_values,
+                    .squares = squares});
   }
 };
 
@@ -47,6 +55,9 @@ struct Pass {
   const Scratch& scratch;
   const TrainingPass* training = nullptr;
   BlockObserver observer;
+  // Inside a layer that takes its tokens in chunks.
+  int64_t first_row = 0;
+  bool has_later_rows = false;
 
   bool has_dropout() const { return training != nullptr && training->has_dropout; }
 

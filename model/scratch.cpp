@@ -55,8 +55,9 @@ Scratch::Scratch(Arena& arena, const ModelSpec& spec, const BufferNeeds& needs, 
   features = arena.take(
       dtype, std::max(capacity.target_tokens, capacity.caches_features ? capacity.step_tokens : capacity.decode_rows),
       spec.embedding_width);
-  projected = arena.take(dtype, tokens, needs.projected());
-  mixed = arena.take(dtype, tokens, needs.mixed());
+  const int64_t chunk = std::max(std::min(tokens, kChunkTokens), capacity.step_tokens);
+  projected = arena.take(dtype, 1, needs.projected(tokens, chunk));
+  mixed = arena.take(dtype, 1, needs.mixed(tokens, chunk));
   logits = arena.take(DType::f32, 1, trains ? 0 : count_logits(capacity, spec.vocabulary));
   reduced = arena.take(dtype, tokens, needs.low_rank.reduced);
   low_rank_sums = take_low_rank_sums(arena, needs.low_rank, tokens);

@@ -67,7 +67,7 @@ enum class RowKind { sources, targets, labels };
 // What LoRA has in training.
 struct LowRankTape {
   Tensor reduced;                      // T [LowRankNeeds::saved, tokens]: each layer has a run of it, kept for backward
-  Tensor scratch;                      // T [tokens, LowRankNeeds::wide]
+  Tensor scratch;                      // T, room for any module's inputs or outputs
   std::array<Tensor, 3> dropout_keys;  // by RowKind
 };
 
@@ -78,11 +78,11 @@ struct BackwardScratch {
   Tensor normed;           // fp32 [tokens, the same], for each norm of a sublayer; forward borrows it for dropout
   Tensor source_features;  // fp32 [source tokens, hidden]
   Tensor source_memory;    // T: the keys and values of the last cross-attention
-  Tensor logits;           // T [1, any]: forward keeps logits here, and they become their own gradient
-  Tensor logit_shifts;     // fp32 [1, any]: see FoldLogitsOp
-  Tensor logit_tile;       // fp32 [1, any]: where logits are computed
-  Tensor attention;        // fp32: AttentionBackwardOp's scratch
-  Tensor whole_rows;       // T
+  Tensor logits;        // T [1, any]: forward keeps logits here, which become their own gradient; others pass through
+  Tensor logit_shifts;  // fp32 [1, any]: see FoldLogitsOp
+  Tensor logit_tile;    // fp32 [1, any]: where logits are computed
+  Tensor attention;     // fp32: AttentionBackwardOp's scratch
+  Tensor whole_rows;    // T
   LowRankTape low_rank;
   Tensor expert_loads;  // fp32, a row of ExpertLoads for each layer with experts; forward fills it
   Tensor load_weights;  // as in RouteBackwardOp; the host sets them before backward

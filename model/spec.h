@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/ops.h"
+#include "model/limits.h"
 
 // A model's structure, with the checkpoint's name for each weight. A module's tensors are <name>.weight and
 // <name>.bias. Names inside a block follow the block's.
@@ -161,7 +162,7 @@ struct LearnedPositions {
 struct SinusoidalPositions {
   std::vector<double> frequencies;
   int64_t offset = 0;
-  std::optional<int32_t> uncounted_token;  // gets no vector, and in a whole row takes up no position
+  std::optional<int32_t> uncounted_token;  // gets no vector, and in a row that was not sampled no position
 
   bool operator==(const SinusoidalPositions&) const = default;
 };
@@ -263,6 +264,7 @@ struct ModelSpec {
   int64_t stored_vocabulary = 0;
   int64_t vocabulary = 0;  // more than is stored, if the tokenizer has more
   std::optional<int64_t> position_limit;
+  int64_t context_length = 0;  // as its config states it, if positions go on beyond that
 
   std::optional<StackSpec> encoder;
   StackSpec decoder;
@@ -290,6 +292,11 @@ struct ModelSpec {
 
   bool operator==(const ModelSpec&) const = default;
 };
+
+// The most tokens that a row may have.
+inline int64_t most_positions(const ModelSpec& spec) {
+  return std::min(kLongestRow, spec.position_limit.value_or(std::max(kUsualRow, spec.context_length)));
+}
 
 // Less what training alone, or generation alone, depends on.
 inline ModelSpec function_of(ModelSpec spec) {

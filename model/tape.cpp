@@ -8,20 +8,17 @@
 namespace partita {
 namespace {
 
-// The LM head may keep this many bytes of logits for backward, or half as many as the rest of the tape takes if that
-// is more. What it cannot keep is computed twice.
-constexpr int64_t kKeptLogitBytes = int64_t{256} << 20;
 constexpr int64_t kTileLogits = int64_t{64} << 20;
 
 }  // namespace
 
-Tape::Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes) {
+Tape::Tape(Arena& arena, Arena& host, const Model& model, DType dtype, const BatchLimits& capacity,
+           const TapePlan& plan) {
   const ModelSpec& spec = model.spec();
-  const int64_t start = arena.used();
   TapeScope sources{arena, dtype, capacity.sequences, capacity.source_tokens};
   TapeScope targets{arena, dtype, capacity.sequences, capacity.target_tokens};
-  if (model.encoder()) encoder = model.encoder()->take_saved(sources, recomputes);
-  decoder = model.decoder().take_saved(targets, recomputes);
+  if (model.encoder()) encoder = model.encoder()->take_saved(sources, host, plan);
+  decoder = model.decoder().take_saved(targets, host, plan.after(static_cast<int>(encoder.blocks.size())));
 
   const int64_t tokens = std::max(capacity.source_tokens, capacity.target_tokens);
   const int64_t widest = std::max(spec.hidden, spec.embedding_width);
@@ -30,8 +27,10 @@ Tape::Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& cap
   scratch.normed = arena.take(DType::f32, model.buffer_needs().norms() * tokens, widest);
   scratch.source_features = sources.take(DType::f32, spec.hidden);
   scratch.source_memory = sources.take(dtype, targets.source_memory_width);
-  const int64_t kept_logits = std::max(kKeptLogitBytes, (arena.used() - start) / 2) / size_of(dtype);
-  scratch.logits = arena.take(dtype, 1, std::min(capacity.target_tokens * spec.vocabulary, kept_logits));
+  const int64_t least_logits =
+      std::min(capacity.target_tokens, model.head().gradient_rows(dtype)) * model.head().widest_range();
+  scratch.logits = arena.take(
+      dtype, 1, std::max(least_logits, std::min(capacity.target_tokens * spec.vocabulary, plan.kept_logits)));
   scratch.logit_shifts = arena.take(DType::f32, 1, capacity.target_tokens * model.head().range_count());
   scratch.logit_tile = arena.take(
       DType::f32, 1, std::min(capacity.target_tokens * logit_stride(model.head().widest_range()), kTileLogits));
@@ -39,9 +38,10 @@ Tape::Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& cap
   scratch.whole_rows =
       arena.take(dtype, capacity.unshared_tokens, 2 * model.buffer_needs().self_attention.heads.key_width());
   const LowRankNeeds& low_rank = model.buffer_needs().low_rank;
-  scratch.low_rank = {arena.take(dtype, low_rank.saved, tokens),
-                      arena.take(dtype, tokens, low_rank.wide),
-                      {encoder.dropout_keys, decoder.dropout_keys, decoder.output_keys}};
+  scratch.low_rank = {
+      arena.take(dtype, low_rank.saved, tokens),
+      arena.take(dtype, 1, std::max(tokens * low_rank.wide, std::min(tokens, kChunkTokens) * low_rank.wide_in_chunks)),
+      {encoder.dropout_keys, decoder.dropout_keys, decoder.output_keys}};
   const ExpertNeeds& experts = model.buffer_needs().experts;
   scratch.expert_loads =
       arena.take(DType::f32, experts.layers, experts.count * int64_t{sizeof(ExpertLoad) / sizeof(float)});

@@ -10,8 +10,8 @@ class Model;
 
 // What a training forward saves for backward, and where backward computes. It holds activations, and never weights.
 struct Tape {
-  // With `recomputes`, only each block's input is saved, and backward runs the block's forward again.
-  Tape(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes);
+  // `host` is pinned main memory, for the checkpoints that the plan offloads.
+  Tape(Arena& arena, Arena& host, const Model& model, DType dtype, const BatchLimits& capacity, const TapePlan& plan);
 
   // For a batch of these rows. A token's dropout masks depend on its row's stream, its stack and its position alone.
   void set_dropout_keys(Device& device, std::span<const uint64_t> streams, std::span<const TokenIds> sources,

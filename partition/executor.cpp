@@ -72,13 +72,15 @@ void Executor::warm_up() {
   if (const auto& entry = plan_.segments.front().entry; entry && streaming_[entry->slot].unit != entry->unit) {
     gather(entry->unit, streaming_[entry->slot]);
   }
-  for (const size_t unit : in_order_of_use(schedule_, pinned_.size())) {
-    if (plan_.pinned[unit] && plan_.gathered[unit] && !pinned_[unit].unit)
-      gather(static_cast<UnitId>(unit), pinned_[unit]);
-  }
+  for (const size_t unit : in_order_of_use(schedule_, pinned_.size())) gather_if_pinned(static_cast<UnitId>(unit));
 }
 
-void Executor::change_weights(const std::function<void()>& change) {
+void Executor::gather_if_pinned(UnitId unit) {
+  if (plan_.pinned[unit] && plan_.gathered[unit] && !pinned_[unit].unit) gather(unit, pinned_[unit]);
+}
+
+void Executor::change_weights(const std::function<void()>& change, std::function<void(UnitId)> settle) {
+  settle_all();
   await_all();  // gathers read the shards
   change();
   for (std::vector<Slot>* slots : {&streaming_, &pinned_}) {
@@ -88,7 +90,17 @@ void Executor::change_weights(const std::function<void()>& change) {
       slot.unit.reset();
     }
   }
-  warm_up();
+  settle_ = std::move(settle);
+  if (!settle_) warm_up();
+}
+
+void Executor::settle_all() {
+  if (!settle_) return;
+  for (const size_t unit : in_order_of_use(schedule_, pinned_.size())) {
+    settle_(static_cast<UnitId>(unit));
+    gather_if_pinned(static_cast<UnitId>(unit));
+  }
+  settle_ = {};
 }
 
 void Executor::run(size_t segment, const Pass& pass) {
@@ -123,6 +135,7 @@ void Executor::drain() {
 // Does nothing when the segments run in the schedule's order, except after a repeating one, which cannot know
 // that its last pass is the last.
 void Executor::enter(size_t segment) {
+  if (schedule_[segment].mode != Mode::train) settle_all();
   const std::optional<Fetch>& entry = plan_.segments[segment].entry;
   if (entry && streaming_[entry->slot].unit != entry->unit) issue(*entry);
 }
@@ -158,6 +171,11 @@ void Executor::acquire(UnitId unit) {
   }
   at.on_trace = at.on_trace && at.use < uses.size() && uses[at.use] == unit;
   leased_ = unit;
+  if (settle_) {
+    settle_(unit);
+    gather_if_pinned(unit);
+    if (at.use + 1 < uses.size()) gather_if_pinned(uses[at.use + 1]);
+  }
   if (!schedule_[at.segment].in_place) {
     Slot& source = slot_for(unit, at);
     await(source);
@@ -203,8 +221,11 @@ void Executor::embed(ParameterId table, const EmbedOp& op) {
 }
 
 void Executor::linear_backward(ParameterId weight, const LinearBackwardOp& op) {
-  training_->matmul(
-      {.left = op.output_gradient, .right = whole(weight), .output = op.input_gradient, .accumulate = op.accumulate});
+  training_->matmul({.left = op.output_gradient,
+                     .right = whole(weight),
+                     .output = op.input_gradient,
+                     .accumulate = op.accumulate,
+                     .activation = op.activation});
 }
 
 bool Executor::runs_in_place(ParameterId id) const {
@@ -228,6 +249,7 @@ void Executor::issue(const Fetch& fetch) {
 }
 
 void Executor::gather(UnitId unit, Slot& slot) {
+  if (settle_) settle_(unit);
   const UnitLayout& contents = layout_.units[unit];
   std::vector<GatherPart> parts;
   std::vector<TierCopy> offloaded;

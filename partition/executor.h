@@ -82,8 +82,11 @@ class Executor final : public ParameterSource {
   Captured capture(size_t segment, const Pass& pass);
   void replay(const Captured& captured);
   // Collective. `change` alters the stored weights, on the compute stream. Copies that are not frozen are then gathered
-  // afresh.
-  void change_weights(const std::function<void()>& change);
+  // afresh. With `settle`, the change has only begun: that ends it for one unit, and is called before each is needed.
+  // A pass that trains thus overlaps the change, and any other first waits for all of it.
+  void change_weights(const std::function<void()>& change, std::function<void(UnitId)> settle = {});
+  // Collective. Ends such a change, if there is one.
+  void settle_all();
   // Collective. Later passes that are neither captured nor in place read this store, which has the same layout.
   void read_from(const ShardStore& store) {
     change_weights([&] { store_ = &store; });
@@ -125,6 +128,7 @@ class Executor final : public ParameterSource {
   // Issues the gathers that are due at this use.
   Slot& slot_for(UnitId unit, const Position& at);
   void warm_up();
+  void gather_if_pinned(UnitId unit);
   void enter(size_t segment);
   void issue(const Fetch& fetch);
   void gather(UnitId unit, Slot& slot);
@@ -147,6 +151,8 @@ class Executor final : public ParameterSource {
   StreamOrder order_;
   TierCopier copier_;
   std::optional<InPlace> in_place_;
+
+  std::function<void(UnitId)> settle_;  // empty unless a change is under way
 
   std::optional<Position> position_;
   std::optional<UnitId> leased_;

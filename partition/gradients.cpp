@@ -93,16 +93,21 @@ void Gradients::begin(int64_t micro_batches, float norm_scale) {
   for (const UnitId unit : finishes_) finishes_left_[unit] += micro_batches;
   written_.assign(memory_.sums.size(), false);
   has_sum_.assign(memory_.sums.size(), false);
+  is_squared_.assign(memory_.sums.size(), false);
   kernels_.clear(memory_.small);
   kernels_.clear(memory_.partial_squares);
   if (pager_) pager_->begin();
 }
 
-MatrixGradient Gradients::open_matrix(ParameterId weight) {
+MatrixGradient Gradients::open_matrix(ParameterId weight, bool can_square) {
   const Parameter& parameter = layout_.table.parameters[weight];
   if (parameter.is_frozen) return {};
-  const MatrixGradient gradient{open(weight).slice_rows(0, parameter.rows), written_[weight]};
+  MatrixGradient gradient{open(weight).slice_rows(0, parameter.rows), written_[weight]};
   written_[weight] = true;
+  // With more ranks, a sum is finished by its reduction, and each rank squares only its share.
+  const UnitId unit = parameter.unit.value();
+  is_squared_[weight] = can_square && layout_.ranks == 1 && finishes_left_[unit] == 1;
+  if (is_squared_[weight]) gradient.squares = {memory_.partial_squares.slice_rows(unit, 1), norm_scale_};
   return gradient;
 }
 
@@ -243,6 +248,7 @@ void Gradients::release(int64_t turn, UnitId unit) {
 // Each unit has its own row of sums, so the norm does not depend on when they are taken.
 void Gradients::add_squares(UnitId unit) {
   for (const ParameterId id : layout_.units[unit].matrices) {
+    if (is_squared_[id]) continue;
     const Tensor run = layout_.shards_gradients() ? memory_.sums[id] : run_of(memory_.sums[id]);
     kernels_.add_squares(run.slice_rows(0, layout_.share(id).count), norm_scale_,
                          memory_.partial_squares.slice_rows(unit, 1));

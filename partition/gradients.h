@@ -42,7 +42,7 @@ class Gradients final : public GradientSink {
   Tensor replicated(ParameterId id) override {
     return layout_.table.parameters[id].trains ? memory_.sums[id] : Tensor();
   }
-  MatrixGradient open_matrix(ParameterId weight) override;
+  MatrixGradient open_matrix(ParameterId weight, bool can_square) override;
   void add_rows(ParameterId table, const EmbedBackwardOp& op) override;
   void finish(UnitId unit) override;
 
@@ -95,6 +95,7 @@ class Gradients final : public GradientSink {
   // By parameter. The first write of a step replaces what was there, so nothing is cleared between steps.
   std::vector<bool> written_;
   std::vector<bool> has_sum_;
+  std::vector<bool> is_squared_;  // by the matmul that finished its sum
 };
 
 }  // namespace partita

@@ -110,7 +110,7 @@ int64_t InPlace::expert_linear(ParameterId stack, const ExpertLinearOp& op) {
                            op.choices.experts,
                            op.bias,
                            joined});
-  if (activates) kernels_.activate_gated(joined, op.activation, op.output);
+  if (activates) kernels_.activate({joined, op.activation, /*gated=*/true, {}, op.output});
   return received;
 }
 

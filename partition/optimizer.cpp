@@ -76,33 +76,60 @@ void Optimizer::load(StatePart part, const WeightReader& reader) {
   loader.finish();
 }
 
-void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_all) {
+void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_all,
+                     const std::vector<size_t>& order) {
   std::vector<TieredAdamOp> for_device;
   std::vector<TieredAdamOp> for_host;
-  for (ParameterId id = 0; id < std::ssize(states_); ++id) {
-    const Parameter& parameter = layout_.table.parameters[id];
-    if (!parameter.trains) continue;
-    const State& state = states_[id];
-    TieredAdamOp op{
-        rule, {weights_of(id), state.master_parts, gradients.summed(id), state.first_moment, state.second_moment}};
-    if (!parameter.decays && !decays_all) op.rule.weight_decay = 0;
-    if (layout_.offloads_optimizer(id)) {
-      for_host.push_back(op);
-    } else if (store_.place(id).tier != Tier::device) {
-      for_device.push_back(op);
-    } else {
-      kernels_.adam(op.bound());
+  const auto take_up = [&](const std::vector<ParameterId>& ids) {
+    for (const ParameterId id : ids) {
+      const Parameter& parameter = layout_.table.parameters[id];
+      if (!parameter.trains) continue;
+      const State& state = states_[id];
+      TieredAdamOp op{
+          rule, {weights_of(id), state.master_parts, gradients.summed(id), state.first_moment, state.second_moment}};
+      if (!parameter.decays && !decays_all) op.rule.weight_decay = 0;
+      if (layout_.offloads_optimizer(id)) {
+        for_host.push_back(op);
+      } else if (store_.place(id).tier != Tier::device) {
+        for_device.push_back(op);
+      } else {
+        kernels_.adam(op.bound());
+      }
     }
+  };
+  take_up(layout_.small);
+  std::vector<size_t> stepped;
+  for (const size_t unit : order) {
+    take_up(layout_.units[unit].matrices);
+    layout_.units[unit].offloads_optimizer ? left_.push_back({unit, for_host.size()}) : stepped.push_back(unit);
   }
-  if (pipeline_on_device_) pipeline_on_device_->run(for_device);
-  if (pipeline_on_host_) pipeline_on_host_->run(for_host);
-  if (layout_.shards_optimizer()) share_whole_weights();
+  if (pipeline_on_device_) {
+    pipeline_on_device_->start(for_device);
+    pipeline_on_device_->finish();
+  }
+  if (pipeline_on_host_) pipeline_on_host_->start(for_host);
+  share_whole_weights(stepped);
 }
 
-void Optimizer::share_whole_weights() {
+void Optimizer::settle(UnitId unit) {
+  const auto last = std::ranges::find(left_, static_cast<size_t>(unit), &LeftUnit::unit);
+  if (last == left_.end()) return;
+  pipeline_on_host_.value().advance(last->steps);
+  std::vector<size_t> stepped;
+  std::transform(left_.begin(), last + 1, std::back_inserter(stepped), [](const LeftUnit& each) { return each.unit; });
+  left_.erase(left_.begin(), last + 1);
+  share_whole_weights(stepped);
+}
+
+void Optimizer::settle_own_rows() {
+  if (pipeline_on_host_) pipeline_on_host_->finish();
+}
+
+void Optimizer::share_whole_weights(const std::vector<size_t>& units) {
+  if (!layout_.shards_optimizer()) return;
   std::vector<GatherPart> parts;
-  for (const UnitLayout& unit : layout_.units) {
-    for (const ParameterId id : unit.matrices) {
+  for (const size_t unit : units) {
+    for (const ParameterId id : layout_.units[unit].matrices) {
       if (layout_.parameters[id].sharded) continue;
       const Tensor& whole = store_.stored(id);
       const int64_t run_bytes = whole.bytes() / layout_.ranks;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <vector>
 
@@ -26,7 +27,15 @@ class Optimizer {
   // Collective. One optimizer step, from complete `gradients`. `rule` has the hyperparameters, and its tensors are
   // ignored. Biases and norms decay only if `decays_all`. Afterwards, weights
   // that are not sharded are the same on every rank again.
-  void step(const Gradients& gradients, const AdamOp& rule, bool decays_all);
+  //
+  // Offloaded units are left for later, in their `order` of use, so that the host steps each while the device computes
+  // with those before it. Their gradients must stay until then.
+  void step(const Gradients& gradients, const AdamOp& rule, bool decays_all, const std::vector<size_t>& order);
+  bool leaves_units() const { return pipeline_on_host_.has_value(); }
+  // Collective. Ends the step for a unit, unless that is done, and for those before it.
+  void settle(UnitId unit);
+  // Ends it for this rank's own rows, which is all that `read` and `load` need.
+  void settle_own_rows();
 
   // The rows that this rank writes to a checkpoint. The ranks' runs together hold every row once that is not frozen.
   std::vector<RowRun> saved_runs() const;
@@ -44,7 +53,7 @@ class Optimizer {
 
   static std::vector<State> take_states(TieredArena& arena, const Layout& layout);
   TieredTensor weights_of(ParameterId id) const;
-  void share_whole_weights();
+  void share_whole_weights(const std::vector<size_t>& units);
 
   Device& device_;
   TrainingKernels& kernels_;
@@ -56,6 +65,12 @@ class Optimizer {
   std::optional<PipelinedAdam> pipeline_on_device_;
   std::optional<PipelinedAdam> pipeline_on_host_;
   StreamOrder order_;
+
+  struct LeftUnit {
+    size_t unit;
+    size_t steps;  // of the host's pipeline, up to the unit's last
+  };
+  std::deque<LeftUnit> left_;
 };
 
 }  // namespace partita

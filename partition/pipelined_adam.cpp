@@ -71,25 +71,31 @@ PipelinedAdam::PipelinedAdam(Device& device, TrainingKernels& kernels, const Lay
   }
 }
 
-void PipelinedAdam::run(const std::vector<TieredAdamOp>& ops) {
-  std::vector<TieredAdamOp> pieces;
+void PipelinedAdam::start(const std::vector<TieredAdamOp>& ops) {
+  pieces_.clear();
+  ends_ = {0};
+  brought_in_ = stepped_ = 0;
   for (const TieredAdamOp& op : ops) {
     const int64_t values = op.operands[TieredAdamOp::kWeights].flat().tensor.rows;
     for (int64_t first = 0; first < values; first += piece_values_) {
-      for (TieredTensor& operand : pieces.emplace_back(op).operands) {
+      for (TieredTensor& operand : pieces_.emplace_back(op).operands) {
         if (operand.tensor.empty()) continue;
         operand = operand.flat().slice_rows(first, std::min(piece_values_, values - first));
       }
     }
+    ends_.push_back(pieces_.size());
   }
-
   order_.order(device_.compute(), inbound_->stream());
+}
+
+void PipelinedAdam::advance(size_t count) {
+  if (stepped_ >= ends_[count]) return;
   // A buffer is refilled a step after it was sent out, so that the two directions overlap.
   const size_t lead = std::max<size_t>(buffers_.size() - 1, 1);
-  for (size_t next = 0, current = 0; current < pieces.size(); ++current) {
-    for (; next < std::min(current + lead, pieces.size()); ++next)
-      bring_in(pieces[next], buffers_[next % buffers_.size()]);
-    step(pieces[current], buffers_[current % buffers_.size()]);
+  for (; stepped_ < ends_[count]; ++stepped_) {
+    for (; brought_in_ < std::min(stepped_ + lead, pieces_.size()); ++brought_in_)
+      bring_in(pieces_[brought_in_], buffers_[brought_in_ % buffers_.size()]);
+    step(pieces_[stepped_], buffers_[stepped_ % buffers_.size()]);
   }
   order_.order(outbound_->stream(), device_.compute());
 }

@@ -29,8 +29,11 @@ class PipelinedAdam {
 
   static TierBytes bytes_needed(const Layout& layout, Tier home);
 
-  // Enqueues the steps after the compute so far, and makes later compute wait for them.
-  void run(const std::vector<TieredAdamOp>& ops);
+  // Makes these the steps to take, after the compute so far. Earlier ones must all have been taken.
+  void start(const std::vector<TieredAdamOp>& ops);
+  // Takes the first `count` of them, as far as it has not, and makes later compute wait for those.
+  void advance(size_t count);
+  void finish() { advance(ends_.size() - 1); }
 
  private:
   struct StagingBuffer {
@@ -54,6 +57,11 @@ class PipelinedAdam {
   CopyStream inbound_;
   CopyStream outbound_;
   StreamOrder order_;
+
+  std::vector<TieredAdamOp> pieces_;
+  std::vector<size_t> ends_{0};  // how many pieces the first so many steps have
+  size_t brought_in_ = 0;
+  size_t stepped_ = 0;
 };
 
 }  // namespace partita

@@ -51,7 +51,7 @@ Segment record_segment(Mode mode, bool repeats, const std::function<void(Paramet
 class FinishRecorder final : public GradientSink {
  public:
   Tensor replicated(ParameterId /*id*/) override { return {}; }
-  MatrixGradient open_matrix(ParameterId /*weight*/) override { return {}; }
+  MatrixGradient open_matrix(ParameterId /*weight*/, bool /*can_square*/) override { return {}; }
   void add_rows(ParameterId /*table*/, const EmbedBackwardOp& /*op*/) override {}
   void finish(UnitId unit) override { finishes.push_back(unit); }
 

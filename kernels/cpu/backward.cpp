@@ -65,8 +65,13 @@ void logit_gradient(const LogitGradientOp& op) {
     const LogitSummary& summary = *folded.summaries.row<LogitSummary>(row);
     const LogitSlopes slopes(*op.weights.row<LabelWeight>(row), summary, op.vocabulary);
     auto* values = logits.row<float>();
-    if (!is_kept && folded.temperature != 1) rescale(values, logits.cols, 1 / folded.temperature);
-    const float shift = is_kept ? *folded.shifts.row<float>(row) : 0;
+    const float shift = *folded.shifts.row<float>(row);
+    if (!is_kept) {
+      for (int64_t id = 0; folded.temperature != 1 && id < logits.cols; ++id) values[id] /= folded.temperature;
+      rescale(values, logits.cols, 1, -shift);
+      store_row(logits, op.gradient, row);
+      Scratch::copy(op.gradient.slice_rows(row, 1), logits);
+    }
     static thread_local Scratch scratch;
     const Tensor cap_slopes = scratch.matrix(1, op.cap > 0 ? logits.cols : 0);
     for (int64_t i = 0; i < cap_slopes.cols; ++i)

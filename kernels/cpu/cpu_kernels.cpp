@@ -7,6 +7,7 @@
 
 #include "core/progress.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/backward.h"
 #include "kernels/cpu/expert_kernels.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/rows.h"
@@ -26,9 +27,8 @@ class CpuKernels final : public Kernels {
     cpu::linear(weight, op);
     note_progress();
   }
-  void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) override {
-    cpu::activate(product, activation, gated, output);
-  }
+  void run_activate(const ActivateOp& op) override { cpu::activate(op); }
+  void run_dropout(const DropoutOp& op) override { cpu::dropout(op); }
   void run_embed(const Tensor& table, const EmbedOp& op) override { cpu::embed(table, op); }
   void run_join(const JoinOp& op) override { cpu::join(op); }
   void run_pick(const PickOp& op) override { cpu::pick(op); }

@@ -42,7 +42,7 @@ class BlockedSignals {
 
 // All in fp32. Inside a parallel region it uses one thread.
 void multiply(const MatmulOp& op) {
-  const auto& [left, transposes_left, right, output, accumulate, scale, transposes_right] = op;
+  const auto& [left, transposes_left, right, output, accumulate, scale, transposes_right, activation, squares] = op;
   const BlockedSignals blocked;
   dnnl::error::wrap_c_api(
       dnnl_sgemm(transposes_left ? 'T' : 'N', transposes_right ? 'T' : 'N', output.rows, output.cols,

@@ -79,6 +79,7 @@ void normalize_backward(const NormBackwardOp& op) {
                   norm.backward(input.copy_of_row(op.input, row), gradient.row<float>(), sums.row<float>(0));
                   store_row(gradient, op.input_gradient, row, op.accumulate);
                 });
+  if (!op.narrow_gradient.empty()) dropout({op.input_gradient, op.dropout, op.narrow_gradient});
 }
 
 }  // namespace partita::cpu

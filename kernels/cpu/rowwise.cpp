@@ -35,13 +35,14 @@ void gather(const GatherOp& op) {
   }
 }
 
-void activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output, const Dropout& dropout) {
-  for_each_row(gate_up, [&](int64_t row, const Tensor& wide) {
+void activate(const ActivateOp& op) {
+  const int64_t width = op.activated.cols;
+  for_each_row(op.gate_up, [&](int64_t row, const Tensor& wide) {
     auto* values = wide.row<float>();
-    activate(values, output.cols, activation);
-    if (gated) multiply_by(values + output.cols, values, output.cols);
-    drop_row(dropout, row, values, output.cols);
-    Scratch::copy(wide.slice_cols(0, output.cols), output.slice_rows(row, 1));
+    activate(values, width, op.activation);
+    if (op.gated) multiply_by(values + width, values, width);
+    drop_row(op.dropout, row, values, width);
+    Scratch::copy(wide.slice_cols(0, width), op.activated.slice_rows(row, 1));
   });
 }
 
@@ -56,10 +57,8 @@ void fold_logits(const FoldLogitsOp& op) {
     summary.total += sum_of(logits, values.cols);
     const float largest = std::max(summary.maximum, maximum(logits, values.cols));
     rescale(logits, values.cols, 1, -largest);
-    if (!op.kept.empty()) {
-      store_row(values, op.kept, row);
-      *op.shifts.row<float>(row) = largest;
-    }
+    if (!op.kept.empty()) store_row(values, op.kept, row);
+    if (!op.shifts.empty()) *op.shifts.row<float>(row) = largest;
     static thread_local Scratch scratch;
     auto* powers = scratch.copy_of_row(values, 0).row<float>();
     const float drop = summary.maximum - largest;

@@ -10,8 +10,7 @@ void gather(const GatherOp& op);
 void join(const JoinOp& op);
 void pick(const PickOp& op);
 void normalize(const NormOp& op);
-void activate(const Tensor& gate_up, Activation activation, bool gated, const Tensor& output,
-              const Dropout& dropout = {});
+void activate(const ActivateOp& op);
 void rotate(const RotaryOp& op);
 void fold_logits(const FoldLogitsOp& op);
 

@@ -19,9 +19,6 @@ class CpuTrainingKernels final : public TrainingKernels {
     note_progress();
   }
   void run_sum_rows(const Tensor& input, const Tensor& sums) override { cpu::sum_rows(input, sums); }
-  void run_activate(const ActivateOp& op) override {
-    cpu::activate(op.gate_up, op.activation, op.gated, op.activated, op.dropout);
-  }
   void run_activate_backward(const ActivateOp& op) override { cpu::activate_backward(op); }
   void run_normalize_backward(const NormBackwardOp& op) override { cpu::normalize_backward(op); }
   void run_rotate_backward(const RotaryBackwardOp& op) override { cpu::rotate_backward(op); }

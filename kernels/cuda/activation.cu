@@ -1,44 +1,11 @@
-// An activation with its gate and dropout, forward and backward.
+// An activation as a kernel of its own.
+#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/elementwise.cuh"
-#include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/training_launchers.h"
 
 namespace partita::cuda {
 namespace {
-
-template <int kSize>
-struct Activated {
-  Run<float, kSize> values;
-  Run<float, kSize> slopes;
-};
-
-template <typename T, int kSize>
-__device__ inline Activated<kSize> activated(Activation activation, const Run<T, kSize>& input) {
-  Activated<kSize> result;
-  const auto each = [&](auto value_and_slope) {
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) {
-      const float2 both = value_and_slope(input[i]);
-      result.values.values[i] = both.x;
-      result.slopes.values[i] = both.y;
-    }
-  };
-  if (activation == Activation::none) {
-    each([](float x) { return float2{x, 1}; });
-  } else if (activation == Activation::relu) {
-    each([](float x) { return float2{relu(x), x > 0 ? 1.0F : 0.0F}; });
-  } else if (activation == Activation::gelu) {
-    each([](float x) { return float2{gelu(x), gelu_share(x) + x * normal_density(x)}; });
-  } else {
-    each([gate = SigmoidGate::of(activation)](float x) {
-      const float sigmoid = sigmoid_share(gate, x);
-      return float2{sigmoid_gated(gate, x),
-                    sigmoid + x * sigmoid * (1 - sigmoid) * fmaf(x * x, 3 * gate.cubic, gate.linear)};
-    });
-  }
-  return result;
-}
 
 // `factors` is the up projection, when gated.
 template <typename T, bool kBackward>
@@ -52,17 +19,8 @@ __global__ void __launch_bounds__(kRunThreads)
   const auto input = place.template load<T>(op.gate_up);
   const auto factor = place.template load<T>(factors, op.gated);
   const auto gradient = place.template load<T>(op.activated, kBackward);
-  const auto kept = place.dropout_factors(op.dropout);
-  const auto [values, slopes] = activated(op.activation, input);
-
-  Run<float, kSize> output, input_gradient, factor_gradient;
-#pragma unroll
-  for (int i = 0; i < kSize; ++i) {
-    const float gain = (op.gated ? factor[i] : 1) * kept[i];
-    output.values[i] = values[i] * gain;
-    input_gradient.values[i] = gradient[i] * gain * slopes[i];
-    factor_gradient.values[i] = gradient[i] * kept[i] * values[i];
-  }
+  const auto [output, input_gradient, factor_gradient] = through_activation(
+      op.activation, op.gated, input, factor, dropout_factors<kSize>(op.dropout, place.row, place.col), gradient);
   place.template store<T>(op.activated, output);
   if constexpr (kBackward) {
     place.template store<T>(op.gate_up, input_gradient);
@@ -80,10 +38,6 @@ void launch_activate(Queue& queue, const ActivateOp& op) {
 }
 
 }  // namespace
-
-void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output) {
-  activate(queue, {.gate_up = gate_up, .activation = activation, .gated = gated, .activated = output});
-}
 
 void activate(Queue& queue, const ActivateOp& op) { launch_activate<false>(queue, op); }
 

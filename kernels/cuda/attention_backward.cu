@@ -1,7 +1,7 @@
 // Attention's backward in plain fp32 arithmetic, for any type and head size, and the gradients of the bias's table and
 // the sinks.
 #include "kernels/cuda/attention_gradient.cuh"
-#include "kernels/cuda/attention_panels.cuh"
+#include "kernels/cuda/attention_hopper.cuh"
 #include "kernels/cuda/attention_plain.cuh"
 #include "kernels/cuda/head_bias.cuh"
 #include "kernels/cuda/launchers.h"
@@ -212,9 +212,13 @@ void attend_backward(Queue& queue, const AttentionBackwardOp& op) {
     queue.follows_kernel = false;
   }
   const KeyValues& memory = op.forward.memory;
-  if (warpgroup::fits_panels(queue.gpu, warpgroup::kBackwardPanels, op.forward, memory.keys, memory.values,
-                             op.output_gradient, op.query_gradient, op.memory_gradient.keys,
-                             op.memory_gradient.values)) {
+  if (warpgroup::suits_hopper(queue.gpu, op.forward) &&
+      all_aligned(op.output_gradient, op.query_gradient, op.memory_gradient.keys, op.memory_gradient.values)) {
+    prepare_softmaxes(queue, pass);
+    warpgroup::panels_of(op.forward.heads) <= 2 ? pass_once_on_hopper(queue, pass) : pass_twice_on_hopper(queue, pass);
+  } else if (warpgroup::fits_panels(queue.gpu, warpgroup::kBackwardPanels, op.forward, memory.keys, memory.values,
+                                    op.output_gradient, op.query_gradient, op.memory_gradient.keys,
+                                    op.memory_gradient.values)) {
     pass_over_queries_on_tensor_cores(queue, pass);
     pass_over_keys_on_tensor_cores(queue, pass);
   } else {

@@ -206,12 +206,20 @@ class ItemBlock {
             op_.heads.size};
   }
 
-  // Once the previous kernel has ended. No block reads this slot in this step.
+  // Where the fresh key or value goes, or null if that is another block's task. No block reads this slot in this step.
+  template <typename T>
+  __device__ T* fresh_target(bool of_values) const {
+    if (fresh_key() < 0 || head != key_head_ * op_.heads.group) return nullptr;
+    const CachedRows<T> rows = memory_rows<T>(of_values);
+    return rows.data + static_cast<int64_t>(rows.slot_of(rows.fresh_key)) * rows.stride;
+  }
+
+  // Once the previous kernel has ended. Odd threads store the value.
   template <typename T>
   __device__ void store_fresh_key(int thread = threadIdx.x, int threads = blockDim.x) const {
-    if (fresh_key() < 0 || head != key_head_ * op_.heads.group) return;
+    T* const target = fresh_target<T>(thread % 2 == 1);
+    if (target == nullptr) return;
     const CachedRows<T> rows = memory_rows<T>(thread % 2 == 1);
-    T* const target = rows.data + static_cast<int64_t>(rows.slot_of(rows.fresh_key)) * rows.stride;
     const bool aligned = (reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(rows.fresh)) % 16 == 0;
     for (int col = thread / 2 * 8; col < rows.size; col += threads / 2 * 8) {
       store_eight(target + col, load_eight(rows.fresh + col, rows.size - col, aligned), rows.size - col, aligned);

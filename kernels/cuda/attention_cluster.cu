@@ -1,11 +1,12 @@
 // Cached attention for a step of very few queries, on Hopper. One block would take too long to read a head's keys, so a
 // cluster of blocks shares each segment, and loads it while the previous kernel is still running. Each block scores
 // some of the keys and sends the scores to all. Each then adds up some of the values' columns. The sums are those of
-// attention_mma.cu, in the same order, so the bits are the same.
+// attention_mma.cu, in the same order, so the bits are the same. It can also turn the queries and the fresh key.
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/attention_panels.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/rotary.cuh"
 
 namespace partita::cuda {
 namespace {
@@ -17,6 +18,9 @@ constexpr int kTiles = kSegmentKeys / kSide;
 constexpr int kMostBlocksOfProcessor = 2;
 
 constexpr int cluster_size(int panels) { return panels == 1 ? kTiles / 2 : kTiles; }
+
+// To turn, a thread takes eight pairs. The last of a block's heads is the key.
+constexpr int turned_heads(int panels) { return kThreads / (panels * kSide / 16); }
 
 // Of one query, over a segment. A four is what a lane gives `mma` for the sixteen keys of one step.
 struct Scores {
@@ -46,7 +50,7 @@ using namespace hopper;
 constexpr int kWarps = kThreads / kWarp;
 
 // A thread has the query of row lane / 4. The first warps move the fresh key, and the last two add up the values.
-template <typename T, int kPanels>
+template <typename T, int kPanels, bool kTurns>
 class ClusterAttention {
   using Memory = Shared<kPanels>;
   static constexpr int kBlocks = Memory::kBlocks;
@@ -62,9 +66,10 @@ class ClusterAttention {
 
  public:
   // `parity` is that of the barrier's present phase, which outlasts an item.
-  __device__ ClusterAttention(const CachedAttentionOp& op, const ItemBlock& block, const HeadBias<T>& bias,
-                              int most_rows, int& parity)
+  __device__ ClusterAttention(const CachedAttentionOp& op, const RotaryOp& turn, const ItemBlock& block,
+                              const HeadBias<T>& bias, int most_rows, int& parity)
       : op_(op),
+        turn_(turn),
         block_(block),
         memory_(shared_after<T, Memory>(op.bias)),
         keys_(block.memory_rows<T>(false)),
@@ -85,7 +90,14 @@ class ClusterAttention {
       const int next = (first_key_ / kSegmentKeys + 1) * kSegmentKeys;
       tiles_ = (min(end_, next) - first_key_ + kSide - 1) / kSide;
       prepare_segment();
-      await_predecessor();
+      if constexpr (kTurns) {
+        stage_turned();
+      } else {
+        await_predecessor();
+        start_copying_queries();
+        start_copying_fresh_key();
+        start_copying_fresh_value();
+      }
       send_scores();
       weigh_scores();
       if (warp_ >= kWarps - 2) {
@@ -97,7 +109,8 @@ class ClusterAttention {
     }
     if (warp_ >= kWarps - 2 && lane() / 4 < rows_)
       query_.store(earlier.sums, 0, earlier.state, [&](int i) { return (rank() * kPieces + first_piece() + i) * 8; });
-    if (rank() == 0) block_.store_fresh_key<T>();
+    if (rank() == 0)
+      kTurns ? block_.store_fresh_key<T>(2 * threadIdx.x + 1, 2 * kThreads) : block_.store_fresh_key<T>();
   }
 
  private:
@@ -164,20 +177,56 @@ class ClusterAttention {
     }
   }
 
+  // In the segment. It is too large if the fresh key lies elsewhere.
+  __device__ unsigned fresh_place() const { return keys_.fresh_key - first_key_; }
+  __device__ bool has_fresh_key() const { return fresh_place() < tiles_ * kSide; }
+  __device__ bool scores_fresh_key() const { return has_fresh_key() && fresh_place() / kSide % kBlocks == rank(); }
+  __device__ uint4& fresh_key_piece(int piece) const {
+    return memory_.keys[fresh_place() / kSide / kBlocks][piece / 8].piece(fresh_place() % kSide, piece % 8);
+  }
+
   __device__ void start_copying_fresh_key() const {
-    const unsigned place = keys_.fresh_key - first_key_;
-    if (place >= tiles_ * kSide) return;
-    if (threadIdx.x < 8 * kPanels && place / kSide % kBlocks == rank()) {
-      start_copy(memory_.keys[place / kSide / kBlocks][threadIdx.x / 8].piece(place % kSide, threadIdx.x % 8),
-                 keys_.fresh + threadIdx.x * 8, threadIdx.x * 8 < keys_.size);
+    if (threadIdx.x < 8 * kPanels && scores_fresh_key())
+      start_copy(fresh_key_piece(threadIdx.x), keys_.fresh + threadIdx.x * 8, threadIdx.x * 8 < keys_.size);
+  }
+
+  __device__ void start_copying_fresh_value() const {
+    if (threadIdx.x - kWarp < kPieces && has_fresh_key())
+      start_copying_value(fresh_place(), threadIdx.x - kWarp, keys_.fresh, true);
+  }
+
+  // The angles are found while the previous kernel is still running.
+  __device__ void stage_turned() const {
+    constexpr int kLanes = kThreads / turned_heads(kPanels);
+    const int head = threadIdx.x / kLanes;
+    const int first = threadIdx.x % kLanes * 8;
+    const bool is_key = head == turned_heads(kPanels) - 1;
+    const bool exists = is_key ? has_fresh_key() : head < rows_;
+    const T* const source = opaque(is_key ? keys_.fresh : block_.own_rows<T>(op_.queries)[min(head, rows_ - 1)]);
+    T* const target = opaque(is_key && exists && rank() == 0 ? block_.fresh_target<T>(false) : nullptr);
+    EightPairs<T, false> own(turn_, is_key ? turn_.key_norm : turn_.query_norm, first);
+    const auto position = static_cast<float>(is_key ? keys_.fresh_key : block_.query(head).position);
+    Angle angles[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      angles[i] = Angle::of(turn_, position, first + i);
+      asm volatile("" : "+f"(angles[i].sine), "+f"(angles[i].cosine));
     }
-    if (threadIdx.x - kWarp < kPieces) start_copying_value(place, threadIdx.x - kWarp, keys_.fresh, true);
+    await_predecessor();
+    own.load(source, exists);
+    start_copying_fresh_value();
+    own.turn([&](int i) { return angles[i]; });
+    if (target != nullptr) own.store(target);
+    if (is_key ? !scores_fresh_key() : !exists) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int piece = own.place(half) / 8;
+      (is_key ? fresh_key_piece(piece) : memory_.queries[head][piece]) = reinterpret_cast<const uint4&>(own.runs[half]);
+    }
   }
 
   // Each warp scores sixteen keys of each of the block's tiles.
   __device__ void send_scores() const {
-    start_copying_queries();
-    start_copying_fresh_key();
     finish_copies();
     __syncthreads();
     if (rank() >= tiles_) return;
@@ -300,6 +349,7 @@ class ClusterAttention {
   }
 
   const CachedAttentionOp& op_;
+  const RotaryOp& turn_;
   const ItemBlock& block_;
   Memory& memory_;
   CachedRows<T> keys_;
@@ -317,9 +367,10 @@ class ClusterAttention {
 
 #endif
 
-template <typename T, int kPanels>
+template <typename T, int kPanels, bool kTurns>
 __global__ void __launch_bounds__(kThreads, kPanels == 4 ? 3 : 5)
-    cluster_attention_kernel(const __grid_constant__ CachedAttentionOp op, int most_rows) {
+    cluster_attention_kernel(const __grid_constant__ CachedAttentionOp op, const __grid_constant__ RotaryOp turn,
+                             int most_rows) {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL) && CUDART_VERSION >= 12010
   admit_successor();
   if (threadIdx.x == 0) {
@@ -329,13 +380,13 @@ __global__ void __launch_bounds__(kThreads, kPanels == 4 ? 3 : 5)
   int parity = 0;
   for_each_block<T>(op, blockIdx.x / cluster_size(kPanels), most_rows,
                     [&](const ItemBlock& block, const HeadBias<T>& bias) {
-                      ClusterAttention<T, kPanels>(op, block, bias, most_rows, parity).run();
+                      ClusterAttention<T, kPanels, kTurns>(op, turn, block, bias, most_rows, parity).run();
                     });
 #endif
 }
 
 template <typename T, int kPanels>
-bool try_launch(Queue& queue, const CachedAttentionOp& op) {
+bool try_launch(Queue& queue, const CachedAttentionOp& op, const RotaryOp* turn) {
   const int heads = AttentionWork::heads_in_block(op.heads, op.bias.table.rows > 0);
   const int rows = static_cast<int>(std::min<int64_t>(heads * op.queries.rows, kMostQueries));
   dim3 grid = grid_of(op);
@@ -344,18 +395,25 @@ bool try_launch(Queue& queue, const CachedAttentionOp& op) {
       HeadBias<T>::shared_bytes(op.bias) + alignof(Panel) + sizeof(Shared<kPanels>) + rows * sizeof(Scores);
   const int64_t most_blocks = queue.gpu.multiprocessors * kMostBlocksOfProcessor;
   if (heads > kMostQueries || int64_t{grid.x} * grid.y > most_blocks || bytes > queue.gpu.shared_bytes) return false;
-  reserve_shared(cluster_attention_kernel<T, kPanels>, bytes);
-  launch(queue, cluster_attention_kernel<T, kPanels>, Grid(grid, cluster_size(kPanels)), kThreads, bytes, op, rows);
+  if (turn != nullptr && (!is_in_eights(*turn) || turn->interleaved || 2 * turn->frequencies.cols != kPanels * kSide ||
+                          rows >= turned_heads(kPanels)))
+    return false;
+  const auto kernel =
+      turn != nullptr ? cluster_attention_kernel<T, kPanels, true> : cluster_attention_kernel<T, kPanels, false>;
+  reserve_shared(kernel, bytes);
+  launch(queue, kernel, Grid(grid, cluster_size(kPanels)), kThreads, bytes, op, turn != nullptr ? *turn : RotaryOp(),
+         rows);
   return true;
 }
 
 }  // namespace
 
-bool try_attend_in_clusters(Queue& queue, const CachedAttentionOp& op) {
+bool try_attend_in_clusters(Queue& queue, const CachedAttentionOp& op, const RotaryOp* turn) {
   if (!queue.gpu.has_wgmma() || CUDART_VERSION < 12010) return false;
   bool launched = false;
-  with_panels(op.output.dtype, op.heads,
-              [&]<typename T, typename Panels>(T, Panels) { launched = try_launch<T, Panels::value>(queue, op); });
+  with_panels(op.output.dtype, op.heads, [&]<typename T, typename Panels>(T, Panels) {
+    launched = try_launch<T, Panels::value>(queue, op, turn);
+  });
   return launched;
 }
 

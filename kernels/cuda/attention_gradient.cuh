@@ -3,11 +3,11 @@
 #include "kernels/attention_scratch.h"
 #include "kernels/cuda/attention_tile.cuh"
 
-// Backward makes the weights twice: in a pass over tiles of queries, and then in one over tiles of keys. Each
-// gradient is thus summed by one block in a fixed order, and the same inputs give the same bits.
+// Every gradient is summed in a fixed order, so the same inputs give the same bits. Most kernels make the weights twice
+// for that: in a pass over tiles of queries, and then in one over tiles of keys.
 namespace partita::cuda {
 
-// What the pass over queries leaves of each softmax for the pass over keys.
+// What an earlier kernel leaves of each softmax for the pass over keys.
 struct alignas(8) Softmax {
   float log_sum;        // in base 2 on tensor cores
   float mean_gradient;  // of the weights, under the weights; the same as output . output_gradient
@@ -18,7 +18,9 @@ struct BackwardPass : AttentionBackwardOp {
   explicit BackwardPass(const AttentionBackwardOp& op)
       : AttentionBackwardOp(op),
         softmaxes(AttentionScratch(forward).softmaxes(scratch)),
-        distance_sums(AttentionScratch(forward).distance_sums(scratch)) {}
+        distance_sums(AttentionScratch(forward).distance_sums(scratch)),
+        tile_sums(AttentionScratch(forward).tile_sums(scratch)),
+        counts(AttentionScratch(forward).counts(scratch)) {}
 
   __device__ Softmax* softmaxes_of(const SequenceRows& queries, int head) const {
     return reinterpret_cast<Softmax*>(row_of<float>(softmaxes, head)) + queries.start;
@@ -27,6 +29,8 @@ struct BackwardPass : AttentionBackwardOp {
 
   Tensor softmaxes;
   Tensor distance_sums;
+  Tensor tile_sums;
+  Tensor counts;
 };
 
 // The gradient of one head's bias at each distance, from one strip of queries. One warp makes it, from zeros.
@@ -69,5 +73,11 @@ class DistanceSums {
 // For an operation that `fits_panels`.
 void pass_over_queries_on_tensor_cores(Queue& queue, const BackwardPass& pass);
 void pass_over_keys_on_tensor_cores(Queue& queue, const BackwardPass& pass);
+
+// For one that `suits_hopper`. The first fills the softmaxes and zeroes the counts, which the others need. The second
+// takes heads of up to 128, and the third wider ones.
+void prepare_softmaxes(Queue& queue, const BackwardPass& pass);
+void pass_once_on_hopper(Queue& queue, const BackwardPass& pass);
+void pass_twice_on_hopper(Queue& queue, const BackwardPass& pass);
 
 }  // namespace partita::cuda

@@ -1,23 +1,20 @@
-// Forward attention over long sequences on Hopper, for heads of 128 without a bias, a cap or dropout. One thread copies
-// keys and values through a ring of stages. Three warpgroups read each stage, for 64 queries each, and never wait for
-// each other, so one's softmax overlaps the others' products. Blocks stay, and take the next tile of queries from a
-// counter.
+// Forward attention over long sequences on Hopper. One thread copies keys and values through a ring, and each other
+// warpgroup reads them for 64 queries. A warpgroup makes the weights of one tile of keys while the tensor cores add up
+// the values of the tile before. Blocks stay, and take their next queries from a counter.
+#include "kernels/cuda/attention_hopper.cuh"
 #include "kernels/cuda/attention_results.cuh"
-#include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/launchers.h"
-#include "kernels/cuda/tensor_maps.cuh"
 
 namespace partita::cuda {
 namespace {
 
 using namespace warpgroup;
 
-constexpr int kPanels = 2;
-constexpr int kGroups = 3;
-constexpr int kStages = 4;
-constexpr int kShortestSequence = 384;  // shorter ones leave too many warpgroups without queries
+// As many as have the registers.
+constexpr int count_groups(int panels) { return panels == 1 ? 3 : 2; }
 
-using BlockTile = AttentionTile<kGroups * kSide>;
+template <int kPanels>
+using BlockTile = AttentionTile<count_groups(kPanels) * kSide>;
 
 struct Arguments {
   CUtensorMap queries;
@@ -25,57 +22,69 @@ struct Arguments {
   CUtensorMap values;
   AttentionOp op;
   unsigned tiles;
+  unsigned wave;
   unsigned* counter;
 };
 
+template <int kPanels>
 struct Shared {
-  struct Stage {
-    Panel keys[kPanels];
-    Panel values[kPanels];
-  };
-  // The tile that a stage belongs to. A negative sequence says that there are no more.
-  struct Label {
-    int sequence;
-    int head;
-    int tile;
-  };
+  static constexpr int kGroups = count_groups(kPanels);
+  static constexpr int kQueryBuffers = kPanels < 4 ? 2 : 1;
+  static constexpr int kSlots = kPanels < 4 ? 8 : 5;
 
-  Panel queries[kGroups][kPanels];
-  Stage stages[kStages];
-  Label labels[kStages];
-  uint64_t full[kStages];
-  uint64_t empty[kStages];
-  uint64_t has_queries[kGroups];
+  Panel queries[kQueryBuffers][kGroups][kPanels];
+  Panel slots[kSlots][kPanels];             // keys and their values in turn
+  BlockTile<kPanels> tiles[kQueryBuffers];  // a negative sequence says that there are no more
+  hopper::RingBarriers<kQueryBuffers> query_ring;
+  hopper::RingBarriers<kSlots> ring;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 using namespace hopper;
 
-// A thread's place in the ring.
-class Ring {
- public:
-  __device__ explicit Ring(Shared& shared) : shared_(shared) {}
+// With narrow heads the softmax takes as long as the products. Warpgroups then start their products in turn, at the
+// meetings from this name on, so that they do not all want the same units at once.
+template <int kPanels>
+constexpr bool kTakesTurns = kPanels == 1;
+constexpr int kFirstTurn = 4;
 
-  __device__ Shared::Stage& stage() const { return shared_.stages[turn_ % kStages]; }
-  __device__ Shared::Label& label() const { return shared_.labels[turn_ % kStages]; }
-  __device__ uint32_t full() const { return shared_address(&shared_.full[turn_ % kStages]); }
-  __device__ void await_full() const { await_phase(full(), turn_ / kStages % 2); }
-  __device__ void await_empty() const { await_phase(empty(), (turn_ / kStages + 1) % 2); }
-  __device__ void advance() { ++turn_; }
-  // A whole warp has done with the stage.
-  __device__ void release() {
-    __syncwarp();
-    if (threadIdx.x % kWarp == 0) arrive_expecting(empty(), 0);
-    advance();
+// A warpgroup's queries, in registers if those have room. The products then read a third less of shared memory.
+template <int kPanels>
+class OwnQueries {
+  static constexpr bool kAreHeld = kPanels < 4;
+
+ public:
+  __device__ explicit OwnQueries(const Panel (&panels)[kPanels]) : panels_(panels) {
+#pragma unroll
+    for (int i = 0; kAreHeld && i < kPanels * kSteps; ++i)
+      held_[i / kSteps].steps[i % kSteps] = load_step(panels[i / kSteps], i % kSteps);
+  }
+
+  template <typename T>
+  __device__ void start_scores(Sums& scores, const Panel (&keys)[kPanels]) {
+    if constexpr (kAreHeld) {
+#pragma unroll
+      for (Factor& factor : held_) pin(factor);
+      open_product();
+#pragma unroll
+      for (int i = 0; i < kPanels * kSteps; ++i)
+        start_product<T>(flat(scores), held_[i / kSteps].steps[i % kSteps], describe(keys[i / kSteps], i % kSteps),
+                         i > 0);
+      close_product();
+    } else {
+      start_dots<T>(scores, panels_, keys);
+    }
   }
 
  private:
-  __device__ uint32_t empty() const { return shared_address(&shared_.empty[turn_ % kStages]); }
-
-  Shared& shared_;
-  unsigned turn_ = 0;
+  const Panel (&panels_)[kPanels];
+  Factor held_[kPanels];
 };
+
+__device__ inline Range uniformly(Range range) {
+  return {static_cast<int>(uniform(range.first)), static_cast<int>(uniform(range.end))};
+}
 
 // From the start of a tile of keys.
 template <typename Tile>
@@ -84,164 +93,215 @@ __device__ inline Range keys_of(const Tile& tile) {
   return {seen.first / kSide * kSide, seen.end};
 }
 
-__device__ inline void copy_keys(const Arguments& arguments, Ring ring) {
+template <int kPanels>
+__device__ inline void copy_tiles(const Arguments& arguments, Shared<kPanels>& shared) {
   const AttentionOp& op = arguments.op;
+  unsigned round = 0;
+  unsigned turn = 0;
   // Each block draws one number too many, and the last of those leaves the counter at 0.
   for (unsigned number; (number = atomicInc(arguments.counter, arguments.tiles + gridDim.x - 1)) < arguments.tiles;) {
-    const BlockTile tile = BlockTile::numbered(op, number);
+    const auto tile = BlockTile<kPanels>::numbered(op, number, arguments.wave);
     if (tile.empty()) continue;
-    const Range keys = keys_of(tile);
-    const int slice = tile.head / op.heads.group * kPanels;
-    for (int first = keys.first; first < keys.end; first += kSide, ring.advance()) {
-      ring.await_empty();
-      ring.label() = {tile.sequence, tile.head, (tile.first - tile.skipped) / (kGroups * kSide)};
-      arrive_expecting(ring.full(), sizeof(Shared::Stage));
-      copy_box(shared_address(ring.stage().keys), ring.full(), arguments.keys, tile.keys.start + first, slice,
-               Keep::as_usual);
-      copy_box(shared_address(ring.stage().values), ring.full(), arguments.values, tile.keys.start + first, slice,
-               Keep::as_usual);
+    shared.query_ring.await_empty(round);
+    shared.tiles[round % shared.kQueryBuffers] = tile;
+    arrive_expecting(shared.query_ring.full(round), sizeof(shared.queries[0]));
+    for (int group = 0; group < shared.kGroups; ++group) {
+      copy_head<kPanels>(shared.queries[round % shared.kQueryBuffers][group], shared.query_ring.full(round),
+                         arguments.queries, tile.head, tile.queries.start + tile.first + group * kSide);
+    }
+    ++round;
+    const int head = tile.head / op.heads.group;
+    const auto copy = [&](const CUtensorMap& map, int key) {
+      shared.ring.await_empty(turn);
+      arrive_expecting(shared.ring.full(turn), sizeof(shared.slots[0]));
+      copy_head<kPanels>(shared.slots[turn % shared.kSlots], shared.ring.full(turn), map, head, tile.keys.start + key);
+      ++turn;
+    };
+    for (Range keys = keys_of(tile); keys.first < keys.end; keys.first += kSide) {
+      copy(arguments.keys, keys.first);
+      copy(arguments.values, keys.first);
     }
   }
-  ring.await_empty();
-  ring.label().sequence = -1;
-  arrive_expecting(ring.full(), 0);
-}
-
-__device__ inline void meet_group(int group) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(kThreads) : "memory");
+  shared.query_ring.await_empty(round);
+  shared.tiles[round % shared.kQueryBuffers].sequence = -1;
+  arrive(shared.query_ring.full(round));
 }
 
 // Rows past a sequence's end are the next one's. They have no weight, but they may not be finite.
+template <int kPanels>
 __device__ inline void clear_from(int first_row, Panel (&values)[kPanels], int group) {
   for (int place = first_row * 8 + threadIdx.x % kThreads; place < kSide * 8; place += kThreads) {
     for (Panel& panel : values) panel.pieces[place / 8][place % 8] = {};
   }
   publish_panels();
-  meet_group(group);
+  meet(1 + group, kThreads);
 }
 
-template <typename T>
+template <typename T, int kPanels>
 __device__ inline void store_results(const AttentionOp& op, const QueryTile& tile, const OwnRows& rows,
-                                     const Results<kPanels>& results) {
+                                     Results<kPanels>& results) {
+  float scales[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if (rows.positions[half] >= tile.queries.count) continue;
-    const int token = tile.queries.start + rows.positions[half];
-    const float scale = 1 / results.states[half].total;
-    T* const output = row_of<T>(op.output, token) + tile.head * kPanels * kSide + Sums::col(0);
-#pragma unroll
-    for (int i = 0; i < kPanels * 8; ++i) {
-      const float* pair = results.sums[i / 8].values[i % 8] + 2 * half;
-      *reinterpret_cast<uint32_t*>(output + 8 * i) = pack<T>(pair[0] * scale, pair[1] * scale);
-    }
-    if (op.log_sums.rows > 0 && Sums::col(0) == 0)
-      row_of<float>(op.log_sums, token)[tile.head] = results.states[half].log_sum();
+    SoftmaxState& state = results.states.halves[half];
+    scales[half] = state.finish<T>(op.bias, tile.head, /*unit=*/1);
+    if (op.log_sums.rows > 0 && Sums::col(0) == 0 && rows.positions[half] < tile.queries.count)
+      row_of<float>(op.log_sums, tile.queries.start + rows.positions[half])[tile.head] = state.log_sum();
   }
+  store_head<T, kPanels>({op.output, tile.queries, tile.head, op.heads.size}, rows.positions[0], results.sums,
+                         {scales[0], scales[1]});
 }
 
-template <typename T>
-__device__ inline void attend_tiles(const Arguments& arguments, Shared& shared, int group) {
-  const AttentionOp& op = arguments.op;
-  const uint32_t has_queries = shared_address(&shared.has_queries[group]);
-  Ring ring(shared);
-  for (int query_parity = 0; ring.await_full(), ring.label().sequence >= 0;) {
-    const Shared::Label label = ring.label();
-    const Range copied = keys_of(BlockTile(op, label.sequence, label.head, label.tile));
-    const QueryTile tile(op, label.sequence, label.head, label.tile * kGroups + group);
-    int first_key = uniform(copied.first);
-    const auto pass_over = [&](int end) {
-      for (; first_key < end; first_key += kSide, ring.release()) ring.await_full();
-    };
-    if (uniform(tile.empty())) {
-      pass_over(copied.end);
-      continue;
+// One warpgroup's queries, which are those of `round`. `turn` is that of the first keys `copied` for the block. At
+// the `common` ones, all its warpgroups take a step.
+template <typename T, int kPanels>
+__device__ inline void attend_tile(const AttentionOp& op, Shared<kPanels>& shared, const QueryTile& tile, int group,
+                                   unsigned round, unsigned turn, Range copied, Range common) {
+  const auto pass_over = [&](int first_key, int end) {
+    for (int slots = (end - first_key + kSide - 1) / kSide * 2; slots > 0; --slots, ++turn) {
+      shared.ring.await_full(turn);
+      shared.ring.release(turn);
     }
-    meet_group(group);
-    if (threadIdx.x % kThreads == 0) {
-      arrive_expecting(has_queries, sizeof(shared.queries[group]));
-      copy_box(shared_address(shared.queries[group]), has_queries, arguments.queries, tile.queries.start + tile.first,
-               tile.head * kPanels, Keep::briefly);
-    }
-    const Range own{static_cast<int>(uniform(keys_of(tile).first)), static_cast<int>(uniform(keys_of(tile).end))};
-    const int top = tile.first - group * kSide;
-    const OwnRows rows{{top + Sums::row(0), top + Sums::row(1)}};
-    pass_over(own.first);
-    await_phase(has_queries, query_parity);
-    query_parity ^= 1;
+  };
+  if (uniform(tile.empty())) {
+    shared.query_ring.release(round);
+    return pass_over(copied.first, copied.end);
+  }
+  const Range own = uniformly(keys_of(tile));
+  const Range unmasked = uniformly(tile.partners_of_all());
+  const int top = tile.first - group * kSide;
+  const OwnRows rows{{top + Sums::row(0), top + Sums::row(1)}};
+  pass_over(copied.first, own.first);
 
-    Results<kPanels> results;
-    EarlierSegments<kPanels> earlier;
-    for (bool is_first = true; first_key < own.end; is_first = false) {
-      for (const int end = min(own.end, (first_key / kSegmentKeys + 1) * kSegmentKeys); first_key < end;
-           first_key += kSide) {
-        ring.await_full();
-        Sums scores;
-        start_dots<T>(scores, shared.queries[group], ring.stage().keys);
-        finish_products(scores);
-        if (first_key + kSide > tile.keys.count) clear_from(tile.keys.count - first_key, ring.stage().values, group);
-        mask_scores(scores, tile, rows, first_key);
-        results.fold(scores, op.heads.score_scale * kLog2E);
-        Factor weights = narrow<T>(scores);
-        start_adding<T>(results.sums, weights, ring.stage().values);
-        finish_products(results.sums);
-        ring.release();
-      }
-      results.end_segment();
-      if (!is_first) earlier.merge_into(results);
-      if (first_key >= own.end) break;
-      earlier.keep(results);
-      results = {};
-    }
-    store_results<T>(op, tile, rows, results);
-    pass_over(copied.end);
+  const float inverse_scale = 1 / op.heads.score_scale;
+  OwnQueries<kPanels> queries(shared.queries[round % shared.kQueryBuffers][group]);
+  Sums scores;
+  Results<kPanels> results;
+  const auto start_scores = [&] {
+    shared.ring.await_full(turn);
+    queries.template start_scores<T>(scores, shared.slots[turn % shared.kSlots]);
+  };
+  const auto weigh = [&](int first_key) {
+    shared.ring.release(turn);
+    if (op.heads.cap > 0) cap_scores(scores, op.heads.cap, inverse_scale);
+    if (!unmasked.covers(first_key, kSide)) mask_scores(scores, tile, rows, first_key);
+    turn += 2;
+    return results.states.weigh(scores, op.heads.score_scale * kLog2E);
+  };
+
+  start_scores();
+  finish_products(scores);
+  weigh(own.first);
+  Factor weights = narrow<T>(scores);
+  EarlierSegments < kPanels, kPanels<4> earlier;
+  int first_key = own.first + kSide;
+  bool has_sums = false;  // in this segment
+  // Adds the last weights' values, and makes the next weights. Returns the factors for the sums.
+  const auto take_step = [&] {
+    const unsigned of_values = turn - 1;
+    const bool takes_turn = kTakesTurns<kPanels> && common.holds(first_key);
+    if (takes_turn) meet(kFirstTurn + group, 2 * kThreads);
+    start_scores();
+    shared.ring.await_full(of_values);
+    start_adding<T>(results.sums, weights, shared.slots[of_values % shared.kSlots], has_sums);
+    if (takes_turn) signal(kFirstTurn + (group + 1) % shared.kGroups, 2 * kThreads);
+    finish_products<1>(scores);
+    const float2 decay = weigh(first_key);
+    pin(scores);
+    // This only ends a basic block. Within one, ptxas would move the next wait ahead of the softmax.
+    shared.ring.await_full(of_values);
+    finish_products(results.sums);
+    shared.ring.release(of_values);
+    weights = narrow<T>(scores);
+    first_key += kSide;
+    return decay;
+  };
+  while (true) {
+#pragma unroll 1
+    for (; first_key < own.end && first_key % kSegmentKeys != 0; has_sums = true) scale_rows(results.sums, take_step());
+    results.states.end_segment();
+    if (first_key >= own.end) break;
+    const SoftmaxStates ended = results.states;
+    results.states = {};
+    take_step();
+    earlier.add(results.sums, ended);
+    has_sums = false;
+  }
+  shared.query_ring.release(round);
+
+  auto& values = shared.slots[(turn - 1) % shared.kSlots];
+  shared.ring.await_full(turn - 1);
+  if (first_key > tile.keys.count) clear_from(tile.keys.count + kSide - first_key, values, group);
+  start_adding<T>(results.sums, weights, values, has_sums);
+  finish_products(results.sums);
+  shared.ring.release(turn - 1);
+  pass_over(first_key, copied.end);
+  earlier.merge_into(results);
+  store_results<T>(op, tile, rows, results);
+}
+
+template <typename T, int kPanels>
+__device__ inline void attend_tiles(const AttentionOp& op, Shared<kPanels>& shared, int group) {
+  if (kTakesTurns<kPanels> && group == shared.kGroups - 1) signal(kFirstTurn, 2 * kThreads);
+  for (unsigned round = 0, turn = 0;; ++round) {
+    shared.query_ring.await_full(round);
+    const BlockTile<kPanels>& tile = shared.tiles[round % shared.kQueryBuffers];
+    if (uniform(tile.sequence < 0)) return;
+    const Range copied = uniformly(keys_of(tile));
+    const QueryTile last(tile, (shared.kGroups - 1) * kSide);
+    const Range common = uniformly({keys_of(last).first + kSide, last.empty() ? 0 : keys_of(QueryTile(tile, 0)).end});
+    attend_tile<T>(op, shared, QueryTile(tile, group * kSide), group, round, turn, copied, common);
+    turn += (copied.end - copied.first + kSide - 1) / kSide * 2;
   }
 }
 
 #endif
 
-template <typename T>
-__global__ void __launch_bounds__((kGroups + 1) * kThreads, 1)
+template <typename T, int kPanels>
+__global__ void __launch_bounds__((count_groups(kPanels) + 1) * kThreads, 1)
     attention_hopper_kernel(const __grid_constant__ Arguments arguments) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  constexpr int kGroups = count_groups(kPanels);
   extern __shared__ __align__(1024) std::byte attention_memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(attention_memory);
+  auto& shared = *reinterpret_cast<Shared<kPanels>*>(attention_memory);
   admit_successor();
   if (threadIdx.x == 0) {
-    for (const uint64_t& barrier : shared.full) make_barrier(shared_address(&barrier), 1);
-    for (const uint64_t& barrier : shared.empty) make_barrier(shared_address(&barrier), kGroups * kThreads / kWarp);
-    for (const uint64_t& barrier : shared.has_queries) make_barrier(shared_address(&barrier), 1);
-    publish_barriers();
+    shared.query_ring.make(kGroups * kThreads / kWarp);
+    shared.ring.make(kGroups * kThreads / kWarp);
   }
   __syncthreads();
   await_predecessor();
-  // The last warpgroup gives its registers to the others.
   if (const int group = uniform(threadIdx.x / kThreads); group == kGroups) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (threadIdx.x % kThreads == 0) copy_keys(arguments, Ring(shared));
+    keep_registers<kGroups == 3 ? 32 : 24>();
+    if (threadIdx.x % kThreads == 0) copy_tiles(arguments, shared);
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
-    attend_tiles<T>(arguments, shared, group);
+    take_registers<kGroups == 3 ? 160 : 240>();
+    attend_tiles<T>(arguments.op, shared, group);
   }
 #endif
+}
+
+template <typename T, int kPanels>
+void launch_attention(Queue& queue, const AttentionOp& op, unsigned* counter) {
+  const auto map = [&](const Tensor& all) { return map_of_heads(all, op.heads.size, kSide); };
+  const Arguments arguments{map(op.queries),
+                            map(op.memory.keys),
+                            map(op.memory.values),
+                            op,
+                            BlockTile<kPanels>::grid(op).x,
+                            op.heads.group * count_cached_heads(op.key_sequences, 2 * op.heads.size * sizeof(T)),
+                            counter};
+  reserve_shared(attention_hopper_kernel<T, kPanels>, sizeof(Shared<kPanels>));
+  launch(queue, attention_hopper_kernel<T, kPanels>, std::min<int64_t>(arguments.tiles, queue.gpu.multiprocessors),
+         (count_groups(kPanels) + 1) * kThreads, sizeof(Shared<kPanels>), arguments);
 }
 
 }  // namespace
 
 bool try_attend_on_hopper(Queue& queue, const AttentionOp& op, unsigned* counter) {
-  const auto& [keys, values] = op.memory;
-  if (!queue.gpu.has_wgmma() || op.output.dtype == DType::f32 || op.heads.size != kPanels * kSide ||
-      op.dropout.exists() || !op.bias.table.empty() || !op.bias.by_key.empty() || !op.bias.sinks.empty() ||
-      op.heads.cap > 0 || op.queries.rows < kShortestSequence * op.query_sequences.count ||
-      !all_aligned(op.queries, keys, values, op.output)) {
-    return false;
-  }
-  const auto map = [](const Tensor& heads) { return map_of_factor(heads, 1, kSide, kPanels); };
-  const Arguments arguments{map(op.queries), map(keys), map(values), op, BlockTile::grid(op).x, counter};
-  with_narrow_type(op.output.dtype, [&]<typename T>(T) {
-    reserve_shared(attention_hopper_kernel<T>, sizeof(Shared));
-    launch(queue, attention_hopper_kernel<T>, std::min<int64_t>(arguments.tiles, queue.gpu.multiprocessors),
-           (kGroups + 1) * kThreads, sizeof(Shared), arguments);
-  });
+  if (!suits_hopper(queue.gpu, op)) return false;
+  with_panels(op.output.dtype, op.heads,
+              [&]<typename T, typename Panels>(T, Panels) { launch_attention<T, Panels::value>(queue, op, counter); });
   return true;
 }
 

@@ -73,7 +73,8 @@ __device__ inline void store_partial(float* target, int size, const Results<kPan
     if (col < size) *reinterpret_cast<float2*>(target + col) = {four[2 * half], four[2 * half + 1]};
   }
   if (Sums::col(0) == 0)
-    *reinterpret_cast<float2*>(target + size) = {results.states[half].maximum, results.states[half].total};
+    *reinterpret_cast<float2*>(target + size) = {results.states.halves[half].maximum,
+                                                 results.states.halves[half].total};
 }
 
 template <typename T, int kPanels, typename Op, typename Block>
@@ -97,7 +98,6 @@ __device__ inline void attend_block(const Op& op, const Block& block, const Head
   Results<kPanels> results;
   EarlierSegments<kPanels> earlier;
   for (int first_key = stream.first(); first_key < stream.end();) {
-    const bool is_first = first_key == stream.first();
     const int end = min(stream.end(), (first_key / kSegmentKeys + 1) * kSegmentKeys);
     for (; first_key < end; first_key += kSide) {
       const auto& stage = stream.await(first_key);
@@ -106,7 +106,7 @@ __device__ inline void attend_block(const Op& op, const Block& block, const Head
       stream.fetch(first_key + kSide);
       finish_products(scores);
       adjust_scores<Side::queries>(scores, block, rows, first_key, block.key_end(), bias, inverse_scale, op.heads.cap);
-      results.fold(scores, op.heads.score_scale * kLog2E);
+      scale_rows(results.sums, results.states.weigh(scores, op.heads.score_scale * kLog2E));
       if constexpr (kIsWhole) {
         if (op.dropout.exists()) dropout.apply(scores, first_key);
       }
@@ -114,19 +114,19 @@ __device__ inline void attend_block(const Op& op, const Block& block, const Head
       start_adding<T>(results.sums, weights, stage.values);
       finish_products(results.sums);
     }
-    results.end_segment();
-    if (!is_first) earlier.merge_into(results);
+    results.states.end_segment();
     if (first_key >= stream.end()) break;
-    earlier.keep(results);
+    earlier.add(results.sums, results.states);
     results = {};
   }
+  earlier.merge_into(results);
   finish_copies();  // a window may leave a part without keys
 
   float scales[2];
   bool is_partial = false;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    SoftmaxState state = results.states[half];
+    SoftmaxState state = results.states.halves[half];
     scales[half] = state.finish<T>(op.bias, own[half].head, /*unit=*/1);
     float* const partial = block.partial_of(own[half]);
     is_partial = partial != nullptr;
@@ -207,6 +207,13 @@ bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op) {
 
 bool try_attend_on_tensor_cores(Queue& queue, const CachedAttentionOp& op) {
   if (!try_attend(queue, op, op.cache, op.fresh)) return false;
+  merge_partials(queue, op, /*unit=*/1);
+  return true;
+}
+
+bool try_turn_and_attend(Queue& queue, const RotaryOp& turn, const CachedAttentionOp& op) {
+  if (!fits_panels(queue.gpu, kForwardPanels, op, op.cache, op.fresh) || !try_attend_in_clusters(queue, op, &turn))
+    return false;
   merge_partials(queue, op, /*unit=*/1);
   return true;
 }

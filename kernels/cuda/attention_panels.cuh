@@ -136,16 +136,25 @@ struct OwnRows {
 // `first_partner`.
 template <typename Tile>
 __device__ inline void mask_scores(Sums& scores, const Tile& tile, const OwnRows& own, int first_partner) {
-  if (tile.partners_of_all().covers(first_partner, kSide)) return;
 #pragma unroll
-  for (int i = 0; i < Sums::kCount; ++i) {
-    const Range partners = tile.partners(own.positions[Sums::half(i)]);
-    const unsigned place = first_partner + Sums::col(0) - partners.first + (Sums::col(i) - Sums::col(0));
-    if (place >= max(partners.end - partners.first, 0)) scores[i] = -INFINITY;
+  for (int half = 0; half < 2; ++half) {
+    const Range partners = tile.partners(own.positions[half]);
+    const unsigned corner = first_partner + Sums::col(0) - partners.first;
+    const unsigned count = max(partners.end - partners.first, 0);
+#pragma unroll
+    for (int i = 0; i < Sums::kCount; ++i) {
+      if (Sums::half(i) == half && corner + i / 4 * 8 + i % 2 >= count) scores[i] = -INFINITY;
+    }
   }
 }
 
-// The same, after the bias or the cap.
+__device__ inline void cap_scores(Sums& scores, float cap, float inverse_scale) {
+  const ScoreCap capped(cap, inverse_scale);
+#pragma unroll
+  for (int i = 0; i < Sums::kCount; ++i) scores[i] = capped(scores[i]);
+}
+
+// The bias or the cap, and then the mask if the tile needs one.
 template <Side kOwn, typename T, typename Tile>
 __device__ inline void adjust_scores(Sums& scores, const Tile& tile, const OwnRows& own, int first_partner, int key_end,
                                      const HeadBias<T>& bias, float inverse_scale, float cap) {
@@ -165,11 +174,9 @@ __device__ inline void adjust_scores(Sums& scores, const Tile& tile, const OwnRo
       scores[i] = fmaf(inverse_scale, bias.of_distance(kOwnsKeys ? -ahead : ahead), scores[i]);
     }
   } else if (cap > 0) {
-    const ScoreCap capped(cap, inverse_scale);
-#pragma unroll
-    for (int i = 0; i < Sums::kCount; ++i) scores[i] = capped(scores[i]);
+    cap_scores(scores, cap, inverse_scale);
   }
-  mask_scores(scores, tile, own, first_partner);
+  if (!tile.partners_of_all().covers(first_partner, kSide)) mask_scores(scores, tile, own, first_partner);
 }
 
 template <typename T, Side kOwn>

@@ -6,71 +6,108 @@
 
 namespace partita::cuda::warpgroup {
 
-// A thread's two queries over some keys, in base 2.
-template <int kPanels>
-struct Results {
-  // Turns scores into weights, and brings the sums so far to the same maximum. Totals are of this thread's columns.
-  __device__ void fold(Sums& scores, float scale) {
+// Those of a thread's two queries, in base 2.
+struct SoftmaxStates {
+  // Turns scores into weights, and returns the factors that bring the sums so far to the same maxima. Totals are of
+  // this thread's columns.
+  __device__ float2 weigh(Sums& scores, float scale) {
     float largest[2] = {scores[0], scores[2]};
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) largest[Sums::half(i)] = fmaxf(largest[Sums::half(i)], scores[i]);
-    float decay[2];
+    const auto raise = [&](int half) {
+      return halves[half].raise_to(__fmul_rn(reduce_lanes<4>(largest[half], Maximum()), scale));
+    };
+    const float2 decay{raise(0), raise(1)};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      decay[half] = states[half].raise_to(__fmul_rn(reduce_lanes<4>(largest[half], Maximum()), scale));
-    }
-#pragma unroll
-    for (int i = 0; i < Sums::kCount; ++i) {
-      scores[i] = states[Sums::half(i)].weigh(scores[i], scale);
-#pragma unroll
-      for (Sums& panel : sums) panel[i] *= decay[Sums::half(i)];
-    }
+    for (int i = 0; i < Sums::kCount; ++i) scores[i] = halves[Sums::half(i)].weigh(scores[i], scale);
+    return decay;
   }
 
   __device__ void end_segment() {
 #pragma unroll
-    for (SoftmaxState& state : states) state.total = reduce_lanes<4>(state.total, Sum());
+    for (SoftmaxState& state : halves) state.total = reduce_lanes<4>(state.total, Sum());
   }
 
-  Sums sums[kPanels] = {};
-  SoftmaxState states[2];
+  SoftmaxState halves[2];
 };
 
-// The results of the segments so far. They are used once a segment, so they wait in memory and not in registers.
 template <int kPanels>
+__device__ inline void scale_rows(Sums (&sums)[kPanels], float2 factors) {
+#pragma unroll
+  for (int i = 0; i < kPanels * Sums::kCount; ++i)
+    sums[i / Sums::kCount][i % Sums::kCount] *= Sums::half(i) == 0 ? factors.x : factors.y;
+}
+
+// A thread's two queries over some keys.
+template <int kPanels>
+struct Results {
+  Sums sums[kPanels] = {};
+  SoftmaxStates states;
+};
+
+// The results of the segments so far. They are used once a segment, so they wait in memory unless registers are spare.
+template <int kPanels, bool kInRegisters = false>
 class EarlierSegments {
  public:
-  __device__ void keep(const Results<kPanels>& results) {
+  // Merging with nothing changes no bit, and registers cost least if there is only the one case.
+  __device__ EarlierSegments() {
+    if constexpr (kInRegisters) {
 #pragma unroll
-    for (int i = 0; i < kFours; ++i) {
-      const float(&four)[4] = results.sums[i / 8].values[i % 8];
-      kept_[i] = {four[0], four[1], four[2], four[3]};
+      for (int i = 0; i < kFours; ++i) kept_[i] = {};
+      kept_[kFours] = {kNoScore, 0, kNoScore, 0};
     }
-    const auto& [upper, lower] = results.states;
-    kept_[kFours] = {upper.maximum, upper.total, lower.maximum, lower.total};
   }
 
-  __device__ void merge_into(Results<kPanels>& later) {
-    SoftmaxState states[2] = {{kept_[kFours].x, kept_[kFours].y}, {kept_[kFours].z, kept_[kFours].w}};
-    const SoftmaxState::Merge upper = states[0].append(later.states[0], 1);
-    const SoftmaxState::Merge lower = states[1].append(later.states[1], 1);
-    later.states[0] = states[0];
-    later.states[1] = states[1];
+  // Each takes a segment that has ended.
+  __device__ void add(const Sums (&sums)[kPanels], SoftmaxStates states) {
+    if (is_empty_) {
 #pragma unroll
-    for (int i = 0; i < kFours; ++i) {
-      const float4 earlier = kept_[i];
-      float(&four)[4] = later.sums[i / 8].values[i % 8];
-      four[0] = upper(earlier.x, four[0]);
-      four[1] = upper(earlier.y, four[1]);
-      four[2] = lower(earlier.z, four[2]);
-      four[3] = lower(earlier.w, four[3]);
+      for (int i = 0; i < kFours; ++i) kept_[i] = four_of(sums, i);
+    } else {
+      merge(sums, states, [&](int i, const float4& four) { kept_[i] = four; });
     }
+    const SoftmaxState& upper = states.halves[0];
+    const SoftmaxState& lower = states.halves[1];
+    kept_[kFours] = {upper.maximum, upper.total, lower.maximum, lower.total};
+    is_empty_ = false;
+  }
+
+  __device__ void merge_into(Results<kPanels>& last) {
+    if (is_empty_) return;
+    merge(last.sums, last.states, [&](int i, const float4& merged) {
+      float(&four)[4] = last.sums[i / 8].values[i % 8];
+      four[0] = merged.x;
+      four[1] = merged.y;
+      four[2] = merged.z;
+      four[3] = merged.w;
+    });
   }
 
  private:
   static constexpr int kFours = kPanels * Sums::kCount / 4;
 
-  InMemory<float4, kFours + 1> kept_;
+  __device__ static float4 four_of(const Sums (&sums)[kPanels], int i) {
+    const float(&four)[4] = sums[i / 8].values[i % 8];
+    return {four[0], four[1], four[2], four[3]};
+  }
+
+  // `later` becomes the states of both.
+  template <typename Store>
+  __device__ void merge(const Sums (&sums)[kPanels], SoftmaxStates& later, Store store) {
+    SoftmaxStates both{{{kept_[kFours].x, kept_[kFours].y}, {kept_[kFours].z, kept_[kFours].w}}};
+    const SoftmaxState::Merge upper = both.halves[0].append(later.halves[0], 1);
+    const SoftmaxState::Merge lower = both.halves[1].append(later.halves[1], 1);
+    later = both;
+#pragma unroll
+    for (int i = 0; i < kFours; ++i) {
+      const float4 kept = kept_[i];
+      const float4 four = four_of(sums, i);
+      store(i, float4{upper(kept.x, four.x), upper(kept.y, four.y), lower(kept.z, four.z), lower(kept.w, four.w)});
+    }
+  }
+
+  std::conditional_t<kInRegisters, float4[kFours + 1], InMemory<float4, kFours + 1>> kept_;
+  bool is_empty_ = !kInRegisters;
 };
 
 }  // namespace partita::cuda::warpgroup

@@ -19,6 +19,7 @@ struct Range {
 
 // One sequence's rows of the queries or of the keys.
 struct SequenceRows {
+  SequenceRows() = default;
   __device__ SequenceRows(const Sequences& sequences, int index)
       : start(*row_of<int32_t>(sequences.offsets, index)),
         count(*row_of<int32_t>(sequences.offsets, index + 1) - start) {}
@@ -49,8 +50,6 @@ struct HeadRows {
 template <int kRows, Side kSide = Side::queries>
 class AttentionTile {
   static constexpr bool kOfKeys = kSide == Side::keys;
-  // Blocks take this many heads at a time, whose rows then stay in the cache, and their longest tiles first.
-  static constexpr int kWave = 32;
   static constexpr int kNoWindow = 1 << 30;
 
   static constexpr int head_count(const AttentionOp& op) { return op.heads.count / (kOfKeys ? op.heads.group : 1); }
@@ -60,8 +59,20 @@ class AttentionTile {
   static constexpr int tile_count(const AttentionOp& op) {
     return static_cast<int>(ceil_div(sequences(op).longest, kRows));
   }
+  // If lengths differ widely, each sequence gets only the tiles that it has, and at most one more.
+  static constexpr int64_t ragged_tiles(const AttentionOp& op) {
+    return (kOfKeys ? op.memory.keys : op.queries).rows / kRows + sequences(op).count;
+  }
+  static constexpr bool is_ragged(const AttentionOp& op) {
+    return sequences(op).count * tile_count(op) > 2 * ragged_tiles(op);
+  }
+  __device__ static unsigned first_ragged_tile(const AttentionOp& op, int sequence) {
+    if (sequence == sequences(op).count) return ragged_tiles(op);
+    return *row_of<int32_t>(sequences(op).offsets, sequence) / kRows + sequence;
+  }
 
  public:
+  AttentionTile() = default;
   __device__ AttentionTile(const AttentionOp& op, int sequence_index, int head_index, int tile)
       : sequence(sequence_index),
         head(head_index),
@@ -75,24 +86,55 @@ class AttentionTile {
     first = tile * kRows + (kOfKeys ? 0 : skipped);
   }
 
-  static dim3 grid(const AttentionOp& op) { return dim3(sequences(op).count * head_count(op) * tile_count(op)); }
+  // Another tile of the same head and sequence, which starts `further` on.
+  template <int kOtherRows>
+  __device__ AttentionTile(const AttentionTile<kOtherRows, kSide>& other, int further)
+      : sequence(other.sequence),
+        head(other.head),
+        first(other.first + further),
+        skipped(other.skipped),
+        queries(other.queries),
+        keys(other.keys),
+        causal_(other.causal_),
+        window_(other.window_) {}
 
-  __device__ static AttentionTile of_block(const AttentionOp& op) { return numbered(op, blockIdx.x); }
-  __device__ static AttentionTile numbered(const AttentionOp& op, unsigned number) {
+  static dim3 grid(const AttentionOp& op) {
+    return dim3(head_count(op) * (is_ragged(op) ? ragged_tiles(op) : sequences(op).count * tile_count(op)));
+  }
+
+  __device__ static AttentionTile of_block(const AttentionOp& op) { return numbered(op, blockIdx.x, /*wave=*/32); }
+  // The numbers go through `wave` heads at a time, whose rows then stay in the cache, and their longest tiles first.
+  __device__ static AttentionTile numbered(const AttentionOp& op, unsigned number, unsigned wave) {
     const unsigned heads = head_count(op);
-    const unsigned tiles = tile_count(op);
-    const unsigned earlier = number / (kWave * tiles) * kWave;
-    const unsigned width = min(kWave, static_cast<unsigned>(sequences(op).count) * heads - earlier);
+    unsigned tiles = tile_count(op);
+    int first_sequence = 0;
+    auto end_sequence = static_cast<int>(sequences(op).count);
+    if (is_ragged(op)) {
+      while (end_sequence - first_sequence > 1) {
+        const int middle = (first_sequence + end_sequence) / 2;
+        (first_ragged_tile(op, middle) * heads <= number ? first_sequence : end_sequence) = middle;
+      }
+      tiles = first_ragged_tile(op, end_sequence) - first_ragged_tile(op, first_sequence);
+      number -= first_ragged_tile(op, first_sequence) * heads;
+    }
+    const unsigned earlier = number / (wave * tiles) * wave;
+    const unsigned width = min(wave, (end_sequence - first_sequence) * heads - earlier);
     const unsigned place = number - earlier * tiles;
     const unsigned index = earlier + place % width;
-    return AttentionTile(op, index / heads, index % heads, kOfKeys ? place / width : tiles - 1 - place / width);
+    return AttentionTile(op, first_sequence + index / heads, index % heads,
+                         kOfKeys ? place / width : tiles - 1 - place / width);
   }
 
   __device__ bool empty() const { return first >= own().count; }
 
   __device__ Range partners(int position) const {
-    if (kOfKeys) return {causal_ ? max(position, skipped) : 0, min(queries.count, position + window_)};
-    return {max(0, position - window_ + 1), causal_ ? min(keys.count, position + 1) : keys.count};
+    if (kOfKeys)
+      return {causal_ ? max(position, skipped) : 0, position < keys.count ? min(queries.count, position + window_) : 0};
+    return keys_seen(position, 1);
+  }
+  // The keys that any of `count` queries from `position` sees.
+  __device__ Range keys_seen(int position, int count) const {
+    return {max(0, position - window_ + 1), causal_ ? min(keys.count, position + count) : keys.count};
   }
   // Of the tile's positions.
   __device__ Range partners_of_any() const { return {partners(first).first, partners(last()).end}; }
@@ -106,6 +148,9 @@ class AttentionTile {
   SequenceRows keys;
 
  private:
+  template <int, Side>
+  friend class AttentionTile;
+
   __device__ const SequenceRows& own() const { return kOfKeys ? keys : queries; }
   __device__ int last() const { return min(first + kRows, own().count) - 1; }
 

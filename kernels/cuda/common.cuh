@@ -33,7 +33,7 @@ void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, dim3 threads
             const Arguments&... arguments) {
   cudaLaunchAttribute attributes[2]{};
   unsigned count = 0;
-  if (queue.gpu.overlaps_kernels() && queue.follows_kernel) {
+  if (queue.gpu.overlaps_kernels() && queue.follows_kernel && !queue.has_written_weights) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
@@ -44,6 +44,7 @@ void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, dim3 threads
   const cudaLaunchConfig_t config{grid.blocks, threads, shared_bytes, queue.stream, attributes, count};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
   queue.follows_kernel = true;
+  queue.has_written_weights = false;
 }
 
 // For more than the 48 KiB that a kernel gets unasked.
@@ -213,6 +214,12 @@ class InMemory {
 
 template <typename T>
 using Eight = Run<T, 8>;
+
+// Of a 16-bit type.
+template <typename T>
+__device__ inline Eight<T> eight_of(const uint4& bits) {
+  return reinterpret_cast<const Eight<T>&>(bits);
+}
 
 template <typename T>
 __device__ inline Eight<T> load_eight(const T* source, int count, bool aligned) {

@@ -21,13 +21,15 @@ class CudaKernels final : public Kernels {
 
  private:
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override {
+    if (cuda::try_linear_with_activation(queue_, weight, op)) return true;
+    if (op.trains() && op.input.rows <= cuda::kFewRows) return false;
     if (cuda::try_few_rows_linear(queue_, weight, op)) return true;
     // The kernel for few rows and a join are faster than this one.
     if (op.low_rank.count > 0 && op.input.rows <= cuda::kFewRows) return false;
     if (op.norm || !cuda::fits_hopper_linear(queue_.gpu, weight, op)) return false;
-    const std::array shape{round_up(op.input.rows, 8), weight.rows, weight.cols};
+    const std::array shape{round_up(op.input.rows, 8), weight.rows, weight.cols, int64_t{op.dropout.exists()}};
     const auto [tiling, is_new] = tilings_.try_emplace(shape);
-    if (is_new) tiling->second = cuda::choose_tiling(queue_.gpu, shape[0], shape[1], shape[2]);
+    if (is_new) tiling->second = cuda::choose_tiling(queue_.gpu, shape[0], shape[1], shape[2], op.dropout.exists());
     cuda::hopper_linear(queue_, weight, op, tiling->second);
     return true;
   }
@@ -44,9 +46,8 @@ class CudaKernels final : public Kernels {
     if (done == 0 || !run_fused_linear(weight.slice_rows(0, done), part(0, done))) done = 0;
     cuda::tiled_linear(queue_, weight.slice_rows(done, weight.rows - done), part(done, weight.rows - done));
   }
-  void run_activate(const Tensor& product, Activation activation, bool gated, const Tensor& output) override {
-    cuda::activate(queue_, product, activation, gated, output);
-  }
+  void run_activate(const ActivateOp& op) override { cuda::activate(queue_, op); }
+  void run_dropout(const DropoutOp& op) override { cuda::dropout(queue_, op); }
   void run_embed(const Tensor& table, const EmbedOp& op) override { cuda::embed(queue_, table, op); }
   void run_join(const JoinOp& op) override { cuda::join(queue_, op); }
   void run_pick(const PickOp& op) override { cuda::pick(queue_, op); }
@@ -63,6 +64,9 @@ class CudaKernels final : public Kernels {
   void run_attend_backward(const AttentionBackwardOp& op) override {
     cuda::attend_backward(queue_, op);
     device_.mark_progress();
+  }
+  bool run_fused_turn(const RotaryOp& turn, const CachedAttentionOp& op) override {
+    return cuda::try_turn_and_attend(queue_, turn, op);
   }
   void run_attend_cached(const CachedAttentionOp& op) override {
     if (!cuda::try_attend_on_tensor_cores(queue_, op)) cuda::attend(queue_, op);
@@ -82,7 +86,7 @@ class CudaKernels final : public Kernels {
   cuda::Queue& queue_;
   Buffer counter_;
   std::unique_ptr<ExpertKernels> experts_ = cuda::make_expert_kernels(queue_);
-  std::map<std::array<int64_t, 3>, cuda::LinearTiling> tilings_;
+  std::map<std::array<int64_t, 4>, cuda::LinearTiling> tilings_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Dropout, which also converts and adds.
 #include "kernels/cuda/elementwise.cuh"
-#include "kernels/cuda/training_launchers.h"
+#include "kernels/cuda/launchers.h"
 
 namespace partita::cuda {
 namespace {
@@ -14,9 +14,9 @@ __global__ void __launch_bounds__(kRunThreads) dropout_kernel(const DropoutOp op
   if (place.count == 0) return;
   const auto input = place.template load<Input>(op.input);
   const auto before = place.template load<Output>(op.output, op.accumulate);
-  auto result = place.dropout_factors(op.dropout);
+  auto result = dropout_factors<kSize>(op.dropout, place.row, place.col);
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) result.values[i] = result[i] * op.scale * input[i] + before[i];
+  for (int i = 0; i < kSize; ++i) result.values[i] = __fadd_rn(__fmul_rn(result[i] * op.scale, input[i]), before[i]);
   place.template store<Output>(op.output, result);
 }
 

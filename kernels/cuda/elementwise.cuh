@@ -17,16 +17,36 @@ int64_t blocks_for_runs(const Tensor& shape) {
   return ceil_div(shape.rows * ceil_div(shape.cols, kSize), kRunThreads);
 }
 
-// To a 16-bit type.
 template <typename T, int kSize>
 __device__ inline Run<T, kSize> rounded(const Run<float, kSize>& wide) {
-  Run<T, kSize> run;
+  if constexpr (std::is_same_v<T, float>) {
+    return wide;
+  } else {
+    Run<T, kSize> run;
+#pragma unroll
+    for (int i = 0; i < kSize; i += 2) {
+      const uint32_t pair = pack<T>(wide[i], wide[i + 1]);
+      memcpy(&run.values[i], &pair, sizeof(pair));
+    }
+    return run;
+  }
+}
+
+// Of the run from an even column.
+template <int kSize>
+__device__ inline Run<float, kSize> dropout_factors(const Dropout& dropout, int64_t row, int64_t col) {
+  Run<float, kSize> factors;
+#pragma unroll
+  for (float& factor : factors.values) factor = 1;
+  if (!dropout.exists()) return factors;
+  const DropoutRow mask(dropout, *row_of<int32_t>(dropout.keys, row));
 #pragma unroll
   for (int i = 0; i < kSize; i += 2) {
-    const uint32_t pair = pack<T>(wide[i], wide[i + 1]);
-    memcpy(&run.values[i], &pair, sizeof(pair));
+    const uint32_t bits = mask.bits(col / 2 + i / 2);
+    factors.values[i] = mask.factor_of(bits & 0xFFFFU);
+    factors.values[i + 1] = mask.factor_of(bits >> 16);
   }
-  return run;
+  return factors;
 }
 
 // This thread's run in matrices of one shape.
@@ -52,21 +72,6 @@ struct Place {
     } else {
       store<T>(target, rounded<T>(run));
     }
-  }
-
-  __device__ Run<float, kSize> dropout_factors(const Dropout& dropout) const {
-    Run<float, kSize> factors;
-#pragma unroll
-    for (float& factor : factors.values) factor = 1;
-    if (!dropout.exists()) return factors;
-    const DropoutRow mask(dropout, *row_of<int32_t>(dropout.keys, row));
-#pragma unroll
-    for (int i = 0; i < kSize; i += 2) {
-      const uint32_t bits = mask.bits(col / 2 + i / 2);
-      factors.values[i] = mask.factor_of(bits & 0xFFFFU);
-      factors.values[i + 1] = mask.factor_of(bits >> 16);
-    }
-    return factors;
   }
 
   uint32_t row;

@@ -65,6 +65,33 @@ __device__ inline float activate(Activation activation, float x) {
   return activation == Activation::gelu ? gelu(x) : sigmoid_gated(SigmoidGate::of(activation), x);
 }
 
+// The dropout masks of a thread's two rows, among the sixteen from `first_row` that its warp holds as `mma` does.
+class RowMasks {
+ public:
+  __device__ RowMasks(const Dropout& dropout, bool is_used, int first_row, int rows)
+      : rows_{mask_of(dropout, is_used, first_row, rows), mask_of(dropout, is_used, first_row + 8, rows)} {}
+
+  // To its values of the columns from `first_col`.
+  template <int kCount>
+  __device__ void apply(Run<float, kCount>& values, int first_col) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const DropoutRow& row = rows_[i / 2 % 2];
+      const uint32_t bits = row.bits(first_col / 2 + i / 4 * 4 + threadIdx.x % 4);
+      values.values[i] = __fmul_rn(values[i], row.factor_of(bits & 0xFFFFU));
+      values.values[i + 1] = __fmul_rn(values[i + 1], row.factor_of(bits >> 16));
+    }
+  }
+
+ private:
+  __device__ static DropoutRow mask_of(const Dropout& dropout, bool is_used, int first_row, int rows) {
+    const int row = min(first_row + static_cast<int>(threadIdx.x % kWarp / 4), rows - 1);
+    return {dropout, is_used ? *row_of<int32_t>(dropout.keys, row) : 0};
+  }
+
+  DropoutRow rows_[2];
+};
+
 // Stores one finished value of a LinearOp whose weight is of type T.
 template <typename T>
 __device__ inline void store_output(const Tensor& output, bool accumulate, int row, int col, float value) {

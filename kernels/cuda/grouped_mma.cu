@@ -22,16 +22,14 @@ __device__ inline void start_multiplying(Sums (&sums)[kPanels], const Panel& lef
   constexpr bool kLeftByTerms = kKind == Kind::gradient;
   constexpr bool kRightByTerms = kKind != Kind::transposing;
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  const auto describe = [](const Panel& panel, bool by_terms, int step) {
-    constexpr uint64_t kNextPanel = uint64_t{sizeof(Panel) / 16} << 16;
-    return hopper::describe_rows(shared_address(&panel)) + (by_terms ? kNextPanel + step * 128 : step * 2);
-  };
+  using hopper::By;
+  constexpr By kLeft = kLeftByTerms ? By::terms : By::rows;
+  constexpr By kRight = kRightByTerms ? By::terms : By::rows;
   warpgroup::open_product();
 #pragma unroll
   for (int step = 0; step < warpgroup::kSteps; ++step) {
-    hopper::start_widest_product<T, kLeftByTerms, kRightByTerms>(
-        reinterpret_cast<float(&)[kPanels * Sums::kCount]>(sums), describe(left, kLeftByTerms, step),
-        describe(right[0], kRightByTerms, step), 1);
+    hopper::start_product<T, kLeft, kRight>(warpgroup::flat(sums), warpgroup::describe<kLeft>(left, step),
+                                            warpgroup::describe<kRight>(right[0], step), 1);
   }
   warpgroup::close_product();
 #else
@@ -45,7 +43,7 @@ __device__ inline void start_multiplying(Sums (&sums)[kPanels], const Panel& lef
                      : left.piece(warp * 16 + lane % 16, step * 2 + lane / 16));
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel)
-      warpgroup::multiply_step<T, !kRightByTerms, true>(sums[panel], factor, right[panel], step);
+      warpgroup::multiply_step<T, !kRightByTerms>(sums[panel], factor, right[panel], step);
   }
 #endif
 }

@@ -137,10 +137,10 @@ class Ring {
   template <typename Multiply>
   __device__ void run(const CUtensorMap& weights, Multiply multiply) {
     if (uniform(threadIdx.x / warpgroup::kThreads) < kGroups) {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 208;");
+      hopper::take_registers<208>();
       return multiply();
     }
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
+    hopper::keep_registers<88>();
     for (Copier<T, kKind, warpgroup::kThreads, !kHasMap> copier(op_, starts_, tiles_); copier.has_more(); ++turn_) {
       hopper::await_phase(empty(turn_), (turn_ / kStages + 1) % 2);
       Stage& stage = stages_[turn_ % kStages];

@@ -20,14 +20,16 @@ void copy(Queue& queue, const Tensor& source, const Tensor& target);
 void gather(Queue& queue, const GatherOp& op);
 void store(Queue& queue, const StoreOp& op);
 void copy_words(Queue& queue, std::span<const WordCopy> copies);
-void activate(Queue& queue, const Tensor& gate_up, Activation activation, bool gated, const Tensor& output);
+void activate(Queue& queue, const ActivateOp& op);
+void dropout(Queue& queue, const DropoutOp& op);
 
 constexpr int kFewRows = 8;
 
 // All give the same bits: each output is summed in order of depth, in 16 bits by steps of 16 terms on tensor cores, and
-// in runs (see epilogue.cuh). Only the first applies a norm, only the second adds low-rank terms, and the last two
-// apply no activation.
+// in runs (see epilogue.cuh). Only the first applies a norm. Only the next two add low-rank terms or train, and the
+// last two apply no activation.
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
+bool try_linear_with_activation(Queue& queue, const Tensor& weight, const LinearOp& op);
 bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op);
 void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling);
 bool try_few_rows_fp32_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
@@ -46,10 +48,11 @@ int64_t attention_blocks(const Gpu& gpu, const Heads& heads);
 bool try_attend_on_hopper(Queue& queue, const AttentionOp& op, unsigned* counter);
 bool try_attend_on_tensor_cores(Queue& queue, const AttentionOp& op);
 bool try_attend_on_tensor_cores(Queue& queue, const CachedAttentionOp& op);
+bool try_turn_and_attend(Queue& queue, const RotaryOp& turn, const CachedAttentionOp& op);
 void attend(Queue& queue, const AttentionOp& op);
 void attend(Queue& queue, const CachedAttentionOp& op);
 // For the two above that read the cache, which check the operation. `unit` is that of their SoftmaxState.
-bool try_attend_in_clusters(Queue& queue, const CachedAttentionOp& op);
+bool try_attend_in_clusters(Queue& queue, const CachedAttentionOp& op, const RotaryOp* turn = nullptr);
 bool try_attend_by_warps(Queue& queue, const CachedAttentionOp& op);
 bool try_attend_decoded_in_fp32(Queue& queue, const CachedAttentionOp& op);
 void merge_partials(Queue& queue, const CachedAttentionOp& op, float unit);

@@ -1,6 +1,6 @@
-// A LinearOp with its bias, activation and residual, for 16-bit values on Hopper. One warp copies both factors through
-// a ring of stages in shared memory, and one or two warpgroups multiply them. Blocks stay, and take tile after tile.
-// Low-rank terms come as a second, short pair of factors, through which each sum goes on.
+// A LinearOp with its bias, and its activation or its dropout and residual, for 16-bit values on Hopper. One warp
+// copies both factors through a ring of stages in shared memory, and one or two warpgroups multiply them. Blocks stay,
+// and take tile after tile. Low-rank terms come as a second, short pair of factors, through which each sum goes on.
 //
 // With few rows, the time is that of reading the weight. A block then fills its ring with weights while the
 // previous kernel is still running.
@@ -49,6 +49,7 @@ struct Arguments {
   Activation activation;
   bool gated;
   bool accumulate;
+  Dropout dropout;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -162,7 +163,7 @@ __device__ inline void copy_factors(const Arguments& op, Ring ring) {
 // Finishes a warp's rows of a tile, and hands them to the copy engine, which stores them while the next tile is summed.
 // A thread's sums[4 * j + 2 * half + i] is in column 8 * j + 2 * (lane % 4) + i of its row `half`. With a gate, the
 // tile's first half is the gate and its second is up.
-template <typename T, int kWidth>
+template <typename T, int kWidth, bool kDrops>
 class Outputs {
   using Sums = float[kWidth / 2];
 
@@ -183,7 +184,7 @@ class Outputs {
     if (row_ >= op_.output.rows || threadIdx.x / kWarp * kWarpRows >= op_.held_rows) return;
     const auto as_it_is = [](float x) { return x; };
     const auto sigmoid = [gate = SigmoidGate::of(op_.activation)](float x) { return sigmoid_gated(gate, x); };
-    if (op_.output.dtype == DType::f32) return store<float, false, false>(sums, as_it_is);
+    if (kDrops || op_.output.dtype == DType::f32) return store<float, false, false>(sums, as_it_is);
     if (op_.activation == Activation::none) return store<T, false, false>(sums, as_it_is);
     if (op_.gated) return store<T, true, true>(sums, sigmoid);
     if (op_.activation == Activation::relu) return store<T, false, false>(sums, [](float x) { return relu(x); });
@@ -225,6 +226,7 @@ class Outputs {
     constexpr int kBoxCols = kRowBytes / sizeof(Out);
     constexpr int kBoxes = Tiling::kOutputBytes / (kWarpRows * kRowBytes);  // that the warp's memory holds
     const int lane = threadIdx.x % kWarp;
+    const RowMasks masks(op_.dropout, kDrops, row_, op_.output.rows);
 #pragma unroll
     for (int box = 0; box < kCols / kBoxCols; ++box) {
       if (box == 0) await_stores<0>();
@@ -237,6 +239,7 @@ class Outputs {
         auto values = biased<kPartCols<kBoxCols>, kRounds>(sums, col, col_ + col);
 #pragma unroll
         for (float& value : values.values) value = function(value);
+        if constexpr (kDrops) masks.apply(values, col_ + col);
         if constexpr (kGated) {
           const auto ups =
               biased<kPartCols<kBoxCols>, true>(sums, kCols + col, static_cast<int>(op_.output.cols) + col_ + col);
@@ -298,11 +301,11 @@ __device__ inline void multiply(float (&sums)[kWidth / 2], const Arguments& op, 
     warpgroup::open_product();
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
-      const uint64_t left = describe_rows(inputs + slice * (ring.input_bytes / kSlices));
-      const uint64_t right = describe_rows(ring.weights()) + slice * kWidth * Tiling::kSliceBytes / 16;
+      const uint64_t left = describe(inputs + slice * (ring.input_bytes / kSlices));
+      const uint64_t right = describe(ring.weights()) + slice * kWidth * Tiling::kSliceBytes / 16;
 #pragma unroll
       for (int i = 0; i < Tiling::kSlice / 16; ++i) {
-        start_product<T, kWidth>(sums, left + 2 * i, right + 2 * i, slice + i > 0 || go_on ? 1 : step);
+        start_product<T>(sums, left + 2 * i, right + 2 * i, slice + i > 0 || go_on ? 1 : step);
       }
     }
     warpgroup::close_product();
@@ -316,12 +319,12 @@ __device__ inline void multiply(float (&sums)[kWidth / 2], const Arguments& op, 
   if (signals) arrive_in_cluster(in_use, lane);
 }
 
-template <typename T, int kWidth>
+template <typename T, int kWidth, bool kDrops>
 __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring) {
   float sums[kWidth / 2];
   EarlierRuns<kWidth / 2> earlier;
   for (Tiles tiles(op); !tiles.is_done(); tiles.advance()) {
-    if (op.bias.rows > 0) Outputs<T, kWidth>(op, tiles.corner(), ring).prefetch_bias();
+    if (op.bias.rows > 0) Outputs<T, kWidth, kDrops>(op, tiles.corner(), ring).prefetch_bias();
     const int run_steps = kRunTerms<T> / Tiling::kSlice / op.tiling.slices;
     for (int done = 0, steps = 0; done < op.steps + op.low_rank_steps; done += steps) {
       const bool is_low_rank = done == op.steps;
@@ -335,14 +338,14 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
       }
       if (!is_low_rank) earlier.end_run(done == 0, done + steps == op.steps, [&](int i) -> float& { return sums[i]; });
     }
-    Outputs<T, kWidth>(op, tiles.corner(), ring).finish(sums);
+    Outputs<T, kWidth, kDrops>(op, tiles.corner(), ring).finish(sums);
   }
   await_stores<0>();
 }
 
 #endif
 
-template <typename T, int kWidth>
+template <typename T, int kWidth, bool kDrops>
 __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 1)
     linear_hopper_kernel(const __grid_constant__ Arguments op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -366,7 +369,7 @@ __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 
 
   // Only the copying thread waits for the previous kernel, since the others wait for its copies.
   if (group < tiling.groups) {
-    multiply_tiles<T, kWidth>(op, group, ring);
+    multiply_tiles<T, kWidth, kDrops>(op, group, ring);
   } else if (threadIdx.x % kWarp == 0) {
     copy_factors(op, ring);
   }
@@ -380,11 +383,12 @@ CUtensorMap map_of_output(const Tensor& output, int tile_cols) {
 }
 
 template <typename T, size_t kIndex = 0>
-auto kernel_of_width(int width) {
+auto kernel_of_width(int width, bool drops) {
+  constexpr int kWidth = Tiling::kWidths[kIndex];
   if constexpr (kIndex + 1 < Tiling::kWidths.size()) {
-    if (width != Tiling::kWidths[kIndex]) return kernel_of_width<T, kIndex + 1>(width);
+    if (width != kWidth) return kernel_of_width<T, kIndex + 1>(width, drops);
   }
-  return &linear_hopper_kernel<T, Tiling::kWidths[kIndex]>;
+  return drops ? &linear_hopper_kernel<T, kWidth, Tiling::drops_at(kWidth)> : &linear_hopper_kernel<T, kWidth, false>;
 }
 
 }  // namespace
@@ -394,7 +398,7 @@ bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op
   const bool has_rare_gate = op.gated && (op.activation == Activation::relu || op.activation == Activation::gelu);
   return gpu.has_wgmma() && weight.dtype != DType::f32 && weight.cols % Tiling::kSlice == 0 &&
          all_aligned(weight, op.input, op.output) && op.output.cols * size_of(op.output.dtype) % 16 == 0 &&
-         !has_rare_gate && can_stack_low_rank(weight, op);
+         !has_rare_gate && !(op.trains() && op.activation != Activation::none) && can_stack_low_rank(weight, op);
 }
 
 void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling) {
@@ -431,10 +435,11 @@ void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const
                             op.output,
                             op.activation,
                             op.gated,
-                            op.accumulate};
+                            op.accumulate,
+                            op.dropout};
   const size_t bytes = tiling.shared_bytes(rows) + 2 * Tiling::kMostStages * sizeof(uint64_t);
   with_narrow_type(weight.dtype, [&]<typename T>(T) {
-    const auto kernel = kernel_of_width<T>(tiling.width);
+    const auto kernel = kernel_of_width<T>(tiling.width, op.dropout.exists());
     reserve_shared(kernel, bytes);
     launch(queue, kernel, Grid(blocks, tiling.cluster()), tiling.groups * kGroupThreads + kWarp, bytes, arguments);
   });

@@ -50,7 +50,7 @@ double estimate_time(const Gpu& gpu, const Tiling& tiling, int64_t rows, int64_t
 
 }  // namespace
 
-LinearTiling choose_tiling(const Gpu& gpu, int64_t rows, int64_t width, int64_t depth) {
+LinearTiling choose_tiling(const Gpu& gpu, int64_t rows, int64_t width, int64_t depth, bool drops) {
   // The rest is for barriers. With few rows, it also lets the small kernels on either side share the multiprocessor.
   const int room = static_cast<int>(gpu.shared_bytes) - (rows >= kManyRows ? 512 : 6144);
   Tiling best;
@@ -65,6 +65,7 @@ LinearTiling choose_tiling(const Gpu& gpu, int64_t rows, int64_t width, int64_t 
   };
   for (const int groups : {1, 2}) {
     for (const int tile_width : Tiling::kWidths) {
+      if (drops && !Tiling::drops_at(tile_width)) continue;
       for (const auto shared : {Tiling::Shared::nothing, Tiling::Shared::inputs, Tiling::Shared::weights}) {
         for (const int slices : {1, 2, 4}) consider({groups, tile_width, shared, slices});
       }

@@ -10,6 +10,8 @@ namespace partita::cuda {
 // How Hopper's matmul kernel divides a product. It decides the speed, and never a bit of the result.
 struct LinearTiling {
   static constexpr std::array kWidths{16, 32, 48, 64, 96, 128, 160, 192, 224, 256};
+  // Only these have kernels for an operation with dropout.
+  static constexpr bool drops_at(int width) { return width % 128 == 0; }
   static constexpr int kGroupRows = 64;
   static constexpr int kSlice = 64;  // terms of a sum, in 128 bytes
   static constexpr int kSliceBytes = 128;
@@ -44,6 +46,6 @@ struct LinearTiling {
 
 // For [rows, depth] times the transpose of [width, depth]. It also serves up to 7 fewer rows, if `rows` is a multiple
 // of 8.
-LinearTiling choose_tiling(const Gpu& gpu, int64_t rows, int64_t width, int64_t depth);
+LinearTiling choose_tiling(const Gpu& gpu, int64_t rows, int64_t width, int64_t depth, bool drops = false);
 
 }  // namespace partita::cuda

@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const __grid_cons
                label >= 0 && label < width ? logits[label] / op.temperature : before.label_logit,
                before.total + total,
                weighted_sum};
-    if (op.kept.rows > 0) *row_of<float>(op.shifts, blockIdx.x) = maximum;
+    if (op.shifts.rows > 0) *row_of<float>(op.shifts, blockIdx.x) = maximum;
   }
   if (op.kept.rows == 0) return;
   each_batch([&](int first, const Run<float, kSize>(&runs)[kLoads]) {
@@ -105,37 +105,63 @@ __global__ void __launch_bounds__(kThreads) fold_logits_kernel(const __grid_cons
   });
 }
 
+// A block takes kLoads runs for each thread, in one row.
 template <typename T>
-__global__ void __launch_bounds__(kRunThreads) logit_gradient_kernel(const LogitGradientOp op, bool aligned) {
+__global__ void __launch_bounds__(kRunThreads)
+    logit_gradient_kernel(const __grid_constant__ LogitGradientOp op, bool aligned) {
   constexpr int kSize = kRunOf<T>;
   admit_successor();
-  const Place<kSize> place(op.gradient, aligned);
-  await_predecessor();
-  if (place.count == 0) return;
   const FoldLogitsOp& folded = op.folded;
-  const bool is_kept = folded.kept.rows > 0;
-  const auto kept = place.template load<T>(folded.kept, is_kept);
-  const auto logits = place.template load<float>(folded.logits, !is_kept);
-  const auto summary = *reinterpret_cast<const LogitSummary*>(row_of<float>(folded.summaries, place.row));
-  const float shift = (is_kept ? *row_of<float>(folded.shifts, place.row) : 0) - summary.maximum;
-  const auto label = static_cast<int>(*row_of<int32_t>(folded.labels, place.row) - folded.first_id - place.col);
-  const auto weight = *reinterpret_cast<const LabelWeight*>(row_of<float>(op.weights, place.row));
-  const LogitSlopes slopes(weight, summary, op.vocabulary);
-  const float inverse_temperature = 1 / folded.temperature;
-  Run<float, kSize> run;
+  const int width = op.gradient.cols;
+  const auto blocks_in_row = static_cast<unsigned>(ceil_div(width, kLoads * kRunThreads * kSize));
+  const int row = blockIdx.x / blocks_in_row;
+  const auto col_of = [&](int load) {
+    return static_cast<int>((blockIdx.x % blocks_in_row * kLoads + load) * kRunThreads + threadIdx.x) * kSize;
+  };
+  await_predecessor();
+  const float kept_shift = *row_of<float>(folded.shifts, row);
+  uint4 bits[kLoads];  // so that nothing waits for one load before the next starts
+  auto& kept = reinterpret_cast<Run<T, kSize>(&)[kLoads]>(bits);
+  const auto kept_at = [&](int load) { return row_of<T>(folded.kept, row) + col_of(load); };
+  if (folded.kept.rows > 0 && aligned && width % kSize == 0) {
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) {
-    run.values[i] =
-        slopes.gain * __expf((is_kept ? kept[i] : logits[i] * inverse_temperature) + shift) - slopes.everywhere;
-    if (i == label) run.values[i] -= slopes.at_label;
-  }
-  if (op.cap > 0) {
+    for (int load = 0; load < kLoads; ++load)
+      bits[load] = col_of(load) < width ? *reinterpret_cast<const uint4*>(kept_at(load)) : uint4();
+  } else if (folded.kept.rows > 0) {
 #pragma unroll
-    for (int i = 0; i < kSize; ++i)
-      run.values[i] *=
-          slope_of_cap(is_kept ? (kept[i] + (shift + summary.maximum)) * folded.temperature : logits[i], op.cap);
+    for (int load = 0; load < kLoads; ++load)
+      kept[load] = load_run<kSize>(kept_at(load), width - col_of(load), aligned);
+  } else {
+#pragma unroll
+    for (int load = 0; load < kLoads; ++load) {
+      const auto logits =
+          load_run<kSize>(row_of<float>(folded.logits, row) + col_of(load), width - col_of(load), aligned);
+#pragma unroll
+      for (int i = 0; i < kSize; ++i)
+        kept[load].values[i] =
+            static_cast<T>((folded.temperature != 1 ? logits[i] / folded.temperature : logits[i]) - kept_shift);
+    }
   }
-  place.template store<T>(op.gradient, run);
+  const auto summary = *reinterpret_cast<const LogitSummary*>(row_of<float>(folded.summaries, row));
+  const float shift = kept_shift - summary.maximum;
+  const auto label = static_cast<int>(*row_of<int32_t>(folded.labels, row) - folded.first_id);
+  const LogitSlopes slopes(*reinterpret_cast<const LabelWeight*>(row_of<float>(op.weights, row)), summary,
+                           op.vocabulary);
+#pragma unroll
+  for (int load = 0; load < kLoads; ++load) {
+    Run<float, kSize> run;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      run.values[i] = slopes.gain * __expf(kept[load][i] + shift) - slopes.everywhere;
+      if (col_of(load) + i == label) run.values[i] -= slopes.at_label;
+    }
+    if (op.cap > 0) {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i)
+        run.values[i] *= slope_of_cap((kept[load][i] + kept_shift) * folded.temperature, op.cap);
+    }
+    store_run(row_of<T>(op.gradient, row) + col_of(load), rounded<T>(run), width - col_of(load), aligned);
+  }
 }
 
 }  // namespace
@@ -155,7 +181,8 @@ void fold_logits(Queue& queue, const FoldLogitsOp& op) {
 
 void logit_gradient(Queue& queue, const LogitGradientOp& op) {
   with_type(op.gradient.dtype, [&]<typename T>(T) {
-    launch(queue, logit_gradient_kernel<T>, blocks_for_runs<kRunOf<T>>(op.gradient), kRunThreads, 0, op,
+    launch(queue, logit_gradient_kernel<T>,
+           op.gradient.rows * ceil_div(op.gradient.cols, kLoads * kRunThreads * kRunOf<T>), kRunThreads, 0, op,
            all_aligned(op.folded.logits, op.folded.kept, op.gradient));
   });
 }

@@ -50,11 +50,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
   each_run([&](int run, const Eight<X>& x) {
     const int col = col_of(run);
     const auto store = [&]<typename Y>(const Tensor& target, const Eight<float>& values, Y) {
-      if constexpr (std::is_same_v<Y, float>) {
-        store_eight(row_of<Y>(target, blockIdx.x) + col, values, width - col, aligned);
-      } else {
-        store_eight(row_of<Y>(target, blockIdx.x) + col, rounded<Y>(values), width - col, aligned);
-      }
+      store_eight(row_of<Y>(target, blockIdx.x) + col, rounded<Y>(values), width - col, aligned);
     };
     Eight<float> y;
 #pragma unroll

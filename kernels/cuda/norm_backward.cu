@@ -2,7 +2,7 @@
 // and the sums for the weight's and the bias's gradients stay in registers.
 #include <algorithm>
 
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/elementwise.cuh"
 #include "kernels/cuda/training_launchers.h"
 
 namespace partita::cuda {
@@ -24,12 +24,28 @@ __device__ inline Run<float, 4> stored_weights(const Tensor& weight, int col) {
   return wide;
 }
 
+__device__ inline void store_narrow(const NormBackwardOp& op, int row, int col, Run<float, 4> values, int count,
+                                    bool aligned) {
+  if (op.dropout.exists()) {
+    const Run<float, 4> factors = dropout_factors<4>(op.dropout, row, col);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values.values[i] *= factors[i];
+  }
+  const Tensor& target = op.narrow_gradient;
+  if (target.dtype == DType::f32) return store_run(row_of<float>(target, row) + col, values, count, aligned);
+  if (target.dtype == DType::f16)
+    return store_run(row_of<f16>(target, row) + col, rounded<f16>(values), count, aligned);
+  store_run(row_of<bf16>(target, row) + col, rounded<bf16>(values), count, aligned);
+}
+
 // X is the input's type, and G that of the output's gradient. kPlain is for an RMS norm without a bias, which needs
-// fewer registers.
-template <typename X, typename G, int kRuns, bool kPlain>
+// fewer registers. With kWhole, rows are aligned and have whole runs, so that no load has to wait for another.
+template <typename X, typename G, int kRuns, bool kPlain, bool kWhole>
 __global__ void __launch_bounds__(kMostThreads)
-    norm_backward_kernel(const NormBackwardOp op, const Tensor weight_sums, const Tensor bias_sums, bool aligned) {
+    norm_backward_kernel(const __grid_constant__ NormBackwardOp op, const Tensor weight_sums, const Tensor bias_sums,
+                         bool is_aligned) {
   admit_successor();
+  const bool aligned = kWhole || is_aligned;
   const Norm& norm = op.norm;
   const int width = op.input.cols;
   const float share = 1.0F / width;
@@ -38,7 +54,7 @@ __global__ void __launch_bounds__(kMostThreads)
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const int col = (run * blockDim.x + threadIdx.x) * 4;
-      body(run, col, width - col);
+      body(run, col, !kWhole ? width - col : col < width ? 4 : 0);
     }
   };
   const auto each_value = [&](auto body) {
@@ -46,6 +62,16 @@ __global__ void __launch_bounds__(kMostThreads)
 #pragma unroll
       for (int i = 0; i < 4; ++i) body(run, i, col + i);
     });
+  };
+
+  const auto load = [&]<typename T>(const T* source, int count) {
+    if constexpr (kWhole) {
+      using Words = Run<uint32_t, sizeof(T)>;
+      const Words words = count > 0 ? *reinterpret_cast<const Words*>(source) : Words();
+      return reinterpret_cast<const Run<T, 4>&>(words);
+    } else {
+      return load_run<4>(source, count, aligned);
+    }
   };
 
   Run<float, 4> weights[kRuns];
@@ -61,11 +87,18 @@ __global__ void __launch_bounds__(kMostThreads)
   for (int row = blockIdx.x; row < op.input.rows; row += gridDim.x) {
     Run<X, 4> input[kRuns];
     Run<G, 4> gradient[kRuns];
-    Run<float, 4> result[kRuns] = {};
+    Run<float, 4> result[kRuns];
     each_run([&](int run, int col, int count) {
-      input[run] = load_run<4>(row_of<X>(op.input, row) + col, count, aligned);
-      gradient[run] = load_run<4>(row_of<G>(op.output_gradient, row) + col, count, aligned);
-      if (op.accumulate) result[run] = load_run<4>(row_of<float>(op.input_gradient, row) + col, count, aligned);
+      input[run] = load(row_of<X>(op.input, row) + col, count);
+      gradient[run] = load(row_of<G>(op.output_gradient, row) + col, count);
+      result[run] = load(row_of<float>(op.input_gradient, row) + col, op.accumulate ? count : 0);
+    });
+    // The next row is on its way while the block waits for this one's sums.
+    each_run([&, next = row + gridDim.x](int /*run*/, int col, int count) {
+      if (next >= op.input.rows || count <= 0 || col % 16 != 0) return;
+      prefetch(row_of<X>(op.input, next) + col);
+      prefetch(row_of<G>(op.output_gradient, next) + col);
+      if (op.accumulate) prefetch(row_of<float>(op.input_gradient, next) + col);
     });
     Run<float, 4> x[kRuns];
     each_value([&](int run, int i, int) { x[run].values[i] = input[run][i]; });
@@ -95,6 +128,7 @@ __global__ void __launch_bounds__(kMostThreads)
     });
     each_run([&](int run, int col, int count) {
       store_run(row_of<float>(op.input_gradient, row) + col, result[run], count, aligned);
+      if (op.narrow_gradient.rows > 0) store_narrow(op, row, col, result[run], count, aligned);
     });
   }
   each_run([&](int run, int col, int count) {
@@ -104,19 +138,19 @@ __global__ void __launch_bounds__(kMostThreads)
 }
 
 template <typename X, typename G>
-auto kernel_for(int runs, bool plain) {
-  if (runs == kManyRuns) return norm_backward_kernel<X, G, kManyRuns, false>;
-  return plain ? norm_backward_kernel<X, G, kFewRuns, true> : norm_backward_kernel<X, G, kFewRuns, false>;
+auto kernel_for(int runs, bool plain, bool whole) {
+  if (runs == kManyRuns) return norm_backward_kernel<X, G, kManyRuns, false, false>;
+  if (!whole) return norm_backward_kernel<X, G, kFewRuns, false, false>;
+  return plain ? norm_backward_kernel<X, G, kFewRuns, true, true> : norm_backward_kernel<X, G, kFewRuns, false, true>;
 }
 
 }  // namespace
 
 void normalize_backward(Queue& queue, const NormBackwardOp& op, const BlockSums& scratch) {
   if (op.norm.kind == NormKind::none) {
-    return dropout(queue, {.input = op.output_gradient,
-                           .output = op.input_gradient,
-                           .accumulate = op.accumulate,
-                           .scale = op.norm.scale});
+    dropout(queue, {op.output_gradient, {}, op.input_gradient, op.accumulate, op.norm.scale});
+    if (!op.narrow_gradient.empty()) dropout(queue, {op.input_gradient, op.dropout, op.narrow_gradient});
+    return;
   }
   const int64_t width = op.input.cols;
   const int runs = width <= kMostThreads * kFewRuns * 4 ? kFewRuns : kManyRuns;
@@ -128,11 +162,12 @@ void normalize_backward(Queue& queue, const NormBackwardOp& op, const BlockSums&
   const Tensor bias_sums = scratch.matrix(blocks, 2 * stride).slice_cols(stride, width);
 
   const bool plain = op.norm.kind == NormKind::rms && op.bias_gradient.empty();
+  const bool aligned = all_aligned(op.input, op.output_gradient, op.input_gradient, op.narrow_gradient);
+  const bool whole = aligned && width % 4 == 0;
   with_type(op.output_gradient.dtype, [&]<typename G>(G) {
-    const auto kernel =
-        op.input.dtype == DType::bf16 ? kernel_for<bf16, G>(runs, plain) : kernel_for<float, G>(runs, plain);
-    launch(queue, kernel, blocks, threads, 0, op, weight_sums, bias_sums,
-           all_aligned(op.input, op.output_gradient, op.input_gradient));
+    const auto kernel = op.input.dtype == DType::bf16 ? kernel_for<bf16, G>(runs, plain, whole)
+                                                      : kernel_for<float, G>(runs, plain, whole);
+    launch(queue, kernel, blocks, threads, 0, op, weight_sums, bias_sums, aligned);
   });
   sum_few_rows(queue, weight_sums, op.weight_gradient);
   sum_few_rows(queue, bias_sums, op.bias_gradient);

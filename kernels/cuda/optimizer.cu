@@ -44,6 +44,7 @@ template <typename T>
 __global__ void __launch_bounds__(kRunThreads) adam_kernel(const AdamOp op, const AdamRule rule, bool aligned) {
   constexpr bool kSplitsMaster = std::is_same_v<T, bf16>;
   constexpr bool kHasMaster = std::is_same_v<T, f16>;
+  admit_successor();
   const Place<4> place(op.weights, aligned);
   await_predecessor();
   if (place.count == 0) return;
@@ -82,11 +83,11 @@ void adam(Queue& queue, const AdamOp& op) {
     *tensor = flat(*tensor);
     aligned = aligned && rows_aligned(*tensor);
   }
+  queue.has_written_weights = false;  // Adam itself reads nothing before it waits
   with_type(op.weights.dtype, [&]<typename T>(T) {
     launch(queue, adam_kernel<T>, blocks_for_runs<4>(rows.weights), kRunThreads, 0, rows, AdamRule(op), aligned);
   });
-  // The next kernel may read these weights before it waits.
-  queue.follows_kernel = false;
+  queue.has_written_weights = true;
 }
 
 }  // namespace partita::cuda

@@ -30,11 +30,12 @@ Gpu describe_gpu();
 // A stream, and whether its next kernel may start before the previous one ends (programmatic dependent launch).
 //
 // Such a kernel reads only weights until it calls `await_predecessor`. A gather writes weights from another stream,
-// so the first kernel after a wait for an event is launched in the ordinary way, as is the first after Adam.
+// so the first kernel after a wait for an event is launched in the ordinary way, as is the first after Adam's.
 struct Queue {
   cudaStream_t stream = nullptr;
   Gpu gpu;
   bool follows_kernel = false;
+  bool has_written_weights = false;  // that kernel
 };
 
 }  // namespace partita::cuda

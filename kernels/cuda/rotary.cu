@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/cuda/common.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/rotary.cuh"
 #include "kernels/cuda/training_launchers.h"
 
 namespace partita::cuda {
@@ -18,35 +18,24 @@ struct Angles {
   // The whole block calls this. `direction` is 1 or -1.
   __device__ void find(const RotaryOp& op, int row, float direction) {
     if (threadIdx.x < op.frequencies.cols) {
-      const auto position = direction * static_cast<float>(*row_of<int32_t>(op.positions, row));
-      sincosf(position * row_of<float>(op.frequencies, 0)[threadIdx.x], &sines[threadIdx.x], &cosines[threadIdx.x]);
+      const Angle angle =
+          Angle::of(op, direction * static_cast<float>(*row_of<int32_t>(op.positions, row)), threadIdx.x);
+      sines[threadIdx.x] = angle.sine;
+      cosines[threadIdx.x] = angle.cosine;
     }
     __syncthreads();
   }
 
-  __device__ float2 turn(int pair, float x, float y) const {
-    return {x * cosines[pair] - y * sines[pair], y * cosines[pair] + x * sines[pair]};
-  }
+  __device__ Angle of(int pair) const { return {sines[pair], cosines[pair]}; }
+  __device__ float2 turn(int pair, float x, float y) const { return of(pair).turn(x, y); }
 };
-
-constexpr bool has_norms(const RotaryOp& op) { return op.query_norm.weight.rows > 0 || op.key_norm.weight.rows > 0; }
 
 // Where a pair's two values lie in a head.
 __device__ inline int2 places_of(const RotaryOp& op, int pair) {
   return op.interleaved ? int2{2 * pair, 2 * pair + 1} : int2{pair, pair + static_cast<int>(op.frequencies.cols)};
 }
 
-// The RMS norm of a head whose sixteen values on each of `lanes` neighbouring lanes are all of it. Returns the factor.
-template <typename T>
-__device__ inline float inverse_root(const Eight<T> (&runs)[2], int lanes, float epsilon) {
-  float squares = 0;
-#pragma unroll
-  for (int i = 0; i < 16; ++i) squares = fmaf(runs[i / 8][i % 8], runs[i / 8][i % 8], squares);
-  for (int distance = lanes / 2; distance > 0; distance /= 2) squares += __shfl_xor_sync(kAllLanes, squares, distance);
-  return rsqrtf(squares / static_cast<float>(16 * lanes) + epsilon);
-}
-
-// A block for each row, and a thread for eight pairs. With norms, a head's threads are a power of two.
+// A block for each row, and a thread for eight pairs.
 template <typename T, bool kInterleaved>
 __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ RotaryOp op, float direction) {
   __shared__ Angles angles;
@@ -56,37 +45,14 @@ __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ 
   const int head_start = item / (pairs / 8) * op.heads.size;
   const int first = item % (pairs / 8) * 8;
   const bool works = head_start < op.vectors.cols;
-  const int low = kInterleaved ? 2 * first : first;
-  const int places[2] = {low, low + (kInterleaved ? 8 : pairs)};
-  T* const head = row_of<T>(op.vectors, blockIdx.x) + head_start;
-  const Norm& norm = head_start < op.heads.width() ? op.query_norm : op.key_norm;
-  const bool is_normed = norm.weight.rows > 0;
-  Eight<T> runs[2];
-  Eight<T> gains[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half)
-    gains[half] = load_eight(row_of<T>(norm.weight, 0) + places[half], is_normed ? 8 : 0, true);
+  EightPairs<T, kInterleaved> own(op, head_start < op.heads.width() ? op.query_norm : op.key_norm, first);
   angles.find(op, blockIdx.x, direction);  // positions were written before the pass began
   await_predecessor();
-#pragma unroll
-  for (int half = 0; half < 2; ++half) runs[half] = load_eight(head + places[half], works ? 8 : 0, true);
-  const float inverse = has_norms(op) ? inverse_root(runs, pairs / 8, norm.epsilon) : 1;
-  if (!works) return;
-  for (int half = 0; op.kept_input.rows > 0 && half < 2; ++half)
-    store_eight(row_of<T>(op.kept_input, blockIdx.x) + head_start + places[half], runs[half], 8, true);
-  const auto read = [&](int place) {
-    const float value = runs[place / 8][place % 8];
-    return is_normed ? value * (op.factor * inverse) * (gains[place / 8][place % 8] + norm.offset) : value * op.factor;
-  };
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int x = kInterleaved ? 2 * i : i;
-    const int y = kInterleaved ? x + 1 : x + 8;
-    const float2 turned = angles.turn(first + i, read(x), read(y));
-    runs[x / 8].values[x % 8] = static_cast<T>(turned.x);
-    runs[y / 8].values[y % 8] = static_cast<T>(turned.y);
-  }
-  for (int half = 0; half < 2; ++half) store_eight(head + places[half], runs[half], 8, true);
+  T* const head = row_of<T>(op.vectors, blockIdx.x) + head_start;
+  own.load(head, works);
+  if (works && op.kept_input.rows > 0) own.store(row_of<T>(op.kept_input, blockIdx.x) + head_start);
+  own.turn([&](int i) { return angles.of(first + i); });
+  if (works) own.store(head);
 }
 
 // Its backward with norms, for pairs from the two halves. A block takes every gridDim.x-th row, and leaves its part of
@@ -247,13 +213,6 @@ __global__ void __launch_bounds__(kThreads)
   row_of<float>(block_sums, blockIdx.x)[threadIdx.x] = total;
 }
 
-bool is_in_eights(const RotaryOp& op) {
-  const int64_t pairs = op.frequencies.cols;
-  return pairs > 0 && pairs % 8 == 0 && op.heads.size % 8 == 0 &&
-         all_aligned(op.vectors, op.query_norm.weight, op.key_norm.weight, op.kept_input) &&
-         (!has_norms(op) || std::has_single_bit(static_cast<uint64_t>(pairs)));
-}
-
 // The blocks that share a row, when a thread takes eight pairs.
 struct RowBlocks {
   explicit RowBlocks(const RotaryOp& op) {
@@ -280,6 +239,13 @@ void turn(Queue& queue, const RotaryOp& op, float direction) {
 }
 
 }  // namespace
+
+bool is_in_eights(const RotaryOp& op) {
+  const int64_t pairs = op.frequencies.cols;
+  return pairs > 0 && pairs % 8 == 0 && op.heads.size % 8 == 0 &&
+         all_aligned(op.vectors, op.query_norm.weight, op.key_norm.weight, op.kept_input) &&
+         (!has_norms(op) || std::has_single_bit(static_cast<uint64_t>(pairs)));
+}
 
 void rotate(Queue& queue, const RotaryOp& op) { turn(queue, op, 1); }
 

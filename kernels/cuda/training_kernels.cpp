@@ -17,6 +17,9 @@ class CudaTrainingKernels final : public TrainingKernels {
   }
 
  private:
+  bool run_fused_matmul(const MatmulOp& op) override {
+    return cuda::try_matmul_with_activation(queue_, op) || cuda::try_matmul_with_squares(queue_, op);
+  }
   bool run_fused_low_rank_products(const LowRankProductsOp& op) override {
     return cuda::try_low_rank_products(queue_, op);
   }
@@ -28,7 +31,6 @@ class CudaTrainingKernels final : public TrainingKernels {
   void run_dropout(const DropoutOp& op) override { cuda::dropout(queue_, op); }
   void run_matmul(const MatmulOp& op) override { matmul_.run(queue_, op); }
   void run_sum_rows(const Tensor& input, const Tensor& sums) override { cuda::sum_rows(queue_, input, sums, scratch_); }
-  void run_activate(const ActivateOp& op) override { cuda::activate(queue_, op); }
   void run_activate_backward(const ActivateOp& op) override { cuda::activate_backward(queue_, op); }
   void run_normalize_backward(const NormBackwardOp& op) override {
     if (op.input.cols > cuda::kWidestNorm) {

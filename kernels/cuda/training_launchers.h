@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/launchers.h"
 #include "kernels/training_ops.h"
 
 // The host side of the training kernels.
@@ -17,11 +17,11 @@ struct BlockSums {
   Tensor matrix(int64_t rows, int64_t width) const { return Tensor::dense(values, DType::f32, rows, width); }
 };
 
-void dropout(Queue& queue, const DropoutOp& op);
-void activate(Queue& queue, const ActivateOp& op);
 void activate_backward(Queue& queue, const ActivateOp& op);
 
-// Both return false, having done nothing, for a shape that they do not serve.
+// These return false, having done nothing, for a shape that they do not serve.
+bool try_matmul_with_activation(Queue& queue, const MatmulOp& op);
+bool try_matmul_with_squares(Queue& queue, const MatmulOp& op);
 bool try_low_rank_products(Queue& queue, const LowRankProductsOp& op);
 bool try_spread(Queue& queue, const SpreadOp& op);
 

@@ -121,6 +121,9 @@ RotaryPositions read_rotary(const Source& source, const Settings& rope, int head
   } else if (type != "default") {
     rope.refuse(type_key, "the supported ones are: default, dynamic, linear, llama3, longrope, yarn");
   }
+  const double stretched = type == "yarn" || type == "linear" ? trained_length * positive(rope, "factor", 1) : 0;
+  spec.context_length =
+      std::max({spec.context_length, length, static_cast<int64_t>(std::min<double>(stretched, kLongestRow))});
   return rotary;
 }
 

@@ -43,6 +43,10 @@ AttentionOp with_outputs(AttentionOp op, const BranchCall& call, const SavedAtte
   return op;
 }
 
+bool has_attended(const BranchCall& call, const SavedAttention* saved) {
+  return call.keeping == Keeping::replay && saved->is_in_checkpoint;
+}
+
 // Through the output projection and the attention.
 void attend_backward(const Linear& output, const BranchBackward& call, AttentionBackwardOp op) {
   const Pass& pass = call.forward.stack.pass;
@@ -136,13 +140,15 @@ void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
   const AttentionOp whole = attention(call, saved, projected);
 
   call.project_input(query_key_value_, {.output = projected.all});
-  const Tensor kept = saved != nullptr && query_norm_.exists() ? saved->before_norms.slice_rows(0, rows) : Tensor();
+  const bool keeps = saved != nullptr && call.keeping != Keeping::checkpoint && query_norm_.exists();
+  const Tensor kept = keeps ? saved->before_norms.slice_rows(0, rows) : Tensor();
   for_each_wide_norm([&](const NormLayer& norm, int64_t first, int64_t count) {
     const Tensor own = projected.all.slice_cols(first, count);
     pass.kernels.normalize(
         {own, norm.bind(pass), own, /*updates_input=*/false, kept.empty() ? kept : kept.slice_cols(first, count)});
   });
-  if (rotary_) {
+  const bool only_decodes = input.kind == StackInput::Kind::step && pass.batch.step.only_decodes();
+  if (rotary_ && !only_decodes) {
     RotaryOp op = rotation(call.stack, projected);
     if (norms_each_head_) op.kept_input = kept;
     pass.kernels.rotate(op);
@@ -152,12 +158,21 @@ void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
     const Tensor cache = pass.cache.memory(cache_layer_, heads_);
     const bool has_own_slots = pass.cache.has_window_slots(cache_layer_);
     const Tensor slots = (has_own_slots ? step.window_slots : step.slots).slice_rows(0, rows);
-    if (!step.only_decodes()) pass.kernels.store({projected.keys_and_values, slots, cache});
-    pass.kernels.attend_cached({heads_, whole.bias, /*causal=*/true, whole.queries, input.tokens.positions,
-                                whole.output, cache, has_own_slots ? pass.cache.window_table : pass.cache.table,
-                                step.self_attention.work(), step.only_decodes() ? projected.keys_and_values : Tensor(),
-                                step.only_decodes()});
-  } else {
+    if (!only_decodes) pass.kernels.store({projected.keys_and_values, slots, cache});
+    const CachedAttentionOp op{heads_,
+                               whole.bias,
+                               /*causal=*/true,
+                               whole.queries,
+                               input.tokens.positions,
+                               whole.output,
+                               cache,
+                               has_own_slots ? pass.cache.window_table : pass.cache.table,
+                               step.self_attention.work(),
+                               only_decodes ? projected.keys_and_values : Tensor(),
+                               only_decodes};
+    rotary_&& only_decodes ? pass.kernels.turn_and_attend(rotation(call.stack, projected), op)
+                           : pass.kernels.attend_cached(op);
+  } else if (!has_attended(call, saved)) {
     pass.kernels.attend(with_whole_rows(call.stack, projected, whole));
   }
   call.project_output(output_, whole.output);
@@ -272,7 +287,7 @@ void CrossAttention::forward(const BranchCall& call, const Saved* saved) const {
          .table = pass.cache.source_table,
          .work = (is_step ? pass.batch.step.cross_attention : pass.batch.target_attention).work(),
          .is_cache_settled = is_step});
-  } else {
+  } else if (!has_attended(call, saved)) {
     pass.kernels.attend(whole);
   }
   call.project_output(output_, whole.output);

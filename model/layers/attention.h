@@ -6,9 +6,10 @@
 namespace partita {
 
 struct SavedAttention {
-  Tensor projected;  // T: the first matmul's result; in self-attention, after rotary positions
-  Tensor attended;   // T [tokens, heads.width()]
-  Tensor log_sums;   // fp32 [tokens, heads.count]
+  Tensor projected;               // T: the first matmul's result; in self-attention, after rotary positions
+  Tensor attended;                // T [tokens, heads.width()]
+  Tensor log_sums;                // fp32 [tokens, heads.count]
+  bool is_in_checkpoint = false;  // the last two are, so a replay does not attend again
 };
 
 class SelfAttention {

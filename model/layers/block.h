@@ -15,28 +15,35 @@ class Block {
   using Branch = std::variant<SelfAttention, CrossAttention, Mlp, Experts>;
 
  public:
-  // Norms' outputs are cheap, so backward computes them again.
   struct SavedSublayer {
     Tensor norm_input;
-    Tensor branch_input;  // T, if the norm comes after the branch
-    Tensor result;        // as its norm reads it, if it has one
+    std::vector<Tensor> branch_inputs;  // T, one for each norm
+    Tensor result;                      // as its norm reads it, if it has one
     std::vector<std::variant<SelfAttention::Saved, CrossAttention::Saved, Mlp::Saved, Experts::Saved>> branches;
   };
 
   struct Saved {
-    // fp32, only with gradient checkpointing. Blocks then share their sublayers' tensors, which backward fills again.
-    std::optional<Tensor> input;
+    // The tensors that last from forward until the replay, with the input first.
+    std::vector<Tensor*> checkpoint();
+
     std::vector<SavedSublayer> sublayers;
+    // fp32, if the block is recomputed. But for its checkpoint, its sublayers then have a later block's tensors.
+    std::optional<Tensor> input;
+    Paging paging;
   };
 
   Block(const BlockSpec& spec, StackScope& stack);
-  std::vector<SavedSublayer> take_saved(TapeScope& tape, int64_t hidden) const;
+  Saved take_saved(TapeScope& tape, int64_t hidden) const;
+  // For a recomputed block that is shaped as the `lender`'s.
+  static Saved take_checkpoint(Arena& arena, const Saved& lender, bool with_attention);
 
   // Updates `residual` in place. A block whose norms come after its branches reads, and leaves, a T copy of it in the
   // scratch's `normed`.
   void forward(const StackContext& stack, const Tensor& residual, const Saved* saved) const;
-  // Turns the gradient of the block's output into that of its input.
-  void backward(const StackContext& stack, const Tensor& gradient, const Saved& saved) const;
+  // Turns the gradient of the block's output into that of its input. Its last norm may also narrow that for the matmul
+  // of the `earlier` block, whose backward comes next. It returns whether it has, which is that one's `is_narrowed`.
+  bool backward(const StackContext& stack, const Tensor& gradient, const Saved& saved, bool is_narrowed,
+                const Block* earlier) const;
   // In place of either, in a pass that drops the block. The lease keeps the trace stable.
   void skip(const Pass& pass, bool is_backward) const;
 
@@ -55,13 +62,15 @@ class Block {
     std::vector<Dropout> dropouts;  // of each branch's result
 
     size_t kind() const { return branches.front().index(); }
+    // Whether the branches' results join the residual as they are, and nothing follows that.
+    bool only_adds() const { return place != NormPlace::after && !result_norm.changes_values(); }
     void forward(BranchCall call, const SavedSublayer* saved) const;
-    void backward(BranchCall call, const SavedSublayer& saved) const;
+    bool backward(BranchCall call, const SavedSublayer& saved, bool is_narrowed, const Sublayer* earlier) const;
     // Sets the call's input and dropout to those of one branch.
     void select_branch(size_t branch, const SavedSublayer* saved, BranchCall& call) const;
   };
 
-  void run_sublayers(const BranchCall& call, const Saved* saved) const;
+  void run_sublayers(BranchCall call, const Saved* saved) const;
 
   std::string name_;
   UnitId unit_;

@@ -36,6 +36,13 @@ struct StackContext {
   }
 };
 
+// What a forward in training leaves on the tape.
+enum class Keeping {
+  all,
+  checkpoint,  // only that need last, since a replay will follow
+  replay,      // all that the checkpoint lacks, just before backward
+};
+
 // One use of a branch: residual += dropout(branch(norm(input))).
 struct BranchCall {
   const StackContext& stack;
@@ -45,7 +52,12 @@ struct BranchCall {
   Tensor residual;           // fp32 [tokens, hidden]
   Dropout dropout;
   bool replaces = false;  // the result takes the place of `residual`, which may then be T, and has no dropout
+  Keeping keeping = Keeping::all;
+  bool needs_result = true;  // false at the end of a replay
 
+  // Calls `body(chunk)` for each chunk of whole sequences' tokens, with a call of its own. A step is one chunk, since
+  // ranks that decode in place must run the same matmuls.
+  void for_each_chunk(const std::function<void(const BranchCall&)>& body) const;
   // The branch's first matmul, which reads `input`. `op` says where the result goes.
   void project_input(const Linear& linear, LinearOp op) const;
   // Its last matmul, which multiplies `mixed` and adds the result to `residual`.
@@ -56,9 +68,14 @@ struct BranchBackward {
   const BranchCall& forward;  // as it ran, except that its residual is the residual's gradient
   Tensor input_gradient;
   bool accumulate = false;
+  bool is_narrowed = false;  // the backward scratch's `output` already holds the next
 
   // The gradient of the last matmul's result: T [tokens, hidden].
-  Tensor output_gradient() const { return forward.stack.pass.training->for_matmul(forward.residual, forward.dropout); }
+  Tensor output_gradient() const {
+    const TrainingPass& training = *forward.stack.pass.training;
+    return is_narrowed ? training.narrow_room(forward.residual)
+                       : training.for_matmul(forward.residual, forward.dropout);
+  }
   // Through the first matmul, from the gradient of its result.
   void project_input(const Linear& linear, const Tensor& projected_gradient) const {
     linear.backward(forward.stack.pass, forward.lease, forward.input, {projected_gradient, input_gradient, accumulate});

@@ -18,7 +18,7 @@ std::vector<Piece> pieces_of_experts(const SeparateExperts& modules, ExpertLinea
 }
 
 void add_stack_gradient(const Pass& pass, ParameterId stack, ExpertGradientOp op) {
-  const auto [sums, has_values] = pass.training->gradients->open_matrix(stack);
+  const auto [sums, has_values, squares] = pass.training->gradients->open_matrix(stack, /*can_square=*/false);
   op.sums = sums;
   op.accumulate = has_values;
   pass.kernels.experts().add_gradient(op);

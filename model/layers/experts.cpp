@@ -53,8 +53,8 @@ MixOp Experts::mix(const Routing& routing, const Tensor& output) const {
 
 void Experts::activate(const Pass& pass, const Tensor& gate_up, const Tensor& activated, bool is_backward) const {
   if (!activation_) return pass.kernels.experts().clamped_swiglu({gate_up, activated, is_backward});
-  if (!is_backward) return pass.kernels.activate_gated(gate_up, *activation_, activated);
-  pass.training->kernels.activate_backward({gate_up, *activation_, /*gated=*/true, {}, activated});
+  const ActivateOp op{gate_up, *activation_, /*gated=*/true, {}, activated};
+  is_backward ? pass.training->kernels.activate_backward(op) : pass.kernels.activate(op);
 }
 
 void Experts::forward(const BranchCall& call, const Saved* saved) const {
@@ -73,7 +73,7 @@ void Experts::forward(const BranchCall& call, const Saved* saved) const {
   }
   if (shared_) {
     own.residual = mixing.shared_results;
-    own.replaces = true;
+    own.replaces = own.needs_result = true;
     shared_->forward(own, saved != nullptr ? &saved->shared : nullptr);
   }
   own.project_input(router_, {.output = routed.logits});
@@ -94,7 +94,7 @@ void Experts::forward(const BranchCall& call, const Saved* saved) const {
   }
   down_.forward(pass, call.lease,
                 {.choices = routed.choices, .input = activated, .output = mixing.results, .is_second = true});
-  pass.kernels.experts().mix(mixing);
+  if (call.needs_result) pass.kernels.experts().mix(mixing);
 }
 
 // Each saved tensor is replaced by its gradient. The results' room then takes the gradient of each pair's input.

@@ -33,7 +33,7 @@ void Linear::backward_to_input(const Pass& pass, const Lease& lease, LinearBackw
 }
 
 void Linear::backward_to_weights(const Pass& pass, const Tensor& input, const Tensor& output_gradient) const {
-  pass.training->add_weight_gradient(weight_, output_gradient, input);
+  pass.training->add_weight_gradient(weight_, output_gradient, input, !pass.has_later_rows);
   if (const Tensor sums = pass.vector_gradient(bias_); !sums.empty())
     pass.training->kernels.sum_rows(output_gradient, sums);
   if (lora_) lora_->backward_to_a(pass, input);

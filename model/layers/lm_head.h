@@ -26,6 +26,9 @@ class LmHead {
 
   int64_t range_count() const { return std::ssize(ranges_); }
   int64_t widest_range() const { return ranges_.front().count; }
+  // The most rows of a range whose gradient backward holds at once. They decide how the table's gradient is summed, so
+  // they do not depend on what is kept.
+  int64_t gradient_rows(DType dtype) const;
 
  private:
   using Range = Embedding::Range;
@@ -34,9 +37,9 @@ class LmHead {
   int64_t vocabulary() const { return ranges_.back().first_id + ranges_.back().count; }
   // For all rows, and without the logits themselves. It names where they stay for backward, if they do.
   FoldLogitsOp folding(const Pass& pass, const Range& range, int64_t rows) const;
-  // Computes a range's logits, at most `most_logits` at a time, and gives them to `use`.
+  // Computes the logits of `all`, as many at a time as there is room for, and gives them to `use`.
   void for_each_tile(const Pass& pass, const Lease& lease, const Range& range, const Tensor& features,
-                     int64_t most_logits, const TileUse& use) const;
+                     const FoldLogitsOp& all, const TileUse& use) const;
 
   std::vector<Range> ranges_;
   std::optional<ParameterId> bias_;

@@ -42,8 +42,12 @@ std::optional<Lora> Lora::declare(const WeightScope& scope, const std::vector<Li
   lora.first_saved_ = needs.saved;
   lora.rows_ = scope.rows;
   lora.dropout_ = {adapter->dropout, kFirstDropoutSite + needs.modules};
-  needs = {needs.saved + width, std::max(needs.reduced, width), std::max(needs.outputs, outputs),
-           std::max(needs.wide, wide), needs.modules + static_cast<uint32_t>(lora.modules_.size())};
+  int64_t& widest = scope.is_chunked ? needs.wide_in_chunks : needs.wide;
+  widest = std::max(widest, wide);
+  needs.saved += width;
+  needs.reduced = std::max(needs.reduced, width);
+  needs.outputs = std::max(needs.outputs, outputs);
+  needs.modules += lora.modules_.size();
   return lora;
 }
 
@@ -80,7 +84,7 @@ void Lora::backward_to_input(const Pass& pass, const LinearBackwardOp& op) const
   const int64_t rows = op.input_gradient.rows;
   const Tensor gradient = reduced_in(pass.scratch.reduced, rows);
   for (const Module& module : modules_) {
-    const auto [sums, has_values] = training.gradients->open_matrix(module.b);
+    const auto [sums, has_values, squares] = training.gradients->open_matrix(module.b, /*can_square=*/false);
     training.kernels.low_rank_products({.wide = op.output_gradient.slice_cols(module.first_output, module.outputs),
                                         .scale = module.scale,
                                         .factor = module.weight(pass),
@@ -101,7 +105,7 @@ void Lora::backward_to_input(const Pass& pass, const LinearBackwardOp& op) const
 
 void Lora::backward_to_a(const Pass& pass, const Tensor& input) const {
   if (input.empty()) return;
-  const auto [sums, has_values] = pass.training->gradients->open_matrix(a_);
+  const auto [sums, has_values, squares] = pass.training->gradients->open_matrix(a_, /*can_square=*/false);
   for (const Group& group : groups(pass, input.rows)) {
     LowRankProductsOp products = with_input(pass, group, input);
     products.narrow = reduced_in(pass.scratch.reduced, input.rows).slice_cols(group.first_rank, group.rank);
@@ -114,7 +118,8 @@ void Lora::backward_to_a(const Pass& pass, const Tensor& input) const {
 std::vector<Lora::Group> Lora::groups(const Pass& pass, int64_t rows) const {
   if (!pass.has_dropout() || !dropout_.exists()) return {{0, rank_}};
   Dropout dropout = dropout_;
-  dropout.keys = pass.training->scratch.low_rank.dropout_keys.at(static_cast<size_t>(rows_)).slice_rows(0, rows);
+  dropout.keys =
+      pass.training->scratch.low_rank.dropout_keys.at(static_cast<size_t>(rows_)).slice_rows(pass.first_row, rows);
   std::vector<Group> all;
   for (const Module& module : modules_) {
     all.push_back({module.first_rank, module.rank, dropout});
@@ -140,7 +145,8 @@ Tensor Lora::reduced_in(const Tensor& memory, int64_t rows) const {
 
 Tensor Lora::reduced(const Pass& pass, int64_t rows) const {
   if (pass.training == nullptr) return reduced_in(pass.scratch.reduced, rows);
-  return reduced_in(pass.training->scratch.low_rank.reduced.slice_rows(first_saved_, 0), rows);
+  return reduced_in(pass.training->scratch.low_rank.reduced.slice_rows(first_saved_, 0), rows)
+      .slice_rows(pass.first_row, rows);
 }
 
 }  // namespace partita

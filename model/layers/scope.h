@@ -18,6 +18,9 @@ struct WeightScope {
   UnitId unit;
   std::string prefix;
   RowKind rows;
+  bool is_chunked = false;  // they get at most kChunkTokens at a time in training
+
+  WeightScope chunked() const { return {table, buffers, unit, prefix, rows, true}; }
 };
 
 // Outputs `first` to `first + count` of a linear module that has `outputs`.
@@ -59,6 +62,7 @@ struct TapeScope {
   int64_t sequences;
   int64_t tokens;
   int max_distance = 0;  // of the stack's position bias
+  bool is_lean = false;  // what a layer computes in chunks is kept for one chunk only
 
   int64_t attention_scratch = 0;
   int64_t source_memory_width = 0;

@@ -34,31 +34,66 @@ Stack::Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table,
   }
 }
 
-Stack::Saved Stack::take_saved(TapeScope& tape, bool recomputes) const {
+Stack::Saved Stack::take_saved(TapeScope& tape, Arena& host, const TapePlan& plan) const {
   if (const auto* bucketed = std::get_if<BucketedPositions>(&spec_.positions))
     tape.max_distance = bucketed->max_distance;
   Saved saved{tape.take(DType::i32, 1), tape.take(tape.dtype, project_in_ ? model_.embedding_width : 0),
               tape.take(DType::f32, embedding_norm_.exists() ? model_.hidden : 0)};
-  for (const Block& block : blocks_) {
-    Block::Saved& own = saved.blocks.emplace_back();
-    if (recomputes) own.input = tape.take(DType::f32, model_.hidden);
-    const auto alike = std::ranges::find_if(blocks_, [&](const Block& other) { return other.is_shaped_as(block); });
-    const bool shares = recomputes && &*alike != &block;
-    own.sublayers = shares ? saved.blocks[alike - blocks_.begin()].sublayers : block.take_saved(tape, model_.hidden);
-  }
+  saved.blocks = take_blocks(tape, host, plan);
   if (!spec_.causal) saved.output = tape.take(DType::f32, model_.hidden);
   saved.output_keys = spec_.causal ? tape.take(DType::i32, 1) : saved.dropout_keys;
   return saved;
+}
+
+// The last block of each shape is never recomputed. Its backward comes first, and the others then replay in its
+// tensors.
+std::vector<Block::Saved> Stack::take_blocks(TapeScope& tape, Arena& host, const TapePlan& plan) const {
+  std::vector<Block::Saved> all(blocks_.size());
+  const auto lender_of = [&](int block) {
+    int last = block_count() - 1;
+    while (!blocks_[last].is_shaped_as(blocks_[block])) --last;
+    return last;
+  };
+  std::vector<int> recomputed;
+  for (int block = 0; block < block_count(); ++block) {
+    tape.is_lean = block < plan.recomputed_blocks;
+    if (tape.is_lean && lender_of(block) != block) {
+      recomputed.push_back(block);
+    } else {
+      all[block] = blocks_[block].take_saved(tape, model_.hidden);
+    }
+  }
+
+  const auto count = static_cast<int>(recomputed.size());
+  const int offloaded = std::min(plan.offloaded_blocks, count - 2);
+  for (int place = count - 1; place >= 0; --place) {
+    const int block = recomputed[place];
+    Block::Saved& own = all[block] = Block::take_checkpoint(place < offloaded ? host : tape.arena,
+                                                            all[lender_of(block)], block >= plan.repeated_attentions);
+    if (offloaded > 0 && place < offloaded + 2) own.paging.buffer = place % 2;
+    if (place >= offloaded) continue;
+    Block::Saved& displacer = all[recomputed[place + 2]];
+    const std::vector<Tensor*> buffer = displacer.checkpoint();
+    for (Tensor* tensor : own.checkpoint()) {
+      own.paging.own.push_back({*buffer.at(own.paging.own.size()), *tensor});
+      *tensor = own.paging.own.back().device;
+    }
+    displacer.paging.displaced = own.paging.own;
+  }
+  return all;
 }
 
 Tensor Stack::forward(const Pass& pass, const StackInput& input, const Embedding& embedding, const Saved* saved) const {
   StackContext context = context_of(pass, input, saved);
   const Tensor residual = pass.scratch.residual.slice_rows(0, input.tokens.ids.rows);
   embed(context, embedding, residual, saved);
+  CheckpointPager* const pager = saved != nullptr ? pass.training->pager : nullptr;
   for (size_t i = 0; i < blocks_.size(); ++i) {
     bind_bias(i, context);
+    if (pager != nullptr) pager->await(saved->blocks[i].paging);
     skips(pass, i) ? blocks_[i].skip(pass, /*is_backward=*/false)
                    : blocks_[i].forward(context, residual, saved != nullptr ? &saved->blocks[i] : nullptr);
+    if (pager != nullptr) pager->after_forward(saved->blocks[i].paging, residual.rows);
   }
   return residual;
 }
@@ -66,10 +101,18 @@ Tensor Stack::forward(const Pass& pass, const StackInput& input, const Embedding
 void Stack::backward(const Pass& pass, const StackInput& input, const Embedding& embedding, const Saved& saved) const {
   StackContext context = context_of(pass, input, &saved);
   const Tensor gradient = pass.training->scratch.residual.slice_rows(0, input.tokens.ids.rows);
+  CheckpointPager* const pager = pass.training->pager;
+  bool is_narrowed = false;
   for (size_t i = blocks_.size(); i-- > 0;) {
     bind_bias(i, context);
-    skips(pass, i) ? blocks_[i].skip(pass, /*is_backward=*/true)
-                   : blocks_[i].backward(context, gradient, saved.blocks[i]);
+    if (pager != nullptr) pager->await(saved.blocks[i].paging);
+    if (skips(pass, i)) {
+      blocks_[i].skip(pass, /*is_backward=*/true);
+    } else {
+      const Block* earlier = i > 0 && !skips(pass, i - 1) ? &blocks_[i - 1] : nullptr;
+      is_narrowed = blocks_[i].backward(context, gradient, saved.blocks[i], is_narrowed, earlier);
+    }
+    if (pager != nullptr) pager->after_backward(saved.blocks[i].paging, gradient.rows);
   }
   embed_backward(context, embedding, gradient, saved);
 }

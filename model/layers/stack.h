@@ -4,6 +4,7 @@
 
 #include "model/layers/block.h"
 #include "model/layers/embedding.h"
+#include "model/tape_plan.h"
 
 namespace partita {
 
@@ -22,7 +23,9 @@ class Stack {
 
   // The specs must outlive it.
   Stack(const StackSpec& spec, const ModelSpec& model, TableBuilder& table, BufferNeeds& buffers);
-  Saved take_saved(TapeScope& tape, bool recomputes) const;
+  // The plan counts from this stack's first block. Offloaded checkpoints are taken from `host`.
+  Saved take_saved(TapeScope& tape, Arena& host, const TapePlan& plan) const;
+  int block_count() const { return static_cast<int>(blocks_.size()); }
 
   // Through the last block. Returns the residual: fp32 [tokens, hidden].
   Tensor forward(const Pass& pass, const StackInput& input, const Embedding& embedding, const Saved* saved) const;
@@ -41,6 +44,7 @@ class Stack {
   void prefill_cross_attention_backward(const Pass& pass) const;
 
  private:
+  std::vector<Block::Saved> take_blocks(TapeScope& tape, Arena& host, const TapePlan& plan) const;
   StackContext context_of(const Pass& pass, const StackInput& input, const Saved* saved) const;
   // Makes the context's position bias that of one block, and in backward its gradient too.
   void bind_bias(size_t block, StackContext& context) const;

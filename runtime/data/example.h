@@ -25,6 +25,7 @@ struct Example {
   uint64_t random_stream = 0;
   std::optional<int64_t> source_index;  // for messages; it counts the rows that were skipped too
   int64_t length = 0;                   // of a training row, with the tokens that no label follows
+  bool is_sampled = false;              // its labels were decoded
   bool joins_pack = false;              // of the example before it
 
   std::vector<float> token_weights;  // beside the labels, if a script gives them

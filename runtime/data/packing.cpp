@@ -85,6 +85,12 @@ int64_t count_packs(const std::vector<Example>& examples) {
   return std::ranges::count(examples, false, &Example::joins_pack);
 }
 
+int64_t tokens_in(const std::vector<Example>& examples, const Pack& pack, TokenIds Example::*part) {
+  int64_t tokens = 0;
+  for (const Example& example : std::span(examples).subspan(pack.first, pack.size)) tokens += std::ssize(example.*part);
+  return tokens;
+}
+
 void divide_rows(std::vector<Example>& examples, const Packing& packing) {
   change_groups(examples, packing.parts, [&](std::vector<Example>& group) { divide_group(group, packing); });
 }

@@ -18,6 +18,7 @@ std::vector<Pack> find_packs(const std::vector<Example>& examples);
 // Among a step's `rows`, so that `first` is a place in those.
 std::vector<Pack> find_packs(const std::vector<Example>& examples, const RowIndices& rows);
 int64_t count_packs(const std::vector<Example>& examples);
+int64_t tokens_in(const std::vector<Example>& examples, const Pack& pack, TokenIds Example::*part);
 
 // These take examples whose labels are not yet aligned, and follow TRL's pack_dataset. The first makes pieces of at
 // most a pack's length, if the strategy divides rows. The second does so too, and then orders and marks them as packs.

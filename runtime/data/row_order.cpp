@@ -19,12 +19,6 @@ void add_members(const Pack& pack, RowIndices& indices) {
   for (int64_t member = 0; member < pack.size; ++member) indices.push_back(pack.first + member);
 }
 
-int64_t tokens_in(const std::vector<Example>& examples, const Pack& pack, TokenIds Example::*part) {
-  int64_t tokens = 0;
-  for (const Example& example : std::span(examples).subspan(pack.first, pack.size)) tokens += std::ssize(example.*part);
-  return tokens;
-}
-
 }  // namespace
 
 RowOrder::RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks)
@@ -94,42 +88,6 @@ void RowOrder::group_by_length() {
     std::ranges::stable_sort(std::span(order_).subspan(first, std::min(run, rows - first)), std::greater<>(), length);
   }
   std::iter_swap(order_.begin(), std::ranges::max_element(order_, {}, length));
-}
-
-BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch) {
-  const std::vector<Pack> packs = find_packs(examples);
-  const auto most_tokens = [&](TokenIds Example::*part) {
-    return LongestRows(packs, [&](const Pack& pack) { return tokens_in(examples, pack, part); }).sum(micro_batch);
-  };
-  BatchLimits limits{.sequences = LongestRows(packs, &Pack::size).sum(micro_batch)};
-  if (limits.sequences > kLargestBatch) {
-    throw InputError(
-        "{} packs may hold {} rows, and a rank takes at most {} at once; lower per_device_train_batch_size",
-        micro_batch, limits.sequences, kLargestBatch);
-  }
-  limits.source_tokens = most_tokens(&Example::source);
-  limits.target_tokens = most_tokens(&Example::inputs);
-  for (const Example& example : examples)
-    limits.longest = std::max({limits.longest, std::ssize(example.source), std::ssize(example.inputs)});
-  return limits;
-}
-
-std::vector<RowIndices> deal(const std::vector<Example>& examples, const RowIndices& rows, int64_t micro_batch,
-                             const Placement& placement) {
-  std::vector<Pack> packs = find_packs(examples, rows);
-  std::ranges::stable_sort(packs, std::greater<>(), [&](const Pack& places) {
-    const Pack pack{rows[places.first], places.size};
-    return tokens_in(examples, pack, &Example::source) + tokens_in(examples, pack, &Example::inputs);
-  });
-
-  std::vector<RowIndices> micro_batches(ceil_div(std::ssize(packs), micro_batch * placement.size));
-  const int64_t batches = std::ssize(micro_batches) * placement.size;
-  for (int64_t i = 0; i < std::ssize(packs); ++i) {
-    // There and back, so that no batch always gets the longest row of a round.
-    const int64_t batch = i / batches % 2 == 0 ? i % batches : batches - 1 - i % batches;
-    if (batch % placement.size == placement.rank) add_members(packs[i], micro_batches[batch / placement.size]);
-  }
-  return micro_batches;
 }
 
 std::vector<RowIndices> deal_in_turn(const std::vector<Pack>& packs, int64_t micro_batch, const Placement& placement) {

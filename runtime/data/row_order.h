@@ -54,14 +54,8 @@ class RowOrder {
   RowIndices order_;  // of the packs
 };
 
-// What any micro-batch of the examples stays within.
-BatchLimits limits_of_training(const std::vector<Example>& examples, int64_t micro_batch);
-
-// For each micro-batch of a step, the places in `rows` that one rank computes. Packs stay whole, and lengths are
-// spread evenly over the ranks.
-std::vector<RowIndices> deal(const std::vector<Example>& examples, const RowIndices& rows, int64_t micro_batch,
-                             const Placement& placement);
-// The same as accelerate does it: consecutive micro-batches go to the ranks in turn.
+// For each micro-batch of a step, the places among its rows that one rank computes. As under accelerate, consecutive
+// micro-batches go to the ranks in turn.
 std::vector<RowIndices> deal_in_turn(const std::vector<Pack>& packs, int64_t micro_batch, const Placement& placement);
 
 }  // namespace partita

@@ -300,10 +300,6 @@ void RowReader::check_lengths(const Example& example) const {
   check(example.labels, "the target", "max_target_length");
 }
 
-int64_t most_positions(const ModelSpec& spec) {
-  return std::min(kLongestRow, spec.position_limit.value_or(kLongestRow));
-}
-
 void limit_generation(Example& example, const GenerationSettings& settings, const ModelSpec& spec) {
   const Length& length = settings.max_length;
   const int64_t prompt = spec.encoder ? 1 : std::ssize(example.source);

@@ -86,9 +86,6 @@ class RowReader {
   int64_t default_target_limit_;
 };
 
-// The longest row that both the model and the kernels take.
-int64_t most_positions(const ModelSpec& spec);
-
 // Sets the example's lengths of generation. Throws InputError if they cannot be met.
 void limit_generation(Example& example, const GenerationSettings& settings, const ModelSpec& spec);
 

@@ -1,10 +1,14 @@
 #include "runtime/data/token_dealing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
+#include <set>
 
+#include "core/error.h"
 #include "core/tensor.h"
 #include "model/micro_batch.h"
+#include "runtime/data/batching.h"
 #include "runtime/data/packing.h"
 
 namespace partita {
@@ -17,29 +21,33 @@ struct Load {
     sources += other.sources;
     targets += other.targets;
     unshared += other.unshared;
+    work += other.work;
   }
   bool has_room_for(const Load& other, const BatchLimits& limits) const {
     return std::ssize(places) + std::ssize(other.places) <= limits.sequences &&
            sources + other.sources <= limits.source_tokens && targets + other.targets <= limits.target_tokens &&
            unshared + other.unshared <= std::max(limits.unshared_tokens, limits.target_tokens);
   }
-  int64_t tokens() const { return sources + targets; }
 
   RowIndices places;
   int64_t sources = 0;
   int64_t targets = 0;
   int64_t unshared = 0;
+  int64_t work = 0;
 };
 
+// In keys that a query attends to. A token's matmuls cost as much as 6 keys for each of the hidden size's columns.
+int64_t work_of(int64_t tokens, int64_t length, int64_t hidden) { return tokens * (6 * hidden + length / 2); }
+
 // Runs of packs that share a prompt. None has more than a rank's share of the packs, so that every rank gets work.
-std::vector<Load> find_bundles(const std::vector<Example>& examples, const RowIndices& rows, const BatchLimits& limits,
-                               bool shares_prompts, int ranks) {
+std::vector<Load> find_bundles(const std::vector<Example>& examples, const RowIndices& rows, const PassRules& rules,
+                               int ranks) {
   const auto prompt_at = [&](int64_t place) {
     const Example& example = examples[rows[place]];
     return sharable_prompt(example.source, example.inputs, example.labels);
   };
   const auto follows = [&](int64_t place) {
-    return shares_prompts && place > 0 && std::ranges::equal(prompt_at(place), prompt_at(place - 1));
+    return rules.shares_prompts && place > 0 && std::ranges::equal(prompt_at(place), prompt_at(place - 1));
   };
   const auto load_of = [&](const Pack& pack, bool joins_bundle) {
     Load load;
@@ -48,6 +56,7 @@ std::vector<Load> find_bundles(const std::vector<Example>& examples, const RowIn
       Load row{{place}, std::ssize(example.source), std::ssize(example.inputs), std::ssize(example.inputs)};
       if ((joins_bundle || place > pack.first) && follows(place))
         (example.source.empty() ? row.targets : row.sources) -= std::ssize(prompt_at(place));
+      row.work = work_of(row.sources, 2 * row.sources, rules.hidden) + work_of(row.targets, row.unshared, rules.hidden);
       load.add(row);
     }
     return load;
@@ -58,7 +67,7 @@ std::vector<Load> find_bundles(const std::vector<Example>& examples, const RowIn
   int64_t packs_left = 0;  // for the last bundle
   for (const Pack& pack : packs) {
     if (const Load joined = load_of(pack, /*joins_bundle=*/true);
-        packs_left-- > 0 && follows(pack.first) && bundles.back().has_room_for(joined, limits)) {
+        packs_left-- > 0 && follows(pack.first) && bundles.back().has_room_for(joined, rules.limits)) {
       bundles.back().add(joined);
     } else {
       bundles.push_back(load_of(pack, /*joins_bundle=*/false));
@@ -68,30 +77,91 @@ std::vector<Load> find_bundles(const std::vector<Example>& examples, const RowIn
   return bundles;
 }
 
+// Each bundle in turn goes into the pass with the least work that has room. Empty if one finds none.
+std::vector<Load> fill_passes(const std::vector<Load>& bundles, int64_t count, const BatchLimits& limits) {
+  std::vector<Load> passes(count);
+  std::set<std::pair<int64_t, int64_t>> by_work;
+  for (int64_t pass = 0; pass < count; ++pass) by_work.emplace(0, pass);
+  for (const Load& bundle : bundles) {
+    const auto lightest = std::ranges::find_if(by_work, [&](const auto& entry) {
+      const Load& pass = passes[entry.second];
+      return pass.places.empty() || pass.has_room_for(bundle, limits);
+    });
+    if (lightest == by_work.end()) return {};
+    const int64_t pass = lightest->second;
+    by_work.erase(lightest);
+    passes[pass].add(bundle);
+    by_work.emplace(passes[pass].work, pass);
+  }
+  return passes;
+}
+
 }  // namespace
 
-// The longest bundle first, each into the emptiest pass that has room.
-std::vector<RowIndices> deal_by_tokens(const std::vector<Example>& examples, const RowIndices& rows,
-                                       const BatchLimits& limits, bool shares_prompts, const Placement& placement) {
-  std::vector<Load> bundles = find_bundles(examples, rows, limits, shares_prompts, placement.size);
-  std::ranges::stable_sort(bundles, std::greater<>(), &Load::tokens);
-  int64_t targets = 0;
-  for (const Load& bundle : bundles) targets += bundle.targets;
-  const int64_t rounds = ceil_div(targets, std::max<int64_t>(limits.target_tokens, 1) * placement.size);
-
-  std::vector<Load> passes(std::max<int64_t>(rounds, 1) * placement.size);  // rank after rank, for each round
-  for (const Load& bundle : bundles) {
-    Load* emptiest = nullptr;
-    for (Load& pass : passes) {
-      if (pass.has_room_for(bundle, limits) && (emptiest == nullptr || pass.tokens() < emptiest->tokens()))
-        emptiest = &pass;
-    }
-    if (emptiest == nullptr) {
-      passes.resize(passes.size() + placement.size);
-      emptiest = &passes[passes.size() - placement.size];
-    }
-    emptiest->add(bundle);
+BatchLimits limits_by_rows(const std::vector<Example>& examples, int64_t micro_batch) {
+  const std::vector<Pack> packs = find_packs(examples);
+  const auto most_tokens = [&](TokenIds Example::*part) {
+    return LongestRows(packs, [&](const Pack& pack) { return tokens_in(examples, pack, part); }).sum(micro_batch);
+  };
+  BatchLimits limits{.sequences = LongestRows(packs, &Pack::size).sum(micro_batch)};
+  if (limits.sequences > kLargestBatch) {
+    throw InputError(
+        "{} packs may hold {} rows, and a rank takes at most {} at once; lower per_device_train_batch_size",
+        micro_batch, limits.sequences, kLargestBatch);
   }
+  limits.source_tokens = most_tokens(&Example::source);
+  limits.target_tokens = most_tokens(&Example::inputs);
+  for (const Example& example : examples)
+    limits.longest = std::max({limits.longest, std::ssize(example.source), std::ssize(example.inputs)});
+  return limits;
+}
+
+BatchLimits limits_by_tokens(const std::vector<Example>& examples, const TrainingSettings& settings) {
+  BatchLimits limits = limits_by_rows(examples, settings.micro_batch);
+  const std::vector<Pack> packs = find_packs(examples);
+  limits.sequences = std::min(LongestRows(packs, &Pack::size).sum(most_packs_of_a_pass(settings)), kLargestBatch);
+  // A sum of so many lengths is seldom three deviations above its mean.
+  const auto narrow = [&](int64_t& tokens, TokenIds Example::*part) {
+    double sum = 0;
+    double squares = 0;
+    double longest = 0;
+    for (const Pack& pack : packs) {
+      const auto length = static_cast<double>(tokens_in(examples, pack, part));
+      sum += length;
+      squares += length * length;
+      longest = std::max(longest, length);
+    }
+    const auto count = static_cast<double>(packs.size());
+    const auto rows = static_cast<double>(settings.micro_batch);
+    const double variance = std::max(squares / count - sum / count * (sum / count), 0.0);
+    const double usual = rows * sum / count + 3 * std::sqrt(rows * variance);
+    tokens = std::min(tokens, static_cast<int64_t>(std::ceil(std::max(usual, longest))));
+  };
+  narrow(limits.source_tokens, &Example::source);
+  narrow(limits.target_tokens, &Example::inputs);
+  return limits;
+}
+
+std::vector<RowIndices> deal_by_tokens(const std::vector<Example>& examples, const RowIndices& rows,
+                                       const PassRules& rules, const Placement& placement) {
+  const BatchLimits& limits = rules.limits;
+  std::vector<Load> bundles = find_bundles(examples, rows, rules, placement.size);
+  std::ranges::stable_sort(bundles, std::greater<>(), &Load::work);
+  Load all;
+  for (const Load& bundle : bundles) all.add(bundle);
+  const auto rounds_for = [&](int64_t total, int64_t most) {
+    return ceil_div(total, std::max<int64_t>(most, 1) * placement.size);
+  };
+  int64_t rounds = std::max(
+      {rounds_for(all.targets, limits.target_tokens), rounds_for(all.sources, limits.source_tokens), int64_t{1}});
+
+  std::vector<Load> passes;  // rank after rank, for each round
+  while (passes.empty()) {
+    passes = fill_passes(bundles, rounds * placement.size, limits);
+    rounds += 1 + rounds / 16;
+  }
+  // Passes of like work run together, since ranks wait for each other's gathers.
+  std::ranges::stable_sort(passes, std::greater<>(), &Load::work);
 
   std::vector<RowIndices> own;
   for (size_t pass = placement.rank; pass < passes.size(); pass += placement.size)

@@ -18,7 +18,11 @@ CacheAndTape::CacheAndTape(Device& device, TrainingKernels* kernels, const Model
   cache.take_slots(slots);
   if (!plan.capacity.has(PassKind::train)) return;
   Arena tape = Arena::within(memory_, tape_bytes);
-  training_.emplace(tape, model, plan.layout.dtype, plan.capacity.training, plan.recomputes);
+  if (const int64_t bytes = plan.footprint.training.host; bytes > 0) {
+    offloaded_ = Arena(device.allocate_host(bytes, /*pinned=*/true), bytes);
+    pager_.emplace(device);
+  }
+  training_.emplace(tape, offloaded_, model, plan.layout.dtype, plan.capacity.training, plan.tape);
 }
 
 bool CacheAndTape::turn_to_training() {

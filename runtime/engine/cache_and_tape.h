@@ -18,6 +18,8 @@ class CacheAndTape {
   bool turn_to_training();
 
   TrainingBuffers& training() { return training_.value(); }
+  // Null unless the tape offloads.
+  CheckpointPager* pager() { return pager_ ? &*pager_ : nullptr; }
 
  private:
   enum class Holder { nobody, cache, training };
@@ -29,6 +31,8 @@ class CacheAndTape {
   const ModelSpec& spec_;
   Buffer memory_;
   int64_t overlap_ = 0;  // in bytes
+  Arena offloaded_;
+  std::optional<CheckpointPager> pager_;
   std::optional<TrainingBuffers> training_;
   Holder holder_ = Holder::nobody;
 };

@@ -41,8 +41,6 @@ void Engine::allocate() {
   if (!shared_) {
     shared_ = std::make_unique<CacheAndTape>(device(), backend_.training_kernels.get(), model_, plan_, buffers().cache);
     ++cache_version_;
-    training_limits_.reset();
-    if (capacity.has(PassKind::train)) set_training_limits(capacity.training);
   }
   if (executor_) return;
   executor_ =
@@ -56,9 +54,12 @@ bool Engine::keeps_buffers_under(const MemoryPlan& plan) const {
 
 // All that changes is freed before any more is taken.
 void Engine::follow(const MemoryPlan& plan) {
-  if (executor_) executor_->drain();
-  const bool moves_cache = plan.inference != plan_.inference || plan.capacity.training != plan_.capacity.training ||
-                           plan.recomputes != plan_.recomputes;
+  if (executor_) {
+    executor_->settle_all();
+    executor_->drain();
+  }
+  const bool moves_cache =
+      plan.inference != plan_.inference || plan.capacity.training != plan_.capacity.training || plan.tape != plan_.tape;
   if (moves_cache || !need_same_executor(plan, plan_)) graphs_.clear();
   if (moves_cache) shared_.reset();
   if (plan.inference != plan_.inference) inference_.reset();
@@ -163,18 +164,6 @@ void Engine::replay_decode(const DecodeShape& shape) {
   timeline_.end(Timeline::Lane::passes);
 }
 
-// How many logits are kept for backward decides the rounding of the LM head's gradient. That must not depend on the
-// capacity, so it is what a tape made for `limits` would keep.
-void Engine::set_training_limits(const BatchLimits& limits) {
-  if (limits == training_limits_) return;
-  Arena no_memory;
-  const Tape exact(no_memory, model_, layout_.dtype, limits, plan_.recomputes);
-  training_limits_ = limits;
-  backward_scratch_ = shared_->training().tape.scratch;
-  backward_scratch_.logits = backward_scratch_.logits.reshaped(1, exact.scratch.logits.cols);
-  backward_scratch_.logit_tile = backward_scratch_.logit_tile.reshaped(1, exact.scratch.logit_tile.cols);
-}
-
 // Forward and backward are one segment of the trace, so the last gathers of one overlap the start of the other.
 std::vector<LabelScore> Engine::forward(const MicroBatch& rows) {
   if (shared_->turn_to_training()) ++cache_version_;
@@ -183,8 +172,8 @@ std::vector<LabelScore> Engine::forward(const MicroBatch& rows) {
   layer_stream_ = rows.layer_stream;
   has_dropout_ = !rows.dropout_streams.empty();
   buffers.tape.set_dropout_keys(device(), rows.dropout_streams, rows.sources, rows.labels);
-  const TrainingPass training{*backend_.training_kernels, backward_scratch_, nullptr, has_dropout_, layer_stream_};
-  training.kernels.clear(backward_scratch_.expert_loads);
+  const TrainingPass training = training_pass(nullptr);
+  training.kernels.clear(training.scratch.expert_loads);
   begin_pass(PassKind::train);
   model_.forward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   return buffers.batch.read_scores(device(), model_.spec().vocabulary);
@@ -197,14 +186,17 @@ void Engine::backward(std::vector<LabelWeight> weights, GradientSink& gradients,
   }
   for (LabelWeight& label : weights) label.weight /= buffers.batch.temperature;
   device().write(buffers.tape.label_weights, weights);
-  load_weights.resize(backward_scratch_.load_weights.cols);
-  device().write(backward_scratch_.load_weights, load_weights);
-  const TrainingPass training{*backend_.training_kernels, backward_scratch_, &gradients, has_dropout_, layer_stream_};
+  const TrainingPass training = training_pass(&gradients);
+  load_weights.resize(training.scratch.load_weights.cols);
+  device().write(training.scratch.load_weights, load_weights);
+  executor_->settle_all();  // the last update reads the gradients that backward replaces
   model_.backward(buffers.pass(*executor_, kernels(), &training), buffers.tape);
   end_pass();
 }
 
-std::vector<ExpertLoad> Engine::expert_loads() { return device().read<ExpertLoad>(backward_scratch_.expert_loads); }
+std::vector<ExpertLoad> Engine::expert_loads() {
+  return device().read<ExpertLoad>(shared_->training().tape.scratch.expert_loads);
+}
 
 void Engine::skip_backward() {
   shared_->training().batch.set_rows(device(), {});
@@ -212,14 +204,16 @@ void Engine::skip_backward() {
   backward({}, nowhere);
 }
 
-void Engine::change_weights(const std::function<void()>& change) {
+void Engine::change_weights(const std::function<void()>& change, std::function<void(UnitId)> settle) {
   ++cache_version_;
   is_as_loaded_ = false;
-  executor_->change_weights([&] {
-    timeline_.begin(Timeline::Lane::compute, "update");
-    change();
-    timeline_.end(Timeline::Lane::compute);
-  });
+  executor_->change_weights(
+      [&] {
+        timeline_.begin(Timeline::Lane::compute, "update");
+        change();
+        timeline_.end(Timeline::Lane::compute);
+      },
+      std::move(settle));
 }
 
 void Engine::with_reference(const std::function<void()>& work) {
@@ -267,6 +261,15 @@ Pass Engine::inference_pass(const BlockObserver& observer) {
   Pass pass = buffers().pass(*executor_, kernels());
   pass.observer = observer;
   return pass;
+}
+
+TrainingPass Engine::training_pass(GradientSink* gradients) {
+  return {*backend_.training_kernels,
+          shared_->training().tape.scratch,
+          gradients,
+          has_dropout_,
+          layer_stream_,
+          shared_->pager()};
 }
 
 std::string Engine::pass_name(PassKind kind) const {

@@ -74,10 +74,8 @@ class Engine {
   // pass the same shape.
   void replay_decode(const DecodeShape& shape);
 
-  // Training. The micro-batches that follow lie within `limits`, and those within the plan's capacity.
-  void set_training_limits(const BatchLimits& limits);
-  const BatchLimits& training_limits() const { return training_limits_.value(); }
-  // Forward returns a score for each label, in order. Backward must follow it, with a weight for each.
+  // Training, within the plan's capacity. Forward returns a score for each label, in order. Backward must follow it,
+  // with a weight for each.
   std::vector<LabelScore> forward(const MicroBatch& rows);
   // `load_weights` are as in a RouteBackwardOp, or empty for zeros.
   void backward(std::vector<LabelWeight> weights, GradientSink& gradients, std::vector<float> load_weights = {});
@@ -85,8 +83,9 @@ class Engine {
   std::vector<ExpertLoad> expert_loads();
   // In place of backward. It computes nothing, but leases what backward does, so the trace holds.
   void skip_backward();
-  // Collective. `change` alters the shards, on the compute stream. Weights are then gathered afresh.
-  void change_weights(const std::function<void()>& change);
+  // Collective. `change` alters the shards, on the compute stream. Weights are then gathered afresh. `settle` is as
+  // the Executor takes it.
+  void change_weights(const std::function<void()>& change, std::function<void(UnitId)> settle = {});
 
   // Collective. While `work` runs, `score` uses the reference's weights. Unless the plan holds those, they pass through
   // the model's own shards, which is possible only until the first change.
@@ -117,6 +116,7 @@ class Engine {
   void begin_pass(PassKind kind);
   void end_pass();
   Pass inference_pass(const BlockObserver& observer = {});
+  TrainingPass training_pass(GradientSink* gradients);
   std::string pass_name(PassKind kind) const;
 
   Backend& backend_;
@@ -136,9 +136,7 @@ class Engine {
   std::unique_ptr<CacheAndTape> shared_;
   std::unique_ptr<Executor> executor_;
   std::map<DecodeShape, Executor::Captured> graphs_;
-  std::optional<BatchLimits> training_limits_;
-  BackwardScratch backward_scratch_;  // the tape's, cut down to those limits
-  bool has_dropout_ = false;          // in the last forward, like the next
+  bool has_dropout_ = false;  // in the last forward, like the next
   uint64_t layer_stream_ = 0;
   EngineCounts counts_;  // less those of the present executor
 };

@@ -88,11 +88,11 @@ MemoryPlan MemoryPlanner::plan(const Capacity& capacity) const {
   MemoryPlan plan{.capacity = capacity,
                   .inference = capacity.inference,
                   .layout = layout_,
-                  .recomputes = settings_.training && settings_.training->recomputes,
                   .holds_reference = settings_.training && settings_.training->holds_reference,
                   .schedule = record_schedule(model_, capacity.passes)};
+  if (capacity.has(PassKind::train)) choose_tape(plan);
   plan.inference.cache_slots = choose_cache_slots(plan);
-  plan.footprint = footprint_of(capacity, plan.inference.cache_slots);
+  plan.footprint = footprint_of(capacity, plan.inference.cache_slots, plan.footprint.training);
   const bool decodes = capacity.has(PassKind::decode);
   if (decodes) plan.decoding.reason = choose_decoding(plan);
   plan.footprint.gathered = Executor::buffer_bytes_needed(layout_, plan.schedule, capacity.inference.decode_rows);
@@ -101,14 +101,55 @@ MemoryPlan MemoryPlanner::plan(const Capacity& capacity) const {
   plan.footprint.gathered.device += Executor::bytes_needed(layout_, plan.gathers);
   if (decodes) plan.decoding.strategy = strategy_of(plan);
   plan.shortfall = find_shortfall(plan);
-  if (!plan.shortfall) explain_gathers(settings_.sharding.budget, room, plan);
+  if (plan.shortfall) return plan;
+  if (capacity.has(PassKind::train)) plan.notices = tapes_for(capacity).explain(plan.tape);
+  explain_gathers(settings_.sharding.budget, room, plan);
   return plan;
 }
 
 bool MemoryPlanner::holds(const Capacity& capacity) const {
-  const Footprint least = footprint_of(capacity, capacity.least_cache_slots);
+  TierBytes training;
+  if (capacity.has(PassKind::train)) {
+    // A tape that is cut to fit would leave nothing over, so one that recomputes any block counts as recomputing all.
+    const TapeChooser tapes = tapes_for(capacity);
+    TapePlan tape = tapes.within(room_for_tape({.passes = {PassKind::train}, .training = capacity.training}, 0));
+    if (tape.recomputed_blocks > 0) tape.recomputed_blocks = model_.block_count();
+    training = tapes.bytes_of(tape);
+  }
+  const Footprint least = footprint_of(capacity, capacity.least_cache_slots, training);
   const int64_t spare = memory_.device.free - bytes_taken(least) - in_place_bytes(capacity) - 2 * largest_slot(layout_);
-  return spare >= (capacity.has(PassKind::decode) ? 2 * footprint_of(capacity, 0).evaluation.device : 0);
+  return spare >= (capacity.has(PassKind::decode) ? 2 * footprint_of(capacity, 0, training).evaluation.device : 0);
+}
+
+TapeChooser MemoryPlanner::tapes_for(const Capacity& capacity) const {
+  return {model_, layout_.dtype, capacity.training, settings_.training.value(), is_for_gpu()};
+}
+
+// The KV cache takes turns with the tape, and so takes none of its room.
+TierBytes MemoryPlanner::room_for_tape(const Capacity& capacity, int64_t gathered) const {
+  const Footprint others = footprint_of(capacity, /*cache_slots=*/0, {});
+  const TierBytes staging = Executor::buffer_bytes_needed(layout_, {}, 0);
+  return {memory_.device.free - bytes_taken(others) - memory_.on_device(staging) - in_place_bytes(capacity) - gathered,
+          spare_host_bytes(others) - staging.host};
+}
+
+// Blocks are kept before more weights stay gathered than the overlap of gathers needs. Logits come after those.
+void MemoryPlanner::choose_tape(MemoryPlan& plan) const {
+  const TapeChooser tapes = tapes_for(plan.capacity);
+  const int64_t gathered = wanted_gather_bytes(plan.schedule);
+  const TapePlan tape = tapes.within(room_for_tape(plan.capacity, std::min(gathered, 3 * largest_slot(layout_))));
+  const int64_t spare = room_for_tape(plan.capacity, gathered).device - tapes.bytes_of(tape).device;
+  plan.tape = tapes.with_logits(tape, less_others_share(spare));
+  plan.footprint.training = tapes.bytes_of(plan.tape);
+}
+
+int64_t MemoryPlanner::wanted_gather_bytes(const Schedule& schedule) const {
+  return Executor::bytes_needed(layout_, make_plan(schedule, layout_.unit_sizes(), settings_.sharding.budget));
+}
+
+// Some memory is left to other programs: a sixteenth of a GPU's, or half of what a host has spare.
+int64_t MemoryPlanner::less_others_share(int64_t spare) const {
+  return spare - (is_for_gpu() ? std::min(memory_.device.total / 16, spare / 4) : spare / 2);
 }
 
 int64_t MemoryPlanner::in_place_bytes(const Capacity& capacity) const {
@@ -118,21 +159,20 @@ int64_t MemoryPlanner::in_place_bytes(const Capacity& capacity) const {
 }
 
 // Weights that can all stay gathered come first. If they cannot, the cache gets half of the room, since more rows then
-// share each gather. Some memory is left to other programs: a sixteenth of a GPU's, or half of what a host has spare.
+// share each gather.
 int64_t MemoryPlanner::choose_cache_slots(const MemoryPlan& plan) const {
   const Capacity& capacity = plan.capacity;
   const int64_t least = capacity.least_cache_slots;
   const int64_t wanted = capacity.inference.cache_slots;
   if (wanted <= least) return least;
-  const int64_t taken = bytes_taken(footprint_of(capacity, least));
+  const int64_t taken = bytes_taken(footprint_of(capacity, least, plan.footprint.training));
   const int64_t room = memory_.device.free - taken - in_place_bytes(capacity);
-  const int64_t gathered =
-      Executor::bytes_needed(layout_, make_plan(plan.schedule, layout_.unit_sizes(), settings_.sharding.budget));
+  const int64_t gathered = wanted_gather_bytes(plan.schedule);
   const int64_t spare = gathered <= room ? room - gathered : (room - 3 * largest_slot(layout_)) / 2;
-  const int64_t bytes = spare - (is_for_gpu() ? std::min(memory_.device.total / 16, spare / 4) : spare / 2);
+  const int64_t bytes = less_others_share(spare);
 
   const auto bytes_of = [&](int64_t pages) {
-    return bytes_taken(footprint_of(capacity, least + pages * kPageSlots)) - taken;
+    return bytes_taken(footprint_of(capacity, least + pages * kPageSlots, plan.footprint.training)) - taken;
   };
   int64_t fits = 0;
   constexpr int64_t kMostSlots = std::numeric_limits<int32_t>::max() - kPageSlots;
@@ -148,7 +188,7 @@ int64_t MemoryPlanner::spare_host_bytes(const Footprint& footprint) const {
   return memory_.host->free - reserve_of(*memory_.host) - footprint.total().host;
 }
 
-Footprint MemoryPlanner::footprint_of(const Capacity& capacity, int64_t cache_slots) const {
+Footprint MemoryPlanner::footprint_of(const Capacity& capacity, int64_t cache_slots, const TierBytes& training) const {
   BatchLimits inference = capacity.inference;
   inference.cache_slots = cache_slots;
   Footprint footprint{.weights = ShardStore::bytes_needed(layout_)};
@@ -157,8 +197,7 @@ Footprint MemoryPlanner::footprint_of(const Capacity& capacity, int64_t cache_sl
       footprint.reference = ShardStore::bytes_needed(layout_, /*with_frozen=*/false);
     footprint.gradients = Gradients::bytes_needed(layout_);
     footprint.optimizer = Optimizer::bytes_needed(layout_);
-    footprint.training = {Allocated<TrainingBuffers>::bytes_needed(model_, layout_.dtype, capacity.training,
-                                                                   settings_.training.value().recomputes)};
+    footprint.training = training;
   }
   Arena buffers;
   Arena slots;
@@ -223,8 +262,8 @@ std::optional<std::string> MemoryPlanner::find_shortfall(const MemoryPlan& plan)
     const auto& training = settings_.training;
     std::string batch;  // other batches have already been made as small as they can be
     if (training) {
-      batch = fmt::format(" stage 3, gradient_checkpointing, a smaller per_device_train_batch_size (now {})",
-                          training->micro_batch);
+      batch = fmt::format(" stage 3,{} a smaller per_device_train_batch_size (now {})",
+                          training->recomputes == false ? " gradient_checkpointing," : "", training->micro_batch);
     } else if (const int64_t rows = plan.capacity.inference.sequences; rows > 1) {
       batch = fmt::format(" a smaller per_device_eval_batch_size (now {})", rows);
     }

@@ -11,6 +11,7 @@
 #include "partition/planner.h"
 #include "runtime/engine/capacity.h"
 #include "runtime/engine/footprint.h"
+#include "runtime/engine/tape_choice.h"
 #include "runtime/job/deepspeed_config.h"
 
 namespace partita {
@@ -25,7 +26,7 @@ struct MemoryPlan {
   Capacity capacity;
   BatchLimits inference;  // the capacity's, with as much of the KV cache as memory allows
   Layout layout;
-  bool recomputes = false;  // gradient checkpointing
+  TapePlan tape;
   bool holds_reference = false;
   Schedule schedule;  // a segment for each of the capacity's passes
   Plan gathers;
@@ -59,7 +60,16 @@ class MemoryPlanner {
 
  private:
   // All but the gathered weights.
-  Footprint footprint_of(const Capacity& capacity, int64_t cache_slots) const;
+  Footprint footprint_of(const Capacity& capacity, int64_t cache_slots, const TierBytes& training) const;
+  // For a capacity that trains.
+  TapeChooser tapes_for(const Capacity& capacity) const;
+  // What its tape may take, beside gathered weights of so many bytes.
+  TierBytes room_for_tape(const Capacity& capacity, int64_t gathered) const;
+  void choose_tape(MemoryPlan& plan) const;
+  // Of all the gathered weights that the budget allows.
+  int64_t wanted_gather_bytes(const Schedule& schedule) const;
+  // Of spare memory, what may be taken.
+  int64_t less_others_share(int64_t spare) const;
   int64_t choose_cache_slots(const MemoryPlan& plan) const;
   // Of the buffers for decoding in place, if the job asks for that.
   int64_t in_place_bytes(const Capacity& capacity) const;

@@ -26,8 +26,9 @@ struct PassBuffers {
 };
 
 struct TrainingBuffers : PassBuffers {
-  TrainingBuffers(Arena& arena, const Model& model, DType dtype, const BatchLimits& capacity, bool recomputes)
-      : PassBuffers(arena, model, dtype, capacity, Kind::training), tape(arena, model, dtype, capacity, recomputes) {}
+  TrainingBuffers(Arena& arena, Arena& host, const Model& model, DType dtype, const BatchLimits& capacity,
+                  const TapePlan& plan)
+      : PassBuffers(arena, model, dtype, capacity, Kind::training), tape(arena, host, model, dtype, capacity, plan) {}
 
   Tape tape;
 };

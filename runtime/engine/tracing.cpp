@@ -9,7 +9,7 @@ namespace {
 
 Segment record_pass(const Model& model, PassKind kind, Mode mode) {
   Arena no_memory;
-  const TrainingBuffers buffers(no_memory, model, DType::f32, {}, /*recomputes=*/false);
+  const TrainingBuffers buffers(no_memory, no_memory, model, DType::f32, {}, {});
   const std::unique_ptr<Kernels> kernels = make_cpu_kernels();
   const std::unique_ptr<TrainingKernels> training_kernels = make_cpu_training_kernels();
   FinishRecorder gradients;

@@ -97,15 +97,16 @@ class GenerationReader {
     settings.start_token = start ? *start : token(keys_.bos_token_id).value_or(spec_.decoder_start_token);
   }
 
-  static Length stated_length(const IntegerKey& key, bool counts_prompt) {
-    return {key.stated_up_to(kLongestRow).value(), counts_prompt, key.setting().key(), /*is_stated=*/true};
+  Length stated_length(const IntegerKey& key, bool counts_prompt) const {
+    return {key.stated_up_to(std::max(kUsualRow, most_positions(spec_))).value(), counts_prompt, key.setting().key(),
+            /*is_stated=*/true};
   }
 
   // A checkpoint's own length may be far more than anyone generates.
   std::optional<Length> stored_length(const IntegerKey& key, bool counts_prompt) const {
     const Setting stored(stored_, key.name());
     if (!stored || plain_value(stored.value()).is_null()) return std::nullopt;
-    return Length{std::min(key.read(stored).value(), kLongestRow), counts_prompt, stored.key()};
+    return Length{std::min(key.read(stored).value(), kUsualRow), counts_prompt, stored.key()};
   }
 
   Length max_length() const {

@@ -163,8 +163,8 @@ TrainingSettings read_training_settings(const Job& job, const ConfigSection& con
   read_order(job, settings);
   settings.optimizer = read_optimizer_settings(job.optimizer, config);
   read_schedule(job, config, settings);
-  settings.recomputes = job.training.gradient_checkpointing.value();
-  settings.may_recompute = job.method.has_trls_defaults && !job.training.gradient_checkpointing;
+  settings.recomputes = job.training.gradient_checkpointing.stated();
+  settings.offloads_activations = job.training.activation_offloading.value();
   settings.measures_tokens = job.method.has_trls_defaults;
   settings.has_dropout = !job.training.disable_dropout.value();
   settings.router_loss_weight = job.training.router_aux_loss_coef.stated();

@@ -58,10 +58,10 @@ struct TrainingSettings {
   bool averages_tokens = true;  // over all ranks; otherwise the loss is the mean of the ranks' own means
   OptimizerSettings optimizer;
   LearningRate learning_rate;
-  LossScaler::Settings loss_scale;  // a constant 1, except in fp16
-  bool recomputes = false;          // gradient_checkpointing
-  bool may_recompute = false;       // the job leaves that to what memory demands
-  bool measures_tokens = false;     // the log has TRL's num_tokens, and measures such as the entropy
+  LossScaler::Settings loss_scale;    // a constant 1, except in fp16
+  std::optional<bool> recomputes;     // gradient_checkpointing; unset, as far as memory demands
+  bool offloads_activations = false;  // even if memory does not demand it
+  bool measures_tokens = false;       // the log has TRL's num_tokens, and measures such as the entropy
   bool has_dropout = true;
   std::optional<double> router_loss_weight;  // in place of the model's
   bool adds_router_loss = false;             // even if the model does not ask for it

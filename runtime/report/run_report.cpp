@@ -31,6 +31,14 @@ Json describe_memory(const Footprint& footprint) {
 
 }  // namespace
 
+Json describe_tape(const MemoryPlan& plan) {
+  const BatchLimits& limits = plan.capacity.training;
+  return {{"pass_tokens", limits.source_tokens + limits.target_tokens},
+          {"recomputed_blocks", plan.tape.recomputed_blocks},
+          {"repeated_attentions", plan.tape.repeated_attentions},
+          {"offloaded_blocks", plan.tape.offloaded_blocks}};
+}
+
 Json report_runtime(World& world, const Engine& engine, int64_t plans) {
   const EngineCounts engine_counts = engine.counts();
   const Layout& layout = engine.plan().layout;
@@ -69,6 +77,7 @@ Json report_runtime(World& world, const Engine& engine, int64_t plans) {
               {"device_allocations", engine.device().allocations()},
               {"graphs", engine_counts.graphs},
               {"graph_capture_seconds", engine_counts.capture_seconds}};
+  if (engine.plan().capacity.has(PassKind::train)) report.update(describe_tape(engine.plan()));
   if (engine.plan().capacity.has(PassKind::decode)) {
     report["kv_cache_tokens"] = engine.plan().inference.cache_slots;
     report["preemptions"] = engine_counts.preemptions;

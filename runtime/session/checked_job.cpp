@@ -50,7 +50,7 @@ int64_t default_block_size(const DataKeys& keys, const ModelFolder& folder) {
   const std::filesystem::path path = folder.tokenizer_path / "tokenizer_config.json";
   const Settings config = folder.tokenizer && exists(path) ? Settings(read_json_object(path), path) : Settings();
   const double longest = config.get<double>("model_max_length").value_or(Setting::kNoLimit);
-  const int64_t positions = most_positions(folder.spec);
+  const int64_t positions = std::min(kUsualRow, most_positions(folder.spec));
   return longest > static_cast<double>(positions) ? std::min(keys.block_size.by_default(), positions)
                                                   : std::llround(std::max(longest, 2.0));
 }

@@ -31,7 +31,6 @@ std::unique_ptr<LoadedModel> load_model(World& world, const Job& job, std::optio
   for (EvalSet* set : sets) model->cut(*set);
   if (sets.empty()) model->reserve_exactly({});
   for (const EvalSet* set : sets) model->reserve_exactly(*set);
-  if (checked.engine.training) checked.engine.training->recomputes = model->plan()->recomputes;
   return model;
 }
 
@@ -59,8 +58,6 @@ void add_job_notices(World& world, const CheckedJob& checked, const LoadedModel&
     notices.add_rows(set->data);
     notices.add(set->batch_notice);
   }
-  if (const auto& training = checked.engine.training; training && training->may_recompute && training->recomputes)
-    notices.add(kRecomputingNotice);
   if (const MemoryPlan* plan = model.plan()) notices.add_all(plan->notices);
 }
 

@@ -22,14 +22,7 @@ const MemoryPlanner& LoadedModel::planner() {
     throw InputError("{} cannot compute in bf16; use fp16, or set bf16 to false for fp32", backend_.device->name());
   });
   memory_ = memory;
-  planner_.emplace(*weights_.model, settings_, world_.placement(), memory);
-  settle_recomputing(training_);
-  return planner_.value();
-}
-
-void LoadedModel::settle_recomputing(const Capacity& needed) {
-  if (!read_together(world_, [&] { return recompute_if_needed(settings_, planner_.value(), needed); })) return;
-  planner_.emplace(*weights_.model, settings_, world_.placement(), memory_.value());
+  return planner_.emplace(*weights_.model, settings_, world_.placement(), memory);
 }
 
 void LoadedModel::cut(EvalSet& set) {
@@ -67,9 +60,6 @@ void LoadedModel::reserve(const EvalSet& set, const Capacity& training, bool lea
   if (plan_ && grown == before) return;
 
   ++plans_;
-  // An engine keeps its tape unless the training capacity changes.
-  if (!engine_ || grown.training != before.training)
-    settle_recomputing(covering(all_training, capacity_for(set, set.limits, own)));
   plan_ = read_together(world_, [&] {
     MemoryPlan alone = plan_alone(set, all_training);
     if (!backend_.disks) backend_.disks = open_disks(settings_.offload, alone.footprint);
@@ -77,6 +67,7 @@ void LoadedModel::reserve(const EvalSet& set, const Capacity& training, bool lea
     for (const Capacity& capacity : {leaves_headroom ? with_set(with_headroom(grown, before)) : grown, grown}) {
       if (capacity == alone.capacity) break;
       MemoryPlan roomy = own.plan(capacity);
+      if (capacity != grown && roomy.tape.recomputed_blocks > alone.tape.recomputed_blocks) continue;
       if (!roomy.shortfall && (!decodes || roomy.decoding.strategy == alone.decoding.strategy)) return roomy;
     }
     return alone;
@@ -115,8 +106,10 @@ Evaluation LoadedModel::evaluate(const EvalSet& set, const EvaluationCallbacks& 
 TrainStep& LoadedModel::train_step(const Capacity& needed) {
   reserve({}, needed, /*leaves_headroom=*/true);
   Engine& own = engine();
-  own.set_training_limits(covering(training_, needed).training);
-  return train_step_ ? *train_step_ : train_step_.emplace(world_, backend_, own, weights_, settings_.training.value());
+  TrainStep& step =
+      train_step_ ? *train_step_ : train_step_.emplace(world_, backend_, own, weights_, settings_.training.value());
+  step.set_limits(covering(training_, needed).training);
+  return step;
 }
 
 Engine& LoadedModel::engine_to_score(const Capacity& needed) {

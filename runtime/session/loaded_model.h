@@ -46,15 +46,13 @@ class LoadedModel final : public Policy {
   // Null until they are made.
   const MemoryPlan* plan() const { return plan_ ? &*plan_ : nullptr; }
   const Engine* existing_engine() const { return engine_ ? &*engine_ : nullptr; }
-  const TrainStep* existing_train_step() const { return train_step_ ? &*train_step_ : nullptr; }
+  TrainStep* existing_train_step() { return train_step_ ? &*train_step_ : nullptr; }
   // How many times it has planned.
   int64_t plans() const { return plans_; }
   int64_t spare_host_bytes() const { return planner_.value().spare_host_bytes(plan_.value().footprint); }
 
  private:
   const MemoryPlanner& planner();
-  // Plans with gradient checkpointing from here on, if the job leaves that open and `needed` does not fit without it.
-  void settle_recomputing(const Capacity& needed);
   void reserve(const EvalSet& set, const Capacity& training, bool leaves_headroom);
   // Throws InputError if it does not fit.
   MemoryPlan plan_alone(const EvalSet& set, const Capacity& training) const;

@@ -46,7 +46,7 @@ Json resolved_training_keys(const TrainingSettings& training) {
             {"adam_beta2", optimizer.beta2},
             {"adam_epsilon", optimizer.epsilon},
             {"max_grad_norm", optimizer.max_gradient_norm},
-            {"gradient_checkpointing", training.recomputes},
+            {"gradient_checkpointing", training.recomputes.value_or(false)},
             {"logging_first_step", training.logs_first_step},
             {"eval_delay", training.evaluation_delay},
             {"load_best_model_at_end", training.best && training.best->loads_at_end}};

@@ -8,8 +8,8 @@ namespace partita {
 namespace {
 
 SavedState state_to_save(Session& session) {
-  const LoadedModel& model = session.model();
-  const TrainStep* step = model.existing_train_step();
+  LoadedModel& model = session.model();
+  TrainStep* step = model.existing_train_step();
   const CheckedJob& checked = session.checked();
   const bool is_root = session.world().is_root();
   SavedState state =

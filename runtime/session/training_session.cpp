@@ -232,7 +232,7 @@ Json TrainingSession::step(const std::optional<RowSource>& rows, std::optional<d
   const RecipeParts parts = checked.recipe_parts(world_, session_.model());
   TrainingLoop& loop = begin();
   session_.model().train_step(parts.capacity_for(data));
-  if (settings_.may_recompute && session_.model().plan()->recomputes) notices.add(kRecomputingNotice);
+  notices.add_all(session_.model().plan()->notices);
   if (data.has_conversations && session_.learn_turn_end()) saver_->set_generation_config(checked.saved_generation);
   session_.training().checkpoint_of_weights.reset();
   Supervised supervised(parts, checked.engine.loss,

@@ -40,7 +40,7 @@ class Objective {
   virtual WeightedLabels weigh(std::span<const ScoredRow> rows) = 0;
 
   virtual float temperature() const { return 1; }
-  // Whether neighbouring rows often have one prompt. Passes are then filled by tokens, and not by rows.
+  // Whether neighbouring rows often have one prompt, which they may then share.
   virtual bool has_groups() const { return false; }
 };
 

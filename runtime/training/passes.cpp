@@ -38,6 +38,7 @@ MicroBatch micro_batch_of(const std::vector<Example>& examples, const RowIndices
     batch.sources.push_back(example.source);
     batch.inputs.push_back(example.inputs);
     batch.labels.push_back(example.labels);
+    batch.is_sampled = example.is_sampled;
   }
   return batch;
 }
@@ -56,7 +57,8 @@ std::vector<ScoredRow> scored_rows(const std::vector<Example>& examples, const R
 double evaluate_objective(World& world, Engine& engine, const std::vector<Example>& examples, const RowIndices& rows,
                           const BatchLimits& limits, Objective& objective, const std::function<void()>& poll) {
   double loss = 0;
-  for (const RowIndices& places : deal_by_tokens(examples, rows, limits, /*shares_prompts=*/true, world.placement())) {
+  for (const RowIndices& places : deal_by_tokens(
+           examples, rows, {limits, engine.model().spec().hidden, /*shares_prompts=*/true}, world.placement())) {
     MicroBatch batch = micro_batch_of(examples, rows, places);
     batch.temperature = objective.temperature();
     batch.shares_prompts = true;

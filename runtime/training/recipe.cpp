@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "runtime/data/token_dealing.h"
 
 namespace partita {
 namespace {
@@ -25,10 +26,9 @@ Capacity training_capacity(const Dataset& data, const TrainingSettings& settings
   // Copies of a prompt's keys cost far less than its activations, but need some bound.
   constexpr int64_t kMostCopies = 4;
   const bool are_pairs = data.kind == DataKind::pairs;
-  BatchLimits limits = are_pairs ? limits_of_training(data.examples, settings.micro_batch)
+  BatchLimits limits = are_pairs ? limits_by_tokens(data.examples, settings)
                                  : limits_of_completions(data.examples, settings.micro_batch, has_encoder);
-  // Twice a rank's rows of a step, so that tokens decide the passes.
-  limits.sequences = std::min(2 * settings.micro_batch * settings.accumulation * (are_pairs ? 2 : 1), kLargestBatch);
+  if (!are_pairs) limits.sequences = std::min(most_packs_of_a_pass(settings), kLargestBatch);
   if (!has_encoder) limits.unshared_tokens = limits.target_tokens * (are_pairs ? 2 : kMostCopies);
   Capacity capacity{{PassKind::train, PassKind::score}, limits, limits};
   if (has_encoder) capacity.passes.insert(PassKind::prefill);

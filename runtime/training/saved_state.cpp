@@ -23,10 +23,9 @@ void read_run(const SavedState& state, StatePart part, const RowRun& run, float*
 
 }  // namespace
 
-SavedState state_of(const TrainStep& step) {
-  const Optimizer& optimizer = step.optimizer();
-  const auto read = [&optimizer](StatePart part, const RowRun& run, float* host) { optimizer.read(part, run, host); };
-  return {step.layout().table, step.layout().dtype, optimizer.saved_runs(), read};
+SavedState state_of(TrainStep& step) {
+  const auto read = [&step](StatePart part, const RowRun& run, float* host) { step.optimizer().read(part, run, host); };
+  return {step.layout().table, step.layout().dtype, step.optimizer().saved_runs(), read};
 }
 
 SavedState unchanged_state(const ModelWeights& weights, DType dtype, bool is_root) {

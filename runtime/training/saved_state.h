@@ -26,7 +26,7 @@ struct SavedState {
 };
 
 // What `step` has trained. It must outlive the result, like the next one's `weights`.
-SavedState state_of(const TrainStep& step);
+SavedState state_of(TrainStep& step);
 // The weights as their files hold them, all on rank 0.
 SavedState unchanged_state(const ModelWeights& weights, DType dtype, bool is_root);
 

@@ -41,14 +41,11 @@ void TrainingTotals::add(const StepResult& step) {
 }
 
 Capacity training_capacity(const std::vector<Example>& examples, const TrainingSettings& settings) {
-  return {{PassKind::train}, examples.empty() ? BatchLimits() : limits_of_training(examples, settings.micro_batch)};
-}
-
-bool recompute_if_needed(EngineSettings& settings, const MemoryPlanner& planner, const Capacity& needed) {
-  std::optional<TrainingSettings>& training = settings.training;
-  if (!training || !training->may_recompute || training->recomputes) return false;
-  training->recomputes = planner.plan(needed).shortfall.has_value();
-  return training->recomputes;
+  if (examples.empty()) return {{PassKind::train}};
+  // A mean for each rank needs the rows to be dealt as accelerate does it.
+  return {
+      {PassKind::train},
+      settings.averages_tokens ? limits_by_tokens(examples, settings) : limits_by_rows(examples, settings.micro_batch)};
 }
 
 TrainStep::TrainStep(World& world, Backend& backend, Engine& engine, const ModelWeights& weights,
@@ -56,6 +53,7 @@ TrainStep::TrainStep(World& world, Backend& backend, Engine& engine, const Model
     : world_(world),
       engine_(engine),
       settings_(settings),
+      limits_(engine.plan().capacity.training),
       gradients_(engine.device(), *backend.training_kernels, backend.collectives.get(), layout(),
                  engine.plan().schedule[engine.plan().segment_of(PassKind::train)].finishes,
                  backend.disks.value().gradients.get()),
@@ -92,12 +90,13 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
   ++steps_;
 
   const Placement placement = world_.placement();
-  const bool averages_ranks = !settings_.averages_tokens && count > 0;
+  const bool averages_ranks = !settings_.averages_tokens && count > 0 && !objective.has_groups();
   const std::vector<RowIndices> micro_batches =
-      objective.has_groups()
-          ? deal_by_tokens(examples, rows, engine_.training_limits(), !settings_.has_dropout, placement)
-      : !averages_ranks ? deal(examples, rows, settings_.micro_batch, placement)
-                        : deal_in_turn(packs, settings_.micro_batch, placement);
+      averages_ranks
+          ? deal_in_turn(packs, settings_.micro_batch, placement)
+          : deal_by_tokens(examples, rows,
+                           {limits_, engine_.model().spec().hidden, objective.has_groups() && !settings_.has_dropout},
+                           placement);
   double own_divisor = divisor;
   if (averages_ranks) {
     int64_t own_count = 0;
@@ -206,7 +205,10 @@ void TrainStep::update(const StepResult& step) {
                     .decoupled = adam.decoupled,
                     .first_correction = correction(adam.beta1),
                     .second_correction = correction(adam.beta2)};
-  engine_.change_weights([&] { optimizer_.step(gradients_, rule, adam.decays_everything); });
+  const std::vector<size_t> order = in_order_of_use(engine_.plan().schedule, layout().units.size());
+  std::function<void(UnitId)> settle;
+  if (optimizer_.leaves_units()) settle = [this](UnitId unit) { optimizer_.settle(unit); };
+  engine_.change_weights([&] { optimizer_.step(gradients_, rule, adam.decays_everything, order); }, settle);
 }
 
 void TrainStep::load_weights(const WeightReader& reader) {

@@ -44,12 +44,6 @@ class Divergence : public Error {
 // What steps on any of `examples` need of an engine.
 Capacity training_capacity(const std::vector<Example>& examples, const TrainingSettings& settings);
 
-// Turns gradient checkpointing on if the job leaves that open, and `needed` does not fit under `planner`, which was
-// made from `settings`. Returns whether it did.
-bool recompute_if_needed(EngineSettings& settings, const MemoryPlanner& planner, const Capacity& needed);
-constexpr const char* kRecomputingNotice =
-    "gradient_checkpointing is on, since a step does not fit in memory without it";
-
 // Takes optimizer steps on an engine's weights: forward, the objective and backward for each micro-batch, and then the
 // update. It holds this rank's gradients and optimizer state, and knows no data set.
 class TrainStep {
@@ -59,6 +53,8 @@ class TrainStep {
   TrainStep(World& world, Backend& backend, Engine& engine, const ModelWeights& weights,
             const TrainingSettings& settings);
 
+  // Later steps are cut into passes within these, which lie within the engine's capacity. At first they are that.
+  void set_limits(const BatchLimits& limits) { limits_ = limits; }
   // Collective, and it may throw Divergence. Every rank passes all the step's `rows`, and computes its share of them.
   // `stopwatch` has run since the step began.
   StepResult run(const std::vector<Example>& examples, const RowIndices& rows, Objective& objective,
@@ -72,7 +68,11 @@ class TrainStep {
   // With the optimizer's, what a checkpoint needs of it to carry on.
   Json state() const;
   const TrainingTotals& totals() const { return totals_; }
-  const Optimizer& optimizer() const { return optimizer_; }
+  // With this rank's rows of the last update all stepped.
+  const Optimizer& optimizer() {
+    optimizer_.settle_own_rows();
+    return optimizer_;
+  }
   const Layout& layout() const { return engine_.store().layout(); }
 
  private:
@@ -97,6 +97,7 @@ class TrainStep {
   World& world_;
   Engine& engine_;
   const TrainingSettings& settings_;
+  BatchLimits limits_;
   Gradients gradients_;
   Optimizer optimizer_;
   LossScaler scaler_;

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from models import FAMILIES, write_model
+from models import FAMILIES, each_family, write_model
 from oracle import assert_matches
 from support import PARTITA, REAL_CONFIGS, evaluate, flags, run, the_error, with_usable_disk, write_rows, zero3
 from training_support import RECIPE, assert_same_state, split, train, training_rows, try_to_train
@@ -100,6 +100,21 @@ def test_tied_weights_and_a_share_of_the_optimizer(tmp_path, disk, device, famil
         assert_same_state(plain.folder / "checkpoint-3", moved.folder / "checkpoint-3")
         sizes.append(moved.report["offloaded_disk_bytes"])
     assert 0.3 < sizes[0] / sizes[1] < 0.7
+
+
+@pytest.mark.parametrize("family", each_family({"gpt-oss"}))
+def test_each_family_trains_and_generates_with_everything_offloaded(tmp_path, disk, device, family):
+    model = write_model(tmp_path / "model", FAMILIES[family])
+    rows = write_rows(model / "rows.jsonl", training_rows(FAMILIES[family]))
+    job = RECIPE | {"model_name_or_path": model, "train_file": rows, "max_steps": 2, "save_strategy": "steps"}
+    job |= {"validation_file": rows, "max_eval_samples": 3, "predict_with_generate": True, "max_new_tokens": 6}
+    job |= split(2, max_live_parameters=1) | {"device": device, "decode_strategy": "gather"}
+    plain = train(tmp_path / "plain", **job)
+    moved = train(tmp_path / "moved", **job | {"deepspeed": offloaded(job["deepspeed"], disk, "cpu", "cpu")})
+    assert moved.report["offloaded_host_bytes"] > 0
+    assert (moved.steps, moved.predictions) == (plain.steps, plain.predictions)
+    assert len(moved.predictions) == 3
+    assert_same_state(plain.folder / "checkpoint-2", moved.folder / "checkpoint-2")
 
 
 def test_the_best_checkpoint_is_loaded_into_offloaded_shards(tmp_path, tiny, tiny_training, disk):

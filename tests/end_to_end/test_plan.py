@@ -158,7 +158,7 @@ def with_changes(job, changes):
     ],
 )
 def test_the_advised_changes_fit_and_none_is_spare(training, ranks, memory_gib, smallest):
-    job = training | {"num_ranks": ranks, "cluster": {"memory_gib": memory_gib}}
+    job = training | {"num_ranks": ranks, "cluster": {"memory_gib": memory_gib}, "gradient_checkpointing": False}
     planned = plan(**job)
     assert not planned["fits"] and "simulated" not in planned
     advised = planned["changes_that_fit"][0]

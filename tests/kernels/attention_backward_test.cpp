@@ -184,6 +184,21 @@ TEST_P(AttentionBackwardTest, WithALongWindow) {
   check({"decoder", {333}, {333}, true, Bias::by_distance, 0.1F, 150}, {2, 64, 1, 2});
 }
 
+// These have kernels of their own on Hopper.
+TEST_P(AttentionBackwardTest, WithinLongSequences) {
+  if (!is_on_gpu() || dtype() == DType::f32) GTEST_SKIP() << "it has one kernel";
+  const std::vector<int32_t> lengths{650, 1, 0, 385};
+  for (const Case& test :
+       {Case{"decoder", lengths, lengths, true}, Case{"sinks", lengths, lengths, true, Bias::sinks, 0, 150},
+        Case{"last queries", lengths, {687, 300, 4, 385}, true, Bias::cap, 0, 200},
+        Case{"cross", lengths, {130, 64, 9, 260}, false}}) {
+    for (const Heads& heads :
+         {Heads{2, 64, 1, 2}, Heads{2, 40, 1}, Heads{2, 128, 1, 2}, Heads{1, 72, 0.25F}, Heads{2, 256, 0.5F, 2}})
+      check(test, heads);
+  }
+  check({"one long among short", {1, 1600, 2, 1, 3, 1}, {1, 1600, 2, 1, 3, 1}, true}, {1, 64, 1});
+}
+
 TEST_P(AttentionBackwardTest, WithManyHeadsAndSequences) {
   const std::vector<int32_t> lengths{9, 130, 1, 16, 17, 33, 2};
   check({"decoder", lengths, lengths, true, Bias::by_distance, 0.1F}, {12, 8, 1, 2});

@@ -59,6 +59,32 @@ TEST_P(AttentionTest, WithinLongSequencesBesideOneThatIsNotFinite) {
   }
 }
 
+// Empty sequences make the others short on average, which takes another kernel and another numbering of the tiles.
+TEST_P(AttentionTest, GivesLongSequencesTheSameBitsAmongShortOnes) {
+  if (!is_on_gpu()) GTEST_SKIP() << "the CPU has one kernel";
+  const std::vector<int32_t> lengths{1700, 1, 513, 70};
+  std::vector<int32_t> with_empty_ones = lengths;
+  with_empty_ones.resize(40);
+  for (const Heads& heads : kHeads) {
+    for (const auto& [kind, window] : {std::pair{Bias::none, 0}, {Bias::cap, 700}, {Bias::sinks, 128}}) {
+      const Problem problem = make_problem(heads, window, offsets_of(lengths).back(), offsets_of(lengths).back(), kind);
+      const auto attend = [&](const Sequences& all) {
+        const Tensor output = poisoned(problem.queries.rows, heads.width(), dtype());
+        kernels_->attend({problem.heads,
+                          bias_of(problem),
+                          true,
+                          all,
+                          all,
+                          put(problem.queries, dtype()),
+                          {put(problem.keys, dtype()), put(problem.values, dtype())},
+                          output});
+        return get(output).values;
+      };
+      EXPECT_TRUE(attend(sequences(lengths)) == attend(sequences(with_empty_ones))) << heads.size << ", " << window;
+    }
+  }
+}
+
 TEST_P(AttentionTest, GivesTheLastQueriesTheBitsOfTheWholeSequence) {
   for (const Heads& heads : kHeads) {
     const Problem problem = make_problem(heads, 0, 700, 700, Bias::none);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "tests/kernels/harness.h"
 #include "tests/kernels/reference.h"
@@ -154,7 +155,7 @@ TEST_P(KernelTest, ActivatesForwardAndBackward) {
         ActivateOp op{put(input, dtype(), shape.gap, shape.offset), activation, gated,
                       dropout_for(shape.rows, shape.rows == 20 ? 0 : 0.25F),
                       poisoned(shape.rows, shape.cols, dtype(), shape.gap)};
-        training_->activate(op);
+        kernels_->activate(op);
         expect_close(op.activated, dropped(activated(input, activation, gated), op.dropout, *device_), dtype());
 
         const Matrix forward = get(op.activated);
@@ -164,6 +165,56 @@ TEST_P(KernelTest, ActivatesForwardAndBackward) {
         EXPECT_TRUE(get(op.activated).values == forward.values);
         expect_close(op.gate_up, activation_gradient(input, op, dropped(gradient, op.dropout, *device_)), dtype());
       }
+    }
+  }
+}
+
+// The larger shape has more tiles than a GPU has multiprocessors, and tiles that are cut at both edges.
+TEST_P(KernelTest, GoesOnFromAMatmulThroughAnActivation) {
+  for (const auto& [rows, width] : {std::pair{7, 37}, is_on_gpu() ? std::pair{2100, 2112} : std::pair{40, 64}}) {
+    for (const auto& [activation, gated, rate] : {std::tuple{Activation::silu, true, 0.0F},
+                                                  {Activation::gelu_tanh, true, 0.25F},
+                                                  {Activation::gelu, false, 0.0F}}) {
+      SCOPED_TRACE(fmt::format("{} rows, activation {}", rows, static_cast<int>(activation)));
+      const Matrix left = random(rows, 64, 0.125);
+      const Matrix right = random(64, width);
+      const Matrix input = random(rows, gated ? 2 * width : width, 2);
+      const bool accumulate = activation != Activation::silu;
+      // As an adapter's share is. The product is rounded before they are added, which would show if they cancelled.
+      const Matrix before = accumulate ? random(rows, width, 0.125) : Matrix(rows, width);
+      const ActivateOp op{put(input, dtype()), activation, gated, dropout_for(rows, rate), put(before, dtype())};
+      training_->matmul({.left = put(left, dtype()),
+                         .right = put(right, dtype()),
+                         .output = op.activated,
+                         .accumulate = accumulate,
+                         .activation = op});
+      const Matrix gradient = before + product(left, transposed(right));
+      expect_close(op.activated, dropped(activated(input, activation, gated), op.dropout, *device_), dtype());
+      expect_close(op.gate_up, activation_gradient(input, op, dropped(gradient, op.dropout, *device_)), dtype());
+    }
+  }
+}
+
+TEST_P(KernelTest, SquaresAWeightsGradientAsItSumsIt) {
+  for (const auto& [rows, cols] : {std::pair{7, 37}, is_on_gpu() ? std::pair{2112, 2112} : std::pair{64, 128}}) {
+    for (const bool accumulate : {false, true}) {
+      const Matrix left = random(75, rows);
+      const Matrix right = random(75, cols);
+      const Matrix before = random(rows, cols);
+      const MatmulOp op{.left = put(left, dtype()),
+                        .transposes_left = true,
+                        .right = put(right, dtype()),
+                        .output = put(before, DType::f32),
+                        .accumulate = accumulate,
+                        .squares = {put(Matrix(1, TrainingKernels::kPartialSums, 1), DType::f32), 0.5F}};
+      training_->matmul(op);
+      const Matrix expected = (accumulate ? before : Matrix(rows, cols)) + product(transposed(left), transposed(right));
+      expect_close(op.output, expected, DType::f32);
+      const std::vector<double> sums = get(op.squares.partial_sums).values;
+      const double squares =
+          std::inner_product(expected.values.begin(), expected.values.end(), expected.values.begin(), 0.0) / 4;
+      EXPECT_NEAR(std::accumulate(sums.begin(), sums.end(), 0.0), squares + TrainingKernels::kPartialSums,
+                  1e-5 * squares);
     }
   }
 }
@@ -197,6 +248,8 @@ TEST_P(KernelTest, FindsTheGradientsOfEachNorm) {
                         .weight_gradient = vector(test.has_weight, weight_gradient, DType::f32),
                         .bias_gradient = vector(test.has_bias, bias_before, DType::f32)};
       op.input_gradient = test.in_place ? op.output_gradient : put(before, DType::f32, shape.gap);
+      op.narrow_gradient = poisoned(shape.rows, shape.cols, dtype(), shape.gap);
+      op.dropout = dropout_for(shape.rows, test.has_bias ? 0.25F : 0);
       training_->normalize_backward(op);
 
       if (test.has_bias) expect_close(op.bias_gradient, bias_before + column_sums(gradient), DType::f32);
@@ -207,6 +260,7 @@ TEST_P(KernelTest, FindsTheGradientsOfEachNorm) {
         for (double& value : gradient.values) value *= op.norm.scale;
       }
       expect_close(op.input_gradient, before + gradient, DType::f32);
+      expect_close(op.narrow_gradient, dropped(before + gradient, op.dropout, *device_), dtype());
       if (test.has_weight) expect_close(op.weight_gradient, weight_gradient, DType::f32);
     }
   }

@@ -62,15 +62,18 @@ class CachedAttentionTest : public AttentionFixture {
   bool divides() const { return kernels_->attention_blocks(problem_.heads) > 0; }
   int32_t end_of(int32_t position) const { return causal_ ? position + 1 : static_cast<int32_t>(memory_.rows); }
 
-  void expect_same_bits(const std::vector<int32_t>& positions, const std::vector<AttentionItem>& items,
-                        const std::vector<int32_t>& first_partials, const Tensor& cache, const Tensor& fresh = {}) {
+  // With fewer rows than items, so that a GPU's blocks take several each.
+  AttentionWork work_of(const std::vector<AttentionItem>& items) {
     constexpr int64_t kWords = sizeof(AttentionItem) / sizeof(int32_t);
     const auto* words = reinterpret_cast<const int32_t*>(items.data());
+    return {put({words, words + items.size() * kWords}, kWords).slice_rows(0, ceil_div(std::ssize(items), 2)),
+            put({static_cast<int32_t>(items.size())})};
+  }
+
+  void expect_same_bits(const std::vector<int32_t>& positions, const std::vector<AttentionItem>& items,
+                        const std::vector<int32_t>& first_partials, const Tensor& cache, const Tensor& fresh = {}) {
     const Heads& heads = problem_.heads;
-    // Fewer rows than items, so that a GPU's blocks take several each.
-    AttentionWork work{
-        put({words, words + items.size() * kWords}, kWords).slice_rows(0, ceil_div(std::ssize(items), 2)),
-        put({static_cast<int32_t>(items.size())})};
+    AttentionWork work = work_of(items);
     if (!first_partials.empty()) {
       work.first_partials = put(first_partials);
       work.partials = poisoned(first_partials.back(), AttentionWork::partial_width(heads), DType::f32);
@@ -208,6 +211,58 @@ TEST_P(CachedAttentionTest, WithALargeGroup) {
     check_chunk(500, 30);
     check_decoding(529, kSegment);
     check_decoding(100, kSegment);
+  }
+}
+
+// Two tokens that share their first segment decode in one step.
+TEST_P(CachedAttentionTest, TurnsAsARotationWould) {
+  constexpr int32_t kKeys = 1200;
+  const std::vector<int32_t> positions{700, 1100};
+  for (const Heads& heads :
+       {Heads{4, 64, 0.125F, 4}, Heads{4, 128, 0.1F, 2}, Heads{2, 256, 0.1F, 2}, Heads{2, 80, 0.1F, 1}}) {
+    for (const bool has_norms : {false, true}) {
+      SCOPED_TRACE(fmt::format("head size {}, norms {}", heads.size, has_norms));
+      std::vector<AttentionItem> items{{0, 1, 700, 700, 0, 0, 701}, {1, 1, 1100, 1100, 1, 0, 1101}};
+      if (kernels_->attention_blocks(heads) > 0) {
+        items = {{0, 2, 700, 1100, 0, 0, kSegment, 0},
+                 {0, 1, 700, 700, 0, kSegment, 701, 1},
+                 {1, 1, 1100, 1100, 1, kSegment, 2 * kSegment, 1},
+                 {1, 1, 1100, 1100, 1, 2 * kSegment, 1101, 2}};
+      }
+      std::vector<int32_t> slots(2 * kKeys);
+      std::iota(slots.begin(), slots.end(), 0);
+      const Matrix projected = random(2, heads.width() + 2 * heads.key_width());
+      const Matrix memory = random(2 * kKeys, 2 * heads.key_width());
+      const auto norm = [&] {
+        return has_norms ? Norm{NormKind::rms, put(random(1, heads.size), dtype()), {}, 1e-6F} : Norm();
+      };
+      RotaryOp turn{heads, {},    put(positions), put(random(1, heads.size / 2), DType::f32),
+                    false, 1.25F, norm(),         norm()};
+      const auto results_of = [&](bool at_once) {
+        const Tensor all = put(projected, dtype());
+        turn.vectors = all.slice_cols(0, heads.width() + heads.key_width());
+        AttentionWork work = work_of(items);
+        if (items.size() > 2) {
+          work.first_partials = put({0, 2, 5});
+          work.partials = poisoned(5, AttentionWork::partial_width(heads), DType::f32);
+        }
+        const CachedAttentionOp op{heads,
+                                   {},
+                                   true,
+                                   all.slice_cols(0, heads.width()),
+                                   turn.positions,
+                                   poisoned(2, heads.width(), dtype()),
+                                   put(memory, dtype()),
+                                   put(slots, kKeys),
+                                   work,
+                                   all.slice_cols(heads.width(), 2 * heads.key_width()),
+                                   true};
+        if (!at_once) kernels_->rotate(turn);
+        at_once ? kernels_->turn_and_attend(turn, op) : kernels_->attend_cached(op);
+        return std::pair{get(op.output).values, get(op.cache).values};
+      };
+      EXPECT_TRUE(results_of(true) == results_of(false));
+    }
   }
 }
 

@@ -42,6 +42,7 @@ class KernelTest : public testing::TestWithParam<std::tuple<std::string, DType>>
   void SetUp() override;
 
   static DType dtype() { return std::get<DType>(GetParam()); }
+  static bool is_on_gpu() { return std::get<std::string>(GetParam()) == "cuda"; }
   // Normal values that bf16 and fp16 both hold exactly.
   Matrix random(int64_t rows, int64_t cols, double deviation = 1);
 

@@ -60,8 +60,7 @@ TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
     const bool keeps_logits = gap == 0;
     const auto folded = [&](int first, int count) {
       FoldLogitsOp op{all.slice_cols(first, count), first, put(labels), summaries, temperature};
-      if (!keeps_logits) return op;
-      op.kept = gradient.slice_cols(first, count);
+      if (keeps_logits) op.kept = gradient.slice_cols(first, count);
       op.shifts = shifts.slice_rows(first, 1).reshaped(logits.rows, 1);
       return op;
     };
@@ -92,6 +91,26 @@ TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
     }
     expect_close(gradient, expected, dtype());
   }
+}
+
+TEST_P(KernelTest, GivesLogitsThatAreComputedAgainTheGradientOfKeptOnes) {
+  const Tensor logits = put(random(5, 1003, 3), DType::f32, 1);
+  const Tensor weights = put(Matrix(5, 2, 0.25), DType::f32);
+  const auto gradient_of = [&](bool keeps, float temperature) {
+    const Tensor gradient = poisoned(logits.rows, logits.cols, dtype());
+    const FoldLogitsOp folded{logits,
+                              0,
+                              put(Ids{0, 7, 1002, 5, 99}),
+                              poisoned(logits.rows, kSummaryWidth, DType::f32),
+                              temperature,
+                              keeps ? gradient : Tensor(),
+                              poisoned(logits.rows, 1, DType::f32)};
+    kernels_->fold_logits(folded);
+    training_->logit_gradient({folded, logits.cols, weights, gradient, /*cap=*/20});
+    return get(gradient).values;
+  };
+  for (const float temperature : {1.0F, 0.7F})
+    EXPECT_TRUE(gradient_of(true, temperature) == gradient_of(false, temperature));
 }
 
 }  // namespace partita

@@ -59,10 +59,22 @@ TEST_P(KernelTest, ActivatesAlikeOnEveryPath) {
                                   .gated = gated,
                                   .matmul_scratch = gate_up});
 
-        const Tensor trained = poisoned(rows, width, dtype());
         kernels_->linear(weight, {.input = input, .bias = bias, .output = gate_up});
-        training_->activate({.gate_up = gate_up, .activation = activation, .gated = gated, .activated = trained});
-        EXPECT_TRUE(get(trained).values == get(fused).values);
+        for (const float rate : {0.0F, 0.25F}) {
+          const ActivateOp apart{gate_up, activation, gated, dropout_for(rows, rate), poisoned(rows, width, dtype())};
+          const LinearOp trained{.input = input,
+                                 .bias = bias,
+                                 .output = poisoned(rows, width, dtype()),
+                                 .activation = activation,
+                                 .gated = gated,
+                                 .kept = poisoned(rows, outputs, dtype()),
+                                 .dropout = apart.dropout};
+          kernels_->activate(apart);
+          kernels_->linear(weight, trained);
+          EXPECT_TRUE(get(trained.kept).values == get(gate_up).values);
+          EXPECT_TRUE(get(trained.output).values == get(apart.activated).values);
+          EXPECT_EQ(get(trained.output).values == get(fused).values, rate == 0);
+        }
 
         const RankParts parts{poisoned(int64_t{3} * rows, ceil_div(outputs, 3), DType::f32), rows,
                               ceil_div(outputs, 3)};
@@ -76,6 +88,24 @@ TEST_P(KernelTest, ActivatesAlikeOnEveryPath) {
         EXPECT_TRUE(get(joined).values == get(fused).values);
       }
     }
+  }
+}
+
+TEST_P(KernelTest, DropsAndAddsAlikeOnEveryPath) {
+  for (const auto& [rows, width] : {std::pair{5, 37}, {300, 1000}}) {
+    const Tensor input = put(random(rows, 192), dtype());
+    const Tensor weight = put(random(width, 192), dtype());
+    const Matrix residual = random(rows, width);
+    const DropoutOp apart{poisoned(rows, width, DType::f32), dropout_for(rows, 0.25F), put(residual, DType::f32), true};
+    kernels_->linear(weight, {.input = input, .output = apart.input});
+    training_->dropout(apart);
+    const LinearOp fused{.input = input,
+                         .output = put(residual, DType::f32),
+                         .accumulate = true,
+                         .dropout = apart.dropout,
+                         .dropout_scratch = poisoned(rows, width, DType::f32)};
+    kernels_->linear(weight, fused);
+    EXPECT_TRUE(get(fused.output).values == get(apart.output).values) << rows;
   }
 }
 

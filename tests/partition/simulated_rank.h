@@ -73,7 +73,6 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
     use(weight, static_cast<double>(weight.rows * weight.cols));
   }
   void run_embed(const Tensor& table, const EmbedOp&) override { use(table, 0); }
-  void run_activate(const Tensor&, Activation, bool, const Tensor&) override {}
   void run_join(const JoinOp&) override {}
   void run_pick(const PickOp&) override {}
   void run_normalize(const NormOp&) override {}

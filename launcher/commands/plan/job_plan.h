@@ -3,7 +3,6 @@
 #include "launcher/commands/plan/cluster.h"
 #include "runtime/evaluation/batch_sizes.h"
 #include "runtime/session/checked_job.h"
-#include "runtime/training/train_step.h"
 
 namespace partita {
 
@@ -17,10 +16,7 @@ inline MemoryPlan plan_on_cluster(CheckedJob& checked, const Cluster& cluster) {
     size_batches(*set, planner, training);
     all = covering(all, capacity_for(*set, covering(all.inference, set->limits), planner));
   }
-  if (!recompute_if_needed(checked.engine, planner, all)) return planner.plan(all);
-  MemoryPlan plan = plan_on_cluster(checked, cluster);
-  plan.notices.emplace_back(kRecomputingNotice);
-  return plan;
+  return planner.plan(all);
 }
 
 }  // namespace partita

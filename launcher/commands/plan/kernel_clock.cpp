@@ -10,6 +10,8 @@ constexpr double kMemoryShare = 0.9;
 constexpr double kMatmulShare = 0.8;
 constexpr double kGroupedShare = 0.6;
 constexpr double kAttentionShare = 0.25;
+constexpr double kLongAttentionShare = 0.62;  // in rows of kLongRow tokens or more, without a bias or dropout
+constexpr int64_t kLongRow = 256;
 constexpr double kBackwardAttentions = 2.5;  // it computes the weights again
 constexpr int64_t kSearchPasses = 4;         // over the logits
 constexpr int64_t kFewRows = 8;
@@ -18,7 +20,10 @@ constexpr int64_t kFewPairs = 32;
 double attention_operations(const AttentionOp& op) {
   const int64_t keys = op.memory.keys.rows / op.key_sequences.count / (op.causal ? 2 : 1);
   const int64_t seen = op.heads.window > 0 ? std::min<int64_t>(keys, op.heads.window) : keys;
-  return 4 * static_cast<double>(op.queries.rows * op.heads.width()) * static_cast<double>(seen) / kAttentionShare;
+  const bool is_long = op.queries.rows >= kLongRow * op.query_sequences.count && op.bias.table.empty() &&
+                       op.bias.by_key.empty() && !op.dropout.exists();
+  return 4 * static_cast<double>(op.queries.rows * op.heads.width()) * static_cast<double>(seen) /
+         (is_long ? kLongAttentionShare : kAttentionShare);
 }
 
 }  // namespace
@@ -47,7 +52,7 @@ bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
   const bool has_few_rows = op.input.rows <= kFewRows;
   if (op.low_rank.count > 0 && has_few_rows) return false;
   if (!processor_.fuses_matmuls || (op.norm && op.input.rows * op.input.cols > kMostValuesWithNorm)) return false;
-  spend_on({weight, op.input, op.output, op.accumulate ? op.output : Tensor()},
+  spend_on({weight, op.input, op.output, op.kept, op.accumulate ? op.output : Tensor()},
            2 * static_cast<double>(op.input.rows * weight.rows) * static_cast<double>(weight.cols) / kMatmulShare,
            has_few_rows ? 0.5 : 2);
   return true;
@@ -61,6 +66,14 @@ void KernelClock::run_linear(const Tensor& weight, const LinearOp& op) {
 void KernelClock::run_matmul(const MatmulOp& op) {
   spend_on_matmul({op.left, op.right, op.output, op.accumulate ? op.output : Tensor()}, op.output.rows * op.output.cols,
                   op.transposes_right ? op.right.cols : op.right.rows);
+}
+
+// The tensor cores wait while an activation's results are stored.
+bool KernelClock::run_fused_matmul(const MatmulOp& op) {
+  if (!processor_.fuses_matmuls) return false;
+  run_matmul(op);
+  if (op.activation) spend_on({op.activation->gate_up, op.output}, 0, 0);
+  return true;
 }
 
 bool KernelClock::run_fused_low_rank_products(const LowRankProductsOp& op) {

@@ -23,9 +23,6 @@ class KernelClock final : public Kernels, public TrainingKernels, private Expert
 
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override;
   void run_linear(const Tensor& weight, const LinearOp& op) override;
-  void run_activate(const Tensor& gate_up, Activation /*activation*/, bool /*gated*/, const Tensor& output) override {
-    spend_on({gate_up, output});
-  }
   void run_embed(const Tensor& /*table*/, const EmbedOp& op) override { spend_on({op.output}); }
   void run_join(const JoinOp& op) override { spend_on({op.parts.values, op.output}); }
   void run_pick(const PickOp& op) override { spend_on({op.embed.output, op.embed.output}); }
@@ -47,6 +44,7 @@ class KernelClock final : public Kernels, public TrainingKernels, private Expert
     spend_on({op.input, op.output, op.accumulate ? op.output : Tensor()});
   }
   void run_matmul(const MatmulOp& op) override;
+  bool run_fused_matmul(const MatmulOp& op) override;
   bool run_fused_low_rank_products(const LowRankProductsOp& op) override;
   bool run_fused_spread(const SpreadOp& op) override;
   void run_sum_rows(const Tensor& input, const Tensor& /*sums*/) override { spend_on({input}); }
@@ -55,7 +53,8 @@ class KernelClock final : public Kernels, public TrainingKernels, private Expert
     spend_on({op.gate_up, op.gate_up, op.activated, op.activated});
   }
   void run_normalize_backward(const NormBackwardOp& op) override {
-    spend_on({op.input, op.output_gradient, op.input_gradient, op.accumulate ? op.input_gradient : Tensor()});
+    spend_on({op.input, op.output_gradient, op.input_gradient, op.narrow_gradient,
+              op.accumulate ? op.input_gradient : Tensor()});
   }
   void run_rotate_backward(const RotaryBackwardOp& op) override { run_rotate(op.forward); }
   void run_embed_backward(const Tensor& /*table_gradient*/, const EmbedBackwardOp& op) override {

@@ -7,6 +7,7 @@
 #include "launcher/commands/plan/job_plan.h"
 #include "launcher/commands/plan/remedies.h"
 #include "launcher/commands/plan/simulation.h"
+#include "runtime/report/run_report.h"
 
 namespace partita {
 namespace {
@@ -86,7 +87,10 @@ Json describe_plan(const MemoryPlan& plan, const Cluster& cluster) {
               {"memory", {{"device", memory_by_kind(plan.footprint, &TierBytes::device)}}}};
   if (total.host > 0) result["memory"]["host"] = memory_by_kind(plan.footprint, &TierBytes::host);
   if (total.disk > 0) result["memory"]["disk"] = memory_by_kind(plan.footprint, &TierBytes::disk);
-  if (plan.capacity.has(PassKind::train)) result["trainable_parameters"] = plan.layout.table.trainable_size();
+  if (plan.capacity.has(PassKind::train)) {
+    result["trainable_parameters"] = plan.layout.table.trainable_size();
+    result.update(describe_tape(plan));
+  }
   if (plan.capacity.inference.sequences > 0) result["batch_size"] = plan.capacity.inference.sequences;
   if (plan.capacity.has(PassKind::decode)) {
     result["kv_cache_tokens"] = plan.inference.cache_slots;

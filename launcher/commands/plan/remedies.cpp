@@ -74,7 +74,7 @@ std::vector<Lever> levers_of(const CheckedJob& checked) {
   std::vector<Lever> levers{shrink_evaluation_batch(checked.evaluation.settings.batch_size.value_or(1))};
   if (engine.training) levers.push_back(split_training_batch(*engine.training));
   levers.push_back(raise_stage(engine.sharding.stage));
-  if (engine.training && !engine.training->recomputes) {
+  if (engine.training && engine.training->recomputes == false) {
     levers.push_back({{{"gradient_checkpointing: true"},
                        [](CheckedJob& changed) { changed.engine.training.value().recomputes = true; }}});
   }

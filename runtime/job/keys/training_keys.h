@@ -18,7 +18,7 @@ struct TrainingKeys : KeyGroup {
   const TrainingMethod& method;
 
   IntegerKey per_device_train_batch_size{this, "per_device_train_batch_size per_gpu_train_batch_size",
-      "the rows in a micro-batch on each rank", {.by_default = 8, .least = 1, .most = kLargestBatch}};
+      "the rows in a micro-batch on each rank, on average", {.by_default = 8, .least = 1, .most = kLargestBatch}};
   IntegerKey gradient_accumulation_steps{this, "gradient_accumulation_steps", "the micro-batches in a step",
       {.by_default = 1, .least = 1, .most = kMostAccumulation}};
   NumberKey num_train_epochs{this, "num_train_epochs", "how many times to go through the rows",
@@ -46,7 +46,9 @@ struct TrainingKeys : KeyGroup {
       {.when = &JobFacts::shuffles, .unstated = "seed"}};
   SwitchKey gradient_checkpointing{this, "gradient_checkpointing",
       "compute each block again in backward, to save memory", {},
-      {.unstated = "except under sft, dpo and grpo, where it is on if a step does not fit without it"}};
+      {.unstated = "as far as memory demands"}};
+  SwitchKey activation_offloading{this, "activation_offloading",
+      "compute each block again, from a checkpoint in main memory; a GPU does so unasked if memory demands it"};
 };
 
 // Training's keys that evaluation heeds too.

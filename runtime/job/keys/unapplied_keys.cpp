@@ -23,7 +23,7 @@ constexpr IdleNames kIdleNames[] = {
   resize_position_embeddings return_dict_in_generate save_on_each_node save_pid save_safetensors skip_memory_metrics
   sortish_sampler tf32 torch_compile tpu_metrics_debug use_cache use_fast_tokenizer use_ipex
   use_legacy_prediction_loop use_liger_kernel use_mps_device)"},
-    {Arity::optional_boolean, 0, "activation_offloading ignore_bias_buffers padding_free use_bnb_nested_quant"},
+    {Arity::optional_boolean, 0, "ignore_bias_buffers padding_free use_bnb_nested_quant"},
     // Sampling runs on the training shards, so there is no second engine to set up or to correct for.
     {Arity::optional_boolean, 0, R"(
   cast_lm_head_to_fp32 ds3_gather_for_generation log_multimodal use_transformers_continuous_batching

@@ -21,7 +21,9 @@ float temperature_of(const Dataset& prompts) { return prompts.sampling.value().r
 
 // Its inputs are what decoding fed the model.
 Example example_of(const Example& prompt, const TokenIds& tokens, bool has_encoder, int32_t start_token) {
-  Example example{.inputs = has_encoder ? TokenIds{start_token} : prompt.source, .source_index = prompt.source_index};
+  Example example{.inputs = has_encoder ? TokenIds{start_token} : prompt.source,
+                  .source_index = prompt.source_index,
+                  .is_sampled = true};
   if (has_encoder) example.source = prompt.source;
   example.labels.assign(example.inputs.size() - 1, kIgnoredLabel);
   example.labels.insert(example.labels.end(), tokens.begin(), tokens.end());

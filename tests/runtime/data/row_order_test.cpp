@@ -7,7 +7,6 @@ namespace partita {
 namespace {
 
 using testing::ElementsAre;
-using testing::UnorderedElementsAre;
 using testing::UnorderedElementsAreArray;
 
 // Row i has i + 1 tokens.
@@ -47,10 +46,7 @@ TEST(RowOrder, DropsOnlyRowsThatFillNoMicroBatch) {
   expect_refusal([&] { steps_of(3, settings, 2); }, {"dataloader_drop_last", "3 rows"});
 }
 
-TEST(Dealing, SpreadsLengthsOverTheRanksOrGoesInTurn) {
-  const std::vector<Example> examples = growing_rows(4);
-  EXPECT_THAT(deal(examples, {0, 1, 2, 3}, 2, {0, 2}), ElementsAre(UnorderedElementsAre(0, 3)));
-  EXPECT_THAT(deal(examples, {0, 1, 2, 3}, 2, {1, 2}), ElementsAre(UnorderedElementsAre(1, 2)));
+TEST(Dealing, GoesInTurn) {
   EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5)), 2, {0, 2}), ElementsAre(ElementsAre(0, 1), ElementsAre(4)));
   EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5)), 2, {1, 2}), ElementsAre(ElementsAre(2, 3), ElementsAre()));
 }

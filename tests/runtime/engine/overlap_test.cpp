@@ -62,7 +62,9 @@ double training_slowdown(int stage, int64_t passes, const Budget& budget, double
   const Schedule schedule = record_schedule(model, {PassKind::train});
   SimulatedRank rank(model.parameters(), schedule, budget, link_cost, stage);
   const BatchLimits limits{1, 1, 1, 1};
-  Allocated<TrainingBuffers> buffers(rank.device, model, DType::f32, limits, /*recomputes=*/false);
+  std::optional<TrainingBuffers> buffers;
+  const Arena memory = Arena::fitted(
+      rank.device, [&](Arena& arena) { buffers.emplace(arena, arena, model, DType::f32, limits, TapePlan()); });
   set_one_token(rank.device, buffers->batch);
   Gradients gradients(rank.device, rank, rank.collectives(), rank.layout, schedule.front().finishes);
   const TrainingPass training{rank, buffers->tape.scratch, &gradients};

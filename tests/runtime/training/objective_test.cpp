@@ -73,5 +73,39 @@ TEST(Objective, OfAnyKindGetsItsOwnGradient) {
   }
 }
 
+// The vocabulary has three ranges, of which a plan may keep one, two or all.
+TEST(TrainStep, HasTheSameBitsUnderEveryTapePlan) {
+  const ModelSpec spec = spec_of({{"model_type", "llama"},
+                                  {"vocab_size", 700},
+                                  {"hidden_size", 12},
+                                  {"intermediate_size", 19},
+                                  {"num_attention_heads", 3},
+                                  {"num_hidden_layers", 7},
+                                  {"attention_dropout", 0.2}});
+  const std::vector<Example> rows{{{}, {0, 500, 6, 699}, {500, kIgnoredLabel, 699, 8}}, {{}, {0, 11}, {11, 300}}};
+  const TrainingSettings training{.micro_batch = 2};
+  const Capacity capacity = training_capacity(rows, training);
+  const auto results_under = [&](const TapePlan& tape) {
+    TinyEngine tiny(spec, {.dtype = DType::bf16, .training = training}, capacity);
+    MemoryPlan plan = tiny.planner.plan(capacity);
+    plan.tape = tape;
+    plan.footprint.training =
+        TapeChooser(*tiny.weights.model, DType::bf16, capacity.training, training, false).bytes_of(tape);
+    tiny.engine.value().follow(plan);
+    TrainStep step(*tiny.world, tiny.backend, tiny.engine.value(), tiny.weights, training);
+    std::vector<double> results;
+    for (int turn = 0; turn < 3; ++turn) {
+      CrossEntropy objective;
+      const StepResult result = step.run(rows, {0, 1}, objective, /*learning_rate=*/0.01);
+      results.insert(results.end(), {result.loss, result.gradient_norm});
+    }
+    return results;
+  };
+  const std::vector<double> expected = results_under({.kept_logits = 1 << 20});
+  for (const TapePlan& tape :
+       std::vector<TapePlan>{{}, {.kept_logits = 2500}, {3}, {7, 2}, {7, 7, 1}, {7, 1, 3}, {5, 0, 7}})
+    EXPECT_EQ(results_under(tape), expected) << tape.recomputed_blocks << ", " << tape.offloaded_blocks;
+}
+
 }  // namespace
 }  // namespace partita
