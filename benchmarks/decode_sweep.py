@@ -2,12 +2,10 @@
 
 import argparse
 import json
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from timing import partita
+from timing import bench
 
 NEW_TOKENS = 64
 VOCABULARY = 32_000
@@ -60,10 +58,7 @@ def measure_seconds(shape: Shape, layers: int, context: int, rows: int) -> float
         "keeps_prompts": True,
         "job": job,
     }
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "workload.json"
-        file.write_text(json.dumps(workload))
-        return float(partita("bench", str(file), keys={"num_ranks": 1, "warmup": 1, "steps": 3})["median_ms"]) / 1e3
+    return float(bench(workload, warmup=1, steps=3)["median_ms"]) / 1e3
 
 
 def main() -> None:

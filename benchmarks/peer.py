@@ -10,10 +10,13 @@ from typing import Any
 import torch
 from timing import time_steps
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from workloads import WORKLOADS, build_model, lengths_of
 
 NOT_FOR_GENERATE = {"bf16", "per_device_eval_batch_size", "predict_with_generate"}
 IGNORED_LABEL = -100
+# The fastest that can serve comes first.
+ATTENTION_KERNELS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 
 def padded_tokens(lengths: Any, vocabulary: int) -> tuple[Any, Any]:
@@ -56,7 +59,8 @@ def shard_with_deepspeed(model: Any, config: Path) -> None:
 
 
 def start_one_rank() -> None:
-    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
 
 
 def evaluation_step(workload: dict[str, Any], cache: str, deepspeed_config: Path | None) -> Callable[[], None]:
@@ -80,26 +84,36 @@ def evaluation_step(workload: dict[str, Any], cache: str, deepspeed_config: Path
 
 
 def training_step(workload: dict[str, Any]) -> Callable[[], None]:
-    """FSDP2 on one rank, with each block and a decoder-only model's loss compiled."""
+    """With each block and a decoder-only model's loss compiled: under FSDP2 on one rank, or with PEFT's adapter."""
     job = workload["job"]
-    model, inputs, labels = build(workload, torch.float32, job["per_device_train_batch_size"])
-    start_one_rank()
-    precision = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
-    for module in list(model.modules()):
-        if type(module).__name__ in model._no_split_modules:
-            module.compile()
-            fully_shard(module, mp_policy=precision)
-    fully_shard(model.train(), mp_policy=precision)
+    has_adapter = job.get("use_peft", False)
+    dtype = torch.bfloat16 if has_adapter else torch.float32
+    model, inputs, labels = build(workload, dtype, job["per_device_train_batch_size"])
+    if job.get("gradient_checkpointing"):
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    if has_adapter:
+        import peft
+
+        peft.inject_adapter_in_model(peft.LoraConfig(r=job["lora_r"], target_modules=job["lora_target_modules"]), model)
+    blocks = [module for module in model.train().modules() if type(module).__name__ in model._no_split_modules]
+    for block in blocks:
+        block.compile()
+    if not has_adapter:
+        start_one_rank()
+        for module in [*blocks, model]:
+            fully_shard(module, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
     if inputs["attention_mask"].all():
         del inputs["attention_mask"]
     if not model.config.is_encoder_decoder:
         inputs["input_ids"] = labels
         model.loss_function = torch.compile(model.loss_function)
-    adam = torch.optim.AdamW(model.parameters(), job["learning_rate"], weight_decay=job["weight_decay"], fused=True)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    adam = torch.optim.AdamW(trained, job["learning_rate"], weight_decay=job.get("weight_decay", 0), fused=True)
 
     def step() -> None:
-        model(**inputs, labels=labels, use_cache=False).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), job["max_grad_norm"])
+        with sdpa_kernel(ATTENTION_KERNELS, set_priority=True):
+            model(**inputs, labels=labels, use_cache=False).loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
         adam.step()
         adam.zero_grad()
         torch.cuda.synchronize()
@@ -109,7 +123,7 @@ def training_step(workload: dict[str, Any]) -> Callable[[], None]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=[name for name, each in WORKLOADS.items() if "use_peft" not in each["job"]])
+    parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--cache", choices=["static", "dynamic"], default="static", help="static compiles the step")
     parser.add_argument("--deepspeed", type=Path, help="a config to evaluate under, with the dynamic cache")
     parser.add_argument("--steps", type=int, default=5)
@@ -125,7 +139,7 @@ def main() -> None:
     figures["peak_gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
     names = {
         "workload": options.workload,
-        "peer": "FSDP2, compiled" if trains else "DeepSpeed" if options.deepspeed else f"transformers, {cache} cache",
+        "peer": "torch, compiled" if trains else "DeepSpeed" if options.deepspeed else f"transformers, {cache} cache",
     }
     print(json.dumps(names | figures))
 

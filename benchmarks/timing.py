@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,14 @@ def last_json(words: list[Any], environment: dict[str, str] | None = None) -> An
 def partita(*words: str, keys: dict[str, Any], environment: dict[str, str] | None = None) -> Any:
     flags = (f"--{key}={json.dumps(value) if isinstance(value, dict) else value}" for key, value in keys.items())
     return last_json([PARTITA, *words, *flags], environment)
+
+
+def bench(workload: dict[str, Any], warmup: int, steps: int) -> Any:
+    """Times a workload that workloads.json lacks, on one rank."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "workload.json"
+        file.write_text(json.dumps(workload))
+        return partita("bench", str(file), keys={"num_ranks": 1, "warmup": warmup, "steps": steps})
 
 
 def seconds_of(step: Callable[[], object]) -> float:
