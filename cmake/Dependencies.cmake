@@ -27,9 +27,11 @@ if(PARTITA_CUDA)
   find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
   if(CMAKE_CUDA_COMPILER OR NOT PARTITA_CUDA STREQUAL "AUTO")
     # CMake before 3.26 rejects "90a" in CMAKE_CUDA_ARCHITECTURES, so the targets are given as flags.
-    set(PARTITA_CUDA_TARGETS
-        "arch=compute_75,code=sm_75;arch=compute_80,code=[sm_80,compute_80];arch=compute_90a,code=sm_90a"
-        CACHE STRING "nvcc -gencode values")
+    set(targets "$ENV{PARTITA_CUDA_TARGETS}")
+    if(NOT targets)
+      set(targets "arch=compute_75,code=sm_75;arch=compute_80,code=[sm_80,compute_80];arch=compute_90a,code=sm_90a")
+    endif()
+    set(PARTITA_CUDA_TARGETS "${targets}" CACHE STRING "nvcc -gencode values")
     set(CMAKE_CUDA_ARCHITECTURES OFF)
     enable_language(CUDA)
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # unknown to CMake before 3.25.2
