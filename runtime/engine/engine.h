@@ -86,6 +86,8 @@ class Engine {
   // Collective. `change` alters the shards, on the compute stream. Weights are then gathered afresh. `settle` is as
   // the Executor takes it.
   void change_weights(const std::function<void()>& change, std::function<void(UnitId)> settle = {});
+  // Collective. Ends that change. It must come before passes that some ranks may leave out.
+  void settle_weights() { executor_->settle_all(); }
 
   // Collective. While `work` runs, `score` uses the reference's weights. Unless the plan holds those, they pass through
   // the model's own shards, which is possible only until the first change.

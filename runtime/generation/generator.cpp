@@ -38,6 +38,7 @@ Generator::~Generator() {
 
 void Generator::start(const GenerationSettings& settings, const std::vector<Example>& examples,
                       const BatchLimits& limits, bool scores) {
+  engine_.settle_weights();
   const bool was_interrupted = scheduler_ && is_busy();
   if (was_interrupted || cache_version_ != engine_.cache_version()) forget_prompts();
   cache_version_ = engine_.cache_version();

@@ -85,6 +85,16 @@ def test_training(tmp_path, tiny, tiny_training, disk, device, ranks, stage, dty
         assert_same_state(plain.folder / "checkpoint-8", other.folder / "checkpoint-8")
 
 
+@pytest.mark.parametrize("stage", [2, 3])
+def test_a_rank_without_a_prompt_ends_its_update(tmp_path, tiny, tiny_training, disk, device, stage):
+    job = tiny.job | tiny_training[1] | split(3, stage) | {"max_steps": 2, "max_eval_samples": 1, "device": device}
+    job |= {"eval_strategy": "steps", "eval_steps": 1, "ddp_timeout": 30}
+    plain = train(tmp_path / "plain", **job)
+    moved = train(tmp_path / "moved", **job | {"deepspeed": offloaded(job["deepspeed"], disk, None, "cpu")})
+    assert (moved.steps, moved.predictions) == (plain.steps, plain.predictions)
+    assert len(moved.predictions) == 1
+
+
 @pytest.mark.parametrize(("family", "ranks", "stage"), [("bart", 2, 3), ("llama3", 1, 3), ("gpt2", 3, 1)])
 def test_tied_weights_and_a_share_of_the_optimizer(tmp_path, disk, device, family, ranks, stage):
     model = write_model(tmp_path / "model", FAMILIES[family])
