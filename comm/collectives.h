@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,9 +33,20 @@ struct Exchange {
   int64_t bytes = 0;
 };
 
+// Divides ranks into parts: every `step`th one together, or else runs of `step` neighbours.
+struct RankSplit {
+  int step = 1;
+  bool in_runs = false;
+
+  int part_of(int rank) const { return in_runs ? rank / step : rank % step; }
+  int place_of(int rank) const { return in_runs ? rank % step : rank / step; }
+  int size_among(int ranks) const { return in_runs ? step : ranks / step; }
+  auto operator<=>(const RankSplit&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
 // Collectives on device memory, through NCCL on GPUs and MPI on CPUs; partition/ calls them. They are enqueued on the
 // device's transfer stream, so their memory must stay valid until that stream has run them. Every rank makes the same
-// calls in the same order. Values on the host go through World.
+// calls in the same order. Their ranks are numbered as Placement::shard says. Values on the host go through World.
 class Collectives {
  public:
   virtual ~Collectives() = default;
@@ -44,6 +56,9 @@ class Collectives {
   virtual void exchange(const Exchange& exchange) = 0;
   // Follows a decode step's last exchange. Until then, the rank may count as waiting for the others.
   virtual void end_exchanges() {}
+
+  // Collective. The collectives of this rank's part, in the same order and on the same stream.
+  virtual std::unique_ptr<Collectives> split(RankSplit how) = 0;
 
   // Names what the next calls move, for the message that ends a job which is stuck in one.
   Collectives& of(std::string_view unit) {

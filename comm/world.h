@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,12 @@ struct Placement {
   int local_rank = 0;  // among the ranks of this host
   int local_size = 1;
   int first_local_rank = 0;  // the lowest rank on this host, which tells hosts apart
+  std::optional<int> host;   // its number, if all hosts have equally many ranks
 
   bool spans_hosts() const { return local_size != size; }
+  // This rank's place in the order of shards, and so in Collectives. It goes through the hosts for each local rank in
+  // turn. A host's ranks are thus evenly spaced, and each can keep a run of shards that includes its own.
+  int shard() const { return host ? local_rank * (size / local_size) + *host : rank; }
 };
 
 // The job's process group, with blocking collectives on small host values; tensors go through Collectives. A method is
@@ -45,6 +50,8 @@ class World {
   T broadcast(T value) {
     return std::move(all_gather(is_root() ? std::move(value) : T()).front());
   }
+  // The ranks that give the same `color`, as a world that only exchanges values. This one must outlive it.
+  virtual std::unique_ptr<World> split(int /*color*/) { throw Error("these ranks cannot be split into groups"); }
   // An all-reduce, on which minimum, barrier, any and all are built.
   virtual int64_t maximum(int64_t value) = 0;
   // Not collective. Sets how long the job may make no progress, or a rank be silent, before it is ended. A lone process

@@ -36,7 +36,7 @@ std::string DecodeCosts::describe() const {
 DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const SegmentPlan& gathers, int64_t rows,
                               const NominalSpeeds& speeds) {
   const int64_t element = size_of(layout.dtype);
-  const int64_t others = layout.ranks - 1;
+  const int64_t others = layout.group_size() - 1;
   const auto matmul = [&](int64_t weights, int64_t count) { return matmul_seconds(layout, weights, count, speeds); };
   const auto transfer = [&](int64_t bytes) {
     return speeds.message_seconds + static_cast<double>(bytes) / speeds.link_bytes;
@@ -51,7 +51,8 @@ DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const
     const Parameter& weight = layout.table.parameters[id];
     const ParameterLayout& place = layout.parameters[id];
     costs.streamed_seconds += matmul(weight.size(), rows);
-    costs.in_place_seconds += matmul(place.stored_rows * weight.cols, place.sharded ? layout.ranks * rows : rows);
+    costs.in_place_seconds +=
+        matmul(place.stored_rows * weight.cols, place.sharded ? layout.group_size() * rows : rows);
     if (!place.sharded) continue;
     exchange(weight.cols * element);
     exchange(place.stored_rows * size_of(DType::f32));
@@ -65,7 +66,8 @@ DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const
     };
     const bool is_sharded = layout.parameters[id].sharded;
     costs.streamed_seconds += routed(rows * chosen);
-    costs.in_place_seconds += is_sharded ? routed(layout.ranks * rows * chosen) / layout.ranks : routed(rows * chosen);
+    costs.in_place_seconds +=
+        is_sharded ? routed(layout.group_size() * rows * chosen) / layout.group_size() : routed(rows * chosen);
     if (!is_sharded) continue;
     exchange(chosen * stack.cols * element);
     exchange(chosen * stack.rows / count * size_of(DType::f32));
@@ -79,7 +81,7 @@ DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const
   double link_seconds = 0;
   for (const std::vector<Fetch>& fetches : gathers.fetches) {
     for (const Fetch& fetch : fetches) {
-      const int64_t bytes = layout.units[fetch.unit].slot_bytes / layout.ranks * others;
+      const int64_t bytes = layout.units[fetch.unit].slot_bytes / layout.group_size() * others;
       costs.gathered_bytes += bytes;
       link_seconds += transfer(bytes);
     }
@@ -94,7 +96,7 @@ double estimate_offloaded_step(const Layout& layout, const Plan& plan, size_t de
   for (const std::vector<Fetch>& fetches : plan.segments[decode].fetches) {
     for (const Fetch& fetch : fetches) {
       const UnitLayout& unit = layout.units[fetch.unit];
-      seconds += static_cast<double>(unit.slot_bytes) / layout.ranks / speeds.offload_bytes;
+      seconds += static_cast<double>(unit.slot_bytes) / layout.group_size() / speeds.offload_bytes;
       if (plan.slot_count == 1) seconds += matmul_seconds(layout, unit.size, rows, speeds);
     }
   }

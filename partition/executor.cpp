@@ -257,13 +257,13 @@ void Executor::gather(UnitId unit, Slot& slot) {
     const TieredTensor& shard = store_->place(id);
     const int64_t bytes = shard.tensor.bytes();
     std::byte* const whole = slot.memory + layout_.parameters[id].slot_offset;
-    if (shard.tier != Tier::device) offloaded.push_back({shard, whole + layout_.rank * bytes});
+    if (shard.tier != Tier::device) offloaded.push_back({shard, whole + layout_.rank_in_group() * bytes});
     parts.push_back({shard.tier == Tier::device ? shard.tensor.data : offloaded.back().memory, whole, bytes});
   }
   order_.transfer_after_compute();
   if (timeline_ != nullptr) timeline_->begin(Timeline::Lane::gathers, layout_.table.unit_names[unit]);
   copier_.fetch(offloaded, Tier::device);
-  if (layout_.ranks > 1) collectives_->of(layout_.table.unit_names[unit]).all_gather(std::move(parts));
+  if (layout_.group_size() > 1) collectives_->of(layout_.table.unit_names[unit]).all_gather(std::move(parts));
   if (timeline_ != nullptr) timeline_->end(Timeline::Lane::gathers);
   device_.transfer().record(*slot.filled);
   slot.awaited = false;

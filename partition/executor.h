@@ -59,8 +59,8 @@ class Executor final : public ParameterSource {
   };
 
   // Starts gathering the pinned units. What is passed by reference or pointer must outlive the executor. `collectives`
-  // may be null on one rank, and `training` if no segment trains. A segment that runs in place has at most
-  // `decode_rows` sequences on a rank.
+  // are those of the rank's group, and may be null on one rank, and `training` if no segment trains. A segment that
+  // runs in place has at most `decode_rows` sequences on a rank.
   Executor(Device& device, Kernels& kernels, Collectives* collectives, const ShardStore& store, Schedule schedule,
            Plan plan, TrainingKernels* training = nullptr, int64_t decode_rows = 0, Timeline* timeline = nullptr);
 

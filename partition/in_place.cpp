@@ -29,7 +29,7 @@ InPlace::Memory InPlace::take_memory(Arena& arena, const Layout& layout, const S
     input_cols = std::max(input_cols, each.chosen * stack.cols);
     result_cols = std::max(result_cols, each.chosen * stack.rows / each.count);
   }
-  const int64_t rows = layout.ranks * most_rows;
+  const int64_t rows = layout.group_size() * most_rows;
   const auto take_pairs = [&] { return arena.take(DType::i32, rows * routed.chosen, 1); };
   return {arena.take(layout.dtype, rows, input_cols),
           arena.take(DType::f32, rows, result_cols),
@@ -81,7 +81,7 @@ int64_t InPlace::expert_linear(ParameterId stack, const ExpertLinearOp& op) {
   const ParameterLayout& place = layout_.parameters[stack];
   const int64_t chosen = op.choices.chosen;
   const int64_t tokens = op.output.rows / chosen;
-  const ExpertChoices choices = memory_.choices.of_tokens(layout_.ranks * rows_);
+  const ExpertChoices choices = memory_.choices.of_tokens(layout_.group_size() * rows_);
   int64_t received = 0;
   if (!op.is_second || !has_choices_) {
     received += share_words(op.choices.experts.reshaped(tokens, chosen), choices.experts);
@@ -136,7 +136,7 @@ void InPlace::end_pass() {
 }
 
 Tensor InPlace::by_rank(const Tensor& room, DType dtype, int64_t cols) const {
-  return Tensor::dense(room.data, dtype, layout_.ranks * rows_, cols);
+  return Tensor::dense(room.data, dtype, layout_.group_size() * rows_, cols);
 }
 
 int64_t InPlace::share(const Tensor& inputs) {
@@ -152,7 +152,7 @@ int64_t InPlace::share_words(const Tensor& own, const Tensor& room) {
 }
 
 int64_t InPlace::hand_back(const Tensor& results) {
-  const int64_t bytes = results.bytes() / layout_.ranks;
+  const int64_t bytes = results.bytes() / layout_.group_size();
   return exchange({results.data, bytes, memory_.received.data, bytes});
 }
 
@@ -160,7 +160,7 @@ int64_t InPlace::exchange(const Exchange& exchange) {
   order_.transfer_after_compute();
   collectives_.exchange(exchange);
   order_.compute_after_transfer();
-  return exchange.bytes * (layout_.ranks - 1);
+  return exchange.bytes * (layout_.group_size() - 1);
 }
 
 }  // namespace partita

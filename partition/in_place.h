@@ -10,8 +10,8 @@
 namespace partita {
 
 // Runs a decode step's matmuls and embedding look-ups on the shards, as tensor parallelism does, so that no weight is
-// gathered. The ranks all-gather their inputs, each applies its own rows of the matrix to them all, and an all-to-all
-// returns each rank's results. Every sum is thus taken whole on one rank. The Executor owns it.
+// gathered. A group's ranks all-gather their inputs, each applies its own rows of the matrix to them all, and an
+// all-to-all returns each rank's results. Every sum is thus taken whole on one rank. The Executor owns it.
 class InPlace {
  public:
   // Allocates buffers for the operations of the `decode` segment, on at most `most_rows` sequences a rank.
@@ -41,7 +41,9 @@ class InPlace {
   static Memory take_memory(Arena& arena, const Layout& layout, const Segment& decode, int64_t most_rows);
   // `rows_` rows for each rank.
   Tensor by_rank(const Tensor& room, DType dtype, int64_t cols) const;
-  Tensor own_rows(const Tensor& of_all, int64_t count) const { return of_all.slice_rows(layout_.rank * rows_, count); }
+  Tensor own_rows(const Tensor& of_all, int64_t count) const {
+    return of_all.slice_rows(layout_.rank_in_group() * rows_, count);
+  }
   int64_t share(const Tensor& inputs);
   int64_t share_words(const Tensor& own, const Tensor& room);
   int64_t hand_back(const Tensor& results);

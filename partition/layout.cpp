@@ -28,11 +28,12 @@ void mark_offloaded(const ParameterTable& table, double share, std::vector<UnitL
 }  // namespace
 
 Layout::Layout(ParameterTable table_in, DType dtype_in, int rank_in, int ranks_in, int64_t persistence_threshold,
-               int stage_in, const Offload& offload_in)
+               int stage_in, const Offload& offload_in, int groups_in)
     : table(std::move(table_in)),
       dtype(dtype_in),
       rank(rank_in),
       ranks(ranks_in),
+      groups(groups_in),
       stage(stage_in),
       offload(offload_in),
       units(table.unit_names.size()) {
@@ -46,14 +47,14 @@ Layout::Layout(ParameterTable table_in, DType dtype_in, int rank_in, int ranks_i
         !persists(parameter, persistence_threshold)) {
       UnitLayout& unit = units[*parameter.unit];
       place.sharded = true;
-      place.stored_rows /= ranks;
-      place.first_row = share(id).first;
-      place.owned_rows = share(id).count;
+      place.stored_rows /= group_size();
+      place.first_row = std::min(parameter.rows, rank_in_group() * place.stored_rows);
+      place.owned_rows = std::min(place.stored_rows, parameter.rows - place.first_row);
       place.slot_offset = unit.slot_bytes;
       unit.sharded.push_back(id);
       unit.is_constant &= parameter.is_frozen;
       unit.size += parameter.size();
-      unit.slot_bytes += round_up(place.stored_rows * ranks * row_bytes, Device::kAlignment);
+      unit.slot_bytes += round_up(padded_rows(id) * row_bytes, Device::kAlignment);
       unit.foreign_bytes += (parameter.rows - (offloads_weights ? 0 : place.owned_rows)) * row_bytes;
     }
     model_bytes += parameter.rows * row_bytes;

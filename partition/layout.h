@@ -14,9 +14,9 @@ struct RowShare {
   int64_t count = 0;
 };
 
-// Where one parameter lies. A sharded matrix is cut into equal runs of rows, the last ones short or empty. Every
-// rank stores a full run, so that a gather is one plain all-gather whose result starts with the whole matrix. An
-// offloaded matrix counts as sharded even on one rank.
+// Where one parameter lies. A sharded matrix is cut into equal runs of rows over a group's ranks, the last ones short
+// or empty. Every rank stores a full run, so that a gather is one plain all-gather whose result starts with the whole
+// matrix. An offloaded matrix counts as sharded even on one rank.
 struct ParameterLayout {
   bool sharded = false;
   int64_t first_row = 0;  // of those that this rank owns
@@ -38,14 +38,23 @@ struct UnitLayout {
 
 // How a model is sharded, as one rank sees it: which rows of each weight, gradient and optimizer state the rank holds,
 // and in which tier. It holds no memory. The ShardStore, Executor, Gradients and Optimizer all refer to it.
+//
+// Gradients and optimizer state are sharded over all ranks, and weights over a group of them. Each group holds a whole
+// copy, and a rank's rows of a weight include those that it updates. Its replicas, one in each group, hold the same
+// rows.
 struct Layout {
   // A matrix stays whole below stage 3, if it is one of LoRA's, or if none of its checkpoint tensors has more than
-  // `persistence_threshold` elements.
+  // `persistence_threshold` elements. `rank` is a Placement's shard. `groups` divides `ranks`, and is 1 if weights are
+  // offloaded.
   Layout(ParameterTable table, DType dtype, int rank, int ranks, int64_t persistence_threshold, int stage = 3,
-         const Offload& offload = {});
+         const Offload& offload = {}, int groups = 1);
 
   // UnitLayout::size of each unit, for the planner.
   std::vector<int64_t> unit_sizes() const;
+
+  int group_size() const { return ranks / groups; }
+  int rank_in_group() const { return rank / groups; }
+  int group() const { return rank % groups; }
 
   bool shards_optimizer() const { return ranks > 1 && stage >= 1; }
   bool shards_gradients() const { return ranks > 1 && stage >= 2; }
@@ -67,6 +76,7 @@ struct Layout {
   DType dtype;
   int rank;
   int ranks;
+  int groups;
   int stage;  // of ZeRO
   Offload offload;
   std::vector<ParameterLayout> parameters;

@@ -41,10 +41,11 @@ TierBytes Optimizer::bytes_needed(const Layout& layout) {
 }
 
 Optimizer::Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store,
-                     TrainingKernels* host_kernels, Disk* disk)
+                     TrainingKernels* host_kernels, Disk* disk, Collectives* replicas)
     : device_(device),
       kernels_(kernels),
       collectives_(collectives),
+      replicas_(replicas),
       store_(store),
       layout_(store.layout()),
       // Only the host touches state on the host, so none is pinned.
@@ -108,7 +109,7 @@ void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays
     pipeline_on_device_->finish();
   }
   if (pipeline_on_host_) pipeline_on_host_->start(for_host);
-  share_whole_weights(stepped);
+  share_updates(stepped);
 }
 
 void Optimizer::settle(UnitId unit) {
@@ -118,27 +119,31 @@ void Optimizer::settle(UnitId unit) {
   std::vector<size_t> stepped;
   std::transform(left_.begin(), last + 1, std::back_inserter(stepped), [](const LeftUnit& each) { return each.unit; });
   left_.erase(left_.begin(), last + 1);
-  share_whole_weights(stepped);
+  share_updates(stepped);
 }
 
 void Optimizer::settle_own_rows() {
   if (pipeline_on_host_) pipeline_on_host_->finish();
 }
 
-void Optimizer::share_whole_weights(const std::vector<size_t>& units) {
+void Optimizer::share_updates(const std::vector<size_t>& units) {
   if (!layout_.shards_optimizer()) return;
-  std::vector<GatherPart> parts;
+  std::vector<GatherPart> wholes;
+  std::vector<GatherPart> shards;
   for (const size_t unit : units) {
     for (const ParameterId id : layout_.units[unit].matrices) {
-      if (layout_.parameters[id].sharded) continue;
-      const Tensor& whole = store_.stored(id);
-      const int64_t run_bytes = whole.bytes() / layout_.ranks;
-      parts.push_back({whole.data + layout_.rank * run_bytes, whole.data, run_bytes});
+      const bool is_shard = layout_.parameters[id].sharded;
+      if (is_shard && layout_.groups == 1) continue;
+      const Tensor& stored = store_.stored(id);
+      const int64_t run_bytes = stored.bytes() / (is_shard ? layout_.groups : layout_.ranks);
+      (is_shard ? shards : wholes)
+          .push_back({stored.data + (is_shard ? layout_.group() : layout_.rank) * run_bytes, stored.data, run_bytes});
     }
   }
-  if (parts.empty()) return;
+  if (wholes.empty() && shards.empty()) return;
   order_.transfer_after_compute();
-  collectives_->of("the updated weights").all_gather(std::move(parts));
+  if (!wholes.empty()) collectives_->of("the updated weights").all_gather(std::move(wholes));
+  if (!shards.empty()) replicas_->of("the updated shards").all_gather(std::move(shards));
   order_.compute_after_transfer();
 }
 

@@ -18,15 +18,15 @@ class Optimizer {
   // The moments start at zero, and the masters are unset until they are loaded. `host_kernels` step the offloaded
   // units.
   Optimizer(Device& device, TrainingKernels& kernels, Collectives* collectives, const ShardStore& store,
-            TrainingKernels* host_kernels = nullptr, Disk* disk = nullptr);
+            TrainingKernels* host_kernels = nullptr, Disk* disk = nullptr, Collectives* replicas = nullptr);
 
   static TierBytes bytes_needed(const Layout& layout);
 
   // Reads this rank's rows of one part of the state. For the masters, `reader` must be the one that the store read.
   void load(StatePart part, const WeightReader& reader);
   // Collective. One optimizer step, from complete `gradients`. `rule` has the hyperparameters, and its tensors are
-  // ignored. Biases and norms decay only if `decays_all`. Afterwards, weights
-  // that are not sharded are the same on every rank again.
+  // ignored. Biases and norms decay only if `decays_all`. Afterwards, all copies of a
+  // weight are the same again.
   //
   // Offloaded units are left for later, in their `order` of use, so that the host steps each while the device computes
   // with those before it. Their gradients must stay until then.
@@ -53,11 +53,12 @@ class Optimizer {
 
   static std::vector<State> take_states(TieredArena& arena, const Layout& layout);
   TieredTensor weights_of(ParameterId id) const;
-  void share_whole_weights(const std::vector<size_t>& units);
+  void share_updates(const std::vector<size_t>& units);
 
   Device& device_;
   TrainingKernels& kernels_;
   Collectives* collectives_;
+  Collectives* replicas_;  // null unless the layout has several groups
   const ShardStore& store_;
   const Layout& layout_;
   std::vector<State> states_;

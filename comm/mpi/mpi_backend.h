@@ -16,6 +16,6 @@ std::unique_ptr<World> make_mpi_world();
 
 // Collectives for CPU ranks. They run on `stream`'s thread, and so overlap compute. Making them is collective, and
 // needs a live MPI world.
-std::unique_ptr<Collectives> make_mpi_collectives(WorkerStream& stream);
+std::unique_ptr<Collectives> make_mpi_collectives(WorkerStream& stream, const Placement& placement);
 
 }  // namespace partita

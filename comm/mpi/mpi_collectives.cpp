@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
+#include "comm/mpi/host_values.h"
 #include "comm/mpi/mpi_backend.h"
 #include "comm/mpi/requests.h"
 #include "comm/waiting.h"
@@ -10,9 +12,15 @@ namespace {
 
 class MpiCollectives final : public Collectives {
  public:
-  explicit MpiCollectives(WorkerStream& stream) : stream_(stream), communicator_(mpi::duplicate_world()) {
-    MPI_Comm_rank(communicator_, &rank_);
-    MPI_Comm_size(communicator_, &ranks_);
+  MpiCollectives(WorkerStream& stream, MPI_Comm ranks) : stream_(stream), communicator_(ranks) {
+    const std::vector<int64_t> in_world = mpi::share_numbers(ranks, mpi::rank_in(MPI_COMM_WORLD));
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::sort(order_, {}, [&](int rank) { return in_world[rank]; });
+  }
+
+  std::unique_ptr<Collectives> split(RankSplit how) override {
+    stream_.synchronize();
+    return std::make_unique<MpiCollectives>(stream_, mpi::split(communicator_, how.part_of(rank_), rank_));
   }
 
   void all_gather(std::vector<GatherPart> parts) override {
@@ -73,12 +81,13 @@ class MpiCollectives final : public Collectives {
     });
   }
 
-  // MPI's own reductions choose their order, and copy whole operands. This adds in rank order, a stretch at a time.
+  // MPI's own reductions choose their order, and copy whole operands. This adds a stretch at a time, in the order of
+  // the world's ranks, which does not depend on their hosts.
   void sum(const ReducePart& part, int64_t first, int count) {
     received_.resize(std::max<size_t>(received_.size(), int64_t{count} * ranks_));
     std::vector<MPI_Request> requests;
     for (int peer = 0; peer < ranks_; ++peer) {
-      mpi::check(MPI_Irecv(&received_[int64_t{peer} * count], count, MPI_FLOAT, peer, 0, communicator_,
+      mpi::check(MPI_Irecv(&received_[int64_t{peer} * count], count, MPI_FLOAT, order_[peer], 0, communicator_,
                            &requests.emplace_back()),
                  "receive gradients");
       mpi::check(MPI_Isend(part.whole + peer * part.count + first, count, MPI_FLOAT, peer, 0, communicator_,
@@ -97,15 +106,16 @@ class MpiCollectives final : public Collectives {
   // Its own, since the worker's collectives are not ordered against the main thread's. It is left for MPI_Finalize to
   // free: that is collective, and ranks drop their Trainers in any order.
   MPI_Comm communicator_;
-  int rank_ = 0;
-  int ranks_ = 1;
+  int rank_ = mpi::rank_in(communicator_);
+  int ranks_ = mpi::size_of_group(communicator_);
+  std::vector<int> order_ = std::vector<int>(ranks_);  // its ranks, in the world's order
   std::vector<float> received_;
 };
 
 }  // namespace
 
-std::unique_ptr<Collectives> make_mpi_collectives(WorkerStream& stream) {
-  return std::make_unique<MpiCollectives>(stream);
+std::unique_ptr<Collectives> make_mpi_collectives(WorkerStream& stream, const Placement& placement) {
+  return std::make_unique<MpiCollectives>(stream, mpi::split(MPI_COMM_WORLD, 0, placement.shard()));
 }
 
 }  // namespace partita

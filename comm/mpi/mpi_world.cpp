@@ -2,12 +2,13 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <numeric>
+#include <set>
 #include <thread>
 #include <utility>
 
 #include "comm/launcher_line.h"
 #include "comm/mpi/control_channel.h"
+#include "comm/mpi/host_values.h"
 #include "comm/mpi/mpi_backend.h"
 #include "comm/mpi/requests.h"
 #include "comm/waiting.h"
@@ -17,6 +18,21 @@ namespace partita {
 namespace {
 
 using namespace std::chrono_literals;
+
+Placement find_placement(MPI_Comm ranks) {
+  MPI_Comm host = MPI_COMM_NULL;
+  mpi::check(MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host), "group ranks by host");
+  const int rank = mpi::rank_in(ranks);
+  Placement own{rank, mpi::size_of_group(ranks), mpi::rank_in(host), mpi::size_of_group(host), rank};
+  MPI_Bcast(&own.first_local_rank, 1, MPI_INT, 0, host);
+  MPI_Comm_free(&host);
+
+  const std::vector<int64_t> firsts = mpi::share_numbers(ranks, own.first_local_rank);
+  const std::set<int64_t> hosts(firsts.begin(), firsts.end());
+  if (mpi::maximum(ranks, own.local_size) * std::ssize(hosts) == own.size)
+    own.host = static_cast<int>(std::distance(hosts.begin(), hosts.find(own.first_local_rank)));
+  return own;
+}
 
 // A failing rank sends its message to rank 0, whose watchdog prints the first one and ends the job. The other
 // ranks may be inside a collective, so they cannot be asked to agree.
@@ -33,15 +49,7 @@ class MpiWorld final : public World {
       throw Error("MPI was {} without MPI_THREAD_MULTIPLE", is_guest_ != 0 ? "initialised" : "built");
     }
     control_ = mpi::duplicate_world();
-    MPI_Comm_rank(control_, &placement_.rank);
-    MPI_Comm_size(control_, &placement_.size);
-    MPI_Comm host = MPI_COMM_NULL;
-    mpi::check(MPI_Comm_split_type(control_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host), "group ranks by host");
-    MPI_Comm_rank(host, &placement_.local_rank);
-    MPI_Comm_size(host, &placement_.local_size);
-    placement_.first_local_rank = placement_.rank;
-    MPI_Bcast(&placement_.first_local_rank, 1, MPI_INT, 0, host);
-    MPI_Comm_free(&host);
+    placement_ = find_placement(control_);
     channel_ = std::make_unique<mpi::ControlChannel>(placement_, watchdog_);
     is_connected_ = true;
     if (placement_.rank == 0) tell_launcher({LauncherNote::Kind::begun});
@@ -65,20 +73,12 @@ class MpiWorld final : public World {
   Placement placement() const override { return placement_; }
 
   std::vector<std::string> all_gather_bytes(const std::string& value) override {
-    const CollectiveWait waiting(kAgreement);
-    const std::vector<int64_t> lengths = share_lengths(std::ssize(value));
-    const int64_t total = std::reduce(lengths.begin(), lengths.end());
-    return total <= mpi::kLargestMessage ? gather_at_once(value, lengths, total) : gather_in_turn(value, lengths);
+    const CollectiveWait waiting(mpi::kAgreement);
+    return mpi::share_values(control_, value, share_lengths(std::ssize(value)));
   }
 
-  int64_t maximum(int64_t value) override {
-    const CollectiveWait waiting(kAgreement);
-    int64_t result = 0;
-    MPI_Request request = MPI_REQUEST_NULL;
-    mpi::check(MPI_Iallreduce(&value, &result, 1, MPI_INT64_T, MPI_MAX, control_, &request), "agree on a value");
-    mpi::finish({&request, 1});
-    return result;
-  }
+  int64_t maximum(int64_t value) override { return mpi::maximum(control_, value); }
+  std::unique_ptr<World> split(int color) override { return mpi::split_world(*this, control_, color); }
 
   void set_timeout(double seconds) override {
     watchdog_.with_detector([&](HangDetector& detector) { detector.set_timeout(seconds); });
@@ -114,51 +114,15 @@ class MpiWorld final : public World {
 
  private:
   static constexpr int64_t kLeaving = -1;
-  static constexpr const char* kAgreement = "an agreement of the ranks";
 
   // A rank that leaves takes part too, so that one which waits for it ends the job and does not hang.
   std::vector<int64_t> share_lengths(int64_t length) {
-    std::vector<int64_t> lengths(placement_.size);
-    MPI_Request request = MPI_REQUEST_NULL;
-    mpi::check(MPI_Iallgather(&length, 1, MPI_INT64_T, lengths.data(), 1, MPI_INT64_T, control_, &request),
-               "share lengths");
-    mpi::finish({&request, 1});
+    std::vector<int64_t> lengths = mpi::share_numbers(control_, length);
     const auto leaver = std::ranges::find(lengths, kLeaving);
     const auto waiter = std::ranges::find_if(lengths, [](int64_t each) { return each != kLeaving; });
     if (leaver == lengths.end() || waiter == lengths.end()) return lengths;
     abort(fmt::format("rank {} has ended, and rank {} still waits for it; every rank must make the same calls",
                       leaver - lengths.begin(), waiter - lengths.begin()));
-  }
-
-  std::vector<std::string> gather_at_once(const std::string& value, const std::vector<int64_t>& lengths,
-                                          int64_t total) {
-    const std::vector<int> counts(lengths.begin(), lengths.end());
-    std::vector<int> starts(counts.size());
-    std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
-    std::string joined(total, '\0');
-    MPI_Request request = MPI_REQUEST_NULL;
-    mpi::check(MPI_Iallgatherv(value.data(), counts[placement_.rank], MPI_BYTE, joined.data(), counts.data(),
-                               starts.data(), MPI_BYTE, control_, &request),
-               "share values");
-    mpi::finish({&request, 1});
-
-    std::vector<std::string> values(placement_.size);
-    for (int rank = 0; rank < placement_.size; ++rank) values[rank] = joined.substr(starts[rank], counts[rank]);
-    return values;
-  }
-
-  std::vector<std::string> gather_in_turn(const std::string& value, const std::vector<int64_t>& lengths) {
-    std::vector<std::string> values(placement_.size);
-    values[placement_.rank] = value;
-    for (int rank = 0; rank < placement_.size; ++rank) {
-      values[rank].resize(lengths[rank]);
-      mpi::in_messages(lengths[rank], [&](int64_t first, int count) {
-        MPI_Request request = MPI_REQUEST_NULL;
-        mpi::check(MPI_Ibcast(&values[rank][first], count, MPI_BYTE, rank, control_, &request), "share values");
-        mpi::finish({&request, 1});
-      });
-    }
-    return values;
   }
 
   // MPI_Abort would add a message of its own.

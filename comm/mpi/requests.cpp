@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 
+#include "comm/waiting.h"
 #include "core/error.h"
 #include "core/progress.h"
 
@@ -28,6 +29,26 @@ MPI_Comm duplicate_world() {
   check(MPI_Comm_dup(MPI_COMM_WORLD, &copy), "copy a communicator");
   check(MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN), "set an error handler");
   return copy;
+}
+
+MPI_Comm split(MPI_Comm ranks, int color, int key) {
+  const CollectiveWait waiting("the forming of groups");
+  MPI_Comm part = MPI_COMM_NULL;
+  check(MPI_Comm_split(ranks, color, key, &part), "split a communicator");
+  check(MPI_Comm_set_errhandler(part, MPI_ERRORS_RETURN), "set an error handler");
+  return part;
+}
+
+int rank_in(MPI_Comm ranks) {
+  int rank = 0;
+  MPI_Comm_rank(ranks, &rank);
+  return rank;
+}
+
+int size_of_group(MPI_Comm ranks) {
+  int size = 0;
+  MPI_Comm_size(ranks, &size);
+  return size;
 }
 
 // Yielding answers soonest on a core of one's own. On a shared core each yield gives away a whole time slice, while a

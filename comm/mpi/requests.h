@@ -27,6 +27,11 @@ void in_messages(int64_t bytes, Move move) {
 
 // A copy of the world's communicator that returns errors in place of aborting.
 MPI_Comm duplicate_world();
+// The same for the ranks that give one `color`, in the order of their `key`.
+MPI_Comm split(MPI_Comm ranks, int color, int key);
+
+int rank_in(MPI_Comm ranks);
+int size_of_group(MPI_Comm ranks);
 
 // MPI_Waitall that gives the core away. MPI's own waits spin, which starves other ranks when they outnumber the cores.
 void finish(std::span<MPI_Request> requests);

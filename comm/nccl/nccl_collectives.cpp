@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <map>
 #include <thread>
 
 #include "comm/nccl/stream_marks.h"
@@ -25,26 +26,34 @@ void check(ncclResult_t status, World& world) {
 
 struct Communicator {
   int gpu = 0;
+  int rank = 0;
+  int size = 1;
   ncclComm_t handle = nullptr;
+  std::map<RankSplit, std::shared_ptr<Communicator>> parts;  // those that have been made, for later Trainers too
 };
 
 World* world_to_leave = nullptr;
 
-// Destroying it is collective, so that waits until the ranks leave the world.
-std::shared_ptr<const Communicator> open_communicator(World& world, int gpu) {
+// Collective over the whole world. Destroying it is collective too, so that waits until the ranks leave the world.
+std::shared_ptr<Communicator> open_communicator(World& world, int gpu, RankSplit how) {
   const CollectiveWait waiting("the start of NCCL");
   const Placement placement = world.placement();
+  const int part = how.part_of(placement.shard());
+  const auto communicator = std::make_shared<Communicator>(
+      Communicator{gpu, how.place_of(placement.shard()), how.size_among(placement.size)});
   ncclUniqueId id{};
-  if (world.is_root()) check(ncclGetUniqueId(&id), world);
-  world.all_gather(std::string(id.internal, sizeof(id.internal))).front().copy(id.internal, sizeof(id.internal));
-  const auto communicator = std::make_shared<Communicator>(Communicator{gpu});
-  check(ncclCommInitRank(&communicator->handle, placement.size, id, placement.rank), world);
+  if (communicator->rank == 0) check(ncclGetUniqueId(&id), world);
+  const std::pair offer{communicator->rank == 0 ? part : -1, std::string(id.internal, sizeof(id.internal))};
+  for (const auto& [their_part, their_id] : world.all_gather(offer)) {
+    if (their_part == part) their_id.copy(id.internal, sizeof(id.internal));
+  }
+  check(ncclCommInitRank(&communicator->handle, communicator->size, id, communicator->rank), world);
 
-  world.at_leaving([&world, communicator] {
+  world.at_leaving([&world, communicator, owners = how == RankSplit() ? 1 : 2] {
     world_to_leave = nullptr;
     const CollectiveWait ending("the end of NCCL");
     // NCCL would wait for the graphs of a Trainer that a program has never destroyed.
-    if (world.maximum(communicator.use_count()) > 1) return;
+    if (world.maximum(communicator.use_count()) > owners) return;
     cudaSetDevice(communicator->gpu);
     ncclCommDestroy(communicator->handle);
   });
@@ -58,8 +67,9 @@ std::shared_ptr<const Communicator> open_communicator(World& world, int gpu) {
 
 class NcclCollectives final : public Collectives {
  public:
-  NcclCollectives(World& world, cudaStream_t stream, std::shared_ptr<const Communicator> shared)
+  NcclCollectives(World& world, Device& device, cudaStream_t stream, std::shared_ptr<Communicator> shared)
       : world_(world),
+        device_(device),
         stream_(stream),
         marks_(stream),
         shared_(std::move(shared)),
@@ -68,20 +78,29 @@ class NcclCollectives final : public Collectives {
 
   // NCCL takes an algorithm's buffers when a collective's size first calls for it, and those between two ranks, for all
   // channels, at their first send.
-  void connect(Device& device) {
+  void connect(bool exchanges) {
     constexpr int64_t kLargestBytes = int64_t{1} << 26;
-    const Placement placement = world_.placement();
     const CollectiveWait waiting("the start of NCCL");
-    const Buffer buffer = device.allocate(kLargestBytes);
-    for (int64_t count = kLargestBytes / size_of(DType::f32) / placement.size; count > 0; count /= 16) {
+    const Buffer buffer = device_.allocate(kLargestBytes);
+    for (int64_t count = kLargestBytes / size_of(DType::f32) / shared_->size; count > 0; count /= 16) {
       const int64_t bytes = count * size_of(DType::f32);
-      std::byte* const shard = buffer.get() + placement.rank * bytes;
+      std::byte* const shard = buffer.get() + shared_->rank * bytes;
       all_gather({{shard, buffer.get(), bytes}});
       reduce_scatter({{reinterpret_cast<float*>(buffer.get()), reinterpret_cast<float*>(shard), count}});
     }
-    exchange({buffer.get(), Device::kAlignment, buffer.get() + kLargestBytes / 2, Device::kAlignment});
+    if (exchanges) exchange({buffer.get(), Device::kAlignment, buffer.get() + kLargestBytes / 2, Device::kAlignment});
     end_exchanges();
-    device.transfer().synchronize();
+    device_.transfer().synchronize();
+  }
+
+  // Runs of neighbours only share weights.
+  std::unique_ptr<Collectives> split(RankSplit how) override {
+    std::shared_ptr<Communicator>& part = shared_->parts[how];
+    const bool is_new = !part;
+    if (is_new) part = open_communicator(world_, shared_->gpu, how);
+    auto collectives = std::make_unique<NcclCollectives>(world_, device_, stream_, part);
+    if (is_new) collectives->connect(/*exchanges=*/!how.in_runs);
+    return collectives;
   }
 
   void all_gather(std::vector<GatherPart> parts) override {
@@ -107,7 +126,7 @@ class NcclCollectives final : public Collectives {
     enqueue("the exchange of activations", [&] {
       const auto [sent, stride, received, bytes] = exchange;
       if (stride == 0) return check(ncclAllGather(sent, received, bytes, ncclChar, communicator_, stream_));
-      for (int peer = 0; peer < world_.placement().size; ++peer) {
+      for (int peer = 0; peer < shared_->size; ++peer) {
         check(ncclSend(sent + peer * stride, bytes, ncclChar, peer, communicator_, stream_));
         check(ncclRecv(received + peer * bytes, bytes, ncclChar, peer, communicator_, stream_));
       }
@@ -141,9 +160,10 @@ class NcclCollectives final : public Collectives {
   void check(ncclResult_t status) { partita::check(status, world_); }
 
   World& world_;
+  Device& device_;
   cudaStream_t stream_;
   StreamMarks marks_;
-  std::shared_ptr<const Communicator> shared_;
+  std::shared_ptr<Communicator> shared_;
   ncclComm_t communicator_;
   std::jthread sentry_;
 };
@@ -160,14 +180,14 @@ std::unique_ptr<Collectives> make_nccl_collectives(World& world, Device& device,
   setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
 
   // A program's Trainers share one communicator, whose buffers take gibibytes. Their calls take turns.
-  static std::weak_ptr<const Communicator> latest;
-  std::shared_ptr<const Communicator> communicator = latest.lock();
+  static std::weak_ptr<Communicator> latest;
+  std::shared_ptr<Communicator> communicator = latest.lock();
   int gpu = 0;
   cudaGetDevice(&gpu);
   const bool is_new = world.maximum(communicator && communicator->gpu == gpu ? 0 : 1) != 0;
-  if (is_new) latest = communicator = open_communicator(world, gpu);
-  auto collectives = std::make_unique<NcclCollectives>(world, static_cast<cudaStream_t>(stream), communicator);
-  if (is_new) collectives->connect(device);
+  if (is_new) latest = communicator = open_communicator(world, gpu, {});
+  auto collectives = std::make_unique<NcclCollectives>(world, device, static_cast<cudaStream_t>(stream), communicator);
+  if (is_new) collectives->connect(/*exchanges=*/true);
   return collectives;
 }
 

@@ -33,18 +33,25 @@ std::unique_ptr<Event> make_virtual_event() { return std::make_unique<VirtualEve
 void SimulatedLink::all_gather(std::vector<GatherPart> parts) {
   int64_t bytes = 0;
   for (const GatherPart& part : parts) bytes += part.shard_bytes;
-  traffic_.gathered += receive_from_each_rank(bytes, speed_.bytes_per_second);
+  traffic_->gathered += receive_from_each_rank(bytes, speed_.bytes_per_second);
 }
 
 void SimulatedLink::reduce_scatter(std::vector<ReducePart> parts) {
   int64_t values = 0;
   for (const ReducePart& part : parts) values += part.count;
-  traffic_.reduced += receive_from_each_rank(values * size_of(DType::f32), speed_.bytes_per_second);
+  traffic_->reduced += receive_from_each_rank(values * size_of(DType::f32), speed_.bytes_per_second);
 }
 
 void SimulatedLink::exchange(const Exchange& exchange) {
-  traffic_.exchanged += receive_from_each_rank(
+  traffic_->exchanged += receive_from_each_rank(
       exchange.bytes, exchange.stride == 0 ? speed_.bytes_per_second : speed_.direct_bytes_per_second);
+}
+
+std::unique_ptr<Collectives> SimulatedLink::split(RankSplit how) {
+  auto part =
+      std::make_unique<SimulatedLink>(stream_, how.size_among(ranks_), speed_of_part_ ? speed_of_part_(how) : speed_);
+  part->traffic_ = traffic_;
+  return part;
 }
 
 int64_t SimulatedLink::receive_from_each_rank(int64_t bytes, double bytes_per_second) {

@@ -64,14 +64,19 @@ struct LinkTraffic {
 // Collectives that charge their time to the transfer stream, and move no data.
 class SimulatedLink final : public Collectives {
  public:
-  SimulatedLink(VirtualStream& transfer, int ranks, LinkSpeed speed)
-      : stream_(transfer), ranks_(ranks), speed_(speed) {}
+  using SpeedOfPart = std::function<LinkSpeed(RankSplit)>;
+
+  // Without `speed_of_part`, parts of the ranks have the same speed.
+  SimulatedLink(VirtualStream& transfer, int ranks, LinkSpeed speed, SpeedOfPart speed_of_part = {})
+      : stream_(transfer), ranks_(ranks), speed_(speed), speed_of_part_(std::move(speed_of_part)) {}
 
   void all_gather(std::vector<GatherPart> parts) override;
   void reduce_scatter(std::vector<ReducePart> parts) override;
   void exchange(const Exchange& exchange) override;
+  std::unique_ptr<Collectives> split(RankSplit how) override;
 
-  const LinkTraffic& traffic() const { return traffic_; }
+  // With that of its parts.
+  const LinkTraffic& traffic() const { return *traffic_; }
 
  private:
   // Returns the bytes from all other ranks.
@@ -80,7 +85,8 @@ class SimulatedLink final : public Collectives {
   VirtualStream& stream_;
   int ranks_;
   LinkSpeed speed_;
-  LinkTraffic traffic_;
+  SpeedOfPart speed_of_part_;
+  std::shared_ptr<LinkTraffic> traffic_ = std::make_shared<LinkTraffic>();
 };
 
 }  // namespace partita

@@ -35,7 +35,7 @@ int threads_for_rank(World& world) {
 
 Backend open_cpu(World& world) {
   auto device = std::make_unique<HostDevice>();
-  auto collectives = world.placement().size > 1 ? make_mpi_collectives(device->worker()) : nullptr;
+  auto collectives = world.placement().size > 1 ? make_mpi_collectives(device->worker(), world.placement()) : nullptr;
   return {std::move(device), make_cpu_kernels(), std::move(collectives), world.placement().local_size};
 }
 
@@ -51,6 +51,13 @@ Backend open_gpu(World& world, int gpu) {
 }
 
 }  // namespace
+
+void Backend::form_groups(World& world, int groups) {
+  if (groups == 1) return;
+  const RankSplit within{groups};
+  group = {world.split(within.part_of(world.placement().shard())), collectives->split(within),
+           collectives->split({groups, /*in_runs=*/true})};
+}
 
 BackendUse::BackendUse(const Backend& backend) : former_threads_(set_cpu_threads(backend.threads)) {
   backend.device->serve_this_thread();

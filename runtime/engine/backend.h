@@ -22,6 +22,13 @@ struct Disks {
   std::unique_ptr<Disk> reference;
 };
 
+// A rank's links when weights are sharded within groups, as in Layout. All are null if there is only one.
+struct GroupLinks {
+  std::unique_ptr<World> world;
+  std::unique_ptr<Collectives> within;
+  std::unique_ptr<Collectives> replicas;
+};
+
 // What one rank computes and communicates with.
 struct Backend {
   std::unique_ptr<Device> device;
@@ -32,6 +39,11 @@ struct Backend {
   std::unique_ptr<TrainingKernels> host_kernels;
   std::optional<Disks> disks;  // once there is a plan
   int threads = 1;
+  GroupLinks group;
+
+  // Collective.
+  void form_groups(World& world, int groups);
+  Collectives* collectives_of_group() const { return (group.within ? group.within : collectives).get(); }
 };
 
 // While it lives, the calling thread may use the backend, whichever thread opened that.

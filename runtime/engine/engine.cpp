@@ -43,9 +43,9 @@ void Engine::allocate() {
     ++cache_version_;
   }
   if (executor_) return;
-  executor_ =
-      std::make_unique<Executor>(device(), kernels(), backend_.collectives.get(), store_, plan_.schedule, plan_.gathers,
-                                 backend_.training_kernels.get(), capacity.inference.decode_rows, &timeline_);
+  executor_ = std::make_unique<Executor>(device(), kernels(), backend_.collectives_of_group(), store_, plan_.schedule,
+                                         plan_.gathers, backend_.training_kernels.get(), capacity.inference.decode_rows,
+                                         &timeline_);
 }
 
 bool Engine::keeps_buffers_under(const MemoryPlan& plan) const {

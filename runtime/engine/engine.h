@@ -99,6 +99,8 @@ class Engine {
   // It changes whenever the KV cache is lost, or is of other weights.
   int64_t cache_version() const { return cache_version_; }
   const ShardStore& store() const { return store_; }
+  // The ranks that share the weights. It is null if those are all.
+  World* group() const { return backend_.group.world.get(); }
   Device& device() const { return *backend_.device; }
   Kernels& kernels() const { return *backend_.kernels; }
   // Those of inference.

@@ -66,6 +66,18 @@ void explain_gathers(const Budget& budget, int64_t room, MemoryPlan& plan) {
                   fmt::join(changes, " and ")));
 }
 
+bool group_spans_hosts(const Placement& placement, int groups) {
+  return placement.spans_hosts() && (!placement.host || groups % (placement.size / placement.local_size) != 0);
+}
+
+void explain_groups(const Sharding& sharding, MemoryPlan& plan) {
+  const int64_t size = sharding.group_size.value_or(1);
+  if (size <= 1 || size >= plan.layout.ranks || plan.layout.groups > 1) return;
+  plan.notices.push_back(fmt::format(
+      "zero_hpz_partition_size is {}, but weights are sharded over all {} ranks, since {}", size, plan.layout.ranks,
+      plan.layout.ranks % size != 0 ? "it does not divide their number" : "offload_param is on"));
+}
+
 DecodeStrategy strategy_of(const MemoryPlan& plan) {
   const size_t step = plan.segment_of(PassKind::decode);
   if (plan.schedule[step].in_place) return DecodeStrategy::in_place;
@@ -75,14 +87,14 @@ DecodeStrategy strategy_of(const MemoryPlan& plan) {
 }  // namespace
 
 MemoryPlanner::MemoryPlanner(const Model& model, EngineSettings settings, const Placement& placement,
-                             const RankMemory& memory)
+                             const RankMemory& memory, int groups)
     : model_(model),
       settings_(std::move(settings)),
       memory_(memory),
-      layout_(model.parameters(), settings_.dtype, placement.rank, placement.size,
+      layout_(model.parameters(), settings_.dtype, placement.shard(), placement.size,
               settings_.sharding.persistence_threshold, settings_.sharding.stage,
-              settings_.offload.for_layout(settings_.dtype)),
-      speeds_(NominalSpeeds::of(memory.host.has_value(), placement.spans_hosts(), settings_.dtype)) {}
+              settings_.offload.for_layout(settings_.dtype), groups),
+      speeds_(NominalSpeeds::of(memory.host.has_value(), group_spans_hosts(placement, groups), settings_.dtype)) {}
 
 MemoryPlan MemoryPlanner::plan(const Capacity& capacity) const {
   MemoryPlan plan{.capacity = capacity,
@@ -104,6 +116,7 @@ MemoryPlan MemoryPlanner::plan(const Capacity& capacity) const {
   if (plan.shortfall) return plan;
   if (capacity.has(PassKind::train)) plan.notices = tapes_for(capacity).explain(plan.tape);
   explain_gathers(settings_.sharding.budget, room, plan);
+  explain_groups(settings_.sharding, plan);
   return plan;
 }
 
@@ -188,17 +201,21 @@ int64_t MemoryPlanner::spare_host_bytes(const Footprint& footprint) const {
   return memory_.host->free - reserve_of(*memory_.host) - footprint.total().host;
 }
 
+Footprint MemoryPlanner::state_of(bool trains) const {
+  Footprint footprint{.weights = ShardStore::bytes_needed(layout_)};
+  if (!trains) return footprint;
+  if (settings_.training.value().holds_reference)
+    footprint.reference = ShardStore::bytes_needed(layout_, /*with_frozen=*/false);
+  footprint.gradients = Gradients::bytes_needed(layout_);
+  footprint.optimizer = Optimizer::bytes_needed(layout_);
+  return footprint;
+}
+
 Footprint MemoryPlanner::footprint_of(const Capacity& capacity, int64_t cache_slots, const TierBytes& training) const {
   BatchLimits inference = capacity.inference;
   inference.cache_slots = cache_slots;
-  Footprint footprint{.weights = ShardStore::bytes_needed(layout_)};
-  if (capacity.has(PassKind::train)) {
-    if (settings_.training.value().holds_reference)
-      footprint.reference = ShardStore::bytes_needed(layout_, /*with_frozen=*/false);
-    footprint.gradients = Gradients::bytes_needed(layout_);
-    footprint.optimizer = Optimizer::bytes_needed(layout_);
-    footprint.training = training;
-  }
+  Footprint footprint = state_of(capacity.has(PassKind::train));
+  if (capacity.has(PassKind::train)) footprint.training = training;
   Arena buffers;
   Arena slots;
   PassBuffers(buffers, model_, layout_.dtype, inference, PassBuffers::Kind::lent_slots).cache.take_slots(slots);

@@ -44,13 +44,16 @@ struct MemoryPlan {
 class MemoryPlanner {
  public:
   // The model must outlive it, and its plans.
-  MemoryPlanner(const Model& model, EngineSettings settings, const Placement& placement, const RankMemory& memory);
+  MemoryPlanner(const Model& model, EngineSettings settings, const Placement& placement, const RankMemory& memory,
+                int groups = 1);
 
   // A capacity that cannot fit gets its smallest plan, with a shortfall. Contradictory settings are an InputError.
   MemoryPlan plan(const Capacity& capacity) const;
   // Whether the capacity fits beside two slots for gathers, and if it generates, leaves most of the spare memory to the
   // KV cache. It decides batch sizes.
   bool holds(const Capacity& capacity) const;
+  // Of weights, and of what training holds for each.
+  TierBytes state_bytes(bool trains) const { return state_of(trains).state(); }
   // The main memory that a rank has left beside the plan and the reserve.
   int64_t spare_host_bytes(const Footprint& footprint) const;
 
@@ -59,6 +62,7 @@ class MemoryPlanner {
   bool is_for_gpu() const { return memory_.host.has_value(); }
 
  private:
+  Footprint state_of(bool trains) const;
   // All but the gathered weights.
   Footprint footprint_of(const Capacity& capacity, int64_t cache_slots, const TierBytes& training) const;
   // For a capacity that trains.

@@ -16,13 +16,13 @@ bool needs_other_ranks(const MemoryPlan& plan) {
     const size_t segment = plan.segment_of(kind);
     return kind != PassKind::train && (plan.schedule[segment].in_place || plan.gathers.segments[segment].streams());
   };
-  return plan.layout.ranks > 1 && std::ranges::any_of(plan.capacity.passes, has_collectives);
+  return plan.layout.group_size() > 1 && std::ranges::any_of(plan.capacity.passes, has_collectives);
 }
 
 }  // namespace
 
 Generator::Generator(World& world, Engine& engine)
-    : world_(world),
+    : world_(engine.group() != nullptr ? *engine.group() : world),
       engine_(engine),
       pages_(pages_of(engine)),
       cache_version_(engine.cache_version()),

@@ -21,7 +21,8 @@ struct GenerationCallbacks {
 // each step before it learns which searches the last one stopped. Prompts' pages stay from call to call, until the
 // weights change.
 //
-// If a pass needs the other ranks' shards, the ranks run in lockstep, and agree on each step's kind and shape.
+// If a pass needs the other ranks' shards, the ranks of a group run in lockstep, and agree on each step's kind and
+// shape.
 class Generator {
  public:
   struct Events {
@@ -37,7 +38,8 @@ class Generator {
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
-  // Begins a call, within `limits`. `examples` must outlive it. `scores` says whether their targets will be scored.
+  // Collective. Begins a call, within `limits`. `examples` must outlive it. `scores` says whether their targets will be
+  // scored.
   void start(const GenerationSettings& settings, const std::vector<Example>& examples, const BatchLimits& limits,
              bool scores);
   void add(int64_t example);
@@ -46,7 +48,8 @@ class Generator {
   // Later prompts then find none of the earlier ones' pages. It must not be called during a call.
   void forget_prompts();
 
-  bool is_in_lockstep() const { return in_lockstep_; }
+  // With all ranks, and not only with its group.
+  bool is_in_lockstep() const { return in_lockstep_ && engine_.group() == nullptr; }
   // The examples that have not begun to run, or wait to run again.
   int64_t waiting() const { return ceil_div(scheduler_.value().waiting(), samples_); }
 
@@ -89,7 +92,7 @@ class Generator {
   // Waits for `turn`. The results of searches that it stopped are fetched in `next`.
   void collect(Turn& turn, Turn& next, const GenerationCallbacks& callbacks, Events& events);
 
-  World& world_;
+  World& world_;  // of the group
   Engine& engine_;
   PageAllocator pages_;
   int64_t cache_version_;

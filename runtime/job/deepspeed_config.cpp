@@ -64,7 +64,9 @@ Sharding read_sharding(const ConfigSection& zero, int64_t hidden) {
   return {{.max_live = count_of(setting("max_live_parameters"), Budget::kUnlimited, 1'000'000'000),
            .max_reuse_distance = count_of(setting("max_reuse_distance"), Budget::kUnlimited, Budget::kUnlimited),
            .prefetch_bucket = count_of(setting("prefetch_bucket_size"), auto_bucket, 50'000'000)},
-          count_of(setting("param_persistence_threshold"), default_sharding(hidden).persistence_threshold, 100'000)};
+          count_of(setting("param_persistence_threshold"), default_sharding(hidden).persistence_threshold, 100'000),
+          stage,
+          zero.stated("zero_hpz_partition_size").integer(0)};
 }
 
 // Returns the setting that turns a precision on, if one does.

@@ -17,6 +17,7 @@ struct Sharding {
   Budget budget;
   int64_t persistence_threshold = 0;
   int stage = 3;
+  std::optional<int64_t> group_size;  // zero_hpz_partition_size; unset, a host's ranks if memory allows
 };
 
 enum class DecodeRequest { automatic, gather, in_place };

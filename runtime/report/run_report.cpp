@@ -59,6 +59,7 @@ Json report_runtime(World& world, const Engine& engine, int64_t plans) {
               {"batch_size", engine.plan().inference.sequences},
               {"parameter_bytes", layout.model_bytes},
               {"shard_bytes", layout.owned_bytes},
+              {"shard_group_size", layout.group_size()},
               {"load_seconds", engine.load_seconds()},
               {"gathered_bytes", engine_counts.gathers.gathered_bytes},
               {"exchanged_bytes", engine_counts.gathers.exchanged_bytes},

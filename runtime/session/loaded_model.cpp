@@ -1,6 +1,7 @@
 #include "runtime/session/loaded_model.h"
 
 #include "comm/agreement.h"
+#include "runtime/engine/group_choice.h"
 #include "runtime/evaluation/batch_sizes.h"
 
 namespace partita {
@@ -12,17 +13,25 @@ LoadedModel::LoadedModel(World& world, std::optional<int> gpu, ModelWeights weig
       settings_(std::move(settings)),
       backend_(open_backend(world, gpu, settings_.training.has_value())),
       training_(std::move(training)),
-      memory_(replaced != nullptr ? replaced->memory_ : std::nullopt) {}
+      memory_(replaced != nullptr ? replaced->memory_ : std::nullopt),
+      may_form_groups_(!memory_ || replaced->backend_.group.world) {}
 
 const MemoryPlanner& LoadedModel::planner() {
   if (planner_) return *planner_;
-  const RankMemory memory = memory_ ? *memory_ : least_share_of_memory(world_, backend_);
   check_together(world_, [&] {
     if (settings_.dtype != DType::bf16 || backend_.device->computes_in_bf16()) return;
     throw InputError("{} cannot compute in bf16; use fp16, or set bf16 to false for fp32", backend_.device->name());
   });
-  memory_ = memory;
-  return planner_.emplace(*weights_.model, settings_, world_.placement(), memory);
+  const Model& model = *weights_.model;
+  const RankMemory before = memory_ ? *memory_ : least_share_of_memory(world_, backend_);
+  const int groups =
+      may_form_groups_
+          ? read_together(world_,
+                          [&] { return choose_groups(model, settings_, world_.placement(), before, training_); })
+          : 1;
+  backend_.form_groups(world_, groups);
+  if (!memory_) memory_ = groups > 1 ? least_share_of_memory(world_, backend_) : before;
+  return planner_.emplace(model, settings_, world_.placement(), memory_.value(), groups);
 }
 
 void LoadedModel::cut(EvalSet& set) {

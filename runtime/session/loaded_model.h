@@ -63,6 +63,7 @@ class LoadedModel final : public Policy {
   Backend backend_;
   Capacity training_;                 // of the job's own rows
   std::optional<RankMemory> memory_;  // before anything was allocated
+  bool may_form_groups_;              // not if that memory was measured without their buffers
   std::optional<MemoryPlanner> planner_;
   std::optional<MemoryPlan> plan_;
   int64_t plans_ = 0;

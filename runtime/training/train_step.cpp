@@ -14,11 +14,16 @@
 namespace partita {
 namespace {
 
-// In rank order, so that every rank gets the same bits.
-std::array<double, 2> sum_over_ranks(World& world, const std::array<double, 2>& own) {
-  std::array<double, 2> sums{};
-  for (const auto& theirs : world.all_gather(own)) sums = {sums[0] + theirs[0], sums[1] + theirs[1]};
-  return sums;
+// Each in a fixed order, so that every rank gets the same bits on any hosts.
+std::array<double, 2> sum_over_ranks(World& world, double loss, double squares) {
+  std::vector<double> squares_by_shard(world.placement().size);
+  double losses = 0;
+  for (const auto& [shard, theirs] :
+       world.all_gather(std::pair{world.placement().shard(), std::array{loss, squares}})) {
+    losses += theirs[0];
+    squares_by_shard[shard] = theirs[1];
+  }
+  return {losses, std::accumulate(squares_by_shard.begin(), squares_by_shard.end(), 0.0)};
 }
 
 RowIndices rows_of_all_ranks(World& world, const RowIndices& own) {
@@ -58,7 +63,7 @@ TrainStep::TrainStep(World& world, Backend& backend, Engine& engine, const Model
                  engine.plan().schedule[engine.plan().segment_of(PassKind::train)].finishes,
                  backend.disks.value().gradients.get()),
       optimizer_(engine.device(), *backend.training_kernels, backend.collectives.get(), engine.store(),
-                 backend.host_kernels.get(), backend.disks.value().optimizer.get()),
+                 backend.host_kernels.get(), backend.disks.value().optimizer.get(), backend.group.replicas.get()),
       scaler_(settings.loss_scale) {
   optimizer_.load(StatePart::weights, *weights.reader);
   if (weights.resumed != nullptr) restore(*weights.resumed);
@@ -119,8 +124,7 @@ StepResult TrainStep::run(const std::vector<Example>& examples, const RowIndices
     run_micro_batch(examples, rows, places, objective, result.loss_scale / own_divisor, own);
   }
   gradients_.complete();
-  const auto [loss, squares] =
-      sum_over_ranks(world_, {own.loss * (divisor / own_divisor), gradients_.sum_of_squares()});
+  const auto [loss, squares] = sum_over_ranks(world_, own.loss * (divisor / own_divisor), gradients_.sum_of_squares());
   result.loss = loss / divisor;
   result.gradient_norm = std::sqrt(squares);
   if (own.router_loss) {

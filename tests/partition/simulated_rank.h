@@ -61,6 +61,7 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   }
 
   void exchange(const Exchange& exchange) override { link_.exchange(exchange); }
+  std::unique_ptr<Collectives> split(RankSplit how) override { return link_.split(how); }
 
   void use(const Tensor& weight, double seconds) {
     EXPECT_GE(device.compute().now(), accesses_[weight.data].filled_at) << "memory was used before its transfer ended";

@@ -1,6 +1,7 @@
 #include "launcher/commands/plan/cluster.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "io/config_file.h"
 #include "runtime/job/slots.h"
@@ -80,11 +81,12 @@ Cluster::Cluster(const Job& job) {
   ranks_per_host_ = static_cast<int>(hosts ? total / *hosts : per_host);
 }
 
-RankMemory Cluster::memory() const {
+RankMemory Cluster::memory(int groups) const {
   const int64_t host = bytes_of(figures_.at("host_memory_gib")) / local_ranks();
   if (!has_gpus) return {{host, host}};
   const int64_t device = bytes_of(figures_.at("memory_gib"));
-  return {{device, std::max<int64_t>(device - kContextBytes - nccl_bytes(), 0)}, MemoryInfo{host, host}};
+  return {{device, std::max<int64_t>(device - kContextBytes - (groups > 1 ? 2 : 1) * nccl_bytes(), 0)},
+          MemoryInfo{host, host}};
 }
 
 // From the sizes in NCCL 2.28. A connection has a buffer for each protocol, on its receiver. A channel has one for the
@@ -112,15 +114,18 @@ Processor Cluster::host_processor() const {
   return {1e9 * figures_.at("host_memory_gb_per_second") / local_ranks(), 1e12, 2e-6};
 }
 
-// Between hosts, a gather enters each host once and uses all of its network cards.
-LinkSpeed Cluster::link() const {
+// Between hosts, a gather enters each host once, through the network cards of the ranks that take part there.
+LinkSpeed Cluster::link(RankSplit part) const {
   const LinkSpeed inner{1e9 * figures_.at("link_gb_per_second"), 1e-6 * figures_.at("link_latency_us")};
-  if (ranks <= ranks_per_host_) return inner;
-  const double network = 1e9 * figures_.at("network_gb_per_second");
-  const double hops = std::ceil(std::log2(static_cast<double>(ranks) / ranks_per_host_));
-  return {std::min(inner.bytes_per_second, network),
-          inner.latency_seconds + hops * 1e-6 * figures_.at("network_latency_us"),
-          std::min(inner.bytes_per_second, network / ranks_per_host_)};
+  const int all_hosts = static_cast<int>(ceil_div(ranks, ranks_per_host_));
+  const int hosts = !placement().host ? all_hosts
+                    : part.in_runs    ? std::min(part.step, all_hosts)
+                                      : all_hosts / std::gcd(part.step, all_hosts);
+  if (hosts == 1) return inner;
+  const double card = 1e9 * figures_.at("network_gb_per_second") / ranks_per_host_;
+  return {std::min(inner.bytes_per_second, card * static_cast<double>(ceil_div(part.size_among(ranks), hosts))),
+          inner.latency_seconds + std::ceil(std::log2(hosts)) * 1e-6 * figures_.at("network_latency_us"),
+          std::min(inner.bytes_per_second, card)};
 }
 
 Json Cluster::describe() const {

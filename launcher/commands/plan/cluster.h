@@ -22,11 +22,14 @@ class Cluster {
   // From the job's `cluster`, `device` and number of ranks.
   explicit Cluster(const Job& job);
 
-  Placement placement() const { return {0, ranks, 0, local_ranks()}; }
-  RankMemory memory() const;
+  Placement placement() const {
+    return {0, ranks, 0, local_ranks(), 0, ranks % local_ranks() == 0 ? std::optional(0) : std::nullopt};
+  }
+  // Groups of ranks have communicators of their own.
+  RankMemory memory(int groups = 1) const;
   Processor processor(DType dtype) const;
   Processor host_processor() const;
-  LinkSpeed link() const;
+  LinkSpeed link(RankSplit part = {}) const;
   double host_link_bytes_per_second() const { return 1e9 * figures_.at("host_link_gb_per_second"); }
   double disk_bytes_per_second() const { return 1e9 * figures_.at("disk_gb_per_second") / local_ranks(); }
   // With every default filled in.

@@ -83,6 +83,7 @@ Json describe_plan(const MemoryPlan& plan, const Cluster& cluster) {
               {"dtype", name_of(plan.layout.dtype)},
               {"parameter_bytes", plan.layout.model_bytes},
               {"shard_bytes", plan.layout.owned_bytes},
+              {"shard_group_size", plan.layout.group_size()},
               {"peak_memory_bytes", cluster.memory().on_device(total)},
               {"memory", {{"device", memory_by_kind(plan.footprint, &TierBytes::device)}}}};
   if (total.host > 0) result["memory"]["host"] = memory_by_kind(plan.footprint, &TierBytes::host);

@@ -39,7 +39,7 @@ class VirtualRank final : public Policy {
   VirtualRank(const CheckedJob& checked, const MemoryPlan& plan, const Cluster& cluster)
       : checked_(checked),
         world_(cluster.placement()),
-        backend_(open(cluster)),
+        backend_(open(cluster, plan.layout.groups)),
         engine_(backend_, *checked.weights.model, *checked.weights.reader, plan, checked.weights.reader.get()) {}
 
   SimulatedStep train() {
@@ -90,21 +90,24 @@ class VirtualRank final : public Policy {
     return evaluation;
   }
 
-  Backend open(const Cluster& cluster) {
+  Backend open(const Cluster& cluster, int groups) {
     auto device = std::make_unique<VirtualDevice>(cluster);
-    auto link = std::make_unique<SimulatedLink>(device->transfer(), cluster.ranks, cluster.link());
+    auto link = std::make_unique<SimulatedLink>(device->transfer(), cluster.ranks, cluster.link(),
+                                                [&](RankSplit part) { return cluster.link(part); });
     device_ = device.get();
     link_ = link.get();
     const auto clock = [&] {
       return std::make_unique<KernelClock>(device_->compute(), cluster.processor(checked_.engine.dtype));
     };
     const auto disk = [&] { return std::make_unique<VirtualDisk>(cluster.disk_bytes_per_second(), disk_bytes_); };
-    return {.device = std::move(device),
-            .kernels = clock(),
-            .collectives = std::move(link),
-            .training_kernels = clock(),
-            .host_kernels = std::make_unique<KernelClock>(device_->host(), cluster.host_processor()),
-            .disks = Disks{disk(), disk(), disk(), disk()}};
+    Backend backend{.device = std::move(device),
+                    .kernels = clock(),
+                    .collectives = std::move(link),
+                    .training_kernels = clock(),
+                    .host_kernels = std::make_unique<KernelClock>(device_->host(), cluster.host_processor()),
+                    .disks = Disks{disk(), disk(), disk(), disk()}};
+    backend.form_groups(world_, groups);
+    return backend;
   }
 
   SimulatedStep totals() {

@@ -67,6 +67,8 @@ class MirroredWorld final : public World {
     return std::vector<std::string>(placement_.size, value);  // NOLINT(*-braced-init-list)
   }
   int64_t maximum(int64_t value) override { return value; }
+  // No rank of a part would add anything either.
+  std::unique_ptr<World> split(int /*color*/) override { return std::make_unique<MirroredWorld>(Placement()); }
   [[noreturn]] void abort(const std::string& message) override { throw Error("{}", message); }
 
  private:
