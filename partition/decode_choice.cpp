@@ -90,17 +90,25 @@ DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const
   return costs;
 }
 
-double estimate_offloaded_step(const Layout& layout, const Plan& plan, size_t decode, int64_t rows,
-                               const NominalSpeeds& speeds) {
+double estimate_link_time(const Layout& layout, const Plan& plan, size_t decode, int64_t rows,
+                          const NominalSpeeds& speeds) {
   double seconds = 0;
   for (const std::vector<Fetch>& fetches : plan.segments[decode].fetches) {
     for (const Fetch& fetch : fetches) {
       const UnitLayout& unit = layout.units[fetch.unit];
-      seconds += static_cast<double>(unit.slot_bytes) / layout.group_size() / speeds.offload_bytes;
+      const double shard_bytes = static_cast<double>(unit.slot_bytes) / layout.group_size();
+      seconds += shard_bytes * (layout.group_size() - 1) / speeds.link_bytes;
+      if (layout.offload.weights != Tier::device) seconds += shard_bytes / speeds.offload_bytes;
       if (plan.slot_count == 1) seconds += matmul_seconds(layout, unit.size, rows, speeds);
     }
   }
   return seconds;
+}
+
+double estimate_matmul_time(const Layout& layout, const Segment& decode, int64_t rows, const NominalSpeeds& speeds) {
+  int64_t weights = 0;
+  for (const ParameterId id : decode.multiplied) weights += layout.table.parameters[id].size();
+  return matmul_seconds(layout, weights, rows, speeds);
 }
 
 }  // namespace partita

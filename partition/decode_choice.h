@@ -43,9 +43,11 @@ struct DecodeCosts {
 DecodeCosts estimate_decoding(const Layout& layout, const Segment& decode, const SegmentPlan& gathers, int64_t rows,
                               const NominalSpeeds& speeds);
 
-// The seconds of one decode step on offloaded weights. `decode` is its segment's index in the plan. With one slot, the
-// link waits while a streamed unit computes.
-double estimate_offloaded_step(const Layout& layout, const Plan& plan, size_t decode, int64_t rows,
-                               const NominalSpeeds& speeds);
+// The seconds for which one streamed decode step holds the link. `decode` is its segment's index in the plan. With one
+// slot, the link waits while a streamed unit computes.
+double estimate_link_time(const Layout& layout, const Plan& plan, size_t decode, int64_t rows,
+                          const NominalSpeeds& speeds);
+// The seconds of its matmuls.
+double estimate_matmul_time(const Layout& layout, const Segment& decode, int64_t rows, const NominalSpeeds& speeds);
 
 }  // namespace partita

@@ -9,7 +9,7 @@
 namespace partita {
 namespace {
 
-// Gives each streamed use of one segment a slot, and issues its gather as early as the slot and the bucket allow.
+// Gives each streamed use of one segment a slot, and issues its gather as early as the slot allows.
 class SegmentPlanner {
  public:
   SegmentPlanner(const Segment& segment, const std::vector<int64_t>& unit_sizes, const Budget& budget, const Plan& plan)
@@ -18,8 +18,7 @@ class SegmentPlanner {
         sizes_(unit_sizes),
         budget_(budget),
         pinned_(plan.pinned),
-        slots_(plan.slot_count),
-        gathered_for_(count_) {}
+        slots_(plan.slot_count) {}
 
   // `successor` is the entry of the next segment that has one.
   SegmentPlan plan(const std::optional<Fetch>& entry, const std::optional<Fetch>& successor) {
@@ -37,7 +36,6 @@ class SegmentPlanner {
         slot = oldest_slot(use == last_streamed && slots_.size() > 2 ? 1 : 0);
         const int time = issue_time(slot, use);
         plan_.fetches[time].push_back({uses_[use], slot, time == use});
-        gathered_for_[use] = sizes_[uses_[use]];
       }
       entered = true;
       plan_.slots[use] = slot;
@@ -73,10 +71,7 @@ class SegmentPlanner {
 
   // The earliest use before which a gather for `use` may start. Gathers keep the order of their uses.
   int issue_time(int slot, int use) {
-    const int earliest = std::max(last_issue_, slots_[slot].last_use + 1);
-    int time = use;
-    for (int64_t ahead = 0; time > earliest && ahead < budget_.prefetch_bucket;) ahead += gathered_for_[--time];
-    return last_issue_ = time;
+    return last_issue_ = budget_.prefetch_bucket > 0 ? std::max(last_issue_, slots_[slot].last_use + 1) : use;
   }
 
   const std::vector<UnitId>& uses_;
@@ -85,7 +80,6 @@ class SegmentPlanner {
   const Budget& budget_;
   const std::vector<bool>& pinned_;
   std::vector<Slot> slots_;
-  std::vector<int64_t> gathered_for_;  // by use
   int last_issue_ = 0;
   SegmentPlan plan_;
 };
@@ -112,10 +106,18 @@ void divide_budget(const Schedule& schedule, const std::vector<int64_t>& sizes, 
     return;
   }
 
-  // Two slots overlap a gather with compute. Any further slot would displace a pinned unit and add traffic, so
-  // deeper prefetch gets only the room that pinning leaves.
+  // Two slots overlap a gather with compute, and a third evens out the gaps between streamed units. Each displaces a
+  // pinned unit and adds traffic, so further ones get only the room that pinning leaves.
   const bool prefetches = budget.prefetch_bucket > 0;
-  plan.pinned = choose_pinned(schedule, sizes, eligible, plan.max_live, prefetches ? budget.least_slots : 1);
+  const int64_t slots = std::min<int64_t>(budget.least_slots, plan.max_live / 4 >= largest ? 3 : 2);
+  plan.pinned = choose_pinned(schedule, sizes, eligible, plan.max_live, prefetches ? slots : 1);
+  // A decode step that streams so few units has no use for the third.
+  const auto streams_few = [&](const Segment& segment) {
+    const auto count = std::ranges::count_if(segment.uses, [&](UnitId unit) { return !plan.pinned[unit]; });
+    return segment.decodes() && count > 0 && count <= 4;
+  };
+  if (prefetches && slots == 3 && std::ranges::any_of(schedule, streams_few))
+    plan.pinned = choose_pinned(schedule, sizes, eligible, plan.max_live, 2);
   int64_t room = plan.max_live;
   int64_t slot_size = 1;
   int64_t streamed = 0;

@@ -18,8 +18,9 @@ struct Budget {
 
   int64_t max_live = kUnlimited;            // gathered copies held at once
   int64_t max_reuse_distance = kUnlimited;  // a copy is kept only if it is needed again within this
-  int64_t prefetch_bucket = kUnlimited;     // gathered ahead of use, the unit that crosses it included; 0: nothing
-  int64_t least_slots = 2;                  // kept from pinning for prefetch, if they fit
+  int64_t prefetch_bucket =
+      kUnlimited;           // 0: nothing is gathered ahead. More asks for slots in room that pinning leaves
+  int64_t least_slots = 3;  // kept from pinning for prefetch, if they fit
 };
 
 // One all-gather of a unit into a slot, which evicts what was there.

@@ -229,23 +229,26 @@ int64_t MemoryPlanner::bytes_taken(const Footprint& footprint) const {
   return memory_.on_device(footprint.total()) + reserve_of(memory_.device);
 }
 
-// A second slot displaces a pinned unit. From offload, moving that unit can take longer than all the compute that the
-// slot would hide.
+// Each slot displaces a pinned unit. Where decoding waits for the link, moving that unit takes longer than the compute
+// that the slot would hide.
 Plan MemoryPlanner::choose_gathers(const MemoryPlan& plan, int64_t room) const {
   const Capacity& capacity = plan.capacity;
   Budget budget = settings_.sharding.budget;
-  Plan overlapped = fit_gathers(plan, budget, room);
-  if (layout_.offload.weights == Tier::device || !capacity.has(PassKind::decode) || capacity.has(PassKind::train)) {
-    return overlapped;
-  }
+  Plan best = fit_gathers(plan, budget, room);
+  if (!capacity.has(PassKind::decode)) return best;
+  const size_t step = plan.segment_of(PassKind::decode);
+  const int64_t rows = capacity.inference.decode_rows;
+  const auto seconds = [&](const Plan& gathers) {
+    return std::max(estimate_link_time(layout_, gathers, step, rows, speeds_),
+                    estimate_matmul_time(layout_, plan.schedule[step], rows, speeds_));
+  };
+  budget.least_slots = 2;
+  if (Plan fewer = fit_gathers(plan, budget, room); seconds(fewer) < seconds(best)) best = std::move(fewer);
+  if (layout_.offload.weights == Tier::device || capacity.has(PassKind::train)) return best;
   budget.least_slots = 1;
   Plan lean = fit_gathers(plan, budget, room);
-  const auto seconds = [&](const Plan& gathers) {
-    return estimate_offloaded_step(layout_, gathers, plan.segment_of(PassKind::decode), capacity.inference.decode_rows,
-                                   speeds_);
-  };
-  // The other passes lose by it, so it takes a clear gain.
-  return seconds(lean) < 0.97 * seconds(overlapped) ? lean : overlapped;
+  // The other passes lose all overlap by it, so it takes a clear gain.
+  return seconds(lean) < 0.97 * seconds(best) ? lean : best;
 }
 
 std::string MemoryPlanner::choose_decoding(MemoryPlan& plan) const {
@@ -267,7 +270,7 @@ std::string MemoryPlanner::choose_decoding(MemoryPlan& plan) const {
     return "decode_strategy is in_place";
   }
   const int64_t room = memory_.device.free - bytes_taken(plan.footprint);
-  const SegmentPlan gathers = fit_gathers(plan, settings_.sharding.budget, room).segments[segment];
+  const SegmentPlan gathers = choose_gathers(plan, room).segments[segment];
   if (!gathers.streams()) return "the budget and the device's memory hold the step's weights";
   const DecodeCosts costs = estimate_decoding(layout_, step, gathers, plan.capacity.inference.decode_rows, speeds_);
   step.in_place = costs.favors_in_place();

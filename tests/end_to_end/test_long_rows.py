@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 from lora_support import as_saved
 from models import FAMILIES, each_family, random_rows, write_model
 from oracle import Oracle, assert_matches
@@ -75,12 +76,15 @@ def test_an_adapter_in_chunks(tmp_path, device):
 
 @pytest.mark.slow
 def test_a_row_beyond_32768_tokens_trains_and_generates(tmp_path, device):
-    config = FAMILIES["llama"] | NARROW | {"num_hidden_layers": 1, "max_position_embeddings": 70000}
-    rows = random_rows([(66000, 0), (5, 0)], config)
-    job = job_of(tmp_path, config, rows, device=device, max_source_length=70000, **split(1, batch=2))
-    expected = train_in_torch(job["model_name_or_path"], rows, job, 2)
-    assert_close_tensors(first_gradients(train(tmp_path / "out", **job)), expected.first_gradients, 1e-4)
-    keys = {key: job[key] for key in ("model_name_or_path", "device", "max_source_length")}
+    config = FAMILIES["llama"] | NARROW | {"num_hidden_layers": 1, "max_position_embeddings": 40000}
+    rows = random_rows([(33000, 0)], config)
+    job = job_of(tmp_path, config, rows, device=device, **split(1, batch=1))
+    # The oracle for training would hold all of attention's weights.
+    model, ids = Oracle(job["model_name_or_path"]).model, torch.tensor([rows[0]["input_ids"]])
+    model(input_ids=ids, labels=torch.tensor([rows[0]["labels"]])).loss.backward()
+    expected = {name: each.grad for name, each in model.named_parameters()}
+    assert_close_tensors(first_gradients(train(tmp_path / "out", **job)), expected, 1e-4)
+    keys = {key: job[key] for key in ("model_name_or_path", "device")}
     outputs = evaluate(
         tmp_path, **keys, validation_file=job["train_file"], predict_with_generate=True, max_new_tokens=4
     )

@@ -54,7 +54,7 @@ TEST(Executor, KeepsRandomTracesWithinTheirBudgets) {
       for (UnitId& unit : segment.uses) unit = draw(0, static_cast<int>(sizes.size()) - 1);
     }
     const auto limit = [&] { return draw(0, 3) == 0 ? Budget::kUnlimited : draw(0, 3) * int64_t{draw(0, 250)}; };
-    const Budget budget{limit(), limit(), limit(), draw(1, 2)};
+    const Budget budget{limit(), limit(), limit(), draw(1, 3)};
 
     SimulatedRank rank(table_of(sizes), schedule, budget, draw(1, 8) / 4.0);
     for (int batch = 0; batch < 3; ++batch) run_batch(rank, schedule, draw(0, 3));
@@ -88,7 +88,8 @@ TEST(Executor, StreamsLittleMoreThanARepeatingStepMust) {
     int64_t weights = 0;
     for (const UnitId unit : schedule[1].uses) weights += sizes[unit];
     const Budget budget{.max_live = draw(0, static_cast<int>(weights)) + draw(0, 1) * draw(0, 600),
-                        .prefetch_bucket = draw(0, 2) * int64_t{draw(0, 400)}};
+                        .prefetch_bucket = draw(0, 2) * int64_t{draw(0, 400)},
+                        .least_slots = 2};
 
     SimulatedRank rank(table_of(sizes), schedule, budget, 1);
     run(rank, 0, schedule[0].uses);
@@ -111,8 +112,8 @@ TEST(Executor, PinsWhatItCanOfACycleThatDoesNotFit) {
   SimulatedRank rank(table_of(std::vector<int64_t>(20, 100)), {{Mode::generate, true, uses}}, {.max_live = 1500}, 1);
   const int64_t before = rank.executor.counts().gathered_bytes;
   run(rank, 0, uses);
-  // Thirteen units stay and two slots take turns. Half of each other unit comes from the other rank.
-  EXPECT_EQ(rank.executor.counts().gathered_bytes - before, 7 * 50 * 4);
+  // Twelve units stay and three slots take turns. Half of each other unit comes from the other rank.
+  EXPECT_EQ(rank.executor.counts().gathered_bytes - before, 8 * 50 * 4);
 }
 
 TEST(Executor, CountsAWrongOrderOnceInItsOwnMode) {

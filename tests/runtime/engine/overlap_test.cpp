@@ -101,16 +101,14 @@ TEST(Overlap, RoomForThreeBlocksHidesTransfersOrCompute) {
   }
 }
 
-// A larger budget goes to pinning, which saves traffic, and not to deeper prefetch. Where the link and compute are
-// then evenly matched, each waits for the other a little more.
 TEST(Overlap, PinnedUnitsAreSpreadAmongStreamedOnes) {
   using enum PassKind;
-  for (const int64_t blocks : {6, 12, 20, 32, 40}) {
+  for (int64_t blocks = 4; blocks <= 40; ++blocks) {
     for (const double link_cost : kLinkCosts) {
       SCOPED_TRACE(fmt::format("{} blocks, link cost {}", blocks, link_cost));
       const Budget budget{.max_live = blocks * kBlock, .prefetch_bucket = kAutoBucket};
-      EXPECT_LE(slowdown(false, {prefill, score}, budget, link_cost), 1.2);
-      EXPECT_LE(slowdown(true, {decode}, budget, link_cost), 1.2);
+      EXPECT_LE(slowdown(false, {prefill, score}, budget, link_cost), 1.05);
+      EXPECT_LE(slowdown(true, {decode}, budget, link_cost), 1.05);
     }
   }
 }
