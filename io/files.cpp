@@ -1,6 +1,8 @@
 #include "io/files.h"
 
 #include <fcntl.h>
+#include <glob.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,6 +22,7 @@ namespace partita {
 namespace {
 
 std::atomic<int64_t> files_opened{0};
+thread_local Checksum* witness = nullptr;
 
 // The most that one system call moves, so that a slow disk shows its progress.
 constexpr int64_t kStretchBytes = int64_t{1} << 22;
@@ -59,6 +62,28 @@ int64_t files_read() { return files_opened; }
 
 void count_file_read() { ++files_opened; }
 
+FileWitness::FileWitness(Checksum& sum) { witness = &sum; }
+
+FileWitness::~FileWitness() { witness = nullptr; }
+
+std::optional<std::filesystem::path> cache_folder() {
+  if (const char* chosen = std::getenv("PARTITA_CACHE")) return chosen;
+  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return std::filesystem::path(caches) / "partita";
+  if (const char* home = std::getenv("HOME")) return std::filesystem::path(home) / ".cache/partita";
+  return std::nullopt;
+}
+
+std::vector<std::string> expand_pattern(const std::string& pattern) {
+  std::error_code ignored;
+  glob_t found{};
+  std::vector<std::string> paths{pattern};
+  if (!std::filesystem::exists(pattern, ignored) && glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found) == 0)
+    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  std::ranges::sort(paths);  // by bytes, whatever a host's locale
+  return paths;
+}
+
 void require_real_file(const std::filesystem::path& path) {
   constexpr std::string_view kPointer = "version https://git-lfs";
   std::error_code failure;
@@ -88,6 +113,10 @@ std::string read_file(const std::filesystem::path& path, const FileLimit& limit)
     note_progress();
   }
   if (!file || std::ferror(file.get()) != 0) fail_to_read(path, std::strerror(errno));
+  if (witness != nullptr) {
+    witness->add(path.filename().string());
+    witness->add(content);
+  }
   return content;
 }
 
@@ -140,6 +169,16 @@ void InputFile::read(int64_t offset, void* target, int64_t bytes) const {
       fail_to_read(path_, count == 0 ? "it ends early" : std::strerror(errno));
     }
   }
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  count_file_read();
+  const File file(std::fopen(path.c_str(), "rb"));
+  const int64_t size = file ? lseek(fileno(file.get()), 0, SEEK_END) : -1;
+  void* start = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_SHARED, fileno(file.get()), 0) : nullptr;
+  if (size < 0 || start == MAP_FAILED) fail_to_read(path, std::strerror(errno));  // NOLINT(*-int-to-ptr)
+  bytes = {static_cast<const char*>(start), static_cast<size_t>(size)};
+  mapping = {start, [size](void* mapped) { munmap(mapped, size); }};
 }
 
 OutputFile::OutputFile(std::filesystem::path path)

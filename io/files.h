@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "io/checksum.h"
 
 namespace partita {
 
@@ -24,6 +28,21 @@ constexpr FileLimit kAnySize{int64_t{1} << 40, /*may_be_pipe=*/true};
 // How many files this process has opened to read. Whatever opens one calls count_file_read.
 int64_t files_read();
 void count_file_read();
+
+// While one lives, `sum` takes in every file that this thread reads whole.
+class FileWitness {
+ public:
+  explicit FileWitness(Checksum& sum);
+  ~FileWitness();
+  FileWitness(const FileWitness&) = delete;
+  FileWitness& operator=(const FileWitness&) = delete;
+};
+
+// Where Partita keeps what it can make again. None if no variable names a place.
+std::optional<std::filesystem::path> cache_folder();
+
+// The paths that a shell's pattern matches, in order. A path that exists, or matches nothing, stands for itself.
+std::vector<std::string> expand_pattern(const std::string& pattern);
 
 // A file's bytes. Throws InputError naming the path and the cause.
 std::string read_file(const std::filesystem::path& path, const FileLimit& limit = kModelFile);
@@ -56,6 +75,14 @@ class InputFile {
  private:
   std::filesystem::path path_;
   int descriptor_;
+};
+
+// A file's bytes in memory, which outlast its name. A failure is an InputError that names it.
+struct MappedFile {
+  explicit MappedFile(const std::filesystem::path& path);
+
+  std::string_view bytes;
+  std::shared_ptr<const void> mapping;
 };
 
 // A file that is created, or emptied, and then written in any order. A failure is an Error that names it.

@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/progress.h"
+#include "io/decompression.h"
 #include "io/files.h"
 #include "io/pipes.h"
 
@@ -27,6 +28,23 @@ class HeldText final : public std::streambuf {
   std::shared_ptr<const std::string> text_;
 };
 
+bool ends_in(const std::filesystem::path& name, std::initializer_list<const char*> extensions) {
+  const std::string own = name.extension();
+  return std::ranges::any_of(extensions, [&](const char* each) { return strcasecmp(own.c_str(), each) == 0; });
+}
+
+bool is_gzip(const std::filesystem::path& name) { return ends_in(name, {".gz", ".gzip"}); }
+
+bool is_zstd(const std::filesystem::path& name) { return ends_in(name, {".zst", ".zstd"}); }
+
+std::unique_ptr<std::streambuf> open_bytes(const std::string& name) {
+  count_file_read();
+  auto file = std::make_unique<std::filebuf>();
+  if (file->open(name, std::ios::in | std::ios::binary) == nullptr)
+    throw InputError("cannot read {}: {}", name, std::strerror(errno));
+  return file;
+}
+
 }  // namespace
 
 RowFile::RowFile(const std::filesystem::path& path) : name_(path.string()) {
@@ -41,20 +59,17 @@ RowFile::RowFile(std::string name, std::string text, std::string_view unit)
     : name_(std::move(name)), text_(std::make_shared<std::string>(std::move(text))), unit_(unit) {}
 
 bool RowFile::has_extension(std::initializer_list<const char*> extensions) const {
-  const std::string own = std::filesystem::path(name_).extension();
-  return std::ranges::any_of(extensions, [&](const char* each) { return strcasecmp(own.c_str(), each) == 0; });
+  const std::filesystem::path name = name_;
+  return ends_in(is_gzip(name) || is_zstd(name) ? name.stem() : name, extensions);
 }
 
 std::string RowFile::origin(int64_t line) const { return fmt::format("{}, {} {}", name_, unit_, line); }
 
 TextStream RowFile::open() const {
-  if (text_) return {std::make_unique<HeldText>(text_), name_};
-  count_file_read();
-  auto file = std::make_unique<std::filebuf>();
-  if (file->open(name_, std::ios::in | std::ios::binary) == nullptr) {
-    throw InputError("cannot read {}: {}", name_, std::strerror(errno));
-  }
-  return {std::move(file), name_};
+  std::unique_ptr<std::streambuf> bytes = text_ ? std::make_unique<HeldText>(text_) : open_bytes(name_);
+  if (is_gzip(name_)) bytes = unpack_gzip(std::move(bytes), name_);
+  if (is_zstd(name_)) bytes = unpack_zstd(std::move(bytes), name_);
+  return {std::move(bytes), name_};
 }
 
 void RowCounter::add(const Settings& row) {

@@ -23,7 +23,7 @@ class RowFile {
   RowFile(std::string name, std::string text, std::string_view unit);
 
   const std::string& name() const { return name_; }
-  // Whether the name has one of these extensions, in any letter case.
+  // Whether the name has one of these extensions, in any letter case, before any of gzip or zstd.
   bool has_extension(std::initializer_list<const char*> extensions) const;
   std::string origin(int64_t line) const;
   TextStream open() const;

@@ -22,8 +22,10 @@ size_t find_invalid_utf8(std::string_view text) {
 void require_utf8(std::string_view text, std::string_view file, int64_t first_line) {
   const size_t at = find_invalid_utf8(text);
   if (at == std::string_view::npos) return;
-  throw InputError("{}, line {} is not valid UTF-8; save the file as uncompressed text in UTF-8", file,
-                   first_line + std::count(text.begin(), text.begin() + at, '\n'));
+  throw InputError(
+      "{}, line {} is not valid UTF-8; save the file as text in UTF-8, uncompressed unless it holds rows and is named "
+      "*.gz or *.zst",
+      file, first_line + std::count(text.begin(), text.begin() + at, '\n'));
 }
 
 }  // namespace partita

@@ -16,13 +16,6 @@ constexpr const char* kConvertScript =
 #include "convert_pickles.py.inc"
     ;
 
-fs::path cache_folder() {
-  if (const char* chosen = std::getenv("PARTITA_CACHE")) return chosen;
-  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return fs::path(caches) / "partita";
-  if (const char* home = std::getenv("HOME")) return fs::path(home) / ".cache/partita";
-  throw InputError("there is no folder for converted weights; set PARTITA_CACHE");
-}
-
 }  // namespace
 
 fs::path folder_of_safetensors(const fs::path& folder) {
@@ -40,7 +33,9 @@ fs::path folder_of_safetensors(const fs::path& folder) {
     identity += fmt::format("{} {} {}\n", fs::canonical(path).string(), fs::file_size(path),
                             fs::last_write_time(path).time_since_epoch().count());
   }
-  fs::path converted = cache_folder() / "converted" / fmt::format("{:016x}", std::hash<std::string>()(identity));
+  const std::optional<fs::path> cache = cache_folder();
+  if (!cache) throw InputError("there is no folder for converted weights; set PARTITA_CACHE");
+  fs::path converted = *cache / "converted" / fmt::format("{:016x}", std::hash<std::string>()(identity));
   if (!Checkpoint::exists_in(converted)) {
     run_python(kConvertScript, {{folder.string(), converted.string()}},
                fmt::format("cannot convert the pytorch_model.bin of {}", folder.string()));

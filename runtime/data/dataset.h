@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/data/example.h"
+#include "runtime/data/example_store.h"
 #include "runtime/data/prompt_rows.h"
 #include "runtime/data/row_source.h"
 #include "runtime/job/sft_settings.h"
@@ -14,8 +14,9 @@ inline DataKind own_kind_of(const TrainingMethod& method) {
   return is_dpo(method) ? DataKind::pairs : is_grpo(method) ? DataKind::prompts : DataKind::plain;
 }
 
-struct Dataset {
-  std::vector<Example> examples;
+// What reading a data set has shown.
+struct DataFacts {
+  int64_t example_count = 0;
   int64_t cut_sources = 0;
   int64_t cut_targets = 0;
   int64_t cut_rows = 0;                 // to sft's max_length
@@ -44,15 +45,52 @@ struct Dataset {
   std::optional<Reading> reading;
 
   DataKind kind = DataKind::plain;
-  // Only for prompts.
-  std::vector<PromptRow> prompts;  // beside the examples
-  std::optional<GenerationSettings> sampling;
+  std::optional<GenerationSettings> sampling;  // only for prompts
 
   // Sets the facts that its reading shows.
   void add_to(JobFacts& facts) const;
 };
 
-Dataset load_dataset(const DataKeys& keys, const RowSource& source, const RowNeeds& needs);
+struct Dataset : DataFacts {
+  std::vector<Example> examples;
+  std::vector<PromptRow> prompts;  // beside the examples, if they are prompts
+};
+
+// Tell whether ranks, or runs, have the same examples.
+class RowChecksums {
+ public:
+  RowChecksums() = default;
+  explicit RowChecksums(int64_t rows) : rows_(rows) {}
+
+  // Each in turn.
+  void add(const Example& example);
+  // As a checkpoint holds it.
+  const std::string& of_all() const { return of_all_; }
+  // Each is of run_length() examples.
+  const std::vector<Checksum>& of_runs() const { return of_runs_; }
+  int64_t run_length() const;
+  int64_t rows() const { return rows_; }
+
+  friend auto fields(RowChecksums& sums) { return std::tie(sums.rows_, sums.added_, sums.of_all_, sums.of_runs_); }
+
+ private:
+  int64_t rows_ = 0;
+  int64_t added_ = 0;
+  std::string of_all_;
+  std::vector<Checksum> of_runs_;
+};
+
+// A data set that may be too large to hold as Examples.
+struct StoredDataset : DataFacts {
+  static StoredDataset of(const Dataset& data);
+
+  // In that order.
+  Dataset take(const RowIndices& rows) const;
+  Dataset whole() const;
+
+  ExampleStore examples;
+  RowChecksums checksums;
+};
 
 // Gives each example a stream from the seed, its source and the number of like sources before it, which no order of
 // the file changes.

@@ -42,11 +42,13 @@ enum class DataKind { plain, pairs, prompts };
 // Indices of examples.
 using RowIndices = std::vector<int64_t>;
 
-inline RowIndices all_rows(const std::vector<Example>& examples) {
-  RowIndices rows(examples.size());
+inline RowIndices first_rows(int64_t count) {
+  RowIndices rows(count);
   std::iota(rows.begin(), rows.end(), 0);
   return rows;
 }
+
+inline RowIndices all_rows(const std::vector<Example>& examples) { return first_rows(std::ssize(examples)); }
 
 // Those that the loss feeds the model.
 inline int64_t count_tokens(const Example& example) { return std::ssize(example.source) + std::ssize(example.inputs); }

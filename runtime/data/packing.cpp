@@ -15,37 +15,6 @@ namespace {
 // TRL packs each batch of Dataset.map by itself.
 constexpr int64_t kRowsPackedTogether = 1000;
 
-// Replaces each group of examples that are packed together by what `change` makes of it.
-void change_groups(std::vector<Example>& examples, int64_t parts,
-                   const std::function<void(std::vector<Example>&)>& change) {
-  std::vector<Example> all = std::exchange(examples, {});
-  const int64_t rows = std::ssize(all);
-  auto next = all.begin();
-  for (int64_t part = 0; part < std::min(parts, rows); ++part) {
-    const auto end = next + rows / parts + (part < rows % parts ? 1 : 0);
-    while (next != end) {
-      const auto first = std::exchange(next, next + std::min(kRowsPackedTogether, end - next));
-      std::vector<Example> group(std::make_move_iterator(first), std::make_move_iterator(next));
-      change(group);
-      std::ranges::move(group, std::back_inserter(examples));
-    }
-  }
-}
-
-void divide_group(std::vector<Example>& group, const Packing& packing) {
-  if (packing.strategy == Packing::Strategy::best_fit) return;
-  for (const Example& row : std::exchange(group, {})) {
-    for (size_t token = 0; token < row.inputs.size(); ++token) {
-      const bool starts_piece = token == 0 && packing.strategy != Packing::Strategy::wrapped;
-      if (starts_piece || group.empty() || std::ssize(group.back().inputs) == packing.length) {
-        group.push_back({.source_index = row.source_index});
-      }
-      group.back().inputs.push_back(row.inputs[token]);
-      group.back().labels.push_back(row.labels[token]);
-    }
-  }
-}
-
 // Best fit, decreasing: each row, longest first, joins the pack that it leaves the least room in.
 void fit_group(std::vector<Example>& group, int64_t length) {
   std::ranges::stable_sort(group, std::greater<>(), [](const Example& row) { return row.inputs.size(); });
@@ -70,7 +39,11 @@ void fit_group(std::vector<Example>& group, int64_t length) {
 
 }  // namespace
 
-std::vector<Pack> find_packs(const std::vector<Example>& examples) { return find_packs(examples, all_rows(examples)); }
+Pack pack_at(Shapes examples, int64_t first) {
+  Pack pack{first, 1};
+  while (first + pack.size < std::ssize(examples) && examples[first + pack.size].joins_pack != 0) ++pack.size;
+  return pack;
+}
 
 std::vector<Pack> find_packs(const std::vector<Example>& examples, const RowIndices& rows) {
   std::vector<Pack> packs;
@@ -81,40 +54,57 @@ std::vector<Pack> find_packs(const std::vector<Example>& examples, const RowIndi
   return packs;
 }
 
-int64_t count_packs(const std::vector<Example>& examples) {
-  return std::ranges::count(examples, false, &Example::joins_pack);
-}
+int64_t count_packs(Shapes examples) { return std::ranges::count(examples, 0, &ExampleShape::joins_pack); }
 
-int64_t tokens_in(const std::vector<Example>& examples, const Pack& pack, TokenIds Example::*part) {
+int64_t tokens_in(Shapes examples, const Pack& pack, int32_t ExampleShape::*part) {
   int64_t tokens = 0;
-  for (const Example& example : std::span(examples).subspan(pack.first, pack.size)) tokens += std::ssize(example.*part);
+  for (const ExampleShape& example : examples.subspan(pack.first, pack.size)) tokens += example.*part;
   return tokens;
 }
 
-void divide_rows(std::vector<Example>& examples, const Packing& packing) {
-  change_groups(examples, packing.parts, [&](std::vector<Example>& group) { divide_group(group, packing); });
+std::vector<Pack> groups_to_pack(int64_t rows, int64_t parts) {
+  std::vector<Pack> groups;
+  for (int64_t part = 0, next = 0; part < std::min(parts, rows); ++part) {
+    const int64_t end = next + rows / parts + (part < rows % parts ? 1 : 0);
+    for (; next < end; next += groups.back().size) groups.push_back({next, std::min(kRowsPackedTogether, end - next)});
+  }
+  return groups;
 }
 
-void pack_rows(std::vector<Example>& examples, const Packing& packing) {
-  change_groups(examples, packing.parts, [&](std::vector<Example>& group) {
-    divide_group(group, packing);
-    if (packing.strategy != Packing::Strategy::wrapped) fit_group(group, packing.length);
-  });
-}
-
-void shuffle_packs(std::vector<Example>& examples, uint64_t stream) {
-  const std::vector<Pack> packs = find_packs(examples);
-  std::vector<Example> before = std::exchange(examples, {});
-  for (const int64_t index : shuffled_indices(std::ssize(packs), stream)) {
-    std::ranges::move(std::span(before).subspan(packs[index].first, packs[index].size), std::back_inserter(examples));
+void divide_rows(std::vector<Example>& group, const Packing& packing) {
+  if (packing.strategy == Packing::Strategy::best_fit) return;
+  for (const Example& row : std::exchange(group, {})) {
+    for (size_t token = 0; token < row.inputs.size(); ++token) {
+      const bool starts_piece = token == 0 && packing.strategy != Packing::Strategy::wrapped;
+      if (starts_piece || group.empty() || std::ssize(group.back().inputs) == packing.length) {
+        group.push_back({.source_index = row.source_index});
+      }
+      group.back().inputs.push_back(row.inputs[token]);
+      group.back().labels.push_back(row.labels[token]);
+    }
   }
 }
 
-RowIndices shuffled_indices(int64_t count, uint64_t stream) {
-  RowIndices order(count);
-  std::iota(order.begin(), order.end(), 0);
-  for (size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[random_bits(stream, i) % (i + 1)]);
-  return order;
+void pack_rows(std::vector<Example>& group, const Packing& packing) {
+  divide_rows(group, packing);
+  if (packing.strategy != Packing::Strategy::wrapped) fit_group(group, packing.length);
+}
+
+RowIndices pack_starts(Shapes examples, std::optional<uint64_t> stream) {
+  RowIndices starts;
+  starts.reserve(count_packs(examples));
+  for_each_pack(examples, [&](const Pack& pack) { starts.push_back(pack.first); });
+  for (size_t i = 1; stream && i < starts.size(); ++i) std::swap(starts[i], starts[random_bits(*stream, i) % (i + 1)]);
+  return starts;
+}
+
+RowIndices members_of(Shapes examples, std::span<const int64_t> starts) {
+  RowIndices rows;
+  for (const int64_t first : starts) {
+    for (int64_t member = 0, size = pack_at(examples, first).size; member < size; ++member)
+      rows.push_back(first + member);
+  }
+  return rows;
 }
 
 }  // namespace partita

@@ -87,7 +87,7 @@ Settings PairReader::half_of(const Settings& row, const Json& prompt, const Json
   return {std::move(half), row.origin()};
 }
 
-std::optional<PairReader::Pair> PairReader::read(const Settings& row) {
+PairReader::Begun PairReader::begin(const Settings& row) {
   refuse_images(row);
   for (const auto& item : row.values().items()) refuse_unapplied_key(row, item.key(), /*has_loss=*/true);
   for (const char* column : {"chosen", "rejected"}) {
@@ -113,7 +113,12 @@ std::optional<PairReader::Pair> PairReader::read(const Settings& row) {
     prompt = take_common_start(chosen, rejected);
   }
 
-  Pair pair{reader_.read(half_of(row, prompt, chosen)), reader_.read(half_of(row, prompt, rejected))};
+  return {reader_.begin(half_of(row, prompt, chosen)), reader_.begin(half_of(row, prompt, rejected))};
+}
+
+std::optional<PairReader::Pair> PairReader::finish(Begun row) const {
+  const std::string origin = row[0].origin;
+  Pair pair{reader_.finish(std::move(row[0])), reader_.finish(std::move(row[1]))};
   if (!needs_.spec.encoder) {
     // The answers begin where the first of them parts from the prompt's own tokens.
     const int64_t start = std::min(prompt_length(pair[0].example), prompt_length(pair[1].example));
@@ -128,7 +133,7 @@ std::optional<PairReader::Pair> PairReader::read(const Settings& row) {
   try {
     for (const RowReader::Result& half : pair) reader_.check_lengths(half.example);
   } catch (const InputError& error) {
-    throw InputError("{}: {}", row.origin(), error.what());
+    throw InputError("{}: {}", origin, error.what());
   }
   pair[1].example.joins_pack = true;
   return pair;

@@ -15,8 +15,10 @@ class PairReader {
   // The references must outlive it.
   PairReader(const DataKeys& keys, const RowNeeds& needs, RowForm form);
 
-  // None if max_length leaves nothing of the answers.
-  std::optional<Pair> read(const Settings& row);
+  // As a RowReader's. There is no pair if max_length leaves nothing of the answers.
+  using Begun = std::array<RowReader::Begun, 2>;
+  Begun begin(const Settings& row);
+  std::optional<Pair> finish(Begun row) const;
 
  private:
   Json value_of(const Settings& row, const std::string& column) const;

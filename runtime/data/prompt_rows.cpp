@@ -42,22 +42,28 @@ Settings PromptReader::prompt_alone(const Settings& row) const {
   return {std::move(kept), row.origin()};
 }
 
-std::pair<RowReader::Result, PromptRow> PromptReader::read(const Settings& row) {
+PromptReader::Begun PromptReader::begin(const Settings& row) {
   refuse_images(row);
-  RowReader::Result result;
-  with_names(names_, [&](const Settings& respelled) { result = reader_.read(prompt_alone(respelled)); })(row);
+  RowReader::Begun prompt;
+  with_names(names_, [&](const Settings& respelled) { prompt = reader_.begin(prompt_alone(respelled)); })(row);
+  return {std::move(prompt), row.values()};
+}
+
+std::pair<RowReader::Result, PromptRow> PromptReader::finish(Begun row) const {
+  const std::string origin = row.first.origin;
+  RowReader::Result result = reader_.finish(std::move(row.first));
   Example& example = result.example;
   if (std::ssize(example.source) + example.max_new_tokens > kLongestRow) {
     throw InputError(
         "{}: the prompt and its completion may have {} tokens, and the limit is {}; lower max_completion_length",
-        row.origin(), std::ssize(example.source) + example.max_new_tokens, kLongestRow);
+        origin, std::ssize(example.source) + example.max_new_tokens, kLongestRow);
   }
   result.has_target = false;
 
   PromptRow described{.prompt = result.is_conversation ? std::move(result.prompt_turns)
                                 : example.input        ? Json(*example.input)
                                                        : Json(example.source),
-                      .columns = row.values(),
+                      .columns = std::move(row.second),
                       .is_conversation = result.is_conversation};
   for (const char* own : {"prompt", "completion", "completion_ids"}) described.columns.erase(own);
   return {std::move(result), std::move(described)};

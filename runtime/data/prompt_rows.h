@@ -10,6 +10,7 @@ struct PromptRow {  // NOLINT(bugprone-exception-escape): destroying a JSON valu
   Json columns;     // all the others, as the row has them
   bool is_conversation = false;
 };
+inline auto fields(PromptRow& row) { return std::tie(row.prompt, row.columns, row.is_conversation); }
 
 // Reads GRPO's rows, of which the model sees only the prompt. It may throw InputError.
 class PromptReader {
@@ -17,7 +18,10 @@ class PromptReader {
   // `needs` must generate, and the references must outlive it.
   PromptReader(const DataKeys& keys, const RowNeeds& needs, RowForm form);
 
-  std::pair<RowReader::Result, PromptRow> read(const Settings& row);
+  // As a RowReader's. Beside the prompt are all the row's columns.
+  using Begun = std::pair<RowReader::Begun, Json>;
+  Begun begin(const Settings& row);
+  std::pair<RowReader::Result, PromptRow> finish(Begun row) const;
 
  private:
   // With only the columns that make the prompt.

@@ -13,30 +13,23 @@
 #include "runtime/data/batching.h"
 
 namespace partita {
-namespace {
 
-void add_members(const Pack& pack, RowIndices& indices) {
-  for (int64_t member = 0; member < pack.size; ++member) indices.push_back(pack.first + member);
-}
-
-}  // namespace
-
-RowOrder::RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks)
-    : examples_(examples), settings_(settings), ranks_(ranks), packs_(find_packs(examples)), order_(packs_.size()) {
+RowOrder::RowOrder(Shapes examples, const TrainingSettings& settings, int ranks)
+    : examples_(examples), settings_(settings), ranks_(ranks), packs_(count_packs(examples)) {
   if (const auto& grpo = settings.grpo; grpo && rows_used() == 0) {
     throw InputError(
         "there are {} prompts, and a generation batch takes {}; lower gradient_accumulation_steps or "
         "per_device_train_batch_size",
-        packs_.size(), grpo->prompts());
+        packs_, grpo->prompts());
   }
   if (rows_used() == 0) {
     throw InputError("dataloader_drop_last leaves no step: there are {} rows, and one batch on each rank takes {}",
-                     packs_.size(), settings.micro_batch * ranks);
+                     packs_, settings.micro_batch * ranks);
   }
 }
 
 int64_t RowOrder::rows_used() const {
-  const int64_t rows = std::ssize(packs_);
+  const int64_t rows = packs_;
   if (const auto& grpo = settings_.grpo) return rows / grpo->prompts() * grpo->generation_batch * grpo->iterations;
   return rows - (settings_.drops_last ? rows % (settings_.micro_batch * ranks_) : 0);
 }
@@ -65,14 +58,11 @@ RowOrder::Stretch RowOrder::advance(DataPosition& position) const {
 
 RowIndices RowOrder::examples_in(const Stretch& stretch) {
   if (std::exchange(ordered_epoch_, stretch.epoch) != stretch.epoch) {
-    std::iota(order_.begin(), order_.end(), 0);
-    if (settings_.shuffles)
-      order_ = shuffled_indices(std::ssize(packs_), random_bits(~settings_.data_seed, stretch.epoch));
+    const uint64_t stream = random_bits(~settings_.data_seed, stretch.epoch);
+    order_ = pack_starts(examples_, settings_.shuffles ? std::optional(stream) : std::nullopt);
     if (settings_.groups_by_length) group_by_length();
   }
-  RowIndices rows;
-  for (const int64_t pack : std::span(order_).subspan(stretch.first, stretch.count)) add_members(packs_[pack], rows);
-  return rows;
+  return members_of(examples_, std::span(order_).subspan(stretch.first, stretch.count));
 }
 
 // As transformers' LengthGroupedSampler: runs of up to 50 batches are sorted, and the longest row of all comes first.
@@ -80,9 +70,9 @@ void RowOrder::group_by_length() {
   const int64_t rows = std::ssize(order_);
   const int64_t batch = settings_.micro_batch * settings_.accumulation;
   const int64_t run = batch * std::clamp<int64_t>(rows / (4 * batch), 1, 50);
-  const auto length = [&](int64_t row) {
-    const Pack& pack = packs_[row];
-    return tokens_in(examples_, pack, examples_[pack.first].source.empty() ? &Example::inputs : &Example::source);
+  const auto length = [&](int64_t first) {
+    return tokens_in(examples_, pack_at(examples_, first),
+                     examples_[first].source == 0 ? &ExampleShape::inputs : &ExampleShape::source);
   };
   for (int64_t first = 0; first < rows; first += run) {
     std::ranges::stable_sort(std::span(order_).subspan(first, std::min(run, rows - first)), std::greater<>(), length);
@@ -94,7 +84,8 @@ std::vector<RowIndices> deal_in_turn(const std::vector<Pack>& packs, int64_t mic
   std::vector<RowIndices> micro_batches(ceil_div(std::ssize(packs), micro_batch * placement.size));
   for (int64_t i = 0; i < std::ssize(packs); ++i) {
     const int64_t batch = i / micro_batch;
-    if (batch % placement.size == placement.rank) add_members(packs[i], micro_batches[batch / placement.size]);
+    for (int64_t member = 0; batch % placement.size == placement.rank && member < packs[i].size; ++member)
+      micro_batches[batch / placement.size].push_back(packs[i].first + member);
   }
   return micro_batches;
 }

@@ -27,7 +27,7 @@ class RowOrder {
   };
 
   // The arguments must outlive it. Throws InputError if they leave no step to take.
-  RowOrder(const std::vector<Example>& examples, const TrainingSettings& settings, int ranks);
+  RowOrder(Shapes examples, const TrainingSettings& settings, int ranks);
 
   int64_t global_batch() const { return settings_.micro_batch * settings_.accumulation * ranks_; }
   int64_t steps_an_epoch() const;
@@ -46,12 +46,12 @@ class RowOrder {
   int64_t rows_used() const;
   void group_by_length();
 
-  const std::vector<Example>& examples_;
+  Shapes examples_;
   const TrainingSettings& settings_;
   int ranks_;
   int64_t ordered_epoch_ = -1;
-  std::vector<Pack> packs_;
-  RowIndices order_;  // of the packs
+  int64_t packs_;
+  RowIndices order_;  // the first example of each pack
 };
 
 // For each micro-batch of a step, the places among its rows that one rank computes. As under accelerate, consecutive

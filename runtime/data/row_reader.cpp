@@ -1,5 +1,6 @@
 #include "runtime/data/row_reader.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -35,10 +36,17 @@ TargetRule targets_for(const RowNeeds& needs) {
 }  // namespace
 
 RowNeeds needs_of(const ModelFolder& folder) {
+  Checksum sum = folder.tokenizer_files;
+  sum.add(Json::to_cbor(folder.config.values()));
+  sum.add(folder.replacements.chat_template.value_or(""));
+  sum.add(folder.replacements.end_token.value_or(""));
+  if (folder.chat_template && folder.chat_template->reads_clock())
+    sum.add(fmt::format("{:%F}", fmt::localtime(std::time(nullptr))));
   return {.spec = folder.spec,
           .tokenizer = folder.tokenizer.get(),
           .chat_template = folder.chat_template.get(),
-          .end_token = folder.end_token()};
+          .end_token = folder.end_token(),
+          .model_checksum = sum.text()};
 }
 
 RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined)
@@ -58,9 +66,8 @@ RowReader::RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, 
       default_source_limit_(std::min(keys.max_source_length.by_default(), most_positions(needs.spec))),
       default_target_limit_(std::min(keys.max_target_length.by_default(), most_positions(needs.spec))) {}
 
-RowReader::Result RowReader::read(const Settings& row) {
+RowReader::Begun RowReader::begin(const Settings& row) {
   Result result;
-  Example& example = result.example;
   std::optional<ChatRow> chat = chat_rows_.read(row, needs_.targets);
   const bool holds_ids = !chat && row.has("input_ids");
   if (holds_ids) {
@@ -72,6 +79,12 @@ RowReader::Result RowReader::read(const Settings& row) {
   } else if (!chat) {
     read_texts(row, chat, result);
   }
+  return {std::move(result), std::move(chat), holds_ids, row.origin()};
+}
+
+RowReader::Result RowReader::finish(Begun row) const {
+  auto& [result, chat, holds_ids, origin] = row;
+  Example& example = result.example;
   try {
     if (chat) {
       read_conversation(*chat, result);
@@ -91,9 +104,9 @@ RowReader::Result RowReader::read(const Settings& row) {
     if (!joined_) check_lengths(example);
     if (needs_.generation != nullptr) limit_generation(example, *needs_.generation, needs_.spec);
   } catch (const InputError& error) {
-    throw InputError("{}: {}", row.origin(), error.what());
+    throw InputError("{}: {}", origin, error.what());
   }
-  return result;
+  return std::move(result);
 }
 
 // Sets `chat` if the job takes texts for turns.
@@ -159,7 +172,7 @@ void RowReader::read_ids(const Settings& row, Result& result) {
     const auto answer = std::ranges::find_if(*labels, [](int32_t label) { return label != kIgnoredLabel; });
     if (answer != labels->begin()) example.source.resize(answer - labels->begin());
   }
-  if (needs_.tokenizer != nullptr) {
+  if (needs_.tokenizer != nullptr && (!needs_.trains || needs_.kind == DataKind::prompts)) {
     example.input = needs_.tokenizer->decode(example.source, {.is_target = false});
     if (labels) example.references = {needs_.tokenizer->decode(*labels)};
   }

@@ -25,6 +25,7 @@ struct RowNeeds {
   std::optional<SftSettings> sft;
   DataKind kind = DataKind::plain;
   bool takes_weights = false;
+  std::string model_checksum;  // of all in the folder that shapes a row's ids
 };
 
 // All that depends on the model. The folder must outlive the result.
@@ -48,7 +49,17 @@ class RowReader {
   // Rows that will be joined into blocks, or divided, may have any length.
   RowReader(const DataKeys& keys, const RowNeeds& needs, RowForm form, bool joined);
 
-  Result read(const Settings& row);
+  // A row whose texts have been found, but not tokenized.
+  struct Begun {  // NOLINT(bugprone-exception-escape): the same
+    Result result;
+    std::optional<ChatRow> chat;
+    bool holds_ids = false;
+    std::string origin;
+  };
+  // For every row in order, since earlier ones decide the columns. It is quick.
+  Begun begin(const Settings& row);
+  // In any order, and on any thread.
+  Result finish(Begun row) const;
   // For a caller that has made the reader with `joined`, and changed its example: cuts that to max_length, and returns
   // whether it was longer. The second throws InputError for one that is too long for the model.
   bool cut_row(Example& example, std::optional<int64_t> max_length) const;

@@ -11,6 +11,7 @@
 #include "io/data_file.h"
 #include "io/files.h"
 #include "io/json_rows.h"
+#include "io/pipes.h"
 #include "io/python.h"
 #include "runtime/data/column_names.h"
 #include "runtime/job/model_folder.h"
@@ -72,10 +73,11 @@ auto read_through_python(const std::string& name, const Command& command) {
   };
 }
 
-RowSource open_file(const DataKeys& keys, Split split, const std::string& path, const std::string& set_name = "") {
+RowSource open_file(const DataKeys& keys, Split split, const std::string& path, const std::string& set_name) {
   RowSource source{
       .name = path, .key = std::string(file_key(keys, split).name()), .split = split, .set_name = set_name};
   if (!set_name.empty()) source.key += " " + quote(set_name);
+  if (!is_pipe(path)) source.files = {path};
   if (strcasecmp(std::filesystem::path(path).extension().c_str(), ".parquet") == 0) {
     require_real_file(path);
     source.read = read_through_python(path, {{"parquet", path}});
@@ -90,6 +92,40 @@ RowSource open_file(const DataKeys& keys, Split split, const std::string& path, 
                                 fmt::format("{}", fmt::join(table->columns, ", ")));
   }
   return source;
+}
+
+// One after another, as if they were one file.
+RowSource open_files(const DataKeys& keys, Split split, const std::vector<std::string>& patterns,
+                     const std::string& set_name = "") {
+  std::vector<RowSource> parts;
+  for (const std::string& pattern : patterns) {
+    for (const std::string& path : expand_pattern(pattern)) parts.push_back(open_file(keys, split, path, set_name));
+  }
+  RowSource whole = parts.front();
+  if (parts.size() == 1) return whole;
+  whole.name = fmt::format("{}", fmt::join(patterns, " with "));
+  whole.files.clear();
+  for (const RowSource& part : parts) {
+    if (part.form != whole.form) {
+      throw InputError(
+          "{} and {} hold their rows in different forms; give {} only JSON and Parquet, only tables, or only plain "
+          "text",
+          parts.front().name, part.name, whole.key);
+    }
+    whole.files.insert(whole.files.end(), part.files.begin(), part.files.end());
+  }
+  if (whole.files.size() < parts.size()) whole.files.clear();
+  whole.read = [parts](int64_t most, bool verbatim, const RowVisitor& visit) {
+    int64_t empty_rows = 0;
+    for (auto part = parts.begin(); part != parts.end() && most > 0; ++part) {
+      empty_rows += part->read(most, verbatim, [&](const Settings& row) {
+        --most;
+        visit(row);
+      });
+    }
+    return empty_rows;
+  };
+  return whole;
 }
 
 bool has_validation_rows(const Job& job) {
@@ -123,7 +159,7 @@ RowSource open_rows(const Job& job, Split split) {
   }
   if (file_key(keys, split) || !keys.names_dataset()) {
     if (split == Split::validation) return open_validation_files(keys).front();
-    return open_file(keys, split, (split == Split::train ? keys.train_file : keys.test_file).value());
+    return open_files(keys, split, (split == Split::train ? keys.train_file : keys.test_file).value());
   }
   const std::string name = fmt::format("the {} split of {}", name_of_split(keys, split), name_of_dataset(keys));
   Command command = dataset_command(job, "rows");
@@ -136,7 +172,7 @@ RowSource open_rows(const Job& job, Split split) {
 std::vector<RowSource> open_validation_files(const DataKeys& keys) {
   std::vector<RowSource> sources;
   for (const auto& [name, path] : keys.validation_file.value())
-    sources.push_back(open_file(keys, Split::validation, path, name));
+    sources.push_back(open_files(keys, Split::validation, {path}, name));
   return sources;
 }
 
@@ -171,7 +207,8 @@ RowSource open_rows_holding_out(const Job& job, Split split, double percent) {
   };
   const std::string part =
       fmt::format("the {} {:g}% of ", is_held ? "first" : "last", is_held ? percent : 100 - percent);
-  return {part + whole.name, part + whole.key, split, whole.form, read, is_held, whole.remark, whole.is_named_dataset};
+  return {part + whole.name, part + whole.key,       split, whole.form, read, is_held,
+          whole.remark,      whole.is_named_dataset, "",    whole.files};
 }
 
 }  // namespace partita

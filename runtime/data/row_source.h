@@ -26,10 +26,11 @@ struct RowSource {
   // Visits the first `most` rows, and returns how many empty ones it passed over. With `verbatim`, a text file keeps
   // its blank lines and line breaks.
   std::function<int64_t(int64_t most, bool verbatim, const RowVisitor&)> read;
-  bool is_held_out = false;       // of the training rows
-  std::string remark;             // on a reading that the user should confirm
-  bool is_named_dataset = false;  // from dataset_name or datasets
-  std::string set_name;           // among several validation sets
+  bool is_held_out = false;        // of the training rows
+  std::string remark;              // on a reading that the user should confirm
+  bool is_named_dataset = false;   // from dataset_name or datasets
+  std::string set_name;            // among several validation sets
+  std::vector<std::string> files;  // whose bytes decide the rows; none for a pipe, a data set or a call's rows
 };
 
 // The key that limits how many of the split's rows are taken.

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <queue>
 #include <set>
 
 #include "core/error.h"
 #include "core/tensor.h"
 #include "model/micro_batch.h"
-#include "runtime/data/batching.h"
 #include "runtime/data/packing.h"
 
 namespace partita {
@@ -96,49 +96,64 @@ std::vector<Load> fill_passes(const std::vector<Load>& bundles, int64_t count, c
   return passes;
 }
 
+// The most that any `count` packs have together, by `measure`.
+int64_t most_of_packs(Shapes examples, int64_t count, const auto& measure) {
+  std::priority_queue<int64_t, std::vector<int64_t>, std::greater<>> largest;
+  int64_t sum = 0;
+  for_each_pack(examples, [&](const Pack& pack) {
+    const int64_t size = std::invoke(measure, pack);
+    if (std::ssize(largest) == count) {
+      if (size <= largest.top()) return;
+      sum -= largest.top();
+      largest.pop();
+    }
+    largest.push(size);
+    sum += size;
+  });
+  return sum;
+}
+
 }  // namespace
 
-BatchLimits limits_by_rows(const std::vector<Example>& examples, int64_t micro_batch) {
-  const std::vector<Pack> packs = find_packs(examples);
-  const auto most_tokens = [&](TokenIds Example::*part) {
-    return LongestRows(packs, [&](const Pack& pack) { return tokens_in(examples, pack, part); }).sum(micro_batch);
+BatchLimits limits_by_rows(Shapes examples, int64_t micro_batch) {
+  const auto most_tokens = [&](int32_t ExampleShape::*part) {
+    return most_of_packs(examples, micro_batch, [&](const Pack& pack) { return tokens_in(examples, pack, part); });
   };
-  BatchLimits limits{.sequences = LongestRows(packs, &Pack::size).sum(micro_batch)};
+  BatchLimits limits{.sequences = most_of_packs(examples, micro_batch, &Pack::size)};
   if (limits.sequences > kLargestBatch) {
     throw InputError(
         "{} packs may hold {} rows, and a rank takes at most {} at once; lower per_device_train_batch_size",
         micro_batch, limits.sequences, kLargestBatch);
   }
-  limits.source_tokens = most_tokens(&Example::source);
-  limits.target_tokens = most_tokens(&Example::inputs);
-  for (const Example& example : examples)
-    limits.longest = std::max({limits.longest, std::ssize(example.source), std::ssize(example.inputs)});
+  limits.source_tokens = most_tokens(&ExampleShape::source);
+  limits.target_tokens = most_tokens(&ExampleShape::inputs);
+  for (const ExampleShape& example : examples)
+    limits.longest = std::max<int64_t>({limits.longest, example.source, example.inputs});
   return limits;
 }
 
-BatchLimits limits_by_tokens(const std::vector<Example>& examples, const TrainingSettings& settings) {
+BatchLimits limits_by_tokens(Shapes examples, const TrainingSettings& settings) {
   BatchLimits limits = limits_by_rows(examples, settings.micro_batch);
-  const std::vector<Pack> packs = find_packs(examples);
-  limits.sequences = std::min(LongestRows(packs, &Pack::size).sum(most_packs_of_a_pass(settings)), kLargestBatch);
+  limits.sequences = std::min(most_of_packs(examples, most_packs_of_a_pass(settings), &Pack::size), kLargestBatch);
   // A sum of so many lengths is seldom three deviations above its mean.
-  const auto narrow = [&](int64_t& tokens, TokenIds Example::*part) {
+  const auto narrow = [&](int64_t& tokens, int32_t ExampleShape::*part) {
     double sum = 0;
     double squares = 0;
     double longest = 0;
-    for (const Pack& pack : packs) {
+    for_each_pack(examples, [&](const Pack& pack) {
       const auto length = static_cast<double>(tokens_in(examples, pack, part));
       sum += length;
       squares += length * length;
       longest = std::max(longest, length);
-    }
-    const auto count = static_cast<double>(packs.size());
+    });
+    const auto count = static_cast<double>(count_packs(examples));
     const auto rows = static_cast<double>(settings.micro_batch);
     const double variance = std::max(squares / count - sum / count * (sum / count), 0.0);
     const double usual = rows * sum / count + 3 * std::sqrt(rows * variance);
     tokens = std::min(tokens, static_cast<int64_t>(std::ceil(std::max(usual, longest))));
   };
-  narrow(limits.source_tokens, &Example::source);
-  narrow(limits.target_tokens, &Example::inputs);
+  narrow(limits.source_tokens, &ExampleShape::source);
+  narrow(limits.target_tokens, &ExampleShape::inputs);
   return limits;
 }
 

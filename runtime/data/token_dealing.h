@@ -3,16 +3,16 @@
 #include <vector>
 
 #include "comm/world.h"
-#include "runtime/data/example.h"
+#include "runtime/data/example_store.h"
 #include "runtime/job/training_settings.h"
 
 // How a step's rows are cut into passes by their lengths. It never depends on memory, so a job repeats exactly.
 namespace partita {
 
 // What any `micro_batch` of the examples' packs stay within.
-BatchLimits limits_by_rows(const std::vector<Example>& examples, int64_t micro_batch);
+BatchLimits limits_by_rows(Shapes examples, int64_t micro_batch);
 // Room for nearly every micro-batch that chance puts together, and for the longest pack alone.
-BatchLimits limits_by_tokens(const std::vector<Example>& examples, const TrainingSettings& settings);
+BatchLimits limits_by_tokens(Shapes examples, const TrainingSettings& settings);
 // Twice a rank's share of a step, so that tokens decide the passes.
 inline int64_t most_packs_of_a_pass(const TrainingSettings& settings) {
   return 2 * settings.micro_batch * settings.accumulation;

@@ -46,8 +46,8 @@ void EvalSet::add_to(JobFacts& facts) const {
   data.add_to(facts);
 }
 
-void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const RowSource& source, RowNeeds needs,
-               bool model_trains) {
+StoredDataset read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const RowSource& source,
+                        RowNeeds needs, bool model_trains, ReadingTeam* team) {
   EvaluationSettings& settings = set.settings;
   settings.set_name = source.set_name;
   if (!source.set_name.empty()) settings.metric_prefix += "_" + source.set_name;
@@ -73,7 +73,8 @@ void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const Ro
   const Languages languages(job.data, needs.tokenizer);
   if (settings.generation && languages.are_coded())
     languages.require_target(job.generation, folder.generation_config(job.model));
-  set.data = load_dataset(job.data, source, needs);
+  StoredDataset stored = load_dataset(job.data, source, needs, team);
+  set.data = needs.trains ? stored.take({}) : stored.whole();
   if (auto notice = languages.unheeded_target(); notice && settings.generation && !model_trains)
     set.data.remarks.push_back(*std::move(notice));
   if (settings.generation) assign_random_streams(set.data.examples, settings.generation->seed);
@@ -88,6 +89,8 @@ void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const Ro
   settings.metrics.language = languages.target().value_or("");
   if (!has_texts) settings.metrics = {.last_word = settings.metrics.last_word};
   settings.metrics.last_word &= needs.targets;
+  static_cast<DataFacts&>(stored) = set.data;
+  return stored;
 }
 
 Capacity capacity_for(const EvalSet& set, const BatchLimits& limits, const MemoryPlanner& planner) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/data/dataset.h"
+#include "runtime/data/loading.h"
 #include "runtime/data/row_reader.h"
 #include "runtime/engine/memory_plan.h"
 #include "runtime/job/evaluation_settings.h"
@@ -27,9 +27,9 @@ struct EvalSet {
 using EvalSets = std::vector<const EvalSet*>;
 
 // Reads the set's rows, and settles its metrics and end tokens by them. `needs` has what depends on the model in
-// `folder`. It may throw InputError.
-void read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const RowSource& source, RowNeeds needs,
-               bool model_trains);
+// `folder`. Rows that train are only returned, and the set gets just their facts. It may throw InputError.
+StoredDataset read_rows(EvalSet& set, const Job& job, const ModelFolder& folder, const RowSource& source,
+                        RowNeeds needs, bool model_trains, ReadingTeam* team = nullptr);
 
 // What the set's batches need of an engine whose buffers hold `limits`, which must cover the set's own.
 Capacity capacity_for(const EvalSet& set, const BatchLimits& limits, const MemoryPlanner& planner);

@@ -73,6 +73,16 @@ WordsType::Value WordsType::read(const Setting& setting) const {
 
 KeyForm WordsType::form() const { return {choices.empty() ? "list of words" : "list of", "", list_choices(choices)}; }
 
+FilesType::Value FilesType::read(const Setting& setting) const {
+  const Json& value = setting.value();
+  const Json list =
+      value.is_string() ? Json::parse(value.get<std::string>(), nullptr, /*allow_exceptions=*/false) : value;
+  if (!list.is_array()) return {setting.text().value()};
+  if (list.empty() || !std::ranges::all_of(list, &Json::is_string))
+    setting.refuse("it must be a file, or a list of files");
+  return list;
+}
+
 NamedFilesType::Value NamedFilesType::read(const Setting& setting) const {
   const Json& value = setting.value();
   const bool has_names = value.is_object() || (value.is_string() && value.get<std::string>().starts_with('{'));

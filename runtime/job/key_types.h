@@ -96,6 +96,16 @@ struct WordsType {
   KeyForm form() const;
 };
 
+// A file or a pattern, or a list of them. A flag takes one word, since a job file may follow it.
+struct FilesType {
+  using Value = std::vector<std::string>;
+  std::optional<Value> by_default;
+
+  Arity arity() const { return Arity::one; }
+  Value read(const Setting& setting) const;
+  KeyForm form() const { return {"text, or JSON"}; }
+};
+
 // One file, whose name is then empty, or an object that gives each of several a name.
 struct NamedFilesType {
   struct File {
@@ -149,6 +159,7 @@ using ChoiceKey = TypedKey<ChoiceType>;
 using SwitchOrTextKey = TypedKey<SwitchOrTextType>;
 using TextsKey = TypedKey<TextsType>;
 using WordsKey = TypedKey<WordsType>;
+using FilesKey = TypedKey<FilesType>;
 using NamedFilesKey = TypedKey<NamedFilesType>;
 using NumbersKey = TypedKey<NumbersType>;
 using IdsKey = TypedKey<IdsType>;

@@ -123,6 +123,7 @@ void ModelFolder::load_tokenizer(const ModelKeys& keys) {
   }
   tokenizer_path = named ? locate_model(*named, HubFiles::settings, hub_options(keys)) : own;
   borrows_tokenizer = tokenizer_path != own;
+  const FileWitness witness(tokenizer_files);
   tokenizer = std::make_shared<Tokenizer>(Tokenizer::load(tokenizer_path, borrows_tokenizer ? tokenizer_path : path));
   spec.vocabulary = std::max<int64_t>(spec.vocabulary, tokenizer->size());
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "io/checksum.h"
 #include "io/hub.h"
 #include "model/spec.h"
 #include "runtime/job/keys/adapter_keys.h"
@@ -21,6 +22,7 @@ struct ModelFolder {
   ModelSpec spec;
   std::shared_ptr<const Tokenizer> tokenizer;  // null if there is none
   std::filesystem::path tokenizer_path;
+  Checksum tokenizer_files;                           // of those that it and the chat template were made from
   bool borrows_tokenizer = false;                     // from the folder of another model
   std::shared_ptr<const ChatTemplate> chat_template;  // null if there is none
 

@@ -26,10 +26,10 @@ void Notices::add(const std::string& text) {
   if (!text.empty() && given_.insert(text).second) (world_.is_root() ? print_note : log_note)(text);
 }
 
-void Notices::add_rows(const Dataset& data, std::string_view kind) {
+void Notices::add_rows(const DataFacts& data, std::string_view kind) {
   add_all(data.remarks);
   if (data.cut_sources + data.cut_targets > 0) {
-    add(fmt::format("of {} {}rows, {} are cut to max_source_length and {} to max_target_length{}", data.examples.size(),
+    add(fmt::format("of {} {}rows, {} are cut to max_source_length and {} to max_target_length{}", data.example_count,
                     kind, data.cut_sources, data.cut_targets,
                     data.reaches_position_limit ? " or the model's positions" : ""));
   }

@@ -22,7 +22,7 @@ class Notices {
   void add_all(const std::vector<std::string>& texts) {
     for (const std::string& text : texts) add(text);
   }
-  void add_rows(const Dataset& data, std::string_view kind = "");
+  void add_rows(const DataFacts& data, std::string_view kind = "");
 
  private:
   World& world_;

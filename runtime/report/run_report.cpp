@@ -116,7 +116,7 @@ void add_work(Json& work, const Json& more) {
   work["tokens_per_second"] = timed_tokens(work) / seconds;
 }
 
-Json report_work(const Dataset& training_data, const TrainStep& step) {
+Json report_work(const DataFacts& training_data, const TrainStep& step) {
   const TrainingTotals& totals = step.totals();
   Json report;
   report["stage"] = step.layout().stage;

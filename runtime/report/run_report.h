@@ -13,7 +13,7 @@ Json describe_tape(const MemoryPlan& plan);
 
 // How much was done.
 Json report_work(const EvalSet& set, const Evaluation& evaluation);
-Json report_work(const Dataset& training_data, const TrainStep& step);
+Json report_work(const DataFacts& training_data, const TrainStep& step);
 // Joins the work of two sets of one evaluation.
 void add_work(Json& work, const Json& more);
 

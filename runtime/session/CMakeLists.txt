@@ -2,7 +2,7 @@ partita_folder(
   USES core kernels comm io text model runtime/job runtime/data runtime/engine runtime/generation runtime/evaluation
        runtime/training runtime/report
   EXCLUDE ranks.cpp trainer.cpp
-  PRIVATE partita_comm_mpi partita_kernels_cuda PkgConfig::HWLOC PkgConfig::XXHASH)
+  PRIVATE partita_comm_mpi partita_kernels_cuda PkgConfig::HWLOC)
 target_compile_definitions(partita_runtime_session PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
 
 # partita::Trainer. These are objects, since libpartita.so and the Python module each hold them whole.

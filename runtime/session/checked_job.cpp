@@ -71,10 +71,9 @@ RowNeeds row_needs(const Job& job, const JobOptions& options, const ModelFolder&
 }
 
 // Pairs, or prompts with `group` completions each.
-EvalSet read_for_recipe(const Job& job, const JobOptions& options, const CheckedJob& checked, const RowSource& source,
-                        int64_t group, bool trains) {
+StoredDataset read_for_recipe(EvalSet& set, const Job& job, const JobOptions& options, const CheckedJob& checked,
+                              const RowSource& source, int64_t group, bool trains) {
   const ModelFolder& folder = checked.folder;
-  EvalSet set;
   if (!trains) {
     set.settings = read_evaluation_settings(
         job, folder, {.may_generate = false, .metric_prefix = options.evaluation.metric_prefix}, {});
@@ -84,8 +83,7 @@ EvalSet read_for_recipe(const Job& job, const JobOptions& options, const Checked
   RowNeeds needs = row_needs(job, options, folder, source);
   needs.kind = own_kind_of(job.method);
   needs.trains = trains;
-  read_rows(set, job, folder, source, needs, /*model_trains=*/true);
-  return set;
+  return read_rows(set, job, folder, source, needs, /*model_trains=*/true, trains ? options.team : nullptr);
 }
 
 std::vector<RewardFunction> rewards_of(const Job& job, const JobOptions& options) {
@@ -131,7 +129,7 @@ std::vector<EvalSet*> CheckedJob::sets_to_size() {
   return sets;
 }
 
-void CheckedJob::set_training_data(Dataset data) {
+void CheckedJob::set_training_data(StoredDataset data) {
   training_data = std::move(data);
   if (const auto& grpo = engine.training.value().grpo) sampling = sampling_set(training_data, grpo->prompts());
 }
@@ -144,14 +142,15 @@ void CheckedJob::set_evaluations(std::vector<EvalSet> sets) {
 
 Capacity CheckedJob::training_capacity(int ranks) const {
   if (!engine.training) return {};
-  const std::vector<Example>& examples = training_data.examples;
+  const Shapes examples = training_data.examples.shapes();
   if (!examples.empty())
     engine.training->learning_rate.check(RowOrder(examples, *engine.training, ranks).total_steps());
   const bool has_encoder = folder.spec.encoder.has_value();
-  Capacity capacity = partita::training_capacity(training_data, *engine.training, has_encoder);
+  Capacity capacity = partita::training_capacity(training_data.kind, examples, *engine.training, has_encoder);
   for (const EvalSet* set : evaluations()) {
     if (set->data.kind == DataKind::plain) continue;
-    const Capacity scoring = partita::training_capacity(set->data, *engine.training, has_encoder);
+    const Capacity scoring =
+        partita::training_capacity(set->data.kind, shapes_of(set->data.examples), *engine.training, has_encoder);
     capacity = covering(capacity, {.passes = scoring.passes, .inference = scoring.inference});
   }
   return capacity;
@@ -212,6 +211,19 @@ CheckedJob check_job(const Job& job, const JobOptions& options, int ranks) {
   return checked;
 }
 
+CheckedJob check_job_with(World& world, const Job& job, JobOptions options) {
+  ReadingTeam team(world);
+  options.team = &team;
+  try {
+    CheckedJob checked = check_job(job, options, world.placement().size);
+    team.leave();
+    return checked;
+  } catch (const InputError&) {
+    team.leave();
+    throw;
+  }
+}
+
 void read_settings(const Job& job, const JobOptions& options, int ranks, CheckedJob& checked) {
   const ModelFolder& folder = checked.folder;
   if (options.trains && folder.spec.untrainable) throw InputError("{}", *folder.spec.untrainable);
@@ -242,13 +254,15 @@ bool has_evaluation(const Job& job, const JobOptions& options, const CheckedJob&
                    options.rows_may_come_later ? "eval_dataset or validation_file" : "validation_file");
 }
 
-Dataset read_training_rows(const Job& job, const JobOptions& options, const CheckedJob& checked) {
+StoredDataset read_training_rows(const Job& job, const JobOptions& options, const CheckedJob& checked) {
   const RowSource source = rows_of(job, options, checked, Split::train);
-  if (!is_supervised(job.method) && (source.split || !holds_token_weights(source)))
-    return read_for_recipe(job, options, checked, source, job.grpo.num_generations.value(), /*trains=*/true).data;
+  if (!is_supervised(job.method) && (source.split || !holds_token_weights(source))) {
+    EvalSet set;
+    return read_for_recipe(set, job, options, checked, source, job.grpo.num_generations.value(), /*trains=*/true);
+  }
   RowNeeds needs = row_needs(job, options, checked.folder, source);
   needs.trains = true;
-  return load_dataset(job.data, source, needs);
+  return load_dataset(job.data, source, needs, options.team);
 }
 
 Json generation_after_training(const Job& job, const ModelFolder& folder, bool has_conversations) {
@@ -266,7 +280,7 @@ std::vector<EvalSet> read_eval_sets(const Job& job, const JobOptions& options, c
   for (const RowSource& source : evaluation_rows_of(job, options, checked)) {
     if (!is_supervised(job.method) && source.split == Split::validation) {
       const int64_t group = job.grpo.num_generations_eval.stated().value_or(job.grpo.num_generations.value());
-      sets.push_back(read_for_recipe(job, options, checked, source, group, /*trains=*/false));
+      read_for_recipe(sets.emplace_back(), job, options, checked, source, group, /*trains=*/false);
       continue;
     }
     read_rows(sets.emplace_back(blank), job, folder, source, row_needs(job, options, folder, source),

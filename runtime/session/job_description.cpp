@@ -1,6 +1,7 @@
 #include "runtime/session/job_description.h"
 
 #include "io/config_file.h"
+#include "io/files.h"
 #include "io/secrets.h"
 #include "runtime/data/row_order.h"
 #include "runtime/session/resolved_keys.h"
@@ -24,7 +25,7 @@ Json parts_of(const Json& value) {
 
 Json resolve_training(const CheckedJob& checked, int ranks) {
   const TrainingSettings& training = checked.engine.training.value();
-  const std::vector<Example>& examples = checked.training_data.examples;
+  const Shapes examples = checked.training_data.examples.shapes();
   Json keys = resolved_training_keys(training);
   keys["trainable_parameters"] = checked.weights.model->parameters().trainable_size();
   keys["train_samples"] = count_packs(examples);
@@ -59,7 +60,8 @@ OutputJob describe_job(const std::string& command, const Job& job) {
   for (const auto& [spelling, value] : keys.items()) {
     if (!job.find(spelling)->has(kNamesInput)) continue;
     for (const Json& each : parts_of(value)) {
-      if (each.is_string()) described.inputs.emplace_back(each.get<std::string>());
+      if (!each.is_string()) continue;
+      for (const std::string& path : expand_pattern(each)) described.inputs.emplace_back(path);
     }
   }
   return described;
@@ -81,7 +83,7 @@ OutputJob describe_job(const std::string& command, const Job& job, const Checked
   for (const EvalSet* set : checked.evaluations()) {
     const std::string& name = set->settings.set_name;
     (name.empty() ? resolved["evaluation"] : resolved["evaluation"][name]) = {
-        {"samples", count_packs(set->data.examples)}, {"per_device_eval_batch_size", set->limits.sequences}};
+        {"samples", count_packs(shapes_of(set->data.examples))}, {"per_device_eval_batch_size", set->limits.sequences}};
   }
   if (const auto& generation =
           checked.sampling.empty() ? checked.evaluation.settings.generation : checked.training_data.sampling)

@@ -22,7 +22,7 @@ void add_cadence(const std::string& name, const Cadence& cadence, Json& keys) {
 }
 
 // The epochs that training begins.
-int64_t planned_epochs(const TrainingSettings& training, const std::vector<Example>& examples, int ranks) {
+int64_t planned_epochs(const TrainingSettings& training, Shapes examples, int ranks) {
   if (!training.max_steps) return static_cast<int64_t>(std::ceil(training.epochs));
   return examples.empty() ? 0 : ceil_div(*training.max_steps, RowOrder(examples, training, ranks).steps_an_epoch());
 }
@@ -92,7 +92,7 @@ Json resolved_keys(const Job& job, const CheckedJob& checked, const Placement& p
   }
   if (const auto& training = checked.engine.training) {
     keys.update(resolved_training_keys(*training));
-    keys["planned_epochs"] = planned_epochs(*training, checked.training_data.examples, placement.size);
+    keys["planned_epochs"] = planned_epochs(*training, checked.training_data.examples.shapes(), placement.size);
   }
   return keys;
 }

@@ -25,16 +25,6 @@ constexpr std::string_view kRewrittenKeys =
 constexpr std::string_view kAnotherModel =
     "name the model that it was trained from, or leave model_name_or_path out to take the checkpoint's own";
 
-std::string checksum_of_rows(const Dataset& data) {
-  std::string sum;
-  for (const Example& example : data.examples) {
-    for (const TokenIds* ids : {&example.source, &example.inputs, &example.labels}) {
-      sum = checksum_of(sum.append(reinterpret_cast<const char*>(ids->data()), std::span(*ids).size_bytes()));
-    }
-  }
-  return sum;
-}
-
 // None if the folder's weights are not at hand: resuming fetches and converts none.
 std::optional<std::string> checksum_of_folder(const fs::path& folder, const ParameterTable& table) {
   const auto checksum = [&](const auto& files) {
@@ -113,7 +103,7 @@ RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
   }
   keys["method"] = settings.dpo ? "dpo" : settings.grpo ? "grpo" : "supervised";
   saved = {{"keys", keys},
-           {"rows", checksum_of_rows(checked.training_data)},
+           {"rows", checked.training_data.checksums.of_all()},
            {"config", without_secrets(checked.folder.config.values())}};
   if (checked.reference_digest) saved["reference"] = *checked.reference_digest;
   if (checked.weights.resumed == nullptr) {
@@ -146,7 +136,7 @@ RunIdentity::RunIdentity(const CheckedJob& checked, int ranks) {
     if (now == then) return;
     differences.push_back(fmt::format("{} {}{}, not the checkpoint's {}", subject, now.dump(), unit, then.dump()));
   };
-  const int64_t rows = count_packs(checked.training_data.examples);
+  const int64_t rows = count_packs(checked.training_data.examples.shapes());
   compare("a step takes", settings.micro_batch * settings.accumulation * ranks, progress.at("global_batch"), " rows");
   compare("the training data has", rows, progress.at("rows"), " rows");
   if (rows == progress.at("rows") && before.value("rows", saved["rows"]) != saved["rows"]) {

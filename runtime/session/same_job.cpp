@@ -1,13 +1,12 @@
 #include "runtime/session/same_job.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
 
 #include "comm/agreement.h"
 #include "comm/rank_log.h"
+#include "io/checksum.h"
 #include "io/config_file.h"
 #include "io/files.h"
 #include "io/process.h"
@@ -16,20 +15,6 @@ namespace partita {
 namespace {
 
 constexpr int64_t kComparedWeights = int64_t{1} << 24;
-constexpr int64_t kRowGroups = 256;
-
-class Checksum {
- public:
-  void add_bytes(const void* data, size_t bytes) { sum_ = XXH3_64bits_withSeed(data, bytes, sum_ + 1); }
-  template <typename Values>
-  void add(const Values& values) {
-    add_bytes(values.data(), values.size() * sizeof(*values.data()));
-  }
-  std::string text() const { return fmt::format("{:016x}", sum_); }
-
- private:
-  uint64_t sum_ = 0;
-};
 
 // The same for a value however it was typed.
 std::string canonical_text(const Json& written) {
@@ -75,22 +60,21 @@ void add_tokenizer(const Tokenizer& tokenizer, Facts& facts) {
   facts.emplace_back("the checksum of the tokenizer's vocabulary", sum.text());
 }
 
-void add_rows(const Dataset& data, Facts& facts) {
-  const std::string& name = data.key;
-  const int64_t rows = std::ssize(data.examples);
-  facts.emplace_back(fmt::format("the number of rows in {}", name), std::to_string(rows));
-  for (int64_t first = 0, group = ceil_div(rows, kRowGroups); first < rows; first += group) {
-    const int64_t end = std::min(first + group, rows);
-    Checksum sum;
-    for (int64_t row = first; row < end; ++row) {
-      const Example& example = data.examples[row];
-      for (const TokenIds* ids : {&example.source, &example.inputs, &example.labels}) sum.add(*ids);
-      for (const std::string& reference : example.references) sum.add(reference);
-    }
+void add_rows(const std::string& name, const RowChecksums& sums, Facts& facts) {
+  facts.emplace_back(fmt::format("the number of rows in {}", name), std::to_string(sums.rows()));
+  int64_t end = 0;
+  for (const Checksum& sum : sums.of_runs()) {
+    const int64_t first = std::exchange(end, std::min(end + sums.run_length(), sums.rows()));
     const std::string which =
         end - first == 1 ? fmt::format("row {}", end) : fmt::format("rows {} to {}", first + 1, end);
     facts.emplace_back(fmt::format("the checksum of {} of {}", which, name), sum.text());
   }
+}
+
+void add_rows(const Dataset& data, Facts& facts) {
+  RowChecksums sums(std::ssize(data.examples));
+  for (const Example& example : data.examples) sums.add(example);
+  add_rows(data.key, sums, facts);
 }
 
 // `share` of the tensor's values, from its start, middle and end, in the file's order.
@@ -189,7 +173,7 @@ void require_same_job(World& world, const Job& job, const CheckedJob& checked) {
   check_together(world, [&] {
     add_settings(job, checked.folder, checked.evaluation, facts);
     if (compares_tokenizer) add_tokenizer(*checked.folder.tokenizer, facts);
-    add_rows(checked.training_data, facts);
+    add_rows(checked.training_data.key, checked.training_data.checksums, facts);
     for (const EvalSet* set : checked.evaluations()) add_rows(set->data, facts);
     if (compares_weights) add_weights(checked, facts);
   });

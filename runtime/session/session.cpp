@@ -15,7 +15,7 @@ namespace {
 
 CheckedJob check_on_every_rank(World& world, const Job& job, const JobOptions& options, const UserFunctions& user) {
   return read_together(world, [&] {
-    CheckedJob checked = check_job(job, options, world.placement().size);
+    CheckedJob checked = check_job_with(world, job, options);
     const auto& training = checked.engine.training;
     if (training && training->best && !checked.evaluation.empty() && !user.compute_metrics &&
         is_supervised(job.method)) {
@@ -183,7 +183,7 @@ Outcome Session::measure_with_recipe(const EvalSet& set) {
   RecipeEvaluation found = recipe_->evaluate(set, moment());
   found.generated.rows.resize(set.data.examples.size());
   const double seconds = found.generated.seconds = stopwatch.seconds();
-  const int64_t samples = count_packs(set.data.examples);
+  const int64_t samples = count_packs(shapes_of(set.data.examples));
   found.metrics.update(
       Json{{"samples", samples}, {"runtime", seconds}, {"samples_per_second", static_cast<double>(samples) / seconds}});
 

@@ -59,8 +59,9 @@ TrainingLoop& TrainingSession::begin() {
   // A checkpoint that is under way would be lost with the job.
   session_.recipe().begin(read_together(world_, [&] { return resumed != nullptr ? resumed->unfinished_work() : ""; }),
                           [this] { finish_saving(); });
-  TrainingLoop& loop = loop_.emplace(world_, step, session_.recipe(), settings_, checked.training_data.examples,
-                                     resumed != nullptr ? &resumed->progress() : nullptr);
+  TrainingLoop& loop =
+      loop_.emplace(world_, step, session_.recipe(), settings_, checked.training_data.examples.shapes(),
+                    resumed != nullptr ? &resumed->progress() : nullptr);
   session_.training().loop = &loop;
   find_best();
   saved_whole_ = world_.any(folder.resumes_in_place() && folder.checkpoint_of(loop.steps()));
@@ -221,7 +222,8 @@ Json TrainingSession::step(const std::optional<RowSource>& rows, std::optional<d
   }
   Dataset data;
   if (rows)
-    check_together(world_, [&] { data = read_training_rows(session_.job(), {.training_rows = rows}, checked); });
+    check_together(world_,
+                   [&] { data = read_training_rows(session_.job(), {.training_rows = rows}, checked).whole(); });
   require_same_rows(world_, data);
   Notices& notices = session_.notices();
   notices.add_all(data.remarks);
@@ -292,7 +294,7 @@ Json TrainingSession::metrics() const {
   const TrainingTotals& totals = session_.model().existing_train_step()->totals();
   Json metrics{{"step", loop.steps()},
                {"epoch", loop.epochs()},
-               {"train_samples", count_packs(session_.checked().training_data.examples)}};
+               {"train_samples", count_packs(session_.checked().training_data.examples.shapes())}};
   if (totals.steps > 0) {
     metrics["train_loss"] = totals.loss / static_cast<double>(totals.steps);
     metrics["train_runtime"] = totals.seconds;
@@ -303,7 +305,7 @@ Json TrainingSession::metrics() const {
 }
 
 void TrainingSession::keep_metrics() {
-  const Dataset& data = session_.checked().training_data;
+  const DataFacts& data = session_.checked().training_data;
   session_.output().keep_training(metrics(), report_work(data, *session_.model().existing_train_step()));
 }
 

@@ -28,10 +28,11 @@ struct RecipeParts {
   Policy& policy;
   const ModelSpec& spec;
   const TrainingSettings& settings;
-  const Dataset& data;         // the job's training rows, if it has any
+  const StoredDataset& data;   // the job's training rows, if it has any
   std::function<void()> poll;  // between passes and tokens; it may throw
 
   Capacity capacity_for(const Dataset& rows) const;
+  Capacity capacity_for_own_rows() const;
 };
 
 // Where training stands.
@@ -79,7 +80,7 @@ class Supervised final : public Recipe {
   StepResult take_step(const Dataset& rows, const Moment& now) override;
 
  private:
-  StepResult learn(TrainStep& step, const std::vector<Example>& examples, const RowIndices& rows, double rate) const;
+  StepResult learn(TrainStep& step, const std::vector<Example>& examples, double rate) const;
 
   RecipeParts parts_;
   TokenLoss loss_;
@@ -87,6 +88,6 @@ class Supervised final : public Recipe {
 };
 
 // What steps on any of the rows need of an engine. For pairs and prompts, that includes passes that only score.
-Capacity training_capacity(const Dataset& data, const TrainingSettings& settings, bool has_encoder);
+Capacity training_capacity(DataKind kind, Shapes examples, const TrainingSettings& settings, bool has_encoder);
 
 }  // namespace partita

@@ -45,7 +45,7 @@ void TrainingTotals::add(const StepResult& step) {
   seconds += step.seconds;
 }
 
-Capacity training_capacity(const std::vector<Example>& examples, const TrainingSettings& settings) {
+Capacity training_capacity(Shapes examples, const TrainingSettings& settings) {
   if (examples.empty()) return {{PassKind::train}};
   // A mean for each rank needs the rows to be dealt as accelerate does it.
   return {

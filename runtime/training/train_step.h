@@ -1,6 +1,7 @@
 #pragma once
 
 #include "partition/optimizer.h"
+#include "runtime/data/example_store.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/model_weights.h"
 #include "runtime/training/objective.h"
@@ -42,7 +43,7 @@ class Divergence : public Error {
 };
 
 // What steps on any of `examples` need of an engine.
-Capacity training_capacity(const std::vector<Example>& examples, const TrainingSettings& settings);
+Capacity training_capacity(Shapes examples, const TrainingSettings& settings);
 
 // Takes optimizer steps on an engine's weights: forward, the objective and backward for each micro-batch, and then the
 // update. It holds this rank's gradients and optimizer state, and knows no data set.

@@ -11,7 +11,7 @@ namespace partita {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrainingTotals, steps, skipped_steps, rows, tokens, loss, seconds)
 
 TrainingLoop::TrainingLoop(World& world, TrainStep& step, Recipe& recipe, const TrainingSettings& settings,
-                           const std::vector<Example>& examples, const Json* progress)
+                           Shapes examples, const Json* progress)
     : world_(world), step_(step), recipe_(recipe), settings_(settings), examples_(examples) {
   if (!examples.empty()) order_.emplace(examples, settings, world.placement().size);
   if (progress != nullptr) restore(*progress);

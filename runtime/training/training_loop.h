@@ -27,10 +27,10 @@ class TrainingLoop {
     double value = 0;
   };
 
-  // The references must outlive it. `examples` may be empty, if the caller brings each step's rows. `progress` is that
+  // The arguments must outlive it. `examples` may be empty, if the caller brings each step's rows. `progress` is that
   // of a checkpoint to carry on from, or null.
-  TrainingLoop(World& world, TrainStep& step, Recipe& recipe, const TrainingSettings& settings,
-               const std::vector<Example>& examples, const Json* progress);
+  TrainingLoop(World& world, TrainStep& step, Recipe& recipe, const TrainingSettings& settings, Shapes examples,
+               const Json* progress);
 
   // Comes before the first `next`, and again if the caller left the loop before its end.
   void start() {
@@ -84,7 +84,7 @@ class TrainingLoop {
   TrainStep& step_;
   Recipe& recipe_;
   const TrainingSettings& settings_;
-  const std::vector<Example>& examples_;
+  Shapes examples_;
   std::optional<RowOrder> order_;  // of the examples, if there are any
   DataPosition position_;
 

@@ -75,6 +75,17 @@ const std::string& ChatTemplate::source_for(const Conversation& conversation) co
   return source.get_ref<const std::string&>();
 }
 
+ChatTemplate::Renderer ChatTemplate::take_renderer() const {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.empty()) {
+    const Command limits{{std::to_string(kMostSeconds), std::to_string(kMostMemory), std::to_string(kMostAddedBytes)}};
+    return {std::make_unique<Coprocess>(python_command(kRenderScript, limits))};
+  }
+  Renderer last = std::move(idle_.back());
+  idle_.pop_back();
+  return last;
+}
+
 ChatTemplate::Rendered ChatTemplate::render(const Conversation& conversation, bool generation_prompt) const {
   Json request{{"variables", variables_}};
   Json& variables = request["variables"];
@@ -86,13 +97,8 @@ ChatTemplate::Rendered ChatTemplate::render(const Conversation& conversation, bo
   const std::string& source = source_for(conversation);
   check_roles(conversation, source);
 
-  const std::scoped_lock lock(mutex_);
-  if (!renderer_) {
-    const Command limits{{std::to_string(kMostSeconds), std::to_string(kMostMemory), std::to_string(kMostAddedBytes)}};
-    renderer_ = std::make_unique<Coprocess>(python_command(kRenderScript, limits));
-    rendered_source_ = nullptr;
-  }
-  if (rendered_source_ != &source) request["template"] = source;
+  Renderer renderer = take_renderer();
+  if (std::exchange(renderer.source, &source) != &source) request["template"] = source;
   std::string line;
   try {
     line = request.dump();
@@ -100,15 +106,17 @@ ChatTemplate::Rendered ChatTemplate::render(const Conversation& conversation, bo
     throw InputError("the conversation is not valid UTF-8");
   }
   const Activity activity(fmt::format("while waiting for the chat template of {}", origin_));
-  const ProcessResult result = renderer_->ask(line);
-  rendered_source_ = &source;
+  const ProcessResult result = renderer.process->ask(line);
   const std::string failure = fmt::format("the chat template of {} fails", origin_);
   if (result.status != 0) {
-    renderer_.reset();
     if (result.status == 128 + SIGPROF) throw InputError("{}: it takes more than {} seconds", failure, kMostSeconds);
     refuse_for_python(result, failure);
   }
 
+  {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(renderer));
+  }
   Json answer = Json::parse(result.output);
   if (answer.contains("error")) throw InputError("{}: {}", failure, answer["error"].get<std::string>());
   Rendered rendered{answer["text"]};

@@ -31,7 +31,7 @@ struct TextRange {
 };
 
 // A model's Jinja chat template. A folder is untrusted, so a Python process of its own renders it, in a sandbox and
-// under limits. That process starts when it is first needed. Methods are thread-safe, and may throw InputError.
+// under limits. One starts whenever all are busy. Methods are thread-safe, and may throw InputError.
 class ChatTemplate {
  public:
   static constexpr int kMostSeconds = 10;  // of processor time, for one text
@@ -54,15 +54,23 @@ class ChatTemplate {
   // The text up to the end of the last message's content, for a model to go on from.
   std::string render_unfinished(Conversation conversation) const;
 
+  // Whether its texts may depend on the day.
+  bool reads_clock() const { return sources_.dump().find("strftime_now") != std::string::npos; }
+
  private:
+  struct Renderer {
+    std::unique_ptr<Coprocess> process;
+    const std::string* source = nullptr;  // that it holds
+  };
+
+  Renderer take_renderer() const;
   const std::string& source_for(const Conversation& conversation) const;
 
   Json sources_;
   Json variables_;
   std::string origin_;
   mutable std::mutex mutex_;
-  mutable std::unique_ptr<Coprocess> renderer_;
-  mutable const std::string* rendered_source_ = nullptr;  // that the renderer holds
+  mutable std::vector<Renderer> idle_;
 };
 
 }  // namespace partita

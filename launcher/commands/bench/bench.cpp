@@ -38,10 +38,9 @@ Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t st
 }
 
 Timing time_training(World& world, LoadedModel& model, const CheckedJob& checked, int64_t steps) {
-  const std::vector<Example>& examples = checked.training_data.examples;
   const std::unique_ptr<Recipe> recipe = checked.make_recipe(checked.recipe_parts(world, model));
   TrainStep& train_step = model.train_step();
-  RowOrder order(examples, checked.engine.training.value(), train_step.layout().ranks);
+  RowOrder order(checked.training_data.examples.shapes(), checked.engine.training.value(), train_step.layout().ranks);
   DataPosition position;
   Timing timing;
   for (int64_t step = 0; step < steps; ++step) {

@@ -23,7 +23,7 @@ void add_pair(Example chosen, bool has_encoder, Dataset& data) {
 
 Dataset make_up_rows(const Job& job, const ModelFolder& folder, int64_t count,
                      const std::function<Example(int64_t)>& example_of) {
-  Dataset data{.kind = own_kind_of(job.method)};
+  Dataset data{{.kind = own_kind_of(job.method)}};
   if (data.kind == DataKind::prompts)
     data.sampling = read_sampling_settings(job, folder, job.grpo.num_generations.value());
   for (int64_t row = 0; row < count; ++row) {

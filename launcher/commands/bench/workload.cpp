@@ -146,7 +146,7 @@ CheckedJob Workload::make_job(const Job& job, int ranks) const {
     generation.reset();
     Dataset rows = make_up_rows(job, checked.folder, rows_of_a_step(*training, ranks), example_of);
     add_end_tokens(rows.sampling);
-    checked.set_training_data(std::move(rows));
+    checked.set_training_data(StoredDataset::of(rows));
     checked.rewards = {first_token_reward()};
     return checked;
   }

@@ -53,8 +53,9 @@ std::string assume_training_rows(const Job& job, CheckedJob& checked, int ranks)
   if (training.grpo) sampling = read_sampling_settings(job, checked.folder, training.grpo->group);
   const Example row = longest_row(job, spec, sampling ? &*sampling : nullptr, !sampling, job.data.max_target_length);
   const int64_t most = job.data.max_train_samples.stated().value_or(Settings::kLargest);
-  checked.set_training_data(make_up_rows(job, checked.folder, std::min(rows_of_a_step(training, ranks), most),
-                                         [&](int64_t index) { return distinct(row, index, spec); }));
+  checked.set_training_data(
+      StoredDataset::of(make_up_rows(job, checked.folder, std::min(rows_of_a_step(training, ranks), most),
+                                     [&](int64_t index) { return distinct(row, index, spec); })));
   return lengths_of(row);
 }
 

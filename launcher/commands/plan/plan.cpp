@@ -118,8 +118,10 @@ Json forecast(const Invocation& call) {
                                               fmt::join(remedies.front(), ", ")));
     return result;
   }
-  for (Dataset* data : {&checked.evaluation.data, &checked.training_data}) {
-    if (call.workload) call.workload->draw_output_lengths(data->examples);
+  if (call.workload) {
+    Dataset training = checked.training_data.whole();
+    for (Dataset* data : {&checked.evaluation.data, &training}) call.workload->draw_output_lengths(data->examples);
+    checked.training_data = StoredDataset::of(training);
   }
   checked.rewards = {first_token_reward()};
   const auto [training, evaluation, decoding] = simulate(checked, plan, cluster);

@@ -44,9 +44,8 @@ class VirtualRank final : public Policy {
 
   SimulatedStep train() {
     const TrainingSettings& settings = checked_.engine.training.value();
-    const std::vector<Example>& examples = checked_.training_data.examples;
     const int ranks = world_.placement().size;
-    RowOrder order(examples, settings, ranks);
+    RowOrder order(checked_.training_data.examples.shapes(), settings, ranks);
     train_step_.emplace(world_, backend_, engine_, checked_.weights, settings);
     std::unique_ptr<Recipe> recipe;
     SimulatedStep step;

@@ -16,9 +16,8 @@ CheckedJob job_to_verify(const Job& job) {
   read_settings(job, options, /*ranks=*/1, checked);
   const ModelSpec& spec = checked.folder.spec;
   const int64_t length = std::min<int64_t>(48, most_positions(spec));
-  checked.evaluation.data = {
-      .examples = {random_example(spec, job.general.seed.value(), spec.encoder ? length : 0, length)},
-      .has_loss = true};
+  checked.evaluation.data = {{.has_loss = true},
+                             {random_example(spec, job.general.seed.value(), spec.encoder ? length : 0, length)}};
   checked.weights = open_weights(checked.folder, job, /*trains=*/false);
   return checked;
 }

@@ -22,8 +22,8 @@ struct DataKeys : KeyGroup {
   bool names_columns() const { return text_column || target_column || source_template || names_languages(); }
   bool names_dataset() const { return dataset_name || datasets; }
 
-  TextKey train_file{this, "train_file",
-      "for train: text or ids, as JSON Lines, a JSON array, CSV, TSV, *.txt or *.parquet", {},
+  FilesKey train_file{this, "train_file",
+      "for train: text or ids, as JSON Lines, a JSON array, CSV, TSV, *.txt or *.parquet; or a pattern or a list of such files", {},
       {.when = [](const JobFacts& job) { return job.reads_training_rows || job.holds_out_rows; }, .traits = kDataFile}};
   NamedFilesKey validation_file{this, "validation_file",
       "for evaluate, and evaluation while training: the same, or several such files by name", {},
@@ -31,7 +31,7 @@ struct DataKeys : KeyGroup {
          return !job.is_given_rows && (job.reads_validation_rows || job.reads_training_rows);
        },
        .traits = kDataFile}};
-  TextKey test_file{this, "test_file", "for generate: the same, with or without targets", {},
+  FilesKey test_file{this, "test_file", "for generate: the same, with or without targets", {},
       {.when = [this](const JobFacts& job) { return prompt.has_effect(job) && !prompt; }, .traits = kDataFile}};
   TextKey prompt{this, "prompt", "for generate: one text, in place of test_file", {},
       {.when = [](const JobFacts& job) { return job.reads_test_rows && !job.is_given_rows; }}};
@@ -112,6 +112,8 @@ struct DataKeys : KeyGroup {
       {.when = &JobFacts::may_cut_blocks, .unstated = "or the model's own length, under run; otherwise no blocks"}};
   SwitchKey keep_linebreaks{this, "keep_linebreaks", "keep the line breaks of a *.txt file that is cut into blocks",
       {.by_default = true}, {.when = &JobFacts::joins_lines}};
+  SwitchKey overwrite_cache{this, "overwrite_cache", "tokenize the training rows again, even if their ids are cached", {},
+      {.when = &JobFacts::reads_training_rows}};
   IntegerKey max_train_samples{this, "max_train_samples", "train only on the first rows", {.least = 1},
       {.when = &JobFacts::reads_training_rows}};
   IntegerKey max_eval_samples{this, "max_eval_samples", "evaluate only the first rows", {.least = 1},

@@ -19,7 +19,7 @@ constexpr IdleNames kIdleNames[] = {
   ddp_find_unused_parameters ddp_static_graph disable_compile dispatch_batches enable_jit_checkpoint
   eval_use_gather_object full_determinism hub_always_push hub_private_repo include_tokens_per_second
   jit_mode_eval log_on_each_node logging_nan_inf_filter low_cpu_mem_usage low_memory output_attentions
-  output_hidden_states output_logits output_scores overwrite_cache pad_to_max_length remove_unused_columns
+  output_hidden_states output_logits output_scores pad_to_max_length remove_unused_columns
   resize_position_embeddings return_dict_in_generate save_on_each_node save_pid save_safetensors skip_memory_metrics
   sortish_sampler tf32 torch_compile tpu_metrics_debug use_cache use_fast_tokenizer use_ipex
   use_legacy_prediction_loop use_liger_kernel use_mps_device)"},

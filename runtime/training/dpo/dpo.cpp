@@ -9,6 +9,8 @@
 namespace partita {
 namespace {
 
+constexpr int64_t kRowsAtOnce = 4096;  // of a rank, whose values for each token all ranks then hold
+
 uint64_t hash_of(const Example& example) {
   uint64_t hash = 0;
   for (const TokenIds* ids : {&example.source, &example.inputs, &example.labels})
@@ -18,21 +20,14 @@ uint64_t hash_of(const Example& example) {
 
 }  // namespace
 
-Capacity Dpo::capacity_for(const Dataset& data) {
-  if (&data != &parts_.data) return parts_.capacity_for(data);
-  if (!own_capacity_) own_capacity_ = parts_.capacity_for(data);
-  return *own_capacity_;
-}
-
 // A pair is scored whole, so that its prompt is computed once.
-void Dpo::score_unknown(const Dataset& data, RowIndices rows) {
-  constexpr int64_t kRowsAtOnce = 4096;  // of a rank, whose values for each token all ranks then hold
+void Dpo::score_unknown(const Dataset& data, const Capacity& needed) {
   const std::vector<Example>& examples = data.examples;
+  RowIndices rows = all_rows(examples);
   std::erase_if(rows, [&](int64_t row) {
     return known_.contains(hash_of(examples[row])) && known_.contains(hash_of(examples[row ^ 1]));
   });
   if (rows.empty()) return;
-  const Capacity needed = capacity_for(data);
   Engine& engine = parts_.policy.engine_to_score(needed);
   if (!engine.has_reference()) {
     throw Refusal(
@@ -53,25 +48,33 @@ void Dpo::score_unknown(const Dataset& data, RowIndices rows) {
 
 void Dpo::precompute() {
   if (!settings_.precomputes_reference || has_precomputed_) return;
-  score_unknown(parts_.data, all_rows(parts_.data.examples));
-  for (const EvalSet* set : evaluations_) score_unknown(set->data, all_rows(set->data.examples));
+  const int64_t size = parts_.data.examples.size();
+  for (int64_t first = 0, count = 0; first < size; first += count) {
+    count = std::min(size - first, kRowsAtOnce * parts_.world.placement().size);
+    RowIndices rows(count);
+    std::iota(rows.begin(), rows.end(), first);
+    score_unknown(parts_.data.take(rows), own_capacity_);
+  }
+  for (const EvalSet* set : evaluations_) score_unknown(set->data, parts_.capacity_for(set->data));
   has_precomputed_ = true;
 }
 
-std::vector<double> Dpo::reference_of(const Dataset& data, const RowIndices& rows) {
+std::vector<double> Dpo::reference_of(const Dataset& data, const Capacity& needed) {
   precompute();
-  score_unknown(data, rows);
+  score_unknown(data, needed);
   std::vector<double> sums;
-  for (const int64_t row : rows) sums.push_back(known_.at(hash_of(data.examples[row])));
+  sums.reserve(data.examples.size());
+  for (const Example& example : data.examples) sums.push_back(known_.at(hash_of(example)));
   return sums;
 }
 
-StepResult Dpo::learn(const Dataset& data, const RowIndices& rows, const Moment& now) {
+StepResult Dpo::learn(const Dataset& data, const Capacity& needed, const Moment& now) {
   const Stopwatch stopwatch;
+  const RowIndices rows = all_rows(data.examples);
   const int64_t micro_batch = parts_.settings.micro_batch;
-  DpoObjective objective(settings_, data.examples, rows, reference_of(data, rows), micro_batch);
+  DpoObjective objective(settings_, data.examples, rows, reference_of(data, needed), micro_batch);
   StepResult result =
-      parts_.policy.train_step(capacity_for(data)).run(data.examples, rows, objective, now.learning_rate, stopwatch);
+      parts_.policy.train_step(needed).run(data.examples, rows, objective, now.learning_rate, stopwatch);
   result.measures.add(objective.measure(parts_.world, micro_batch * parts_.world.placement().size));
   return result;
 }
@@ -79,9 +82,9 @@ StepResult Dpo::learn(const Dataset& data, const RowIndices& rows, const Moment&
 RecipeEvaluation Dpo::evaluate(const EvalSet& set, const Moment& /*now*/) {
   const std::vector<Example>& examples = set.data.examples;
   const RowIndices rows = all_rows(examples);
-  const int64_t pairs = count_packs(examples);
-  DpoObjective objective(settings_, examples, rows, reference_of(set.data, rows), pairs);
-  const Capacity needed = capacity_for(set.data);
+  const int64_t pairs = std::ssize(examples) / 2;
+  const Capacity needed = parts_.capacity_for(set.data);
+  DpoObjective objective(settings_, examples, rows, reference_of(set.data, needed), pairs);
   Json metrics{{"loss", evaluate_objective(parts_.world, parts_.policy.engine_to_score(needed), examples, rows,
                                            needed.inference, objective, parts_.poll)}};
   metrics.update(objective.measure(parts_.world, pairs).summary());

@@ -15,26 +15,24 @@ class Dpo final : public Recipe {
 
   void begin(const std::string& /*unfinished_work*/, const std::function<void()>& /*guard*/) override { precompute(); }
   StepResult take_step(RowOrder& order, DataPosition& position, const Moment& now) override {
-    return learn(parts_.data, order.take(position), now);
+    return learn(parts_.data.take(order.take(position)), own_capacity_, now);
   }
   StepResult take_step(const Dataset& rows, const Moment& now) override {
-    return learn(rows, all_rows(rows.examples), now);
+    return learn(rows, parts_.capacity_for(rows), now);
   }
   RecipeEvaluation evaluate(const EvalSet& set, const Moment& now) override;
 
  private:
-  StepResult learn(const Dataset& data, const RowIndices& rows, const Moment& now);
+  StepResult learn(const Dataset& data, const Capacity& needed, const Moment& now);
   // The reference's log-probability of each row.
-  std::vector<double> reference_of(const Dataset& data, const RowIndices& rows);
+  std::vector<double> reference_of(const Dataset& data, const Capacity& needed);
   void precompute();
-  void score_unknown(const Dataset& data, RowIndices rows);
-  // That of the job's own rows is found once.
-  Capacity capacity_for(const Dataset& data);
+  void score_unknown(const Dataset& data, const Capacity& needed);
 
   RecipeParts parts_;
   const DpoSettings& settings_;
   EvalSets evaluations_;
-  std::optional<Capacity> own_capacity_;
+  Capacity own_capacity_ = parts_.capacity_for_own_rows();
   bool has_precomputed_ = false;
   std::unordered_map<uint64_t, double> known_;  // by the hash of an example's tokens; the same on every rank
 };

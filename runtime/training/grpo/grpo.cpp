@@ -17,7 +17,7 @@ bool is_cut(const Generated& completion) {
   return completion.state != RowState::ended && completion.state != RowState::stopped;
 }
 
-float temperature_of(const Dataset& prompts) { return prompts.sampling.value().rules.temperature; }
+float temperature_of(const DataFacts& prompts) { return prompts.sampling.value().rules.temperature; }
 
 // Its inputs are what decoding fed the model.
 Example example_of(const Example& prompt, const TokenIds& tokens, bool has_encoder, int32_t start_token) {
@@ -73,14 +73,16 @@ Json show_completions(const Sampled& sampled, const Rewards& rewards, const Adva
 
 }  // namespace
 
-EvalSet sampling_set(const Dataset& prompts, int64_t count) {
-  RowIndices rows = all_rows(prompts.examples);
-  std::ranges::stable_sort(rows, std::greater<>(), [&](int64_t row) { return prompts.examples[row].source.size(); });
-  int64_t most_tokens = 0;  // a short prompt may have more room than a long one
-  for (const Example& example : prompts.examples) most_tokens = std::max(most_tokens, example.max_new_tokens);
+EvalSet sampling_set(const StoredDataset& prompts, int64_t count) {
+  const Shapes shapes = prompts.examples.shapes();
+  RowIndices rows = first_rows(std::ssize(shapes));
+  const auto end = rows.begin() + std::min(count, std::ssize(rows));
+  std::ranges::partial_sort(rows, end, {}, [&](int64_t row) { return std::pair{-shapes[row].source, row}; });
+  int32_t most_tokens = 0;  // a short prompt may have more room than a long one
+  for (const ExampleShape& shape : shapes) most_tokens = std::max(most_tokens, shape.max_new_tokens);
   EvalSet set{.settings = {.request = {.is_prediction = true}, .generation = prompts.sampling}};
-  for (const int64_t row : std::span(rows).first(std::min(count, std::ssize(rows))))
-    set.data.examples.emplace_back(prompts.examples[row]).max_new_tokens = most_tokens;
+  set.data.examples = prompts.take({rows.begin(), end}).examples;
+  for (Example& example : set.data.examples) example.max_new_tokens = most_tokens;
   return set;
 }
 
@@ -91,7 +93,7 @@ Grpo::Grpo(RecipeParts parts, const EvalSet& sampling, const Tokenizer* tokenize
       sampling_(sampling),
       tokenizer_(tokenizer),
       functions_(std::move(functions)),
-      own_capacity_(parts_.capacity_for(parts_.data)) {}
+      own_capacity_(parts_.capacity_for_own_rows()) {}
 
 // Under other keys, such as a new reference or a larger batch, the rest of the batch is sampled afresh.
 void Grpo::begin(const std::string& unfinished_work, const std::function<void()>& guard) {
@@ -181,11 +183,15 @@ StepResult Grpo::take_step(RowOrder& order, DataPosition& position, const Moment
   for (int64_t use = first; use < first + count; use += parts.back().count) {
     const int64_t index = use / uses;
     if (const auto& held = batches.back(); !held || held->epoch != epoch || held->index != index) {
-      const RowIndices prompts = order.examples_in({epoch, index * settings_.prompts(), settings_.prompts()});
+      RowIndices rows = order.examples_in({epoch, index * settings_.prompts(), settings_.prompts()});
+      rows.insert(rows.begin(), 0);  // for its columns, which the rewards always get
+      const Dataset data = parts_.data.take(rows);
+      RowIndices prompts = all_rows(data.examples);
+      prompts.erase(prompts.begin());
       const uint64_t stream = random_bits(random_bits(random_bits(parts_.settings.seed, kJobSamples), epoch), index);
-      const Evaluation evaluation = sample(sampling_, parts_.data, prompts, stream);
+      const Evaluation evaluation = sample(sampling_, data, prompts, stream);
       batches.push_back(
-          std::make_shared<Rollouts>(judge({parts_.data, prompts, evaluation, tokenizer_}, own_capacity_, now, tally)));
+          std::make_shared<Rollouts>(judge({data, prompts, evaluation, tokenizer_}, own_capacity_, now, tally)));
       batches.back()->epoch = epoch;
       batches.back()->index = index;
     }
@@ -200,7 +206,7 @@ StepResult Grpo::take_step(RowOrder& order, DataPosition& position, const Moment
 StepResult Grpo::take_step(const Dataset& rows, const Moment& now) {
   const Stopwatch stopwatch;
   const RowIndices prompts = all_rows(rows.examples);
-  EvalSet set = sampling_set(rows, std::ssize(prompts));
+  EvalSet set = sampling_set(StoredDataset::of(rows), std::ssize(prompts));
   parts_.policy.cut(set);
   const Evaluation evaluation =
       sample(std::move(set), rows, prompts, random_bits(random_bits(parts_.settings.seed, kScriptSamples), now.steps));

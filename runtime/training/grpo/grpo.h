@@ -8,7 +8,7 @@
 namespace partita {
 
 // What to sample from, for any `count` of the prompts: the set holds the longest, and is yet to be sized.
-EvalSet sampling_set(const Dataset& prompts, int64_t count);
+EvalSet sampling_set(const StoredDataset& prompts, int64_t count);
 
 // Group relative policy optimization, which samples on the shards that it trains.
 class Grpo final : public Recipe {

@@ -1,4 +1,4 @@
-#include "runtime/data/dataset.h"
+#include "runtime/data/loading.h"
 
 #include "runtime/data/row_reader.h"
 #include "tests/support/expect_refusal.h"
@@ -47,7 +47,7 @@ class Rows : public TokenizerFixture {
     const Job job = job_of(values.dump());
     RowNeeds needs = needs_of(model_);
     needs.trains = split == Split::train;
-    return load_dataset(job.data, open_rows(job, split), needs);
+    return load_dataset(job.data, open_rows(job, split), needs).whole();
   }
 
   Example one(std::string_view row, const std::string& keys = "") const {
@@ -179,7 +179,7 @@ TEST_F(Rows, AreHeldOutFromTheFrontAndThenLimited) {
   const auto first_tokens = [&](Split split) {
     TokenIds tokens;
     for (const Example& example :
-         load_dataset(job.data, open_rows_holding_out(job, split, 25), needs_of(model_)).examples) {
+         load_dataset(job.data, open_rows_holding_out(job, split, 25), needs_of(model_)).whole().examples) {
       tokens.push_back(example.inputs.front());
     }
     return tokens;

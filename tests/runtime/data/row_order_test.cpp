@@ -18,7 +18,7 @@ std::vector<Example> growing_rows(int count) {
 }
 
 std::vector<RowIndices> steps_of(int rows, const TrainingSettings& settings, int ranks, DataPosition position = {}) {
-  const std::vector<Example> examples = growing_rows(rows);
+  const std::vector<ExampleShape> examples = shapes_of(growing_rows(rows));
   RowOrder order(examples, settings, ranks);
   std::vector<RowIndices> steps(order.total_steps());
   for (RowIndices& step : steps) step = order.take(position);
@@ -47,8 +47,10 @@ TEST(RowOrder, DropsOnlyRowsThatFillNoMicroBatch) {
 }
 
 TEST(Dealing, GoesInTurn) {
-  EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5)), 2, {0, 2}), ElementsAre(ElementsAre(0, 1), ElementsAre(4)));
-  EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5)), 2, {1, 2}), ElementsAre(ElementsAre(2, 3), ElementsAre()));
+  EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5), first_rows(5)), 2, {0, 2}),
+              ElementsAre(ElementsAre(0, 1), ElementsAre(4)));
+  EXPECT_THAT(deal_in_turn(find_packs(growing_rows(5), first_rows(5)), 2, {1, 2}),
+              ElementsAre(ElementsAre(2, 3), ElementsAre()));
 }
 
 TEST(Batches, HoldTheLongestRowsFirstInAnyFileOrder) {

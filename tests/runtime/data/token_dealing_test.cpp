@@ -67,8 +67,8 @@ TEST(DealingByTokens, SizesPassesForALongRowAloneAndGivesTheRestToOtherRanks) {
   std::vector<int32_t> lengths(4000, 10);
   std::fill_n(lengths.begin(), 4, 500);
   const std::vector<Example> examples = rows_of(lengths);
-  const BatchLimits limits = limits_by_tokens(examples, {.micro_batch = 4});
-  EXPECT_EQ(limits_by_rows(examples, 4).target_tokens, 2000);
+  const BatchLimits limits = limits_by_tokens(shapes_of(examples), {.micro_batch = 4});
+  EXPECT_EQ(limits_by_rows(shapes_of(examples), 4).target_tokens, 2000);
   EXPECT_EQ(limits.target_tokens, 500);
   const RowIndices step{10, 11, 12, 0, 13, 14, 15, 16};
   EXPECT_THAT(deal_by_tokens(examples, step, {limits, kHidden}, {0, 2}), ElementsAre(ElementsAre(3)));
@@ -77,7 +77,7 @@ TEST(DealingByTokens, SizesPassesForALongRowAloneAndGivesTheRestToOtherRanks) {
 
 TEST(DealingByTokens, KeepsMicroBatchesOfRowsThatAreAlike) {
   const std::vector<Example> examples = rows_of(std::vector(12, 7));
-  const BatchLimits limits = limits_by_tokens(examples, {.micro_batch = 2, .accumulation = 3});
+  const BatchLimits limits = limits_by_tokens(shapes_of(examples), {.micro_batch = 2, .accumulation = 3});
   EXPECT_THAT(deal_by_tokens(examples, all_rows(examples), {limits, kHidden}, {1, 2}),
               ElementsAre(SizeIs(2), SizeIs(2), SizeIs(2)));
 }

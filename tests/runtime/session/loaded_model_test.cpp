@@ -21,7 +21,7 @@ class Loaded : public testing::Test {
   void step(int32_t length) {
     const std::vector<Example> rows(2, {.source = {1}, .inputs = TokenIds(length, 3), .labels = TokenIds(length, 4)});
     CrossEntropy objective;
-    model_.train_step(training_capacity(rows, training_)).run(rows, {0, 1}, objective, /*learning_rate=*/0);
+    model_.train_step(training_capacity(shapes_of(rows), training_)).run(rows, {0, 1}, objective, /*learning_rate=*/0);
   }
 
   // Plans and allocations.

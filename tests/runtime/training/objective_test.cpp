@@ -61,7 +61,7 @@ TEST(Objective, OfAnyKindGetsItsOwnGradient) {
     for (Example& row : rows) row.source.resize(spec.encoder ? row.source.size() : 0);
     const TrainingSettings training{.micro_batch = 2,
                                     .optimizer = {.beta1 = 0, .beta2 = 0, .epsilon = kEpsilon, .max_gradient_norm = 0}};
-    TinyEngine tiny(spec, {.training = training}, training_capacity(rows, training));
+    TinyEngine tiny(spec, {.training = training}, training_capacity(shapes_of(rows), training));
     TrainStep step(*tiny.world, tiny.backend, tiny.engine.value(), tiny.weights, training);
     SquaredLogProbability objective;
 
@@ -84,7 +84,7 @@ TEST(TrainStep, HasTheSameBitsUnderEveryTapePlan) {
                                   {"attention_dropout", 0.2}});
   const std::vector<Example> rows{{{}, {0, 500, 6, 699}, {500, kIgnoredLabel, 699, 8}}, {{}, {0, 11}, {11, 300}}};
   const TrainingSettings training{.micro_batch = 2};
-  const Capacity capacity = training_capacity(rows, training);
+  const Capacity capacity = training_capacity(shapes_of(rows), training);
   const auto results_under = [&](const TapePlan& tape) {
     TinyEngine tiny(spec, {.dtype = DType::bf16, .training = training}, capacity);
     MemoryPlan plan = tiny.planner.plan(capacity);

@@ -32,10 +32,11 @@ class Looping : public testing::Test {
   // The events but the two of every step, each with its step. Evaluation at step s gives `losses[s]`.
   std::string events(const std::vector<double>& losses = {}, const Callback& at_step_end = {}) {
     using enum TrainingLoop::Event;
-    TinyEngine tiny(tiny_llama(), {.training = settings_}, training_capacity(rows_, settings_));
+    TinyEngine tiny(tiny_llama(), {.training = settings_}, training_capacity(shapes_of(rows_), settings_));
     TrainStep step(*tiny.world, tiny.backend, tiny.engine.value(), tiny.weights, settings_);
     PlainSteps recipe(step, rows_);
-    TrainingLoop loop(*tiny.world, step, recipe, settings_, rows_, nullptr);
+    const std::vector<ExampleShape> shapes = shapes_of(rows_);
+    TrainingLoop loop(*tiny.world, step, recipe, settings_, shapes, nullptr);
     TrainerControl control;
     std::string text;
     for (auto event = loop.next(control); event != end; event = loop.next(control)) {
