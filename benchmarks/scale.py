@@ -80,8 +80,10 @@ CASES: dict[str, tuple[Callable[[Path, int], Keys], int]] = {
 def measure(keys: Keys) -> dict[str, float]:
     """From start to exit, and the peak of the job's largest process."""
     keys = keys | {"device": "cpu", "num_ranks": 2, "deepspeed": REPO / "configs" / "zero3.json"}
+    environment = os.environ | {"PARTITA_CACHE": str(keys["output_dir"].with_name("cache"))}
     start = perf_counter()
-    job = subprocess.Popen([PARTITA, "run", *(f"--{key}={keys[key]}" for key in keys)], stdout=subprocess.DEVNULL)
+    words = [PARTITA, "run", *(f"--{key}={keys[key]}" for key in keys)]
+    job = subprocess.Popen(words, stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(job.pid, 0)
     if status != 0:
         raise SystemExit("the job failed")

@@ -1,12 +1,13 @@
 #include "io/swap_file.h"
 
 #include <fcntl.h>
-#include <liburing.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
-#include <mutex>
+#include <thread>
+#include <vector>
 
 #include "core/error.h"
 #include "core/progress.h"
@@ -32,59 +33,33 @@ class UnnamedFile {
   int descriptor;
 };
 
-class Ring {
- public:
-  explicit Ring(const DiskQueue& queue)
-      : block_(round_up(std::clamp<int64_t>(queue.block_bytes, 1, 1 << 30), Disk::kAlignment)),
-        depth_(std::clamp<int64_t>(queue.depth, 1, DiskQueue::kDeepest)) {
-    if (const int status = io_uring_queue_init(depth_, &ring_, 0); status < 0) {
-      throw InputError("offloading to nvme needs io_uring, which this system refuses ({}); allow it, or offload to cpu",
-                       std::strerror(-status));
-    }
-  }
-  ~Ring() { io_uring_queue_exit(&ring_); }
-  Ring(const Ring&) = delete;
-  Ring& operator=(const Ring&) = delete;
-
-  // Returns 0, or the first errno. Nothing is in flight afterwards.
-  int transfer(int operation, int descriptor, int64_t offset, const std::byte* host, int64_t bytes) {
-    const std::lock_guard lock(mutex_);
-    const auto end_of_block = [&](int64_t start) { return std::min(bytes, (start / block_ + 1) * block_); };
-    int64_t in_flight = 0;
-    const auto request = [&](int64_t start) {
-      io_uring_sqe* entry = io_uring_get_sqe(&ring_);
-      io_uring_prep_rw(operation, entry, descriptor, host + start, end_of_block(start) - start, offset + start);
-      entry->user_data = start;
-      ++in_flight;
-    };
-    int failure = 0;
-    for (int64_t next = 0;;) {
-      for (; failure == 0 && next < bytes && in_flight < depth_; next += block_) request(next);
-      if (in_flight == 0) return failure;
-      const int status = io_uring_submit_and_wait(&ring_, 1);
-      if (status < 0 && status != -EINTR) return -status;
-      for (io_uring_cqe* done = nullptr; io_uring_peek_cqe(&ring_, &done) == 0; --in_flight) {
-        const auto start = static_cast<int64_t>(done->user_data);
-        const int moved = done->res;
-        io_uring_cqe_seen(&ring_, done);
-        note_progress();
-        if (failure == 0 && moved <= 0) failure = moved < 0 ? -moved : EIO;
-        if (failure == 0 && start + moved < end_of_block(start)) request(start + moved);
+// Each block is a request, and each thread has one in flight. Unlike io_uring, threads work in any container.
+// `move(done, count)` is as pread. Returns 0, or an errno.
+int transfer_in_blocks(const DiskQueue& queue, int64_t bytes, const auto& move) {
+  const int64_t block = round_up(std::clamp<int64_t>(queue.block_bytes, 1, 1 << 30), Disk::kAlignment);
+  std::atomic<int64_t> next = 0;
+  std::atomic<int> failure = 0;
+  const auto work = [&] {
+    for (int64_t done = next.fetch_add(block); done < bytes; done = next.fetch_add(block)) {
+      for (const int64_t end = std::min(done + block, bytes); done < end && failure == 0; note_progress()) {
+        const int64_t moved = move(done, end - done);
+        if (moved == 0 || (moved < 0 && errno != EINTR)) failure = moved < 0 ? errno : EIO;
+        done += std::max<int64_t>(moved, 0);
       }
     }
-  }
-
- private:
-  int64_t block_;
-  int64_t depth_;
-  std::mutex mutex_;
-  io_uring ring_{};
-};
+  };
+  std::vector<std::jthread> helpers;
+  while (std::ssize(helpers) + 1 < std::min({queue.depth, DiskQueue::kDeepest, ceil_div(bytes, block)}))
+    helpers.emplace_back(work);
+  work();
+  helpers.clear();
+  return failure;
+}
 
 class SwapFile final : public Disk {
  public:
   SwapFile(const std::filesystem::path& folder, int64_t bytes, const DiskQueue& queue)
-      : folder_(folder), file_(folder), reads_(queue), writes_(queue) {
+      : folder_(folder), file_(folder), queue_(queue) {
     // Asked first, since a reservation that fails fills the disk for a moment.
     const auto available = static_cast<int64_t>(std::filesystem::space(folder).available);
     if (const int failure = bytes > available ? ENOSPC : posix_fallocate(file_.descriptor, 0, bytes); failure != 0) {
@@ -99,14 +74,21 @@ class SwapFile final : public Disk {
   }
 
   void read(Stream& stream, int64_t offset, std::byte* host, int64_t bytes) override {
-    stream.call([=, this] { check(reads_.transfer(IORING_OP_READ, file_.descriptor, offset, host, bytes), "read"); });
+    enqueue(stream, "read", bytes, [=, this](int64_t done, int64_t count) {
+      return pread(file_.descriptor, host + done, count, offset + done);
+    });
   }
   void write(Stream& stream, int64_t offset, const std::byte* host, int64_t bytes) override {
-    stream.call(
-        [=, this] { check(writes_.transfer(IORING_OP_WRITE, file_.descriptor, offset, host, bytes), "write"); });
+    enqueue(stream, "write", bytes, [=, this](int64_t done, int64_t count) {
+      return pwrite(file_.descriptor, host + done, count, offset + done);
+    });
   }
 
  private:
+  void enqueue(Stream& stream, const char* action, int64_t bytes, const auto& move) const {
+    stream.call([=, this] { check(transfer_in_blocks(queue_, bytes, move), action); });
+  }
+
   void check(int failure, const char* action) const {
     if (failure == 0) return;
     throw Error("cannot {} what is offloaded to nvme_path {}: {}", action, folder_, std::strerror(failure));
@@ -114,8 +96,7 @@ class SwapFile final : public Disk {
 
   std::string folder_;
   UnnamedFile file_;
-  Ring reads_;
-  Ring writes_;
+  DiskQueue queue_;
 };
 
 }  // namespace

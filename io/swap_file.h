@@ -9,7 +9,7 @@ namespace partita {
 
 // DeepSpeed's aio settings. A transfer is cut into blocks, of which `depth` are in flight.
 struct DiskQueue {
-  static constexpr int64_t kDeepest = 1024;
+  static constexpr int64_t kDeepest = 64;
 
   int64_t block_bytes = 1 << 20;
   int64_t depth = 8;

@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 BUILD_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config python3 python3-venv
-  libdnnl-dev libfmt-dev libhwy-dev libopenmpi-dev libpcre2-dev liburing-dev libutf8proc-dev libxxhash-dev
+  libdnnl-dev libfmt-dev libhwy-dev libopenmpi-dev libpcre2-dev libutf8proc-dev libxxhash-dev
   libhwloc-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
 )
 

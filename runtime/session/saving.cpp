@@ -16,7 +16,6 @@ SavedState state_to_save(Session& session) {
       step != nullptr ? state_of(*step) : unchanged_state(checked.weights, checked.engine.dtype, is_root);
   add_carried(state, checked.weights, is_root);
   if (step == nullptr) return state;
-  if (step->layout().offload.optimizer != Tier::device) return state;  // it was offloaded for want of room
   // The plan counts memory that has not been touched yet. Half of what is free is left to other programs.
   state.spare_bytes = [&model, ranks = session.world().placement().local_size] {
     return std::min({model.spare_host_bytes(), main_memory().free / ranks / 2, spare_address_space() / 2});
