@@ -92,8 +92,9 @@ class Job:
         return [path.name for path in self.temporary.rglob("*") if not path.is_dir()]
 
 
-def start(scratch, command, folder, before=(), **keys):
-    return Job(scratch, *before, PARTITA, command, *flags(keys | {"output_dir": folder, "disable_tqdm": True}))
+def start(scratch, command, folder, before=(), environment=ONE_THREAD, **keys):
+    words = flags(keys | {"output_dir": folder, "disable_tqdm": True})
+    return Job(scratch, *before, PARTITA, command, *words, environment=environment)
 
 
 def size_of(*paths):

@@ -90,6 +90,7 @@ def test_a_head_of_its_own_stays_untied(tmp_path, family):
     assert json.loads((output / "config.json").read_text())["tie_word_embeddings"] is False
 
 
+@pytest.mark.slow
 def test_a_pickled_model_is_exported_into_its_own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PARTITA_CACHE", str(tmp_path / "cache"))
     original = write_model(tmp_path / "original", FAMILIES["bart"])

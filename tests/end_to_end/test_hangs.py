@@ -102,6 +102,7 @@ def test_sigterm_saves_beside_an_opencl_driver_that_takes_signals(tmp_path, endl
 
 
 @pytest.mark.parametrize("victims", ["every rank", "mpirun"])
+@pytest.mark.slow
 def test_the_launcher_ends_a_job_that_nothing_else_can(tmp_path, endless, device, victims):
     with under_way(tmp_path, **endless | on(device)) as job:
         ranks = [process for rank in range(3) for process in job.rank(rank)]
@@ -198,6 +199,7 @@ def test_a_fault_on_another_host(tmp_path, endless, fault):
     assert re.search(expected, message) and re.search(UNIT, message), message
 
 
+@pytest.mark.slow
 def test_a_launcher_without_ranks_is_cut_off(tmp_path, endless):
     (tmp_path / "hostfile").write_text("worker-1 slots=3\n")
     keys = endless | {"num_ranks": None, "hostfile": "hostfile"}

@@ -143,6 +143,7 @@ def test_an_earlier_pefts_modules_to_save(tmp_path, llama):
     assert [trained.metrics["eval_loss"], PeftOracle(trained.folder).loss(rows)] == pytest.approx([expected] * 2)
 
 
+@pytest.mark.slow
 def test_verify(llama):
     result = run(PARTITA, "verify", *flags(llama[2]))
     assert result.returncode == 0, result.stdout + result.stderr

@@ -59,6 +59,7 @@ def test_an_evaluation_does_not_redo_its_rows(tmp_path, long_job, first, second,
     assert not (folder / "unfinished").exists()
 
 
+@pytest.mark.slow
 def test_rows_of_another_job_are_never_taken(tmp_path, tiny, long_job):
     model = shutil.copytree(tiny.folder, tmp_path / "model")
     rows = shutil.copy(long_job["validation_file"], tmp_path)

@@ -71,6 +71,7 @@ def test_gpt2_with_beams(tmp_path):
 
 
 @pytest.mark.parametrize("num_beams", [1, *slow(2)])
+@pytest.mark.slow
 def test_a_small_llama(tmp_path, num_beams):
     chat = "<|im_start|>user\nName a river in France.<|im_end|>\n<|im_start|>assistant\n"
     check_texts(tmp_path, SMOLLM, [chat, *PROMPTS[1:]], 3, num_beams=num_beams, max_new_tokens=24)

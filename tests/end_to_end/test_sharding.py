@@ -73,6 +73,7 @@ def test_a_budget_under_one_unit_is_raised(one_rank, sharded):
 
 
 @pytest.mark.parametrize("key", ["max_live_parameters", "max_reuse_distance"])
+@pytest.mark.slow
 def test_the_advised_value_is_the_least_that_stops_regathering(one_rank, sharded, key):
     small = sharded(2, zero3(**{key: BLOCK}))
     (advised,) = map(int, re.findall(rf"set stage3_{key} to (\d+)", small.stderr))

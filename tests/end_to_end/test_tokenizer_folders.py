@@ -110,6 +110,7 @@ def test_sentencepiece_model(name, tmp_path):
     assert_auto_tokenizer_agrees(tmp_path, ["[INST]", "[REF]"])
 
 
+@pytest.mark.slow
 def test_sentencepiece_model_on_shared_data(tmp_path):
     write_sentencepiece_folder("llama", tmp_path)
     assert_encodes_like(AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer, tmp_path, shared_texts())

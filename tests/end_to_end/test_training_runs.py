@@ -71,6 +71,7 @@ def test_the_log_and_the_progress_line(tmp_path, tiny, tiny_training):
 
 
 @pytest.mark.parametrize("resumes", [False, True])
+@pytest.mark.slow
 def test_the_best_checkpoint_outlives_the_limit_and_is_exported(tmp_path, tiny, tiny_training, resumes):
     keys = {"save_strategy": "steps", "save_steps": 2, "save_total_limit": 2, "load_best_model_at_end": True}
     job = evaluating(tiny, eval_steps=2) | tiny_training[1] | split(2) | keys | {"greater_is_better": True}
