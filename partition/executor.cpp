@@ -81,7 +81,8 @@ void Executor::gather_if_pinned(UnitId unit) {
 
 void Executor::change_weights(const std::function<void()>& change, std::function<void(UnitId)> settle) {
   settle_all();
-  await_all();  // gathers read the shards
+  await_all();
+  order_.compute_after_transfer();  // gathers read the shards, and replicas write them
   change();
   for (std::vector<Slot>* slots : {&streaming_, &pinned_}) {
     for (Slot& slot : *slots) {
@@ -101,6 +102,7 @@ void Executor::settle_all() {
     gather_if_pinned(static_cast<UnitId>(unit));
   }
   settle_ = {};
+  if (layout_.groups > 1) order_.compute_after_transfer();  // decoding in place reads the shards that replicas write
 }
 
 void Executor::run(size_t segment, const Pass& pass) {

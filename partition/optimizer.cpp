@@ -102,7 +102,9 @@ void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays
   std::vector<size_t> stepped;
   for (const size_t unit : order) {
     take_up(layout_.units[unit].matrices);
-    layout_.units[unit].offloads_optimizer ? left_.push_back({unit, for_host.size()}) : stepped.push_back(unit);
+    const UnitLayout& own = layout_.units[unit];
+    own.offloads_optimizer || (layout_.groups > 1 && !own.is_constant) ? left_.push_back({unit, for_host.size()})
+                                                                       : stepped.push_back(unit);
   }
   if (pipeline_on_device_) {
     pipeline_on_device_->start(for_device);
@@ -115,7 +117,7 @@ void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays
 void Optimizer::settle(UnitId unit) {
   const auto last = std::ranges::find(left_, static_cast<size_t>(unit), &LeftUnit::unit);
   if (last == left_.end()) return;
-  pipeline_on_host_.value().advance(last->steps);
+  if (pipeline_on_host_) pipeline_on_host_->advance(last->steps);
   std::vector<size_t> stepped;
   std::transform(left_.begin(), last + 1, std::back_inserter(stepped), [](const LeftUnit& each) { return each.unit; });
   left_.erase(left_.begin(), last + 1);
@@ -142,9 +144,12 @@ void Optimizer::share_updates(const std::vector<size_t>& units) {
   }
   if (wholes.empty() && shards.empty()) return;
   order_.transfer_after_compute();
-  if (!wholes.empty()) collectives_->of("the updated weights").all_gather(std::move(wholes));
+  if (!wholes.empty()) {
+    collectives_->of("the updated weights").all_gather(std::move(wholes));
+    order_.compute_after_transfer();
+  }
+  // Compute need not wait yet: training reads a shard only through a later gather.
   if (!shards.empty()) replicas_->of("the updated shards").all_gather(std::move(shards));
-  order_.compute_after_transfer();
 }
 
 TieredTensor Optimizer::weights_of(ParameterId id) const {

@@ -29,9 +29,9 @@ class Optimizer {
   // weight are the same again.
   //
   // Offloaded units are left for later, in their `order` of use, so that the host steps each while the device computes
-  // with those before it. Their gradients must stay until then.
+  // with those before it. Their gradients must stay until then. Sharing shards with replicas is left in the same way.
   void step(const Gradients& gradients, const AdamOp& rule, bool decays_all, const std::vector<size_t>& order);
-  bool leaves_units() const { return pipeline_on_host_.has_value(); }
+  bool leaves_units() const { return pipeline_on_host_ || layout_.groups > 1; }
   // Collective. Ends the step for a unit, unless that is done, and for those before it.
   void settle(UnitId unit);
   // Ends it for this rank's own rows, which is all that `read` and `load` need.

@@ -39,7 +39,7 @@ std::shared_ptr<Communicator> open_communicator(World& world, int gpu, RankSplit
   const CollectiveWait waiting("the start of NCCL");
   const Placement placement = world.placement();
   const int part = how.part_of(placement.shard());
-  const auto communicator = std::make_shared<Communicator>(
+  auto communicator = std::make_shared<Communicator>(
       Communicator{gpu, how.place_of(placement.shard()), how.size_among(placement.size)});
   ncclUniqueId id{};
   if (communicator->rank == 0) check(ncclGetUniqueId(&id), world);
