@@ -8,6 +8,7 @@ from timing import REPO
 
 # On an H100: the bytes that decoding and the optimizer must move at 3.0 TB/s, plus the other products at 798 TFLOP/s.
 LIMIT_MS = {"t0-eval": 130, "gptj-beam": 257, "bart-beam": 125, "t0-train": 82, "llama-train": 92}
+LIMIT_MS |= {"qwen-sft": 130, "qwen-long": 980, "qwen8b-lora": 332}
 
 LEFT, SPAN, TOP, BAR, PITCH = 100, 520, 56, 18, 52  # in pixels
 SIDES = {"partita": ("Partita", "#1b6ca8"), "peer": ("Fastest peer", "#9aa5ad")}
@@ -21,8 +22,7 @@ def table_row(run: dict[str, Any]) -> str:
         f"{peer['median_ms']:,.0f} ms",
         f"{peer['median_ms'] / ours['median_ms']:.1f}",
         f"{limit} ms" if limit else "",
-        f"{ours['first_step_s']:.1f} s, {peer['first_step_s']:.0f} s",
-        f"{ours['peak_gib']:.1f} GiB, {peer['peak_gib']:.1f} GiB",
+        f"{ours['peak_gib']:.1f} GiB",
     ]
     return f"| {' | '.join(cells)} |"
 

@@ -14,6 +14,9 @@ PEER_FLAGS = {
     "bart-beam": ["--cache=dynamic"],
     "t0-train": [],
     "llama-train": [],
+    "qwen-sft": [],
+    "qwen-long": [],
+    "qwen8b-lora": [],
     "bart-varied": ["--cache=dynamic"],
     "t0-train-varied": [],
 }

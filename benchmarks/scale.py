@@ -82,7 +82,7 @@ def measure(keys: Keys) -> dict[str, float]:
     keys = keys | {"device": "cpu", "num_ranks": 2, "deepspeed": REPO / "configs" / "zero3.json"}
     environment = os.environ | {"PARTITA_CACHE": str(keys["output_dir"].with_name("cache"))}
     start = perf_counter()
-    words = [PARTITA, "run", *(f"--{key}={keys[key]}" for key in keys)]
+    words = [str(PARTITA), "run", *(f"--{key}={keys[key]}" for key in keys)]
     job = subprocess.Popen(words, stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(job.pid, 0)
     if status != 0:

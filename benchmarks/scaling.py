@@ -26,14 +26,16 @@ MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "Llama 70B": (LLAMA, {"per_device_train_batch_size": 2, "block_size": 4096, "gradient_checkpointing": True}),
 }
 GENERATION = {"do_predict": True, "per_device_eval_batch_size": 1, "max_source_length": 512, "max_new_tokens": 128}
+GRPO = {"use_peft": True, "lora_target_modules": "all-linear", "per_device_train_batch_size": 8, "num_generations": 8}
+GRPO |= {"max_source_length": 256, "max_completion_length": 256}
 OFFLOADED = json.dumps({"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}}})
 
 
-def plan(config: dict[str, Any], ranks: int, keys: dict[str, Any]) -> Any:
+def plan(config: dict[str, Any], ranks: int, keys: dict[str, Any], *command: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(config))
         job = keys | {"model_name_or_path": folder, "bf16": True, "num_ranks": ranks}
-        words = [str(PARTITA), "plan", *(f"--{key}={value}" for key, value in job.items())]
+        words = [str(PARTITA), "plan", *command, *(f"--{key}={value}" for key, value in job.items())]
         return json.loads(subprocess.run(words, check=True, capture_output=True).stdout)
 
 
@@ -56,11 +58,25 @@ def decoding_cells(config: dict[str, Any], ranks: int) -> list[str]:
     return [f"{each['simulated']['decode_step']['ms']:,.1f}" for each in plans[:2]] + [plans[2]["decode_strategy"]]
 
 
+def grpo_cells(ranks: int) -> list[str]:
+    """With each host's ranks as a group, and then with all ranks as one."""
+    spread = json.dumps(
+        {"zero_optimization": {"stage": 3, "stage3_max_live_parameters": "auto", "zero_hpz_partition_size": 1}}
+    )
+    steps = [
+        plan(LLAMA, ranks, GRPO | keys, "grpo")["simulated"]["training_step"] for keys in ({}, {"deepspeed": spread})
+    ]
+    return [f"{figure:,.0f}" for step in steps for figure in (step["ms"], step["tokens_per_second"])]
+
+
 def main() -> None:
     for name, (config, keys) in MODELS.items():
         for ranks in (8, 64, 512):
             cells = [name, str(ranks), *training_cells(config, ranks, keys), *decoding_cells(config, ranks)]
             print(f"| {' | '.join(cells)} |", flush=True)
+    print()
+    for ranks in (8, 64, 512):
+        print(f"| {' | '.join([str(ranks), *grpo_cells(ranks)])} |", flush=True)
 
 
 if __name__ == "__main__":
