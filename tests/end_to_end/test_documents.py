@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from markdown_it import MarkdownIt
+from models import FAMILIES, write_model
 from script_support import PACKAGES
 from support import DEMO_ROWS, PARTITA, REPO, SMOLLM, model_folder, read_rows, run, write_rows, zero3
 from training_support import train
@@ -82,6 +83,10 @@ def checkout(tmp_path_factory):
     (folder / "hosts").write_text("localhost slots=2\n")
     (folder / "path" / "to").mkdir(parents=True)
     (folder / "path" / "to" / "llama").symlink_to(model_folder(SMOLLM))
+    experts = FAMILIES["qwen3-moe"] | {"vocab_size": 49152, "max_position_embeddings": 2048}
+    write_model(folder / "path" / "to" / "qwen3-moe", experts)
+    for file in model_folder(SMOLLM).glob("tokenizer*.json"):
+        shutil.copy(file, folder / "path" / "to" / "qwen3-moe")
     (folder / ".venv").symlink_to(sys.prefix)
     return folder
 
