@@ -82,7 +82,7 @@ RowReader::Begun RowReader::begin(const Settings& row) {
   return {std::move(result), std::move(chat), holds_ids, row.origin()};
 }
 
-RowReader::Result RowReader::finish(Begun row) const {
+RowReader::Result RowReader::finish(Begun&& row) const {
   auto& [result, chat, holds_ids, origin] = row;
   Example& example = result.example;
   try {

@@ -59,7 +59,7 @@ class RowReader {
   // For every row in order, since earlier ones decide the columns. It is quick.
   Begun begin(const Settings& row);
   // In any order, and on any thread.
-  Result finish(Begun row) const;
+  Result finish(Begun&& row) const;
   // For a caller that has made the reader with `joined`, and changed its example: cuts that to max_length, and returns
   // whether it was longer. The second throws InputError for one that is too long for the model.
   bool cut_row(Example& example, std::optional<int64_t> max_length) const;

@@ -229,10 +229,10 @@ TEST_P(CachedAttentionTest, TurnsAsARotationWould) {
                  {1, 1, 1100, 1100, 1, kSegment, 2 * kSegment, 1},
                  {1, 1, 1100, 1100, 1, 2 * kSegment, 1101, 2}};
       }
-      std::vector<int32_t> slots(2 * kKeys);
+      std::vector<int32_t> slots(size_t{2} * kKeys);
       std::iota(slots.begin(), slots.end(), 0);
       const Matrix projected = random(2, heads.width() + 2 * heads.key_width());
-      const Matrix memory = random(2 * kKeys, 2 * heads.key_width());
+      const Matrix memory = random(int64_t{2} * kKeys, 2 * heads.key_width());
       const auto norm = [&] {
         return has_norms ? Norm{NormKind::rms, put(random(1, heads.size), dtype()), {}, 1e-6F} : Norm();
       };
