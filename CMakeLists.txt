@@ -17,7 +17,7 @@ foreach(folder core kernels comm io text model partition
 endforeach()
 
 if(PARTITA_PYTHON_MODULE)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
   add_subdirectory(python/binding)
 endif()
 

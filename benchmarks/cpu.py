@@ -59,6 +59,10 @@ def rows_of(case: Case) -> list[dict[str, list[int]]]:
     ]
 
 
+# The peers allocate as they go. glibc would return that memory after each use, and fault it in again.
+KEEPS_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+
+
 def unlock_mkl(folder: Path) -> dict[str, str]:
     """On another maker's CPU, torch's MKL runs its products at under half speed unless this function answers for it."""
     library = folder / "libmkl_any_maker.so"
@@ -71,15 +75,13 @@ def time_case(case: Case, runners: list[str], threads: int, repeats: dict[str, i
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows_of(case)))
     job = {"model_name_or_path": case.model, case.file_key: str(folder / "rows.jsonl"), **case.keys, **repeats}
     environment = {"OMP_NUM_THREADS": str(max(1, threads // case.ranks)), "CUDA_VISIBLE_DEVICES": ""}
-    # The peers allocate as they go. glibc would return that memory after each use, and fault it in again.
-    keeps_memory = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={case.ranks}"] * (case.ranks > 1)
     peer = [sys.executable, *launcher, Path(__file__).with_name("cpu_peer.py")]
     return {
         runner: (
             partita("bench", keys=job | {"device": "cpu", "num_ranks": case.ranks}, environment=environment)
             if runner == "partita"
-            else last_json([*peer, runner, json.dumps(job)], environment | keeps_memory | unlock_mkl(folder))
+            else last_json([*peer, runner, json.dumps(job)], environment | KEEPS_MEMORY | unlock_mkl(folder))
         )["median_ms"]
         for runner in runners
     }

@@ -4,7 +4,7 @@ partita_library(comm_mpi SOURCES ${sources} PUBLIC partita_comm PRIVATE MPI::MPI
 
 if(PARTITA_HAS_CUDA)
   partita_library(comm_nccl SOURCES nccl/nccl_collectives.cpp nccl/stream_marks.cpp
-    PUBLIC partita_comm PRIVATE CUDA::cudart_static ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
+    PUBLIC partita_comm PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
   target_include_directories(partita_comm_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 else()
   partita_library(comm_nccl SOURCES nccl/absent.cpp PUBLIC partita_comm)

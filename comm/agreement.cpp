@@ -63,9 +63,8 @@ void require_same(World& world, Facts facts, std::string_view remedy) {
                 first_difference(lists.front(), lists[other]), remedy);
 }
 
-void require_shared_folder(World& world, const std::filesystem::path& folder) {
+bool sees_roots_folder(World& world, const std::filesystem::path& folder) {
   namespace fs = std::filesystem;
-  if (world.placement().size == 1) return;
   // No host has looked this name up before, so none remembers it as absent.
   const fs::path probe = folder / world.broadcast(fmt::format(".partita-probe-{:x}", std::random_device()()));
   if (world.is_root()) std::ofstream(probe).close();
@@ -75,13 +74,20 @@ void require_shared_folder(World& world, const std::filesystem::path& folder) {
   std::error_code ignored;
   const bool is_new = fs::create_directory(folder, ignored);
   const bool is_shared = fs::exists(probe, ignored);
+  world.barrier();
+  if (world.is_root()) fs::remove(probe, ignored);
+  if (is_new && !is_shared) fs::remove(folder, ignored);
+  return is_shared;
+}
+
+void require_shared_folder(World& world, const std::filesystem::path& folder) {
+  if (world.placement().size == 1) return;
+  const bool is_shared = sees_roots_folder(world, folder);
   const std::vector<std::string> failures =
       world.all_gather(is_shared && access(folder.c_str(), W_OK) == 0
                            ? ""
                            : fmt::format("rank {} on {} {} rank 0's output_dir {}", world.placement().rank, host_name(),
                                          is_shared ? "cannot write in" : "does not see", folder.string()));
-  if (world.is_root()) fs::remove(probe, ignored);
-  if (is_new && !is_shared) fs::remove(folder, ignored);
   for (const std::string& failure : failures) {
     if (failure.empty()) continue;
     throw Refusal("{}; every rank saves its own rows there, so train into a folder that all hosts share", failure);

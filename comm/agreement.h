@@ -31,6 +31,8 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 // differs, and `remedy`. Ranks that agree exchange only a checksum.
 void require_same(World& world, Facts facts, std::string_view remedy);
 
+// Whether this rank finds, in its `folder`, a file that rank 0 writes in its own. It throws nothing.
+bool sees_roots_folder(World& world, const std::filesystem::path& folder);
 // Every rank must see the `folder` that rank 0 has made, and be able to write in it.
 void require_shared_folder(World& world, const std::filesystem::path& folder);
 

@@ -14,6 +14,9 @@ std::filesystem::path own_executable();
 // The file that holds this code: the program, or the library that it has loaded.
 std::filesystem::path own_binary();
 
+// If this is the program of the wheel that scripts/wheel builds: the one of this name in its environment's bin, if any.
+std::optional<std::string> program_of_wheel(const std::string& name);
+
 // A program to run, and what it is given.
 struct Command {
   std::vector<std::string> arguments;              // the first is looked up in PATH; no shell reads them

@@ -30,6 +30,7 @@ std::string python_path() {
 
 std::string python_interpreter() {
   if (const char* chosen = std::getenv("PARTITA_PYTHON")) return chosen;
+  if (const std::optional<std::string> python = program_of_wheel("python")) return *python;
   const std::filesystem::path folder = own_executable().parent_path();
   for (const auto& python : {folder / "python", folder.parent_path().parent_path() / ".venv/bin/python"}) {
     if (std::filesystem::exists(python)) return python.string();

@@ -6,8 +6,8 @@
 
 namespace partita {
 
-// PARTITA_PYTHON, else the python beside this program, else the .venv of the checkout that holds build/bin/partita,
-// else python3.
+// PARTITA_PYTHON, else the python of this program's environment, else the .venv of the checkout that holds
+// build/bin/partita, else python3.
 std::string python_interpreter();
 
 // What runs one of the scripts of python/, with `command`'s arguments.

@@ -5,27 +5,12 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 
 #include "core/error.h"
+#include "io/suggestions.h"
 
 namespace partita {
 namespace {
-
-// Letters to drop and add, so that a name with a word left out is nearer than one with another word.
-size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> costs(to.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = costs[0]++;
-    for (size_t i = 1; i <= to.size(); ++i) {
-      const size_t substitution = diagonal + (std::tolower(static_cast<unsigned char>(letter)) == to[i - 1] ? 0 : 2);
-      diagonal = costs[i];
-      costs[i] = std::min({substitution, costs[i] + 1, costs[i - 1] + 1});
-    }
-  }
-  return costs.back();
-}
 
 const Json& empty_object() {
   static const Json kEmpty = Json::object();
@@ -213,22 +198,16 @@ void Settings::refuse_unsupported(std::string_view supported) const {
   refuse(fmt::format("that is not supported (supported: {})", supported));
 }
 
-void Settings::require_known(const std::vector<std::string_view>& known) const {
+void Settings::require_known(const std::vector<std::string_view>& known, const PlaceOfKey& place_of) const {
   for (const auto& item : values_->items()) {
-    if (std::count(known.begin(), known.end(), item.key()) == 0) refuse_unknown(item.key(), known);
+    const std::string& key = item.key();
+    if (std::ranges::count(known, key) > 0) continue;
+    // What follows is a value that has run into its key, and may be a secret.
+    const std::string name = key.substr(0, key.find_first_of(" \t:=", 1));
+    const std::string place = place_of ? place_of(name) : "";
+    throw InputError("{}: unknown key {}{}", origin_, quote(name == key ? name : name + key[name.size()] + "..."),
+                     place.empty() ? suggest(name, known) : "; it belongs " + place);
   }
-}
-
-void Settings::refuse_unknown(std::string_view key, const std::vector<std::string_view>& known) const {
-  // What follows is a value that has run into its key, and may be a secret.
-  const std::string_view name = key.substr(0, key.find_first_of(" \t:=", 1));
-  const std::string_view start = name.substr(0, 100);
-  const auto nearest = std::min_element(known.begin(), known.end(), [&](std::string_view left, std::string_view right) {
-    return edit_distance(start, left) < edit_distance(start, right);
-  });
-  throw InputError("{}: unknown key {}; the nearest valid one is \"{}\"", origin_,
-                   quote(fmt::format("{}{}", name, name == key ? "" : fmt::format("{}...", key[name.size()]))),
-                   *nearest);
 }
 
 void Settings::refuse_missing(std::string_view key) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -73,10 +74,10 @@ class Settings {
   [[noreturn]] void refuse(std::string_view key, std::string_view expectation) const;
   // `supported` lists the values that would do.
   [[noreturn]] void refuse_unsupported(std::string_view supported) const;
-  // Refuses the first key that is not one of `known`.
-  void require_known(const std::vector<std::string_view>& known) const;
-  // Names the nearest of `known`.
-  [[noreturn]] void refuse_unknown(std::string_view key, const std::vector<std::string_view>& known) const;
+  // Where else a key is valid, as "in zero_optimization". Empty if nowhere.
+  using PlaceOfKey = std::function<std::string(std::string_view key)>;
+  // Refuses the first key that is not one of `known`, and names its place or a known key like it.
+  void require_known(const std::vector<std::string_view>& known, const PlaceOfKey& place_of = {}) const;
 
  private:
   Settings(std::shared_ptr<const Json> values, std::string origin, bool is_strict);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/error.h"
 #include "runtime/job/job.h"
@@ -65,6 +66,11 @@ Json take_value(const std::string& name, const Key* key, Cursor& next, Cursor en
 CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   CommandLine line;
   Json flags = Json::object();
+  std::set<std::string> repeated;
+  const auto set = [&](const std::string& name, const Json& value) {
+    if (flags.contains(name) && plain_value(flags[name]) != plain_value(value)) repeated.insert(name);
+    flags[name] = value;
+  };
   for (auto next = arguments.begin(); next != arguments.end();) {
     const std::string word = long_form(*next++);
     const bool launches = !line.words.empty() && line.words.front() == "launch";
@@ -85,14 +91,20 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
       std::replace(name.begin(), name.end(), '-', '_');
       const Key* negated = name.starts_with("no_") && find_key(name) == nullptr ? find_key(name.substr(3)) : nullptr;
       if (equals != std::string::npos) {
-        flags[name] = word.substr(equals + 1);
+        set(name, word.substr(equals + 1));
       } else if (negated != nullptr && negated->arity() == Arity::optional_boolean) {
-        flags[name.substr(3)] = false;
+        set(name.substr(3), false);
       } else {
-        flags[name] =
-            take_value(name, find_key(name, line.words), next, arguments.end(), line.words.empty() || launches);
+        set(name, take_value(name, find_key(name, line.words), next, arguments.end(), line.words.empty() || launches));
       }
     }
+  }
+  // The last one wins, as in transformers, since scripts add flags to override those before.
+  for (const std::string& name : repeated) {
+    const Key* key = find_key(name, line.words);
+    const bool takes_list = key != nullptr && key->arity() == Arity::several;
+    line.notices.push_back(fmt::format("--{} is given more than once, and only the last one counts{}", name,
+                                       takes_list ? "; for several values, list them after one flag" : ""));
   }
   if (flags.contains("config") && line.program.empty()) {
     if (!flags["config"].is_string()) throw InputError("--config needs a job file");

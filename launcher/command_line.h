@@ -13,6 +13,7 @@ struct CommandLine {
   Settings flags;
   std::optional<std::string> config;  // another way to give the job
   std::vector<std::string> program;   // for launch: the first such word after it, and all that follows
+  std::vector<std::string> notices;
   bool wants_help = false;
   bool wants_version = false;
 };

@@ -3,149 +3,157 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <set>
-#include <utility>
+#include <algorithm>
 
+#include "io/suggestions.h"
 #include "launcher/commands/bench/workload.h"
+#include "launcher/key_reference.h"
 #include "runtime/job/job.h"
 
 namespace partita {
 namespace {
 
-// `mark` goes on both sides of what a user would type, here and in the next.
-std::string default_of(const Key& key, std::string_view mark) {
-  std::string fixed = key.form().by_default;
-  if (!fixed.empty()) fixed = fmt::format("{0}{1}{0}", mark, fixed);
-  const std::string_view words = key.rules().unstated;
-  return fmt::format("{}{}{}", fixed, fixed.empty() || words.empty() ? "" : " ", words);
+struct CommandHelp {
+  std::string_view name;
+  std::string_view operands;
+  std::string_view summary;
+  std::string_view example;  // after "partita NAME"
+  std::string_view keys;     // the most used, as words apart
+};
+
+// clang-format off
+constexpr CommandHelp kCommands[] = {
+    {"chat", "[JOB]", "Talks with a model in the terminal",
+     "--model_name_or_path Qwen/Qwen3-1.7B --bf16",
+     "model_name_or_path system_prompt max_new_tokens do_sample temperature bf16 num_ranks"},
+    {"generate", "[JOB]", "Generates text for one prompt, or for a file of them",
+     "--model_name_or_path openai-community/gpt2 --prompt \"The tide came in\"",
+     "model_name_or_path prompt test_file apply_chat_template max_new_tokens do_sample temperature num_beams bf16 "
+     "num_ranks output_dir"},
+    {"evaluate", "[JOB]", "Measures a model's loss, and the quality of what it generates",
+     "--model_name_or_path google/flan-t5-small --validation_file rows.jsonl --predict_with_generate",
+     "model_name_or_path validation_file predict_with_generate metrics max_eval_samples max_new_tokens logprobs bf16 "
+     "num_ranks output_dir"},
+    {"train", "[JOB]", "Fine-tunes a model, with the defaults of transformers' Trainer",
+     "--model_name_or_path google/flan-t5-small --train_file rows.jsonl --output_dir out",
+     "model_name_or_path train_file validation_file learning_rate num_train_epochs per_device_train_batch_size "
+     "gradient_accumulation_steps use_peft bf16 deepspeed num_ranks output_dir resume_from_checkpoint report_to"},
+    {"sft", "[JOB]", "Fine-tunes on conversations or texts, with the defaults of TRL's SFTTrainer",
+     "--model_name_or_path Qwen/Qwen3-1.7B --train_file chats.jsonl --use_peft --output_dir out",
+     "model_name_or_path train_file dataset_name validation_file assistant_only_loss packing max_length learning_rate "
+     "num_train_epochs per_device_train_batch_size use_peft lora_r num_ranks output_dir report_to"},
+    {"dpo", "[JOB]", "Learns from chosen and rejected answers, as TRL's DPOTrainer does",
+     "--model_name_or_path Qwen/Qwen3-1.7B --train_file pairs.jsonl --use_peft --output_dir out",
+     "model_name_or_path train_file dataset_name beta loss_type max_length learning_rate per_device_train_batch_size "
+     "use_peft lora_r num_ranks output_dir report_to"},
+    {"grpo", "[JOB]", "Learns from rewards for its own samples, as TRL's GRPOTrainer does",
+     "--model_name_or_path Qwen/Qwen3-1.7B --train_file sums.jsonl --reward_funcs accuracy_reward",
+     "model_name_or_path train_file dataset_name reward_funcs num_generations max_completion_length beta learning_rate "
+     "log_completions use_peft num_ranks output_dir report_to"},
+    {"run", "[JOB]", "Trains, evaluates and predicts in turn, as transformers' example scripts do",
+     "job.yaml --do_train --do_eval",
+     "do_train do_eval do_predict model_name_or_path train_file validation_file test_file deepspeed output_dir"},
+    {"launch", "PROGRAM [ARGUMENT]...", "Starts your own script on several ranks; its flags go before the script",
+     "--num_ranks 2 finetune.py --epochs 3",
+     "num_ranks hostfile include exclude device max_restarts ddp_timeout master_port"},
+    {"doctor", "", "Checks and measures the hosts, and exits with 1 if it finds a problem",
+     "--hostfile hosts --output_dir checkup",
+     "num_ranks hostfile include exclude device output_dir ddp_timeout"},
+    {"plan", "[sft|dpo|grpo] [JOB|WORKLOAD]", "Predicts a job's memory, traffic and time, without running it",
+     "sft --model_name_or_path Qwen/Qwen3-8B --do_train --cluster a100 --num_gpus 4",
+     "model_name_or_path cluster num_ranks num_nodes do_train per_device_train_batch_size max_steps bf16 deepspeed"},
+    {"bench", "[sft|dpo|grpo] JOB|WORKLOAD", "Times a job, or a workload with random weights",
+     "qwen-latency --steps 10",
+     "steps warmup num_ranks deepspeed output_dir"},
+    {"compare", "BASE NEW", "Checks one run's output folder against another's, and exits with 1 if it is worse",
+     "base new --ignore_predictions",
+     "metric_tolerance metric_tolerances ignore_predictions max_changed_predictions throughput_tolerance "
+     "memory_tolerance output_dir"},
+    {"score", "", "Computes ROUGE, BLEU and exact match for predictions that you already have",
+     "--predictions predictions.txt --references references.txt",
+     "predictions references metrics target_lang output_dir"},
+    {"export", "SOURCE FOLDER", "Turns a checkpoint into a Hugging Face folder, or merges an adapter into its base",
+     "out/checkpoint-500 my-model",
+     "merge bf16 fp16 overwrite_output_dir"},
+    {"verify", "", "Checks each block of a model against transformers, and exits with 1 if they differ",
+     "--model_name_or_path google/flan-t5-small",
+     "model_name_or_path tolerance bf16 fp16 device"},
+};
+// clang-format on
+
+std::vector<std::string_view> command_names() {
+  std::vector<std::string_view> names{"help", "keys"};
+  for (const CommandHelp& command : kCommands) names.push_back(command.name);
+  return names;
 }
 
-std::string meaning_of(const Key& key, std::string_view mark) {
-  std::string text(key.help());
-  const std::span others = std::span(key.spellings()).subspan(1);
-  if (others.empty()) return text;
-  return fmt::format("{1}; also {0}{2}{0}", mark, text, fmt::join(others, fmt::format("{0} or {0}", mark)));
-}
-
-std::string help_line(const Key& key) {
-  std::string text = meaning_of(key, "");
-  if (const std::string choices = key.form().choices; !choices.empty()) text += "; " + choices;
-  if (const std::string usual = default_of(key, ""); !usual.empty() && usual != "false") text += "; default: " + usual;
-  return fmt::format("  --{:<30}{}\n", key.name(), text);
-}
-
-// Markdown would read these as markup.
-std::string as_cell(std::string_view text) {
-  std::string cell;
-  for (const char letter : text) {
-    if (std::string_view("*[|<").find(letter) != std::string_view::npos) cell += '\\';
-    cell += letter;
+std::string describe_command(const CommandHelp& command) {
+  std::string text = fmt::format(
+      "{0}.\n\nUsage:\n  partita {1} [--KEY VALUE]...{2}{3}\n\nExample:\n  partita {1} {4}\n\n", command.summary,
+      command.name, command.operands.empty() ? "" : " ", command.operands, command.example);
+  if (command.operands.find("JOB") != std::string_view::npos)
+    text += "JOB is a flat YAML or JSON file of keys. Every key is also a flag, and a flag wins.\n\n";
+  if (command.operands.ends_with("WORKLOAD") || command.operands.ends_with("WORKLOAD]"))
+    text += fmt::format("Workloads: {}.\n\n", fmt::join(Workload::names(), ", "));
+  text += "Main keys:\n";
+  const TrainingMethod* method = find_method(std::string(command.name));
+  const Job& job = Job::declarations(method != nullptr ? *method : kPlainTraining);
+  for (const std::string_view name : split_words(command.keys)) {
+    // A method may have a key of its own under a common name. A common key's help gives each method's default.
+    const Key& own = *job.find(name);
+    const Key& common = *Job::declarations().find(name);
+    text += describe_flag(own.help() == common.help() ? common : own);
   }
-  return cell;
-}
-
-std::string list_applied(const KeyGroup& group) {
-  std::string text = fmt::format("\n## {}\n\n", group.title());
-  if (!group.rules().unstated.empty()) text += fmt::format("{}\n\n", group.rules().unstated);
-  text += "| Key | Takes | Default | Meaning |\n|---|---|---|---|\n";
-  for (const Key* key : group.keys()) {
-    const KeyForm form = key->form();
-    text += fmt::format("| `{}` | {}{} | {} | {} |\n", key->name(), form.takes,
-                        form.choices.empty() ? "" : " " + form.choices, as_cell(default_of(*key, "`")),
-                        as_cell(meaning_of(*key, "`")));
-  }
-  return text;
-}
-
-std::string list_refused() {
-  const Job& job = Job::declarations();
-  std::string text = "| Key | Allowed | Otherwise |\n|---|---|---|\n";
-  for (const FixedKeys* group : {&job.fixed, &job.fixed_generation, &job.fixed_training, &job.fixed_dpo_and_grpo}) {
-    for (const FixedKey& key : group->all) {
-      text +=
-          fmt::format("| `{}` | {} | {} |\n", key.name(),
-                      key.neutral().is_null() ? "" : fmt::format("`{}`", key.neutral().dump()), as_cell(key.help()));
-    }
-  }
-  return text;
-}
-
-std::string list_guarded() {
-  std::string text = "| Key | Refused |\n|---|---|\n";
-  for (const Key* key : Job::declarations().guarded.keys())
-    text += fmt::format("| `{}` | {} |\n", key->name(), as_cell(key->help()));
-  return text;
-}
-
-std::string list_without_effect() {
-  constexpr size_t kWidth = 118;
-  std::set<std::string_view> names;
-  for (const Key& key : Job::declarations().idle.all) names.insert(key.name());
-  std::string text;
-  std::string line;
-  for (const std::string_view name : names) {
-    if (line.size() + name.size() + 3 > kWidth) text += std::exchange(line, "") + "\n";
-    line += fmt::format("{}`{}`", line.empty() ? "" : " ", name);
-  }
-  return text + line + "\n";
+  return text + "\n`partita help keys` lists every key, and `partita help KEY` describes one.\n";
 }
 
 }  // namespace
 
-std::string help_text() {
+std::string overview() {
   std::string text =
-      fmt::format(R"(Fine-tunes and evaluates Hugging Face models, and generates from them, with ZeRO sharding.
+      "Fine-tunes and evaluates Hugging Face language models, and generates from them, on one GPU or many.\n\n"
+      "Usage:\n  partita COMMAND [JOB] [--KEY VALUE]...\n\nCommands:\n";
+  for (const CommandHelp& command : kCommands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  return text + fmt::format(R"(
+Example:
+  partita {} {}
 
-Usage:
-  partita evaluate [JOB] [--KEY VALUE]...       the loss; with predict_with_generate, predictions and text metrics too
-  partita generate [JOB] [--KEY VALUE]...       predictions for test_file, or for --prompt TEXT
-  partita chat [JOB] [--KEY VALUE]...           a conversation in the terminal, one line for each turn
-  partita train [JOB] [--KEY VALUE]...          fine-tunes on train_file, evaluating on the way
-  partita sft [JOB] [--KEY VALUE]...            the same, with the keys and defaults of TRL's SFTTrainer
-  partita dpo [JOB] [--KEY VALUE]...            learns from chosen and rejected answers, as TRL's DPOTrainer does
-  partita grpo [JOB] [--KEY VALUE]...           learns from rewards for its own samples, as TRL's GRPOTrainer does
-  partita run [JOB] [--KEY VALUE]...            whichever of do_train, do_eval and do_predict are set
-  partita launch [FLAG]... PROGRAM [ARG]...     ranks for your own script, with the flags of Ranks and Hosts
-  partita plan [JOB|WORKLOAD] [--KEY VALUE]...  memory, traffic and time on a cluster, without running the job
-  partita export CHECKPOINT DIR                 a Hugging Face folder from a sharded checkpoint
-  partita export ADAPTER DIR --merge            a whole model from a LoRA adapter and its base
-  partita score --predictions F --references F  text metrics for existing files
-  partita verify --model_name_or_path M         each block's output against transformers'; exit 1 past --tolerance
-  partita bench WORKLOAD|JOB [--KEY VALUE]...   times a job, or one of the workloads
-  partita compare BASE NEW                      two output folders or bench results; exit 1 on a regression
-  partita keys                                  every key, in Markdown, with those that are refused or have no effect
-  partita --help | --version
+More:
+  partita help COMMAND  a command's usage, an example and its main keys
+  partita help keys     every key; `partita keys` adds those that are refused, in Markdown
+  partita --version
 
-JOB, or --config JOB, is a flat YAML or JSON file. Every key is also a flag, and a flag wins. The same command
-runs under mpirun or srun. After `plan` or `bench`, the word sft, dpo or grpo reads the job as that command does.
-Workloads: {}.
-Exit status: 0 done, 1 failed while running or a gate failed, 2 refused before any work began.
+Exit status: 0 done, 1 failed while running or a check failed, 2 refused before any work began.
 )",
-                  fmt::join(Workload::names(), ", "));
-  for (const KeyGroup* group : Job::declarations().applied_groups()) {
-    text += fmt::format("\n{}:\n", group->title());
-    for (const Key* key : group->keys()) text += help_line(*key);
-  }
-  return text;
+                            kCommands[0].name, kCommands[0].example);
 }
 
-std::string key_reference() {
-  std::string text = R"(# Keys
+std::string help_on(const std::string& topic) {
+  if (topic == "help") return overview();
+  if (topic == "keys") return list_flags();
+  const auto* const command = std::ranges::find(kCommands, topic, &CommandHelp::name);
+  if (command != std::end(kCommands)) return describe_command(*command);
+  std::string name = topic;
+  std::ranges::replace(name, '-', '_');
+  std::string text;
+  std::vector<std::string_view> topics = command_names();
+  for (const KeyGroup* group : Job::declarations().applied_groups()) {
+    for (const Key* key : group->keys()) {
+      topics.push_back(key->name());
+      if (std::ranges::count(key->spellings(), name) > 0)
+        text += fmt::format("{}:\n{}", group->title(), describe_flag(*key));
+    }
+  }
+  if (!text.empty()) return text;
+  if (Job::declarations().find(name) != nullptr)
+    return name + " is refused or has no effect; `partita keys` says which.\n";
+  throw InputError("there is no command or key {}{}", quote(topic), suggest(topic, topics));
+}
 
-<!-- Made by `partita keys > docs/keys.md`, from runtime/job/keys/. -->
-
-Each key may stand in a job file, be given as a flag, or be a keyword argument in Python. As a flag, a switch works bare or
-with `true` or `false`, and a list is several words or JSON. [Running jobs](jobs.md) has the rules.
-)";
-  for (const KeyGroup* group : Job::declarations().applied_groups()) text += list_applied(*group);
-  return text +
-         "\n## Refused\n\nAny other value of these would change the results in a way that is not implemented.\n\n" +
-         list_refused() +
-         "\nThese are refused only where they would change the results, and otherwise have no effect.\n\n" +
-         list_guarded() +
-         "\n## Without effect\n\nThese keys of transformers, TRL and DeepSpeed are accepted, and listed once in a "
-         "note.\n\n" +
-         list_without_effect();
+void refuse_command(const std::string& word) {
+  const std::string suggestion = suggest(word, command_names());
+  throw InputError("there is no command {}{}", quote(word),
+                   suggestion.empty() ? "; `partita help` lists the commands" : suggestion);
 }
 
 }  // namespace partita

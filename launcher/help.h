@@ -1,13 +1,16 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
-// Both are made from the keys' declarations.
 namespace partita {
 
-std::string help_text();
+std::string overview();
 
-// docs/keys.md
-std::string key_reference();
+// The help of a command or of a key, or for "keys", every flag. Throws InputError for any other topic.
+std::string help_on(const std::string& topic);
+
+// Names the command that `word` is close to, if any.
+[[noreturn]] void refuse_command(const std::string& word);
 
 }  // namespace partita

@@ -19,12 +19,14 @@
 #include "launcher/command_line.h"
 #include "launcher/commands/commands.h"
 #include "launcher/help.h"
+#include "launcher/key_reference.h"
 #include "launcher/ranks/remote_environment.h"
 #include "launcher/ranks/spawn.h"
 #include "launcher/ranks/stop_signals.h"
 #include "launcher/ranks/user_program.h"
 #include "runtime/job/objective_settings.h"
 #include "runtime/job/trl_forms.h"
+#include "runtime/report/notices.h"
 #include "runtime/session/origin.h"
 #include "runtime/session/same_job.h"
 
@@ -47,6 +49,7 @@ const std::map<std::string, Subcommand>& subcommands() {
       {"bench", {run_bench, job_or_workload}},
       {"chat", {run_chat}},
       {"compare", {.run = run_compare, .operands = two_folders, .starts_ranks = false}},
+      {"doctor", {run_doctor}},
       {"dpo", {run_train}},
       {"evaluate", {run_evaluate}},
       {"export", {.run = run_export, .operands = two_folders, .starts_ranks = false}},
@@ -69,6 +72,7 @@ struct Request {
   std::string target;
   std::optional<Workload> workload;
   std::unique_ptr<const Job> job;
+  std::vector<std::string> notices;
 };
 
 // Returns the job keys that the words after the command name, if any.
@@ -77,7 +81,7 @@ std::optional<Settings> read_operands(const std::vector<std::string>& words, Req
   const Subcommand::Operands operands = request.command->operands;
   if (words.size() > 1) request.subject = words[1];
   if (operands == two_folders) {
-    if (words.size() != 3) throw InputError("{} takes two folders; --help says which", words[0]);
+    if (words.size() != 3) throw InputError("{0} takes two folders; `partita help {0}` says which", words[0]);
     request.target = words[2];
     return std::nullopt;
   }
@@ -107,14 +111,14 @@ const TrainingMethod* take_method(std::vector<std::string>& words, const Subcomm
 
 Request read_request(World& world, const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
-  if (line.wants_help) return {help_text()};
-  if (line.words == std::vector<std::string>{"keys"}) return {key_reference()};
+  const std::vector<std::string>& words = line.words;
+  if (!words.empty() && words[0] == "help") return {words.size() > 1 ? help_on(words[1]) : overview()};
+  if (line.wants_help) return {words.empty() ? overview() : help_on(words[0])};
+  if (words == std::vector<std::string>{"keys"}) return {key_reference()};
   if (line.wants_version) return {"partita " PARTITA_VERSION "\n"};
-  if (line.words.empty() || !subcommands().contains(line.words[0])) {
-    throw InputError("{}; --help describes the commands",
-                     line.words.empty() ? "no command is given" : "there is no command " + quote(line.words[0]));
-  }
-  Request request{.command = &subcommands().at(line.words[0]), .name = line.words[0]};
+  if (words.empty()) throw InputError("no command is given; `partita help` lists the commands");
+  if (!subcommands().contains(words[0])) refuse_command(words[0]);
+  Request request{.command = &subcommands().at(words[0]), .name = words[0], .notices = line.notices};
   // The job file may be a pipe that stalls.
   if (request.command->starts_ranks) apply_timeout(world, RankKeys({&line.flags, 1}));
   std::vector<Settings> layers{std::move(line.flags)};
@@ -161,6 +165,7 @@ int run(World& world, const std::vector<std::string>& arguments) {
     if (world.is_root()) fmt::print("{}", request.answer);
     return 0;
   }
+  if (world.is_root()) std::ranges::for_each(request.notices, print_note);
   log_for_rank("partita " PARTITA_VERSION " " + request.name);
   const std::optional<int> gpu = request.command->starts_ranks ? take_place(world, job) : std::nullopt;
   return request.command->run({world, job, gpu, request.subject, request.workload, request.target});

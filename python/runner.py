@@ -17,7 +17,7 @@ from typing import Any  # noqa: E402
 def without_secrets(text: str) -> str:
     """A library may quote a token or a URL's password in any form, or only a part of it."""
     for name, value in os.environ.items():
-        secrets = [value] if name.endswith("TOKEN") else re.findall(r"://[^:@]*:(.*)@", value)
+        secrets = [value] if name.endswith(("TOKEN", "API_KEY", "PASSWORD")) else re.findall(r"://[^:@]*:(.*)@", value)
         for part in re.findall(r"\w{4,}", " ".join(secrets)):
             text = text.replace(part, "***")
     return text

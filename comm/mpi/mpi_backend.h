@@ -11,6 +11,9 @@ namespace partita {
 // Whether mpirun started this process.
 bool started_by_mpirun();
 
+// As "Open MPI v4.1.4". MPI need not be initialised.
+std::string mpi_version();
+
 // Initialises MPI, and finalises it when destroyed, unless the program has initialised it.
 std::unique_ptr<World> make_mpi_world();
 

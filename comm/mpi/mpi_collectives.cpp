@@ -26,19 +26,9 @@ class MpiCollectives final : public Collectives {
   void all_gather(std::vector<GatherPart> parts) override {
     stream_.call([this, parts = std::move(parts), unit = unit()] {
       const CollectiveWait waiting("the all-gather", unit);
-      std::vector<MPI_Request> requests;
-      for (const GatherPart& part : parts) {
-        if (part.shard_bytes > mpi::kLargestMessage) {
-          trade({part.shard, 0, part.whole, part.shard_bytes});
-          continue;
-        }
-        const auto count = static_cast<int>(part.shard_bytes);
-        const bool in_place = part.shard == part.whole + rank_ * part.shard_bytes;
-        mpi::check(MPI_Iallgather(in_place ? MPI_IN_PLACE : part.shard, count, MPI_BYTE, part.whole, count, MPI_BYTE,
-                                  communicator_, &requests.emplace_back()),
-                   "gather weights");
-      }
-      mpi::finish(requests);
+      std::vector<Swap> swaps;
+      for (const GatherPart& part : parts) add_swaps({part.shard, 0, part.whole, part.shard_bytes}, swaps);
+      run(swaps);
     });
   }
 
@@ -59,23 +49,57 @@ class MpiCollectives final : public Collectives {
   void exchange(const Exchange& exchange) override {
     stream_.synchronize();
     const CollectiveWait waiting("the exchange of activations", unit());
-    trade(exchange);
+    std::vector<Swap> swaps;
+    add_swaps(exchange, swaps);
+    run(swaps);
+  }
+
+  void swap(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
+    stream_.call([=, this] {
+      const CollectiveWait waiting("the test of a link");
+      run({{partner, sent, received, bytes}});
+    });
   }
 
  private:
-  void trade(const Exchange& exchange) {
-    mpi::in_messages(exchange.bytes, [&](int64_t first, int count) {
+  struct Swap {
+    int peer;
+    const std::byte* sent;
+    std::byte* received;
+    int64_t bytes;
+  };
+
+  // This rank's own share is copied at once. The peers begin with the next rank, so that no rank is everyone's first.
+  void add_swaps(const Exchange& exchange, std::vector<Swap>& swaps) const {
+    for (int turn = 0; turn < ranks_; ++turn) {
+      const int peer = (rank_ + turn) % ranks_;
+      const Swap swap{peer, exchange.sent + peer * exchange.stride, exchange.received + peer * exchange.bytes,
+                      exchange.bytes};
+      if (peer != rank_) {
+        swaps.push_back(swap);
+      } else if (swap.sent != swap.received) {
+        std::copy_n(swap.sent, swap.bytes, swap.received);
+      }
+    }
+  }
+
+  // All sends start before any receive. A large message waits for its receiver's go-ahead, and a peer that got that
+  // first would fill the link before giving its own: the two directions would then take turns. MPI's own all-gather
+  // starts with the receives.
+  void run(const std::vector<Swap>& swaps) {
+    int64_t longest = 0;
+    for (const Swap& swap : swaps) longest = std::max(longest, swap.bytes);
+    mpi::in_messages(longest, [&](int64_t first, int most) {
       std::vector<MPI_Request> requests;
-      for (int peer = 0; peer < ranks_; ++peer) {
-        const std::byte* sent = exchange.sent + peer * exchange.stride + first;
-        std::byte* received = exchange.received + peer * exchange.bytes + first;
-        if (peer == rank_) {
-          if (sent != received) std::copy_n(sent, count, received);
-          continue;
+      for (const bool sends : {true, false}) {
+        for (const Swap& swap : swaps) {
+          const auto count = static_cast<int>(std::clamp<int64_t>(swap.bytes - first, 0, most));
+          if (count == 0) continue;
+          MPI_Request* const request = &requests.emplace_back();
+          mpi::check(sends ? MPI_Isend(swap.sent + first, count, MPI_BYTE, swap.peer, 0, communicator_, request)
+                           : MPI_Irecv(swap.received + first, count, MPI_BYTE, swap.peer, 0, communicator_, request),
+                     "exchange values");
         }
-        mpi::check(MPI_Irecv(received, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()),
-                   "receive values");
-        mpi::check(MPI_Isend(sent, count, MPI_BYTE, peer, 0, communicator_, &requests.emplace_back()), "send values");
       }
       mpi::finish(requests);
     });
@@ -85,20 +109,16 @@ class MpiCollectives final : public Collectives {
   // the world's ranks, which does not depend on their hosts.
   void sum(const ReducePart& part, int64_t first, int count) {
     received_.resize(std::max<size_t>(received_.size(), int64_t{count} * ranks_));
-    std::vector<MPI_Request> requests;
-    for (int peer = 0; peer < ranks_; ++peer) {
-      mpi::check(MPI_Irecv(&received_[int64_t{peer} * count], count, MPI_FLOAT, order_[peer], 0, communicator_,
-                           &requests.emplace_back()),
-                 "receive gradients");
-      mpi::check(MPI_Isend(part.whole + peer * part.count + first, count, MPI_FLOAT, peer, 0, communicator_,
-                           &requests.emplace_back()),
-                 "send gradients");
-    }
-    mpi::finish(requests);
+    const int64_t value_bytes = size_of(DType::f32);
+    std::vector<Swap> swaps;
+    add_swaps({reinterpret_cast<const std::byte*>(part.whole + first), part.count * value_bytes,
+               reinterpret_cast<std::byte*>(received_.data()), count * value_bytes},
+              swaps);
+    run(swaps);
     float* sums = part.shard + first;
-    std::copy_n(received_.data(), count, sums);
-    for (int peer = 1; peer < ranks_; ++peer) {
-      std::transform(sums, sums + count, &received_[int64_t{peer} * count], sums, std::plus<>());
+    std::copy_n(&received_[int64_t{order_[0]} * count], count, sums);
+    for (int turn = 1; turn < ranks_; ++turn) {
+      std::transform(sums, sums + count, &received_[int64_t{order_[turn]} * count], sums, std::plus<>());
     }
   }
 

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <set>
 #include <thread>
 #include <utility>
@@ -153,6 +155,13 @@ class MpiWorld final : public World {
 }  // namespace
 
 bool started_by_mpirun() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
+
+std::string mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return {text.data(), std::strcspn(text.data(), ",\n")};
+}
 
 std::unique_ptr<World> make_mpi_world() { return std::make_unique<MpiWorld>(); }
 

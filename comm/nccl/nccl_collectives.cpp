@@ -7,21 +7,46 @@
 #include <map>
 #include <thread>
 
+#include "comm/agreement.h"
 #include "comm/nccl/stream_marks.h"
 #include "comm/waiting.h"
 #include "core/error.h"
+#include "core/shared_library.h"
 
 namespace partita {
 namespace {
 
 using namespace std::chrono_literals;
 
+struct Nccl {
+  SharedLibrary library{fmt::format("libnccl.so.{}", NCCL_MAJOR)};
+  PARTITA_LOADED(ncclAllGather);
+  PARTITA_LOADED(ncclCommDestroy);
+  PARTITA_LOADED(ncclCommGetAsyncError);
+  PARTITA_LOADED(ncclCommInitRank);
+  PARTITA_LOADED(ncclGetErrorString);
+  PARTITA_LOADED(ncclGetLastError);
+  PARTITA_LOADED(ncclGetUniqueId);
+  PARTITA_LOADED(ncclGetVersion);
+  PARTITA_LOADED(ncclGroupEnd);
+  PARTITA_LOADED(ncclGroupStart);
+  PARTITA_LOADED(ncclRecv);
+  PARTITA_LOADED(ncclReduceScatter);
+  PARTITA_LOADED(ncclSend);
+};
+
+// It is never destroyed, since ranks may leave NCCL while the process exits.
+const Nccl& nccl() {
+  static const Nccl* const functions = new Nccl;
+  return *functions;
+}
+
 void check(ncclResult_t status, World& world) {
   if (status == ncclSuccess || status == ncclInProgress) return;
   // The likeliest cause is a killed rank. mpirun then ends the rest within 2 s, and the launcher names that one.
   std::this_thread::sleep_for(5s);
-  world.abort(fmt::format("NCCL failed {}: {}. {}", own_whereabouts().place, ncclGetErrorString(status),
-                          ncclGetLastError(nullptr)));
+  world.abort(fmt::format("NCCL failed {}: {}. {}", own_whereabouts().place, nccl().ncclGetErrorString(status),
+                          nccl().ncclGetLastError(nullptr)));
 }
 
 struct Communicator {
@@ -42,12 +67,12 @@ std::shared_ptr<Communicator> open_communicator(World& world, int gpu, RankSplit
   auto communicator = std::make_shared<Communicator>(
       Communicator{gpu, how.place_of(placement.shard()), how.size_among(placement.size)});
   ncclUniqueId id{};
-  if (communicator->rank == 0) check(ncclGetUniqueId(&id), world);
+  if (communicator->rank == 0) check(nccl().ncclGetUniqueId(&id), world);
   const std::pair offer{communicator->rank == 0 ? part : -1, std::string(id.internal, sizeof(id.internal))};
   for (const auto& [their_part, their_id] : world.all_gather(offer)) {
     if (their_part == part) their_id.copy(id.internal, sizeof(id.internal));
   }
-  check(ncclCommInitRank(&communicator->handle, communicator->size, id, communicator->rank), world);
+  check(nccl().ncclCommInitRank(&communicator->handle, communicator->size, id, communicator->rank), world);
 
   world.at_leaving([&world, communicator, owners = how == RankSplit() ? 1 : 2] {
     world_to_leave = nullptr;
@@ -55,7 +80,7 @@ std::shared_ptr<Communicator> open_communicator(World& world, int gpu, RankSplit
     // NCCL would wait for the graphs of a Trainer that a program has never destroyed.
     if (world.maximum(communicator.use_count()) > owners) return;
     cudaSetDevice(communicator->gpu);
-    ncclCommDestroy(communicator->handle);
+    nccl().ncclCommDestroy(communicator->handle);
   });
   // A library's world is older than CUDA's runtime, and would be destroyed after it.
   world_to_leave = &world;
@@ -106,7 +131,7 @@ class NcclCollectives final : public Collectives {
   void all_gather(std::vector<GatherPart> parts) override {
     enqueue("the all-gather", [&] {
       for (const GatherPart& part : parts) {
-        check(ncclAllGather(part.shard, part.whole, part.shard_bytes, ncclChar, communicator_, stream_));
+        check(nccl().ncclAllGather(part.shard, part.whole, part.shard_bytes, ncclChar, communicator_, stream_));
       }
     });
     marks_.leave();
@@ -115,7 +140,7 @@ class NcclCollectives final : public Collectives {
   void reduce_scatter(std::vector<ReducePart> parts) override {
     enqueue("the reduce-scatter", [&] {
       for (const ReducePart& part : parts) {
-        check(ncclReduceScatter(part.whole, part.shard, part.count, ncclFloat, ncclSum, communicator_, stream_));
+        check(nccl().ncclReduceScatter(part.whole, part.shard, part.count, ncclFloat, ncclSum, communicator_, stream_));
       }
     });
     marks_.leave();
@@ -125,25 +150,33 @@ class NcclCollectives final : public Collectives {
   void exchange(const Exchange& exchange) override {
     enqueue("the exchange of activations", [&] {
       const auto [sent, stride, received, bytes] = exchange;
-      if (stride == 0) return check(ncclAllGather(sent, received, bytes, ncclChar, communicator_, stream_));
-      for (int peer = 0; peer < shared_->size; ++peer) {
-        check(ncclSend(sent + peer * stride, bytes, ncclChar, peer, communicator_, stream_));
-        check(ncclRecv(received + peer * bytes, bytes, ncclChar, peer, communicator_, stream_));
-      }
+      if (stride == 0) return check(nccl().ncclAllGather(sent, received, bytes, ncclChar, communicator_, stream_));
+      for (int peer = 0; peer < shared_->size; ++peer)
+        start_swap(peer, sent + peer * stride, received + peer * bytes, bytes);
     });
   }
 
   void end_exchanges() override { marks_.leave(); }
 
+  void swap(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
+    enqueue("the test of a link", [&] { start_swap(partner, sent, received, bytes); });
+    marks_.leave();
+  }
+
  private:
+  void start_swap(int peer, const std::byte* sent, std::byte* received, int64_t bytes) {
+    check(nccl().ncclSend(sent, bytes, ncclChar, peer, communicator_, stream_));
+    check(nccl().ncclRecv(received, bytes, ncclChar, peer, communicator_, stream_));
+  }
+
   // The host waits too, whenever NCCL has a connection still to make.
   template <typename Calls>
   void enqueue(const char* collective, Calls calls) {
     const CollectiveWait waiting(collective, unit());
     marks_.enter(collective, unit());
-    check(ncclGroupStart());
+    check(nccl().ncclGroupStart());
     calls();
-    check(ncclGroupEnd());
+    check(nccl().ncclGroupEnd());
   }
 
   // A link's failure leaves NCCL's kernel spinning, and shows only to one who asks. Between collectives it harms
@@ -152,7 +185,7 @@ class NcclCollectives final : public Collectives {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(20ms)) {
       if (!marks_.look()) continue;
       ncclResult_t status = ncclSuccess;
-      check(ncclCommGetAsyncError(communicator_, &status));
+      check(nccl().ncclCommGetAsyncError(communicator_, &status));
       check(status);
     }
   }
@@ -170,7 +203,14 @@ class NcclCollectives final : public Collectives {
 
 }  // namespace
 
+std::string nccl_version() {
+  int code = 0;
+  nccl().ncclGetVersion(&code);
+  return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+}
+
 std::unique_ptr<Collectives> make_nccl_collectives(World& world, Device& device, void* stream, bool gpus_are_shared) {
+  check_together(world, nccl);
   const Placement placement = world.placement();
   if (gpus_are_shared) {
     setenv("NCCL_HOSTID", fmt::format("partita-rank-{}", placement.rank).c_str(), /*overwrite=*/0);

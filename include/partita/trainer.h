@@ -51,6 +51,12 @@ struct Prediction {
   Json metrics;
 };
 
+// What a model makes of a row's labels.
+struct Likelihood {
+  double log_probability = 0;  // of all of them
+  bool is_greedy = false;      // each is the likeliest token in its place
+};
+
 // One model, sharded over the ranks. Calls from several threads take turns.
 class Trainer {
  public:
@@ -79,6 +85,8 @@ class Trainer {
   std::vector<Array> logits(const Call& call);
   // For each row, fp32 [labels]: the log-probability of each label that counts.
   std::vector<Array> logprobs(const Call& call);
+  // For choosing among answers: rows with the same prompt compute it once, and no temperature applies.
+  std::vector<Likelihood> loglikelihood(const Call& call);
 
   // A folder that from_pretrained opens; by default, output_dir.
   void save_model(const std::filesystem::path& folder = {});
@@ -90,7 +98,14 @@ class Trainer {
   // A rank may call these alone. Rank 0's `values` become a line of the log.
   void log(const Json& values);
   std::vector<int32_t> encode(const std::string& text) const;
+  // The same without the special tokens that the tokenizer puts around a text.
+  std::vector<int32_t> encode_plain(const std::string& text) const;
   std::string decode(std::span<const int32_t> ids) const;
+  // A list of messages as text. Without a generation prompt, the text stops where the last message's content does.
+  std::string apply_chat_template(const Json& messages, bool add_generation_prompt = true) const;
+  // is_encoder_decoder, and max_length: the most tokens in a row. If the model has them, also its config's
+  // context_length, its chat_template, and bos_token and eos_token with their ids.
+  Json describe_model() const;
   // The job's keys, less its secrets, with the values that training takes from defaults and the DeepSpeed config.
   Json keys() const;
   int rank() const;

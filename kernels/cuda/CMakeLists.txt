@@ -7,7 +7,7 @@ partita_sources(sources .)
 list(REMOVE_ITEM sources absent.cpp)
 partita_library(kernels_cuda SOURCES ${sources}
   PUBLIC partita_kernels
-  PRIVATE CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
+  PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 # Without fused products, Adam gives the same bits here and on the host.
 set_source_files_properties(optimizer.cu PROPERTIES COMPILE_OPTIONS -fmad=false)
 set(nvcc_flags --expt-relaxed-constexpr -lineinfo)

@@ -16,7 +16,7 @@ using namespace warpgroup;
 
 constexpr int kGroups = 2;  // and as many stages: step t has stage t % 2, and that warpgroup computes its term
 constexpr int kKeys = kGroups * kSide;
-constexpr int kGroupWarps = kThreads / kWarp;
+[[maybe_unused]] constexpr int kGroupWarps = kThreads / kWarp;
 
 using Tile = AttentionTile<kKeys, Side::keys>;
 

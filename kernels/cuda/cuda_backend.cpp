@@ -1,12 +1,14 @@
 #include "kernels/cuda/cuda_backend.h"
 
 #include <array>
+#include <fstream>
 #include <map>
 
 #include "core/error.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/expert_launchers.h"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/matmul.h"
 
 namespace partita {
 namespace {
@@ -89,6 +91,12 @@ class CudaKernels final : public Kernels {
   std::map<std::array<int64_t, 4>, cuda::LinearTiling> tilings_;
 };
 
+cudaDeviceProp properties_of(int gpu) {
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, gpu), "read the GPU's properties");
+  return properties;
+}
+
 }  // namespace
 
 GpuCount count_gpus() {
@@ -98,9 +106,25 @@ GpuCount count_gpus() {
   return {0, fmt::format("CUDA finds no GPU ({})", cudaGetErrorString(status))};
 }
 
+GpuFacts describe_gpu(int gpu) {
+  const cudaDeviceProp properties = properties_of(gpu);
+  return {properties.name,
+          fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID, properties.pciDeviceID),
+          static_cast<int64_t>(properties.totalGlobalMem)};
+}
+
+CudaVersions cuda_versions() {
+  const auto dotted = [](int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); };
+  int served = 0;
+  cudaDriverGetVersion(&served);
+  std::string driver;
+  std::ifstream("/sys/module/nvidia/version") >> driver;
+  return {fmt::format("{}{}for CUDA {}", driver, driver.empty() ? "" : " ", dotted(served)), dotted(CUDART_VERSION),
+          cuda::cublas_version()};
+}
+
 CudaBackend make_cuda_backend(int gpu) {
-  cudaDeviceProp properties{};
-  cuda::check(cudaGetDeviceProperties(&properties, gpu), "read the GPU's properties");
+  const cudaDeviceProp properties = properties_of(gpu);
   if (properties.major * 10 + properties.minor < 75) {
     throw InputError("GPU {} ({}) has compute capability {}.{}, and 7.5 is needed; pass --device cpu", gpu,
                      properties.name, properties.major, properties.minor);

@@ -23,6 +23,24 @@ struct GpuCount {
 // Safe without a GPU, a driver or a CUDA build.
 GpuCount count_gpus();
 
+struct GpuFacts {
+  std::string name;
+  std::string bus_id;  // as Linux spells it
+  int64_t memory = 0;
+};
+
+// It makes no context on the GPU.
+GpuFacts describe_gpu(int gpu);
+
+struct CudaVersions {
+  std::string driver;  // with the latest CUDA that it serves
+  std::string runtime;
+  std::string cublas;
+};
+
+// Throws InputError if cuBLASLt cannot be loaded.
+CudaVersions cuda_versions();
+
 CudaBackend make_cuda_backend(int gpu);
 
 }  // namespace partita

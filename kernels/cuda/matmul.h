@@ -11,6 +11,9 @@
 
 namespace partita::cuda {
 
+// It loads cuBLASLt, as a Matmul does, and so may throw InputError.
+std::string cublas_version();
+
 // Backward's products, through cuBLASLt, summed in fp32. The algorithm follows from the shape, never from timing, and
 // fp32 is never rounded to TF32.
 class Matmul {

@@ -35,5 +35,7 @@ int run_verify(const Invocation& call);
 // Times the job's evaluation or training step, on the workload's model and rows if there is one.
 int run_bench(const Invocation& call);
 int run_compare(const Invocation& call);
+// Checks and measures the hosts. The status is 1 if it finds a problem.
+int run_doctor(const Invocation& call);
 
 }  // namespace partita

@@ -2,7 +2,11 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "core/printable.h"
+#include "launcher/commands/table.h"
+#include "runtime/session/origin.h"
 
 namespace partita {
 
@@ -21,6 +25,14 @@ void announce(const Invocation& call, JobFacts::Command command, const CheckedJo
 void print_result(const std::string& text) {
   fmt::print("{}", isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
   std::fflush(stdout);
+}
+
+bool writes_to_person() {
+  return isatty(STDOUT_FILENO) != 0 && (!rank_starter() || std::getenv(kTerminalOutputVariable) != nullptr);
+}
+
+void print_metrics(const Json& metrics) {
+  print_result(writes_to_person() ? lay_out_table(tabulate_fields(metrics), /*aligns_right=*/false) : as_text(metrics));
 }
 
 }  // namespace partita

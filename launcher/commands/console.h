@@ -13,5 +13,9 @@ void announce(const Invocation& call, JobFacts::Command command, const CheckedJo
               const std::optional<std::filesystem::path>& folder);
 // To standard output. A terminal gets control characters escaped, and a file or pipe the text as it is.
 void print_result(const std::string& text);
+// Whether a person reads standard output. A rank cannot tell by itself, since mpirun gives it a terminal either way.
+bool writes_to_person();
+// A table for a person, and otherwise JSON.
+void print_metrics(const Json& metrics);
 
 }  // namespace partita

@@ -89,7 +89,8 @@ int run_actions(const Invocation& call, const Actions& actions) {
                      {.job = &job, .shows_progress = !is_one_prompt, .is_logged = false});
   }
   const RunOutput& output = session.output();
-  if (world.is_root()) print_result(is_one_prompt ? texts_of(output.predictions().front()) : as_text(output.metrics()));
+  if (world.is_root())
+    is_one_prompt ? print_result(texts_of(output.predictions().front())) : print_metrics(output.metrics());
   if (world.is_root() && is_one_prompt && session.checked().folder.chat_template && !job.data.apply_chat_template) {
     suggest_chat(output.predictions().front());
   }

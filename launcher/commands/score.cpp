@@ -85,7 +85,7 @@ int run_score(const Invocation& call) {
   if (folder) begin_one_result(call.world, *folder, describe_job("score", call.job), kMetricsFile, output);
   if (!call.world.is_root()) return 0;
   print_keys_without_effect(call.job, {JobFacts::Command::score});
-  print_result(as_text(metrics));
+  print_metrics(metrics);
   if (output) output->write_results({{kMetricsFile, as_text(metrics)}});
   return 0;
 }

@@ -17,7 +17,8 @@ using Variables = std::map<std::string, std::string>;
 
 // Open MPI passes OMPI_* on by itself.
 constexpr std::string_view kForwardedPrefixes = R"(
-  PARTITA_ NCCL_ CUDA_ CUBLAS UCX_ FI_ OMP_ GOMP_ ONEDNN_ DNNL_ PYTHON HF_ HUGGINGFACE_ HUGGING_FACE_ TRANSFORMERS_)";
+  PARTITA_ NCCL_ CUDA_ CUBLAS UCX_ FI_ OMP_ GOMP_ ONEDNN_ DNNL_ PYTHON HF_ HUGGINGFACE_ HUGGING_FACE_ TRANSFORMERS_
+  WANDB_ MLFLOW_)";
 constexpr std::string_view kForwardedNames = R"(
   PATH LD_LIBRARY_PATH XDG_CACHE_HOME SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE DS_ENV_FILE
   HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy)";

@@ -38,9 +38,9 @@ std::string hostfile_for_mpirun(const std::vector<Host>& hosts) {
 Command mpirun_command(const Launch& launch, const std::vector<std::string>& arguments, RankWork work) {
   std::vector<int> slots;
   for (const Host& host : launch.hosts) slots.insert(slots.end(), host.slots.begin(), host.slots.end());
-  Command command{
-      {"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", std::to_string(slots.size())},
-      launch.environment};
+  Command command{{program_of_wheel("mpirun").value_or("mpirun"), "--allow-run-as-root", "--oversubscribe", "--bind-to",
+                   "none", "-n", std::to_string(slots.size())},
+                  launch.environment};
   std::vector<std::string>& words = command.arguments;
 
   // mpirun reads ":" and some flags even after the program's name, so the user's words travel apart from them.
@@ -58,6 +58,7 @@ Command mpirun_command(const Launch& launch, const std::vector<std::string>& arg
   const bool talks = work == RankWork::conversation || (work == RankWork::program && isatty(STDIN_FILENO) != 0);
   if (!talks) words.insert(words.end(), {"--stdin", "none"});
   if (isatty(STDERR_FILENO) != 0) command.environment.emplace(kTerminalVariable, "1");
+  if (isatty(STDOUT_FILENO) != 0) command.environment.emplace(kTerminalOutputVariable, "1");
   command.environment[kRemoteVariable] = launch.is_remote ? "1" : "0";
   command.environment[kSlotsVariable] = fmt::format("{}", fmt::join(slots, ","));
   if (launch.is_remote) {

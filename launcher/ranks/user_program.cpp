@@ -1,5 +1,6 @@
 #include "launcher/ranks/user_program.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "core/host_limits.h"
@@ -7,6 +8,7 @@
 #include "io/python.h"
 #include "launcher/ranks/spawn.h"
 #include "runtime/job/job.h"
+#include "runtime/report/notices.h"
 #include "runtime/session/origin.h"
 
 namespace partita {
@@ -60,6 +62,7 @@ int launch_program(const CommandLine& line, const std::vector<std::string>& argu
     if (launch.is_remote) launch.environment.emplace("MASTER_ADDR", first == "localhost" ? host_name() : first);
     return spawn_ranks(launch, arguments, RankWork::program);
   }
+  if (is_first_task()) std::ranges::for_each(line.notices, print_note);
   export_place(job.hosts);
   setenv(kLaunchKeysVariable, keys.dump().c_str(), 1);
   forget_handed_arguments();

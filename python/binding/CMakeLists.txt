@@ -2,7 +2,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(partita_binding NB_SUPPRESS_WARNINGS NB_DOMAIN partita conversions.cpp module.cpp)
+nanobind_add_module(partita_binding STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN partita conversions.cpp module.cpp)
 target_include_directories(partita_binding PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(partita_binding PRIVATE PARTITA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(partita_binding PRIVATE partita_library)

@@ -180,6 +180,13 @@ void define_trainer(nb::class_<Trainer> trainer) {
            [](Trainer& self, const Call& call) { return list_arrays(without_gil([&] { return self.logits(call); })); })
       .def("logprobs", [](Trainer& self,
                           const Call& call) { return list_arrays(without_gil([&] { return self.logprobs(call); })); })
+      .def("loglikelihood",
+           [](Trainer& self, const Call& call) {
+             nb::list rows;
+             for (const Likelihood& row : without_gil([&] { return self.loglikelihood(call); }))
+               rows.append(nb::make_tuple(row.log_probability, row.is_greedy));
+             return rows;
+           })
       .def(
           "save_model",
           [](Trainer& self, const std::optional<std::filesystem::path>& folder) {
@@ -191,6 +198,13 @@ void define_trainer(nb::class_<Trainer> trainer) {
       .def("log",
            [](Trainer& self, nb::handle values) { without_gil([&, given = to_json(values)] { self.log(given); }); })
       .def("encode", &Trainer::encode, no_gil)
+      .def("encode_plain", &Trainer::encode_plain, no_gil)
+      .def("apply_chat_template",
+           [](const Trainer& self, nb::handle messages, bool opens_turn) {
+             return without_gil([&, given = to_json(messages)] { return self.apply_chat_template(given, opens_turn); });
+           })
+      .def("describe_model",
+           [](const Trainer& self) { return from_json(without_gil([&] { return self.describe_model(); })); })
       .def(
           "decode", [](const Trainer& self, const std::vector<int32_t>& ids) { return self.decode(ids); }, no_gil)
       .def("keys", [](const Trainer& self) { return from_json(without_gil([&] { return self.keys(); })); })

@@ -3,7 +3,7 @@
 import atexit
 import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -141,6 +141,10 @@ class Trainer:
         """For each row, the log-probability of each label that counts, at `temperature` if that is set."""
         return _call(self._library.logprobs, as_inputs(inputs), keys)
 
+    def loglikelihood(self, inputs: Rows, **keys: Any) -> list[tuple[float, bool]]:
+        """For each row, the log-probability of all its labels, and whether greedy search would choose each of them."""
+        return _call(self._library.loglikelihood, as_inputs(inputs), keys)
+
     def save_model(self, output_dir: str | PathLike[str] | None = None) -> None:
         """Writes a folder that from_pretrained opens."""
         self._library.save_model(output_dir)
@@ -156,11 +160,19 @@ class Trainer:
     # A rank may call the rest alone.
 
     def log(self, logs: Mapping[str, Any]) -> None:
-        """Rank 0's values become a line of log.jsonl, and reach TensorBoard and the report."""
+        """Rank 0's values become a line of log.jsonl, and reach the trackers and the report."""
         self._library.log(logs)
 
-    def encode(self, text: str) -> list[int]:
-        return self._library.encode(text)
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        return self._library.encode(text) if add_special_tokens else self._library.encode_plain(text)
+
+    def apply_chat_template(self, messages: Sequence[Mapping[str, Any]], add_generation_prompt: bool = True) -> str:
+        """Without a generation prompt, the text stops where the last message's content does."""
+        return self._library.apply_chat_template(messages, add_generation_prompt)
+
+    def describe_model(self) -> dict[str, Any]:
+        """What a caller needs to make prompts itself, such as max_length, eos_token_id and the chat_template."""
+        return self._library.describe_model()
 
     def decode(self, token_ids: ArrayLike) -> str:
         """Special tokens and -100 are left out."""

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "model/micro_batch.h"
+
 namespace partita {
 
 int64_t count_scored_tokens(const Example& example, bool has_encoder) {
@@ -21,6 +23,32 @@ std::vector<RowIndices> make_batches(const std::vector<Example>& examples, RowIn
     if (batches.empty() || std::ssize(batches.back()) == most_rows || tokens > most_tokens) {
       batches.emplace_back();
       tokens = tokens_of(index);
+    }
+    batches.back().push_back(index);
+  }
+  return batches;
+}
+
+std::vector<RowIndices> make_batches_by_prompt(const std::vector<Example>& examples, int64_t most_rows,
+                                               int64_t most_tokens) {
+  constexpr int64_t kMostCopies = 4;  // every row still has keys and values for its whole prompt
+  const auto prompt_of = [&](int64_t index) {
+    return sharable_prompt(examples[index].source, examples[index].inputs, examples[index].labels);
+  };
+  RowIndices rows = all_rows(examples);
+  std::ranges::stable_sort(rows, std::ranges::lexicographical_compare, prompt_of);
+  std::vector<RowIndices> batches;
+  int64_t computed = 0;
+  int64_t whole = 0;
+  for (const int64_t index : rows) {
+    const int64_t length = std::ssize(examples[index].inputs);
+    const bool shares = !batches.empty() && std::ranges::equal(prompt_of(index), prompt_of(batches.back().back()));
+    computed += length - (shares ? std::ssize(prompt_of(index)) : 0);
+    whole += length;
+    if (batches.empty() || std::ssize(batches.back()) == most_rows || computed > most_tokens ||
+        whole > kMostCopies * most_tokens) {
+      batches.emplace_back();
+      computed = whole = length;
     }
     batches.back().push_back(index);
   }

@@ -301,8 +301,9 @@ bool RowReader::cut_row(Example& example, std::optional<int64_t> max_length) con
 
 void RowReader::check_lengths(const Example& example) const {
   const int64_t most = most_positions(needs_.spec);
+  const int64_t unread = needs_.scores_choices && !needs_.spec.encoder ? 1 : 0;
   const auto check = [&](const TokenIds& ids, std::string_view what, std::string_view remedy) {
-    if (std::ssize(ids) > most)
+    if (std::ssize(ids) > most + unread)
       throw InputError("{} has {} tokens, and the limit is {}; set {}", what, ids.size(), most, remedy);
   };
   check(example.source, "the source", "max_source_length");

@@ -21,6 +21,7 @@ struct RowNeeds {
   bool last_word = false;
   bool trains = false;
   bool keeps_logits = false;
+  bool scores_choices = false;                // a row may then fill the positions, and have its last label beyond them
   std::optional<int64_t> default_block_size;  // for text alone
   std::optional<SftSettings> sft;
   DataKind kind = DataKind::plain;

@@ -72,7 +72,9 @@ Backend open_backend(World& world, std::optional<int> gpu, bool trains) {
   Backend backend = gpu ? open_gpu(world, *gpu) : open_cpu(world);
   backend.threads = threads_for_rank(world);
   if (!trains) return backend;
-  backend.training_kernels = gpu ? make_cuda_training_kernels(*backend.device) : make_cpu_training_kernels();
+  check_together(world, [&] {
+    backend.training_kernels = gpu ? make_cuda_training_kernels(*backend.device) : make_cpu_training_kernels();
+  });
   backend.host_kernels = make_cpu_training_kernels();
   return backend;
 }

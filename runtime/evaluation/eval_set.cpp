@@ -65,6 +65,7 @@ StoredDataset read_rows(EvalSet& set, const Job& job, const ModelFolder& folder,
   needs.generation = set.generation();
   needs.targets = !settings.request.is_prediction && needs.kind != DataKind::prompts;
   needs.last_word = is_scored && named && named->last_word;
+  needs.scores_choices = settings.request.scores_choices;
   needs.keeps_logits = settings.keeps_logits;
   const bool reports_rows = settings.generation || settings.log_probability_temperature || needs.last_word;
   if (reports_rows && divides_rows(needs.sft)) {

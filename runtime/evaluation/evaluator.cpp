@@ -142,9 +142,12 @@ void Evaluator::finish_rows(const RowIndices& rows) {
 // A source that is encoded again is scored again, with the same result.
 void Evaluator::score(const RowIndices& batch) {
   const std::optional<float> temperature = set_.settings.log_probability_temperature;
+  const MicroBatch rows{.sources = std::vector<TokenIds>(batch.size()),
+                        .inputs = tokens_of(examples_, batch, &Example::inputs),
+                        .labels = tokens_of(examples_, batch, &Example::labels),
+                        .shares_prompts = set_.limits.unshared_tokens > 0};
   const std::vector<LabelScore> scores =
-      engine_.score(tokens_of(examples_, batch, &Example::inputs), tokens_of(examples_, batch, &Example::labels),
-                    temperature.value_or(1));
+      rows.shares_prompts ? engine_.score(rows) : engine_.score(rows.inputs, rows.labels, temperature.value_or(1));
   auto next = scores.begin();
   for (const int64_t index : batch) {
     const Example& example = examples_[index];

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/evaluation/text_metrics.h"
@@ -87,6 +88,29 @@ Json list_scores(const EvalSet& set, const Evaluation& evaluation) {
     scores.back()["logprobs"] = row.log_probabilities;
   }
   return scores;
+}
+
+Json list_hardest_rows(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation) {
+  constexpr size_t kMostRows = 50;
+  const auto loss_of = [&](int64_t index) {
+    const RowResult& row = evaluation.rows[index];
+    return row.loss / static_cast<double>(std::max<int64_t>(count_labels(set.data.examples[index]), 1));
+  };
+  RowIndices order = first_rows(set.data.has_loss ? std::ssize(evaluation.rows) : 0);
+  std::ranges::stable_sort(order, std::greater<>(), loss_of);
+  order.resize(std::min(order.size(), kMostRows));
+  const auto text_of = [&](TokenIds ids) {
+    std::erase(ids, kIgnoredLabel);
+    return folder.tokenizer ? Json(folder.tokenizer->decode(ids)) : Json(ids);
+  };
+  Json rows;
+  for (const int64_t index : order) {
+    const Example& example = set.data.examples[index];
+    rows.push_back(place_of_row(set, index));
+    rows.back().update(
+        Json{{"input", example.input.value_or("")}, {"reference", text_of(example.labels)}, {"loss", loss_of(index)}});
+  }
+  return rows;
 }
 
 Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation,

@@ -20,6 +20,9 @@ Json list_predictions(const EvalSet& set, const ModelFolder& folder, const Evalu
 // scores.jsonl, an object for each row; null unless the labels' log-probabilities are wanted.
 Json list_scores(const EvalSet& set, const Evaluation& evaluation);
 
+// For the report: the few rows with the highest loss for a label, highest first, with their texts. Null without a loss.
+Json list_hardest_rows(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation);
+
 // metrics.json
 Json compute_metrics(const EvalSet& set, const ModelFolder& folder, const Evaluation& evaluation,
                      const Json& predictions);

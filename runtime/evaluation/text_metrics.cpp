@@ -13,6 +13,10 @@ std::string_view trimmed(std::string_view text) { return trim_end(trim_start(tex
 
 }  // namespace
 
+bool matches_exactly(std::string_view prediction, const std::vector<std::string>& references) {
+  return std::ranges::count(references, trimmed(prediction), trimmed) > 0;
+}
+
 Json score_texts(const MetricNames& names, const std::string& prefix, const std::vector<std::string>& predictions,
                  const std::vector<std::vector<std::string>>& references) {
   const auto count = static_cast<double>(predictions.size());
@@ -37,12 +41,8 @@ Json score_texts(const MetricNames& names, const std::string& prefix, const std:
   }
   if (names.exact_match) {
     double matches = 0;
-    for (size_t row = 0; row < predictions.size(); ++row) {
-      const auto is_match = [&](const std::string& reference) {
-        return trimmed(reference) == trimmed(predictions[row]);
-      };
-      if (std::any_of(references[row].begin(), references[row].end(), is_match)) ++matches;
-    }
+    for (size_t row = 0; row < predictions.size(); ++row)
+      matches += matches_exactly(predictions[row], references[row]) ? 1 : 0;
     metrics[prefix + "exact_match"] = matches / count;
   }
   return metrics;

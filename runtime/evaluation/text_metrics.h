@@ -12,4 +12,7 @@ namespace partita {
 Json score_texts(const MetricNames& names, const std::string& prefix, const std::vector<std::string>& predictions,
                  const std::vector<std::vector<std::string>>& references);
 
+// Whether the prediction is one of the references, apart from the white space around them.
+bool matches_exactly(std::string_view prediction, const std::vector<std::string>& references);
+
 }  // namespace partita

@@ -3,12 +3,18 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "runtime/job/deepspeed_keys.h"
+#include "runtime/job/job.h"
 
 namespace partita {
 
 ConfigSection::ConfigSection(Settings values, std::string_view known, std::string name)
     : values_(std::move(values)), name_(std::move(name)) {
-  values_.require_known(split_words(known));
+  values_.require_known(split_words(known), [](std::string_view key) {
+    const std::string place = place_in_deepspeed_config(key);
+    return place.empty() && Job::declarations().find(key) != nullptr ? "in the job, not in its DeepSpeed config"
+                                                                     : place;
+  });
 }
 
 Setting ConfigSection::any_of(const std::vector<std::string_view>& spellings) const {

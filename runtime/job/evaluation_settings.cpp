@@ -49,6 +49,7 @@ EvaluationSettings read_evaluation_settings(const Job& job, const ModelFolder& f
           generation->rules.do_sample ? generation->rules.temperature : stated_temperature(job);
     }
   }
+  if (request.scores_choices) settings.log_probability_temperature = 1;
   settings.keeps_logits = request.wants_logits && !settings.is_loss_only && !settings.generation;
   settings.batch_eval_metrics = request.wants_logits && keys.batch_eval_metrics.value();
   return settings;

@@ -19,6 +19,8 @@ struct EvaluationRequest {
   bool may_generate = true;
   bool wants_logits = false;             // unless it generates
   bool wants_log_probabilities = false;  // whatever the keys say
+  // The rows are answers to choose among. Those with one prompt compute it once, and the temperature is 1.
+  bool scores_choices = false;
   HeldLogits held_logits = HeldLogits::one_row;
   std::optional<std::string> metric_prefix;
   int64_t steps = 0;  // that the model has taken, if they are to change its samples

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/job/deepspeed_keys.h"
 #include "runtime/job/trl_forms.h"
 
 namespace partita {
@@ -67,7 +68,11 @@ const Key* Job::find(std::string_view spelling) const {
 void Job::refuse_unknown_keys() const {
   std::vector<std::string_view> known;
   for (const Key* key : keys_) known.insert(known.end(), key->spellings().begin(), key->spellings().end());
-  for (const Settings& layer : layers_) layer.require_known(known);
+  const auto place_of = [](std::string_view key) {
+    const std::string place = place_in_deepspeed_config(key);
+    return place.empty() ? place : place + " of the config that the key deepspeed names";
+  };
+  for (const Settings& layer : layers_) layer.require_known(known, place_of);
 }
 
 Json Job::stated() const {

@@ -20,6 +20,7 @@ struct JobFacts {
     verify,
     score,
     compare,
+    doctor,
     export_model,
     script,
     call
@@ -88,6 +89,7 @@ struct JobFacts {
   bool is(Commands... commands) const {
     return ((command == commands) || ...);
   }
+  bool has_ranks() const { return runs_model || is(Command::doctor); }
   // It writes a run's results, logs and progress.
   bool has_session() const {
     return is(Command::evaluate, Command::generate, Command::train, Command::run, Command::script);

@@ -3,16 +3,10 @@
 #include <algorithm>
 
 #include "runtime/job/config_section.h"
+#include "runtime/job/deepspeed_keys.h"
 
 namespace partita {
 namespace {
-
-constexpr std::string_view kOffloadParamKeys = "buffer_count buffer_size device max_in_cpu nvme_path pin_memory";
-constexpr std::string_view kOffloadOptimizerKeys = R"(
-  buffer_count cpuadam_cores_perc device fast_init nvme_path pin_memory pipeline pipeline_read pipeline_write ratio
-  super_offload)";
-constexpr std::string_view kAioKeys =
-    "block_size intra_op_parallelism overlap_events queue_depth single_submit thread_count use_gds";
 
 void read_count(const Setting& setting, int64_t& count) { count = count_of(setting, count, count); }
 

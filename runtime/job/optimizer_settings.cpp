@@ -1,11 +1,9 @@
 #include "runtime/job/optimizer_settings.h"
 
+#include "runtime/job/deepspeed_keys.h"
+
 namespace partita {
 namespace {
-
-constexpr std::string_view kParameterKeys = R"(
-  adam_w_mode amsgrad betas bias_correction eps foreach fp32_optimizer_states fused lr max_grad_norm set_grad_none
-  torch_adam weight_decay)";
 
 const ConfigSection& optimizer_section(const ConfigSection& config) {
   return config.section("optimizer", "legacy_fusion params type");

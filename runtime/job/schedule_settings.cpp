@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "io/config_file.h"
+#include "runtime/job/deepspeed_keys.h"
 #include "runtime/job/optimizer_settings.h"
 
 namespace partita {
@@ -13,10 +14,6 @@ using Shape = LearningRate::Shape;
 // What DeepSpeed takes for a key that its config leaves out.
 constexpr double kDeepSpeedRate = 1e-3;
 constexpr int64_t kDeepSpeedWarmup = 1000;
-
-constexpr std::string_view kSchedulerKeys = R"(
-  cos_min_ratio last_batch_iteration total_num_steps warmup_max_lr warmup_min_lr warmup_min_ratio warmup_num_steps
-  warmup_type)";
 
 // Returns the key that decides. A warmup_steps above 0 beats warmup_ratio, and is itself a ratio if under 1.
 Setting read_job_warmup(const OptimizerKeys& keys, LearningRate& rate) {

@@ -17,6 +17,11 @@ struct Axis {
   double from = 0;
   double to = 0;
 
+  void cover(double value) {
+    least = std::min(least, value);
+    most = std::max(most, value);
+  }
+
   double at(double value) const {
     return most > least ? from + (value - least) / (most - least) * (to - from) : (from + to) / 2;
   }
@@ -43,12 +48,16 @@ std::string rule(double x1, double y1, double x2, double y2) {
   return fmt::format(R"(<line x1="{:.1f}" y1="{:.1f}" x2="{:.1f}" y2="{:.1f}"/>)", x1, y1, x2, y2);
 }
 
-std::string figure(const std::string& title, const std::string& detail, int width, int height,
+std::string caption(const std::string& title, const std::string& detail, std::string_view style = "") {
+  return fmt::format(R"(<b class="{}">{}</b> <span>{}</span> )", style, escaped(title), escaped(detail));
+}
+
+std::string figure(const std::string& title, const std::string& captions, int width, int height,
                    const std::string& shapes) {
   return fmt::format(
-      R"(<figure><figcaption><b>{0}</b> <span>{1}</span></figcaption><svg viewBox="0 0 {2} {3}" role="img" aria-label="{0}">{4}</svg></figure>)"
+      R"(<figure><figcaption>{1}</figcaption><svg viewBox="0 0 {2} {3}" role="img" aria-label="{0}">{4}</svg></figure>)"
       "\n",
-      escaped(title), escaped(detail), width, height, shapes);
+      escaped(title), captions, width, height, shapes);
 }
 
 // Of each run of points, the least and the greatest, so that no spike is lost.
@@ -67,14 +76,19 @@ std::vector<CurvePoint> thinned(const std::vector<CurvePoint>& points) {
 
 }  // namespace
 
-std::string draw_curve(const std::string& title, const std::vector<CurvePoint>& points) {
-  constexpr int kWidth = 360;
-  constexpr int kHeight = 190;
+std::string draw_curves(std::span<const Curve> curves, bool wide) {
   constexpr size_t kMostDots = 40;
-  const auto [first, last] = std::ranges::minmax(points, {}, &CurvePoint::step);
-  const auto [low, high] = std::ranges::minmax(points, {}, &CurvePoint::value);
-  const Axis across{first.step, last.step, 58, kWidth - 16};
-  const Axis up{low.value, high.value, kHeight - 30, 10};
+  constexpr size_t kColours = 4;  // in page.css
+  const int width = wide ? 1100 : 360;
+  const int height = wide ? 280 : 190;
+  Axis across{INFINITY, -INFINITY, 58, width - 16.0};
+  Axis up{INFINITY, -INFINITY, height - 30.0, 10};
+  for (const Curve& curve : curves) {
+    for (const auto& [step, value] : curve.points) {
+      across.cover(step);
+      up.cover(value);
+    }
+  }
 
   std::string shapes;
   for (const double value : up.ticks()) {
@@ -82,16 +96,24 @@ std::string draw_curve(const std::string& title, const std::vector<CurvePoint>& 
               label(across.from - 8, up.at(value) + 4, "end", fmt::format("{:.6g}", value));
   }
   for (const double step : across.ticks(1))
-    shapes += label(across.at(step), kHeight - 8, "middle", fmt::format("{:.0f}", step));
-  std::string path;
-  for (const auto& [step, value] : thinned(points)) {
-    path += fmt::format("{:.1f},{:.1f} ", across.at(step), up.at(value));
-    if (points.size() > kMostDots) continue;
-    shapes += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"><title>step {:.0f}: {:.6g}</title></circle>)",
+    shapes += label(across.at(step), height - 8, "middle", fmt::format("{:.0f}", step));
+  std::string captions;
+  for (size_t index = 0; index < curves.size(); ++index) {
+    const auto& [name, points] = curves[index];
+    const std::string style = fmt::format("curve{}", index % kColours);
+    captions += caption(name, fmt::format("{:.5g} at step {:.0f}", points.back().value, points.back().step),
+                        curves.size() > 1 ? style : "");
+    std::string path;
+    std::string dots;
+    for (const auto& [step, value] : thinned(points)) {
+      path += fmt::format("{:.1f},{:.1f} ", across.at(step), up.at(value));
+      if (points.size() > kMostDots) continue;
+      dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"><title>step {:.0f}: {:.6g}</title></circle>)",
                           across.at(step), up.at(value), step, value);
+    }
+    shapes += fmt::format(R"(<g class="{}">{}<polyline points="{}"/></g>)", style, dots, path);
   }
-  return figure(title, fmt::format("{:.5g} at step {:.0f}", points.back().value, points.back().step), kWidth, kHeight,
-                fmt::format(R"({}<polyline points="{}"/>)", shapes, path));
+  return figure(curves.front().name, captions, width, height, shapes);
 }
 
 std::string draw_pass(const Timeline::Span& pass, std::span<const Timeline::Span> spans) {
@@ -124,8 +146,8 @@ std::string draw_pass(const Timeline::Span& pass, std::span<const Timeline::Span
   const double computing = draw_lane(Timeline::Lane::compute, "compute", 5);
   const double gathering = draw_lane(Timeline::Lane::gathers, "gathers", 35);
   return figure(pass.name,
-                fmt::format("{:.4g} ms; compute runs for {:.0f}% of it, and gathers for {:.0f}%", milliseconds,
-                            100 * computing, 100 * gathering),
+                caption(pass.name, fmt::format("{:.4g} ms; compute runs for {:.0f}% of it, and gathers for {:.0f}%",
+                                               milliseconds, 100 * computing, 100 * gathering)),
                 kWidth, kHeight, shapes);
 }
 

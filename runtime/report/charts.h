@@ -14,8 +14,14 @@ struct CurvePoint {
   double value = 0;
 };
 
-// `points` are finite, and there is at least one.
-std::string draw_curve(const std::string& title, const std::vector<CurvePoint>& points);
+// Its points are finite, and there is at least one.
+struct Curve {
+  std::string name;
+  std::vector<CurvePoint> points;
+};
+
+// One chart. A `wide` one takes the page's width.
+std::string draw_curves(std::span<const Curve> curves, bool wide = false);
 
 // One pass, and the compute and gathers that fall within it.
 std::string draw_pass(const Timeline::Span& pass, std::span<const Timeline::Span> spans);

@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // The subfolders in which other commands leave their results beside a training run.
-constexpr std::array kOtherCommands{"evaluate", "generate", "score", "bench"};
+constexpr std::array kOtherCommands{"evaluate", "generate", "score", "bench", "doctor"};
 
 }  // namespace
 
@@ -49,7 +49,7 @@ void delete_replaced_results(const fs::path& folder) {
   const fs::path replaced = folder / kReplacedResults;
   if (!fs::is_directory(replaced)) return;
   for (const std::string& name : result_names()) fs::remove(replaced / name);
-  for (const char* name : {kLogFile, JobRecord::kFileName}) fs::remove(replaced / name);
+  for (const char* name : {kLogFile, kClusterFile, JobRecord::kFileName}) fs::remove(replaced / name);
   std::error_code ignored;
   fs::remove(replaced, ignored);
 }

@@ -49,8 +49,8 @@ bool holds_training_metrics(const fs::path& folder) { return has_field(folder / 
 
 const std::vector<std::string>& result_names() {
   static const std::vector<std::string> names{
-      kMetricsFile,   kBenchFile,    "compare.xml",       "compare.md",
-      "report.json",  "report.html", "predictions.jsonl", "eval_predictions.jsonl",
+      kMetricsFile,   kBenchFile,  "compare.xml",       "compare.md",
+      "report.json",  kPageFile,   "predictions.jsonl", "eval_predictions.jsonl",
       "scores.jsonl", "trace.json"};
   return names;
 }

@@ -13,6 +13,8 @@ namespace partita {
 constexpr const char* kLogFile = "log.jsonl";
 constexpr const char* kMetricsFile = "metrics.json";
 constexpr const char* kBenchFile = "bench.json";
+constexpr const char* kClusterFile = "cluster.json";
+constexpr const char* kPageFile = "report.html";
 // An earlier job's results wait in this subfolder until the new job's work is whole.
 constexpr const char* kReplacedResults = "replaced-results";
 

@@ -235,7 +235,7 @@ void OutputFolder::take_over(const fs::path& folder, bool with_log) {
   set_results_aside(folder, names);
   if (record_.keeps_earlier_run) set_other_commands_aside(folder);
   record_.keeps_earlier_results = fs::exists(folder / kReplacedResults);
-  record_.files.clear();
+  record_.files.assign(record_.history ? 1 : 0, kPageFile);  // which training writes as it goes
   write_file_atomically(folder / JobRecord::kFileName, record_.text());
   sync_folder(folder);
 }
@@ -258,6 +258,11 @@ void OutputFolder::write_results(FileContents files) {
   files.emplace(files.begin(), JobRecord::kFileName, record_.text());
   write_files_together(place.folder, files);
   if (!trains()) delete_replaced_results(place.folder);
+}
+
+void OutputFolder::write_page(const std::string& page) const {
+  require_own();
+  write_file_atomically(path_ / kPageFile, page);
 }
 
 void OutputFolder::commit_checkpoint(int64_t step, std::optional<int64_t> best, std::optional<int64_t> limit) {

@@ -62,6 +62,8 @@ class OutputFolder {
 
   // Writes all of the files or none. The last one marks the job as finished.
   void write_results(FileContents files);
+  // While training runs. It replaces the page alone, and marks nothing as finished.
+  void write_page(const std::string& page) const;
   // Makes the partial folder of `step` its checkpoint, and then deletes the oldest beyond `limit`, but not `best`.
   // Another thread may call it while the main one uses the const methods.
   void commit_checkpoint(int64_t step, std::optional<int64_t> best, std::optional<int64_t> limit);
@@ -69,6 +71,7 @@ class OutputFolder {
   void write_model(const ModelToExport& model, DType dtype);
 
   const std::filesystem::path& path() const { return path_; }
+  const Json& settings() const { return job_.settings; }
   bool trains() const { return history_.has_value(); }
   // These three are for a job that trains, and the same on every rank.
   const RunHistory& history() const { return history_.value(); }

@@ -69,7 +69,8 @@ std::vector<std::string> without_effect_in_any_call(const Job& job) {
   std::vector<std::string> spellings = job.without_effect({.command = JobFacts::Command::script});
   std::erase_if(spellings, [&](const std::string& spelling) {
     const Key* key = job.find(spelling);
-    return key != &job.output.report_to && &key->group() != &job.idle && &key->group() != &job.guarded;
+    return key != &job.output.report_to && key != &job.output.run_name && &key->group() != &job.idle &&
+           &key->group() != &job.guarded;
   });
   return spellings;
 }

@@ -14,6 +14,7 @@ void Outcome::append(Outcome next) {
   metrics.update(next.metrics);
   for (Json& row : next.predictions) predictions.push_back(std::move(row));
   for (Json& row : next.scores) scores.push_back(std::move(row));
+  for (Json& row : next.hardest_rows) hardest_rows.push_back(std::move(row));
   add_work(work, next.work);
 }
 
@@ -45,6 +46,7 @@ Outcome Measurement::finish() && {
   if (world_.is_root()) {
     outcome.predictions = list_predictions(set_, folder_, evaluation);
     outcome.scores = list_scores(set_, evaluation);
+    outcome.hardest_rows = list_hardest_rows(set_, folder_, evaluation);
     outcome.metrics = compute_metrics(set_, folder_, evaluation, outcome.predictions);
   }
   const bool scores_at_once = has_user_metrics_ && !scores_each_round_;

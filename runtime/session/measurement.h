@@ -21,8 +21,9 @@ struct MeasurementOptions {
 struct Outcome {  // NOLINT(bugprone-exception-escape): destroying a JSON value may allocate
   Json metrics;
   EvalPrediction arrays;  // if they were wanted
-  Json predictions;       // on rank 0, like the next
+  Json predictions;       // on rank 0, like the next two
   Json scores;
+  Json hardest_rows;
   Json work;  // for report.json
 
   // Adds the results of an evaluation's next set.

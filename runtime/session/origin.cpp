@@ -136,7 +136,9 @@ std::optional<int> take_place(World& world, const Job& job) {
   log_for_rank(fmt::format("rank {} of {} on {}, slot {}, process {}, device {}", placement.rank, placement.size,
                            host_name(), given.value_or(placement.local_rank), getpid(),
                            gpu ? fmt::format("cuda:{}", *gpu) : "cpu"));
-  bind_cores(world, job.ranks);
+  const std::string near =
+      read_together(world, [&] { return gpu ? cores_near_device(describe_gpu(*gpu).bus_id) : std::string(); });
+  bind_cores(world, job.ranks, near);
   return gpu;
 }
 

@@ -14,6 +14,8 @@ namespace partita {
 constexpr const char* kSlotsVariable = "PARTITA_SLOTS";
 constexpr const char* kRemoteVariable = "PARTITA_REMOTE";
 constexpr const char* kLaunchKeysVariable = "PARTITA_LAUNCH_KEYS";
+// It sets this one if its own standard output is a terminal.
+constexpr const char* kTerminalOutputVariable = "PARTITA_STDOUT_IS_TERMINAL";
 
 constexpr const char* kPipeNeedsRank = "it is a pipe of the host that runs the command, which has no rank; name a file";
 

@@ -40,4 +40,15 @@ auto guarded(Work work) {
   }
 }
 
+// The same for a call that one rank may make alone. If that is refused, the others go on.
+template <typename Work>
+auto guarded_alone(Work work) {
+  const std::lock_guard lock(library_mutex());
+  try {
+    return work();
+  } catch (const InputError& error) {
+    throw BadInput(error.what());
+  }
+}
+
 }  // namespace partita

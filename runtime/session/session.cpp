@@ -7,6 +7,7 @@
 #include "runtime/report/resuming.h"
 #include "runtime/report/run_report.h"
 #include "runtime/session/job_description.h"
+#include "runtime/session/resolved_keys.h"
 #include "runtime/session/same_job.h"
 #include "text/tokenizer/decoding_stream.h"
 
@@ -74,6 +75,17 @@ void Session::open_logs(const std::optional<std::filesystem::path>& folder) {
   open_rank_logs(world_, job_.ranks, folder);
 }
 
+void Session::start_trackers() {
+  output_.start_trackers([&] { return resolved_keys(job_, checked_, world_.placement()); });
+}
+
+void Session::refresh_page() {
+  const Moment now = moment();
+  output_.refresh_page(
+      folder_.value(), *model_->existing_engine(), model_->plans(),
+      fmt::format("step {}{}", now.steps, now.total_steps > 0 ? fmt::format(" of {}", now.total_steps) : ""));
+}
+
 void Session::begin_results() {
   if (folder_ && !results_folder_) open_logs(results_folder_ = begin_results_in(world_, *folder_));
 }
@@ -91,6 +103,7 @@ OutputFolder& Session::begin_training() {
   const std::vector<Json> kept = folder.begin_training(resumption);
   output_.start_log(folder.path() / kLogFile, kept);
   open_logs(results_folder_ = folder.path());
+  start_trackers();
   if (!resumption) return folder;
   notices_.add(fmt::format("resuming from {}", resumption->checkpoint.folder().string()));
   for (const std::string& each : resumption->differences)
@@ -216,7 +229,7 @@ void Session::keep_evaluation(const EvalSets& sets, Outcome& outcome) {
         training_.loop != nullptr ? training_.loop->row_tokens() : earlier_tokens;
   }
   output_.keep_evaluation(sets.front()->settings, outcome.metrics, std::move(outcome.predictions),
-                          std::move(outcome.scores), std::move(outcome.work));
+                          std::move(outcome.scores), std::move(outcome.hardest_rows), std::move(outcome.work));
 }
 
 bool Session::learn_turn_end() {
@@ -229,6 +242,7 @@ void Session::announce_evaluation(const Json& metrics) {
   const TrainerEvent now = event_of(TrainerEvent::Kind::log, {});
   Json line{{"step", now.step}, {"epoch", now.epoch}};
   line.update(metrics);
+  start_trackers();
   output_.log(line);
   if (training_.progress) training_.progress->interject(describe_evaluation(line));
   notify(TrainerEvent::Kind::log, line);
@@ -244,6 +258,7 @@ void Session::notify(TrainerEvent::Kind kind, const Json& values) {
 void Session::log(const Json& values) {
   Json line{{"step", event_of(TrainerEvent::Kind::log, {}).step}};
   line.update(values);
+  start_trackers();
   output_.log(line);
   if (user_.callback) user_.callback(event_of(TrainerEvent::Kind::log, line), training_.control);
 }
@@ -273,7 +288,7 @@ void Session::write_results() {
   // metrics.json marks a finished job, so an evaluation that a callback makes waits for the end of training.
   if (!folder_ || training_.is_running) return;
   const BackendUse use(model_->backend());
-  FileContents files = output_.files(*model_->existing_engine(), model_->plans());
+  FileContents files = output_.files(*model_->existing_engine(), model_->plans(), folder_->settings());
   if (world_.is_root()) folder_->write_results(std::move(files));
   unfinished_.discard();
 }

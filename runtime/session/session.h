@@ -73,6 +73,8 @@ class Session {
   // report.json so far; null until the weights are read.
   Json report() const;
   void write_results();
+  // Not collective. Between training steps, it keeps report.html up to date.
+  void refresh_page();
 
   World& world() const { return world_; }
   const Job& job() const { return job_; }
@@ -90,6 +92,8 @@ class Session {
   TrainingStatus& training() { return training_; }
 
  private:
+  // Not before there is something to log, so that a job that is refused, or loaded again, leaves no empty run.
+  void start_trackers();
   void reserve(const EvalSet& set);
   Outcome measure(const EvalSet& set, const EvaluationOptions& options);
   RowJournal* open_journal(const EvalSet& set, const EvaluationOptions& options);

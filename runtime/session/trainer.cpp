@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "comm/agreement.h"
 #include "runtime/evaluation/metrics.h"
 #include "runtime/job/languages.h"
 #include "runtime/session/call_keys.h"
+#include "runtime/session/model_texts.h"
 #include "runtime/session/origin.h"
 #include "runtime/session/ranks.h"
 #include "runtime/session/resolved_keys.h"
@@ -366,6 +368,18 @@ std::vector<Array> Trainer::logprobs(const Call& call) {
   });
 }
 
+std::vector<Likelihood> Trainer::loglikelihood(const Call& call) {
+  return guarded([&] {
+    const State::Use use{.name = "loglikelihood", .request = {.may_generate = false, .scores_choices = true}};
+    std::vector<Likelihood> rows;
+    for (const RowResult& row : state_->score_rows(use, call).rows) {
+      rows.push_back({std::accumulate(row.log_probabilities.begin(), row.log_probabilities.end(), 0.0),
+                      row.tokens.likeliest == row.tokens.labels});
+    }
+    return rows;
+  });
+}
+
 void Trainer::save_model(const std::filesystem::path& folder) {
   guarded([&] {
     state_->agree("save_model");
@@ -397,14 +411,25 @@ void Trainer::log(const Json& values) {
 }
 
 std::vector<int32_t> Trainer::encode(const std::string& text) const {
-  const std::lock_guard lock(library_mutex());
-  const Tokenizer& tokenizer = state_->tokenizer();
-  const Languages languages(state_->session().job().data, &tokenizer);
-  try {
+  return guarded_alone([&] {
+    const Tokenizer& tokenizer = state_->tokenizer();
+    const Languages languages(state_->session().job().data, &tokenizer);
     return tokenizer.encode(languages.source_text(text), {}, languages.source_role()).ids;
-  } catch (const InputError& error) {
-    throw BadInput(error.what());  // one rank may call this alone, so the others go on
-  }
+  });
+}
+
+std::vector<int32_t> Trainer::encode_plain(const std::string& text) const {
+  return guarded_alone([&] { return state_->tokenizer().encode_plain(text); });
+}
+
+std::string Trainer::apply_chat_template(const Json& messages, bool add_generation_prompt) const {
+  return guarded_alone([&] {
+    return render_messages(state_->job(), state_->session().checked().folder, messages, add_generation_prompt);
+  });
+}
+
+Json Trainer::describe_model() const {
+  return guarded_alone([&] { return describe_for_callers(state_->session().checked().folder); });
 }
 
 std::string Trainer::decode(std::span<const int32_t> ids) const {

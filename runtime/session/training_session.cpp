@@ -112,6 +112,7 @@ bool TrainingSession::run_loop(const StopRequest& must_stop) {
       case Event::before_step:
         if (poll(must_stop)) return false;
         session_.model().train_step();  // an evaluation or a callback may have changed the plan
+        session_.refresh_page();
         session_.training().checkpoint_of_weights.reset();
         break;
       case Event::step_end:
@@ -242,6 +243,7 @@ Json TrainingSession::step(const std::optional<RowSource>& rows, std::optional<d
   Recipe& recipe = rows && data.kind == DataKind::plain ? supervised : session_.recipe();
   if (loop.take_callers_step(recipe, rows ? &data : nullptr, learning_rate)) log_step();
   keep_metrics();
+  session_.refresh_page();
   return loop.describe_step();
 }
 

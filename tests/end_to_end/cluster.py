@@ -35,6 +35,12 @@ class Cluster:
     local: Path  # a folder that the hosts do not share
     local_of_second: Path  # what worker-1 has at that path
     logins: Path  # the arguments of each ssh
+    holders: tuple  # a process on each host
+
+    def slow_down(self, rate):
+        """The cable then carries `rate` each way, as tc spells it."""
+        for holder in self.holders:
+            set_up(holder, *f"tc qdisc replace dev eth0 root tbf rate {rate} burst 128kb latency 50ms".split())
 
 
 def inside(holder):
@@ -83,4 +89,4 @@ def two_hosts(folder):
         (tools / "ssh").write_text(SSH.format(logins=folder / "logins", holders=(first, second)))
         (tools / "ssh").chmod(0o755)
         enter = [*inside(first), "--wd=.", "env", f"PATH={tools}:{os.environ['PATH']}", NO_GRACE]
-        yield Cluster(enter, local, local_of_second, folder / "logins")
+        yield Cluster(enter, local, local_of_second, folder / "logins", (first, second))

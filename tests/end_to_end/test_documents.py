@@ -58,7 +58,7 @@ def readme_section(heading):
 
 
 def figures(text):
-    return set(re.findall(r"(\d[\d,.]*)\s(ms|s|GiB)\b", text))
+    return set(re.findall(r"(\d[\d,.]*)\s(ms|s|GiB|tokens/s)\b", text))
 
 
 def commands_in(block):
@@ -212,7 +212,7 @@ def test_the_readme_lists_every_page():
 def test_the_readme_repeats_only_figures_of_the_performance_page():
     """The figures in a row of its table must also share a row there."""
     page = (REPO / "docs" / "performance.md").read_text(encoding="utf-8")
-    speed = readme_section("Speed")
+    speed = (REPO / "README.md").read_text(encoding="utf-8").split("\n## ")[0] + readme_section("Speed")
     assert figures(speed) and figures(speed) <= figures(page)
     for row in re.findall(r"^\|.*", speed, re.MULTILINE):
         assert any(figures(row) <= figures(line) for line in page.splitlines()), row

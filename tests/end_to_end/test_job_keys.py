@@ -181,7 +181,7 @@ def test_every_declared_key_is_in_the_help_and_is_used():
     folder = REPO / "runtime" / "job"
     members = dict(re.findall(r"const (\w+Keys) (\w+)\{", (folder / "job.h").read_text()))
     sources = [path.read_text() for part in ("runtime", "launcher") for path in (REPO / part).rglob("*.cpp")]
-    helped = set(re.findall(r"^  --(\w+)", run(PARTITA, "--help").stdout, re.MULTILINE))
+    helped = set(re.findall(r"^  --(\w+)", run(PARTITA, "help", "keys").stdout, re.MULTILINE))
     headers = "".join(path.read_text() for path in (folder / "keys").glob("*.h"))
     declared = set()
     for group, body in re.findall(r"^struct (\w+) : KeyGroup \{(.*?)^\};", headers, re.MULTILINE | re.DOTALL):

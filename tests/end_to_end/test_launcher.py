@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from models import FAMILIES
 from oracle import assert_matches
 from safetensors.torch import load_file, save_file
 from support import HANG_SECONDS, MPIRUN, PARTITA, evaluate, flags, run, the_error, zero3
@@ -121,6 +122,13 @@ def test_bench_runs_a_workload_from_a_file(tmp_path, keeps_prompts, prefills):
     assert report["prefilled_tokens"] == prefills * (32 + 3 * 4)
     (tmp_path / "workload.json").write_text(json.dumps(workload | {"source_tokens": 0, "prefix_tokens": 0}))
     assert "source_tokens is 0" in the_error(run(PARTITA, "bench", tmp_path / "workload.json"), 2)
+
+
+def test_a_decoder_only_workload_trains_on_its_prompts_too(tmp_path):
+    workload = {"model": FAMILIES["llama"], "source_tokens": 9, "target_tokens": 5}
+    (tmp_path / "workload.json").write_text(json.dumps(workload | {"job": {"do_train": True, "device": "cpu"}}))
+    result = run(PARTITA, "bench", tmp_path / "workload.json", "--warmup", 0, "--steps", 1)
+    assert json.loads(result.stdout)["report"]["tokens"] == {"trained": 8 * (9 + 5 - 1)}
 
 
 def test_help_and_unknown_commands():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections import defaultdict
 from html.parser import HTMLParser
@@ -9,7 +10,9 @@ from itertools import pairwise
 
 import pytest
 from models import TINY, write_model
-from support import BIN, FLAN, PARTITA, evaluate, flags, model_folder, run, write_rows
+from rouge_score.rouge_scorer import RougeScorer
+from script_support import needs_package, run_script
+from support import BIN, DEMO_ROWS, FLAN, PARTITA, evaluate, flags, model_folder, read_rows, run, write_rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training_support import split, train
 
@@ -37,6 +40,10 @@ class Page(HTMLParser):
         return [attributes for tag, attributes in self.tags if tag == name]
 
 
+def shown_rows(folder):
+    return list(map(int, re.findall(r"<tr><td>(\d+)</td>", (folder / "report.html").read_text(encoding="utf-8"))))
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, tiny, tiny_training, device):
     """Two ranks that gather every unit as they need it."""
@@ -60,11 +67,15 @@ def with_markup(tmp_path_factory):
 def test_the_page_draws_the_run(trained):
     page = Page(trained.folder)
     figures = [each["aria-label"] for each in page.all("svg")]
-    assert figures[:4] == ["loss", "grad_norm", "learning_rate", "eval_loss"] and sorted(figures[-4:]) == sorted(PASSES)
-    heights = [float(point.split(",")[1]) for point in page.all("polyline")[0]["points"].split()]
-    losses = trained.logged("loss")
-    expected = [10 + 150 * (max(losses) - loss) / (max(losses) - min(losses)) for loss in losses]
+    assert figures[0] == "loss" and "eval_loss" not in figures and sorted(figures[-4:]) == sorted(PASSES)
+    assert figures.index("eval_gen_len") < figures.index("grad_norm")
+    # Both losses are on one scale.
+    heights = [float(point.split(",")[1]) for line in page.all("polyline")[:2] for point in line["points"].split()]
+    losses = trained.logged("loss") + trained.logged("eval_loss")
+    expected = [10 + 240 * (max(losses) - loss) / (max(losses) - min(losses)) for loss in losses]
     assert heights == pytest.approx(expected, abs=0.06)
+    assert page.texts[page.texts.index("training.max_steps") + 1] == "10"
+    assert not any(meta.get("http-equiv") == "refresh" for meta in page.all("meta"))
     assert {each["class"] for each in page.all("rect")} == {"compute", "gathers"}
     assert f"{trained.metrics['eval_loss']:.6g}" in page.texts
 
@@ -75,13 +86,49 @@ def test_the_page_draws_the_run(trained):
     assert 2 * trained.report["shard_bytes"] * 0.9 < memory["optimizer"] < 2 * memory["weights"] * 1.1
 
 
+def test_the_worst_predictions_come_first(tmp_path):
+    keys = {"model_name_or_path": model_folder(FLAN), "validation_file": DEMO_ROWS, "max_eval_samples": 6}
+    outputs = evaluate(tmp_path, **keys, predict_with_generate=True, max_new_tokens=12, device="cpu")
+    scorer = RougeScorer(["rougeL"], use_stemmer=True)
+    scores = [scorer.score(row["reference"], row["prediction"])["rougeL"].fmeasure for row in outputs.predictions]
+    assert shown_rows(tmp_path) == sorted(range(6), key=scores.__getitem__) != list(range(6))
+
+
+def test_without_predictions_the_rows_of_highest_loss_are_shown(tmp_path, tiny):
+    evaluate(tmp_path, **tiny.job | {"predict_with_generate": False, "logprobs": True})
+    means = [sum(row["logprobs"]) / len(row["logprobs"]) for row in read_rows(tmp_path / "scores.jsonl")]
+    assert shown_rows(tmp_path) == sorted(range(len(means)), key=means.__getitem__)
+
+
+@needs_package
+def test_the_page_is_written_while_training_runs_and_counts_offload(tmp_path, tiny_training):
+    body = """
+        class Copy(partita.TrainerCallback):
+            def on_step_end(self, args, state, control, **kwargs):
+                if state.global_step == 2 and state.is_world_process_zero:
+                    assert not Path("out/metrics.json").exists()
+                    Path("report.html").write_bytes(Path("out/report.html").read_bytes())
+        trainer = partita.Trainer(**given, output_dir="out", callbacks=[Copy()])
+        trainer.train()
+        answer(trainer, trainer.report()["memory_bytes"])
+    """
+    offload = {"deepspeed": {"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}}}}
+    memory = run_script(tmp_path, body, tiny_training[1] | offload, ranks=2)
+    page = Page(tmp_path)
+    assert "2 ranks on CPU, in fp32. Training had reached step 1 of 10 when this page was written." in page.texts
+    assert {"http-equiv": "refresh", "content": "30"} in page.all("meta")
+    widths = [float(bar["style"][6:-1]) for bar in page.all("div") if bar.get("class") == "bar host"]
+    totals = [(sum(kind.values()), kind["host"]) for kind in memory.values() if any(kind.values())]
+    assert widths == pytest.approx([100 * host / max(totals)[0] for _, host in totals], abs=0.06) and any(widths)
+
+
 def test_users_text_stays_text(with_markup):
     page = Page(with_markup[0])
     assert not any(tag in ("script", "img", "link") or {"src", "href"} & set(more) for tag, more in page.tags)
     assert all(text in page.texts and f"{text}\n\nanother" in page.texts for text in MARKUP)
     assert str(with_markup[0] / "<b>model") in page.texts
     assert "é" * 2000 + "…" in page.texts
-    assert any(text.startswith("The first 200 of 203 rows") for text in page.texts)
+    assert any(text.startswith("The worst 200 of 203 rows") for text in page.texts)
 
 
 @pytest.mark.slow
@@ -141,9 +188,9 @@ def test_tensorboard_reads_the_log(trained):
 
 
 def test_other_trackers_are_named(tmp_path, tiny):
-    outputs = evaluate(tmp_path, **tiny.job, report_to=["wandb", "TensorBoard"], logging_dir=tmp_path / "events")
-    assert len(outputs.notes) == 1 and outputs.notes[0].endswith("and not wandb")
+    outputs = evaluate(tmp_path, **tiny.job, report_to=["comet_ml", "TensorBoard"], logging_dir=tmp_path / "events")
+    assert len(outputs.notes) == 1 and outputs.notes[0].endswith("no effect here: comet_ml")
     (event,) = EventAccumulator(str(tmp_path / "events")).Reload().Scalars("eval/loss")
     assert event.value == pytest.approx(outputs.metrics["eval_loss"])
-    assert evaluate(tmp_path, **tiny.job, report_to="wandb").notes[0].endswith("no effect here: report_to")
+    assert evaluate(tmp_path, **tiny.job, report_to="comet_ml").notes[0].endswith("no effect here: report_to")
     assert not (tmp_path / "runs").exists()

@@ -56,7 +56,7 @@ def test_every_key_of_deepspeed_is_known_and_no_other(sections, source, class_na
 
     keys = declared_fields(DEEPSPEED / source, class_name)
     settings(job(keys))
-    assert f'the nearest valid one is "{keys[0]}"' in ask(job([keys[0] + "x"]))["error"]
+    assert f'did you mean "{keys[0]}"' in ask(job([keys[0] + "x"]))["error"]
 
 
 def stated(config, path):

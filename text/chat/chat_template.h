@@ -54,6 +54,8 @@ class ChatTemplate {
   // The text up to the end of the last message's content, for a model to go on from.
   std::string render_unfinished(Conversation conversation) const;
 
+  // The Jinja text that renders it.
+  const std::string& source_for(const Conversation& conversation) const;
   // Whether its texts may depend on the day.
   bool reads_clock() const { return sources_.dump().find("strftime_now") != std::string::npos; }
 
@@ -64,7 +66,6 @@ class ChatTemplate {
   };
 
   Renderer take_renderer() const;
-  const std::string& source_for(const Conversation& conversation) const;
 
   Json sources_;
   Json variables_;

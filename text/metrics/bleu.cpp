@@ -15,8 +15,6 @@
 namespace partita {
 namespace {
 
-constexpr size_t kLongestNgram = 4;
-
 using Words = std::vector<std::string>;
 using NgramCounts = std::map<Words, int64_t>;
 
@@ -102,57 +100,52 @@ Words split_words(std::string_view sentence, BleuTokenizer tokenizer) {
 NgramCounts count_ngrams(const Words& words) {
   NgramCounts counts;
   for (auto first = words.begin(); first != words.end(); ++first) {
-    for (auto last = first; last != words.end() && size_t(last - first) < kLongestNgram; ++last) {
+    for (auto last = first; last != words.end() && size_t(last - first) < BleuCounts::kLongestNgram; ++last) {
       ++counts[Words(first, last + 1)];
     }
   }
   return counts;
 }
 
-struct Tally {
-  void add(std::string_view prediction, const std::vector<std::string>& references, BleuTokenizer tokenizer) {
-    const Words words = split_words(prediction, tokenizer);
-    NgramCounts allowed;
-    std::vector<int64_t> lengths;
-    for (const std::string& reference : references) {
-      const Words wanted = split_words(reference, tokenizer);
-      lengths.push_back(std::ssize(wanted));
-      for (const auto& [ngram, count] : count_ngrams(wanted)) allowed[ngram] = std::max(allowed[ngram], count);
-    }
-    // The closest length counts, and of two the shorter.
-    reference_length += std::ranges::min(
-        lengths, {}, [&](int64_t length) { return std::pair(std::abs(length - std::ssize(words)), length); });
-    for (const auto& [ngram, count] : count_ngrams(words)) {
-      predicted[ngram.size() - 1] += count;
-      matched[ngram.size() - 1] += std::min(count, allowed[ngram]);
-    }
-  }
-
-  double score() const {
-    if (matched.front() == 0 || predicted.back() == 0) return 0;
-    double log_sum = 0;
-    double smoothing = 1;
-    for (size_t order = 0; order < kLongestNgram; ++order) {
-      const auto total = static_cast<double>(predicted[order]);
-      if (matched[order] == 0) smoothing *= 2;
-      log_sum += std::log(matched[order] == 0 ? 100 / (smoothing * total) : 100.0 * matched[order] / total);
-    }
-    const double shortfall = static_cast<double>(reference_length) / static_cast<double>(predicted.front());
-    return std::exp(std::min(0.0, 1 - shortfall)) * std::exp(log_sum / kLongestNgram);
-  }
-
-  std::array<int64_t, kLongestNgram> predicted{}, matched{};
-  int64_t reference_length = 0;
-};
-
 }  // namespace
+
+void BleuCounts::add(std::string_view prediction, const std::vector<std::string>& references, BleuTokenizer tokenizer) {
+  const Words words = split_words(prediction, tokenizer);
+  NgramCounts allowed;
+  std::vector<int64_t> lengths;
+  for (const std::string& reference : references) {
+    const Words wanted = split_words(reference, tokenizer);
+    lengths.push_back(std::ssize(wanted));
+    for (const auto& [ngram, count] : count_ngrams(wanted)) allowed[ngram] = std::max(allowed[ngram], count);
+  }
+  // The closest length counts, and of two the shorter.
+  reference_length += std::ranges::min(
+      lengths, {}, [&](int64_t length) { return std::pair(std::abs(length - std::ssize(words)), length); });
+  for (const auto& [ngram, count] : count_ngrams(words)) {
+    predicted[ngram.size() - 1] += count;
+    matched[ngram.size() - 1] += std::min(count, allowed[ngram]);
+  }
+}
+
+double BleuCounts::score() const {
+  if (matched.front() == 0 || predicted.back() == 0) return 0;
+  double log_sum = 0;
+  double smoothing = 1;
+  for (size_t order = 0; order < kLongestNgram; ++order) {
+    const auto total = static_cast<double>(predicted[order]);
+    if (matched[order] == 0) smoothing *= 2;
+    log_sum += std::log(matched[order] == 0 ? 100 / (smoothing * total) : 100.0 * matched[order] / total);
+  }
+  const double shortfall = static_cast<double>(reference_length) / static_cast<double>(predicted.front());
+  return std::exp(std::min(0.0, 1 - shortfall)) * std::exp(log_sum / kLongestNgram);
+}
 
 double corpus_bleu(const std::vector<std::string>& predictions, const std::vector<std::vector<std::string>>& references,
                    BleuTokenizer tokenizer) {
   if (predictions.size() != references.size()) {
     throw InputError("BLEU has {} predictions, but references for {}", predictions.size(), references.size());
   }
-  Tally tally;
+  BleuCounts tally;
   for (size_t row = 0; row < predictions.size(); ++row) {
     if (references[row].empty()) throw InputError("BLEU needs a reference for prediction {}", row + 1);
     tally.add(predictions[row], references[row], tokenizer);

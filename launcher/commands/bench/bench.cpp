@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "comm/agreement.h"
+#include "launcher/commands/bench/training_steps.h"
 #include "launcher/commands/console.h"
-#include "runtime/data/row_order.h"
 #include "runtime/report/folder_contents.h"
 #include "runtime/report/run_report.h"
 #include "runtime/session/job_description.h"
@@ -38,19 +38,13 @@ Timing time_evaluation(LoadedModel& model, const CheckedJob& checked, int64_t st
 }
 
 Timing time_training(World& world, LoadedModel& model, const CheckedJob& checked, int64_t steps) {
-  const std::unique_ptr<Recipe> recipe = checked.make_recipe(checked.recipe_parts(world, model));
-  TrainStep& train_step = model.train_step();
-  RowOrder order(checked.training_data.examples.shapes(), checked.engine.training.value(), train_step.layout().ranks);
-  DataPosition position;
   Timing timing;
-  for (int64_t step = 0; step < steps; ++step) {
-    const StepResult result =
-        recipe->take_step(order, position, {step, steps, order.epochs_at(position), train_step.scheduled_rate(steps)});
+  for (const StepResult& result : take_training_steps(world, model, checked, steps)) {
     timing.measures.add(result.measures);
     timing.seconds.push_back(result.seconds);
     timing.rows = std::max(timing.rows, result.rows);
   }
-  timing.work = report_work(checked.training_data, train_step);
+  timing.work = report_work(checked.training_data, model.train_step());
   return timing;
 }
 

@@ -5,18 +5,21 @@
 namespace partita {
 namespace {
 
+// A decoder-only model trains on its prompt and target as one text, with no label in the prompt.
+Example as_trained(Example example, bool has_encoder) {
+  if (has_encoder) return example;
+  const TokenIds prompt = std::exchange(example.source, {});
+  example.inputs.insert(example.inputs.begin(), prompt.begin(), prompt.end());
+  example.labels.insert(example.labels.begin(), prompt.size(), kIgnoredLabel);
+  return example;
+}
+
 void add_pair(Example chosen, bool has_encoder, Dataset& data) {
   Example rejected = chosen;
   std::ranges::reverse(rejected.labels);
   rejected.joins_pack = true;
-  for (Example* answer : {&chosen, &rejected}) {
-    if (!has_encoder) {
-      const TokenIds prompt = std::exchange(answer->source, {});
-      answer->inputs.insert(answer->inputs.begin(), prompt.begin(), prompt.end());
-      answer->labels.insert(answer->labels.begin(), prompt.size(), kIgnoredLabel);
-    }
-    data.examples.push_back(std::move(*answer));
-  }
+  data.examples.push_back(as_trained(std::move(chosen), has_encoder));
+  data.examples.push_back(as_trained(std::move(rejected), has_encoder));
 }
 
 }  // namespace
@@ -24,12 +27,13 @@ void add_pair(Example chosen, bool has_encoder, Dataset& data) {
 Dataset make_up_rows(const Job& job, const ModelFolder& folder, int64_t count,
                      const std::function<Example(int64_t)>& example_of) {
   Dataset data{{.kind = own_kind_of(job.method)}};
+  const bool has_encoder = folder.spec.encoder.has_value();
   if (data.kind == DataKind::prompts)
     data.sampling = read_sampling_settings(job, folder, job.grpo.num_generations.value());
   for (int64_t row = 0; row < count; ++row) {
     Example example = example_of(row);
     if (data.kind == DataKind::pairs) {
-      add_pair(std::move(example), folder.spec.encoder.has_value(), data);
+      add_pair(std::move(example), has_encoder, data);
       continue;
     }
     if (data.sampling) {
@@ -37,7 +41,7 @@ Dataset make_up_rows(const Job& job, const ModelFolder& folder, int64_t count,
       limit_generation(example, *data.sampling, folder.spec);
       data.prompts.push_back({example.source, Json::object()});
     }
-    data.examples.push_back(std::move(example));
+    data.examples.push_back(data.sampling ? std::move(example) : as_trained(std::move(example), has_encoder));
   }
   return data;
 }

@@ -132,7 +132,8 @@ CheckedJob Workload::make_job(const Job& job, int ranks) const {
       definition_.refuse("source_tokens",
                          fmt::format("with its prefix, a row must have 1 to {} tokens", most_positions(spec)));
     }
-    if (std::ssize(example.inputs) + (is_dpo(job.method) && !spec.encoder ? length : 0) > most_positions(spec))
+    const bool joins_prompt = checked.engine.training && !is_grpo(job.method) && !spec.encoder;
+    if (std::ssize(example.inputs) + (joins_prompt ? length : 0) > most_positions(spec))
       definition_.refuse("target_tokens", fmt::format("the model has {} positions", most_positions(spec)));
     return example;
   };

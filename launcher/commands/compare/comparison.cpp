@@ -137,11 +137,13 @@ std::string one_or_all(const Json& values) {
 Check check_predictions(const std::vector<PredictedRow>& base, const std::optional<std::vector<PredictedRow>>& fresh,
                         const CompareKeys& keys, Comparison& result) {
   const double stated = keys.max_changed_predictions.value();
-  const double allowed = std::floor(stated < 1 ? stated * static_cast<double>(base.size()) + 1e-9 : stated);
-  const int64_t shown = keys.max_shown_rows.value();
+  const auto rows = static_cast<double>(base.size());
+  const bool ignores = keys.ignore_predictions.value();
+  const double allowed = ignores ? rows : std::floor(stated < 1 ? stated * rows + 1e-9 : stated);
+  const int64_t shown = ignores && !keys.max_shown_rows ? 0 : keys.max_shown_rows.value();
   Check check{"predictions", fmt::format("{} rows", base.size()),
               fresh ? fmt::format("{} rows", fresh->size()) : "none", "",
-              fmt::format("{} changed", figure_text(allowed))};
+              ignores ? "any" : fmt::format("{} changed", figure_text(allowed))};
   if (!fresh || fresh->size() != base.size()) {
     check.failure = fmt::format("predictions.jsonl had {}, and now has {}", check.base, check.fresh);
     return check;
@@ -232,6 +234,7 @@ Comparison compare_runs(const RunRecord& base, const RunRecord& fresh, const Com
   }
   if (base.predictions) result.checks.push_back(check_predictions(*base.predictions, fresh.predictions, keys, result));
   check_costs(base, fresh, keys, result.checks);
+  result.significances = test_differences(base, fresh);
   if (result.checks.empty()) throw InputError("{} holds no figure to compare", base.name);
   note_differences(base.report, fresh.report, {"device_name", "ranks", "dtype", "batch_size"}, result.notes);
   return result;

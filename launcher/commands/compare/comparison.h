@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/commands/compare/run_record.h"
+#include "launcher/commands/compare/significance.h"
 #include "runtime/job/keys/command_keys.h"
 
 namespace partita {
@@ -31,6 +31,7 @@ struct Comparison {
   int64_t changed_count = 0;
   std::vector<ChangedRow> changed_rows;  // the first of them
   std::vector<std::string> notes;        // ways in which the runs were set up differently
+  std::vector<Significance> significances;
 
   int64_t failures() const;
 };

@@ -4,16 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "core/printable.h"
+#include "launcher/commands/table.h"
 #include "runtime/report/markup.h"
 #include "text/unicode.h"
 
 namespace partita {
 namespace {
-
-using Cells = std::array<std::string, 6>;
 
 // Valid UTF-8 on one line. Control characters would steer a terminal, and XML forbids most of them.
 std::string on_one_line(std::string_view text, size_t most_characters = std::string::npos) {
@@ -44,13 +42,34 @@ std::string markdown_text(std::string_view text) {
   return result;
 }
 
-std::vector<Cells> table_of(const Comparison& comparison) {
-  std::vector<Cells> table{{"Check", "Base", "New", "Change", "Allowed", "Result"}};
+TextTable table_of(const Comparison& comparison) {
+  TextTable table{{"Check", "Base", "New", "Change", "Allowed", "Result"}};
   for (const Check& check : comparison.checks) {
     table.push_back({on_one_line(check.name), on_one_line(check.base), on_one_line(check.fresh), check.change,
                      check.allowed, check.failure.empty() ? "pass" : "FAIL"});
   }
   return table;
+}
+
+// Empty if there is nothing to say.
+TextTable table_of_chances(const Comparison& comparison) {
+  if (comparison.significances.empty()) return {};
+  TextTable table{{"Row by row", "Base", "New", "p", "Difference"}};
+  for (const Significance& test : comparison.significances) {
+    table.push_back({on_one_line(test.metric), fmt::format("{:.6g}", test.base), fmt::format("{:.6g}", test.fresh),
+                     fmt::format("{:.3g}", test.p_value), test.is_beyond_chance() ? "beyond chance" : "within chance"});
+  }
+  return table;
+}
+
+std::string markdown_table(TextTable table) {
+  table.emplace(table.begin() + 1, table.front().size(), "---");
+  std::string text;
+  for (auto& cells : table) {
+    std::ranges::transform(cells, cells.begin(), markdown_text);
+    text += fmt::format("| {} |\n", fmt::join(cells, " | "));
+  }
+  return text;
 }
 
 std::string verdict_of(const Comparison& comparison) {
@@ -61,7 +80,10 @@ std::string verdict_of(const Comparison& comparison) {
 
 std::string rows_left_out(const Comparison& comparison) {
   const int64_t count = comparison.changed_count - std::ssize(comparison.changed_rows);
-  return count == 0 ? "" : fmt::format("\n{} more changed; max_shown_rows shows more.\n", count);
+  const bool has_shown = !comparison.changed_rows.empty();
+  return count == 0 ? ""
+                    : fmt::format("\n{} {}changed; max_shown_rows shows {}.\n", count, has_shown ? "more " : "",
+                                  has_shown ? "more" : "them");
 }
 
 std::string list_changed_rows(const Comparison& comparison) {
@@ -76,17 +98,8 @@ std::string list_changed_rows(const Comparison& comparison) {
 }  // namespace
 
 std::string for_terminal(const Comparison& comparison) {
-  const std::vector<Cells> table = table_of(comparison);
-  std::array<size_t, std::tuple_size_v<Cells>> widths{};
-  for (const Cells& cells : table) {
-    for (size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], cells[i].size());
-  }
-  std::string text;
-  for (const Cells& cells : table) {
-    text += fmt::format("{:<{}}", cells.front(), widths.front());
-    for (size_t i = 1; i < cells.size(); ++i) text += fmt::format("  {:>{}}", cells[i], widths[i]);
-    text += '\n';
-  }
+  std::string text = lay_out_table(table_of(comparison));
+  if (const TextTable chances = table_of_chances(comparison); !chances.empty()) text += "\n" + lay_out_table(chances);
   text += list_changed_rows(comparison) + "\n";
   for (const std::string& note : comparison.notes) text += fmt::format("Note: {}\n", on_one_line(note));
   for (const Check& check : comparison.checks) {
@@ -104,12 +117,8 @@ std::string as_markdown(const Comparison& comparison) {
   for (const std::string& note : comparison.notes) text += fmt::format("- Note: {}\n", markdown_text(note));
   if (!text.ends_with("\n\n")) text += '\n';
 
-  std::vector<Cells> table = table_of(comparison);
-  table.insert(table.begin() + 1, Cells{"---", "---", "---", "---", "---", "---"});
-  for (Cells& cells : table) {
-    std::ranges::transform(cells, cells.begin(), markdown_text);
-    text += fmt::format("| {} |\n", fmt::join(cells, " | "));
-  }
+  text += markdown_table(table_of(comparison));
+  if (const TextTable chances = table_of_chances(comparison); !chances.empty()) text += "\n" + markdown_table(chances);
   if (!comparison.changed_rows.empty()) text += "\n| Row | Input | Base | New |\n| --- | --- | --- | --- |\n";
   for (const ChangedRow& row : comparison.changed_rows) {
     text += fmt::format("| {} | {} | {} | {} |\n", row.index, markdown_text(shown_input(row)), markdown_text(row.base),

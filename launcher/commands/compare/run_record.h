@@ -11,8 +11,18 @@ namespace partita {
 
 struct PredictedRow {
   std::optional<std::string> input;
-  Json texts;      // of each sequence; null without a tokenizer
-  Json token_ids;  // the same
+  Json texts;       // of each sequence; null without a tokenizer
+  Json token_ids;   // the same
+  std::string set;  // the validation set's name, if there are several
+  std::vector<std::string> references;
+  std::optional<double> reward;  // the mean over its sequences
+};
+
+// A line of scores.jsonl.
+struct RowLoss {
+  std::string set;
+  double loss = 0;  // summed over its labels
+  int64_t labels = 0;
 };
 
 // What a finished run left behind.
@@ -25,6 +35,7 @@ struct RunRecord {
   Settings report;
   std::optional<Settings> bench;
   std::optional<std::vector<PredictedRow>> predictions;
+  std::vector<RowLoss> scores;
 };
 
 }  // namespace partita

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "io/config_file.h"
+#include "launcher/commands/plan/gpu_presets.h"
 #include "runtime/job/slots.h"
 
 namespace partita {
@@ -32,8 +32,6 @@ constexpr Figure kFigures[] = {
 
 constexpr const char* kOnlyForGpus = "that describes a GPU; for CPU ranks, give the host_ figures";
 
-constexpr int64_t kContextBytes = int64_t{1} << 29;  // CUDA's own
-
 constexpr int64_t kAttentionColumns = int64_t{132} * 256;  // an H100's
 
 int64_t bytes_of(double gibibytes) { return static_cast<int64_t>(gibibytes * 0x1p30); }
@@ -41,10 +39,11 @@ int64_t bytes_of(double gibibytes) { return static_cast<int64_t>(gibibytes * 0x1
 }  // namespace
 
 Cluster::Cluster(const Job& job) {
-  const Settings stated = read_named_or_inline_config(job.sharding.cluster.setting());
-  std::vector<std::string_view> known{"device", "ranks", "ranks_per_host", "nccl_memory_gib"};
+  const Settings stated = read_cluster_keys(job.sharding.cluster.setting());
+  std::vector<std::string_view> known{"device", "gpu", "ranks", "ranks_per_host", "nccl_memory_gib"};
   for (const Figure& figure : kFigures) known.push_back(figure.key);
-  stated.require_known(known);
+  stated.require_known(
+      known, [&](std::string_view key) { return job.find(key) != nullptr ? "in the job, not in its cluster" : ""; });
 
   const ChoiceKey& device = job.ranks.device;
   has_gpus = (stated.has("device") ? device.read({stated, "device"}) : device.stated()) != "cpu";
@@ -85,7 +84,7 @@ RankMemory Cluster::memory(int groups) const {
   const int64_t host = bytes_of(figures_.at("host_memory_gib")) / local_ranks();
   if (!has_gpus) return {{host, host}};
   const int64_t device = bytes_of(figures_.at("memory_gib"));
-  return {{device, std::max<int64_t>(device - kContextBytes - (groups > 1 ? 2 : 1) * nccl_bytes(), 0)},
+  return {{device, std::max<int64_t>(device - kCudaContextBytes - (groups > 1 ? 2 : 1) * nccl_bytes(), 0)},
           MemoryInfo{host, host}};
 }
 
@@ -107,7 +106,12 @@ int64_t Cluster::nccl_bytes() const {
 Processor Cluster::processor(DType dtype) const {
   const double operations = 1e12 * figures_.at(dtype == DType::f32 ? "fp32_tflops" : "tflops");
   if (!has_gpus) return {host_processor().memory_bytes, operations, 2e-6};
-  return {1e9 * figures_.at("memory_gb_per_second"), operations, 2e-6, /*fuses_matmuls=*/true, kAttentionColumns};
+  return {1e9 * figures_.at("memory_gb_per_second"),
+          operations,
+          2e-6,
+          /*fuses_matmuls=*/true,
+          /*reads_ahead=*/true,
+          kAttentionColumns};
 }
 
 Processor Cluster::host_processor() const {

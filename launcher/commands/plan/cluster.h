@@ -7,12 +7,19 @@
 
 namespace partita {
 
+// The shares of a processor's speeds that large kernels reach.
+constexpr double kMemoryShare = 0.9;
+constexpr double kMatmulShare = 0.8;
+
+constexpr int64_t kCudaContextBytes = int64_t{1} << 29;
+
 // What one rank's kernels run on.
 struct Processor {
   double memory_bytes = 0;  // a second, like the next
   double operations = 0;
   double launch_seconds = 0;      // of each kernel
   bool fuses_matmuls = false;     // with their activations
+  bool reads_ahead = false;       // so that memory traffic and arithmetic overlap
   int64_t attention_columns = 0;  // of the heads that attend at once; 0 if attention is never split
 };
 

@@ -5,9 +5,7 @@
 namespace partita {
 namespace {
 
-// The shares of the processor's speeds that kernels reach. Attention's include the softmax.
-constexpr double kMemoryShare = 0.9;
-constexpr double kMatmulShare = 0.8;
+// More shares of the processor's peak. Attention's include the softmax.
 constexpr double kGroupedShare = 0.6;
 constexpr double kAttentionShare = 0.25;
 constexpr double kLongAttentionShare = 0.62;  // in rows of kLongRow tokens or more, without a bias or dropout
@@ -29,9 +27,10 @@ double attention_operations(const AttentionOp& op) {
 }  // namespace
 
 void KernelClock::spend(int64_t bytes, double operations, double launches) {
+  const double moving = static_cast<double>(bytes) / (kMemoryShare * processor_.memory_bytes);
+  const double computing = operations / processor_.operations;
   stream_.spend(launches * processor_.launch_seconds +
-                std::max(static_cast<double>(bytes) / (kMemoryShare * processor_.memory_bytes),
-                         operations / processor_.operations));
+                (processor_.reads_ahead ? std::max(moving, computing) : moving + computing));
 }
 
 void KernelClock::spend_on(std::initializer_list<Tensor> tensors, double operations, double launches) {

@@ -6,7 +6,7 @@
 
 namespace partita {
 
-// Kernels that compute nothing. Each takes a launch, and the longer of its memory traffic and its arithmetic.
+// Kernels that compute nothing. Each takes a launch, its memory traffic and its arithmetic, which overlap on a GPU.
 class KernelClock final : public Kernels, public TrainingKernels, private ExpertKernels {
  public:
   KernelClock(VirtualStream& stream, const Processor& processor) : stream_(stream), processor_(processor) {}

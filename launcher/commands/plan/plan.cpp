@@ -5,8 +5,10 @@
 #include "launcher/commands/console.h"
 #include "launcher/commands/plan/assumed_rows.h"
 #include "launcher/commands/plan/job_plan.h"
+#include "launcher/commands/plan/plan_tables.h"
 #include "launcher/commands/plan/remedies.h"
 #include "launcher/commands/plan/simulation.h"
+#include "runtime/data/row_order.h"
 #include "runtime/report/run_report.h"
 
 namespace partita {
@@ -31,7 +33,7 @@ JobOptions options_to_plan(const Job& job) {
 }
 
 // From the model's config alone, with weights that have no values. Rows that cannot be read are assumed.
-CheckedJob job_to_plan(const Invocation& call, int ranks) {
+CheckedJob job_to_plan(const Invocation& call, int ranks, bool& has_training_rows) {
   const Job& job = call.job;
   if (call.workload) {
     CheckedJob checked = call.workload->make_job(job, ranks);
@@ -46,6 +48,7 @@ CheckedJob job_to_plan(const Invocation& call, int ranks) {
   checked.weights = blank_weights(checked.folder);
   if (const auto failure = failure_of([&] {
         if (options.trains) checked.set_training_data(read_training_rows(job, options, checked));
+        has_training_rows = options.trains;
       })) {
     print_note(fmt::format("training is planned for {}, since its data is not read: {}",
                            assume_training_rows(job, checked, ranks), *failure));
@@ -103,7 +106,8 @@ Json describe_plan(const MemoryPlan& plan, const Cluster& cluster) {
 
 Json forecast(const Invocation& call) {
   const Cluster cluster(call.job);
-  CheckedJob checked = job_to_plan(call, cluster.ranks);
+  bool has_training_rows = false;
+  CheckedJob checked = job_to_plan(call, cluster.ranks, has_training_rows);
   const MemoryPlan plan = plan_on_cluster(checked, cluster);
   for (const EvalSet* set : checked.evaluations()) {
     if (!set->batch_notice.empty() && !plan.shortfall) print_note(set->batch_notice);
@@ -130,6 +134,12 @@ Json forecast(const Invocation& call) {
     if (step) result["simulated"][name] = describe_step(*step, cluster.ranks);
   }
   result["step_ms"] = result["simulated"].front()["ms"];
+  if (const auto& settings = checked.engine.training;
+      training && settings && (has_training_rows || settings->max_steps)) {
+    const int64_t steps = RowOrder(checked.training_data.examples.shapes(), *settings, cluster.ranks).total_steps();
+    result["training_steps"] = steps;
+    result["training_hours"] = static_cast<double>(steps) * training->seconds / 3600;
+  }
   return result;
 }
 
@@ -140,7 +150,7 @@ int run_plan(const Invocation& call) {
   check_together(call.world, [&] {
     if (call.world.is_root()) result = forecast(call);
   });
-  if (call.world.is_root()) print_result(as_text(result));
+  if (call.world.is_root()) print_result(writes_to_person() ? tabulate_plan(result) : as_text(result));
   return 0;
 }
 

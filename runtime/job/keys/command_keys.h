@@ -49,6 +49,8 @@ struct CompareKeys : KeyGroup {
       {.when = &JobFacts::compares_metrics}};
   NumberKey max_changed_predictions{this, "max_changed_predictions",
       "the rows that may change, or under 1 a share of them all", {.by_default = 0},
+      {.when = [this](const JobFacts& job) { return job.compares_predictions && !ignore_predictions.value(); }}};
+  SwitchKey ignore_predictions{this, "ignore_predictions", "let any number of predictions change", {},
       {.when = &JobFacts::compares_predictions}};
   NumberKey throughput_tolerance{this, "throughput_tolerance",
       "the share of throughput that may be lost, before timing noise", {.by_default = 0.1, .most = 1}};

@@ -74,7 +74,7 @@ struct ShardingKeys : KeyGroup {
       {.traits = kMayDiffer | kNamesInput, .unstated = "stage 3, limited only by memory"}};
   ChoiceKey decode_strategy{this, "decode_strategy", "whether decoding gathers the weights, or computes on the shards",
       {.by_default = "auto", .choices = "auto gather in_place"}};
-  ConfigKey cluster{this, "cluster", "for plan: the machines, as a JSON or YAML file, or inline",
+  ConfigKey cluster{this, "cluster", "for plan: a GPU such as a100, or the machines as a file such as doctor's, or inline",
       {.when = never, .unstated = "H100s"}};
 };
 
@@ -83,18 +83,22 @@ struct OutputKeys : KeyGroup {
   explicit OutputKeys(Layers layers) : KeyGroup(layers, "Output") {}
 
   TextKey output_dir{this, "output_dir", "the folder for results and checkpoints", {.by_default = "trainer_output"},
-      {.when = [](const JobFacts& job) { return job.has_session() || job.is(bench, score, compare); },
+      {.when = [](const JobFacts& job) { return job.has_session() || job.is(bench, score, compare, doctor); },
        .traits = kMayDiffer,
        .unstated = "for training, and for evaluate, generate and run"}};
   SwitchKey overwrite_output_dir{this, "overwrite_output_dir",
       "replace the model, checkpoints and training record that output_dir holds", {},
       {.when = [](const JobFacts& job) { return (job.has_session() && job.trains) || job.is(export_model); },
        .traits = kKeepsResults}};
-  WordsKey report_to{this, "report_to", "tensorboard, or none", {},
+  WordsKey report_to{this, "report_to", "any of tensorboard, wandb and mlflow, or none", {},
       {.when = [this](const JobFacts& job) {
-         return job.has_session() && (reports_to_tensorboard() || other_trackers().empty());
+         return job.has_session() && (reports_to_tensorboard() || !python_trackers().empty() || other_trackers().empty());
        },
        .unstated = "none"}};
+  TextKey run_name{this, "run_name", "the run's name in wandb and MLflow", {.takes_number = true},
+      {.when = [this](const JobFacts& job) { return job.has_session() && !python_trackers().empty(); },
+       .traits = kMayDiffer,
+       .unstated = "the tracker's choice"}};
   TextKey logging_dir{this, "logging_dir", "the folder for TensorBoard's events", {},
       {.when = [this](const JobFacts& job) { return job.has_session() && reports_to_tensorboard(); },
        .traits = kMayDiffer,
@@ -103,6 +107,9 @@ struct OutputKeys : KeyGroup {
       {.when = &JobFacts::has_session, .traits = kKeepsResults}};
 
   bool reports_to_tensorboard() const;
+  // Those in report_to that are fed through their own clients, in lower case. `all` names none of them, so that no log
+  // leaves the host unasked.
+  std::vector<std::string> python_trackers() const;
   // Those in report_to that Partita does not write to.
   std::vector<std::string> other_trackers() const;
 };

@@ -8,7 +8,7 @@ namespace partita {
 
 // clang-format off
 struct RankKeys : KeyGroup {
-  explicit RankKeys(Layers layers) : KeyGroup(layers, "Ranks", {.when = &JobFacts::runs_model}) {}
+  explicit RankKeys(Layers layers) : KeyGroup(layers, "Ranks", {.when = &JobFacts::has_ranks}) {}
 
   static bool starts_own_ranks(const JobFacts& job) { return job.starter != JobFacts::Starter::outside; }
 
@@ -20,9 +20,9 @@ struct RankKeys : KeyGroup {
   TextKey include{this, "include", "the GPUs or slots to use, as localhost:0,2 or worker-0@worker-1:0,2", {},
       {.traits = kMayDiffer | kRankFlag}};
   TextKey exclude{this, "exclude", "those to leave alone, in the same form", {}, {.traits = kMayDiffer | kRankFlag}};
-  SwitchKey bind_cores_to_rank{this, "bind_cores_to_rank", "give each rank of a host its own cores",
+  SwitchKey bind_cores_to_rank{this, "bind_cores_to_rank", "give each rank of a host its own cores; false binds none",
       {.by_default = std::nullopt},
-      {.traits = kMayDiffer | kRankFlag, .unstated = "true if there is a bind_core_list"}};
+      {.traits = kMayDiffer | kRankFlag, .unstated = "true if there is a bind_core_list; otherwise ranks share the cores near their GPUs"}};
   TextKey bind_core_list{this, "bind_core_list", "the cores that they divide, as 0-7,16-23", {.takes_number = true},
       {.when = [this](const JobFacts&) { return bind_cores_to_rank.stated() != false; },
        .traits = kMayDiffer | kRankFlag}};
@@ -36,7 +36,7 @@ struct RankKeys : KeyGroup {
 
 struct HostKeys : KeyGroup {
   explicit HostKeys(Layers layers)
-      : KeyGroup(layers, "Hosts", {.when = &JobFacts::runs_model, .traits = kLauncherFlag}) {}
+      : KeyGroup(layers, "Hosts", {.when = &JobFacts::has_ranks, .traits = kLauncherFlag}) {}
 
   static bool is_launched(const JobFacts& job) { return job.starter == JobFacts::Starter::launcher; }
 

@@ -13,7 +13,7 @@ struct IdleNames {
 
 constexpr IdleNames kIdleNames[] = {
     {Arity::optional_boolean, kLauncherFlag, "force_multi no_local_rank quiet"},
-    {Arity::one, kMayDiffer, "local_rank node_rank run_name"},
+    {Arity::one, kMayDiffer, "local_rank node_rank"},
     {Arity::optional_boolean, 0, R"(
   auto_find_batch_size dataloader_in_order dataloader_persistent_workers dataloader_pin_memory ddp_broadcast_buffers
   ddp_find_unused_parameters ddp_static_graph disable_compile dispatch_batches enable_jit_checkpoint
