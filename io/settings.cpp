@@ -205,8 +205,8 @@ void Settings::require_known(const std::vector<std::string_view>& known, const P
     // What follows is a value that has run into its key, and may be a secret.
     const std::string name = key.substr(0, key.find_first_of(" \t:=", 1));
     const std::string place = place_of ? place_of(name) : "";
-    throw InputError("{}: unknown key {}{}", origin_, quote(name == key ? name : name + key[name.size()] + "..."),
-                     place.empty() ? suggest(name, known) : "; it belongs " + place);
+    throw InputError("{}: unknown key {}{}{}", origin_, quote(name == key ? name : name + key[name.size()] + "..."),
+                     place.empty() ? "" : "; it belongs " + place, suggest(name, known));
   }
 }
 

@@ -76,7 +76,7 @@ class Settings {
   [[noreturn]] void refuse_unsupported(std::string_view supported) const;
   // Where else a key is valid, as "in zero_optimization". Empty if nowhere.
   using PlaceOfKey = std::function<std::string(std::string_view key)>;
-  // Refuses the first key that is not one of `known`, and names its place or a known key like it.
+  // Refuses the first key that is not one of `known`, and names its place and a known key like it, if it has them.
   void require_known(const std::vector<std::string_view>& known, const PlaceOfKey& place_of = {}) const;
 
  private:

@@ -49,7 +49,7 @@ std::string rule(double x1, double y1, double x2, double y2) {
 }
 
 std::string caption(const std::string& title, const std::string& detail, std::string_view style = "") {
-  return fmt::format(R"(<b class="{}">{}</b> <span>{}</span> )", style, escaped(title), escaped(detail));
+  return fmt::format(R"(<div><b class="{}">{}</b> <span>{}</span></div>)", style, escaped(title), escaped(detail));
 }
 
 std::string figure(const std::string& title, const std::string& captions, int width, int height,

@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "runtime/report/charts.h"
 #include "runtime/report/figures.h"
+#include "runtime/report/log_charts.h"
 #include "runtime/report/markup.h"
 #include "runtime/report/row_tables.h"
 
@@ -50,47 +50,10 @@ std::string list_job(const Json& job) {
   for (const auto& [key, title] : {std::pair{"resolved", "As it was resolved"},
                                    {"keys", "The keys that it states"},
                                    {"deepspeed", "Its DeepSpeed config"}}) {
-    if (job.contains(key)) parts += fmt::format("<h3>{}</h3>{}\n", title, list_values(job[key]));
+    if (job.contains(key))
+      parts += fmt::format("<h3>{}</h3><div class=\"job\">{}</div>\n", title, list_values(job[key]));
   }
   return parts;
-}
-
-struct LogCharts {
-  std::string losses;
-  std::string rewards;
-  std::string metrics;
-  std::string others;
-};
-
-LogCharts chart_log(const std::vector<Json>& log) {
-  if (log.size() < 2) return {};  // a lone evaluation makes no curve
-  std::vector<Curve> curves;
-  for (const Json& line : log) {
-    for (const auto& [key, value] : line.items()) {
-      const bool is_bookkeeping = key == "step" || key == "epoch" || key.ends_with("_samples") ||
-                                  key.ends_with("_runtime") || key.ends_with("num_tokens");
-      if (is_bookkeeping || !value.is_number() || !std::isfinite(value.get<double>())) continue;
-      const auto known = std::ranges::find(curves, key, &Curve::name);
-      (known != curves.end() ? *known : curves.emplace_back(Curve{key})).points.push_back({line.at("step"), value});
-    }
-  }
-  LogCharts charts;
-  std::vector<Curve> losses;
-  for (const Curve& curve : curves) {
-    const std::string& name = curve.name;
-    const bool is_metric = (name.starts_with("eval_") || name.starts_with("lm_eval/")) && !name.ends_with("_second");
-    if (name == "loss" || (name.starts_with("eval_") && name.ends_with("_loss"))) {
-      losses.insert(name == "loss" ? losses.begin() : losses.end(), curve);
-    } else {
-      const bool is_reward = name.find("reward") != std::string::npos;
-      (is_reward ? charts.rewards : is_metric ? charts.metrics : charts.others) += draw_curves({&curve, 1});
-    }
-  }
-  if (!losses.empty()) charts.losses = R"(<div class="wide">)" + draw_curves(losses, /*wide=*/true) + "</div>";
-  for (std::string* figures : {&charts.rewards, &charts.metrics, &charts.others}) {
-    if (!figures->empty()) *figures = R"(<div class="curves">)" + *figures + "</div>";
-  }
-  return charts;
 }
 
 std::string tabulate_memory(const Json& report) {

@@ -61,6 +61,9 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   }
 
   void exchange(const Exchange& exchange) override { link_.exchange(exchange); }
+  void swap(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
+    link_.swap(partner, sent, received, bytes);
+  }
   std::unique_ptr<Collectives> split(RankSplit how) override { return link_.split(how); }
 
   void use(const Tensor& weight, double seconds) {
