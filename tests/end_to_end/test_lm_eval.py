@@ -2,13 +2,14 @@
 
 import json
 import sys
+from itertools import product
 
 import pytest
 from chat_support import turn, write_chat_model
 from lm_eval.api.instance import Instance
 from lm_eval.api.registry import get_model
 from lora_support import write_adapter
-from models import FAMILIES, write_model
+from models import FAMILIES, each_family, has_encoder, random_rows, write_model
 from script_support import SCRIPT_ENVIRONMENT, needs_package, run_script
 from support import DEMO_ROWS, GPT2, PARTITA, T5, model_folder, read_rows, run, write_rows
 
@@ -94,6 +95,22 @@ def test_a_model_with_an_encoder():
 def test_rows_as_long_as_the_model_allows(tmp_path):
     write_model(tmp_path, FAMILIES["gpt2"] | {"vocab_size": 50257, "n_positions": 48})
     assert_same_answers(*map(answers_of, both(pretrained=str(tmp_path), tokenizer=str(model_folder(GPT2)))))
+
+
+@pytest.mark.parametrize("family", each_family({"bloom", "gemma2", "opt-350m", "qwen2-moe"}))
+def test_answers_that_share_a_prompt_keep_their_bits(tmp_path, device, family):
+    import partita
+
+    config = FAMILIES[family]
+    ids = random_rows([(length, 3) for length in (23, 1, 40, 9)], config)
+    rows = []
+    for prompt, answer in product(ids, ids[:3]):
+        labels = answer["input_ids"][:4]
+        whole = {"input_ids": prompt["input_ids"] + labels, "labels": [-100] * len(prompt["input_ids"]) + labels}
+        rows.append(prompt | {"labels": labels} if has_encoder(config) else whole)
+    trainer = partita.Trainer(model=write_model(tmp_path, config), device=device, per_device_eval_batch_size=5)
+    apart = [sum(map(float, row)) for row in trainer.logprobs(rows)]
+    assert [value for value, _ in trainer.loglikelihood(rows, temperature=0.3)] == apart
 
 
 def test_a_chat_template_and_an_adapter(tmp_path, chat):

@@ -90,7 +90,7 @@ def test_old_work_goes_only_when_new_work_is_whole(tmp_path, tiny, saving, ranks
         after = files_in(folder)
         assert all(after[name] == before[name] for name in before if "checkpoint" in name or "model" in name)
         assert before["metrics.json"] in after.values() and before["log.jsonl"] in after.values()
-        assert "metrics.json" not in after and "report.json" not in after
+        assert "metrics.json" not in after and after.get("report.html") != before["report.html"]
     assert "has not finished" in evaluate(tmp_path / "scores", **tiny.job | {"model_name_or_path": folder}).stderr
 
     # The job that was killed has nothing to resume, and the run before it is not taken for it.
