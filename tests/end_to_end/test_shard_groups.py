@@ -82,7 +82,8 @@ def test_a_decode_step_sends_nothing_between_hosts(tmp_path, tiny, cluster, on_t
 
         before = count()
         keys = {"min_new_tokens": tokens, "max_new_tokens": tokens, "decode_strategy": "in_place", "deepspeed": config}
-        outputs = evaluate(tmp_path / "out", **tiny.job | keys, **on_two_hosts)
+        # Beams make the activations many times the signs of life, which a busy machine sends for longer.
+        outputs = evaluate(tmp_path / "out", **tiny.job | keys, **on_two_hosts, num_beams=4)
         return count() - before, outputs
 
     (short, _), (long, grouped) = (crossing(tokens, zero3()) for tokens in (2, 22))
