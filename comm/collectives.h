@@ -58,7 +58,7 @@ class Collectives {
   virtual void end_exchanges() {}
 
   // Only this rank and `partner` call it, and each gets the other's `bytes`. It shows the speed of their one link.
-  virtual void swap(int partner, const std::byte* sent, std::byte* received, int64_t bytes) = 0;
+  virtual void swap_with(int partner, const std::byte* sent, std::byte* received, int64_t bytes) = 0;
 
   // Collective. The collectives of this rank's part, in the same order and on the same stream.
   virtual std::unique_ptr<Collectives> split(RankSplit how) = 0;

@@ -54,7 +54,7 @@ class MpiCollectives final : public Collectives {
     run(swaps);
   }
 
-  void swap(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
+  void swap_with(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
     stream_.call([=, this] {
       const CollectiveWait waiting("the test of a link");
       run({{partner, sent, received, bytes}});

@@ -158,7 +158,7 @@ class NcclCollectives final : public Collectives {
 
   void end_exchanges() override { marks_.leave(); }
 
-  void swap(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
+  void swap_with(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
     enqueue("the test of a link", [&] { start_swap(partner, sent, received, bytes); });
     marks_.leave();
   }

@@ -73,7 +73,7 @@ class SimulatedLink final : public Collectives {
   void all_gather(std::vector<GatherPart> parts) override;
   void reduce_scatter(std::vector<ReducePart> parts) override;
   void exchange(const Exchange& exchange) override;
-  void swap(int /*partner*/, const std::byte* /*sent*/, std::byte* /*received*/, int64_t bytes) override {
+  void swap_with(int /*partner*/, const std::byte* /*sent*/, std::byte* /*received*/, int64_t bytes) override {
     stream_.spend(speed_.latency_seconds + static_cast<double>(bytes) / speed_.direct_bytes_per_second);
   }
   std::unique_ptr<Collectives> split(RankSplit how) override;

@@ -28,7 +28,7 @@ bool is_evaluations(const Curve& curve) { return curve.name.starts_with("eval_")
 
 // Each group begins with training's curve, if it has one. eval_X and eval_SET_X go with the longest such X.
 std::vector<std::vector<Curve>> group_curves(std::vector<Curve> curves) {
-  std::ranges::stable_partition(curves, std::not_fn(is_evaluations));
+  std::stable_partition(curves.begin(), curves.end(), std::not_fn(is_evaluations));
   std::vector<std::vector<Curve>> groups;
   for (Curve& curve : curves) {
     const auto shared_letters = [&](const std::vector<Curve>& group) {

@@ -27,7 +27,7 @@ Trackers::Trackers(const std::vector<std::string>& names, const std::optional<st
   ask({{"start", {{"name", run_name ? Json(*run_name) : Json()}, {"config", config}}}});
 }
 
-Trackers::~Trackers() {  // NOLINT(bugprone-exception-escape): only a lack of memory would throw
+Trackers::~Trackers() {  // NOLINT(bugprone-exception-escape)
   const Stopwatch stopwatch;
   while (ask({{"finish", {{"has_failed", std::uncaught_exceptions() > 0}}}})) {
     note_progress();
@@ -45,7 +45,7 @@ void Trackers::add(const Json& line) {
   ask({{"log", numbers}});
 }
 
-bool Trackers::ask(const Json& request) noexcept {  // NOLINT(bugprone-exception-escape): as above
+bool Trackers::ask(const Json& request) {
   if (!process_) return false;
   const ProcessResult result =
       process_->ask(request.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));

@@ -16,7 +16,7 @@ class Trackers {
   // `config` is the run's keys, without secrets.
   Trackers(const std::vector<std::string>& names, const std::optional<std::string>& run_name, const Json& config);
   // Gives the clients up to a minute to send what is left.
-  ~Trackers();
+  ~Trackers();  // NOLINT(bugprone-exception-escape): only a lack of memory would throw
   Trackers(const Trackers&) = delete;
   Trackers& operator=(const Trackers&) = delete;
 
@@ -25,7 +25,7 @@ class Trackers {
 
  private:
   // Returns whether a client still has work to do.
-  bool ask(const Json& request) noexcept;
+  bool ask(const Json& request);
 
   std::optional<Coprocess> process_;
 };

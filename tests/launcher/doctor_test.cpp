@@ -128,7 +128,7 @@ class FaultyCollectives final : public Collectives {
     shard[count - 1] = std::nextafter(shard[count - 1], 1e9F);
   }
   void exchange(const Exchange& exchange) override { std::memmove(exchange.received, exchange.sent, exchange.bytes); }
-  void swap(int /*partner*/, const std::byte* /*sent*/, std::byte* /*received*/, int64_t /*bytes*/) override {}
+  void swap_with(int /*partner*/, const std::byte* /*sent*/, std::byte* /*received*/, int64_t /*bytes*/) override {}
   std::unique_ptr<Collectives> split(RankSplit /*how*/) override { return nullptr; }
 };
 

@@ -61,8 +61,8 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   }
 
   void exchange(const Exchange& exchange) override { link_.exchange(exchange); }
-  void swap(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
-    link_.swap(partner, sent, received, bytes);
+  void swap_with(int partner, const std::byte* sent, std::byte* received, int64_t bytes) override {
+    link_.swap_with(partner, sent, received, bytes);
   }
   std::unique_ptr<Collectives> split(RankSplit how) override { return link_.split(how); }
 

@@ -24,7 +24,8 @@ std::string limit_text(const std::optional<int64_t>& bytes) {
 std::string versions_text(const Facts& versions) {
   std::vector<std::string> parts;
   for (const auto& [name, version] : versions) {
-    if (!version.empty()) parts.push_back(version.find(name) == std::string::npos ? name + " " + version : version);
+    if (!version.empty())
+      parts.push_back(version.find(name) == std::string::npos ? fmt::format("{} {}", name, version) : version);
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }
@@ -103,7 +104,7 @@ class Checkup {
   Json exercise() {
     try {
       bool computes_in_bf16 = false;
-      const Json cluster = exercise_backend(computes_in_bf16);
+      Json cluster = exercise_backend(computes_in_bf16);
       TextTable lines;
       for (const auto& [name, difference] : check_small_model(world_, gpu_, computes_in_bf16)) {
         lines.push_back({name, difference.empty() ? "the same" : difference});
@@ -158,6 +159,7 @@ class Checkup {
       lines.push_back({name, wrong_ranks.empty() ? "right" : "WRONG"});
       if (wrong_ranks.empty()) continue;
       std::vector<std::string> names;
+      names.reserve(wrong_ranks.size());
       for (const int rank : wrong_ranks) names.push_back(names_[rank]);
       add_problem(fmt::format("the {} {} gives wrong values to {}; {}", name, where, list_briefly(names),
                               gpu_ ? "try NCCL_P2P_DISABLE=1, and if that helps, turn off PCI ACS and the IOMMU"

@@ -152,7 +152,8 @@ std::vector<PairSpeed> measure_pairs(World& world, Backend& backend, bool betwee
     const auto found = grid.find({own.first ^ bits, own.second});
     const Placement* partner = found != grid.end() ? found->second : nullptr;
     const double seconds = time_together(world, backend.device->transfer(), [&] {
-      if (partner != nullptr) backend.collectives->swap(partner->shard(), buffer.get(), buffer.get() + bytes, bytes);
+      if (partner != nullptr)
+        backend.collectives->swap_with(partner->shard(), buffer.get(), buffer.get() + bytes, bytes);
     });
     const std::vector<double> all = world.all_gather(seconds);
     if (const int rank = world.placement().rank; partner != nullptr && rank < partner->rank)
