@@ -89,8 +89,6 @@ std::filesystem::path own_binary() {
   return file != nullptr && *file->l_name != '\0' ? file->l_name : own_executable();
 }
 
-// The signal comes from a pipe that closes. PR_SET_PDEATHSIG may send one for each of this process's threads, CUDA's
-// among them, and at a second SIGINT mpirun exits without cleaning up.
 // auditwheel puts the program in PREFIX/lib/pythonX.Y/site-packages/partita.scripts.
 std::optional<std::string> program_of_wheel(const std::string& name) {
   const std::filesystem::path folder = own_executable().parent_path();
@@ -99,6 +97,8 @@ std::optional<std::string> program_of_wheel(const std::string& name) {
   return program;
 }
 
+// The signal comes from a pipe that closes. PR_SET_PDEATHSIG may send one for each of this process's threads, CUDA's
+// among them, and at a second SIGINT mpirun exits without cleaning up.
 Dependent::Dependent(const Command& command, std::optional<int> blocked_signal) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> variables = variables_of(command);

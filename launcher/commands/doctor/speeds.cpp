@@ -148,7 +148,8 @@ std::vector<PairSpeed> measure_pairs(World& world, Backend& backend, bool betwee
   const Buffer buffer = backend.device->allocate(2 * bytes);
   backend.device->compute().synchronize();
   std::vector<PairSpeed> mine;
-  for (unsigned bits = 1; bits<extent; bits = extent> kMostTriedInFull ? 2 * bits : bits + 1) {
+  const bool tries_all = extent <= kMostTriedInFull;
+  for (unsigned bits = 1; bits < extent; bits = tries_all ? bits + 1 : 2 * bits) {
     const auto found = grid.find({own.first ^ bits, own.second});
     const Placement* partner = found != grid.end() ? found->second : nullptr;
     const double seconds = time_together(world, backend.device->transfer(), [&] {

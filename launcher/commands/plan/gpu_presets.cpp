@@ -21,7 +21,7 @@ struct GpuPreset {
 };
 
 // From NVIDIA's data sheets, with 90% of the memory's bandwidth and about 80% of the links'. The H100 and the H200
-// have the matmul rate that an H100 sustains within its power limit.
+// have the default cluster's matmul rate, against which the simulation was checked.
 // clang-format off
 constexpr GpuPreset kPresets[] = {
     {"h200",      {139,  4300, 798, 50,   50, 350}},
