@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/logit_ops.h"
 #include "core/tensor.h"
 #include "core/weight_ops.h"
 
@@ -93,6 +94,7 @@ class ParameterSource {
   virtual void linear(ParameterId weight, const LinearOp& op) = 0;
   virtual void linear_backward(ParameterId weight, const LinearBackwardOp& op) = 0;
   virtual void expert_linear(ParameterId stack, const ExpertLinearOp& op) = 0;
+  virtual void lm_head(ParameterId weight, const LmHeadOp& op) = 0;
   virtual void embed(ParameterId table, const EmbedOp& op) = 0;
 };
 
@@ -107,6 +109,7 @@ class Lease {
   void linear(ParameterId weight, const LinearOp& op) const { source_.linear(weight, op); }
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) const { source_.linear_backward(weight, op); }
   void expert_linear(ParameterId stack, const ExpertLinearOp& op) const { source_.expert_linear(stack, op); }
+  void lm_head(ParameterId weight, const LmHeadOp& op) const { source_.lm_head(weight, op); }
   void embed(ParameterId table, const EmbedOp& op) const { source_.embed(table, op); }
 
  private:

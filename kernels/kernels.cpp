@@ -47,6 +47,17 @@ void Kernels::expert_linear(const Tensor& stack, const ExpertLinearOp& op) {
   run_activate({plain.output, op.activation, /*gated=*/true, {}, op.output});
 }
 
+void Kernels::lm_head(const Tensor& weight, const LmHeadOp& op) {
+  if (op.features.empty() || run_fused_lm_head(weight, op)) return;
+  for_each_part(op.features.rows, op.scratch.cols / logit_stride(weight.rows), [&](int64_t first, int64_t rows) {
+    const Tensor logits = logits_in(op.scratch, rows, weight.rows);
+    linear(weight, {.input = op.features.slice_rows(first, rows), .bias = op.bias, .output = logits});
+    cap(logits, op.cap);
+    run_fold_logits(logits, op.fold.slice_rows(first, rows));
+    if (op.second_fold) run_fold_logits(logits, op.second_fold->slice_rows(first, rows));
+  });
+}
+
 void Kernels::add_low_rank_apart(const Tensor& weight, const LinearOp& op) {
   for (int64_t first = 0; first < op.input.rows; first += op.sum_scratch.rows) {
     const int64_t rows = std::min(op.sum_scratch.rows, op.input.rows - first);

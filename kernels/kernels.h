@@ -18,6 +18,7 @@ class Kernels {
 
   void linear(const Tensor& weight, const LinearOp& op);
   void expert_linear(const Tensor& stack, const ExpertLinearOp& op);
+  void lm_head(const Tensor& weight, const LmHeadOp& op);
   virtual ExpertKernels& experts() = 0;
   void embed(const Tensor& table, const EmbedOp& op) {
     if (!op.output.empty()) run_embed(table, op);
@@ -71,8 +72,9 @@ class Kernels {
   void cap(const Tensor& logits, float limit) {
     if (!logits.empty() && limit > 0) run_cap(logits, limit);
   }
-  void fold_logits(const FoldLogitsOp& op) {
-    if (!op.logits.empty()) run_fold_logits(op);
+  // `logits` is fp32 [rows, range].
+  void fold_logits(const Tensor& logits, const LogitFold& fold) {
+    if (!logits.empty()) run_fold_logits(logits, fold);
   }
   void search(const SearchOp& op) {
     if (op.search_count > 0) run_search(op);
@@ -107,7 +109,8 @@ class Kernels {
   virtual void run_gather(const GatherOp& op) = 0;
   virtual void run_copy_words(std::span<const WordCopy> copies) = 0;
   virtual void run_cap(const Tensor& logits, float limit) = 0;
-  virtual void run_fold_logits(const FoldLogitsOp& op) = 0;
+  virtual bool run_fused_lm_head(const Tensor& /*weight*/, const LmHeadOp& /*op*/) { return false; }
+  virtual void run_fold_logits(const Tensor& logits, const LogitFold& fold) = 0;
   virtual void run_search(const SearchOp& op) = 0;
 };
 

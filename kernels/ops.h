@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/dropout.h"
+#include "core/logit_ops.h"
 #include "core/weight_ops.h"
 
 // The model's operations that read no sharded weight. T is the model's type. Sequences are packed end to end.
@@ -231,32 +232,6 @@ struct WordCopy {
   const int32_t* source = nullptr;
   int32_t* target = nullptr;
   int64_t count = 0;
-};
-
-// Of one row's logits. It is complete once the whole vocabulary is folded in.
-struct LogitSummary {
-  float maximum;
-  float sum;  // of exp(logit - maximum)
-  float log_sum;
-  float label_logit;
-  float total;         // of the logits
-  float weighted_sum;  // of exp(logit - maximum) * (logit - maximum)
-
-  // Decoding, scoring and training all use this, so that they agree in every bit.
-  constexpr float log_probability(float logit) const { return (logit - maximum) - log_sum; }
-};
-
-// Folds one range of the vocabulary into each row's summary. The range from id 0 comes first, and starts it afresh.
-struct FoldLogitsOp {
-  Tensor logits;  // fp32 [rows, range]
-  int64_t first_id = 0;
-  Tensor labels;          // int32 [rows, 1], or empty
-  Tensor summaries;       // fp32, a LogitSummary a row
-  float temperature = 1;  // divides the logits first
-  // For backward, or empty. `kept` gets each logit less its row's shift, which is the largest logit so far. The
-  // likeliest tokens thus lose the least to rounding.
-  Tensor kept;    // T [rows, range]
-  Tensor shifts;  // fp32 [rows, 1]
 };
 
 }  // namespace partita

@@ -44,7 +44,7 @@ class TrainingKernels {
     if (!op.output_gradient.empty()) run_embed_backward(table_gradient, op);
   }
   void logit_gradient(const LogitGradientOp& op) {
-    if (!op.gradient.empty()) run_logit_gradient(op);
+    if (!op.folded.kept.empty()) run_logit_gradient(op);
   }
   // Adds the squares of scale * input, which is dense and fp32, to some of `partial_sums`: fp32 [1, kPartialSums].
   void add_squares(const Tensor& input, float scale, const Tensor& partial_sums) {

@@ -81,15 +81,13 @@ struct LabelWeight {
   float smoothing = 0;
 };
 
-// That sum's gradient, for the logits of one range of the vocabulary, once the temperature has divided them.
+// Replaces the kept logits of one range of the vocabulary by that sum's gradient, for the logits as the temperature has
+// divided them.
 struct LogitGradientOp {
-  // With summaries of the whole vocabulary. It has `shifts`, and the logits are read from its `kept` if it has
-  // that. Otherwise they are rounded as if they had been kept, which gives the same bits.
-  FoldLogitsOp folded;
+  LogitFold folded;  // with summaries of the whole vocabulary
   int64_t vocabulary = 0;
-  Tensor weights;   // fp32 [rows, 2], a LabelWeight a row
-  Tensor gradient;  // T; it may be the kept logits themselves
-  float cap = 0;    // if the logits went through `cap`, the gradient is that of its input
+  Tensor weights;  // fp32 [rows, 2], a LabelWeight a row
+  float cap = 0;   // if the logits went through `cap`, the gradient is that of its input
 };
 
 // One step of Adam on dense matrices of one shape, as torch.optim.Adam and AdamW take it.

@@ -3,18 +3,13 @@
 #include <array>
 
 #include "core/arena.h"
+#include "core/logit_ops.h"
 #include "model/buffer_needs.h"
 #include "model/limits.h"
 #include "model/spec.h"
 
 // Where a pass computes. Layers share these buffers, each shaping them as it needs. T is the model's type.
 namespace partita {
-
-// Rows of logits start on sixteen bytes, as the fastest kernels need.
-constexpr int64_t logit_stride(int64_t count) { return round_up(count, 4); }
-inline Tensor logits_in(const Tensor& memory, int64_t rows, int64_t count) {
-  return memory.reshaped(rows, logit_stride(count)).slice_cols(0, count);
-}
 
 // What a layer with experts makes of its tokens. Training keeps one for each such layer.
 struct Routing {
@@ -79,8 +74,8 @@ struct BackwardScratch {
   Tensor source_features;  // fp32 [source tokens, hidden]
   Tensor source_memory;    // T: the keys and values of the last cross-attention
   Tensor logits;        // T [1, any]: forward keeps logits here, which become their own gradient; others pass through
-  Tensor logit_shifts;  // fp32 [1, any]: see FoldLogitsOp
-  Tensor logit_tile;    // fp32 [1, any]: where logits are computed
+  Tensor logit_shifts;  // fp32 [1, any]: LogitFold's shifts, for those logits
+  Tensor logit_tile;    // fp32 [1, any]: LmHeadOp's scratch
   Tensor attention;     // fp32: AttentionBackwardOp's scratch
   Tensor whole_rows;    // T
   LowRankTape low_rank;

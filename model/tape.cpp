@@ -31,7 +31,8 @@ Tape::Tape(Arena& arena, Arena& host, const Model& model, DType dtype, const Bat
       std::min(capacity.target_tokens, model.head().gradient_rows(dtype)) * model.head().widest_range();
   scratch.logits = arena.take(
       dtype, 1, std::max(least_logits, std::min(capacity.target_tokens * spec.vocabulary, plan.kept_logits)));
-  scratch.logit_shifts = arena.take(DType::f32, 1, capacity.target_tokens * model.head().range_count());
+  scratch.logit_shifts =
+      arena.take(DType::f32, 1, model.head().shifts_for(scratch.logits.cols, capacity.target_tokens));
   scratch.logit_tile = arena.take(
       DType::f32, 1, std::min(capacity.target_tokens * logit_stride(model.head().widest_range()), kTileLogits));
   scratch.attention = arena.take(DType::f32, 1, std::max(sources.attention_scratch, targets.attention_scratch));

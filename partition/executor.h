@@ -120,6 +120,7 @@ class Executor final : public ParameterSource {
   void release() noexcept override;
   void linear(ParameterId weight, const LinearOp& op) override;
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) override;
+  void lm_head(ParameterId weight, const LmHeadOp& op) override { kernels_.lm_head(whole(weight), op); }
   void expert_linear(ParameterId stack, const ExpertLinearOp& op) override;
   void embed(ParameterId table, const EmbedOp& op) override;
 

@@ -20,6 +20,7 @@ class Recorder final : public ParameterSource {
   void expert_linear(ParameterId stack, const ExpertLinearOp& op) override {
     segment_.routed.push_back({stack, op.choices.count, op.choices.chosen});
   }
+  void lm_head(ParameterId /*weight*/, const LmHeadOp& /*op*/) override {}
   void embed(ParameterId table, const EmbedOp& /*op*/) override { segment_.looked_up.push_back(table); }
 
   Segment& segment_;

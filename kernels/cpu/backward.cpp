@@ -59,29 +59,25 @@ void embed_backward(const Tensor& table_gradient, const EmbedBackwardOp& op) {
 }
 
 void logit_gradient(const LogitGradientOp& op) {
-  const FoldLogitsOp& folded = op.folded;
-  const bool is_kept = !folded.kept.empty();
-  for_each_row(is_kept ? folded.kept : folded.logits, [&](int64_t row, const Tensor& logits) {
+  const LogitFold& folded = op.folded;
+  for_each_row(folded.kept, [&](int64_t row, const Tensor& logits) {
     const LogitSummary& summary = *folded.summaries.row<LogitSummary>(row);
     const LogitSlopes slopes(*op.weights.row<LabelWeight>(row), summary, op.vocabulary);
     auto* values = logits.row<float>();
-    const float shift = *folded.shifts.row<float>(row);
-    if (!is_kept) {
-      for (int64_t id = 0; folded.temperature != 1 && id < logits.cols; ++id) values[id] /= folded.temperature;
-      rescale(values, logits.cols, 1, -shift);
-      store_row(logits, op.gradient, row);
-      Scratch::copy(op.gradient.slice_rows(row, 1), logits);
-    }
+    const auto shift_at = [&](int64_t id) { return folded.shifts.row<float>(row)[id / LogitFold::kSegment]; };
     static thread_local Scratch scratch;
     const Tensor cap_slopes = scratch.matrix(1, op.cap > 0 ? logits.cols : 0);
     for (int64_t i = 0; i < cap_slopes.cols; ++i)
-      cap_slopes.row<float>()[i] = slope_of_cap((values[i] + shift) * folded.temperature, op.cap);
-    exponentiate(values, logits.cols, summary.maximum - shift);
+      cap_slopes.row<float>()[i] = slope_of_cap((values[i] + shift_at(i)) * folded.temperature, op.cap);
+    for (int64_t first = 0; first < logits.cols; first += LogitFold::kSegment) {
+      exponentiate(values + first, std::min<int64_t>(LogitFold::kSegment, logits.cols - first),
+                   summary.maximum - shift_at(first));
+    }
     rescale(values, logits.cols, slopes.gain, -slopes.everywhere);
     const int64_t label = *folded.labels.row<int32_t>(row) - folded.first_id;
     if (label >= 0 && label < logits.cols) values[label] -= slopes.at_label;
     multiply_by(cap_slopes.row<float>(), values, cap_slopes.cols);
-    store_row(logits, op.gradient, row);
+    store_row(logits, folded.kept, row);
   });
 }
 

@@ -53,7 +53,7 @@ class CpuKernels final : public Kernels {
       cpu::store_row(values, logits, row);
     });
   }
-  void run_fold_logits(const FoldLogitsOp& op) override { cpu::fold_logits(op); }
+  void run_fold_logits(const Tensor& logits, const LogitFold& fold) override { cpu::fold_logits(logits, fold); }
   void run_search(const SearchOp& op) override { cpu::step_search(op); }
 
   std::unique_ptr<ExpertKernels> experts_ = cpu::make_expert_kernels();

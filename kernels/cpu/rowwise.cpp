@@ -8,6 +8,23 @@
 #include "kernels/cpu/vector_math.h"
 
 namespace partita::cpu {
+namespace {
+
+constexpr float kNoLogit = std::numeric_limits<float>::lowest() / 2;
+
+// It shifts the fp32 `logits` in place.
+void keep_logits(const Tensor& logits, const LogitFold& op, int64_t row) {
+  for (int64_t first = 0; first < logits.cols; first += LogitFold::kSegment) {
+    float* segment = logits.row<float>() + first;
+    const int64_t count = std::min<int64_t>(LogitFold::kSegment, logits.cols - first);
+    const float shift = std::max(kNoLogit, maximum(segment, count));
+    rescale(segment, count, 1, -shift);
+    op.shifts.row<float>(row)[first / LogitFold::kSegment] = shift;
+  }
+  store_row(logits, op.kept, row);
+}
+
+}  // namespace
 
 void embed(const Tensor& table, const EmbedOp& op) {
   Scratch scratch;
@@ -46,20 +63,20 @@ void activate(const ActivateOp& op) {
   });
 }
 
-void fold_logits(const FoldLogitsOp& op) {
-  for_each_row(op.logits, [&](int64_t row, const Tensor& values) {
+void fold_logits(const Tensor& all, const LogitFold& op) {
+  for_each_row(all, [&](int64_t row, const Tensor& values) {
     auto* logits = values.row<float>();
-    auto& summary = *op.summaries.row<LogitSummary>(row);
-    if (op.first_id == 0) summary = {std::numeric_limits<float>::lowest() / 2};
     for (int64_t id = 0; op.temperature != 1 && id < values.cols; ++id) logits[id] /= op.temperature;
+    static thread_local Scratch scratch;
+    if (!op.kept.empty()) keep_logits(scratch.copy_of_row(values, 0), op, row);
+    if (op.summaries.empty()) return;
+    auto& summary = *op.summaries.row<LogitSummary>(row);
+    if (op.first_id == 0) summary = {kNoLogit};
     const int64_t label = op.labels.empty() ? -1 : *op.labels.row<int32_t>(row) - op.first_id;
     if (label >= 0 && label < values.cols) summary.label_logit = logits[label];
     summary.total += sum_of(logits, values.cols);
     const float largest = std::max(summary.maximum, maximum(logits, values.cols));
     rescale(logits, values.cols, 1, -largest);
-    if (!op.kept.empty()) store_row(values, op.kept, row);
-    if (!op.shifts.empty()) *op.shifts.row<float>(row) = largest;
-    static thread_local Scratch scratch;
     auto* powers = scratch.copy_of_row(values, 0).row<float>();
     const float drop = summary.maximum - largest;
     summary.weighted_sum = std::exp(drop) * (summary.weighted_sum + drop * summary.sum);

@@ -12,6 +12,6 @@ void pick(const PickOp& op);
 void normalize(const NormOp& op);
 void activate(const ActivateOp& op);
 void rotate(const RotaryOp& op);
-void fold_logits(const FoldLogitsOp& op);
+void fold_logits(const Tensor& all, const LogitFold& op);
 
 }  // namespace partita::cpu

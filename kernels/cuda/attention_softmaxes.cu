@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(kRunThreads) attention_softmaxes_kernel(const 
   admit_successor();
   await_predecessor();
   const AttentionOp& op = pass.forward;
-  const int64_t thread = int64_t{blockIdx.x} * kRunThreads + threadIdx.x;
+  const int64_t thread = int64_t{block_from_last()} * kRunThreads + threadIdx.x;
   if (thread < pass.counts.rows) *row_of<int32_t>(pass.counts, thread) = 0;
   const auto item = static_cast<unsigned>(thread / kLanes);
   const int row = item / op.heads.count;

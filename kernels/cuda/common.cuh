@@ -89,6 +89,10 @@ __device__ inline void await_predecessor() {
 #endif
 }
 
+// A kernel that follows a large matmul takes its rows from the last, which are still in the cache. It then ends with
+// those that the next matmul reads first.
+__device__ inline unsigned block_from_last() { return gridDim.x - 1 - blockIdx.x; }
+
 // Loads and stores
 
 template <typename T>

@@ -78,7 +78,12 @@ class CudaKernels final : public Kernels {
   void run_store(const StoreOp& op) override { cuda::store(queue_, op); }
   void run_copy_words(std::span<const WordCopy> copies) override { cuda::copy_words(queue_, copies); }
   void run_cap(const Tensor& logits, float limit) override { cuda::cap(queue_, logits, limit); }
-  void run_fold_logits(const FoldLogitsOp& op) override { cuda::fold_logits(queue_, op); }
+  bool run_fused_lm_head(const Tensor& weight, const LmHeadOp& op) override {
+    return cuda::try_lm_head(queue_, weight, op);
+  }
+  void run_fold_logits(const Tensor& logits, const LogitFold& fold) override {
+    cuda::fold_logits(queue_, logits, fold);
+  }
   void run_search(const SearchOp& op) override {
     cuda::step_search(queue_, op);
     device_.mark_progress();

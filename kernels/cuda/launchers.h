@@ -59,7 +59,8 @@ void merge_partials(Queue& queue, const CachedAttentionOp& op, float unit);
 void attend_backward(Queue& queue, const AttentionBackwardOp& op);
 
 void cap(Queue& queue, const Tensor& logits, float limit);
-void fold_logits(Queue& queue, const FoldLogitsOp& op);
+void fold_logits(Queue& queue, const Tensor& logits, const LogitFold& fold);
+bool try_lm_head(Queue& queue, const Tensor& weight, const LmHeadOp& op);
 void step_search(Queue& queue, const SearchOp& op);
 
 }  // namespace partita::cuda

@@ -17,13 +17,14 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
   extern __shared__ float chunk_sums[];  // of the values, and then of their squares
   admit_successor();
   const Norm& norm = op.norm;
+  const unsigned row = block_from_last();
   const int width = op.input.cols;
   const ChunkSums chunks(width);
   const auto col_of = [](int run) { return static_cast<int>(run * blockDim.x + threadIdx.x) * 8; };
   const auto gains_at = [&](int col) { return Gains<T>::load(norm, col, aligned); };
   const Gains<T> first_gains = gains_at(col_of(0));
   await_predecessor();
-  const auto load = [&](int col) { return load_eight(row_of<X>(op.input, blockIdx.x) + col, width - col, aligned); };
+  const auto load = [&](int col) { return load_eight(row_of<X>(op.input, row) + col, width - col, aligned); };
   Eight<X> held[kRuns];
 #pragma unroll
   for (int run = 0; run < kRuns; ++run) held[run] = load(col_of(run));
@@ -50,7 +51,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
   each_run([&](int run, const Eight<X>& x) {
     const int col = col_of(run);
     const auto store = [&]<typename Y>(const Tensor& target, const Eight<float>& values, Y) {
-      store_eight(row_of<Y>(target, blockIdx.x) + col, rounded<Y>(values), width - col, aligned);
+      store_eight(row_of<Y>(target, row) + col, rounded<Y>(values), width - col, aligned);
     };
     Eight<float> y;
 #pragma unroll
@@ -60,7 +61,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
     }
     y = (run == 0 ? first_gains : gains_at(col)).apply(norm, x, mean, factor);
     if (op.accumulate) {
-      const Eight<float> before = load_eight(row_of<float>(op.output, blockIdx.x) + col, width - col, aligned);
+      const Eight<float> before = load_eight(row_of<float>(op.output, row) + col, width - col, aligned);
 #pragma unroll
       for (int i = 0; i < 8; ++i) y.values[i] += before[i];
       return store(op.output, y, float());

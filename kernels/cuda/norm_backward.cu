@@ -1,5 +1,5 @@
-// A norm's backward in one pass. A block takes every gridDim.x-th row. Each thread keeps the same columns, so a row
-// and the sums for the weight's and the bias's gradients stay in registers.
+// A norm's backward in one pass. A block takes every gridDim.x-th row, from the last as `block_from_last` does. Each
+// thread keeps the same columns, so a row and the sums for the weight's and the bias's gradients stay in registers.
 #include <algorithm>
 
 #include "kernels/cuda/elementwise.cuh"
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kMostThreads)
   });
   await_predecessor();
 
-  for (int row = blockIdx.x; row < op.input.rows; row += gridDim.x) {
+  for (int row = op.input.rows - 1 - blockIdx.x; row >= 0; row -= gridDim.x) {
     Run<X, 4> input[kRuns];
     Run<G, 4> gradient[kRuns];
     Run<float, 4> result[kRuns];
@@ -94,8 +94,8 @@ __global__ void __launch_bounds__(kMostThreads)
       result[run] = load(row_of<float>(op.input_gradient, row) + col, op.accumulate ? count : 0);
     });
     // The next row is on its way while the block waits for this one's sums.
-    each_run([&, next = row + gridDim.x](int /*run*/, int col, int count) {
-      if (next >= op.input.rows || count <= 0 || col % 16 != 0) return;
+    each_run([&, next = row - static_cast<int>(gridDim.x)](int /*run*/, int col, int count) {
+      if (next < 0 || count <= 0 || col % 16 != 0) return;
       prefetch(row_of<X>(op.input, next) + col);
       prefetch(row_of<G>(op.output_gradient, next) + col);
       if (op.accumulate) prefetch(row_of<float>(op.input_gradient, next) + col);

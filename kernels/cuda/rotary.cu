@@ -46,11 +46,12 @@ __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ 
   const int first = item % (pairs / 8) * 8;
   const bool works = head_start < op.vectors.cols;
   EightPairs<T, kInterleaved> own(op, head_start < op.heads.width() ? op.query_norm : op.key_norm, first);
-  angles.find(op, blockIdx.x, direction);  // positions were written before the pass began
+  const int row = block_from_last();
+  angles.find(op, row, direction);  // positions were written before the pass began
   await_predecessor();
-  T* const head = row_of<T>(op.vectors, blockIdx.x) + head_start;
+  T* const head = row_of<T>(op.vectors, row) + head_start;
   own.load(head, works);
-  if (works && op.kept_input.rows > 0) own.store(row_of<T>(op.kept_input, blockIdx.x) + head_start);
+  if (works && op.kept_input.rows > 0) own.store(row_of<T>(op.kept_input, row) + head_start);
   own.turn([&](int i) { return angles.of(first + i); });
   if (works) own.store(head);
 }
@@ -74,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (float* sums : thread_sums) sums[threadIdx.x] = 0;
   await_predecessor();
 
-  for (int row = blockIdx.x, turn = 0; row < op.vectors.rows; row += gridDim.x, turn ^= 1) {
+  for (int row = op.vectors.rows - 1 - blockIdx.x, turn = 0; row >= 0; row -= gridDim.x, turn ^= 1) {
     Eight<T> inputs[2];
     Eight<T> runs[2];
 #pragma unroll

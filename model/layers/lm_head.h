@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "model/layers/embedding.h"
 
 namespace partita {
@@ -24,22 +22,20 @@ class LmHead {
   // `features_gradient` is fp32.
   void backward(const Pass& pass, const Tensor& features, const Tensor& weights, const Tensor& features_gradient) const;
 
-  int64_t range_count() const { return std::ssize(ranges_); }
   int64_t widest_range() const { return ranges_.front().count; }
   // The most rows of a range whose gradient backward holds at once. They decide how the table's gradient is summed, so
   // they do not depend on what is kept.
   int64_t gradient_rows(DType dtype) const;
+  // The most shifts that so many kept logits have, in at most `rows` rows.
+  int64_t shifts_for(int64_t logits, int64_t rows) const;
 
  private:
   using Range = Embedding::Range;
-  using TileUse = std::function<void(const FoldLogitsOp& tile, int64_t first_row)>;
 
   int64_t vocabulary() const { return ranges_.back().first_id + ranges_.back().count; }
-  // For all rows, and without the logits themselves. It names where they stay for backward, if they do.
-  FoldLogitsOp folding(const Pass& pass, const Range& range, int64_t rows) const;
-  // Computes the logits of `all`, as many at a time as there is room for, and gives them to `use`.
-  void for_each_tile(const Pass& pass, const Lease& lease, const Range& range, const Tensor& features,
-                     const FoldLogitsOp& all, const TileUse& use) const;
+  // For all rows. It names where the logits stay for backward, if they do.
+  LogitFold folding(const Pass& pass, const Range& range, int64_t rows) const;
+  LmHeadOp operation(const Pass& pass, const Range& range, const Tensor& features, const LogitFold& fold) const;
 
   std::vector<Range> ranges_;
   std::optional<ParameterId> bias_;

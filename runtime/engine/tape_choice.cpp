@@ -62,8 +62,9 @@ TapePlan TapeChooser::within(const TierBytes& room) const {
 
 TapePlan TapeChooser::with_logits(TapePlan plan, int64_t bytes) const {
   if (plan.recomputed_blocks > 0) return plan;
-  plan.kept_logits =
-      std::clamp<int64_t>(bytes / size_of(dtype_), 0, capacity_.target_tokens * model_.spec().vocabulary);
+  const int64_t segment_bytes = LogitFold::kSegment * size_of(dtype_) + size_of(DType::f32);  // with its shift
+  plan.kept_logits = std::clamp<int64_t>(bytes / segment_bytes * LogitFold::kSegment, 0,
+                                         capacity_.target_tokens * model_.spec().vocabulary);
   return plan;
 }
 

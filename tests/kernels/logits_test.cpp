@@ -21,7 +21,7 @@ TEST_P(KernelTest, FoldsRangesOfLogitsIntoTheCrossEntropy) {
   const Tensor all = put(hot, DType::f32);
   const Tensor summaries = poisoned(19, kSummaryWidth, DType::f32);
   for (const auto& [first, count] : {std::pair{0, 1100}, {1100, 5}, {1105, 1896}}) {
-    kernels_->fold_logits({all.slice_cols(first, count), first, put(labels), summaries, /*temperature=*/4});
+    kernels_->fold_logits(all.slice_cols(first, count), {first, put(labels), summaries, /*temperature=*/4});
   }
 
   const auto folded = device_->read<LogitSummary>(summaries);
@@ -55,25 +55,19 @@ TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
     for (double& logit : undivided.values) logit *= temperature;
     const Tensor all = put(undivided, DType::f32, gap);
     const Tensor gradient = poisoned(logits.rows, logits.cols, dtype(), gap);
-    const Tensor shifts = poisoned(logits.cols, logits.rows, DType::f32);
     const Tensor summaries = poisoned(logits.rows, kSummaryWidth, DType::f32);
-    const bool keeps_logits = gap == 0;
-    const auto folded = [&](int first, int count) {
-      FoldLogitsOp op{all.slice_cols(first, count), first, put(labels), summaries, temperature};
-      if (keeps_logits) op.kept = gradient.slice_cols(first, count);
-      op.shifts = shifts.slice_rows(first, 1).reshaped(logits.rows, 1);
-      return op;
-    };
     Matrix weights(logits.rows, 2);
     for (int64_t row = 0; row < logits.rows; ++row) {
       weights(row, 0) = scales[row];
       weights(row, 1) = smoothing;
     }
-    for (const auto& [first, count] : ranges) kernels_->fold_logits(folded(first, count));
+    std::vector<LogitFold> folds;
     for (const auto& [first, count] : ranges) {
-      training_->logit_gradient(
-          {folded(first, count), logits.cols, put(weights, DType::f32), gradient.slice_cols(first, count)});
+      folds.push_back({first, put(labels), summaries, temperature, gradient.slice_cols(first, count),
+                       poisoned(logits.rows, LogitFold::segments(count), DType::f32)});
+      kernels_->fold_logits(all.slice_cols(first, count), folds.back());
     }
+    for (const LogitFold& fold : folds) training_->logit_gradient({fold, logits.cols, put(weights, DType::f32)});
 
     const double share = smoothing;
     Matrix expected(logits.rows, logits.cols);
@@ -93,24 +87,50 @@ TEST_P(KernelTest, FindsTheGradientOfWeightedLabelsARangeAtATime) {
   }
 }
 
-TEST_P(KernelTest, GivesLogitsThatAreComputedAgainTheGradientOfKeptOnes) {
-  const Tensor logits = put(random(5, 1003, 3), DType::f32, 1);
-  const Tensor weights = put(Matrix(5, 2, 0.25), DType::f32);
-  const auto gradient_of = [&](bool keeps, float temperature) {
-    const Tensor gradient = poisoned(logits.rows, logits.cols, dtype());
-    const FoldLogitsOp folded{logits,
-                              0,
-                              put(Ids{0, 7, 1002, 5, 99}),
-                              poisoned(logits.rows, kSummaryWidth, DType::f32),
-                              temperature,
-                              keeps ? gradient : Tensor(),
-                              poisoned(logits.rows, 1, DType::f32)};
-    kernels_->fold_logits(folded);
-    training_->logit_gradient({folded, logits.cols, weights, gradient, /*cap=*/20});
-    return get(gradient).values;
+// Of so many rows, a GPU folds the logits as it sums them.
+TEST_P(KernelTest, GivesTheLmHeadTheBitsOfLogitsThatPassThroughMemory) {
+  const int64_t rows = is_on_gpu() ? 1101 : 9;
+  const Tensor features = put(random(rows, 128), dtype());
+  const std::vector<std::pair<int, int>> ranges{{0, 1792}, {1792, 2120}, {3912, 1501}};
+  const Tensor table = put(random(5413, 128, 0.25), dtype());
+  const Tensor biases = put(random(1, table.rows, 3), dtype());
+  Ids ids(rows);
+  for (int64_t row = 0; row < rows; ++row) ids[row] = row == 1 ? -100 : static_cast<int32_t>(5412 - row * 601 % 5413);
+  const Tensor labels = put(ids);
+
+  enum class Way { apart, together, only_kept };
+  const auto results_of = [&](Way way, bool has_bias, bool keeps, float cap, float temperature) {
+    const Tensor summaries = way == Way::only_kept ? Tensor() : poisoned(rows, kSummaryWidth, DType::f32);
+    std::vector<std::vector<double>> results;
+    for (const auto& [first, count] : ranges) {
+      const Tensor weight = table.slice_rows(first, count);
+      const Tensor bias = has_bias ? biases.slice_cols(first, count) : Tensor();
+      const LogitFold fold{first,
+                           labels,
+                           summaries,
+                           temperature,
+                           keeps ? poisoned(rows, count, dtype(), 8) : Tensor(),
+                           keeps ? poisoned(rows, LogitFold::segments(count), DType::f32, 1) : Tensor()};
+      if (way == Way::apart) {
+        const Tensor logits = poisoned(rows, count, DType::f32);
+        kernels_->linear(weight, {.input = features, .bias = bias, .output = logits});
+        kernels_->cap(logits, cap);
+        kernels_->fold_logits(logits, fold);
+      } else {
+        kernels_->lm_head(weight, {features, bias, cap, poisoned(1, 7 * logit_stride(count), DType::f32), fold});
+      }
+      if (keeps) results.insert(results.end(), {get(fold.kept).values, get(fold.shifts).values});
+    }
+    if (way != Way::only_kept) results.push_back(get(summaries).values);
+    return results;
   };
-  for (const float temperature : {1.0F, 0.7F})
-    EXPECT_TRUE(gradient_of(true, temperature) == gradient_of(false, temperature));
+  for (const auto& [has_bias, keeps, cap, temperature] :
+       {std::tuple{false, true, 0.0F, 1.0F}, {true, true, 0, 1}, {true, false, 0, 1}, {false, true, 5, 0.7F}}) {
+    auto expected = results_of(Way::apart, has_bias, keeps, cap, temperature);
+    EXPECT_TRUE(results_of(Way::together, has_bias, keeps, cap, temperature) == expected) << has_bias << keeps << cap;
+    expected.pop_back();
+    EXPECT_TRUE(!keeps || results_of(Way::only_kept, has_bias, keeps, cap, temperature) == expected) << has_bias << cap;
+  }
 }
 
 }  // namespace partita

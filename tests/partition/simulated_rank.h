@@ -90,7 +90,7 @@ class SimulatedRank final : public Kernels, public TrainingKernels, private Coll
   void run_copy_words(std::span<const WordCopy>) override {}
   ExpertKernels& experts() override { throw std::logic_error("the simulated models have no experts"); }
   void run_cap(const Tensor&, float) override {}
-  void run_fold_logits(const FoldLogitsOp&) override {}
+  void run_fold_logits(const Tensor&, const LogitFold&) override {}
   void run_search(const SearchOp&) override {}
 
   void run_matmul(const MatmulOp& op) override {

@@ -62,6 +62,12 @@ void KernelClock::run_linear(const Tensor& weight, const LinearOp& op) {
                   weight.cols);
 }
 
+bool KernelClock::run_fused_lm_head(const Tensor& weight, const LmHeadOp& op) {
+  if (!processor_.fuses_matmuls || op.cap > 0 || op.fold.temperature != 1 || op.second_fold) return false;
+  spend_on_matmul({weight, op.features, op.fold.kept}, op.features.rows * weight.rows, weight.cols);
+  return true;
+}
+
 void KernelClock::run_matmul(const MatmulOp& op) {
   spend_on_matmul({op.left, op.right, op.output, op.accumulate ? op.output : Tensor()}, op.output.rows * op.output.cols,
                   op.transposes_right ? op.right.cols : op.right.rows);

@@ -36,7 +36,8 @@ class KernelClock final : public Kernels, public TrainingKernels, private Expert
   void run_store(const StoreOp& op) override { spend_on({op.source, op.source}); }
   void run_copy_words(std::span<const WordCopy> /*copies*/) override { spend(0); }
   void run_cap(const Tensor& logits, float /*limit*/) override { spend_on({logits, logits}); }
-  void run_fold_logits(const FoldLogitsOp& op) override { spend_on({op.logits, op.kept}); }
+  bool run_fused_lm_head(const Tensor& weight, const LmHeadOp& op) override;
+  void run_fold_logits(const Tensor& logits, const LogitFold& fold) override { spend_on({logits, fold.kept}); }
   void run_search(const SearchOp& op) override;
 
   void run_clear(const Tensor& target) override { spend_on({target}); }
@@ -60,9 +61,7 @@ class KernelClock final : public Kernels, public TrainingKernels, private Expert
   void run_embed_backward(const Tensor& /*table_gradient*/, const EmbedBackwardOp& op) override {
     spend_on({op.output_gradient, op.output_gradient});
   }
-  void run_logit_gradient(const LogitGradientOp& op) override {
-    spend_on({op.folded.kept.empty() ? op.folded.logits : op.folded.kept, op.gradient});
-  }
+  void run_logit_gradient(const LogitGradientOp& op) override { spend_on({op.folded.kept, op.folded.kept}); }
   void run_add_squares(const Tensor& input, float /*scale*/, const Tensor& /*sums*/) override { spend_on({input}); }
   void run_adam(const AdamOp& op) override;
 
