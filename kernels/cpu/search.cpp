@@ -108,7 +108,8 @@ class Team {
 void step_search(const SearchOp& op) {
   static thread_local Team team;
 #pragma omp parallel for schedule(dynamic) if (op.step_rows() > 1)
-  for (int64_t row = 0; row < op.step_rows(); ++row) search::rank_candidates(team, op, row);
+  for (int64_t row = 0; row < op.step_rows(); ++row)
+    op.rules.do_sample ? search::rank_candidates<true>(team, op, row) : search::rank_candidates<false>(team, op, row);
   if (!op.parts.advances) return;
   for (int64_t place = 0; place < op.search_count; ++place) search::advance(team, op, place);
 }

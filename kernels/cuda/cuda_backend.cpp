@@ -135,13 +135,11 @@ CudaBackend make_cuda_backend(int gpu) {
                      properties.name, properties.major, properties.minor);
   }
   cuda::check(cudaSetDevice(gpu), "select the GPU");
-  std::array<char, 32> bus_id{};
-  cuda::check(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), gpu), "identify the GPU");
 
   auto device = std::make_unique<cuda::CudaDevice>(properties.name);
   auto kernels = std::make_unique<CudaKernels>(*device);
   void* transfer_stream = device->transfer().queue().stream;
-  return {std::move(device), std::move(kernels), transfer_stream, bus_id.data()};
+  return {std::move(device), std::move(kernels), transfer_stream, describe_gpu(gpu).bus_id};
 }
 
 }  // namespace partita

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "kernels/cuda/early.cuh"
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/norm_chunks.cuh"
@@ -33,10 +34,8 @@ struct Op {
 
   // In shared memory, a spare piece after each row puts neighbouring rows on different banks.
   constexpr int input_pieces() const { return steps * kStageTerms / 8; }
-  constexpr int place_of(int row, int piece) const { return row * (input_pieces() + 1) + piece; }
-  constexpr int64_t input_bytes() const {
-    return place_of(static_cast<int>(input.rows), 0) * static_cast<int64_t>(sizeof(uint4));
-  }
+  constexpr int place_of(int row, int piece) const { return (row * (input_pieces() + 1) + piece) * 16; }  // in bytes
+  constexpr int64_t input_bytes() const { return place_of(static_cast<int>(input.rows), 0); }
 
   // How many stages a block holds beside the inputs, if its tiles take `rounds` turns. 0 if too few fit.
   int count_stages(const Gpu& gpu, int64_t stage_bytes, int64_t rounds) const {
@@ -61,78 +60,110 @@ struct Op {
 __device__ inline void meet_input_warps() { asm volatile("bar.sync 1, %0;" ::"n"(kInputWarps * kWarp) : "memory"); }
 
 template <typename T>
-__device__ inline void copy_inputs(const Op& op, uint4* inputs) {
-  await_predecessor();
-#pragma unroll 1
-  for (int row = 0; row < op.input.rows; ++row) {
-#pragma unroll 1
-    for (int piece = threadIdx.x; piece < op.input_pieces(); piece += kInputWarps * kWarp) {
-      start_copy(inputs[op.place_of(row, piece)], row_of<T>(op.input, row) + piece * 8, piece * 8 < op.input.cols);
+__device__ inline void copy_inputs(const Op& op, uint32_t inputs) {
+  constexpr int kPass = kInputWarps * kWarp;
+  const auto own = static_cast<int>(threadIdx.x);
+  const int pieces = early(op.input_pieces() - own);
+  const int filled = early(static_cast<int>(op.input.cols) / 8 - own);
+  const uint4* source = early(reinterpret_cast<const uint4*>(op.input.data) + own);
+  const uint32_t target = early(inputs + op.place_of(0, own));
+  const auto copy = [&](uint32_t place, const uint4* start, int first) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int piece = first + i * kPass;
+      if (piece < pieces) start_copy(shared_at<uint4>(place + 16 * piece), start + piece, piece < filled);
     }
+  };
+  await_predecessor();
+  copy(target, source, 0);
+#pragma unroll 1
+  for (int first = 0; first < pieces; first += 8 * kPass) {
+#pragma unroll 1
+    for (int row = first == 0 ? 1 : 0; row < static_cast<int>(op.input.rows); ++row)
+      copy(target + op.place_of(row, 0), source + row * (op.input.stride / 8), first);
   }
   finish_copies();
 }
 
 // Each warp holds kChunks. Those past the last repeat it, since code without branches overlaps its chunks.
 template <typename T, int kChunks>
-__device__ inline void normalize_inputs(const Op& op, uint4* inputs) {
+__device__ inline void normalize_inputs(const Op& op, uint32_t inputs) {
   __shared__ float sums[2][kMostChunks];
+  // With few chunks, the registers hold all that needs no input.
+  constexpr bool kPrepares = kChunks <= 2;
+  const auto prepared = [](auto value) { return kPrepares ? early(value) : value; };
   const int width = op.input.cols;
   const ChunkSums chunks(width);
-  int rows[kChunks];
-  int cols[kChunks];
+  struct Chunk {
+    int col;
+    const float* source;
+    uint32_t row_sums;
+    uint32_t target;
+    uint4 gain_bits[2];
+    WideGains gains;
+    Eight<float> x;
+    float mean;
+    float square;
+  };
+  Chunk all[kChunks];
   const auto each_chunk = [&](auto body) {
 #pragma unroll
-    for (int i = 0; i < kChunks; ++i) body(i, rows[i], cols[i]);
+    for (int i = 0; i < kChunks; ++i) body(all[i]);
   };
-  const auto gain_bits = [&](const Tensor& gain, int col) {
-    return col < gain.cols ? *reinterpret_cast<const uint4*>(row_of<T>(gain, 0) + col) : uint4();
+  const auto load_gains = [&](Chunk& own) {
+    const auto bits_of = [&](const Tensor& gain) {
+      return own.col < gain.cols ? *reinterpret_cast<const uint4*>(row_of<T>(gain, 0) + own.col) : uint4();
+    };
+    own.gain_bits[0] = bits_of(op.norm.weight);
+    own.gain_bits[1] = bits_of(op.norm.bias);
   };
-  uint4 gains[kChunks][2];
-  const auto load_gains = [&](int i, int /*row*/, int col) {
-    gains[i][0] = gain_bits(op.norm.weight, col);
-    gains[i][1] = gain_bits(op.norm.bias, col);
+  const auto widen_gains = [&](Chunk& own) {
+    own.gains = reinterpret_cast<const Gains<T>&>(own.gain_bits).widened(op.norm);
+    if (kPrepares) own.gains = own.gains.made_early();
   };
   constexpr bool kHasRoomForGains = kChunks <= 4;
-  each_chunk([&](int i, int& row, int& col) {
+#pragma unroll
+  for (int i = 0; i < kChunks; ++i) {
+    Chunk& own = all[i];
     const int chunk = min(threadIdx.x / kWarp + i * kInputWarps, static_cast<int>(op.input.rows) * op.steps - 1);
-    row = small_quotient(chunk, op.steps);
-    col = (chunk - row * op.steps) * kChunkCols + threadIdx.x % kWarp * 8;
-    if (kHasRoomForGains) load_gains(i, row, col);
-  });
+    const int row = small_quotient(chunk, op.steps);
+    own.col = (chunk - row * op.steps) * kChunkCols + threadIdx.x % kWarp * 8;
+    own.source = prepared(row_of<float>(op.input, row) + own.col);
+    own.row_sums = prepared(shared_address(&sums[0][row * op.steps]));
+    own.target = prepared(inputs + op.place_of(row, own.col / 8));
+    own.mean = 0;
+    if (kHasRoomForGains) load_gains(own);
+  }
+  if (kPrepares) each_chunk(widen_gains);
   await_predecessor();
-  Eight<float> x[kChunks];
-  each_chunk([&](int i, int row, int col) {
-    x[i] = col < width ? *reinterpret_cast<const Eight<float>*>(row_of<float>(op.input, row) + col) : Eight<float>();
-  });
+  each_chunk([&](Chunk& own) { own.x = load_fresh_eight(own.source, own.col < width); });
 
   // Each chunk's value becomes the mean over its row.
-  const auto average = [&](float(&values)[kChunks], float* shared) {
-    each_chunk([&](int i, int row, int col) { shared[row * op.steps + col / kChunkCols] = values[i]; });
+  const auto average = [&](float Chunk::*value, int turn) {
+    const auto row_sums = [&](const Chunk& own) { return &shared_at<float>(own.row_sums) + turn * kMostChunks; };
+    each_chunk([&](Chunk& own) { row_sums(own)[static_cast<unsigned>(own.col) / kChunkCols] = own.*value; });
     meet_input_warps();
-    each_chunk([&](int i, int row, int /*col*/) { values[i] = chunks.mean_of_few(shared + row * op.steps); });
+    each_chunk([&](Chunk& own) { own.*value = chunks.mean_of_few(row_sums(own)); });
   };
-  float means[kChunks] = {};
   if (op.norm.kind == NormKind::layer) {
-    each_chunk([&](int i, int /*row*/, int /*col*/) { means[i] = sum_chunk(x[i]); });
-    average(means, sums[0]);
+    each_chunk([&](Chunk& own) { own.mean = sum_chunk(own.x); });
+    average(&Chunk::mean, 0);
   }
-  float squares[kChunks];
-  each_chunk([&](int i, int /*row*/, int col) { squares[i] = sum_chunk_squares(x[i], width - col, means[i]); });
-  average(squares, sums[1]);
-  each_chunk([&](int i, int row, int col) {
-    if (!kHasRoomForGains) load_gains(i, row, col);
-    const Eight<float> y =
-        reinterpret_cast<const Gains<T>&>(gains[i]).apply(op.norm, x[i], means[i], factor_of(op.norm, squares[i]));
-    inputs[op.place_of(row, col / 8)] =
-        col < width ? uint4{pack<T>(y[0], y[1]), pack<T>(y[2], y[3]), pack<T>(y[4], y[5]), pack<T>(y[6], y[7])}
-                    : uint4();
+  each_chunk([&](Chunk& own) { own.square = sum_chunk_squares(own.x, width - own.col, own.mean); });
+  average(&Chunk::square, 1);
+  each_chunk([&](Chunk& own) {
+    if (!kHasRoomForGains) load_gains(own);
+    if (!kPrepares) widen_gains(own);
+    const Eight<float> y = own.gains.apply(own.x, own.mean, factor_of(op.norm, own.square));
+    shared_at<uint4>(own.target) =
+        own.col < width ? uint4{pack<T>(y[0], y[1]), pack<T>(y[2], y[3]), pack<T>(y[4], y[5]), pack<T>(y[6], y[7])}
+                        : uint4();
   });
 }
 
 // Waits for the previous kernel, and leaves the inputs in shared memory with zeros after their ends.
 template <typename T>
-__device__ inline void stage_inputs(const Op& op, uint4* inputs) {
+__device__ inline void stage_inputs(const Op& op, uint32_t inputs) {
   constexpr int kMost = kMostChunks / kInputWarps;
   const int chunks = static_cast<int>(op.input.rows) * op.steps;
   !op.has_norm                ? copy_inputs<T>(op, inputs)
@@ -140,13 +171,6 @@ __device__ inline void stage_inputs(const Op& op, uint4* inputs) {
   : chunks <= kMostChunks / 2 ? normalize_inputs<T, kMost / 2>(op, inputs)
                               : normalize_inputs<T, kMost>(op, inputs);
   meet_input_warps();
-}
-
-// From sums that have their biases. `up` counts only with a gate.
-template <typename T>
-__device__ inline float activated(const Op& op, float sum, float up) {
-  if (op.activation != Activation::none) sum = activate(op.activation, rounded_to<T>(sum));
-  return op.gated ? __fmul_rn(sum, rounded_to<T>(up)) : sum;
 }
 
 }  // namespace partita::cuda::few_rows

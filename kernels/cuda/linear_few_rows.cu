@@ -24,9 +24,8 @@ constexpr int kLeadBytes = 96 << 10;
 
 // As in a warpgroup::Panel, the pieces of one column lie on different banks.
 struct alignas(128) Stage {
-#if __CUDA_ARCH__ >= 800
-  __device__ uint4& piece(int row, int index) { return pieces[row][index ^ row % 8]; }
-#endif
+  // In bytes.
+  static constexpr uint32_t place_of(int row, int piece) { return (row * (kStageTerms / 8) + (piece ^ row % 8)) * 16; }
 
   uint4 pieces[kTileRows][kStageTerms / 8];
 };
@@ -48,7 +47,7 @@ struct Arguments : Op {
 #if __CUDA_ARCH__ >= 800
 
 // One warp's place in a ring of stages. A stage is full once a warp's copies have landed, and empty once another has
-// read it.
+// read it. Addresses are in shared memory.
 class Ring {
  public:
   struct Barriers {
@@ -56,7 +55,8 @@ class Ring {
     uint64_t empty;
   };
 
-  __device__ Ring(Stage* stages, Barriers* barriers, int size) : stages_(stages), barriers_(barriers), size_(size) {}
+  __device__ Ring(Stage* stages, Barriers* barriers, int size)
+      : stages_(early(shared_address(stages))), barriers_(early(shared_address(barriers))), size_(size) {}
 
   __device__ static void prepare(Barriers& barriers) {
     asm volatile(
@@ -64,18 +64,23 @@ class Ring {
         : "memory");
   }
 
-  __device__ Stage& await_empty() const { return await(barriers_[place_].empty, parity_ ^ 1); }
+  __device__ uint32_t stage() const { return stages_ + place_ * sizeof(Stage); }
+  __device__ void await_empty() const { await(empty(), parity_ ^ 1); }
   __device__ void leave_filling() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barriers_[place_].full))
-                 : "memory");
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
     advance();
   }
-  __device__ Stage& await_full() const { return await(barriers_[place_].full, parity_); }
-  __device__ void leave_empty() {
-    asm volatile(
-        "{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(&barriers_[place_].empty))
-        : "memory");
-    advance();
+  __device__ void await_full() const { await(full(), parity_); }
+  __device__ bool is_full() const {
+    uint32_t ended;
+    asm volatile("{ .reg .pred ended; mbarrier.test_wait.parity.shared.b64 ended, [%1], %2; selp.u32 %0, 1, 0, ended; }"
+                 : "=r"(ended)
+                 : "r"(full()), "r"(parity_)
+                 : "memory");
+    return ended != 0;
+  }
+  __device__ void release() const {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(empty()) : "memory");
   }
   __device__ void advance() {
     const bool wraps = ++place_ == size_;
@@ -84,28 +89,30 @@ class Ring {
   }
 
  private:
+  __device__ uint32_t full() const { return barriers_ + place_ * sizeof(Barriers); }
+  __device__ uint32_t empty() const { return full() + offsetof(Barriers, empty); }
+
 #if __CUDA_ARCH__ >= 900
 #define PARTITA_WAIT "try_wait"
 #else
 #define PARTITA_WAIT "test_wait"
 #endif
-  __device__ Stage& await(const uint64_t& barrier, int parity) const {
+  __device__ static void await(uint32_t barrier, int parity) {
     asm volatile("{ .reg .pred ended; again: mbarrier." PARTITA_WAIT
-                 ".parity.shared.b64 ended, [%0], %1; @!ended bra again; }" ::"r"(shared_address(&barrier)),
+                 ".parity.shared.b64 ended, [%0], %1; @!ended bra again; }" ::"r"(barrier),
                  "r"(parity)
                  : "memory");
-    return stages_[place_];
   }
 #undef PARTITA_WAIT
 
-  Stage* stages_;
-  Barriers* barriers_;
+  uint32_t stages_;
+  uint32_t barriers_;
   int size_;
   int place_ = 0;
   int parity_ = 0;
 };
 
-// Copies a summer's weights, tile after tile.
+// Copies a summer's weights, tile after tile. The weight's last row stands in for rows beyond it.
 template <typename T>
 class WeightCopier {
  public:
@@ -116,24 +123,25 @@ class WeightCopier {
 
   __device__ bool is_done() const { return tile_ >= op_.tiles; }
 
+  // ptxas 13.0 makes an illegal instruction of these copies if it knows that a warp agrees on the ring's address.
   __device__ void copy_stage(Ring& ring) {
     const int lane = threadIdx.x % kWarp;
-    const int col = step_ * kStageTerms + lane * 8;
-    const int first_row = tile_ * op_.tile_cols();
     const int width = op_.output.cols;
-    const int rows_left = col < op_.weight.cols ? width - first_row : 0;
-    Stage& stage = ring.await_empty();
+    if (step_ == 0) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const T* source = row_of<T>(op_.weight, first_row + half * (op_.gated ? width : 8)) + col;
-      const int left = rows_left - (op_.gated ? 0 : 8 * half);
-#pragma unroll
-      for (int row = 0; row < 8; ++row, source += op_.weight.stride) {
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
-                         shared_address(&stage.piece(8 * half + row, lane))),
-                     "l"(source), "r"(row < left ? 16 : 0), "l"(policy_)
-                     : "memory");
+      for (int row = 0; row < kTileRows; ++row) {
+        const int col = min(tile_ * op_.tile_cols() + (op_.gated ? row % 8 : row), width - 1);
+        sources_[row] = row_of<T>(op_.weight, col + (op_.gated && row >= 8 ? width : 0)) + lane * 8;
       }
+    }
+    const int bytes = step_ * kStageTerms + lane * 8 < static_cast<int>(op_.weight.cols) ? 16 : 0;
+    ring.await_empty();
+#pragma unroll
+    for (int row = 0; row < kTileRows; ++row) {
+      asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
+                       ring.stage() + Stage::place_of(row, lane)),
+                   "l"(sources_[row] + step_ * kStageTerms), "r"(bytes), "l"(policy_)
+                   : "memory");
     }
     ring.leave_filling();
     if (++step_ < op_.steps) return;
@@ -144,95 +152,154 @@ class WeightCopier {
  private:
   const Arguments& op_;
   uint64_t policy_;
+  const T* sources_[kTileRows];
   int tile_;
   int step_ = 0;
 };
 
-// The sums over `steps` stages. `inputs` is where this lane's row of an 8 x 8 matrix begins. The factors are loaded
-// half a stage ahead, so that the chain of sums never waits.
+// The sums over `steps` stages. This lane's row of an 8 x 8 matrix begins at `inputs`, and at `own` in a stage.
+//
+// Each link of the chain of sums waits 24 cycles for the one before, and all else must fit into those gaps. So the
+// factors are loaded some links ahead, and a warp learns early whether the next stage is full. While it is, the loop
+// has no other branch.
 template <typename T>
-__device__ inline void multiply(float (&sums)[4], int steps, Ring& ring, const uint4* inputs) {
+__device__ inline void multiply(float (&sums)[4], int steps, Ring& ring, uint32_t inputs, uint32_t own) {
   constexpr int kPairs = kStageTerms / 32;  // of links
-  constexpr int kAhead = kPairs / 2;
-  const int lane = threadIdx.x % kWarp;
-  Stage* stage = &ring.await_full();
-  uint4 x[kAhead];
-  uint4 w[kAhead][2];
-  const auto load = [&](int pair) {
-    x[pair % kAhead] = load_matrices<false>(inputs[4 * pair]);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int piece = 4 * pair + 2 * i;
-      w[pair % kAhead][i] = load_matrices<false>((&stage->piece(lane % 16, piece % 8 + lane / 16))[piece / 8 * 8]);
-    }
-  };
+  constexpr int kAhead = 2;
+  const auto load_factors = [](uint32_t address) { return load_matrices<false>(shared_at<uint4>(address)); };
+  uint4 x[kAhead] = {};
+  uint4 w[kAhead][2] = {};
   const auto add = [&](int pair) {
     const auto& [low, high] = w[pair];
     mma<T>(sums, low.x, low.y, low.z, low.w, x[pair].x, x[pair].y);
     mma<T>(sums, high.x, high.y, high.z, high.w, x[pair].z, x[pair].w);
   };
-  const auto add_first_half = [&] {
-#pragma unroll
-    for (int pair = 0; pair < kAhead; ++pair) {
-      add(pair);
-      load(kAhead + pair);
-    }
-  };
-#pragma unroll
-  for (int pair = 0; pair < kAhead; ++pair) load(pair);
+  const uint32_t end = inputs + steps * kStageTerms * sizeof(T);
 #pragma unroll 1
-  for (int step = 1; step < steps; ++step) {
-    add_first_half();
-    ring.leave_empty();
-    stage = &ring.await_full();
-    inputs += kStageTerms / 8;
+  do {
+    ring.await_full();
+    bool is_full;
+#pragma unroll 1
+    do {
+      const Ring read = ring;
+      ring.advance();
+      const uint32_t stage = read.stage() + own;
 #pragma unroll
-    for (int pair = 0; pair < kAhead; ++pair) {
-      add(pair);
-      load(pair);
-    }
-  }
-  add_first_half();
-  ring.leave_empty();
+      for (int pair = 0; pair < kPairs; ++pair) {
+        add(pair % kAhead);
+        x[pair % kAhead] = load_factors(inputs + pair * 64);
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          w[pair % kAhead][i] = load_factors((stage ^ (pair % 2 * 64 + i * 32)) + pair / 2 * 128);
+        if (pair == kPairs / 2) is_full = ring.is_full();
+      }
+      read.release();
+      inputs += kStageTerms * sizeof(T);
+    } while (is_full && inputs != end);
+  } while (inputs != end);
 #pragma unroll
   for (int pair = 0; pair < kAhead; ++pair) add(pair);
 }
 
-// A thread's sums[2 * half + i] is for the tile's row lane / 4 + 8 * half, and the input's row 2 * (lane % 4) + i.
+// A thread's outputs of a summer's tiles. Its sums[2 * half + i] is for the tile's row lane / 4 + 8 * half, and the
+// input's row 2 * (lane % 4) + i.
+//
+// What needs no input is done on making this, and the rest is done to all four sums at once.
+template <typename T>
+class TileOutputs {
+ public:
+  __device__ TileOutputs(const Arguments& op, int tile) : op_(op), is_wide_(op.output.dtype == DType::f32) {
+    turn_to(tile);
+  }
+
+  __device__ void turn_to(int tile) {
+    const Arguments& op = op_;
+    const int row = threadIdx.x % 4 * 2;
+    const int col = tile * op.tile_cols() + threadIdx.x % kWarp / 4;
+    const int width = op.output.cols;
+    const int bytes = is_wide_ ? sizeof(float) : sizeof(T);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int own_col = col + (op.gated ? 0 : i / 2 * 8);
+      const bool exists = own_col < width && row + i % 2 < op.output.rows && !(op.gated && i >= 2);
+      places_[i] = early(exists ? op.output.data + ((row + i % 2) * op.output.stride + own_col) * bytes : nullptr);
+      if (i % 2 == 0 && op.bias.rows > 0 && own_col < width)
+        biases_[i / 2] = row_of<T>(op.bias, 0)[own_col + (op.gated ? i / 2 * width : 0)];
+    }
+  }
+
+  __device__ void load_earlier_values() {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (op_.accumulate && places_[i] != nullptr) earlier_[i] = __ldcg(reinterpret_cast<const float*>(places_[i]));
+    }
+  }
+
+  __device__ void finish(float (&values)[4]) const {
+    const auto each = [&](auto function) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) values[i] = function(values[i], i);
+    };
+    if (op_.bias.rows > 0) each([&](float x, int i) { return x + static_cast<float>(biases_[i / 2]); });
+    if (op_.activation != Activation::none) {
+      each([](float x, int /*i*/) { return unpack<T>(pack<T>(x, 0)).x; });
+      const float ups[2]{values[2], values[3]};
+      if (op_.activation == Activation::relu) {
+        each([](float x, int /*i*/) { return relu(x); });
+      } else if (op_.activation == Activation::gelu) {
+        each([](float x, int /*i*/) { return gelu(x); });
+      } else {
+        each([gate = SigmoidGate::of(op_.activation)](float x, int /*i*/) { return sigmoid_gated(gate, x); });
+      }
+      if (op_.gated) each([&](float x, int i) { return __fmul_rn(x, ups[i % 2]); });
+    }
+    if (op_.accumulate) each([&](float x, int i) { return __fadd_rn(earlier_[i], x); });
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      asm volatile(
+          "{ .reg .pred exists, wide, narrow; setp.ne.u64 exists, %0, 0; setp.ne.and.b32 wide|narrow, %1, 0, exists;"
+          " @wide st.global.f32 [%0], %2; @narrow st.global.b16 [%0], %3; }" ::"l"(places_[i]),
+          "r"(int{is_wide_}), "f"(values[i]), "h"(static_cast<uint16_t>(pack<T>(values[i], 0)))
+          : "memory");
+    }
+  }
+
+ private:
+  const Arguments& op_;
+  bool is_wide_;
+  std::byte* places_[4];  // null where there is no output
+  T biases_[2] = {};
+  float earlier_[4] = {};
+};
+
+// The warps that stage the inputs call it, and then set the flag at `has_inputs`. `first_tile` is beyond the last in
+// those that do no more.
 template <typename T, int kRun>
-__device__ inline void multiply_tile(const Arguments& op, int tile, Ring& ring, const uint4* inputs) {
+__device__ inline void multiply_tiles(const Arguments& op, int first_tile, Ring& ring, uint32_t inputs,
+                                      uint32_t has_inputs) {
   const int lane = threadIdx.x % kWarp;
-  const int width = op.output.cols;
-  const auto col_of = [&](int i) { return tile * op.tile_cols() + lane / 4 + (op.gated ? 0 : i / 2 * 8); };
-  const auto row_of_sum = [&](int i) { return lane % 4 * 2 + i % 2; };
-  const auto exists = [&](int i) { return col_of(i) < width && row_of_sum(i) < op.output.rows; };
-  T biases[2] = {};
-  float earlier_values[4] = {};
+  const uint32_t own_inputs = early(inputs + op.place_of(min(lane % 8, static_cast<int>(op.input.rows) - 1), lane / 8));
+  const uint32_t own_weights = early(Stage::place_of(lane % 16, lane / 16));
+  const auto multiply_tile = [&](TileOutputs<T>& outputs) {
+    outputs.load_earlier_values();
+    float totals[4];
+    int done = 0;
+    do {
+      float sums[4] = {};
+      multiply<T>(sums, min(kRun, op.steps - done), ring, own_inputs + done * kStageTerms * sizeof(T), own_weights);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (i % 2 == 0 && op.bias.rows > 0 && exists(i))
-      biases[i / 2] = row_of<T>(op.bias, 0)[col_of(i) + (op.gated ? i / 2 * width : 0)];
-    if (op.accumulate && exists(i)) earlier_values[i] = row_of<float>(op.output, row_of_sum(i))[col_of(i)];
-  }
-
-  float totals[4];
-  inputs += op.place_of(min(lane % 8, static_cast<int>(op.input.rows) - 1), lane / 8);
-  for (int done = 0; done < op.steps; done += kRun) {
-    float sums[4] = {};
-    multiply<T>(sums, min(kRun, op.steps - done), ring, inputs + done * (kStageTerms / 8));
-#pragma unroll
-    for (int i = 0; i < 4; ++i) totals[i] = done == 0 ? sums[i] : sums[i] + totals[i];
-  }
-
-  const auto biased = [&](int i) {
-    return op.bias.rows > 0 ? totals[i] + static_cast<float>(biases[i / 2]) : totals[i];
+      for (int i = 0; i < 4; ++i) totals[i] = done == 0 ? sums[i] : sums[i] + totals[i];
+    } while ((done += kRun) < op.steps);
+    outputs.finish(totals);
   };
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (!exists(i) || (op.gated && i >= 2)) continue;
-    const float value = activated<T>(op, biased(i), biased(i % 2 + 2));
-    store_output<T>(op.output, /*accumulate=*/false, row_of_sum(i), col_of(i),
-                    op.accumulate ? __fadd_rn(earlier_values[i], value) : value);
+  TileOutputs<T> outputs(op, first_tile);
+  stage_inputs<T>(op, inputs);
+  shared_at<volatile bool>(has_inputs) = true;
+  if (first_tile >= op.tiles) return;
+  for (int tile = first_tile;;) {
+    multiply_tile(outputs);
+    if ((tile += gridDim.x * op.summers) >= op.tiles) return;
+    outputs.turn_to(tile);
   }
 }
 
@@ -245,17 +312,14 @@ __device__ inline void run_block(const Arguments& op) {
   if (threadIdx.x == 0) has_inputs = false;
   if (threadIdx.x < kMostSummers * kMostStages) Ring::prepare(barriers[threadIdx.x]);
   __syncthreads();
-  auto* const inputs = reinterpret_cast<uint4*>(rings + op.summers * op.stages);
+  const uint32_t inputs = shared_address(rings + op.summers * op.stages);
   const int warp = threadIdx.x / kWarp;
   // A summer and its copier take their turns at different schedulers.
   const int summer = warp < kInputWarps ? kInputWarps - 1 - warp : warp - kInputWarps;
   const int first_tile = summer < op.summers ? blockIdx.x * op.summers + summer : op.tiles;
   Ring ring(rings + summer * op.stages, barriers + summer * kMostStages, op.stages);
   if (warp < kInputWarps) {
-    stage_inputs<T>(op, inputs);
-    if (threadIdx.x == 0) has_inputs = true;
-    for (int tile = first_tile; tile < op.tiles; tile += gridDim.x * op.summers)
-      multiply_tile<T, kRun>(op, tile, ring, inputs);
+    multiply_tiles<T, kRun>(op, first_tile, ring, inputs, early(shared_address(const_cast<bool*>(&has_inputs))));
   } else {
     // The memory serves requests in turn, so every byte on its way delays the few loads that a step is waiting for.
     const int count = (small_quotient(op.tiles - first_tile - 1, gridDim.x * op.summers) + 1) * op.steps;

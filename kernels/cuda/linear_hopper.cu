@@ -131,29 +131,36 @@ __device__ inline void copy_factors(const Arguments& op, Ring ring) {
     copy(tiling.shared == Tiling::Shared::weights, at.weights(), at.full(), factors.weights, col, step, keep_weights);
   };
 
+  const auto copy_inputs = [&](const Factors& factors, int row, int step) {
+    copy(tiling.shared == Tiling::Shared::inputs, ring.inputs(), ring.full(), factors.inputs, row, step,
+         Keep::as_usual);
+    ring.advance();
+  };
+
   Tiles tiles(op);
   prefetch_map(op.main.inputs);
-  const int first_col = tiles.corner().col;
+  Corner corner = tiles.corner();
   int early = min(tiling.stages, op.steps);
   Ring ahead = ring;
-  for (int step = 0; step < early; ++step, ahead.advance()) copy_weights(ahead, op.main, first_col, step);
+  for (int step = 0; step < early; ++step, ahead.advance()) copy_weights(ahead, op.main, corner.col, step);
   prefetch_map(op.outputs);
   await_predecessor();
+#pragma unroll 1
+  for (int step = 0; step < early; ++step) copy_inputs(op.main, corner.row, step);
 
-  for (; !tiles.is_done(); tiles.advance(), early = 0) {
-    const Corner corner = tiles.corner();
-    const auto copy_steps = [&](const Factors& factors, int steps, int begun) {
-      for (int step = 0; step < steps; ++step, ring.advance()) {
-        if (step >= begun) {
-          await_phase(ring.empty(), ring.parity ^ 1);
-          copy_weights(ring, factors, corner.col, step);
-        }
-        copy(tiling.shared == Tiling::Shared::inputs, ring.inputs(), ring.full(), factors.inputs, corner.row, step,
-             Keep::as_usual);
+  for (;; corner = tiles.corner(), early = 0) {
+    const auto copy_steps = [&](const Factors& factors, int first, int end) {
+#pragma unroll 1
+      for (int step = first; step < end; ++step) {
+        await_phase(ring.empty(), ring.parity ^ 1);
+        copy_weights(ring, factors, corner.col, step);
+        copy_inputs(factors, corner.row, step);
       }
     };
-    copy_steps(op.main, op.steps, early);
-    copy_steps(op.low_rank, op.low_rank_steps, 0);
+    copy_steps(op.main, early, op.steps);
+    copy_steps(op.low_rank, 0, op.low_rank_steps);
+    tiles.advance();
+    if (tiles.is_done()) break;
   }
   // The block must outlive the other's last arrivals at its barriers.
   for (int stage = 0; tiling.cluster() > 1 && stage < tiling.stages; ++stage, ring.advance())
@@ -324,7 +331,10 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
   float sums[kWidth / 2];
   EarlierRuns<kWidth / 2> earlier;
   for (Tiles tiles(op); !tiles.is_done(); tiles.advance()) {
-    if (op.bias.rows > 0) Outputs<T, kWidth, kDrops>(op, tiles.corner(), ring).prefetch_bias();
+    // The shuffles keep the corner's divisions here, where the first stage is still on its way.
+    const Corner own = tiles.corner();
+    const Corner corner{static_cast<int>(uniform(own.row)), static_cast<int>(uniform(own.col))};
+    if (op.bias.rows > 0) Outputs<T, kWidth, kDrops>(op, corner, ring).prefetch_bias();
     const int run_steps = kRunTerms<T> / Tiling::kSlice / op.tiling.slices;
     for (int done = 0, steps = 0; done < op.steps + op.low_rank_steps; done += steps) {
       const bool is_low_rank = done == op.steps;
@@ -338,7 +348,7 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
       }
       if (!is_low_rank) earlier.end_run(done == 0, done + steps == op.steps, [&](int i) -> float& { return sums[i]; });
     }
-    Outputs<T, kWidth, kDrops>(op, tiles.corner(), ring).finish(sums);
+    Outputs<T, kWidth, kDrops>(op, corner, ring).finish(sums);
   }
   await_stores<0>();
 }

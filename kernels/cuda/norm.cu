@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
     if (op.kept_input.cols > 0) {
       op.kept_input.dtype == DType::bf16 ? store(op.kept_input, y, bf16()) : store(op.kept_input, y, float());
     }
-    y = (run == 0 ? first_gains : gains_at(col)).apply(norm, x, mean, factor);
+    y = (run == 0 ? first_gains : gains_at(col)).widened(norm).apply(x, mean, factor);
     if (op.accumulate) {
       const Eight<float> before = load_eight(row_of<float>(op.output, row) + col, width - col, aligned);
 #pragma unroll
@@ -71,12 +71,46 @@ __global__ void __launch_bounds__(kMostThreads, 2) normalize_kernel(const __grid
   });
 }
 
+constexpr int kMostStepThreads = 1024;
+
+// The norm of a decode step: of fp32 rows that are aligned, with one whole run for each thread.
+template <typename T>
+__global__ void __launch_bounds__(kMostStepThreads) normalize_step_kernel(const __grid_constant__ NormOp op) {
+  __shared__ float chunk_sums[2][kWarp];
+  admit_successor();
+  const int width = op.input.cols;
+  const int col = threadIdx.x * 8;
+  const ChunkSums chunks(width);
+  const WideGains gains = Gains<T>::load(op.norm, col, true).widened(op.norm).made_early();
+  float* const input = row_of<float>(op.input, blockIdx.x) + col;
+  T* const output = early(row_of<T>(op.output, blockIdx.x) + col);
+  const int count = width - col;
+  await_predecessor();
+  const Eight<float> x = load_fresh_eight(input, count > 0);
+  const auto mean_of = [&](int turn, float sum) {
+    chunk_sums[turn][threadIdx.x / kWarp] = sum;
+    __syncthreads();
+    return chunks.mean_of_few(chunk_sums[turn]);
+  };
+  const float mean = op.norm.kind == NormKind::layer ? mean_of(0, sum_chunk(x)) : 0;
+  const Eight<float> y = gains.apply(x, mean, factor_of(op.norm, mean_of(1, sum_chunk_squares(x, count, mean))));
+  if (count <= 0) return;
+  store_eight(output, rounded<T>(y), 8, true);
+  if (op.updates_input) store_eight(input, y, 8, true);
+}
+
 }  // namespace
 
 void normalize(Queue& queue, const NormOp& op) {
   const bool aligned = all_aligned(op.input, op.norm.weight, op.norm.bias, op.output, op.kept_input);
   // A few rows finish soonest on many threads, and many rows need many loads in flight.
   const int64_t runs = op.output.rows <= 2 * queue.gpu.multiprocessors ? 1 : kRuns;
+  if (runs == 1 && aligned && op.input.dtype == DType::f32 && op.input.cols % 8 == 0 &&
+      op.input.cols <= 8 * kMostStepThreads && op.kept_input.empty() && !op.accumulate) {
+    return with_type(op.output.dtype, [&]<typename T>(T) {
+      launch(queue, normalize_step_kernel<T>, op.output.rows, round_up(op.input.cols / 8, kWarp), 0, op);
+    });
+  }
   const int64_t threads = std::min<int64_t>(round_up(ceil_div(op.input.cols, runs * 8), kWarp), kMostThreads);
   with_type(op.accumulate ? op.norm.weight.dtype : op.output.dtype, [&]<typename T>(T) {
     const auto kernel = op.input.dtype == DType::f32    ? normalize_kernel<float, T>

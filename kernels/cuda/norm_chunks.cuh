@@ -2,7 +2,7 @@
 // chunks' sums are added in a fixed order. The bits then do not depend on how many warps share the row.
 #pragma once
 
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/early.cuh"
 
 namespace partita::cuda {
 
@@ -51,7 +51,31 @@ __device__ inline float factor_of(const Norm& norm, float mean_square) {
   return norm.kind == NormKind::none ? norm.scale : __fmul_rn(norm.scale, rsqrtf(mean_square + norm.epsilon));
 }
 
-// A lane's share of a norm's weight and bias.
+// A lane's share of a norm's weight, with its offset, and of its bias.
+struct WideGains {
+  template <typename X>
+  __device__ Eight<float> apply(const Eight<X>& x, float mean, float factor) const {
+    Eight<float> y;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) y.values[i] = fmaf(__fmul_rn(x[i] - mean, factor), weight[i], bias[i]);
+    return y;
+  }
+
+  __device__ WideGains made_early() const {
+    WideGains same;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      same.weight.values[i] = early(weight[i]);
+      same.bias.values[i] = early(bias[i]);
+    }
+    return same;
+  }
+
+  Eight<float> weight;
+  Eight<float> bias;
+};
+
+// The same as they are stored, with zeros where the norm has none.
 template <typename T>
 struct Gains {
   __device__ static Gains load(const Norm& norm, int col, bool aligned) {
@@ -59,13 +83,15 @@ struct Gains {
             load_eight(row_of<T>(norm.bias, 0) + col, norm.bias.cols - col, aligned)};
   }
 
-  template <typename X>
-  __device__ Eight<float> apply(const Norm& norm, const Eight<X>& x, float mean, float factor) const {
-    Eight<float> y;
+  __device__ WideGains widened(const Norm& norm) const {
+    const float offset = norm.weight.rows > 0 ? norm.offset : 1;
+    WideGains wide;
 #pragma unroll
-    for (int i = 0; i < 8; ++i)
-      y.values[i] = fmaf(__fmul_rn(x[i] - mean, factor), norm.weight.rows > 0 ? weight[i] + norm.offset : 1, bias[i]);
-    return y;
+    for (int i = 0; i < 8; ++i) {
+      wide.weight.values[i] = weight[i] + offset;
+      wide.bias.values[i] = bias[i];
+    }
+    return wide;
   }
 
   Eight<T> weight;

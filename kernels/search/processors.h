@@ -36,9 +36,28 @@ class Processors {
     if (state_.length == (forces_first ? 1 : 0)) ban(lists_.suppressed_first);
   }
 
-  // transformers runs a user's own processors before these. Tokens that the result leaves out are banned.
+  // For sampling. transformers runs a user's own processors before these.
+  PARTITA_ON_DEVICE void warp() {
+    if (rules_.top_k > 0) shorten_to_top_k();
+    const auto score = [&](int id) { return scores_[id]; };
+    if (rules_.temperature != 1) team_.each(count_, [&](int id) { scores_[id] /= rules_.temperature; });
+    if (rules_.top_k > 0) keep(score, nth_largest(score, rules_.top_k));
+    if (rules_.top_p < 1) keep_mass(score, rules_.top_p);
+    if (rules_.min_p > 0) keep(score, team_.max(count_, score) + logf(rules_.min_p));
+    if (rules_.typical_p < 1) {
+      const float typical = log_total() - entropy();
+      keep_mass([&](int id) { return -fabsf(scores_[id] - typical); }, rules_.typical_p);
+    }
+    if (rules_.epsilon_cutoff > 0) keep(score, log_total() + logf(rules_.epsilon_cutoff));
+    if (rules_.eta_cutoff > 0) {
+      const float log_eta = logf(rules_.eta_cutoff);
+      const float least = fminf(log_eta, log_eta / 2 - entropy());
+      keep(score, log_total() + least);
+    }
+  }
+
+  // Tokens that the result leaves out are banned.
   PARTITA_ON_DEVICE Scores conclude() {
-    if (rules_.do_sample) warp();
     if (rules_.renormalize_logits || rules_.strategy == Strategy::contrastive) normalize();
     return {scores_, count_, ids_};
   }
@@ -89,25 +108,6 @@ class Processors {
     scores_ = listed.values;
     count_ = listed.count;
     ids_ = listed.ids;
-  }
-
-  PARTITA_ON_DEVICE void warp() {
-    if (rules_.top_k > 0) shorten_to_top_k();
-    const auto score = [&](int id) { return scores_[id]; };
-    if (rules_.temperature != 1) team_.each(count_, [&](int id) { scores_[id] /= rules_.temperature; });
-    if (rules_.top_k > 0) keep(score, nth_largest(score, rules_.top_k));
-    if (rules_.top_p < 1) keep_mass(score, rules_.top_p);
-    if (rules_.min_p > 0) keep(score, team_.max(count_, score) + logf(rules_.min_p));
-    if (rules_.typical_p < 1) {
-      const float typical = log_total() - entropy();
-      keep_mass([&](int id) { return -fabsf(scores_[id] - typical); }, rules_.typical_p);
-    }
-    if (rules_.epsilon_cutoff > 0) keep(score, log_total() + logf(rules_.epsilon_cutoff));
-    if (rules_.eta_cutoff > 0) {
-      const float log_eta = logf(rules_.eta_cutoff);
-      const float least = fminf(log_eta, log_eta / 2 - entropy());
-      keep(score, log_total() + least);
-    }
   }
 
   PARTITA_ON_DEVICE float entropy() {

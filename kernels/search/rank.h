@@ -45,7 +45,8 @@ PARTITA_ON_DEVICE float similarity_to_past(Team& team, const SearchOp& op, int64
   });
 }
 
-template <typename Team>
+// kSamples is the rules' do_sample. A GPU fetches this code afresh in each step, so less of it takes less time.
+template <bool kSamples, typename Team>
 PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t step_row) {
   const int64_t row = op.row_at(step_row);
   const SearchRow state = op.rows[row];
@@ -64,6 +65,7 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
     processors.constrain();
   }
   if (!op.parts.ranks) return;
+  if constexpr (kSamples) processors.warp();
   const Scores scores = processors.conclude();
 
   const float base = op.rules.strategy == Strategy::beam ? state.score : 0;
@@ -80,7 +82,7 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
     });
   };
   const auto plain = [&](int /*index*/, float score) { return score + base; };
-  if (!op.rules.do_sample) return choose(plain, plain);
+  if (!kSamples) return choose(plain, plain);
   const auto noisy = [&](int index, float score) {
     return score + base + gumbel_noise(random_bits(stream, scores.id(index)));
   };

@@ -138,7 +138,8 @@ Json Cluster::describe() const {
     if (const auto found = figures_.find(std::string(figure.key)); found != figures_.end())
       keys[found->first] = found->second;
   }
-  if (has_gpus && ranks > 1) keys["nccl_memory_gib"] = static_cast<double>(nccl_bytes()) / 0x1p30;
+  if (has_gpus && ranks > 1)
+    keys["nccl_memory_gib"] = stated_nccl_gib_.value_or(static_cast<double>(nccl_bytes()) / 0x1p30);
   return keys;
 }
 
