@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 namespace partita {
 namespace {
@@ -91,7 +92,11 @@ void Batch::set_rows(Device& device, const MicroBatch& rows) {
   for (size_t row = 0; row < rows.inputs.size(); ++row) {
     const bool shares = rows.shares_prompts && row > 0 && std::ranges::equal(prompt_of(row), prompt_of(row - 1));
     if (rows.sources[row].empty()) {
-      left_out[row] = shares ? static_cast<int32_t>(prompt_of(row).size()) : 0;
+      if (shares) left_out[row] = static_cast<int32_t>(prompt_of(row).size());
+      if (rows.shares_starts && row > 0) {
+        left_out[row] = static_cast<int32_t>(
+            common_start(rows.inputs[row], rows.labels[row], rows.inputs[row - 1], rows.labels[row - 1]));
+      }
       continue;
     }
     if (!shares) {
@@ -116,9 +121,16 @@ void Batch::set_targets(Device& device, std::span<const TokenIds> inputs, std::s
   std::vector<int32_t> places;
   TokenIds scored;
   int32_t place = 0;
+  label_origins_.clear();
+  size_t earlier_row = 0;  // where its origins begin
   for (size_t row = 0; row < row_labels.size(); ++row) {
+    size_t earlier = std::exchange(earlier_row, label_origins_.size());
+    for (const int32_t label : std::span(row_labels[row]).first(left_out[row])) {
+      if (label != kIgnoredLabel) label_origins_.push_back(label_origins_[earlier++]);
+    }
     for (const int32_t label : std::span(row_labels[row]).subspan(left_out[row])) {
       if (label != kIgnoredLabel) {
+        label_origins_.push_back(static_cast<int32_t>(places.size()));
         places.push_back(place);
         scored.push_back(label);
       }
@@ -136,11 +148,9 @@ void Batch::set_shared_prompts(Device& device, std::span<const TokenIds> inputs,
   std::vector<int32_t> originals;
   std::vector<int32_t> offsets{0};
   int32_t target = 0;
-  int32_t prompt = 0;  // where the last row that has its own prompt begins
   for (size_t row = 0; row < inputs.size(); ++row) {
-    if (left_out[row] == 0) prompt = target;
     for (int32_t position = 0; position < std::ssize(inputs[row]); ++position)
-      originals.push_back(position < left_out[row] ? prompt + position : target++);
+      originals.push_back(position < left_out[row] ? originals[offsets[row - 1] + position] : target++);
     offsets.push_back(static_cast<int32_t>(originals.size()));
   }
 
@@ -160,11 +170,11 @@ void Batch::set_shared_prompts(Device& device, std::span<const TokenIds> inputs,
 
 std::vector<LabelScore> Batch::read_scores(Device& device, int64_t vocabulary) const {
   std::vector<LabelScore> scores;
-  scores.reserve(label_places.rows);
+  scores.reserve(label_origins_.size());
   const auto read = [&](const Tensor& all) { return device.read<LogitSummary>(all.slice_rows(0, label_places.rows)); };
   const std::vector<LogitSummary> plain = read(summaries);
   const std::vector<LogitSummary> tempered = token_temperature == temperature ? plain : read(tempered_summaries);
-  for (size_t label = 0; label < plain.size(); ++label) {
+  for (const int32_t label : label_origins_) {
     const LogitSummary& summary = plain[label];
     const double log_sum = std::log(double{summary.sum});
     scores.push_back({summary.label_logit, summary.total / static_cast<double>(vocabulary), summary.maximum, log_sum,

@@ -16,7 +16,7 @@ struct PackedTokens {
   Sequences sequences;
 };
 
-// How self-attention reads targets that leave out a shared prompt. It copies the keys and values so that each row has
+// How self-attention reads targets that leave out a shared start. It copies the keys and values so that each row has
 // its own in one run, and backward adds up the gradients of the copies.
 struct SharedPrompts {
   bool exist() const { return !originals.empty(); }
@@ -80,7 +80,8 @@ class Batch {
                    const std::vector<int32_t>& left_out, std::optional<int32_t> uncounted_token);
   void set_shared_prompts(Device& device, std::span<const TokenIds> inputs, const std::vector<int32_t>& left_out);
 
-  Tensor source_offsets_;  // room for those of targets_by_source
+  std::vector<int32_t> label_origins_;  // for each of the rows' labels, the one that is computed for it
+  Tensor source_offsets_;               // room for those of targets_by_source
   std::optional<int32_t> uncounted_token_;
 };
 

@@ -79,6 +79,7 @@ void Optimizer::load(StatePart part, const WeightReader& reader) {
 
 void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays_all,
                      const std::vector<size_t>& order) {
+  std::vector<AdamOp> resident;
   std::vector<TieredAdamOp> for_device;
   std::vector<TieredAdamOp> for_host;
   const auto take_up = [&](const std::vector<ParameterId>& ids) {
@@ -94,7 +95,7 @@ void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays
       } else if (store_.place(id).tier != Tier::device) {
         for_device.push_back(op);
       } else {
-        kernels_.adam(op.bound());
+        resident.push_back(op.bound());
       }
     }
   };
@@ -106,6 +107,8 @@ void Optimizer::step(const Gradients& gradients, const AdamOp& rule, bool decays
     own.offloads_optimizer || (layout_.groups > 1 && !own.is_constant) ? left_.push_back({unit, for_host.size()})
                                                                        : stepped.push_back(unit);
   }
+  // The small ones come last, since a GPU would run them faster than the host can launch them.
+  std::for_each(resident.rbegin(), resident.rend(), [&](const AdamOp& op) { kernels_.adam(op); });
   if (pipeline_on_device_) {
     pipeline_on_device_->start(for_device);
     pipeline_on_device_->finish();

@@ -4,18 +4,14 @@ Standard input is a socket. Each line on it is {"start": ...}, {"log": ...} or {
 with {"failures", "is_busy"}. Each client works on a thread of its own, so neither holds up the job or the other.
 """
 
-import contextlib
 import json
 import os
 import queue
 import re
-import signal
-import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 Values = dict[str, Any]
 
@@ -81,31 +77,19 @@ class Feeder(threading.Thread):
             self.failures.put(f"{self.tracker}: {cause[:600]}")
 
 
-def answers(requests: Iterator[bytes], trackers: tuple[str, ...]) -> Iterator[Values]:
+def main(*trackers: str) -> None:
+    sys.argv[:] = ["partita"]  # wandb records the command line, which holds this script
     failures: queue.SimpleQueue[str] = queue.SimpleQueue()
     feeders = [Feeder(tracker, failures) for tracker in trackers]
     for feeder in feeders:
         feeder.start()
-    for line in requests:
-        request = json.loads(line)
+
+    def answer(request: Values) -> Values:
         for feeder in filter(Feeder.is_alive, feeders):
             feeder.requests.put(request)
         if "finish" in request:
             time.sleep(0.05)  # the job asks again until they are done
         is_busy = any(feeder.is_alive() for feeder in feeders)
-        yield {"failures": [failures.get() for _ in range(failures.qsize())], "is_busy": is_busy}
+        return {"failures": [failures.get() for _ in range(failures.qsize())], "is_busy": is_busy}
 
-
-def main(*trackers: str) -> NoReturn:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)  # the job decides when it ends
-    # A client must not read or write the socket, nor ask the user to log in.
-    channel = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    # wandb records the command line, which holds this script.
-    sys.argv[:] = ["partita"]
-    with contextlib.suppress(ConnectionError):
-        for answer in answers(channel.makefile("rb"), trackers):
-            channel.sendall(json.dumps(answer).encode() + b"\n")
-    os._exit(0)
+    sys.modules["__main__"].serve(answer)

@@ -9,9 +9,13 @@ import sys
 sys.path[:] = filter(None, sys.path)
 
 import contextlib  # noqa: E402
+import json  # noqa: E402
 import os  # noqa: E402
 import re  # noqa: E402
-from typing import Any  # noqa: E402
+import signal  # noqa: E402
+import socket  # noqa: E402
+from collections.abc import Callable  # noqa: E402
+from typing import Any, NoReturn  # noqa: E402
 
 
 def without_secrets(text: str) -> str:
@@ -21,6 +25,22 @@ def without_secrets(text: str) -> str:
         for part in re.findall(r"\w{4,}", " ".join(secrets)):
             text = text.replace(part, "***")
     return text
+
+
+def serve(answer: Callable[[Any], Any]) -> NoReturn:
+    """For a script whose standard input is a socket: each line on it is a JSON request, and gets one line in answer."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # the job decides when it ends, and may first take a checkpoint
+    # A user's code, or a program that it runs, must not read or write the socket.
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    with contextlib.suppress(ConnectionError):
+        for line in channel.makefile("rb"):
+            text = json.dumps(answer(json.loads(line)), ensure_ascii=False)
+            sys.stderr.flush()
+            channel.sendall(text.encode(errors="replace") + b"\n")
+    os._exit(0)  # nobody is left to read a result
 
 
 def run(script: str, *arguments: str) -> int:

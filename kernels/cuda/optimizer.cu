@@ -41,12 +41,13 @@ __global__ void __launch_bounds__(kRunThreads)
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kRunThreads) adam_kernel(const AdamOp op, const AdamRule rule, bool aligned) {
+__global__ void __launch_bounds__(kRunThreads)
+    adam_kernel(const AdamOp op, const AdamRule rule, bool aligned, bool overlaps) {
   constexpr bool kSplitsMaster = std::is_same_v<T, bf16>;
   constexpr bool kHasMaster = std::is_same_v<T, f16>;
-  admit_successor();
   const Place<4> place(op.weights, aligned);
-  await_predecessor();
+  if (!overlaps) await_predecessor();
+  admit_successor();
   if (place.count == 0) return;
   const auto gradient = place.load<float>(op.gradient);
   auto first_moment = place.load<float>(op.first_moment);
@@ -66,6 +67,7 @@ __global__ void __launch_bounds__(kRunThreads) adam_kernel(const AdamOp op, cons
   place.store<T>(op.weights, masters);
   if constexpr (kSplitsMaster) place.store<int16_t>(op.master_parts, differences);
   if constexpr (kHasMaster) place.store<float>(op.master_parts, masters);
+  if (blockIdx.x == 0 && threadIdx.x == 0) await_predecessor();  // so that the kernels still end in order
 }
 
 }  // namespace
@@ -76,16 +78,17 @@ void add_squares(Queue& queue, const Tensor& input, float scale, const Tensor& p
          scale, partial_sums.row<float>(), rows_aligned(values));
 }
 
-void adam(Queue& queue, const AdamOp& op) {
+void adam(Queue& queue, const AdamOp& op, bool overlaps) {
   AdamOp rows = op;
   bool aligned = true;
   for (Tensor* tensor : {&rows.weights, &rows.master_parts, &rows.gradient, &rows.first_moment, &rows.second_moment}) {
     *tensor = flat(*tensor);
     aligned = aligned && rows_aligned(*tensor);
   }
-  queue.has_written_weights = false;  // Adam itself reads nothing before it waits
+  queue.has_written_weights = false;  // Adam itself reads nothing early that the kernel before it writes
   with_type(op.weights.dtype, [&]<typename T>(T) {
-    launch(queue, adam_kernel<T>, blocks_for_runs<4>(rows.weights), kRunThreads, 0, rows, AdamRule(op), aligned);
+    launch(queue, adam_kernel<T>, blocks_for_runs<4>(rows.weights), kRunThreads, 0, rows, AdamRule(op), aligned,
+           overlaps);
   });
   queue.has_written_weights = true;
 }

@@ -1,5 +1,7 @@
 #include "kernels/cuda/training_kernels.h"
 
+#include <set>
+
 #include "core/error.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/matmul.h"
@@ -47,12 +49,18 @@ class CudaTrainingKernels final : public TrainingKernels {
   void run_add_squares(const Tensor& input, float scale, const Tensor& partial_sums) override {
     cuda::add_squares(queue_, input, scale, partial_sums);
   }
-  void run_adam(const AdamOp& op) override { cuda::adam(queue_, op); }
+  void run_adam(const AdamOp& op) override {
+    const bool overlaps = queue_.follows_kernel && queue_.has_written_weights && !stepped_.contains(op.weights.data);
+    if (!overlaps) stepped_.clear();
+    stepped_.insert(op.weights.data);
+    cuda::adam(queue_, op, overlaps);
+  }
 
   cuda::Queue& queue_;
   cuda::Matmul matmul_;
   cuda::BlockSums scratch_;
   Buffer scratch_memory_;
+  std::set<const std::byte*> stepped_;  // the weights of Adam's kernels that may be running together
 };
 
 }  // namespace

@@ -37,6 +37,7 @@ void embed_backward(Queue& queue, const Tensor& table_gradient, const EmbedBackw
 void logit_gradient(Queue& queue, const LogitGradientOp& op);
 
 void add_squares(Queue& queue, const Tensor& input, float scale, const Tensor& partial_sums);
-void adam(Queue& queue, const AdamOp& op);
+// With `overlaps`, it follows Adam's kernels for other parameters, and need not wait for them.
+void adam(Queue& queue, const AdamOp& op, bool overlaps);
 
 }  // namespace partita::cuda

@@ -29,21 +29,21 @@ std::vector<RowIndices> make_batches(const std::vector<Example>& examples, RowIn
   return batches;
 }
 
-std::vector<RowIndices> make_batches_by_prompt(const std::vector<Example>& examples, int64_t most_rows,
-                                               int64_t most_tokens) {
-  constexpr int64_t kMostCopies = 4;  // every row still has keys and values for its whole prompt
-  const auto prompt_of = [&](int64_t index) {
-    return sharable_prompt(examples[index].source, examples[index].inputs, examples[index].labels);
-  };
+std::vector<RowIndices> make_batches_by_start(const std::vector<Example>& examples, int64_t most_rows,
+                                              int64_t most_tokens) {
   RowIndices rows = all_rows(examples);
-  std::ranges::stable_sort(rows, std::ranges::lexicographical_compare, prompt_of);
+  std::ranges::stable_sort(rows, {}, [&](int64_t index) -> const TokenIds& { return examples[index].inputs; });
   std::vector<RowIndices> batches;
   int64_t computed = 0;
   int64_t whole = 0;
   for (const int64_t index : rows) {
-    const int64_t length = std::ssize(examples[index].inputs);
-    const bool shares = !batches.empty() && std::ranges::equal(prompt_of(index), prompt_of(batches.back().back()));
-    computed += length - (shares ? std::ssize(prompt_of(index)) : 0);
+    const Example& example = examples[index];
+    const int64_t length = std::ssize(example.inputs);
+    computed += length;
+    if (!batches.empty()) {
+      const Example& before = examples[batches.back().back()];
+      computed -= common_start(example.inputs, example.labels, before.inputs, before.labels);
+    }
     whole += length;
     if (batches.empty() || std::ssize(batches.back()) == most_rows || computed > most_tokens ||
         whole > kMostCopies * most_tokens) {

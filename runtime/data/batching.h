@@ -31,9 +31,9 @@ class LongestRows {
 std::vector<RowIndices> make_batches(const std::vector<Example>& examples, RowIndices rows, bool has_encoder,
                                      int64_t most_rows, int64_t most_tokens);
 
-// The same for a decoder-only model's rows whose prompts are computed once. Rows with one prompt are neighbours.
-std::vector<RowIndices> make_batches_by_prompt(const std::vector<Example>& examples, int64_t most_rows,
-                                               int64_t most_tokens);
+// The same for a decoder-only model's rows whose common starts are computed once. Rows that start alike are neighbours.
+std::vector<RowIndices> make_batches_by_start(const std::vector<Example>& examples, int64_t most_rows,
+                                              int64_t most_tokens);
 
 // One part of each of the batch's examples.
 std::vector<TokenIds> tokens_of(const std::vector<Example>& examples, const RowIndices& batch, TokenIds Example::*part);

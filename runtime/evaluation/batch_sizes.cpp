@@ -45,7 +45,7 @@ void size_scoring(EvalSet& set, bool has_encoder, int64_t rows, int64_t tokens, 
   }
   while (true) {
     const bool shares = set.settings.request.scores_choices && !has_encoder;
-    set.batches = shares ? make_batches_by_prompt(set.data.examples, rows, tokens)
+    set.batches = shares ? make_batches_by_start(set.data.examples, rows, tokens)
                          : make_batches(set.data.examples, all, has_encoder, rows, tokens);
     set.limits = limits_of_batches(set, has_encoder);
     if (shares) set.limits.unshared_tokens = set.limits.target_tokens;

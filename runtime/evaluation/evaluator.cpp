@@ -145,9 +145,9 @@ void Evaluator::score(const RowIndices& batch) {
   const MicroBatch rows{.sources = std::vector<TokenIds>(batch.size()),
                         .inputs = tokens_of(examples_, batch, &Example::inputs),
                         .labels = tokens_of(examples_, batch, &Example::labels),
-                        .shares_prompts = set_.limits.unshared_tokens > 0};
+                        .shares_starts = set_.limits.unshared_tokens > 0};
   const std::vector<LabelScore> scores =
-      rows.shares_prompts ? engine_.score(rows) : engine_.score(rows.inputs, rows.labels, temperature.value_or(1));
+      rows.shares_starts ? engine_.score(rows) : engine_.score(rows.inputs, rows.labels, temperature.value_or(1));
   auto next = scores.begin();
   for (const int64_t index : batch) {
     const Example& example = examples_[index];

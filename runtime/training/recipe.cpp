@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "model/micro_batch.h"
 #include "runtime/data/token_dealing.h"
 
 namespace partita {
@@ -23,8 +24,6 @@ BatchLimits limits_of_completions(Shapes prompts, int64_t micro_batch, bool has_
 
 Capacity training_capacity(DataKind kind, Shapes examples, const TrainingSettings& settings, bool has_encoder) {
   if (kind == DataKind::plain || examples.empty()) return training_capacity(examples, settings);
-  // Copies of a prompt's keys cost far less than its activations, but need some bound.
-  constexpr int64_t kMostCopies = 4;
   const bool are_pairs = kind == DataKind::pairs;
   BatchLimits limits = are_pairs ? limits_by_tokens(examples, settings)
                                  : limits_of_completions(examples, settings.micro_batch, has_encoder);

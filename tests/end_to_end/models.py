@@ -173,10 +173,13 @@ def each_family(quick=QUICK):
     return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in FAMILIES]
 
 
-def with_every_expert(config):
-    """In 16 bits a token now and then goes to another expert, which makes a gradient's error a matter of luck."""
+def without_jumps(config):
+    """In 16 bits a token now and then goes to another expert, or a ReLU's input crosses 0. A few such jumps outweigh
+    all rounding, and make a gradient's error a matter of luck."""
     count = config.get("num_experts") or config.get("num_local_experts")
-    return config | ({"num_experts_per_tok": count} if count else {})
+    usual = getattr(AutoConfig.for_model(config["model_type"]), "activation_function", None)
+    smooth = {"activation_function": "gelu"} if config.get("activation_function", usual) == "relu" else {}
+    return config | smooth | ({"num_experts_per_tok": count} if count else {})
 
 
 def has_encoder(config):

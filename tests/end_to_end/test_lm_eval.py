@@ -98,17 +98,19 @@ def test_rows_as_long_as_the_model_allows(tmp_path):
 
 
 @pytest.mark.parametrize("family", each_family({"bloom", "gemma2", "opt-350m", "qwen2-moe"}))
-def test_answers_that_share_a_prompt_keep_their_bits(tmp_path, device, family):
+def test_rows_that_start_alike_keep_their_bits(tmp_path, device, family):
     import partita
 
     config = FAMILIES[family]
     ids = random_rows([(length, 3) for length in (23, 1, 40, 9)], config)
+    first, second = (row["input_ids"] for row in ids[::2])
+    prompts = [*ids, {"input_ids": first[:11] + second[:5]}, {"input_ids": first + second[:2]}]
+    answers = [first[:4], second[:1], second[:6], second[:6], second[:3], second[:3] + first[:2]]
     rows = []
-    for prompt, answer in product(ids, ids[:3]):
-        labels = answer["input_ids"][:4]
+    for prompt, labels in product(prompts, answers):
         whole = {"input_ids": prompt["input_ids"] + labels, "labels": [-100] * len(prompt["input_ids"]) + labels}
         rows.append(prompt | {"labels": labels} if has_encoder(config) else whole)
-    trainer = partita.Trainer(model=write_model(tmp_path, config), device=device, per_device_eval_batch_size=5)
+    trainer = partita.Trainer(model=write_model(tmp_path, config), device=device, per_device_eval_batch_size=11)
     apart = [sum(map(float, row)) for row in trainer.logprobs(rows)]
     assert [value for value, _ in trainer.loglikelihood(rows, temperature=0.3)] == apart
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from lora_support import PeftOracle, adapter_config, as_saved, drop_as_partita, write_adapter
-from models import FAMILIES, each_family, with_every_expert, write_model
+from models import FAMILIES, each_family, without_jumps, write_model
 from oracle import Oracle
 from safetensors.torch import load_file, save_file
 from script_support import needs_package, run_script
@@ -90,7 +90,7 @@ def test_on_three_ranks_that_stream_and_recompute(tmp_path, device, family):
 @pytest.mark.parametrize("name", ["bf16", *slow("fp16")])
 @pytest.mark.parametrize("family", each_family(ADAPTERS))
 def test_16_bit_gradients_are_as_near_as_pefts(tmp_path, device, family, name):
-    case = case_of(tmp_path, family, with_every_expert, **ADAPTERS.get(family, {}))
+    case = case_of(tmp_path, family, without_jumps, **ADAPTERS.get(family, {}))
     if family == "gpt-oss":  # below its clamps, at which the gradient jumps as at a ReLU
         rewrite_weights(
             case.base,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from models import FAMILIES, each_family, with_every_expert, write_model
+from models import FAMILIES, each_family, without_jumps, write_model
 from oracle import DTYPES
 from support import slow, write_rows
 from training_oracle import Reference, train_in_torch
@@ -87,7 +87,7 @@ def test_every_stage_and_rank_count(tmp_path, family, device, ranks, stage):
 @pytest.mark.parametrize("name", ["bf16", *slow("fp16")])
 def test_16_bit_gradients_are_as_near_as_torchs(tmp_path, family, device, name):
     # A large step evens out the ReLUs that rounding takes across 0.
-    model, batch = write_model(tmp_path / "model", with_every_expert(family.config)), len(family.rows)
+    model, batch = write_model(tmp_path / "model", without_jumps(family.config)), len(family.rows)
     job = family.job | {"max_steps": 1, "model_name_or_path": model, "per_device_train_batch_size": batch}
     scaled = {"fp16": {"enabled": name == "fp16", "loss_scale": 256}}
     keys = {name: True, "save_strategy": "steps", "deepspeed": scaled}

@@ -108,6 +108,29 @@ TEST_P(KernelTest, MultipliesByTheWeightsThatAdamWrote) {
   EXPECT_EQ(get(total).values, Matrix(1, kRows, kCols * 20 * 21 / 2.0).values);
 }
 
+// A GPU overlaps the steps of different parameters.
+TEST_P(KernelTest, KeepsTheOrderOfOneParametersSteps) {
+  std::vector<AdamOp> ops;
+  for (const int64_t rows : {700, 1, 30}) {
+    const Matrix zeros(rows, 512);
+    ops.push_back({.weights = put(zeros, dtype()),
+                   .master_parts = put(zeros, DType::f32),
+                   .gradient = put(Matrix(rows, zeros.cols, -1), DType::f32),
+                   .first_moment = put(zeros, DType::f32),
+                   .second_moment = put(zeros, DType::f32),
+                   .rate = 1,
+                   .beta1_complement = 1,
+                   .beta2_complement = 1});
+  }
+  for (int round = 0; round < 10; ++round) {
+    for (const int index : {0, 1, 2, 0, 0, 2, 1}) training_->adam(ops[index]);
+  }
+  for (const auto& [index, steps] : {std::pair{0, 30}, {1, 20}, {2, 20}}) {
+    const Tensor& weights = ops[index].weights;
+    EXPECT_TRUE(get(weights).values == Matrix(weights.rows, weights.cols, steps).values) << index;
+  }
+}
+
 TEST_P(KernelTest, AddsSquaresAndPassesOnWhatIsNotFinite) {
   const auto total_of = [&](const Matrix& values, int64_t offset) {
     const Tensor sums = put(Matrix(1, TrainingKernels::kPartialSums, 1), DType::f32);
