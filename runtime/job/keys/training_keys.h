@@ -46,7 +46,7 @@ struct TrainingKeys : KeyGroup {
       {.when = &JobFacts::shuffles, .unstated = "seed"}};
   SwitchKey gradient_checkpointing{this, "gradient_checkpointing",
       "compute each block again in backward, to save memory", {},
-      {.unstated = "as far as memory demands"}};
+      {.unstated = "but on as far as memory demands"}};
   SwitchKey activation_offloading{this, "activation_offloading",
       "compute each block again, from a checkpoint in main memory; a GPU does so unasked if memory demands it"};
 };
