@@ -40,7 +40,7 @@ def lacks(command):
     """Why this machine cannot run the command, if it cannot."""
     if command.startswith("scripts/test"):
         return "it is what runs this test"
-    if re.search(r"benchmarks/(gpu|offload|peer)\.py", command) and not torch.cuda.is_available():
+    if re.search(r"benchmarks/(gpu|offload|peer)\.py|bench qwen", command) and not torch.cuda.is_available():
         return "there is no GPU"
     tool = command.split()[0]
     return f"{tool} is not installed" if tool in ("srun", "micromamba") and not shutil.which(tool) else None
