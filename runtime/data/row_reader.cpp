@@ -40,8 +40,11 @@ RowNeeds needs_of(const ModelFolder& folder) {
   sum.add(Json::to_cbor(folder.config.values()));
   sum.add(folder.replacements.chat_template.value_or(""));
   sum.add(folder.replacements.end_token.value_or(""));
-  if (folder.chat_template && folder.chat_template->reads_clock())
-    sum.add(fmt::format("{:%F}", fmt::localtime(std::time(nullptr))));
+  if (folder.chat_template && folder.chat_template->reads_clock()) {
+    const std::time_t now = std::time(nullptr);
+    std::tm local{};
+    sum.add(fmt::format("{:%F}", *localtime_r(&now, &local)));
+  }
   return {.spec = folder.spec,
           .tokenizer = folder.tokenizer.get(),
           .chat_template = folder.chat_template.get(),

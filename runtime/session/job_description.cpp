@@ -82,8 +82,9 @@ OutputJob describe_job(const std::string& command, const Job& job, const Checked
   if (checked.engine.training) resolved["training"] = resolve_training(checked, ranks);
   for (const EvalSet* set : checked.evaluations()) {
     const std::string& name = set->settings.set_name;
-    (name.empty() ? resolved["evaluation"] : resolved["evaluation"][name]) = {
-        {"samples", count_packs(shapes_of(set->data.examples))}, {"per_device_eval_batch_size", set->limits.sequences}};
+    Json& sizes = name.empty() ? resolved["evaluation"] : resolved["evaluation"][name];
+    sizes["samples"] = count_packs(shapes_of(set->data.examples));
+    sizes["per_device_eval_batch_size"] = set->limits.sequences;
   }
   if (const auto& generation =
           checked.sampling.empty() ? checked.evaluation.settings.generation : checked.training_data.sampling)
