@@ -33,11 +33,13 @@ SURVIVED = list(FAULTS)[:3]
 def results_in(folder):
     metrics = {key: value for key, value in json.loads((folder / "metrics.json").read_text()).items() if "eval_" in key}
     log = folder / "log.jsonl"
-    files = [*folder.glob("predictions.jsonl"), *folder.glob("*.safetensors"), *folder.glob("checkpoint-*/*.state")]
+    # SIGTERM saves a step of its own, which can be the one that is kept before the last.
+    last = folder / f"checkpoint-{max(checkpoints_in(folder), default=0)}"
+    files = [*folder.glob("predictions.jsonl"), *folder.glob("*.safetensors"), *last.glob("*.state")]
     return {
         "metrics": untimed(metrics),
         "log": [untimed(line) for line in read_rows(log)] if log.exists() else None,
-        "folders": sorted(path.name for path in folder.iterdir() if path.is_dir()),
+        "folders": sorted(path.name.rstrip("0123456789") for path in folder.iterdir() if path.is_dir()),
     } | {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
