@@ -30,17 +30,16 @@ WEIGHTS = (5, 2, 1, 6, 1, 1, 1)
 SURVIVED = list(FAULTS)[:3]
 
 
-def results_in(folder):
+def results_in(folder, without_steps=()):
     metrics = {key: value for key, value in json.loads((folder / "metrics.json").read_text()).items() if "eval_" in key}
     log = folder / "log.jsonl"
-    # SIGTERM saves a step of its own, which can be the one that is kept before the last.
-    last = folder / f"checkpoint-{max(checkpoints_in(folder), default=0)}"
-    files = [*folder.glob("predictions.jsonl"), *folder.glob("*.safetensors"), *last.glob("*.state")]
+    files = [*folder.glob("predictions.jsonl"), *folder.glob("*.safetensors"), *folder.glob("checkpoint-*/*.state")]
+    left_out = {folder / f"checkpoint-{step}" for step in without_steps}
     return {
         "metrics": untimed(metrics),
         "log": [untimed(line) for line in read_rows(log)] if log.exists() else None,
-        "folders": sorted(path.name.rstrip("0123456789") for path in folder.iterdir() if path.is_dir()),
-    } | {str(path.relative_to(folder)): path.read_bytes() for path in files}
+        "folders": sorted(path.name for path in folder.iterdir() if path.is_dir() and path not in left_out),
+    } | {str(path.relative_to(folder)): path.read_bytes() for path in files if path.parent not in left_out}
 
 
 class Campaign:
@@ -50,6 +49,7 @@ class Campaign:
         self.random = random.Random(seed)
         self.counts = Counter()
         self.trains = command != "evaluate"
+        self.stops = set()  # the steps that were saved when SIGTERM ended a job
         self.cache = scratch / "cache" / "ids"
 
     def start(self, folder, **keys):
@@ -88,6 +88,7 @@ class Campaign:
     def check_stop(self, result, moment):
         """SIGTERM is no fault, and costs a job that was training no step."""
         assert result.returncode in (0, 128 + signal.SIGTERM), result.stderr
+        self.stops.update(checkpoints_in(self.folder)[-1:])
         if result.returncode != 0 and self.trains and moment in ("working", "saving"):
             assert self.saved() >= read_rows(self.folder / "log.jsonl")[-1]["step"], result.stderr
 
@@ -138,8 +139,16 @@ class Campaign:
         finally:
             job.signal(job.processes(), signal.SIGKILL)
         assert result.returncode == 0, result.stderr
-        assert results_in(self.folder) == results_in(self.scratch / "whole")
+        self.check_results()
         return self.counts
+
+    def check_results(self):
+        """A step that SIGTERM saved counts towards save_total_limit, so it can take an earlier checkpoint's place."""
+        whole = self.scratch / "whole"
+        usual = set(checkpoints_in(whole))
+        kept = set(sorted(usual | self.stops, reverse=True)[: len(usual)])
+        assert set(checkpoints_in(self.folder)) == kept
+        assert results_in(self.folder, kept - usual) == results_in(whole, usual - kept)
 
 
 def model_in(scratch, family):
