@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/dropout.h"
+#include "core/heads.h"
 
 // The operations that read a sharded weight. T is the weight's type: fp32, bf16 or fp16.
 namespace partita {
@@ -54,6 +55,20 @@ struct ActivateOp {
   Tensor activated;  // T [rows, width]
 };
 
+// Turns pairs of each head's first 2 * frequencies.cols values by position * frequency, in place.
+struct RotaryOp {
+  Heads heads;
+  Tensor vectors;            // T [rows, heads.width() + heads.key_width()]: queries, then keys
+  Tensor positions;          // int32 [rows, 1]
+  Tensor frequencies;        // fp32 [1, pairs]
+  bool interleaved = false;  // a pair is two neighbours, and not one value from each half
+  float factor = 1;          // on the turned values
+  // RMS norms over each head, applied first. They need every value to be turned.
+  Norm query_norm;
+  Norm key_norm;
+  Tensor kept_input;  // as `vectors`, or empty: gets a copy of them as they were, for the norms' backward
+};
+
 // output (+)= dropout(activation(norm(input) * weight^T + low_rank + bias)), for a weight of [n, k]. The activation
 // reads values that are rounded to T, as training saves them.
 struct LinearOp {
@@ -62,12 +77,13 @@ struct LinearOp {
   Tensor bias;    // T [1, n], or empty
   Tensor output;  // [rows, n], or [rows, n / 2] when gated: T or fp32, and T with an activation
   Activation activation = Activation::none;
-  bool gated = false;       // the result is a gate beside up, and the output is activation(gate) * up
-  bool accumulate = false;  // adds to an fp32 output
-  Tensor norm_scratch;      // T, room for [rows, k]; needed with a norm
-  Tensor matmul_scratch;    // T, room for [rows, n]; needed with an activation
-  LowRank low_rank;         // never with a norm
-  Tensor sum_scratch;       // fp32 [at least 1, at least n, in fours]; needed with `low_rank`
+  bool gated = false;              // the result is a gate beside up, and the output is activation(gate) * up
+  bool accumulate = false;         // adds to an fp32 output
+  Tensor norm_scratch;             // T, room for [rows, k]; needed with a norm
+  Tensor matmul_scratch;           // T, room for [rows, n]; needed with an activation
+  LowRank low_rank;                // never with a norm
+  Tensor sum_scratch;              // fp32 [at least 1, at least n, in fours]; needed with `low_rank`
+  std::optional<RotaryOp> rotary;  // then turns the first columns of a T output, which has no activation
   // For training.
   Tensor kept;             // T [rows, n], or empty: gets what the activation reads
   Dropout dropout;         // only with an activation, or with `accumulate`

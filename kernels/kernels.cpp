@@ -5,7 +5,14 @@
 namespace partita {
 
 void Kernels::linear(const Tensor& weight, const LinearOp& op) {
-  if (op.output.empty() || run_fused_linear(weight, op)) return;
+  if (op.output.empty()) return;
+  if (op.rotary && !fuses_rotary(weight, op)) {
+    LinearOp rest = op;
+    rest.rotary.reset();
+    linear(weight, rest);
+    return run_rotate(*op.rotary);
+  }
+  if (run_fused_linear(weight, op)) return;
   if (op.norm) {
     LinearOp rest = op;
     rest.norm.reset();

@@ -89,6 +89,8 @@ class Kernels {
   // In bands of rows: the matmul into the scratch, and then a join.
   void add_low_rank_apart(const Tensor& weight, const LinearOp& op);
 
+  // If so, `run_fused_linear` does the operation once it has no norm. Otherwise that never gets its `rotary`.
+  virtual bool fuses_rotary(const Tensor& /*weight*/, const LinearOp& /*op*/) const { return false; }
   // The whole operation in one kernel, if the back end has one for this shape.
   virtual bool run_fused_linear(const Tensor& /*weight*/, const LinearOp& /*op*/) { return false; }
   // An operation with no norm, no activation, no dropout and no low-rank terms.

@@ -67,36 +67,6 @@ struct PositionBias {
   constexpr int max_distance() const { return static_cast<int>(bucket.rows / 2); }
 };
 
-struct Heads {
-  static constexpr int kLargestSize = 256;
-
-  int count = 0;
-  int size = 0;
-  float score_scale = 1;
-  int group = 1;   // neighbouring query heads that share a head of keys and values
-  int window = 0;  // a query sees at most this many keys, the last being its own; 0 for no limit
-  float cap = 0;   // if above 0, a scaled score s becomes cap * tanh(s / cap); never with a position bias
-
-  constexpr int64_t width() const { return static_cast<int64_t>(count) * size; }
-  constexpr int64_t key_width() const { return width() / group; }
-  constexpr int first_key(int query) const { return window > 0 && query >= window ? query - window + 1 : 0; }
-  bool operator==(const Heads&) const = default;
-};
-
-// Turns pairs of each head's first 2 * frequencies.cols values by position * frequency, in place.
-struct RotaryOp {
-  Heads heads;
-  Tensor vectors;            // T [rows, heads.width() + heads.key_width()]: queries, then keys
-  Tensor positions;          // int32 [rows, 1]
-  Tensor frequencies;        // fp32 [1, pairs]
-  bool interleaved = false;  // a pair is two neighbours, and not one value from each half
-  float factor = 1;          // on the turned values
-  // RMS norms over each head, applied first. They need every value to be turned.
-  Norm query_norm;
-  Norm key_norm;
-  Tensor kept_input;  // as `vectors`, or empty: gets a copy of them as they were, for the norms' backward
-};
-
 // Sequence s has rows offsets[s] to offsets[s + 1].
 struct Sequences {
   Tensor offsets;  // int32 [count + 1, 1]
@@ -189,6 +159,8 @@ struct AttentionWork {
   // Summed over the items, for estimates of time.
   int64_t keys_read = 0;
   int64_t scores = 0;
+
+  bool has_beams = false;  // then neighbouring items read mostly the same slots; it only guides the launch
 };
 
 // Attention to keys and values in the KV cache. It gives each token the same bits as an AttentionOp would. Tokens that

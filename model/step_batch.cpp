@@ -22,7 +22,8 @@ AttentionWork AttentionLists::work() const {
           room_.first_partials.slice_rows(0, shape.split_tokens > 0 ? shape.split_tokens + 1 : 0),
           room_.partials,
           shape.keys_read,
-          shape.scores};
+          shape.scores,
+          shape.has_beams};
 }
 
 StepBatch::StepBatch(Arena& arena, const BufferNeeds& needs, const BatchLimits& capacity)

@@ -10,8 +10,9 @@ namespace partita {
 struct AttentionShape {
   int64_t items = 0;         // to launch for; the device has their true number
   int64_t split_tokens = 0;  // the first so many tokens may have partial results
-  int64_t keys_read = 0;     // as in AttentionWork, like the next
+  int64_t keys_read = 0;     // as in AttentionWork, like the rest
   int64_t scores = 0;
+  bool has_beams = false;
 };
 
 // The device memory for one kind of layer's AttentionWork.

@@ -72,6 +72,7 @@ int64_t InPlace::linear(ParameterId weight, const LinearOp& op) {
                  op.gated,
                  op.accumulate,
                  op.low_rank});
+  if (op.rotary) kernels_.rotate(*op.rotary);
   return received;
 }
 

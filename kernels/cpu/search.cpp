@@ -42,7 +42,8 @@ class Team {
     return max(count, [&](int i) { return std::fabs(values[i]) < kInfinity ? 0.0F : 1.0F; }) <= 0;
   }
 
-  float log_sum_exp(const float* values, int count) {
+  float log_sum_exp(const float* values, int count, bool must_be_finite = false) {
+    if (must_be_finite && !are_finite(values, count)) return kInfinity;
     const float largest = maximum(values, count);
     if (largest == -kInfinity) return largest;
     powers_.assign(values, values + count);

@@ -217,7 +217,10 @@ class ItemBlock {
   // Once the previous kernel has ended. Odd threads store the value.
   template <typename T>
   __device__ void store_fresh_key(int thread = threadIdx.x, int threads = blockDim.x) const {
-    T* const target = fresh_target<T>(thread % 2 == 1);
+    store_fresh_key(fresh_target<T>(thread % 2 == 1), thread, threads);
+  }
+  template <typename T>
+  __device__ void store_fresh_key(T* target, int thread, int threads) const {
     if (target == nullptr) return;
     const CachedRows<T> rows = memory_rows<T>(thread % 2 == 1);
     const bool aligned = (reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(rows.fresh)) % 16 == 0;
@@ -346,10 +349,11 @@ __device__ inline void for_each_block(const AttentionOp& op, Attend attend) {
 
 // `attend` must await the previous kernel, and store the fresh key. `place` is as for an ItemBlock.
 template <typename T, typename Attend>
-__device__ inline void for_each_block(const CachedAttentionOp& op, int place, int rows, Attend attend) {
+__device__ inline void for_each_block(const CachedAttentionOp& op, int place, int rows, bool copies_bias,
+                                      Attend attend) {
   for_each_item(op, blockIdx.y, gridDim.y, [&](const AttentionItem& item) {
     ItemBlock block(op, item, place);
-    const HeadBias<T> bias(op.bias, block.head);
+    const HeadBias<T> bias(op.bias, block.head, copies_bias);
     do {
       attend(block, bias);
       __syncthreads();
@@ -360,7 +364,7 @@ __device__ inline void for_each_block(const CachedAttentionOp& op, int place, in
 
 template <typename T, int kRows, typename Attend>
 __device__ inline void for_each_block(const CachedAttentionOp& op, Attend attend) {
-  for_each_block<T>(op, blockIdx.x, kRows, attend);
+  for_each_block<T>(op, blockIdx.x, kRows, /*copies_bias=*/true, attend);
 }
 
 template <int kRows, typename Kernel>

@@ -4,6 +4,7 @@
 // attention_mma.cu, in the same order, so the bits are the same. It can also turn the queries and the fresh key.
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/attention_panels.cuh"
+#include "kernels/cuda/early.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/rotary.cuh"
@@ -85,11 +86,14 @@ class ClusterAttention {
     const Range seen = block_.partners_of_any();
     end_ = seen.end;
     Results earlier;
+    const int storer = kTurns ? 2 * threadIdx.x + 1 : threadIdx.x;  // turning stores the key
+    T* const fresh_target = early(rank() == 0 ? block_.fresh_target<T>(storer % 2 == 1) : nullptr);
     if (!op_.is_cache_settled || seen.first >= end_) await_predecessor();
     for (first_key_ = seen.first / kSide * kSide; first_key_ < end_;) {
       const int next = (first_key_ / kSegmentKeys + 1) * kSegmentKeys;
       tiles_ = (min(end_, next) - first_key_ + kSide - 1) / kSide;
       prepare_segment();
+      admit_successor();  // whose weights would have delayed those loads
       if constexpr (kTurns) {
         stage_turned();
       } else {
@@ -109,8 +113,7 @@ class ClusterAttention {
     }
     if (warp_ >= kWarps - 2 && lane() / 4 < rows_)
       query_.store(earlier.sums, 0, earlier.state, [&](int i) { return (rank() * kPieces + first_piece() + i) * 8; });
-    if (rank() == 0)
-      kTurns ? block_.store_fresh_key<T>(2 * threadIdx.x + 1, 2 * kThreads) : block_.store_fresh_key<T>();
+    block_.store_fresh_key(fresh_target, storer, kTurns ? 2 * kThreads : kThreads);
   }
 
  private:
@@ -124,7 +127,7 @@ class ClusterAttention {
     start_copy(memory_.values[piece][place], row + block_.key_width() + col, exists && col < keys_.size);
   }
 
-  // Starts to copy what is in the cache, and returns once every block of the cluster is ready for scores.
+  // Copies the bias, starts to copy what is in the cache, and returns once the whole cluster is ready for scores.
   __device__ void prepare_segment() const {
     if (threadIdx.x == 0)
       arrive_expecting(shared_address(&memory_.scores_are_here), tiles_ * rows_ * kSide * sizeof(float));
@@ -134,6 +137,7 @@ class ClusterAttention {
       return (rank() + i / kRowsOfThread * kBlocks) * kSide + staged_row(i % kRowsOfThread);
     };
     const auto value_place = [](int i) { return static_cast<int>(threadIdx.x + i * kThreads) / kPieces; };
+    BiasRun<T> bias(op_.bias, 0);
     int key_slots[kOwnTiles * kRowsOfThread];
     int value_slots[kValueRows];
 #pragma unroll
@@ -145,6 +149,7 @@ class ClusterAttention {
     for (int& slot : key_slots) asm volatile("" : "+r"(slot));
 #pragma unroll
     for (int& slot : value_slots) asm volatile("" : "+r"(slot));
+    bias.load(block_.head);
 
     const auto is_copied = [&](int place) { return place < tiles_ * kSide && first_key_ + place != keys_.fresh_key; };
     const auto stored = [&](int slot) { return keys_.data + static_cast<int64_t>(slot) * keys_.stride; };
@@ -164,6 +169,8 @@ class ClusterAttention {
       if (is_copied(place))
         start_copying_value(place, threadIdx.x % kPieces, stored(value_slots[i]), first_key_ + place < end_);
     }
+    bias.store();
+    BiasRun<T>::copy_from(BiasRun<T>::kOfThread * kThreads, op_.bias, block_.head);
     await_cluster();
   }
 
@@ -209,7 +216,7 @@ class ClusterAttention {
     Angle angles[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      angles[i] = Angle::of(turn_, position, first + i);
+      angles[i] = Angle::of<T>(position, row_of<float>(turn_.frequencies, 0)[first + i]);
       asm volatile("" : "+f"(angles[i].sine), "+f"(angles[i].cosine));
     }
     await_predecessor();
@@ -372,13 +379,12 @@ __global__ void __launch_bounds__(kThreads, kPanels == 4 ? 3 : 5)
     cluster_attention_kernel(const __grid_constant__ CachedAttentionOp op, const __grid_constant__ RotaryOp turn,
                              int most_rows) {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL) && CUDART_VERSION >= 12010
-  admit_successor();
   if (threadIdx.x == 0) {
     make_barrier(shared_address(&shared_after<T, Shared<kPanels>>(op.bias).scores_are_here), 1);
     publish_barriers();
   }
   int parity = 0;
-  for_each_block<T>(op, blockIdx.x / cluster_size(kPanels), most_rows,
+  for_each_block<T>(op, blockIdx.x / cluster_size(kPanels), most_rows, /*copies_bias=*/false,
                     [&](const ItemBlock& block, const HeadBias<T>& bias) {
                       ClusterAttention<T, kPanels, kTurns>(op, turn, block, bias, most_rows, parity).run();
                     });
@@ -395,12 +401,15 @@ bool try_launch(Queue& queue, const CachedAttentionOp& op, const RotaryOp* turn)
       HeadBias<T>::shared_bytes(op.bias) + alignof(Panel) + sizeof(Shared<kPanels>) + rows * sizeof(Scores);
   const int64_t most_blocks = queue.gpu.multiprocessors * kMostBlocksOfProcessor;
   if (heads > kMostQueries || int64_t{grid.x} * grid.y > most_blocks || bytes > queue.gpu.shared_bytes) return false;
+  // A cluster goes over the keys once for each `rows` of an item's queries.
+  if (heads * op.queries.rows > 2 * kMostQueries * grid.y) return false;
   if (turn != nullptr && (!is_in_eights(*turn) || turn->interleaved || 2 * turn->frequencies.cols != kPanels * kSide ||
                           rows >= turned_heads(kPanels)))
     return false;
   const auto kernel =
       turn != nullptr ? cluster_attention_kernel<T, kPanels, true> : cluster_attention_kernel<T, kPanels, false>;
   reserve_shared(kernel, bytes);
+  prefer_shared(kernel);
   launch(queue, kernel, Grid(grid, cluster_size(kPanels)), kThreads, bytes, op, turn != nullptr ? *turn : RotaryOp(),
          rows);
   return true;

@@ -123,6 +123,7 @@ class TileRing {
       const auto slots = memory_.slots[tile % FewQueriesMemory::kTiles][threadIdx.x / 8];
       const auto* const stored = reinterpret_cast<const std::byte*>(keys_.data + col);
       const auto* const fresh = reinterpret_cast<const std::byte*>(opaque(keys_.fresh + col));
+      const uint32_t own = of_lane(shared_address(&target[0].piece(staged_row(0), threadIdx.x % 8)));
       const auto slot_bytes = static_cast<uint32_t>(keys_.stride * sizeof(T));
 #pragma unroll
       for (int i = 0; i < kRowsOfThread; ++i) {
@@ -131,8 +132,8 @@ class TileRing {
         if (key == keys_.fresh_key) row = fresh;
 #pragma unroll
         for (int panel = 0; panel < kPanels; ++panel) {
-          start_copy((&target[panel].piece(staged_row(0), threadIdx.x % 8))[i * kThreads],
-                     row + panel * kSide * sizeof(T), key < end_ && panel * kSide + own_col() < keys_.size);
+          start_streaming(own + panel * sizeof(Panel) + i * kThreads * sizeof(uint4), row + panel * kSide * sizeof(T),
+                          key < end_ && panel * kSide + own_col() < keys_.size);
         }
       }
     }

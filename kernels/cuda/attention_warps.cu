@@ -1,5 +1,5 @@
 // Cached attention for a step of very many decoded tokens. A short row is mostly set-up and waiting, so here one warp
-// does a block's share by itself, and three times as many are under way. The sums are those of attention_mma.cu, in the
+// does a block's share by itself, and four times as many are under way. The sums are those of attention_mma.cu, in the
 // same order, so the bits are the same.
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/attention_panels.cuh"
@@ -12,21 +12,31 @@ using namespace warpgroup;
 
 constexpr int kMostQueries = 8;
 constexpr int kFewestWarpsOfProcessor = 5;  // with fewer, whole blocks finish sooner
+constexpr int kBlocksOfProcessor = 4;
+constexpr int kHalfKeys = kSide / 2;
+
+// Half a tile of keys or values, in the swizzle of a Panel.
+template <int kPanels>
+struct alignas(128) HalfTile {
+  __device__ const uint4& piece(int panel, int row, int index) const { return pieces[panel][row][index ^ row % 8]; }
+
+  uint4 pieces[kPanels][kHalfKeys][8];
+};
 
 // A block's warps take neighbouring items, for the same heads.
 template <int kPanels>
 struct Shared {
   static constexpr int kWarps = 4 / kPanels;
+  static constexpr int kRingSize = 3;
 
-  Panel keys[kWarps][kPanels];
-  Panel values[kWarps][kPanels];
+  HalfTile<kPanels> rings[kWarps][kRingSize];
   alignas(16) const void* rows[kWarps][kSide];  // where each key of the next tile lies
 };
 
-// A thread has the query of row lane / 4. The next keys are copied while values are added, and the other way round.
-template <typename T, int kPanels>
+// A thread has the query of row lane / 4. The halves of a tile's keys, and then of its values, pass through a ring.
+template <typename T, int kPanels, bool kHasBeams>
 class WarpAttention {
-  using Tile = Panel[kPanels];
+  using Half = HalfTile<kPanels>;
 
   struct Results {
     float sums[8 * kPanels][4] = {};
@@ -43,14 +53,12 @@ class WarpAttention {
         query_(op, block, bias, lane() / 4) {}
 
   __device__ void run() {
-    Tile& keys = memory_.keys[warp()];
-    Tile& values = memory_.values[warp()];
     const int start = seen_.first / kSide * kSide;
     read_slots(start);
     await_predecessor();
     find_rows(start);
-    start_copying(keys, start, 0);
-    start_copying(values, start, block_.key_width());
+#pragma unroll 1
+    for (int i = 0; i < Shared<kPanels>::kRingSize; ++i) start_copying(start, i % 2, i / 2 * block_.key_width());
     query_.load(queries_);
     block_.store_fresh_key<T>(lane(), kWarp);
 
@@ -60,15 +68,17 @@ class WarpAttention {
       Results results;
       do {
         float4 scores[kSteps];
-        await_tile();
-        score(keys, first_key, scores);
+        score(await_half(), first_key, &scores[0]);
+        start_copying(first_key, 1, block_.key_width());
+        score(await_half(), first_key + kHalfKeys, &scores[2]);
         first_key += kSide;
         find_rows(first_key);
-        start_copying(keys, first_key, 0);
-        Factor weights = weigh(scores, results);
-        await_tile();
-        add_values(weights, values, results);
-        start_copying(values, first_key, block_.key_width());
+        start_copying(first_key, 0, 0);
+        const Factor weights = weigh(scores, results);
+        add_values(&weights.steps[0], await_half(), results);
+        start_copying(first_key, 1, 0);
+        add_values(&weights.steps[2], await_half(), results);
+        start_copying(first_key, 0, block_.key_width());
       } while (first_key < seen_.end && first_key % kSegmentKeys != 0);
       results.state.total = reduce_lanes<4>(results.state.total, Sum());
       is_first ? void(earlier = results) : append(earlier, results);
@@ -87,48 +97,55 @@ class WarpAttention {
 
   __device__ void find_rows(int first_key) {
     if (first_key >= seen_.end) return;
+    __syncwarp();
 #pragma unroll
     for (int i = 0; i < 2; ++i) memory_.rows[warp()][2 * lane() + i] = keys_.at(first_key + 2 * lane() + i, slots_[i]);
     read_slots(first_key + kSide);
   }
 
-  // Eight lanes copy sixteen neighbouring rows. `col` tells keys from values.
-  __device__ void start_copying(Tile& target, int first_key, int col) const {
+  // Into the ring's oldest place. Eight lanes copy eight neighbouring rows. `col` tells keys from values.
+  __device__ void start_copying(int first_key, int half, int col) {
     __syncwarp();
-    const int first_row = lane() / 8 * 16;
+    const int first_row = lane() / 8 * 8;
     const int own_col = lane() % 8 * 8;
     if (first_key < seen_.end) {
-      const auto rows = reinterpret_cast<const Run<const T*, 16>&>(memory_.rows[warp()][first_row]);
+      const auto rows = reinterpret_cast<const Run<const T*, 8>&>(memory_.rows[warp()][half * kHalfKeys + first_row]);
+      const uint32_t target = of_lane(shared_address(&memory_.rings[warp()][oldest_].piece(0, first_row, lane() % 8)));
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
-        const int count = panel * kSide + own_col < keys_.size ? seen_.end - first_key - first_row : 0;
+        const int count =
+            panel * kSide + own_col < keys_.size ? seen_.end - first_key - half * kHalfKeys - first_row : 0;
 #pragma unroll
-        for (int i = 0; i < 16; ++i)
-          start_copy((&target[panel].piece(i, lane() % 8))[first_row * 8],
-                     rows.values[i] + (col + own_col) + panel * kSide, i < count);
+        for (int i = 0; i < 8; ++i) {
+          start_streaming<kHasBeams>((target ^ i * sizeof(uint4)) + (panel * kHalfKeys + i) * kSide * sizeof(T),
+                                     rows.values[i] + (col + own_col) + panel * kSide, i < count);
+        }
       }
     }
     group_copies();
+    oldest_ = oldest_ + 1 == Shared<kPanels>::kRingSize ? 0 : oldest_ + 1;
   }
 
-  __device__ static void await_tile() {
-    finish_copy_groups<1>();
+  __device__ const Half& await_half() const {
+    finish_copy_groups<Shared<kPanels>::kRingSize - 1>();
     __syncwarp();
+    return memory_.rings[warp()][oldest_];
   }
 
-  __device__ void score(const Tile& keys, int first_key, float4 (&scores)[kSteps]) const {
-    float products[2 * kSteps][4] = {};
+  // A four for each sixteen keys.
+  __device__ void score(const Half& keys, int first_key, float4* scores) const {
+    float products[4][4] = {};
 #pragma unroll
-    for (int i = 0; i < kPanels * kSteps * kSteps; ++i) {
-      const int step = i / kSteps;
-      const int part = i % kSteps;
+    for (int i = 0; i < kPanels * kSteps * 2; ++i) {
+      const int step = i / 2;
+      const int part = i % 2;
       const uint4 b = load_matrices<false>((
-          &keys[step / kSteps].piece(lane() / 16 * 8 + lane() % 8, step % kSteps * 2 + lane() / 8 % 2))[part * 16 * 8]);
+          &keys.piece(step / kSteps, lane() / 16 * 8 + lane() % 8, step % kSteps * 2 + lane() / 8 % 2))[part * 16 * 8]);
       mma<T>(products[2 * part], queries_[2 * step], 0, queries_[2 * step + 1], 0, b.x, b.y);
       mma<T>(products[2 * part + 1], queries_[2 * step], 0, queries_[2 * step + 1], 0, b.z, b.w);
     }
 #pragma unroll
-    for (int part = 0; part < kSteps; ++part) {
+    for (int part = 0; part < 2; ++part) {
       const float(&low)[4] = products[2 * part];
       const float(&high)[4] = products[2 * part + 1];
       scores[part] = query_.adjusted({low[0], low[1], high[0], high[1]}, first_key + 16 * part);
@@ -152,14 +169,14 @@ class WarpAttention {
     return factor;
   }
 
-  __device__ static void add_values(const Factor& weights, const Tile& values, Results& results) {
+  __device__ static void add_values(const uint4* weights, const Half& values, Results& results) {
 #pragma unroll
-    for (int i = 0; i < kSteps * kPanels * kSteps; ++i) {
+    for (int i = 0; i < 2 * kPanels * kSteps; ++i) {
       const int step = i / (kPanels * kSteps);
       const int part = i % (kPanels * kSteps);
-      const uint4& a = weights.steps[step];
+      const uint4& a = weights[step];
       const uint4 b = load_matrices<true>(
-          (&values[part / kSteps].piece(lane() % 16, part % kSteps * 2 + lane() / 16))[step * 16 * 8]);
+          (&values.piece(part / kSteps, lane() % 16, part % kSteps * 2 + lane() / 16))[step * 16 * 8]);
       mma<T>(results.sums[2 * part], a.x, a.y, a.z, a.w, b.x, b.y);
       mma<T>(results.sums[2 * part + 1], a.x, a.y, a.z, a.w, b.z, b.w);
     }
@@ -180,10 +197,11 @@ class WarpAttention {
   LaneQuery<T> query_;
   uint32_t queries_[8 * kPanels];
   int slots_[2];
+  int oldest_ = 0;
 };
 
-template <typename T, int kPanels>
-__global__ void __launch_bounds__(Shared<kPanels>::kWarps* kWarp, 3)
+template <typename T, int kPanels, bool kHasBeams>
+__global__ void __launch_bounds__(Shared<kPanels>::kWarps* kWarp, kBlocksOfProcessor)
     warp_attention_kernel(const __grid_constant__ CachedAttentionOp op) {
   constexpr int kWarps = Shared<kPanels>::kWarps;
   admit_successor();
@@ -192,7 +210,7 @@ __global__ void __launch_bounds__(Shared<kPanels>::kWarps* kWarp, 3)
   for_each_item(op, uniform(blockIdx.y * kWarps + threadIdx.x / kWarp), gridDim.y * kWarps,
                 [&](const AttentionItem& item) {
                   for (ItemBlock block(op, item, blockIdx.x); block.row_count() > 0; block.skip_rows(kMostQueries))
-                    WarpAttention<T, kPanels>(op, block, bias).run();
+                    WarpAttention<T, kPanels, kHasBeams>(op, block, bias).run();
                 });
 }
 
@@ -204,8 +222,11 @@ bool try_launch(Queue& queue, const CachedAttentionOp& op) {
   if (int64_t{grid.x} * grid.y < kFewestWarpsOfProcessor * queue.gpu.multiprocessors || bytes > queue.gpu.shared_bytes)
     return false;
   grid.y = ceil_div(grid.y, kWarps);
-  reserve_shared(warp_attention_kernel<T, kPanels>, bytes);
-  launch(queue, warp_attention_kernel<T, kPanels>, grid, kWarps * kWarp, bytes, op);
+  // With wider heads, a block holds too few of a search's beams.
+  const auto kernel =
+      op.work.has_beams ? warp_attention_kernel<T, kPanels, kPanels == 1> : warp_attention_kernel<T, kPanels, false>;
+  reserve_shared(kernel, bytes);
+  launch(queue, kernel, grid, kWarps * kWarp, bytes, op);
   return true;
 }
 

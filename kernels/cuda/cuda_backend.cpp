@@ -22,7 +22,14 @@ class CudaKernels final : public Kernels {
   int64_t attention_blocks(const Heads& heads) const override { return cuda::attention_blocks(queue_.gpu, heads); }
 
  private:
+  bool fuses_rotary(const Tensor& weight, const LinearOp& op) const override {
+    return cuda::fits_linear_with_rotary(queue_.gpu, weight, op);
+  }
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override {
+    if (op.rotary) {
+      if (!op.norm) cuda::linear_with_rotary(queue_, weight, op);
+      return !op.norm;
+    }
     if (cuda::try_linear_with_activation(queue_, weight, op)) return true;
     if (op.trains() && op.input.rows <= cuda::kFewRows) return false;
     if (cuda::try_few_rows_linear(queue_, weight, op)) return true;

@@ -24,9 +24,9 @@ __device__ inline Value& shared_at(uint32_t address) {
 }
 
 // Eight aligned values of the previous kernel's, or zeros. After `early`, a plain load would not know which memory its
-// address is in.
+// address is in. The first-level cache joins the two loads, which matters where every block reads the same row.
 __device__ inline Eight<float> load_fresh_eight(const float* source, bool exists) {
-  const auto load = [&](int i) { return exists ? __ldcg(reinterpret_cast<const float4*>(source) + i) : float4(); };
+  const auto load = [&](int i) { return exists ? __ldca(reinterpret_cast<const float4*>(source) + i) : float4(); };
   const float4 low = load(0);
   const float4 high = load(1);
   return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};

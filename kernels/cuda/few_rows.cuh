@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "kernels/cuda/early.cuh"
@@ -36,6 +37,12 @@ struct Op {
   constexpr int input_pieces() const { return steps * kStageTerms / 8; }
   constexpr int place_of(int row, int piece) const { return (row * (input_pieces() + 1) + piece) * 16; }  // in bytes
   constexpr int64_t input_bytes() const { return place_of(static_cast<int>(input.rows), 0); }
+
+  // How many chunks of a norm's inputs each warp holds: 2, 4 or 8, or 0 without a norm.
+  int chunks_of_warp() const {
+    if (!has_norm) return 0;
+    return std::max<int>(std::bit_ceil(static_cast<uint64_t>(input.rows * steps)) / kInputWarps, 2);
+  }
 
   // How many stages a block holds beside the inputs, if its tiles take `rounds` turns. 0 if too few fit.
   int count_stages(const Gpu& gpu, int64_t stage_bytes, int64_t rounds) const {
@@ -161,15 +168,15 @@ __device__ inline void normalize_inputs(const Op& op, uint32_t inputs) {
   });
 }
 
-// Waits for the previous kernel, and leaves the inputs in shared memory with zeros after their ends.
-template <typename T>
+// Waits for the previous kernel, and leaves the inputs in shared memory with zeros after their ends. kChunks is as
+// Op::chunks_of_warp gives it.
+template <typename T, int kChunks>
 __device__ inline void stage_inputs(const Op& op, uint32_t inputs) {
-  constexpr int kMost = kMostChunks / kInputWarps;
-  const int chunks = static_cast<int>(op.input.rows) * op.steps;
-  !op.has_norm                ? copy_inputs<T>(op, inputs)
-  : chunks <= kMostChunks / 4 ? normalize_inputs<T, kMost / 4>(op, inputs)
-  : chunks <= kMostChunks / 2 ? normalize_inputs<T, kMost / 2>(op, inputs)
-                              : normalize_inputs<T, kMost>(op, inputs);
+  if constexpr (kChunks == 0) {
+    copy_inputs<T>(op, inputs);
+  } else {
+    normalize_inputs<T, kChunks>(op, inputs);
+  }
   meet_input_warps();
 }
 

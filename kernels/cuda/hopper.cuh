@@ -37,6 +37,13 @@ __device__ inline void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
+// True on one lane of a whole warp. Unlike a test of the lane's number, it lets the warp use its uniform registers.
+__device__ inline bool is_elected() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected != 0;
+}
+
 // A meeting of so many of a block's threads, of which those that only signal do not wait. Names count from 1.
 __device__ inline void meet(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");

@@ -120,7 +120,7 @@ class Pipeline {
     signal_cluster();
     await_cluster();
     await_predecessor();
-    if (pipeline.group == kGroups) {
+    if (group() == kGroups) {
       keep_registers<24>();
       if (threadIdx.x % kThreads == 0) pipeline.copy();
     } else {
@@ -132,6 +132,7 @@ class Pipeline {
   // One tile's sums. It calls `meanwhile(step)` while each step's products are under way.
   template <typename Meanwhile>
   __device__ void multiply(Sums (&sums)[kPanels], Meanwhile meanwhile) {
+    const int own = group();
     pin(sums);
 #pragma unroll 1
     for (int step = 0; step < product_.factors[0].steps + product_.factors[1].steps; ++step, ++turn_) {
@@ -139,7 +140,7 @@ class Pipeline {
       open_product();
 #pragma unroll
       for (int i = 0; i < kSteps; ++i) {
-        start_product<T, kLeft, kRight>(flat(sums), warpgroup::describe<kLeft>(stage().left[group], i),
+        start_product<T, kLeft, kRight>(flat(sums), warpgroup::describe<kLeft>(stage().left[own], i),
                                         warpgroup::describe<kRight>(stage().right[0], i), i > 0 ? 1 : step);
       }
       close_product();
@@ -152,15 +153,15 @@ class Pipeline {
   }
 
   // After the last tile: shared memory that only this warpgroup has read.
-  __device__ Panel& spare() const { return stage().left[group]; }
+  __device__ Panel& spare() const { return stage().left[group()]; }
 
   __device__ void* extra() const { return &shared_ + 1; }
 
-  const int group;
+  // Whole warps work it out at each use, since registers are scarce.
+  __device__ static int group() { return uniform(threadIdx.x / kThreads); }
 
  private:
-  __device__ Pipeline(const Product& product, Shared& shared)
-      : group(uniform(threadIdx.x / kThreads)), product_(product), shared_(shared) {}
+  __device__ Pipeline(const Product& product, Shared& shared) : product_(product), shared_(shared) {}
 
   __device__ Stage& stage() const { return shared_.stages[turn_ % kStages]; }
 
@@ -194,8 +195,9 @@ class Pipeline {
 };
 
 // A thread's sums of a tile, rounded to T. They wait in registers, and are finished a piece at a time while the next
-// tile is summed. A piece is one of the thread's rows, in kQuadCols columns of each of the tile's kParts.
-template <typename T, int kParts>
+// tile is summed. A piece is one of the thread's rows, in kQuadCols columns of each of the kParts of a span of
+// the tile's columns.
+template <typename T, int kParts, int kSpan = kCols>
 class HeldTile {
  public:
   static constexpr int kAcross = kCols / kParts / kQuadCols;
@@ -206,7 +208,7 @@ class HeldTile {
   __device__ void hold(const Sums (&sums)[kPanels], Value value) {
 #pragma unroll
     for (int i = 0; i < kPieces * kParts; ++i) {
-      const int first = (i % kParts * kAcross + i / kParts % kAcross) * kQuadCols;
+      const int first = first_col(i / kParts) + i % kParts * kPartCols;
       pieces_[i / kParts][i % kParts] =
           pack_row<T>(sums[first / kSide], i / kParts / kAcross, first % kSide,
                       [&](float sum, int col) { return value(sum, first / kSide * kSide + col); });
@@ -215,7 +217,7 @@ class HeldTile {
 
   // Where a thread's eight values of a piece lie in the tile.
   __device__ static Corner place_of(int piece) {
-    return {Sums::row(piece / kAcross), piece % kAcross * kQuadCols + static_cast<int>(threadIdx.x % 4) * 8};
+    return {Sums::row(piece / kAcross), first_col(piece) + static_cast<int>(threadIdx.x % 4) * 8};
   }
 
   __device__ void take(int piece, Eight<T> (&values)[kParts]) const {
@@ -226,6 +228,13 @@ class HeldTile {
   }
 
  private:
+  static constexpr int kPartCols = kSpan / kParts;
+
+  __device__ static constexpr int first_col(unsigned piece) {
+    const unsigned col = piece % kAcross * kQuadCols;
+    return col / kPartCols * kSpan + col % kPartCols;
+  }
+
   // Registers cannot be indexed.
   template <int kFirst, int kCount>
   __device__ void pick(int piece, uint4 (&own)[kParts]) const {
@@ -259,7 +268,7 @@ __device__ inline void finish_in_pieces(const Product& product, AnyPipeline& pip
   for_each_tile(product, [&](Corner corner) {
     if constexpr (requires { finisher.expect(corner); }) finisher.expect(corner);
     pipeline.multiply(sums, [&](int step) {
-      if (piece < Finisher::kPieces && (is_hurried || step % 2 == pipeline.group)) finisher.finish(piece++);
+      if (piece < Finisher::kPieces && (is_hurried || step % 2 == threadIdx.x / kThreads)) finisher.finish(piece++);
     });
     finish_rest();
     finisher.start(sums, corner);

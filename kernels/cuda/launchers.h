@@ -26,10 +26,12 @@ void dropout(Queue& queue, const DropoutOp& op);
 constexpr int kFewRows = 8;
 
 // All give the same bits: each output is summed in order of depth, in 16 bits by steps of 16 terms on tensor cores, and
-// in runs (see epilogue.cuh). Only the first applies a norm. Only the next two add low-rank terms or train, and the
-// last two apply no activation.
+// in runs (see epilogue.cuh). Only the first applies a norm. Only the next three add low-rank terms or train, and the
+// last two apply no activation. `linear_with_rotary` alone takes an operation with rotary positions.
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op);
 bool try_linear_with_activation(Queue& queue, const Tensor& weight, const LinearOp& op);
+bool fits_linear_with_rotary(const Gpu& gpu, const Tensor& weight, const LinearOp& op);
+void linear_with_rotary(Queue& queue, const Tensor& weight, const LinearOp& op);
 bool fits_hopper_linear(const Gpu& gpu, const Tensor& weight, const LinearOp& op);
 void hopper_linear(Queue& queue, const Tensor& weight, const LinearOp& op, const LinearTiling& tiling);
 bool try_few_rows_fp32_linear(Queue& queue, const Tensor& weight, const LinearOp& op);

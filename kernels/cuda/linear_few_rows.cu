@@ -1,12 +1,13 @@
 // A whole LinearOp, with its norm, for up to eight rows of 16-bit values. Its time is that of reading the weight, so a
 // block takes at most half of a multiprocessor, and fills its shared memory with weights while the previous kernel is
-// still running.
+// still running (few_rows_weights.cuh).
 //
 // A warp sums sixteen rows of the weight from end to end, as the tensor cores' left factor. Another warp copies them
 // for it. With a few pairs of a token and an expert, each pair is such an operation, and they share one launch.
 #include "kernels/cuda/expert_launchers.h"
-#include "kernels/cuda/few_rows.cuh"
+#include "kernels/cuda/few_rows_weights.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/tensor_maps.cuh"
 
 namespace partita::cuda {
 namespace {
@@ -14,166 +15,31 @@ namespace {
 using namespace few_rows;
 
 constexpr int kMostSummers = kInputWarps;  // each has a copier, in a further warp
-constexpr int kTileRows = 16;
-
-// What a block has on its way at a time, while it waits for the previous kernel and afterwards, and what it has left to
-// ask for when the next kernel may start. They were chosen by timing on an H100.
-constexpr int kEarlyWindowBytes = 24 << 10;
-constexpr int kWindowBytes = 48 << 10;
-constexpr int kLeadBytes = 96 << 10;
-
-// As in a warpgroup::Panel, the pieces of one column lie on different banks.
-struct alignas(128) Stage {
-  // In bytes.
-  static constexpr uint32_t place_of(int row, int piece) { return (row * (kStageTerms / 8) + (piece ^ row % 8)) * 16; }
-
-  uint4 pieces[kTileRows][kStageTerms / 8];
-};
-
-struct Arguments : Op {
-  Tensor weight;
-  int tiles = 0;
-  int summers = 0;
-  int stages = 0;  // of each
-  // In stages, like the constants above.
-  int early_window = 0;
-  int window = 0;
-  int lead = 0;
-
-  // When gated, a tile's second eight rows are the up projection of its first eight.
-  constexpr int tile_cols() const { return gated ? kTileRows / 2 : kTileRows; }
-};
 
 #if __CUDA_ARCH__ >= 800
-
-// One warp's place in a ring of stages. A stage is full once a warp's copies have landed, and empty once another has
-// read it. Addresses are in shared memory.
-class Ring {
- public:
-  struct Barriers {
-    uint64_t full;
-    uint64_t empty;
-  };
-
-  __device__ Ring(Stage* stages, Barriers* barriers, int size)
-      : stages_(early(shared_address(stages))), barriers_(early(shared_address(barriers))), size_(size) {}
-
-  __device__ static void prepare(Barriers& barriers) {
-    asm volatile(
-        "mbarrier.init.shared.b64 [%0], 32; mbarrier.init.shared.b64 [%0 + 8], 32;" ::"r"(shared_address(&barriers))
-        : "memory");
-  }
-
-  __device__ uint32_t stage() const { return stages_ + place_ * sizeof(Stage); }
-  __device__ void await_empty() const { await(empty(), parity_ ^ 1); }
-  __device__ void leave_filling() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
-    advance();
-  }
-  __device__ void await_full() const { await(full(), parity_); }
-  __device__ bool is_full() const {
-    uint32_t ended;
-    asm volatile("{ .reg .pred ended; mbarrier.test_wait.parity.shared.b64 ended, [%1], %2; selp.u32 %0, 1, 0, ended; }"
-                 : "=r"(ended)
-                 : "r"(full()), "r"(parity_)
-                 : "memory");
-    return ended != 0;
-  }
-  __device__ void release() const {
-    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(empty()) : "memory");
-  }
-  __device__ void advance() {
-    const bool wraps = ++place_ == size_;
-    place_ = wraps ? 0 : place_;
-    parity_ ^= wraps ? 1 : 0;
-  }
-
- private:
-  __device__ uint32_t full() const { return barriers_ + place_ * sizeof(Barriers); }
-  __device__ uint32_t empty() const { return full() + offsetof(Barriers, empty); }
-
-#if __CUDA_ARCH__ >= 900
-#define PARTITA_WAIT "try_wait"
-#else
-#define PARTITA_WAIT "test_wait"
-#endif
-  __device__ static void await(uint32_t barrier, int parity) {
-    asm volatile("{ .reg .pred ended; again: mbarrier." PARTITA_WAIT
-                 ".parity.shared.b64 ended, [%0], %1; @!ended bra again; }" ::"r"(barrier),
-                 "r"(parity)
-                 : "memory");
-  }
-#undef PARTITA_WAIT
-
-  uint32_t stages_;
-  uint32_t barriers_;
-  int size_;
-  int place_ = 0;
-  int parity_ = 0;
-};
-
-// Copies a summer's weights, tile after tile. The weight's last row stands in for rows beyond it.
-template <typename T>
-class WeightCopier {
- public:
-  __device__ WeightCopier(const Arguments& op, int tile) : op_(op), tile_(tile) {
-    // A weight is read once a step, so it leaves the cache before activations and keys do.
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy_));
-  }
-
-  __device__ bool is_done() const { return tile_ >= op_.tiles; }
-
-  // ptxas 13.0 makes an illegal instruction of these copies if it knows that a warp agrees on the ring's address.
-  __device__ void copy_stage(Ring& ring) {
-    const int lane = threadIdx.x % kWarp;
-    const int width = op_.output.cols;
-    if (step_ == 0) {
-#pragma unroll
-      for (int row = 0; row < kTileRows; ++row) {
-        const int col = min(tile_ * op_.tile_cols() + (op_.gated ? row % 8 : row), width - 1);
-        sources_[row] = row_of<T>(op_.weight, col + (op_.gated && row >= 8 ? width : 0)) + lane * 8;
-      }
-    }
-    const int bytes = step_ * kStageTerms + lane * 8 < static_cast<int>(op_.weight.cols) ? 16 : 0;
-    ring.await_empty();
-#pragma unroll
-    for (int row = 0; row < kTileRows; ++row) {
-      asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
-                       ring.stage() + Stage::place_of(row, lane)),
-                   "l"(sources_[row] + step_ * kStageTerms), "r"(bytes), "l"(policy_)
-                   : "memory");
-    }
-    ring.leave_filling();
-    if (++step_ < op_.steps) return;
-    step_ = 0;
-    tile_ += gridDim.x * op_.summers;
-  }
-
- private:
-  const Arguments& op_;
-  uint64_t policy_;
-  const T* sources_[kTileRows];
-  int tile_;
-  int step_ = 0;
-};
 
 // The sums over `steps` stages. This lane's row of an 8 x 8 matrix begins at `inputs`, and at `own` in a stage.
 //
 // Each link of the chain of sums waits 24 cycles for the one before, and all else must fit into those gaps. So the
-// factors are loaded some links ahead, and a warp learns early whether the next stage is full. While it is, the loop
-// has no other branch.
+// factors are loaded a slice ahead, and a warp learns early whether the next stage is full. While it is, the loop has
+// no other branch. Without the __syncwarp, the compiler moves each load down to the link that needs it.
 template <typename T>
 __device__ inline void multiply(float (&sums)[4], int steps, Ring& ring, uint32_t inputs, uint32_t own) {
-  constexpr int kPairs = kStageTerms / 32;  // of links
-  constexpr int kAhead = 2;
-  const auto load_factors = [](uint32_t address) { return load_matrices<false>(shared_at<uint4>(address)); };
-  uint4 x[kAhead] = {};
-  uint4 w[kAhead][2] = {};
-  const auto add = [&](int pair) {
-    const auto& [low, high] = w[pair];
-    mma<T>(sums, low.x, low.y, low.z, low.w, x[pair].x, x[pair].y);
-    mma<T>(sums, high.x, high.y, high.z, high.w, x[pair].z, x[pair].w);
+  // Of a slice, which has four links.
+  struct Factors {
+    uint4 x[2];
+    uint4 w[4];
   };
+  const auto load = [](uint32_t address) { return load_matrices<false>(shared_at<uint4>(address)); };
+  const auto add = [&](const Factors& factors) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint4& x = factors.x[i / 2];
+      const uint4& w = factors.w[i];
+      mma<T>(sums, w.x, w.y, w.z, w.w, i % 2 == 0 ? x.x : x.z, i % 2 == 0 ? x.y : x.w);
+    }
+  };
+  Factors held = {};
   const uint32_t end = inputs + steps * kStageTerms * sizeof(T);
 #pragma unroll 1
   do {
@@ -185,20 +51,23 @@ __device__ inline void multiply(float (&sums)[4], int steps, Ring& ring, uint32_
       ring.advance();
       const uint32_t stage = read.stage() + own;
 #pragma unroll
-      for (int pair = 0; pair < kPairs; ++pair) {
-        add(pair % kAhead);
-        x[pair % kAhead] = load_factors(inputs + pair * 64);
+      for (int slice = 0; slice < Stage::kSlices; ++slice) {
+        Factors next;
 #pragma unroll
-        for (int i = 0; i < 2; ++i)
-          w[pair % kAhead][i] = load_factors((stage ^ (pair % 2 * 64 + i * 32)) + pair / 2 * 128);
-        if (pair == kPairs / 2) is_full = ring.is_full();
+        for (int i = 0; i < 4; ++i) {
+          if (i % 2 == 0) next.x[i / 2] = load(inputs + slice * 128 + i * 32);
+          next.w[i] = load((stage ^ i * 32) + slice * Stage::kSliceBytes);
+        }
+        if (slice == Stage::kSlices - 2) is_full = ring.is_full();
+        add(held);
+        held = next;
+        __syncwarp();
       }
       read.release();
       inputs += kStageTerms * sizeof(T);
     } while (is_full && inputs != end);
   } while (inputs != end);
-#pragma unroll
-  for (int pair = 0; pair < kAhead; ++pair) add(pair);
+  add(held);
 }
 
 // A thread's outputs of a summer's tiles. Its sums[2 * half + i] is for the tile's row lane / 4 + 8 * half, and the
@@ -274,7 +143,7 @@ class TileOutputs {
 
 // The warps that stage the inputs call it, and then set the flag at `has_inputs`. `first_tile` is beyond the last in
 // those that do no more.
-template <typename T, int kRun>
+template <typename T, int kChunks, int kRun>
 __device__ inline void multiply_tiles(const Arguments& op, int first_tile, Ring& ring, uint32_t inputs,
                                       uint32_t has_inputs) {
   const int lane = threadIdx.x % kWarp;
@@ -292,8 +161,10 @@ __device__ inline void multiply_tiles(const Arguments& op, int first_tile, Ring&
     } while ((done += kRun) < op.steps);
     outputs.finish(totals);
   };
+  constexpr bool kHasRoomForOutputs = kChunks <= 4;  // in the registers, while the inputs are there
+  if (!kHasRoomForOutputs) stage_inputs<T, kChunks>(op, inputs);
   TileOutputs<T> outputs(op, first_tile);
-  stage_inputs<T>(op, inputs);
+  if (kHasRoomForOutputs) stage_inputs<T, kChunks>(op, inputs);
   shared_at<volatile bool>(has_inputs) = true;
   if (first_tile >= op.tiles) return;
   for (int tile = first_tile;;) {
@@ -304,45 +175,52 @@ __device__ inline void multiply_tiles(const Arguments& op, int first_tile, Ring&
 }
 
 // A sum restarts after kRun steps.
-template <typename T, int kRun>
-__device__ inline void run_block(const Arguments& op) {
-  extern __shared__ Stage rings[];
+template <typename T, int kChunks, int kRun, typename Copier>
+__device__ inline void run_block(const Arguments& op, Copier copier) {
+  extern __shared__ __align__(1024) Stage rings[];
   __shared__ Ring::Barriers barriers[kMostSummers * kMostStages];
   __shared__ volatile bool has_inputs;
   if (threadIdx.x == 0) has_inputs = false;
-  if (threadIdx.x < kMostSummers * kMostStages) Ring::prepare(barriers[threadIdx.x]);
+  const int warp = uniform(threadIdx.x / kWarp);
+  // A warp's lanes would make their barriers one after another.
+#pragma unroll 1
+  for (int i = warp; i < op.summers * op.stages; i += kInputWarps + op.summers) {
+    if (threadIdx.x % kWarp == 0) Ring::prepare(barriers[i], Copier::kFillers);
+  }
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  hopper::publish_barriers();
+#endif
   __syncthreads();
-  const uint32_t inputs = shared_address(rings + op.summers * op.stages);
-  const int warp = threadIdx.x / kWarp;
   // A summer and its copier take their turns at different schedulers.
   const int summer = warp < kInputWarps ? kInputWarps - 1 - warp : warp - kInputWarps;
   const int first_tile = summer < op.summers ? blockIdx.x * op.summers + summer : op.tiles;
-  Ring ring(rings + summer * op.stages, barriers + summer * kMostStages, op.stages);
+  const uint32_t own_stages = shared_address(rings + summer * op.stages);
+  const uint32_t own_barriers = shared_address(barriers + summer * op.stages);
   if (warp < kInputWarps) {
-    multiply_tiles<T, kRun>(op, first_tile, ring, inputs, early(shared_address(const_cast<bool*>(&has_inputs))));
-  } else {
-    // The memory serves requests in turn, so every byte on its way delays the few loads that a step is waiting for.
-    const int count = (small_quotient(op.tiles - first_tile - 1, gridDim.x * op.summers) + 1) * op.steps;
-    Ring oldest = ring;
-    int started = 0;
-    int landed = 0;
-    for (WeightCopier<T> copier(op, first_tile); !copier.is_done(); ++started) {
-      for (; started - landed >= (has_inputs ? op.window : op.early_window); ++landed, oldest.advance())
-        oldest.await_full();
-      copier.copy_stage(ring);
-      if (started == max(count - 1 - op.lead, 0)) admit_successor();
-    }
-    finish_copies();
+    Ring ring(early(own_stages), early(own_barriers), op.stages);
+    multiply_tiles<T, kChunks, kRun>(op, first_tile, ring, shared_address(rings + op.summers * op.stages),
+                                     early(shared_address(const_cast<bool*>(&has_inputs))));
+  } else if (first_tile < op.tiles) {
+    copy_weights<T>(op, copier, Ring(own_stages, own_barriers, op.stages), first_tile, has_inputs);
   }
 }
 #endif
 
 constexpr int kMostBlockThreads = (kInputWarps + kMostSummers) * kWarp;
 
-template <typename T>
+template <typename T, int kChunks>
 __global__ void __launch_bounds__(kMostBlockThreads, 2) linear_few_rows_kernel(const __grid_constant__ Arguments op) {
 #if __CUDA_ARCH__ >= 800
-  run_block<T, kRunSteps<T>>(op);
+  run_block<T, kChunks, kRunSteps<T>>(op, LaneCopier<T>(op));
+#endif
+}
+
+template <typename T, int kChunks>
+__global__ void __launch_bounds__(kMostBlockThreads, 2)
+    linear_few_rows_hopper_kernel(const __grid_constant__ Arguments op, const __grid_constant__ CUtensorMap map) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  if (threadIdx.x == kInputWarps * kWarp) hopper::prefetch_map(map);
+  run_block<T, kChunks, kRunSteps<T>>(op, BoxCopier(op, map));
 #endif
 }
 
@@ -355,7 +233,7 @@ struct Pairs {
 };
 
 // The grid's second dimension counts the pairs. Sums never restart, as in grouped_mma.cu.
-template <typename T>
+template <typename T, int kChunks>
 __global__ void __launch_bounds__(kMostBlockThreads, 2) linear_few_pairs_kernel(Arguments op, const Pairs pairs) {
 #if __CUDA_ARCH__ >= 800
   if (!pairs.are_settled) await_predecessor();
@@ -373,11 +251,18 @@ __global__ void __launch_bounds__(kMostBlockThreads, 2) linear_few_pairs_kernel(
   move(op.bias, expert * pairs.rows.each + first);
   move(op.output, blockIdx.y * op.output.stride + first);
   if (!op.gated) op.output.cols = end - first;
-  run_block<T, 1 << 20>(op);
+  run_block<T, kChunks, 1 << 20>(op, LaneCopier<T>(op));
 #endif
 }
 
 struct Launch {
+  template <typename Kernel, typename... Others>
+  void run(Queue& queue, Kernel kernel, int64_t copies, const Others&... others) const {
+    reserve_shared(kernel, bytes);
+    prefer_shared(kernel);
+    launch(queue, kernel, dim3(blocks, copies), threads, bytes, arguments, others...);
+  }
+
   Arguments arguments;
   int64_t blocks;
   int threads;
@@ -397,11 +282,20 @@ std::optional<Launch> plan_launch(const Gpu& gpu, int64_t processors, const Tens
   const int64_t stage_bytes = arguments.summers * static_cast<int64_t>(sizeof(Stage));
   arguments.stages = arguments.count_stages(gpu, stage_bytes, rounds);
   if (arguments.stages == 0) return std::nullopt;
-  arguments.early_window = std::min<int>(ceil_div(kEarlyWindowBytes, stage_bytes), arguments.stages);
-  arguments.window = std::min<int>(ceil_div(kWindowBytes, stage_bytes), arguments.stages);
-  arguments.lead = kLeadBytes / stage_bytes;
+  arguments.pace = Pace(stage_bytes, arguments.stages);
   return Launch{arguments, ceil_div(arguments.tiles, rounds * arguments.summers),
                 (kInputWarps + arguments.summers) * kWarp, arguments.stages * stage_bytes + arguments.input_bytes()};
+}
+
+template <typename Body>
+void with_variant(const Arguments& op, Body body) {
+  with_narrow_type(op.weight.dtype, [&]<typename T>(T) {
+    const int chunks = op.chunks_of_warp();
+    chunks == 0   ? body.template operator()<T, 0>()
+    : chunks == 2 ? body.template operator()<T, 2>()
+    : chunks == 4 ? body.template operator()<T, 4>()
+                  : body.template operator()<T, 8>();
+  });
 }
 
 }  // namespace
@@ -409,9 +303,11 @@ std::optional<Launch> plan_launch(const Gpu& gpu, int64_t processors, const Tens
 bool try_few_rows_linear(Queue& queue, const Tensor& weight, const LinearOp& op) {
   const std::optional<Launch> plan = plan_launch(queue.gpu, queue.gpu.multiprocessors, weight, op);
   if (!plan) return false;
-  with_narrow_type(weight.dtype, [&]<typename T>(T) {
-    reserve_shared(linear_few_rows_kernel<T>, plan->bytes);
-    launch(queue, linear_few_rows_kernel<T>, plan->blocks, plan->threads, plan->bytes, plan->arguments);
+  with_variant(plan->arguments, [&]<typename T, int kChunks>() {
+    if (!queue.gpu.has_wgmma() || weight.cols % LinearTiling::kSlice != 0)
+      return plan->run(queue, linear_few_rows_kernel<T, kChunks>, 1);
+    plan->run(queue, linear_few_rows_hopper_kernel<T, kChunks>, 1,
+              map_of_factor(weight, op.gated ? 2 : 1, kTileRows, Stage::kSlices));
   });
   return true;
 }
@@ -429,11 +325,8 @@ bool try_few_pairs_linear(Queue& queue, const Tensor& stack, const ExpertLinearO
                    .gated = op.activation != Activation::none});
   if (!plan) return false;
   const Pairs pairs{op.choices.experts.row<int32_t>(), op.rows, op.choices.pairs_of_row(op.input), op.is_second};
-  with_narrow_type(stack.dtype, [&]<typename T>(T) {
-    reserve_shared(linear_few_pairs_kernel<T>, plan->bytes);
-    launch(queue, linear_few_pairs_kernel<T>, dim3(plan->blocks, count), plan->threads, plan->bytes, plan->arguments,
-           pairs);
-  });
+  with_variant(plan->arguments,
+               [&]<typename T, int kChunks>() { plan->run(queue, linear_few_pairs_kernel<T, kChunks>, count, pairs); });
   return true;
 }
 

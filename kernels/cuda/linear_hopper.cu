@@ -120,7 +120,8 @@ struct Ring {
 // One thread. The blocks of a cluster take turns to copy the factor that they share.
 __device__ inline void copy_factors(const Arguments& op, Ring ring) {
   const Tiling& tiling = op.tiling;
-  const Keep keep_weights = op.tiles_down == 1 ? Keep::briefly : Keep::as_usual;
+  // Two tiles read a weight at nearly the same time.
+  const Keep keep_weights = op.tiles_down <= 2 ? Keep::briefly : Keep::as_usual;
   const auto copy = [&](bool is_shared, uint32_t target, uint32_t barrier, const CUtensorMap& map, int row, int step,
                         Keep keep) {
     if (!is_shared) return copy_box(target, barrier, map, row, step * tiling.slices, keep);
@@ -167,6 +168,36 @@ __device__ inline void copy_factors(const Arguments& op, Ring ring) {
     await_phase(ring.empty(), ring.parity ^ 1);
 }
 
+// Those of a tile's rows of the weight, a pair on each lane in turn. They are loaded while the tile is summed.
+template <typename T, int kWidth>
+class Biases {
+ public:
+  __device__ Biases(const Arguments& op, int first_col) {
+    const auto width = static_cast<int>(op.output.cols);
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i) {
+      const int own = 2 * (i * kWarp + threadIdx.x % kWarp);
+      const bool is_up = op.gated && own >= kWidth / 2;
+      const int col = first_col + own - (is_up ? kWidth / 2 : 0);
+      const uint16_t* pair = row_of<uint16_t>(op.bias, 0) + col + (is_up ? width : 0);
+      const bool exists = op.bias.rows > 0 && col < width;
+      bits_[i][0] = exists ? __ldg(pair) : 0;
+      bits_[i][1] = exists ? __ldg(pair + 1) : 0;
+    }
+  }
+
+  // This lane's pair of the eight from `col`.
+  __device__ float2 at(int col) const {
+    const auto& [low, high] = bits_[col / 2 / kWarp];
+    return unpack<T>(__shfl_sync(kAllLanes, low | high << 16, col / 2 % kWarp + threadIdx.x % 4));
+  }
+
+ private:
+  static constexpr int kTurns = (kWidth / 2 + kWarp - 1) / kWarp;
+
+  uint32_t bits_[kTurns][2];
+};
+
 // Finishes a warp's rows of a tile, and hands them to the copy engine, which stores them while the next tile is summed.
 // A thread's sums[4 * j + 2 * half + i] is in column 8 * j + 2 * (lane % 4) + i of its row `half`. With a gate, the
 // tile's first half is the gate and its second is up.
@@ -175,17 +206,12 @@ class Outputs {
   using Sums = float[kWidth / 2];
 
  public:
-  __device__ Outputs(const Arguments& op, Corner corner, const Ring& ring)
+  __device__ Outputs(const Arguments& op, Corner corner, const Biases<T, kWidth>& biases, const Ring& ring)
       : op_(op),
+        biases_(biases),
         row_(corner.row + threadIdx.x / kWarp * kWarpRows),
         col_(corner.col),
         memory_(ring.start + ring.stages * ring.stage_bytes + threadIdx.x / kWarp * Tiling::kOutputBytes) {}
-
-  __device__ void prefetch_bias() const {
-    if (const int col = threadIdx.x % kWarp * 16; col < kWidth && col_ + col < op_.bias.cols) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(row_of<T>(op_.bias, 0) + col_ + col));
-    }
-  }
 
   __device__ void finish(const Sums& sums) const {
     if (row_ >= op_.output.rows || threadIdx.x / kWarp * kWarpRows >= op_.held_rows) return;
@@ -200,20 +226,18 @@ class Outputs {
   }
 
  private:
-  // Those of kCols from the tile's column `col`, which is the weight's row `weight_row`.
+  // Those of kCols from the tile's column `col`.
   template <int kCols, bool kRounds>
-  __device__ Run<float, kCols / 2> biased(const Sums& sums, int col, int weight_row) const {
+  __device__ Run<float, kCols / 2> biased(const Sums& sums, int col) const {
     Run<float, kCols / 2> values;
 #pragma unroll
     for (int i = 0; i < kCols / 2; ++i) values.values[i] = sums[col / 2 + i];
     if (op_.bias.rows > 0) {
-      const int own = weight_row + threadIdx.x % 4 * 2;
-      const int left = static_cast<int>(op_.bias.cols) - own;
-      const T* bias = row_of<T>(op_.bias, 0) + own;
 #pragma unroll
-      for (int i = 0; i < kCols / 2; ++i) {
-        const int further = i / 4 * 8 + i % 2;
-        values.values[i] += static_cast<float>(further < left ? __ldg(bias + further) : T());
+      for (int i = 0; i < kCols / 2; i += 4) {
+        const float2 pair = biases_.at(col + 2 * i);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) values.values[i + j] += j % 2 == 0 ? pair.x : pair.y;
       }
     }
 #pragma unroll
@@ -243,13 +267,12 @@ class Outputs {
 #pragma unroll
       for (int part = 0; part < kBoxCols; part += kPartCols<kBoxCols>) {
         const int col = box * kBoxCols + part;
-        auto values = biased<kPartCols<kBoxCols>, kRounds>(sums, col, col_ + col);
+        auto values = biased<kPartCols<kBoxCols>, kRounds>(sums, col);
 #pragma unroll
         for (float& value : values.values) value = function(value);
         if constexpr (kDrops) masks.apply(values, col_ + col);
         if constexpr (kGated) {
-          const auto ups =
-              biased<kPartCols<kBoxCols>, true>(sums, kCols + col, static_cast<int>(op_.output.cols) + col_ + col);
+          const auto ups = biased<kPartCols<kBoxCols>, true>(sums, kCols + col);
 #pragma unroll
           for (int i = 0; i < kPartCols<kBoxCols> / 2; ++i) values.values[i] *= ups[i];
         }
@@ -281,6 +304,7 @@ class Outputs {
   }
 
   const Arguments& op_;
+  const Biases<T, kWidth>& biases_;
   int row_;
   int col_;
   uint32_t memory_;
@@ -334,7 +358,7 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
     // The shuffles keep the corner's divisions here, where the first stage is still on its way.
     const Corner own = tiles.corner();
     const Corner corner{static_cast<int>(uniform(own.row)), static_cast<int>(uniform(own.col))};
-    if (op.bias.rows > 0) Outputs<T, kWidth, kDrops>(op, corner, ring).prefetch_bias();
+    const Biases<T, kWidth> biases(op, corner.col);
     const int run_steps = kRunTerms<T> / Tiling::kSlice / op.tiling.slices;
     for (int done = 0, steps = 0; done < op.steps + op.low_rank_steps; done += steps) {
       const bool is_low_rank = done == op.steps;
@@ -348,7 +372,7 @@ __device__ inline void multiply_tiles(const Arguments& op, int group, Ring ring)
       }
       if (!is_low_rank) earlier.end_run(done == 0, done + steps == op.steps, [&](int i) -> float& { return sums[i]; });
     }
-    Outputs<T, kWidth, kDrops>(op, corner, ring).finish(sums);
+    Outputs<T, kWidth, kDrops>(op, corner, biases, ring).finish(sums);
   }
   await_stores<0>();
 }
@@ -366,11 +390,15 @@ __global__ void __launch_bounds__(2 * kGroupThreads + kWarp, kWidth <= 96 ? 2 : 
   const uint32_t start = __shfl_sync(kAllLanes, shared_address(ring_memory), 0);
   const int group = __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0);
   const Ring ring(op, start, start + op.shared_bytes);
-  if (threadIdx.x < tiling.stages) {
-    make_barrier(ring.full() + 8 * threadIdx.x, 1);
-    make_barrier(ring.empty() + 8 * threadIdx.x, tiling.cluster() * tiling.groups * kGroupThreads / kWarp);
-    publish_barriers();
+  // A warp's lanes would make their barriers one after another.
+#pragma unroll 1
+  for (int stage = uniform(threadIdx.x / kWarp); stage < tiling.stages; stage += blockDim.x / kWarp) {
+    if (threadIdx.x % kWarp != 0) continue;
+    make_barrier(ring.full() + 8 * stage, 1);
+    make_barrier(ring.empty() + 8 * stage, tiling.cluster() * tiling.groups * kGroupThreads / kWarp);
   }
+  publish_barriers();
+  if (threadIdx.x == tiling.groups * kGroupThreads) prefetch_map(op.main.weights);
   __syncthreads();
   if (tiling.cluster() > 1) {
     signal_cluster();

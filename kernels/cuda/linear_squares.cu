@@ -46,13 +46,14 @@ __global__ void __launch_bounds__(kBlockThreads, 1) linear_squares_kernel(const 
       pipeline.multiply(sums, [](int /*step*/) {});
       squares += store_tile(op, corner, sums);
     });
+    const int group = pipeline.group();
     auto* const of_warps = reinterpret_cast<float*>(&pipeline.spare());
     squares = reduce_lanes(squares, Sum());
-    meet(1 + pipeline.group, kThreads);
+    meet(1 + group, kThreads);
     if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x % kThreads / kWarp] = squares;
-    meet(1 + pipeline.group, kThreads);
+    meet(1 + group, kThreads);
     if (threadIdx.x % kThreads != 0) return;
-    row_of<float>(op.squares.partial_sums, 0)[blockIdx.x * kGroups + pipeline.group] +=
+    row_of<float>(op.squares.partial_sums, 0)[blockIdx.x * kGroups + group] +=
         (of_warps[0] + of_warps[1]) + (of_warps[2] + of_warps[3]);
   });
 #endif

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kThreads = 512;
 
+template <typename T>
 struct Angles {
   float sines[Heads::kLargestSize / 2];
   float cosines[Heads::kLargestSize / 2];
@@ -18,8 +19,8 @@ struct Angles {
   // The whole block calls this. `direction` is 1 or -1.
   __device__ void find(const RotaryOp& op, int row, float direction) {
     if (threadIdx.x < op.frequencies.cols) {
-      const Angle angle =
-          Angle::of(op, direction * static_cast<float>(*row_of<int32_t>(op.positions, row)), threadIdx.x);
+      const Angle angle = Angle::of<T>(direction * static_cast<float>(*row_of<int32_t>(op.positions, row)),
+                                       row_of<float>(op.frequencies, 0)[threadIdx.x]);
       sines[threadIdx.x] = angle.sine;
       cosines[threadIdx.x] = angle.cosine;
     }
@@ -38,7 +39,7 @@ __device__ inline int2 places_of(const RotaryOp& op, int pair) {
 // A block for each row, and a thread for eight pairs.
 template <typename T, bool kInterleaved>
 __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ RotaryOp op, float direction) {
-  __shared__ Angles angles;
+  __shared__ Angles<T> angles;
   admit_successor();
   const int pairs = op.frequencies.cols;
   const int item = blockIdx.y * blockDim.x + threadIdx.x;
@@ -61,7 +62,7 @@ __global__ void __launch_bounds__(kThreads) turn_kernel(const __grid_constant__ 
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 2)
     turn_back_kernel(const __grid_constant__ RotaryBackwardOp backward, const Tensor block_sums) {
-  __shared__ Angles angles[2];  // for rows in turn, so that one barrier a row is enough
+  __shared__ Angles<T> angles[2];  // for rows in turn, so that one barrier a row is enough
   __shared__ float thread_sums[16][kThreads];
   admit_successor();
   const RotaryOp& op = backward.forward;
@@ -125,7 +126,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 // Any shape: a block for each row, and a warp for each of its heads in turn.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) rotary_kernel(const __grid_constant__ RotaryOp op, float direction) {
-  __shared__ Angles angles;
+  __shared__ Angles<T> angles;
   admit_successor();
   await_predecessor();
   angles.find(op, blockIdx.x, direction);
@@ -160,7 +161,7 @@ template <typename T>
 __global__ void __launch_bounds__(kThreads)
     normed_backward_kernel(const __grid_constant__ RotaryBackwardOp backward, const Tensor block_sums) {
   constexpr int kWarps = kThreads / kWarp;
-  __shared__ Angles angles;
+  __shared__ Angles<T> angles;
   __shared__ float sums[kWarps][2 * Heads::kLargestSize];
   admit_successor();
   await_predecessor();

@@ -43,12 +43,27 @@ struct Team {
     return __syncthreads_and(zero == 0) != 0;
   }
 
-  __device__ float log_sum_exp(const float* values, int count) {
-    float largest = -kInfinity;
-    scan(values, count, [&](float value) { largest = fmaxf(largest, value); });
-    largest = reduce_block<kThreads>(largest, Maximum());
-    if (largest == -kInfinity) return largest;
-    return largest + logf(sum(count, [&](int i) { return expf(values[i] - largest); }));
+  // In one pass. A thread's share depends only on the count, and not on where the row lies.
+  __device__ float log_sum_exp(const float* values, int count, bool must_be_finite = false) {
+    constexpr int kRun = 2 * kInFlight;
+    float own_largest = -std::numeric_limits<float>::max();
+    float total = 0;
+#pragma unroll 1
+    for (int start = threadIdx.x; start < count; start += kRun * kThreads) {
+      const float before = own_largest;
+      float run[kRun];
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        run[i] = start + i * kThreads < count ? values[start + i * kThreads] : -kInfinity;
+        own_largest = fmaxf(own_largest, run[i]);
+        if (must_be_finite && start + i * kThreads < count) total = fmaf(run[i], 0, total);  // or NaN
+      }
+      total *= expf(before - own_largest);
+#pragma unroll
+      for (const float value : run) total += expf(value - own_largest);
+    }
+    const float largest = reduce_block<kThreads>(own_largest, Maximum());
+    return largest + logf(reduce_block<kThreads>(total * expf(own_largest - largest), Sum()));
   }
 
   // Each thread knows its two best, and looks through its keys again only when both are taken. Only the bounds are
@@ -60,6 +75,7 @@ struct Team {
     uint64_t taken = ~uint64_t{0};
     uint64_t first = 0;
     uint64_t second = 0;
+    int won = 0;
     for (int place = 0; place < wanted; ++place) {
       float least = -kInfinity;
       const auto consider = [&](int index) {
@@ -105,8 +121,11 @@ struct Team {
       };
       if (first == 0) scan_runs<4>(scores.values, scores.count, sift);
       taken = reduce_block<kThreads>(first, [](uint64_t left, uint64_t right) { return left < right ? right : left; });
+      // Up to a block's worth are emitted at once, since each waits for memory.
+      if (place % kThreads == threadIdx.x) won = search::index_of(taken);
+      if ((place + 1 == wanted || (place + 1) % kThreads == 0) && threadIdx.x <= place % kThreads)
+        emit(place - place % kThreads + threadIdx.x, won);
       if (first != taken) continue;
-      emit(place, search::index_of(taken));
       first = second;
       second = 0;
     }

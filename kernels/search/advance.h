@@ -25,18 +25,21 @@ constexpr void stop(const SearchOp& op, int64_t first, RowState state) {
 template <typename Team>
 PARTITA_ON_DEVICE void follow_chosen(Team& team, const SearchOp& op, int64_t first) {
   const int length = op.rows[first].length;
-  const int64_t end = first + op.rules.width;
-  team.each(length + 1, [&](int place) {
-    const auto permute = [&]<typename T>(const Table<T>& table, int col) {
-      for (int64_t row = first; row < end; ++row)
-        op.scratch[row][place] = std::bit_cast<float>(table[op.chosen[row].row][col]);
-      for (int64_t row = first; row < end; ++row) table[row][col] = std::bit_cast<T>(op.scratch[row][place]);
+  const int width = op.rules.width;
+  const auto permute = [&]<typename T>(const Table<T>& table, int first_col) {
+    const auto each_place = [&](auto body) {
+      team.each(width * (length + 1), [&](int i) { body(first + i % width, i / width); });
     };
-    permute(op.history.tokens, place);
-    if (op.history.log_probabilities.cols > 0) permute(op.history.log_probabilities, place);
-    permute(op.slots, op.first_position(first) + place);
-    if (op.window_slots.cols > 0) permute(op.window_slots, op.first_position(first) + place);
-  });
+    each_place([&](int64_t row, int place) {
+      op.scratch[row][place] = std::bit_cast<float>(table[op.chosen[row].row][first_col + place]);
+    });
+    each_place(
+        [&](int64_t row, int place) { table[row][first_col + place] = std::bit_cast<T>(op.scratch[row][place]); });
+  };
+  permute(op.history.tokens, 0);
+  if (op.history.log_probabilities.cols > 0) permute(op.history.log_probabilities, 0);
+  permute(op.slots, op.first_position(first));
+  if (op.window_slots.cols > 0) permute(op.window_slots, op.first_position(first));
   team.each(op.rules.width, [&](int offset) {
     op.rows[first + offset].score = op.chosen[first + offset].score;
     append(op, first + offset, op.chosen[first + offset], RowState::running);
@@ -70,30 +73,36 @@ PARTITA_ON_DEVICE inline void offer_hypothesis(const SearchOp& op, int64_t first
   op.hypothesis_tokens.set(place, length, candidate.token, candidate.log_probability);
 }
 
-// The best of all rows' candidates, in order. Until beams are chosen, `chosen` counts what each row has given.
-constexpr void merge_candidates(const SearchOp& op, int64_t first, Candidate* merged) {
-  const int64_t end = first + op.rules.width;
-  const auto taken = [&](int64_t row) -> int32_t& { return op.chosen[row].token; };
-  for (int64_t row = first; row < end; ++row) taken(row) = 0;
-  for (int64_t place = 0; place < op.merged.cols; ++place) {
-    const Candidate* best = nullptr;
-    for (int64_t row = first; row < end; ++row) {
-      const Candidate* next = op.candidates[row] + taken(row);
-      if (taken(row) < op.candidates.cols && (best == nullptr || next->key > best->key)) best = next;
+// The best of all rows' candidates, in order and with their outcomes. Each row's own are in order already, so a
+// candidate's place is the number that come before it. Among equals, the earlier row is first.
+template <typename Team>
+PARTITA_ON_DEVICE void merge_candidates(Team& team, const SearchOp& op, int64_t first, Candidate* merged) {
+  const int width = op.rules.width;
+  const auto count = static_cast<int>(op.candidates.cols);
+  team.each(width * count, [&](int i) {
+    Candidate own = op.candidates[first + i / count][i % count];
+    const uint64_t rank = rank_of(own.key, i / count);
+    int place = i % count;
+    for (int other = 0; other < width && place < op.merged.cols; ++other) {
+      const Candidate* others = op.candidates[first + other];
+      int low = 0;
+      for (int high = other == i / count ? 0 : count; low < high;) {
+        const int middle = (low + high) / 2;
+        rank_of(others[middle].key, other) > rank ? low = middle + 1 : high = middle;
+      }
+      place += low;
     }
-    merged[place] = *best;
-    ++taken(best->row);
-  }
+    if (place >= op.merged.cols) return;
+    own.outcome = outcome_of(op, own);
+    merged[place] = own;
+  });
 }
 
-PARTITA_ON_DEVICE inline void choose_beams(const SearchOp& op, int64_t first) {
+PARTITA_ON_DEVICE inline void choose_beams(const SearchOp& op, int64_t first, Candidate* merged) {
   const SearchRules& rules = op.rules;
-  Candidate* merged = op.merged[first / rules.width];
-  merge_candidates(op, first, merged);
   bool any_goes_on = false;
   for (int64_t place = 0; place < op.merged.cols; ++place) {
     Candidate& candidate = merged[place];
-    candidate.outcome = outcome_of(op, candidate);
     if (candidate.outcome == RowState::running) {
       any_goes_on = true;
     } else {
@@ -167,7 +176,9 @@ PARTITA_ON_DEVICE void advance(Team& team, const SearchOp& op, int64_t place) {
     return;
   }
   if (op.rules.strategy == Strategy::beam) {
-    team.once([&] { choose_beams(op, first); });
+    Candidate* merged = op.merged[first / op.rules.width];
+    merge_candidates(team, op, first, merged);
+    team.once([&] { choose_beams(op, first, merged); });
   } else {
     advance_by_contrast(team, op, first);
   }

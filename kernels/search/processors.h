@@ -21,8 +21,19 @@ class Processors {
         sequence_(sequence_of(op, row)),
         prompt_(prompt_of(op, row)) {}
 
-  PARTITA_ON_DEVICE void constrain() {
-    if (rules_.strategy == Strategy::beam) normalize();
+  // It comes before `constrain`, and says whether all scores are finite.
+  PARTITA_ON_DEVICE bool survey() {
+    if (rules_.strategy != Strategy::beam) return team_.are_finite(scores_, count_);
+    shift_ = team_.log_sum_exp(scores_, count_, /*must_be_finite=*/true);
+    return fabsf(shift_) < kInfinity;
+  }
+
+  // With `is_last`, only `conclude` follows. A ban needs no normalized scores, so a beam's are then seldom written.
+  PARTITA_ON_DEVICE void constrain(bool is_last) {
+    if (!is_last || rules_.repetition_penalty != 1 || rules_.renormalize_logits) {
+      subtract(shift_);
+      shift_ = 0;
+    }
     if (rules_.repetition_penalty != 1) penalize_repetition();
     if (rules_.no_repeat_ngram_size > 0) ban_ngrams_of(sequence_, rules_.no_repeat_ngram_size);
     if (rules_.encoder_no_repeat_ngram_size > 0) ban_ngrams_of(prompt_, rules_.encoder_no_repeat_ngram_size);
@@ -56,18 +67,20 @@ class Processors {
     }
   }
 
+  // What is still to be taken from each of the concluded scores.
+  PARTITA_ON_DEVICE float shift() const { return shift_; }
+
   // Tokens that the result leaves out are banned.
   PARTITA_ON_DEVICE Scores conclude() {
-    if (rules_.renormalize_logits || rules_.strategy == Strategy::contrastive) normalize();
+    if (rules_.renormalize_logits || rules_.strategy == Strategy::contrastive) subtract(log_total());
     return {scores_, count_, ids_};
   }
 
  private:
   PARTITA_ON_DEVICE float log_total() { return team_.log_sum_exp(scores_, count_); }
 
-  PARTITA_ON_DEVICE void normalize() {
-    const float shift = log_total();
-    if (shift > -kInfinity) team_.each(count_, [&](int id) { scores_[id] -= shift; });
+  PARTITA_ON_DEVICE void subtract(float shift) {
+    if (shift != 0 && shift > -kInfinity) team_.each(count_, [&](int id) { scores_[id] -= shift; });
   }
 
   // A token that occurs twice is penalized once, so all scores are read before any is written.
@@ -99,7 +112,7 @@ class Processors {
   }
 
   PARTITA_ON_DEVICE void force(const IdList& tokens) {
-    if (tokens.count > 0) team_.each(count_, [&](int id) { scores_[id] = tokens.contains(id) ? 0 : -kInfinity; });
+    if (tokens.count > 0) team_.each(count_, [&](int id) { scores_[id] = tokens.contains(id) ? shift_ : -kInfinity; });
   }
 
   // Later rules then read a few scores, and not the whole vocabulary. A beam's candidates outnumber its end tokens.
@@ -147,6 +160,7 @@ class Processors {
   float* scores_;
   int count_;
   const int32_t* ids_ = nullptr;  // of the scores, once they are shortened
+  float shift_ = 0;               // see shift()
   int candidates_;
   float* scratch_;
   SearchRow state_;

@@ -54,7 +54,7 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
   float* logits = op.logits[step_row];
   Processors<Team> processors(team, op, row, logits);
   if (op.parts.constrains) {
-    if (!team.are_finite(logits, op.vocabulary)) {
+    if (!processors.survey()) {
       team.once([&] { op.rows[row].state = RowState::not_finite; });
       return;
     }
@@ -62,13 +62,14 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
       const float similarity = similarity_to_past(team, op, row);
       team.once([&] { op.rows[row].similarity = similarity; });
     }
-    processors.constrain();
+    processors.constrain(/*is_last=*/op.parts.ranks && !kSamples);
   }
   if (!op.parts.ranks) return;
   if constexpr (kSamples) processors.warp();
   const Scores scores = processors.conclude();
 
   const float base = op.rules.strategy == Strategy::beam ? state.score : 0;
+  const float shift = processors.shift();
   const uint64_t stream = random_bits(state.random_stream, state.length);
   const auto choose = [&](auto bound, auto key) {
     team.best(scores, bound, key, static_cast<int>(op.candidates.cols), [&](int place, int index) {
@@ -76,12 +77,12 @@ PARTITA_ON_DEVICE void rank_candidates(Team& team, const SearchOp& op, int64_t s
       const float score = scores.values[index];
       const RawLogits& raw = op.raw;
       op.candidates[row][place] = {
-          key(index, score), base + score, id, static_cast<int32_t>(row),
+          key(index, score), base + (score - shift), id, static_cast<int32_t>(row),
           raw.summaries != nullptr ? raw.summaries[step_row].log_probability(raw.values[step_row][id] / raw.temperature)
                                    : 0};
     });
   };
-  const auto plain = [&](int /*index*/, float score) { return score + base; };
+  const auto plain = [&](int /*index*/, float score) { return score - shift + base; };
   if (!kSamples) return choose(plain, plain);
   const auto noisy = [&](int index, float score) {
     return score + base + gumbel_noise(random_bits(stream, scores.id(index)));

@@ -11,7 +11,9 @@
 //   each(n, body)                   body(i) for i under n, in any order
 //   once(body)                      body(), on one member
 //   sum(n, term), max(n, term)
-//   are_finite(values, n), log_sum_exp(values, n)
+//   are_finite(values, n)
+//   log_sum_exp(values, n, must_be_finite)
+//                                   with that flag, the result is finite only if all values are
 //   best(scores, bound, key, count, emit)
 //                                   emit(place, i) for the `count` largest of key(i, score), the lowest i first among
 //                                   equals. bound(i, score) is at least the key, and may spare the cost of that. Its i

@@ -139,20 +139,22 @@ void SelfAttention::forward(const BranchCall& call, const Saved* saved) const {
   const Projected projected = split(projected_memory(call, saved), rows);
   const AttentionOp whole = attention(call, saved, projected);
 
-  call.project_input(query_key_value_, {.output = projected.all});
   const bool keeps = saved != nullptr && call.keeping != Keeping::checkpoint && query_norm_.exists();
   const Tensor kept = keeps ? saved->before_norms.slice_rows(0, rows) : Tensor();
+  const bool only_decodes = input.kind == StackInput::Kind::step && pass.batch.step.only_decodes();
+  std::optional<RotaryOp> turn;
+  if (rotary_ && !only_decodes) {
+    turn = rotation(call.stack, projected);
+    if (norms_each_head_) turn->kept_input = kept;
+  }
+  const bool has_wide_norms = query_norm_.exists() && !norms_each_head_;
+  call.project_input(query_key_value_, {.output = projected.all, .rotary = has_wide_norms ? std::nullopt : turn});
   for_each_wide_norm([&](const NormLayer& norm, int64_t first, int64_t count) {
     const Tensor own = projected.all.slice_cols(first, count);
     pass.kernels.normalize(
         {own, norm.bind(pass), own, /*updates_input=*/false, kept.empty() ? kept : kept.slice_cols(first, count)});
   });
-  const bool only_decodes = input.kind == StackInput::Kind::step && pass.batch.step.only_decodes();
-  if (rotary_ && !only_decodes) {
-    RotaryOp op = rotation(call.stack, projected);
-    if (norms_each_head_) op.kept_input = kept;
-    pass.kernels.rotate(op);
-  }
+  if (turn && has_wide_norms) pass.kernels.rotate(*turn);
   if (input.kind == StackInput::Kind::step) {
     const StepBatch& step = pass.batch.step;
     const Tensor cache = pass.cache.memory(cache_layer_, heads_);

@@ -120,6 +120,7 @@ void StepWriter::write(Transfers& transfers, const std::optional<DecodeShape>& g
   const auto write_attention = [&](const AttentionDivision& division, bool merges, const CachedAttention& attention,
                                    AttentionLists& lists) {
     AttentionShape shape = division.shape;
+    shape.has_beams = !step_.sampled.empty() && step_.sampled.front()->width > 1;
     if (graph) {
       shape.items = std::max(graph->rows, merges ? 2 * limits_of(attention).parallel_items : 0);
       shape.split_tokens = merges ? graph->rows : 0;

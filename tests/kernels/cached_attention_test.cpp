@@ -74,6 +74,7 @@ class CachedAttentionTest : public AttentionFixture {
                         const std::vector<int32_t>& first_partials, const Tensor& cache, const Tensor& fresh = {}) {
     const Heads& heads = problem_.heads;
     AttentionWork work = work_of(items);
+    work.has_beams = positions.size() > items.size();
     if (!first_partials.empty()) {
       work.first_partials = put(first_partials);
       work.partials = poisoned(first_partials.back(), AttentionWork::partial_width(heads), DType::f32);

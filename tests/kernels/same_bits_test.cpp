@@ -91,6 +91,57 @@ TEST_P(KernelTest, ActivatesAlikeOnEveryPath) {
   }
 }
 
+// Many rows are turned in the matmul's kernel. There, a block takes several tiles, the last are not whole, and one tile
+// may hold queries, keys and values.
+TEST_P(KernelTest, TurnsProjectionsAlikeOnEveryPath) {
+  struct Case {
+    Heads heads;
+    int64_t depth;
+    bool normed, biased, adapted;
+  };
+  const int64_t rows = is_on_gpu() ? 3001 : 37;
+  std::vector<int32_t> positions(rows);
+  for (int64_t row = 0; row < rows; ++row) positions[row] = static_cast<int32_t>(row * 7919 % 131'072);
+  for (const auto& [heads, depth, normed, biased, adapted] :
+       {Case{{.count = 21, .size = 64, .group = 7}, 128, false, true, false},
+        Case{{.count = 21, .size = 64, .group = 7}, 192, true, false, true},
+        Case{{.count = 9, .size = 128, .group = 3}, 1088, true, false, false},
+        Case{{.count = 9, .size = 128, .group = 3}, 64, false, true, true},
+        Case{{.count = 4, .size = 256, .group = 2}, 192, true, true, false}}) {
+    SCOPED_TRACE(fmt::format("head size {}, depth {}", heads.size, depth));
+    const int64_t turned = heads.width() + heads.key_width();
+    const int64_t width = turned + heads.key_width();
+    Matrix frequencies(1, heads.size / 2);
+    for (int pair = 0; pair < frequencies.cols; ++pair) frequencies(0, pair) = std::exp2(-pair % 13);
+    const auto gains = [&](int64_t count) {
+      return Norm{NormKind::rms, put(random(1, count), dtype()), {}, 0.5F, 1, 1};
+    };
+    const Tensor weight = put(random(width, depth, 1 / std::sqrt(depth)), dtype());
+    LinearOp op{.input = put(random(rows, depth), adapted ? dtype() : DType::f32),
+                .bias = biased ? put(random(1, width), dtype()) : Tensor(),
+                .norm_scratch = poisoned(rows, depth, dtype()),
+                .sum_scratch = poisoned(rows, width, DType::f32)};
+    if (adapted) {
+      op.low_rank = {{{{put(random(rows, 8), dtype()), put(random(turned, 8), dtype()), 0, 0.5F}}}, 1};
+    } else {
+      op.norm = gains(depth);
+    }
+    RotaryOp turn{
+        .heads = heads, .positions = put(positions), .frequencies = put(frequencies, DType::f32), .factor = 1.25F};
+    if (normed) std::tie(turn.query_norm, turn.key_norm) = std::pair{gains(heads.size), gains(heads.size)};
+    const auto project = [&](bool is_fused) {
+      op.output = poisoned(rows, width, dtype(), 8);
+      turn.vectors = op.output.slice_cols(0, turned);
+      if (normed) turn.kept_input = poisoned(rows, turned, dtype(), 16);
+      op.rotary = is_fused ? std::optional(turn) : std::nullopt;
+      kernels_->linear(weight, op);
+      if (!is_fused) kernels_->rotate(turn);
+      return std::pair{get(op.output).values, normed ? get(turn.kept_input).values : std::vector<double>()};
+    };
+    EXPECT_TRUE(project(true) == project(false));
+  }
+}
+
 TEST_P(KernelTest, DropsAndAddsAlikeOnEveryPath) {
   for (const auto& [rows, width] : {std::pair{5, 37}, {300, 1000}}) {
     const Tensor input = put(random(rows, 192), dtype());
