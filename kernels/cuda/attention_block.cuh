@@ -349,11 +349,10 @@ __device__ inline void for_each_block(const AttentionOp& op, Attend attend) {
 
 // `attend` must await the previous kernel, and store the fresh key. `place` is as for an ItemBlock.
 template <typename T, typename Attend>
-__device__ inline void for_each_block(const CachedAttentionOp& op, int place, int rows, bool copies_bias,
-                                      Attend attend) {
+__device__ inline void for_each_block(const CachedAttentionOp& op, int place, int rows, Attend attend) {
   for_each_item(op, blockIdx.y, gridDim.y, [&](const AttentionItem& item) {
     ItemBlock block(op, item, place);
-    const HeadBias<T> bias(op.bias, block.head, copies_bias);
+    const HeadBias<T> bias(op.bias, block.head);
     do {
       attend(block, bias);
       __syncthreads();
@@ -364,7 +363,7 @@ __device__ inline void for_each_block(const CachedAttentionOp& op, int place, in
 
 template <typename T, int kRows, typename Attend>
 __device__ inline void for_each_block(const CachedAttentionOp& op, Attend attend) {
-  for_each_block<T>(op, blockIdx.x, kRows, /*copies_bias=*/true, attend);
+  for_each_block<T>(op, blockIdx.x, kRows, attend);
 }
 
 template <int kRows, typename Kernel>

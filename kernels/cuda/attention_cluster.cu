@@ -87,13 +87,14 @@ class ClusterAttention {
     end_ = seen.end;
     Results earlier;
     const int storer = kTurns ? 2 * threadIdx.x + 1 : threadIdx.x;  // turning stores the key
-    T* const fresh_target = early(rank() == 0 ? block_.fresh_target<T>(storer % 2 == 1) : nullptr);
+    T* fresh_target = nullptr;
     if (!op_.is_cache_settled || seen.first >= end_) await_predecessor();
     for (first_key_ = seen.first / kSide * kSide; first_key_ < end_;) {
       const int next = (first_key_ / kSegmentKeys + 1) * kSegmentKeys;
       tiles_ = (min(end_, next) - first_key_ + kSide - 1) / kSide;
       prepare_segment();
       admit_successor();  // whose weights would have delayed those loads
+      fresh_target = early(rank() == 0 ? block_.fresh_target<T>(storer % 2 == 1) : nullptr);
       if constexpr (kTurns) {
         stage_turned();
       } else {
@@ -122,12 +123,7 @@ class ClusterAttention {
 
   __device__ float4& scores_of(int tile, int step) const { return scores_.fours[tile][step][lane() % 4]; }
 
-  __device__ void start_copying_value(int place, int piece, const T* row, bool exists) const {
-    const int col = (rank() * kPieces + piece) * 8;
-    start_copy(memory_.values[piece][place], row + block_.key_width() + col, exists && col < keys_.size);
-  }
-
-  // Copies the bias, starts to copy what is in the cache, and returns once the whole cluster is ready for scores.
+  // Starts to copy what is in the cache, and returns once every block of the cluster is ready for scores.
   __device__ void prepare_segment() const {
     if (threadIdx.x == 0)
       arrive_expecting(shared_address(&memory_.scores_are_here), tiles_ * rows_ * kSide * sizeof(float));
@@ -137,40 +133,37 @@ class ClusterAttention {
       return (rank() + i / kRowsOfThread * kBlocks) * kSide + staged_row(i % kRowsOfThread);
     };
     const auto value_place = [](int i) { return static_cast<int>(threadIdx.x + i * kThreads) / kPieces; };
-    BiasRun<T> bias(op_.bias, 0);
     int key_slots[kOwnTiles * kRowsOfThread];
     int value_slots[kValueRows];
 #pragma unroll
     for (int i = 0; i < kOwnTiles * kRowsOfThread; ++i) key_slots[i] = keys_.slot_of(first_key_ + key_place(i));
 #pragma unroll
     for (int i = 0; i < kValueRows; ++i) value_slots[i] = keys_.slot_of(first_key_ + value_place(i));
-      // Otherwise the compiler moves each load down to its copy, and they no longer overlap.
-#pragma unroll
-    for (int& slot : key_slots) asm volatile("" : "+r"(slot));
-#pragma unroll
-    for (int& slot : value_slots) asm volatile("" : "+r"(slot));
-    bias.load(block_.head);
+    __syncwarp();  // otherwise the compiler moves each load down to its copy, and they no longer overlap
 
-    const auto is_copied = [&](int place) { return place < tiles_ * kSide && first_key_ + place != keys_.fresh_key; };
-    const auto stored = [&](int slot) { return keys_.data + static_cast<int64_t>(slot) * keys_.stride; };
+    // The compiler would work these out again for each copy.
+    const int key_col = threadIdx.x % 8 * 8;
+    const int value_col = (rank() * kPieces + threadIdx.x % kPieces) * 8;
+    const auto* const keys = reinterpret_cast<const std::byte*>(opaque(keys_.data + key_col));
+    const auto* const values = reinterpret_cast<const std::byte*>(opaque(keys_.data + block_.key_width() + value_col));
+    const uint32_t slot_bytes = early(static_cast<uint32_t>(keys_.stride * sizeof(T)));
+    const int cols = early(keys_.size);
+    const auto start = [&](uint4& target, const std::byte* first, int slot, int place, int col) {
+      const std::byte* source = opaque(first + static_cast<uint64_t>(static_cast<uint32_t>(slot)) * slot_bytes);
+      if (place < tiles_ * kSide && place != fresh_place())
+        start_copy(target, source, place < end_ - first_key_ && col < cols);
+    };
 #pragma unroll
-    for (int i = 0; i < kOwnTiles * kRowsOfThread; ++i) {
-      if (!is_copied(key_place(i))) continue;
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) {
-        const int col = panel * kSide + threadIdx.x % 8 * 8;
-        start_copy(memory_.keys[i / kRowsOfThread][panel].piece(staged_row(i % kRowsOfThread), threadIdx.x % 8),
-                   stored(key_slots[i]) + col, first_key_ + key_place(i) < end_ && col < keys_.size);
-      }
+    for (int i = 0; i < kOwnTiles * kRowsOfThread * kPanels; ++i) {
+      const int row = i / kPanels;
+      const int panel = i % kPanels;
+      uint4* const own = &memory_.keys[row / kRowsOfThread][panel].piece(staged_row(0), threadIdx.x % 8);
+      start(own[row % kRowsOfThread * kThreads], keys + panel * kSide * sizeof(T), key_slots[row], key_place(row),
+            panel * kSide + key_col);
     }
 #pragma unroll
-    for (int i = 0; i < kValueRows; ++i) {
-      const int place = value_place(i);
-      if (is_copied(place))
-        start_copying_value(place, threadIdx.x % kPieces, stored(value_slots[i]), first_key_ + place < end_);
-    }
-    bias.store();
-    BiasRun<T>::copy_from(BiasRun<T>::kOfThread * kThreads, op_.bias, block_.head);
+    for (int i = 0; i < kValueRows; ++i)
+      start(memory_.values[threadIdx.x % kPieces][value_place(i)], values, value_slots[i], value_place(i), value_col);
     await_cluster();
   }
 
@@ -198,8 +191,10 @@ class ClusterAttention {
   }
 
   __device__ void start_copying_fresh_value() const {
-    if (threadIdx.x - kWarp < kPieces && has_fresh_key())
-      start_copying_value(fresh_place(), threadIdx.x - kWarp, keys_.fresh, true);
+    const unsigned piece = threadIdx.x - kWarp;
+    const int col = (rank() * kPieces + piece) * 8;
+    if (piece < kPieces && has_fresh_key())
+      start_copy(memory_.values[piece][fresh_place()], keys_.fresh + block_.key_width() + col, col < keys_.size);
   }
 
   // The angles are found while the previous kernel is still running.
@@ -374,8 +369,9 @@ class ClusterAttention {
 
 #endif
 
+// With fewer registers, a step would wait for spilled ones.
 template <typename T, int kPanels, bool kTurns>
-__global__ void __launch_bounds__(kThreads, kPanels == 4 ? 3 : 5)
+__global__ void __launch_bounds__(kThreads, kPanels == 4 ? 3 : 4)
     cluster_attention_kernel(const __grid_constant__ CachedAttentionOp op, const __grid_constant__ RotaryOp turn,
                              int most_rows) {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL) && CUDART_VERSION >= 12010
@@ -384,7 +380,7 @@ __global__ void __launch_bounds__(kThreads, kPanels == 4 ? 3 : 5)
     publish_barriers();
   }
   int parity = 0;
-  for_each_block<T>(op, blockIdx.x / cluster_size(kPanels), most_rows, /*copies_bias=*/false,
+  for_each_block<T>(op, blockIdx.x / cluster_size(kPanels), most_rows,
                     [&](const ItemBlock& block, const HeadBias<T>& bias) {
                       ClusterAttention<T, kPanels, kTurns>(op, turn, block, bias, most_rows, parity).run();
                     });

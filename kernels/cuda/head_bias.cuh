@@ -5,49 +5,6 @@
 
 namespace partita::cuda {
 
-// Brings a run of one head's bias by distance into the block's dynamic shared memory. Each of its three steps waits for
-// the loads of the one before, so a kernel in a hurry starts other loads between them.
-template <typename T>
-class BiasRun {
- public:
-  static constexpr int kOfThread = 4;
-
-  __device__ BiasRun(const PositionBias& bias, int first) : bias_(bias), first_(first) {
-    each([&](int i, int place) { buckets_[i] = *row_of<int32_t>(bias.bucket, place); });
-  }
-  __device__ void load(int head) {
-    each([&](int i, int /*place*/) { values_[i] = row_of<T>(bias_.table, buckets_[i])[head]; });
-  }
-  __device__ void store() const {
-    extern __shared__ float by_distance[];
-    each([&](int i, int place) { by_distance[place] = static_cast<float>(values_[i]); });
-  }
-
-  // All runs from `first` on.
-  __device__ static void copy_from(int first, const PositionBias& bias, int head) {
-#pragma unroll 1
-    for (; bias.table.rows > 0 && first < bias.bucket.rows; first += kOfThread * blockDim.x) {
-      BiasRun run(bias, first);
-      run.load(head);
-      run.store();
-    }
-  }
-
- private:
-  template <typename Body>
-  __device__ void each(Body body) const {
-    if (bias_.table.rows == 0) return;
-#pragma unroll
-    for (int i = 0; i < kOfThread; ++i)
-      body(i, min(first_ + static_cast<int>(i * blockDim.x + threadIdx.x), static_cast<int>(bias_.bucket.rows) - 1));
-  }
-
-  const PositionBias& bias_;
-  int first_;
-  int32_t buckets_[kOfThread];
-  T values_[kOfThread];
-};
-
 // One head's bias. The part by distance is in the block's dynamic shared memory: a single zero if there is none.
 // It reads only weights, and may be used after the next __syncthreads.
 template <typename T>
@@ -57,14 +14,24 @@ class HeadBias {
     return (2 * bias.max_distance() + 1) * sizeof(float);
   }
 
-  // Unless it `copies`, the caller does so with BiasRun.
-  __device__ HeadBias(const PositionBias& bias, int head, bool copies = true)
+  __device__ HeadBias(const PositionBias& bias, int head)
       : reach_(bias.bucket.rows / 2),
         by_key_(row_of<float>(bias.by_key, head)),
         head_stride_(static_cast<int>(bias.by_key.stride)) {
     extern __shared__ float by_distance[];
     if (bias.table.rows == 0 && threadIdx.x == 0) by_distance[0] = 0;
-    if (copies) BiasRun<T>::copy_from(0, bias, head);
+    // A thread's loads overlap.
+    constexpr int kInFlight = 4;
+#pragma unroll 1
+    for (int first = threadIdx.x; bias.table.rows > 0 && first <= 2 * reach_; first += kInFlight * blockDim.x) {
+      const auto place_of = [&](int i) { return min(first + i * static_cast<int>(blockDim.x), 2 * reach_); };
+      T values[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i)
+        values[i] = row_of<T>(bias.table, *row_of<int32_t>(bias.bucket, place_of(i)))[head];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) by_distance[place_of(i)] = static_cast<float>(values[i]);
+    }
     centre_ = by_distance + reach_;
   }
 
