@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 import sacrebleu
+import torch
 from oracle import Oracle, assert_same_search
 from support import (
     BART,
@@ -27,6 +28,7 @@ from support import (
 )
 from transformers import AutoTokenizer
 
+PYTHIA = "EleutherAI/pythia-70m"
 PROMPTS = ["I enjoy walking with my cute dog", "The", "Q: Where is Zürich?\nA: In", "def fibonacci(n):"]
 
 
@@ -37,7 +39,8 @@ def tokenizer_of(name):
 
 @cache
 def oracle_of(name):
-    return Oracle(model_folder(name))
+    # Pythia's logits are near 1,000, where transformers' own fp32 scores are off by most of the tolerance.
+    return Oracle(model_folder(name), torch.float64 if name == PYTHIA else torch.float32)
 
 
 def ids_of(name, text):
@@ -80,7 +83,7 @@ def test_a_small_llama(tmp_path, num_beams):
 @pytest.mark.slow
 @pytest.mark.parametrize("num_beams", [1, 2])
 def test_pythia(tmp_path, num_beams):
-    check_texts(tmp_path, "EleutherAI/pythia-70m", PROMPTS, 3, num_beams=num_beams, max_new_tokens=24)
+    check_texts(tmp_path, PYTHIA, PROMPTS, 3, num_beams=num_beams, max_new_tokens=24)
 
 
 @pytest.mark.parametrize("num_beams", [1, 2])
