@@ -132,11 +132,12 @@ TEST_P(KernelTest, TurnsProjectionsAlikeOnEveryPath) {
     const auto project = [&](bool is_fused) {
       op.output = poisoned(rows, width, dtype(), 8);
       turn.vectors = op.output.slice_cols(0, turned);
-      if (normed) turn.kept_input = poisoned(rows, turned, dtype(), 16);
+      if (!turn.key_norm.weight.empty()) turn.kept_input = poisoned(rows, turned, dtype(), 16);
       op.rotary = is_fused ? std::optional(turn) : std::nullopt;
       kernels_->linear(weight, op);
       if (!is_fused) kernels_->rotate(turn);
-      return std::pair{get(op.output).values, normed ? get(turn.kept_input).values : std::vector<double>()};
+      return std::pair{get(op.output).values,
+                       turn.kept_input.empty() ? std::vector<double>() : get(turn.kept_input).values};
     };
     EXPECT_TRUE(project(true) == project(false));
   }

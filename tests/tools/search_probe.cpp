@@ -12,19 +12,18 @@
 namespace partita {
 namespace {
 
-// Top-k works on a copy of a few scores, and leaves the logits alone. Its results are read from a long list of
-// candidates.
-std::vector<float> scores_of_candidates(Device& device, Kernels& kernels, SearchOp op) {
-  constexpr int64_t kCandidates = 400;
+// Top-k works on a copy of a few scores, and beams may never write their normalized ones. Their results are read from a
+// list of `count` candidates.
+std::vector<float> scores_of_candidates(Device& device, Kernels& kernels, SearchOp op, int64_t count) {
   std::vector<SearchRow> rows(op.step_rows());
-  std::vector<Candidate> candidates(rows.size() * kCandidates);
+  std::vector<Candidate> candidates(rows.size() * count);
   const int64_t row_bytes = std::ssize(std::as_bytes(std::span(rows)));
   const int64_t candidate_bytes = std::ssize(std::as_bytes(std::span(candidates)));
   const Buffer memory = device.allocate(row_bytes + candidate_bytes);
   device.download(rows.data(), op.rows, row_bytes);
   for (SearchRow& row : rows) row.score = 0;
   op.rows = reinterpret_cast<SearchRow*>(memory.get());
-  op.candidates = {reinterpret_cast<Candidate*>(op.rows + rows.size()), kCandidates};
+  op.candidates = {reinterpret_cast<Candidate*>(op.rows + rows.size()), count};
   op.parts.advances = false;
   device.upload(op.rows, rows.data(), row_bytes);
   kernels.search(op);
@@ -58,20 +57,22 @@ void run(const std::vector<std::string>& arguments) {
     file.append(bytes.begin(), bytes.end());
   };
   const bool takes_top_k = op.rules.do_sample && op.rules.top_k > 0;
+  const bool reads_candidates = takes_top_k || (op.rules.strategy == Strategy::beam && !op.rules.do_sample);
   for (size_t offset = 0; offset < given.size(); offset += op.step_rows() * row_bytes) {
     const auto upload = [&] {
       for (int64_t row = 0; row < op.step_rows(); ++row)
         device.upload(op.logits[row], &given[offset + row * row_bytes], row_bytes);
     };
     append(histories, Tensor::dense(op.history.tokens.data, DType::i32, op.step_rows(), op.history.tokens.cols));
-    if (takes_top_k) {
+    if (reads_candidates) {
       upload();
-      const std::vector<float> kept = scores_of_candidates(device, *model->backend().kernels, op);
+      const std::vector<float> kept =
+          scores_of_candidates(device, *model->backend().kernels, op, takes_top_k ? 400 : op.vocabulary);
       scores.append(reinterpret_cast<const char*>(kept.data()), std::span(kept).size_bytes());
     }
     upload();
     searches.step();
-    for (int64_t row = 0; !takes_top_k && row < op.step_rows(); ++row) append(scores, logits_of(row));
+    for (int64_t row = 0; !reads_candidates && row < op.step_rows(); ++row) append(scores, logits_of(row));
   }
   write_file_atomically(folder / "scores", scores);
   write_file_atomically(folder / "histories", histories);
