@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/attention_panels.cuh"
+#include "kernels/cuda/streaming.cuh"
 
 namespace partita::cuda::warpgroup {
 
@@ -123,7 +124,7 @@ class TileRing {
       const auto slots = memory_.slots[tile % FewQueriesMemory::kTiles][threadIdx.x / 8];
       const auto* const stored = reinterpret_cast<const std::byte*>(keys_.data + col);
       const auto* const fresh = reinterpret_cast<const std::byte*>(opaque(keys_.fresh + col));
-      const uint32_t own = of_lane(shared_address(&target[0].piece(staged_row(0), threadIdx.x % 8)));
+      const uint32_t own = early(shared_address(&target[0].piece(staged_row(0), threadIdx.x % 8)));
       const auto slot_bytes = static_cast<uint32_t>(keys_.stride * sizeof(T));
 #pragma unroll
       for (int i = 0; i < kRowsOfThread; ++i) {

@@ -4,6 +4,7 @@
 #include "kernels/cuda/attention_block.cuh"
 #include "kernels/cuda/attention_panels.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/streaming.cuh"
 
 namespace partita::cuda {
 namespace {
@@ -110,7 +111,7 @@ class WarpAttention {
     const int own_col = lane() % 8 * 8;
     if (first_key < seen_.end) {
       const auto rows = reinterpret_cast<const Run<const T*, 8>&>(memory_.rows[warp()][half * kHalfKeys + first_row]);
-      const uint32_t target = of_lane(shared_address(&memory_.rings[warp()][oldest_].piece(0, first_row, lane() % 8)));
+      const uint32_t target = early(shared_address(&memory_.rings[warp()][oldest_].piece(0, first_row, lane() % 8)));
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         const int count =

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/few_rows.cuh"
 #include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/streaming.cuh"
 
 namespace partita::cuda::few_rows {
 
@@ -143,7 +144,7 @@ class LaneCopier {
       for (int row = 0; row < kTileRows; ++row) sources_[row] = row_of_tile<T>(op_, tile, row) + lane * 8;
     }
     const int bytes = step * kStageTerms + lane * 8 < static_cast<int>(op_.weight.cols) ? 16 : 0;
-    const uint32_t stage = of_lane(ring.stage());
+    const uint32_t stage = early(ring.stage());  // as for start_streaming
 #pragma unroll
     for (int row = 0; row < kTileRows; ++row) {
       asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(

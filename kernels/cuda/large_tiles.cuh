@@ -215,6 +215,18 @@ class HeldTile {
     }
   }
 
+  // With a bias, which may be empty. The weight has kWeightParts as wide as `output`, and the tile begins at
+  // `first_col` of each.
+  template <int kWeightParts>
+  __device__ void hold_biased(const Sums (&sums)[kPanels], const Tensor& bias, int first_col, const Tensor& output) {
+    if (bias.rows == 0) return hold(sums, [](float sum, int /*col*/) { return sum; });
+    const auto width = static_cast<int>(output.cols);
+    hold(sums, [&](float sum, int col) {
+      const int own = min(first_col + col % (kCols / kWeightParts), width - 1);
+      return sum + static_cast<float>(__ldg(row_of<T>(bias, 0) + col / (kCols / kWeightParts) * width + own));
+    });
+  }
+
   // Where a thread's eight values of a piece lie in the tile.
   __device__ static Corner place_of(int piece) {
     return {Sums::row(piece / kAcross), first_col(piece) + static_cast<int>(threadIdx.x % 4) * 8};

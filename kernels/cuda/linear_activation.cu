@@ -30,12 +30,7 @@ class Activator {
 
   __device__ void start(const Sums (&sums)[kPanels], Corner corner) {
     corner_ = corner;
-    if (bias_.rows == 0) return held_.hold(sums, [](float sum, int /*col*/) { return sum; });
-    const auto width = static_cast<int>(op_.activated.cols);
-    held_.hold(sums, [&](float sum, int col) {
-      const int own = min(corner.col + col % (kCols / kParts), width - 1);
-      return sum + static_cast<float>(__ldg(row_of<T>(bias_, 0) + col / (kCols / kParts) * width + own));
-    });
+    held_.template hold_biased<kParts>(sums, bias_, corner.col, op_.activated);
   }
 
   __device__ void finish(int piece) const {

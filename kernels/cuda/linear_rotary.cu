@@ -61,11 +61,7 @@ class Turner {
       start_copy(tables_.positions[row], row_of<int32_t>(rotary_.positions, corner.row + row),
                  corner.row + row < op_.output.rows);
     }
-    if (op_.bias.rows == 0) return held_.hold(sums, [](float sum, int /*col*/) { return sum; });
-    held_.hold(sums, [&](float sum, int col) {
-      const int own = min(corner.col + col, static_cast<int>(op_.output.cols) - 1);
-      return sum + static_cast<float>(__ldg(row_of<T>(op_.bias, 0) + own));
-    });
+    held_.template hold_biased<1>(sums, op_.bias, corner.col, op_.output);
   }
 
   __device__ void finish(unsigned call) {
@@ -144,9 +140,9 @@ bool fits_linear_with_rotary(const Gpu& gpu, const Tensor& weight, const LinearO
   const int size = rotary.heads.size;
   return gpu.has_wgmma() && weight.dtype != DType::f32 && weight.cols % kSide == 0 && weight.cols <= kRunTerms<bf16> &&
          (size == 64 || size == 128 || size == 256) && 2 * rotary.frequencies.cols == size && !rotary.interleaved &&
-         (has_norms(rotary) || rotary.kept_input.empty()) &&
-         all_aligned(weight, op.input, op.output, rotary.kept_input) && is_in_eights(rotary) &&
-         can_stack_low_rank(weight, op) && Product::pays(gpu, op.input.rows, weight.rows, weight.cols, kSavedTerms);
+         (has_norms(rotary) || rotary.kept_input.empty()) && all_aligned(weight, op.input, op.output) &&
+         is_in_eights(rotary) && can_stack_low_rank(weight, op) &&
+         Product::pays(gpu, op.input.rows, weight.rows, weight.cols, kSavedTerms);
 }
 
 void linear_with_rotary(Queue& queue, const Tensor& weight, const LinearOp& op) {
