@@ -8,6 +8,7 @@ import sys
 # Python 3.10 ignores PYTHONSAFEPATH, and puts the working directory first.
 sys.path[:] = filter(None, sys.path)
 
+import atexit  # noqa: E402
 import contextlib  # noqa: E402
 import json  # noqa: E402
 import os  # noqa: E402
@@ -60,5 +61,20 @@ def run(script: str, *arguments: str) -> int:
     return 0
 
 
+def main() -> NoReturn:
+    status = 1
+
+    # The process ends before the interpreter is torn down, since pyarrow's threads can abort or hang then
+    # (apache/arrow#34314). The first exit handler runs last, so libraries still delete their temporary files.
+    @atexit.register
+    def leave() -> NoReturn:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+    status = run(*sys.argv[1:])
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(run(*sys.argv[1:]))
+    main()

@@ -4,6 +4,8 @@ import json
 import math
 import os
 import re
+import signal
+import sys
 import venv
 from itertools import chain
 
@@ -168,6 +170,23 @@ def test_parquet_gives_what_json_lines_give(tmp_path, tiny):
     pandas.DataFrame([row | extras for row in tiny.rows]).to_parquet(tmp_path / "rows.PARQUET")
     outputs = evaluate(tmp_path, **tiny.job | {"validation_file": tmp_path / "rows.PARQUET"})
     assert outputs.answers == evaluate(tmp_path, **tiny.job).answers
+
+
+def test_an_answer_counts_though_a_library_would_abort_at_exit(tmp_path, tiny):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import ctypes\nlibc = ctypes.CDLL(None)\nlibc.__cxa_atexit(libc.abort, None, None)"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert run(sys.executable, "-c", "pass", env=environment).returncode == -signal.SIGABRT
+    pandas.DataFrame(tiny.rows).to_parquet(tmp_path / "rows.parquet")
+    (tmp_path / "text.parquet").write_text("text")
+    whole, broken = (
+        run(PARTITA, "evaluate", *flags(tiny.job | {"validation_file": path, "output_dir": tmp_path}), env=environment)
+        for path in (tmp_path / "rows.parquet", tmp_path / "text.parquet")
+    )
+    assert whole.returncode == 0, whole.stderr
+    assert json.loads(whole.stdout)["eval_samples"] == len(tiny.rows)
+    assert "text.parquet: Parquet" in the_error(broken, 2)
 
 
 def test_data_that_cannot_be_read_is_named(tmp_path, tiny):
