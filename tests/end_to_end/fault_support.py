@@ -105,6 +105,13 @@ def size_of(*paths):
     return total
 
 
+def logged_steps(folder):
+    """A job that starts may move the log aside at any moment."""
+    with suppress(FileNotFoundError):
+        return (folder / "log.jsonl").read_text().count("\n")
+    return 0
+
+
 def journal_bytes(folder):
     with suppress(OSError):
         return size_of(*(folder / "unfinished").iterdir())

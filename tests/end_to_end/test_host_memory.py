@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from fault_support import start
+from fault_support import logged_steps, start
 from models import FAMILIES, TINY, random_rows, write_model
 from script_support import SCRIPT_ENVIRONMENT, needs_package, script_command
 from support import HANG_SECONDS, run, the_error, write_rows
@@ -82,8 +82,7 @@ def test_a_save_whose_copy_does_not_fit_streams(tmp_path, large):
     # glibc reserves 64 MiB for each malloc arena, and how many the loading threads make depends on their timing.
     one_arena = ["env", "MALLOC_ARENA_MAX=1"]
     with start(tmp_path, "train", tmp_path / "endless", one_arena, **large | {"max_steps": 10**6}) as job:
-        log = tmp_path / "endless" / "log.jsonl"
-        assert job.until(lambda: log.exists() and log.read_text().count("\n") >= 2)
+        assert job.until(lambda: logged_steps(tmp_path / "endless") >= 2)
         status = Path(f"/proc/{job.launcher.pid}/status").read_text()
     limit = 1024 * int(re.search(r"VmPeak:\s*(\d+)", status)[1]) + 36 * MIB
     if limit > 2**40:

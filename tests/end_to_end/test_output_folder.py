@@ -7,7 +7,7 @@ import shutil
 import signal
 
 import pytest
-from fault_support import journal_bytes, start
+from fault_support import journal_bytes, logged_steps, start
 from models import FAMILIES, TINY, random_rows, write_model
 from script_support import needs_package, run_script
 from support import PARTITA, evaluate, flags, read_rows, run, the_error, write_rows
@@ -28,11 +28,6 @@ def saving(job):
 
 def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def logged_steps(folder):
-    log = folder / "log.jsonl"
-    return log.read_text().count("\n") if log.exists() else 0
 
 
 def kill_when(condition, scratch, command, folder, **keys):
@@ -84,8 +79,8 @@ def test_old_work_goes_only_when_new_work_is_whole(tmp_path, tiny, saving, ranks
     before = files_in(folder)
     overwriting = saving | {"overwrite_output_dir": True, "seed": 1}
     for _ in range(2):
-        size = (folder / "log.jsonl").stat().st_size
-        grown = lambda size=size: logged_steps(folder) > 5 and (folder / "log.jsonl").stat().st_size > size  # noqa: E731
+        steps = max(5, logged_steps(folder))
+        grown = lambda steps=steps: logged_steps(folder) > steps  # noqa: E731
         kill_when(grown, tmp_path, "train", folder, **overwriting | ENDLESS)
         after = files_in(folder)
         assert all(after[name] == before[name] for name in before if "checkpoint" in name or "model" in name)
