@@ -8,11 +8,13 @@ namespace {
 // More shares of the processor's peak. Attention's include the softmax.
 constexpr double kGroupedShare = 0.6;
 constexpr double kAttentionShare = 0.25;
-constexpr double kLongAttentionShare = 0.62;  // in rows of kLongRow tokens or more, without a bias or dropout
+constexpr double kLongAttentionShare = 0.7;  // in rows of kLongRow tokens or more, without a bias or dropout
 constexpr int64_t kLongRow = 256;
 constexpr double kBackwardAttentions = 2.5;  // it computes the weights again
 constexpr int64_t kSearchPasses = 4;         // over the logits
 constexpr int64_t kFewRows = 8;
+constexpr double kFewRowsSeconds = 3e-6;
+constexpr int64_t kManyRows = 1024;  // enough to fill a GPU with its largest tiles
 constexpr int64_t kFewPairs = 32;
 
 double attention_operations(const AttentionOp& op) {
@@ -22,6 +24,10 @@ double attention_operations(const AttentionOp& op) {
                        op.bias.by_key.empty() && !op.dropout.exists();
   return 4 * static_cast<double>(op.queries.rows * op.heads.width()) * static_cast<double>(seen) /
          (is_long ? kLongAttentionShare : kAttentionShare);
+}
+
+bool turns_whole_heads(const RotaryOp& op) {
+  return op.vectors.dtype != DType::f32 && !op.interleaved && 2 * op.frequencies.cols == op.heads.size;
 }
 
 }  // namespace
@@ -45,15 +51,22 @@ void KernelClock::spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t
   spend_on(tensors, 2 * static_cast<double>(outputs) * static_cast<double>(depth) / kMatmulShare);
 }
 
-// With few rows, it loads weights while the previous kernel ends, which hides half of a launch's time.
+bool KernelClock::fuses_rotary(const Tensor& /*weight*/, const LinearOp& op) const {
+  return processor_.fuses_matmuls && op.input.rows >= kManyRows && turns_whole_heads(op.rotary.value());
+}
+
+// With few rows, it loads weights while the previous kernel ends, which hides its launch. But it then adds its
+// terms one after another, which takes kFewRowsSeconds however small the matrix is.
 bool KernelClock::run_fused_linear(const Tensor& weight, const LinearOp& op) {
   constexpr int64_t kMostValuesWithNorm = 8192;
   const bool has_few_rows = op.input.rows <= kFewRows;
   if (op.low_rank.count > 0 && has_few_rows) return false;
   if (!processor_.fuses_matmuls || (op.norm && op.input.rows * op.input.cols > kMostValuesWithNorm)) return false;
+  const double operations =
+      2 * static_cast<double>(op.input.rows * weight.rows) * static_cast<double>(weight.cols) / kMatmulShare;
   spend_on({weight, op.input, op.output, op.kept, op.accumulate ? op.output : Tensor()},
-           2 * static_cast<double>(op.input.rows * weight.rows) * static_cast<double>(weight.cols) / kMatmulShare,
-           has_few_rows ? 0.5 : 2);
+           has_few_rows ? std::max(operations, kFewRowsSeconds * processor_.operations) : operations,
+           has_few_rows ? 0 : 2);
   return true;
 }
 
@@ -98,6 +111,12 @@ void KernelClock::run_attend(const AttentionOp& op) {
 void KernelClock::run_attend_backward(const AttentionBackwardOp& op) {
   const KeyValues& memory = op.forward.memory;
   spend(4 * (op.forward.queries.bytes() + memory.keys.bytes()), kBackwardAttentions * attention_operations(op.forward));
+}
+
+bool KernelClock::run_fused_turn(const RotaryOp& turn, const CachedAttentionOp& op) {
+  if (!processor_.fuses_matmuls || op.queries.rows > kFewRows || !turns_whole_heads(turn)) return false;
+  run_attend_cached(op);
+  return true;
 }
 
 void KernelClock::run_attend_cached(const CachedAttentionOp& op) {

@@ -21,6 +21,7 @@ class KernelClock final : public Kernels, public TrainingKernels, private Expert
   void spend_on_matmul(std::initializer_list<Tensor> tensors, int64_t outputs, int64_t depth);
   void spend_on(std::initializer_list<Tensor> tensors, double operations = 0, double launches = 1);
 
+  bool fuses_rotary(const Tensor& weight, const LinearOp& op) const override;
   bool run_fused_linear(const Tensor& weight, const LinearOp& op) override;
   void run_linear(const Tensor& weight, const LinearOp& op) override;
   void run_embed(const Tensor& /*table*/, const EmbedOp& op) override { spend_on({op.output}); }
@@ -31,6 +32,7 @@ class KernelClock final : public Kernels, public TrainingKernels, private Expert
   void run_copy(const Tensor& source, const Tensor& target) override { spend_on({source, target}); }
   void run_attend(const AttentionOp& op) override;
   void run_attend_backward(const AttentionBackwardOp& op) override;
+  bool run_fused_turn(const RotaryOp& turn, const CachedAttentionOp& op) override;
   void run_attend_cached(const CachedAttentionOp& op) override;
   void run_gather(const GatherOp& op) override { spend_on({op.source, op.target}); }
   void run_store(const StoreOp& op) override { spend_on({op.source, op.source}); }
