@@ -128,6 +128,22 @@ def test_a_slow_link_bounds_the_step(tmp_path, training):
     assert step["ms"] == pytest.approx((step["gathered_bytes"] + step["reduced_bytes"]) / 1e6, rel=0.05)
 
 
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_the_forward_pass_hides_an_offloaded_adam(training, ranks):
+    """On the virtual clock. Adam moves 28 bytes for each parameter, at 90% of the speed of main memory."""
+    zero = {"stage": 3, "stage3_max_live_parameters": "auto", "offload_optimizer": {"device": "cpu"}}
+
+    def step_ms(adam_ms):
+        cluster = {"host_link_gb_per_second": 10**4, "host_memory_gb_per_second": 28 * PARAMETERS / 0.9e6 / adam_ms}
+        planned = plan(**training, num_ranks=ranks, deepspeed={"zero_optimization": zero}, cluster=cluster)
+        return planned["simulated"]["training_step"]["ms"]
+
+    alone = step_ms(1)
+    forward = alone / 3
+    assert step_ms(forward / 2) - alone < forward / 10
+    assert step_ms(3 * forward) - alone == pytest.approx(2 * forward, rel=0.1)
+
+
 def test_ranks_come_from_the_launchers_flags(tmp_path, large):
     (tmp_path / "hosts").write_text("one slots=4\ntwo slots=4\n")
     for keys, shape in [
