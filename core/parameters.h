@@ -80,22 +80,33 @@ class WeightReader {
   virtual bool reads_concurrently() const { return false; }
 };
 
+// The matrices `first` to `last`, one above the other.
+struct Matrices {
+  Matrices(ParameterId only) : first(only), last(only) {}
+  Matrices(ParameterId first, ParameterId last) : first(first), last(last) {}
+
+  ParameterId first;
+  ParameterId last;
+};
+
 // What a model sees of its weights. It asks for operations, and never learns where a matrix lies.
 class ParameterSource {
  public:
   virtual ~ParameterSource() = default;
   // A parameter that belongs to no unit, or one of LoRA's matrices with rows of padding.
   virtual Tensor replicated(ParameterId id) const = 0;
+  // Whether one operation of this pass can use them all. It does so under the last one's lease, after the others'.
+  virtual bool can_join(Matrices /*matrices*/) const { return false; }
 
  private:
   friend class Lease;
   virtual void acquire(UnitId unit) = 0;
   virtual void release() noexcept = 0;  // book-keeping only: it starts no collective
-  virtual void linear(ParameterId weight, const LinearOp& op) = 0;
+  virtual void linear(Matrices weight, const LinearOp& op) = 0;
   virtual void linear_backward(ParameterId weight, const LinearBackwardOp& op) = 0;
   virtual void expert_linear(ParameterId stack, const ExpertLinearOp& op) = 0;
   virtual void lm_head(ParameterId weight, const LmHeadOp& op) = 0;
-  virtual void embed(ParameterId table, const EmbedOp& op) = 0;
+  virtual void embed(Matrices table, const EmbedOp& op) = 0;
 };
 
 // The right to use one unit's matrices. One lease is held at a time.
@@ -106,11 +117,11 @@ class Lease {
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
 
-  void linear(ParameterId weight, const LinearOp& op) const { source_.linear(weight, op); }
+  void linear(Matrices weight, const LinearOp& op) const { source_.linear(weight, op); }
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) const { source_.linear_backward(weight, op); }
   void expert_linear(ParameterId stack, const ExpertLinearOp& op) const { source_.expert_linear(stack, op); }
   void lm_head(ParameterId weight, const LmHeadOp& op) const { source_.lm_head(weight, op); }
-  void embed(ParameterId table, const EmbedOp& op) const { source_.embed(table, op); }
+  void embed(Matrices table, const EmbedOp& op) const { source_.embed(table, op); }
 
  private:
   ParameterSource& source_;

@@ -204,10 +204,24 @@ Executor::Slot& Executor::slot_for(UnitId unit, const Position& at) {
   return plan_.pinned[unit] ? pinned_[unit] : streaming_[slot];
 }
 
-void Executor::linear(ParameterId weight, const LinearOp& op) {
-  if (!runs_in_place(weight)) return kernels_.linear(whole(weight), op);
+// They must stay where they are after their leases, and lie end to end.
+bool Executor::can_join(Matrices matrices) const {
+  const std::byte* end = nullptr;
+  for (ParameterId id = matrices.first; id <= matrices.last; ++id) {
+    const UnitId unit = layout_.table.parameters[id].unit.value();
+    const bool is_pinned = pinned_[unit].memory != nullptr && !schedule_[position_.value().segment].in_place;
+    if (layout_.parameters[id].sharded && !is_pinned) return false;
+    const Tensor matrix = whole_in(&pinned_[unit], id);
+    if (id > matrices.first && matrix.data != end) return false;
+    end = matrix.data + matrix.bytes();
+  }
+  return true;
+}
+
+void Executor::linear(Matrices weight, const LinearOp& op) {
+  if (!runs_in_place(weight.last)) return kernels_.linear(whole(weight), op);
   collectives_->of(layout_.table.unit_names[leased_.value()]);
-  counts_.exchanged_bytes += in_place_->linear(weight, op);
+  counts_.exchanged_bytes += in_place_->linear(weight.last, op);
 }
 
 void Executor::expert_linear(ParameterId stack, const ExpertLinearOp& op) {
@@ -216,10 +230,10 @@ void Executor::expert_linear(ParameterId stack, const ExpertLinearOp& op) {
   counts_.exchanged_bytes += in_place_->expert_linear(stack, op);
 }
 
-void Executor::embed(ParameterId table, const EmbedOp& op) {
-  if (!runs_in_place(table)) return kernels_.embed(whole(table), op);
+void Executor::embed(Matrices table, const EmbedOp& op) {
+  if (!runs_in_place(table.last)) return kernels_.embed(whole(table), op);
   collectives_->of(layout_.table.unit_names[leased_.value()]);
-  counts_.exchanged_bytes += in_place_->embed(table, op);
+  counts_.exchanged_bytes += in_place_->embed(table.last, op);
 }
 
 void Executor::linear_backward(ParameterId weight, const LinearBackwardOp& op) {
@@ -235,14 +249,24 @@ bool Executor::runs_in_place(ParameterId id) const {
          layout_.table.parameters[id].unit == leased_;
 }
 
-Tensor Executor::whole(ParameterId id) const {
+Tensor Executor::whole(Matrices matrices) const {
+  const Parameter& last = layout_.table.parameters[matrices.last];
+  if (last.unit != leased_ || (layout_.parameters[matrices.last].sharded && leased_slot_->unit != leased_)) {
+    throw Error("{} is not in the leased unit", last.pieces.front().name);
+  }
+  Tensor all = whole_in(leased_slot_, matrices.last);
+  for (ParameterId id = matrices.first; id < matrices.last; ++id) {
+    const int64_t rows = layout_.table.parameters[id].rows;
+    all = all.slice_rows(-rows, all.rows + rows);
+  }
+  return all;
+}
+
+Tensor Executor::whole_in(const Slot* slot, ParameterId id) const {
   const Parameter& parameter = layout_.table.parameters[id];
   const ParameterLayout& place = layout_.parameters[id];
-  if (parameter.unit != leased_ || (place.sharded && leased_slot_->unit != leased_)) {
-    throw Error("{} is not in the leased unit", parameter.pieces.front().name);
-  }
   if (!place.sharded) return store_->stored(id).slice_rows(0, parameter.rows);
-  return Tensor::dense(leased_slot_->memory + place.slot_offset, layout_.dtype, parameter.rows, parameter.cols);
+  return Tensor::dense(slot->memory + place.slot_offset, layout_.dtype, parameter.rows, parameter.cols);
 }
 
 void Executor::issue(const Fetch& fetch) {

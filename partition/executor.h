@@ -101,6 +101,7 @@ class Executor final : public ParameterSource {
   int64_t peak_live_bytes() const { return peak_live_ * size_of(layout_.dtype); }
 
   Tensor replicated(ParameterId id) const override { return store_->stored(id); }
+  bool can_join(Matrices matrices) const override;
 
  private:
   struct Slot {
@@ -118,14 +119,16 @@ class Executor final : public ParameterSource {
 
   void acquire(UnitId unit) override;
   void release() noexcept override;
-  void linear(ParameterId weight, const LinearOp& op) override;
+  void linear(Matrices weight, const LinearOp& op) override;
   void linear_backward(ParameterId weight, const LinearBackwardOp& op) override;
   void lm_head(ParameterId weight, const LmHeadOp& op) override { kernels_.lm_head(whole(weight), op); }
   void expert_linear(ParameterId stack, const ExpertLinearOp& op) override;
-  void embed(ParameterId table, const EmbedOp& op) override;
+  void embed(Matrices table, const EmbedOp& op) override;
 
   bool runs_in_place(ParameterId id) const;
-  Tensor whole(ParameterId id) const;
+  Tensor whole(Matrices matrices) const;
+  // Where a matrix lies whole, if `slot` is its unit's.
+  Tensor whole_in(const Slot* slot, ParameterId id) const;
   // Issues the gathers that are due at this use.
   Slot& slot_for(UnitId unit, const Position& at);
   void warm_up();

@@ -15,13 +15,13 @@ class Recorder final : public ParameterSource {
  private:
   void acquire(UnitId unit) override { segment_.uses.push_back(unit); }
   void release() noexcept override {}
-  void linear(ParameterId weight, const LinearOp& /*op*/) override { segment_.multiplied.push_back(weight); }
+  void linear(Matrices weight, const LinearOp& /*op*/) override { segment_.multiplied.push_back(weight.last); }
   void linear_backward(ParameterId /*weight*/, const LinearBackwardOp& /*op*/) override {}
   void expert_linear(ParameterId stack, const ExpertLinearOp& op) override {
     segment_.routed.push_back({stack, op.choices.count, op.choices.chosen});
   }
   void lm_head(ParameterId /*weight*/, const LmHeadOp& /*op*/) override {}
-  void embed(ParameterId table, const EmbedOp& /*op*/) override { segment_.looked_up.push_back(table); }
+  void embed(Matrices table, const EmbedOp& /*op*/) override { segment_.looked_up.push_back(table.last); }
 
   Segment& segment_;
 };

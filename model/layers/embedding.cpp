@@ -23,11 +23,23 @@ Embedding::Embedding(TableBuilder& table, const Piece& whole) {
   }
 }
 
-void Embedding::forward(const Pass& pass, EmbedOp op) const {
-  for (const Range& range : ranges_) {
-    Lease(pass.parameters, range.unit).embed(range.weight, op);
-    op.first_id += range.count;
+void Embedding::for_each_run(const Pass& pass,
+                             const std::function<void(const Lease&, Matrices, int64_t, int64_t)>& use) const {
+  const Matrices all(ranges_.front().weight, ranges_.back().weight);
+  const bool joins = pass.parameters.can_join(all);
+  for (const auto& [unit, weight, first_id, count] : ranges_) {
+    const Lease lease(pass.parameters, unit);
+    if (!joins) use(lease, weight, first_id, count);
+    if (joins && weight == all.last) use(lease, all, 0, first_id + count);
   }
+}
+
+void Embedding::forward(const Pass& pass, const EmbedOp& op) const {
+  for_each_run(pass, [&](const Lease& lease, Matrices table, int64_t first_id, int64_t /*count*/) {
+    EmbedOp own = op;
+    own.first_id += first_id;
+    lease.embed(table, own);
+  });
 }
 
 void Embedding::backward(const Pass& pass, EmbedBackwardOp op) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "model/pass.h"
@@ -20,10 +21,13 @@ class Embedding {
 
   Embedding(TableBuilder& table, const Piece& whole);
 
-  void forward(const Pass& pass, EmbedOp op) const;
+  void forward(const Pass& pass, const EmbedOp& op) const;
   // It needs no weights, and so no gather.
   void backward(const Pass& pass, EmbedBackwardOp op) const;
   const std::vector<Range>& ranges() const { return ranges_; }
+  // Calls `use(lease, matrices, first_id, count)` for each range, or once for all where the weights allow that. A
+  // decode step would otherwise wait for several short kernels.
+  void for_each_run(const Pass& pass, const std::function<void(const Lease&, Matrices, int64_t, int64_t)>& use) const;
 
  private:
   std::vector<Range> ranges_;

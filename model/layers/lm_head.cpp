@@ -19,20 +19,21 @@ int64_t LmHead::gradient_rows(DType dtype) const {
 
 // Each range may end in a short segment.
 int64_t LmHead::shifts_for(int64_t logits, int64_t rows) const {
-  return LogitFold::segments(logits) + rows * std::ssize(ranges_);
+  return LogitFold::segments(logits) + rows * std::ssize(ranges());
 }
 
 void LmHead::compute_logits(const Pass& pass, const Tensor& features, const Tensor& logits) const {
-  for (const Range& range : ranges_) {
-    const Tensor part = logits.slice_cols(range.first_id, range.count);
-    Lease(pass.parameters, range.unit)
-        .linear(range.weight, {.input = features, .bias = part_of(pass.vector(bias_), range), .output = part});
-  }
+  const Tensor bias = pass.vector(bias_);
+  table_.for_each_run(pass, [&](const Lease& lease, Matrices weight, int64_t first_id, int64_t count) {
+    lease.linear(weight, {.input = features,
+                          .bias = bias.empty() ? bias : bias.slice_cols(first_id, count),
+                          .output = logits.slice_cols(first_id, count)});
+  });
   pass.kernels.cap(logits, cap_);
 }
 
 void LmHead::summarize(Kernels& kernels, const Tensor& logits, float temperature, const Tensor& summaries) const {
-  for (const Range& range : ranges_) {
+  for (const Range& range : ranges()) {
     kernels.fold_logits(logits.slice_cols(range.first_id, range.count),
                         {.first_id = range.first_id, .summaries = summaries, .temperature = temperature});
   }
@@ -40,7 +41,7 @@ void LmHead::summarize(Kernels& kernels, const Tensor& logits, float temperature
 
 void LmHead::score(const Pass& pass, const Tensor& features) const {
   const Batch& batch = pass.batch;
-  for (const Range& range : ranges_) {
+  for (const Range& range : ranges()) {
     LmHeadOp op = operation(pass, range, features, folding(pass, range, features.rows));
     if (batch.token_temperature != batch.temperature) {
       op.second_fold = {range.first_id, op.fold.labels, batch.tempered_summaries.slice_rows(0, features.rows),
@@ -56,7 +57,7 @@ void LmHead::backward(const Pass& pass, const Tensor& features, const Tensor& we
   const Tensor bias_gradient = pass.vector_gradient(bias_);
   // From the range that was leased last, and may still be gathered. The kept ranges thus come first, and free their
   // memory.
-  for (auto range = ranges_.rbegin(); range != ranges_.rend(); ++range) {
+  for (auto range = ranges().rbegin(); range != ranges().rend(); ++range) {
     {
       const Lease lease(pass.parameters, range->unit);
       const LogitFold all = folding(pass, *range, features.rows);
@@ -73,7 +74,7 @@ void LmHead::backward(const Pass& pass, const Tensor& features, const Tensor& we
         training.kernels.logit_gradient({part, vocabulary(), weights.slice_rows(first, rows), cap_});
         const Tensor& gradient = part.kept;
         lease.linear_backward(range->weight, {gradient, features_gradient.slice_rows(first, rows),
-                                              /*accumulate=*/range != ranges_.rbegin()});
+                                              /*accumulate=*/range != ranges().rbegin()});
         training.add_weight_gradient(range->weight, gradient, own_features, /*is_last=*/first + rows == features.rows);
         if (!bias_gradient.empty()) training.kernels.sum_rows(gradient, part_of(bias_gradient, *range));
       });
@@ -90,8 +91,8 @@ LogitFold LmHead::folding(const Pass& pass, const Range& range, int64_t rows) co
   if (pass.training == nullptr) return fold;
   const BackwardScratch& scratch = pass.training->scratch;
   const auto first_kept = std::ranges::find_if(
-      ranges_, [&](const Range& first) { return rows * (vocabulary() - first.first_id) <= scratch.logits.cols; });
-  if (first_kept == ranges_.end() || range.first_id < first_kept->first_id) return fold;
+      ranges(), [&](const Range& first) { return rows * (vocabulary() - first.first_id) <= scratch.logits.cols; });
+  if (first_kept == ranges().end() || range.first_id < first_kept->first_id) return fold;
   const int64_t earlier_ranges = &range - &*first_kept;
   fold.kept = scratch.logits.slice_cols(rows * earlier_ranges * widest_range(), 0).reshaped(rows, range.count);
   fold.shifts = scratch.logit_shifts.slice_cols(rows * earlier_ranges * LogitFold::segments(widest_range()), 0)

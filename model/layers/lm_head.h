@@ -8,8 +8,7 @@ namespace partita {
 class LmHead {
  public:
   // The table is the token embedding's if the two are tied.
-  LmHead(const Embedding& table, std::optional<ParameterId> bias, float cap)
-      : ranges_(table.ranges()), bias_(bias), cap_(cap) {}
+  LmHead(const Embedding& table, std::optional<ParameterId> bias, float cap) : table_(table), bias_(bias), cap_(cap) {}
 
   // `logits` is fp32 [rows, vocabulary].
   void compute_logits(const Pass& pass, const Tensor& features, const Tensor& logits) const;
@@ -22,7 +21,7 @@ class LmHead {
   // `features_gradient` is fp32.
   void backward(const Pass& pass, const Tensor& features, const Tensor& weights, const Tensor& features_gradient) const;
 
-  int64_t widest_range() const { return ranges_.front().count; }
+  int64_t widest_range() const { return ranges().front().count; }
   // The most rows of a range whose gradient backward holds at once. They decide how the table's gradient is summed, so
   // they do not depend on what is kept.
   int64_t gradient_rows(DType dtype) const;
@@ -32,12 +31,13 @@ class LmHead {
  private:
   using Range = Embedding::Range;
 
-  int64_t vocabulary() const { return ranges_.back().first_id + ranges_.back().count; }
+  const std::vector<Range>& ranges() const { return table_.ranges(); }
+  int64_t vocabulary() const { return ranges().back().first_id + ranges().back().count; }
   // For all rows. It names where the logits stay for backward, if they do.
   LogitFold folding(const Pass& pass, const Range& range, int64_t rows) const;
   LmHeadOp operation(const Pass& pass, const Range& range, const Tensor& features, const LogitFold& fold) const;
 
-  std::vector<Range> ranges_;
+  Embedding table_;
   std::optional<ParameterId> bias_;
   float cap_;
 };

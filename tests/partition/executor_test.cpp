@@ -140,6 +140,26 @@ TEST(Executor, CountsAWrongOrderOnceInItsOwnMode) {
   }
 }
 
+// The last two lie apart, since a matrix of 100 values is followed by padding.
+TEST(Executor, JoinsOnlyMatricesThatStayAndLieEndToEnd) {
+  const std::vector<int64_t> sizes{128, 256, 128, 100, 100};
+  const Schedule schedule{{Mode::generate, true, {0, 1, 2, 3, 4}}};
+  SimulatedRank resident(table_of(sizes), schedule, {}, 1);
+  resident.executor.run(0, [&](ParameterSource& source) {
+    EXPECT_FALSE(source.can_join({2, 4}));
+    ASSERT_TRUE(source.can_join({0, 2}));
+    for (const UnitId unit : {0, 1}) const Lease lease(source, unit);
+    const Lease last(source, 2);
+    const double start = resident.device.compute().now();
+    last.linear({0, 2}, {.output = Tensor::dense(nullptr, DType::f32, 1, 1)});
+    EXPECT_EQ(resident.last_weight, SimulatedRank::mark_of("0"));
+    EXPECT_EQ(resident.device.compute().now() - start, 128 + 256 + 128);
+  });
+
+  SimulatedRank streaming(table_of(sizes), schedule, {.max_live = 256}, 1);
+  streaming.executor.run(0, [](ParameterSource& source) { EXPECT_FALSE(source.can_join({0, 2})); });
+}
+
 TEST(Executor, RefusesAWeightOutsideTheLease) {
   SimulatedRank rank(table_of(kSizes), kSchedule, {}, 1);
   EXPECT_THROW(rank.executor.run(0, [](ParameterSource& source) { Lease(source, 0).linear(1, {}); }), Error);
