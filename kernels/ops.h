@@ -203,7 +203,8 @@ struct WordCopy {
 
   const int32_t* source = nullptr;
   int32_t* target = nullptr;
-  int64_t count = 0;
+  int32_t count = 0;
+  bool is_from_host = false;  // the source is then ready when the copy is enqueued
 };
 
 }  // namespace partita

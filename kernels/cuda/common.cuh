@@ -33,7 +33,7 @@ void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, dim3 threads
             const Arguments&... arguments) {
   cudaLaunchAttribute attributes[2]{};
   unsigned count = 0;
-  if (queue.gpu.overlaps_kernels() && queue.follows_kernel && !queue.has_written_weights) {
+  if (queue.gpu.overlaps_kernels() && queue.follows_kernel && !queue.has_written_weights && !queue.has_copied_words) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
@@ -44,7 +44,7 @@ void launch(Queue& queue, void (*kernel)(Parameters...), Grid grid, dim3 threads
   const cudaLaunchConfig_t config{grid.blocks, threads, shared_bytes, queue.stream, attributes, count};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
   queue.follows_kernel = true;
-  queue.has_written_weights = false;
+  queue.has_written_weights = queue.has_copied_words = false;
 }
 
 // For more than the 48 KiB that a kernel gets unasked.
@@ -52,6 +52,16 @@ template <typename... Parameters>
 void reserve_shared(void (*kernel)(Parameters...), size_t bytes) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
         "reserve shared memory");
+}
+
+// Blocks that start early crowd onto the few multiprocessors that are free then, and the kernel ends with the most
+// crowded. Returns how much shared memory each must ask for, so that none holds more than its share. The kernel must
+// have no static shared memory.
+inline size_t spread_by_shared(const Gpu& gpu, dim3 grid, size_t needed) {
+  constexpr size_t kReserved = 1024;  // by CUDA, for each block
+  if (!gpu.overlaps_kernels()) return needed;
+  const int64_t share = ceil_div(int64_t{grid.x} * grid.y, gpu.multiprocessors);
+  return std::max(needed + kReserved, (gpu.shared_bytes + kReserved) / (share + 1) + 1) - kReserved;
 }
 
 // For a kernel that shares multiprocessors with the next. Their memory is divided between shared memory and the

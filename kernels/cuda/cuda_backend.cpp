@@ -91,10 +91,7 @@ class CudaKernels final : public Kernels {
   void run_fold_logits(const Tensor& logits, const LogitFold& fold) override {
     cuda::fold_logits(queue_, logits, fold);
   }
-  void run_search(const SearchOp& op) override {
-    cuda::step_search(queue_, op);
-    device_.mark_progress();
-  }
+  void run_search(const SearchOp& op) override { cuda::step_search(queue_, op); }
 
   cuda::CudaDevice& device_;
   cuda::Queue& queue_;

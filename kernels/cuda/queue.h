@@ -30,12 +30,15 @@ Gpu describe_gpu();
 // A stream, and whether its next kernel may start before the previous one ends (programmatic dependent launch).
 //
 // Such a kernel reads only weights until it calls `await_predecessor`. A gather writes weights from another stream,
-// so the first kernel after a wait for an event is launched in the ordinary way, as is the first after Adam's.
+// so the first kernel after a wait for an event is launched in the ordinary way, as is the first after Adam's. So is
+// the first after `copy_words`, whose results may then be read as early as weights.
 struct Queue {
   cudaStream_t stream = nullptr;
   Gpu gpu;
   bool follows_kernel = false;
-  bool has_written_weights = false;  // that kernel
+  // Of that kernel.
+  bool has_written_weights = false;
+  bool has_copied_words = false;
 };
 
 }  // namespace partita::cuda

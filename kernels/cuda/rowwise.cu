@@ -64,17 +64,19 @@ __global__ void gather_kernel(GatherOp op, bool aligned) {
   }
 }
 
-// A warp for each copy. It admits no successor, so that later kernels may read what it writes as early as weights.
+// A warp for each copy. Reading the host's memory takes microseconds, so that is done while earlier kernels run.
 __global__ void copy_words_kernel(const WordCopy* copies, int count) {
   constexpr int kLoads = WordCopy::kMostWords / kWarp;
   const int index = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  admit_successor();
   const WordCopy copy = index < count ? copies[index] : WordCopy();
-  await_predecessor();
+  if (!copy.is_from_host) await_predecessor();
   int32_t words[kLoads];
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
     if (const int place = i * kWarp + threadIdx.x % kWarp; place < copy.count) words[i] = copy.source[place];
   }
+  await_predecessor();
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
     if (const int place = i * kWarp + threadIdx.x % kWarp; place < copy.count) copy.target[place] = words[i];
@@ -108,9 +110,10 @@ void copy(Queue& queue, const Tensor& source, const Tensor& target) {
 }
 
 void copy_words(Queue& queue, std::span<const WordCopy> copies) {
+  queue.has_copied_words = false;  // it reads nothing early that a kernel writes
   launch(queue, copy_words_kernel, ceil_div(std::ssize(copies), kThreads / kWarp), kThreads, 0, copies.data(),
          static_cast<int>(copies.size()));
-  queue.follows_kernel = false;
+  queue.has_copied_words = true;
 }
 
 }  // namespace partita::cuda

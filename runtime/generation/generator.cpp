@@ -108,6 +108,7 @@ Generator::Events Generator::step(const GenerationCallbacks& callbacks, bool wan
   start_searches(step, turn.transfers);
   writer.write(turn.transfers, graph);
   turn.transfers.send();
+  other.transfers.mark();  // only now, so that these copies can start during the last step's search
 
   Events events{.pauses = all.wants_pause || !all.is_busy};
   if (all.encodes) {

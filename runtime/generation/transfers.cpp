@@ -1,5 +1,7 @@
 #include "runtime/generation/transfers.h"
 
+#include <utility>
+
 namespace partita {
 
 void Transfers::send() {
@@ -7,7 +9,16 @@ void Transfers::send() {
   std::ranges::copy(unsent_, list.begin());
   unsent_.clear();
   kernels_.copy_words(list);
-  device_.compute().record(*done_);
+  is_marked_ &= list.empty();
+}
+
+void Transfers::mark() {
+  if (!std::exchange(is_marked_, true)) device_.compute().record(*done_);
+}
+
+void Transfers::wait() {
+  mark();
+  device_.host().wait(*done_);
 }
 
 void Transfers::clear() {
@@ -29,9 +40,11 @@ std::byte* Transfers::take_bytes(int64_t bytes, int64_t alignment) {
   }
 }
 
-void Transfers::add(const int32_t* source, int32_t* target, int64_t words) {
+void Transfers::add(const void* source, void* target, size_t bytes, bool is_from_host) {
+  const auto words = static_cast<int64_t>(bytes / sizeof(int32_t));
   for (int64_t first = 0; first < words; first += WordCopy::kMostWords) {
-    unsent_.push_back({source + first, target + first, std::min(WordCopy::kMostWords, words - first)});
+    unsent_.push_back({static_cast<const int32_t*>(source) + first, static_cast<int32_t*>(target) + first,
+                       static_cast<int32_t>(std::min(WordCopy::kMostWords, words - first)), is_from_host});
   }
 }
 

@@ -20,7 +20,7 @@ class Transfers {
   template <typename T>
   std::span<T> write(T* target, int64_t count) {
     const std::span<T> values = take<T>(count);
-    move(values.data(), target, count);
+    add(values.data(), target, count * sizeof(T), /*is_from_host=*/true);
     return values;
   }
   template <typename T>
@@ -37,14 +37,16 @@ class Transfers {
   }
   template <typename T>
   void move(const T* source, T* target, int64_t count) {
-    add(reinterpret_cast<const int32_t*>(source), reinterpret_cast<int32_t*>(target),
-        count * static_cast<int64_t>(sizeof(T)) / size_of(DType::i32));
+    add(source, target, count * sizeof(T), /*is_from_host=*/false);
   }
 
   // Enqueues the copies since the last call on the compute stream.
   void send();
+  // Lets `wait` end at this point of the stream, and not after all that is enqueued by then. The next kernel cannot
+  // start early across it.
+  void mark();
   // Until all that were sent are done.
-  void wait() { device_.host().wait(*done_); }
+  void wait();
   // After `wait`. The pinned memory is then used again.
   void clear();
 
@@ -60,11 +62,12 @@ class Transfers {
             static_cast<size_t>(count)};
   }
   std::byte* take_bytes(int64_t bytes, int64_t alignment);
-  void add(const int32_t* source, int32_t* target, int64_t words);
+  void add(const void* source, void* target, size_t bytes, bool is_from_host);
 
   Device& device_;
   Kernels& kernels_;
   std::unique_ptr<Event> done_;
+  bool is_marked_ = true;  // since the last copies were sent
   std::vector<WordCopy> unsent_;
   std::vector<Block> blocks_;
   size_t block_ = 0;  // the one that is being filled

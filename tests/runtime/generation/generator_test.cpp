@@ -123,17 +123,20 @@ TEST_P(Generating, ARowGetsTheSameBitsInATightCache) {
       SCOPED_TRACE(fmt::format("encoder {}, strategy {}", spec.encoder.has_value(), static_cast<int>(rules.strategy)));
       settings_.rules = rules;
       settings_.returned = rules.strategy == Strategy::contrastive ? 1 : 2;
-      settings_.end_tokens = {1};
-      load(spec, DType::bf16, /*searches=*/1, /*chunk=*/kLongestPrompt, /*spare_pages=*/0);
-      const Answers alone = generate(/*shares=*/false);
-      ASSERT_EQ(alone.size(), examples_.size());
-      int64_t preemptions = 0;
-      for (const auto& [searches, chunk, spare_pages] : {std::tuple{7, 200, 500}, {7, 13, 12}, {4, 1, 5}}) {
-        load(spec, DType::bf16, searches, chunk, spare_pages);
-        EXPECT_TRUE(generate() == alone) << searches << " searches, " << spare_pages << " pages";
-        preemptions += counts().preemptions;
+      for (const TokenIds& end_tokens : {TokenIds{1}, TokenIds()}) {
+        settings_.end_tokens = end_tokens;
+        load(spec, DType::bf16, /*searches=*/1, /*chunk=*/kLongestPrompt, /*spare_pages=*/0);
+        const Answers alone = generate(/*shares=*/false);
+        ASSERT_EQ(alone.size(), examples_.size());
+        int64_t preemptions = 0;
+        for (const auto& [searches, chunk, spare_pages] : {std::tuple{7, 200, 500}, {7, 13, 12}, {4, 1, 5}}) {
+          load(spec, DType::bf16, searches, chunk, spare_pages);
+          EXPECT_TRUE(generate() == alone) << searches << " searches, " << spare_pages << " pages";
+          preemptions += counts().preemptions;
+        }
+        // Where rows end depends on rounding, so only those that run to their limit are sure to outgrow the cache.
+        EXPECT_TRUE(preemptions > 0 || !end_tokens.empty());
       }
-      EXPECT_TRUE(preemptions > 0 || rules.do_sample);
     }
   }
 }
