@@ -25,6 +25,14 @@ class Team {
 
   void once(auto body) { body(); }
 
+  void rewrite_columns(int rows, int cols, auto load, auto store) {
+    std::vector<decltype(load(0, 0))> column(rows);
+    for (int col = 0; col < cols; ++col) {
+      for (int row = 0; row < rows; ++row) column[row] = load(row, col);
+      for (int row = 0; row < rows; ++row) store(row, col, column[row]);
+    }
+  }
+
   float sum(int count, auto term) {
     double total = 0;
     for (int i = 0; i < count; ++i) total += term(i);

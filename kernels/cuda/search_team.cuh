@@ -23,6 +23,21 @@ struct Team {
     __syncthreads();
   }
 
+  template <typename Load, typename Store>
+  __device__ void rewrite_columns(int rows, int cols, Load load, Store store) {
+    const int at_once = kThreads / rows;
+    const int row = threadIdx.x / at_once;
+#pragma unroll 1
+    for (int first = 0; first < cols; first += at_once) {
+      const int col = first + threadIdx.x % at_once;
+      const bool exists = row < rows && col < cols;
+      const auto value = exists ? load(row, col) : decltype(load(0, 0))();
+      __syncthreads();
+      if (exists) store(row, col, value);
+    }
+    __syncthreads();
+  }
+
   template <typename Term>
   __device__ float sum(int count, Term term) {
     float total = 0;
@@ -39,29 +54,29 @@ struct Team {
 
   __device__ bool are_finite(const float* values, int count) {
     float zero = 0;  // or NaN
-    scan(values, count, [&](float value) { zero = fmaf(value, 0, zero); });
+    scan_runs<kInFlight>(values, count, /*padding=*/0, [&](const auto& run, auto /*index_at*/) {
+#pragma unroll
+      for (const float value : run) zero = fmaf(value, 0, zero);
+    });
     return __syncthreads_and(zero == 0) != 0;
   }
 
-  // In one pass. A thread's share depends only on the count, and not on where the row lies.
+  // In one pass.
   __device__ float log_sum_exp(const float* values, int count, bool must_be_finite = false) {
-    constexpr int kRun = 2 * kInFlight;
-    float own_largest = -std::numeric_limits<float>::max();
+    constexpr float kLowest = std::numeric_limits<float>::lowest();
+    float own_largest = kLowest;
     float total = 0;
-#pragma unroll 1
-    for (int start = threadIdx.x; start < count; start += kRun * kThreads) {
+    scan_runs<kInFlight>(values, count, must_be_finite ? kLowest : -kInfinity, [&](const auto& run, auto /*index_at*/) {
       const float before = own_largest;
-      float run[kRun];
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        run[i] = start + i * kThreads < count ? values[start + i * kThreads] : -kInfinity;
-        own_largest = fmaxf(own_largest, run[i]);
-        if (must_be_finite && start + i * kThreads < count) total = fmaf(run[i], 0, total);  // or NaN
+      for (const float value : run) {
+        own_largest = fmaxf(own_largest, value);
+        if (must_be_finite) total = fmaf(value, 0, total);  // or NaN
       }
-      total *= expf(before - own_largest);
+      total *= __expf(before - own_largest);
 #pragma unroll
-      for (const float value : run) total += expf(value - own_largest);
-    }
+      for (const float value : run) total += __expf(value - own_largest);
+    });
     const float largest = reduce_block<kThreads>(own_largest, Maximum());
     return largest + logf(reduce_block<kThreads>(total * expf(own_largest - largest), Sum()));
   }
@@ -70,6 +85,9 @@ struct Team {
   // unrolled: a step has pushed this code out of the caches, so its length costs time.
   template <typename Bound, typename Key, typename Emit>
   __device__ void best(const Scores& scores, Bound bound, Key key, int wanted, Emit emit) {
+    if constexpr (std::is_same_v<Bound, Key>) {
+      if (wanted <= kWarps && try_few_best(scores, key, wanted, emit)) return;
+    }
     __shared__ uint32_t floor;  // if only one is wanted, the ordered bits of the largest key so far
     once([&] { floor = search::ordered_bits(-kInfinity); });
     uint64_t taken = ~uint64_t{0};
@@ -103,7 +121,7 @@ struct Team {
         if (largest < least) return;
         uint32_t open = 0;
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) open |= (static_cast<unsigned>(index_at(i)) < scores.count ? 1U : 0U) << i;
+        for (int i = 0; i < kCount; ++i) open |= (index_at(i) < scores.count ? 1U : 0U) << i;
         for (;; raise_least()) {
           int top = -1;
           float highest = least;
@@ -119,7 +137,7 @@ struct Team {
           consider(index_at(top));
         }
       };
-      if (first == 0) scan_runs<4>(scores.values, scores.count, sift);
+      if (first == 0) scan_runs<4>(scores.values, scores.count, -kInfinity, sift);
       taken = reduce_block<kThreads>(first, [](uint64_t left, uint64_t right) { return left < right ? right : left; });
       // Up to a block's worth are emitted at once, since each waits for memory.
       if (place % kThreads == threadIdx.x) won = search::index_of(taken);
@@ -204,6 +222,7 @@ struct Team {
   }
 
  private:
+  static constexpr int kWarps = kThreads / kWarp;
   static constexpr int kInFlight = 8;  // loads of a thread
   // A histogram covers keys down to 32 under the largest, and its last bin takes all the rest.
   static constexpr int kBins = 2 * kThreads;
@@ -223,7 +242,7 @@ struct Team {
     int entry_count;
     Entry entries[Scores::kMostListed];
     int32_t ids[Scores::kMostListed];
-    float scores[Scores::kMostListed];
+    alignas(16) float scores[Scores::kMostListed];
   };
 
   __device__ static Lists& shared_lists() {
@@ -237,36 +256,79 @@ struct Team {
     for (int i = threadIdx.x; i < count; i += kThreads) body(i);
   }
 
-  // Calls `body(run, index_at)` for this thread's share of the values, in runs of kLoads times sixteen bytes. An index
-  // may lie outside the values. A block reads a row as fast as the bytes that it has in flight allow.
+  // Calls `body(run, index_at)` for this thread's share of the values, in runs of kLoads times four, which `padding`
+  // fills up. A block reads a row as fast as the bytes that it has in flight allow.
   template <int kLoads, typename Body>
-  __device__ void scan_runs(const float* values, int count, Body body) {
+  __device__ void scan_runs(const float* values, int count, float padding, Body body) {
     using Four = Run<float, 4>;
-    const int skew = reinterpret_cast<uintptr_t>(values) % sizeof(Four) / sizeof(float);
-    const auto* const fours = reinterpret_cast<const Four*>(values - skew);
-    const int last = (skew + count - 1) / 4;
 #pragma unroll 1
-    for (int start = threadIdx.x; start <= last; start += kLoads * kThreads) {
+    for (int start = 4 * threadIdx.x; start < count; start += 4 * kLoads * kThreads) {
+      const auto index_at = [&](int i) { return start + i / 4 * 4 * kThreads + i % 4; };
       float run[4 * kLoads];
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        const Four loaded = fours[min(start + i * kThreads, last)];
+      for (int i = 0; i < 4 * kLoads; i += 4) {
+        Four loaded{{padding, padding, padding, padding}};
+        if (index_at(i) < count) loaded = *reinterpret_cast<const Four*>(values + index_at(i));
 #pragma unroll
-        for (int j = 0; j < 4; ++j) run[4 * i + j] = loaded[j];
+        for (int j = 0; j < 4; ++j) run[i + j] = loaded[j];
       }
-      body(run, [&](int i) { return 4 * (start + i / 4 * kThreads) + i % 4 - skew; });
+      if (count % 4 != 0 && threadIdx.x == count / 4 % kThreads) {
+#pragma unroll
+        for (int i = 0; i < 4 * kLoads; ++i) run[i] = index_at(i) < count ? run[i] : padding;
+      }
+      body(run, index_at);
     }
   }
 
-  // Calls `body(value)` for this thread's share.
-  template <typename Body>
-  __device__ void scan(const float* values, int count, Body body) {
-    scan_runs<8>(values, count, [&]<int kCount>(const float(&run)[kCount], auto index_at) {
+  // `best` for a few cheap keys. At least `wanted` keys reach the `wanted`th largest of the warps' maxima, and seldom
+  // many more, so those are listed and sorted. It emits nothing and returns false if they are too many.
+  template <typename Key, typename Emit>
+  __device__ bool try_few_best(const Scores& scores, Key key, int wanted, Emit emit) {
+    static_assert(kWarps == kWarp);
+    constexpr int kMostSorted = 256;
+    __shared__ float maxima[kWarps];
+    __shared__ uint32_t floor;  // as ordered bits
+    __shared__ int listed;
+    __shared__ uint64_t ranks[kMostSorted];
+    const int lane = threadIdx.x % kWarp;
+    float own = -kInfinity;
+    scan_runs<kInFlight>(scores.values, scores.count, -kInfinity, [&](const auto& run, auto index_at) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (static_cast<unsigned>(index_at(i)) < count) body(run[i]);
-      }
+      for (int i = 0; i < 4 * kInFlight; ++i) own = fmaxf(own, key(index_at(i), run[i]));
     });
+    const float largest = reduce_lanes(own, Maximum());
+    if (lane == 0) maxima[threadIdx.x / kWarp] = largest;
+    once([&] { floor = listed = 0; });
+    if (__popc(__ballot_sync(kAllLanes, maxima[lane] >= largest)) >= wanted && lane == 0)
+      atomicMax(&floor, search::ordered_bits(largest));
+    __syncthreads();
+
+    // A warp looks through one thread's share at a time.
+    const float least = search::from_ordered_bits(floor);
+    const auto has_room = [&] { return *static_cast<volatile int*>(&listed) <= kMostSorted; };
+    for (uint32_t open = __ballot_sync(kAllLanes, own >= least); open != 0 && has_room(); open &= open - 1) {
+      const int owner = threadIdx.x - lane + __ffs(open) - 1;
+#pragma unroll 1
+      for (int first = 4 * (owner + lane * kThreads); first < scores.count; first += 4 * kWarp * kThreads) {
+        const auto four = *reinterpret_cast<const Run<float, 4>*>(scores.values + first);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float found = key(first + i, four[i]);
+          if (first + i >= scores.count || !(found >= least)) continue;
+          if (const int place = atomicAdd(&listed, 1); place < kMostSorted)
+            ranks[place] = search::rank_of(found, first + i);
+        }
+      }
+    }
+    __syncthreads();
+    if (listed < wanted || listed > kMostSorted) return false;
+    if (threadIdx.x < listed) {
+      int place = 0;
+      for (int other = 0; other < listed; ++other) place += ranks[other] > ranks[threadIdx.x] ? 1 : 0;
+      if (place < wanted) emit(place, search::index_of(ranks[threadIdx.x]));
+    }
+    __syncthreads();
+    return true;
   }
 
   // `each` for a body that writes to memory, which would keep the compiler from loading ahead.
@@ -298,7 +360,7 @@ struct Team {
   }
 
   __device__ Boundary find_boundary(Lists& lists, uint32_t goal) {
-    __shared__ uint32_t warp_totals[kThreads / kWarp];
+    __shared__ uint32_t warp_totals[kWarps];
     const uint32_t own[2] = {lists.bins[2 * threadIdx.x], lists.bins[2 * threadIdx.x + 1]};
     uint32_t through = own[0] + own[1];
     for (int distance = 1; distance < kWarp; distance *= 2) {

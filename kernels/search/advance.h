@@ -24,22 +24,28 @@ constexpr void stop(const SearchOp& op, int64_t first, RowState state) {
 // Each row becomes its chosen candidate: that row's past, and then the token. No key or value is moved.
 template <typename Team>
 PARTITA_ON_DEVICE void follow_chosen(Team& team, const SearchOp& op, int64_t first) {
-  const int length = op.rows[first].length;
-  const int width = op.rules.width;
-  const auto permute = [&]<typename T>(const Table<T>& table, int first_col) {
-    const auto each_place = [&](auto body) {
-      team.each(width * (length + 1), [&](int i) { body(first + i % width, i / width); });
-    };
-    each_place([&](int64_t row, int place) {
-      op.scratch[row][place] = std::bit_cast<float>(table[op.chosen[row].row][first_col + place]);
-    });
-    each_place(
-        [&](int64_t row, int place) { table[row][first_col + place] = std::bit_cast<T>(op.scratch[row][place]); });
+  struct Place {
+    int32_t token;
+    float log_probability;
+    int32_t slot;
+    int32_t window_slot;
   };
-  permute(op.history.tokens, 0);
-  if (op.history.log_probabilities.cols > 0) permute(op.history.log_probabilities, 0);
-  permute(op.slots, op.first_position(first));
-  if (op.window_slots.cols > 0) permute(op.window_slots, op.first_position(first));
+  const int first_position = op.first_position(first);
+  const bool has_windows = op.window_slots.cols > 0;
+  team.rewrite_columns(
+      op.rules.width, op.rows[first].length + 1,
+      [&](int offset, int place) {
+        const int64_t row = op.chosen[first + offset].row;
+        return Place{op.history.tokens[row][place], op.history.log_probability(row, place),
+                     op.slots[row][first_position + place],
+                     has_windows ? op.window_slots[row][first_position + place] : 0};
+      },
+      [&](int offset, int place, const Place& taken) {
+        const int64_t row = first + offset;
+        op.history.set(row, place, taken.token, taken.log_probability);
+        op.slots[row][first_position + place] = taken.slot;
+        if (has_windows) op.window_slots[row][first_position + place] = taken.window_slot;
+      });
   team.each(op.rules.width, [&](int offset) {
     op.rows[first + offset].score = op.chosen[first + offset].score;
     append(op, first + offset, op.chosen[first + offset], RowState::running);
@@ -159,16 +165,17 @@ PARTITA_ON_DEVICE void advance_by_contrast(Team& team, const SearchOp& op, int64
   team.once([&] { choose_by_contrast(op, first, winner); });
 }
 
+// For a search of one row.
+constexpr void take_best(const SearchOp& op, int64_t row) {
+  if (op.rows[row].state == RowState::running)
+    append(op, row, *op.candidates[row], outcome_of(op, *op.candidates[row]));
+}
+
 template <typename Team>
 PARTITA_ON_DEVICE void advance(Team& team, const SearchOp& op, int64_t place) {
   const int64_t first = op.row_at(place * op.rules.rows_of_a_search());
   const auto is_stopped = [&](int offset) { return op.rows[first + offset].state == RowState::running ? 0.0F : 1.0F; };
-  if (op.rules.strategy == Strategy::single) {
-    team.once([&] {
-      if (is_stopped(0) == 0) append(op, first, *op.candidates[first], outcome_of(op, *op.candidates[first]));
-    });
-    return;
-  }
+  if (op.rules.strategy == Strategy::single) return team.once([&] { take_best(op, first); });
   if (team.max(op.rules.width, is_stopped) > 0) {
     // One row that is not finite stops them all.
     const auto is_running = [&](int offset) { return 1 - is_stopped(offset); };

@@ -10,6 +10,8 @@
 //
 //   each(n, body)                   body(i) for i under n, in any order
 //   once(body)                      body(), on one member
+//   rewrite_columns(rows, cols, load, store)
+//                                   store(row, col, load(row, col)), with all of a column's loads before its stores
 //   sum(n, term), max(n, term)
 //   are_finite(values, n)
 //   log_sum_exp(values, n, must_be_finite)
@@ -17,7 +19,7 @@
 //   best(scores, bound, key, count, emit)
 //                                   emit(place, i) for the `count` largest of key(i, score), the lowest i first among
 //                                   equals. bound(i, score) is at least the key, and may spare the cost of that. Its i
-//                                   may be out of range
+//                                   may be out of range. A cheap key is its own bound
 //   threshold(n, key, weight, goal) the largest key whose weight, with that of all larger keys, reaches the goal;
 //                                   minus infinity if none does. Weights are ones, or probabilities with a goal under 1
 //   shortlist(scores, count)        a copy of a few scores that include the `count` largest, in order of id. If that
@@ -36,7 +38,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 struct Scores {
   static constexpr int kMostListed = 2048;
 
-  float* values = nullptr;
+  float* values = nullptr;  // with room for a multiple of four, at a multiple of 16 bytes
   int count = 0;
   const int32_t* ids = nullptr;
 

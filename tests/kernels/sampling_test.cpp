@@ -35,17 +35,61 @@ std::vector<int32_t> expected_draws(const std::vector<double>& logits, const Sea
   return {ids.begin(), ids.begin() + count};
 }
 
+template <typename T>
+std::vector<int32_t> words_of(const std::vector<T>& values) {
+  const auto* first = reinterpret_cast<const int32_t*>(values.data());
+  return {first, first + values.size() * sizeof(T) / sizeof(int32_t)};
+}
+
 }  // namespace
+
+// The rows are random, full of ties, rising, and largest at the very end. What lies past a row is NaN.
+TEST_P(KernelTest, RanksTheCandidatesOfBeams) {
+  if (dtype() != DType::f32) GTEST_SKIP() << "logits are always fp32";
+  constexpr int kRows = 4;
+  for (const int vocabulary : {41, 301, 4098, 50'265, 262'147}) {
+    const auto stride = static_cast<int>(logit_stride(vocabulary));
+    Matrix logits = random(kRows, stride, 2);
+    const auto row_of = [&](int row) { return std::span(logits.values).subspan(int64_t{row} * stride, stride); };
+    for (double& logit : row_of(1)) logit = logit > 0 ? 1 : 0;
+    for (int id = 0; id < stride; ++id) row_of(2)[id] = std::ldexp(id, -10);
+    row_of(3)[vocabulary - 1] = 20;
+    for (int row = 0; row < kRows; ++row) std::ranges::fill(row_of(row).subspan(vocabulary), NAN);
+
+    for (const int count : {1, 8, 32, 40}) {
+      SCOPED_TRACE(fmt::format("{} of {} tokens", count, vocabulary));
+      const Tensor candidates = put(words_of(std::vector<Candidate>(int64_t{kRows} * count)));
+      kernels_->search({.rules = {.strategy = Strategy::beam, .width = kRows},
+                        .vocabulary = vocabulary,
+                        .parts = {.advances = false},
+                        .search_count = 1,
+                        .searches = put(std::vector{0}).row<int32_t>(),
+                        .logits = {put(logits, DType::f32).row<float>(), stride},
+                        .rows = put(words_of(std::vector<SearchRow>(kRows, {.score = -3}))).row<SearchRow>(),
+                        .candidates = {candidates.row<Candidate>(), count}});
+
+      const std::vector<Candidate> found = device_->read<Candidate>(candidates);
+      for (int row = 0; row < kRows; ++row) {
+        const std::span<double> own = row_of(row).first(vocabulary);
+        std::vector<int32_t> ids(vocabulary);
+        std::iota(ids.begin(), ids.end(), 0);
+        std::ranges::stable_sort(ids, std::greater<>(), [&](int32_t id) { return own[id]; });
+        double total = 0;
+        for (const double logit : own) total += std::exp(logit);
+        for (int place = 0; place < count; ++place) {
+          EXPECT_EQ(found[row * count + place].token, ids[place]) << "row " << row;
+          EXPECT_NEAR(found[row * count + place].score, own[ids[place]] - std::log(total) - 3, 3e-5) << "row " << row;
+        }
+      }
+    }
+  }
+}
 
 // A large vocabulary takes shortcuts that a small one does not. The logits have 8 bits, so many of them tie.
 TEST_P(KernelTest, SamplesFromALargeVocabulary) {
   if (dtype() != DType::f32) GTEST_SKIP() << "logits are always fp32";
   constexpr int kRows = 4;
   constexpr int kVocabulary = 151'936;
-  const auto words = [&]<typename T>(const std::vector<T>& values) {
-    const auto* first = reinterpret_cast<const int32_t*>(values.data());
-    return put({first, first + values.size() * sizeof(T) / sizeof(int32_t)});
-  };
   for (const double deviation : {0.01, 2.0}) {
     const Matrix logits = random(kRows, kVocabulary, deviation);
     for (SearchRules rules :
@@ -57,14 +101,14 @@ TEST_P(KernelTest, SamplesFromALargeVocabulary) {
         rules.do_sample = true;
         std::vector<SearchRow> rows(kRows);
         for (int row = 0; row < kRows; ++row) rows[row].random_stream = random_bits(count, row);
-        const Tensor candidates = words(std::vector<Candidate>(int64_t{kRows} * count));
+        const Tensor candidates = put(words_of(std::vector<Candidate>(int64_t{kRows} * count)));
         kernels_->search({.rules = rules,
                           .vocabulary = kVocabulary,
                           .parts = {.advances = false},
                           .search_count = kRows,
                           .searches = put({3, 2, 1, 0}).row<int32_t>(),
                           .logits = {put(logits, DType::f32).row<float>(), kVocabulary},
-                          .rows = words(rows).row<SearchRow>(),
+                          .rows = put(words_of(rows)).row<SearchRow>(),
                           .candidates = {candidates.row<Candidate>(), count}});
 
         const std::vector<Candidate> found = device_->read<Candidate>(candidates);
