@@ -41,10 +41,12 @@ struct SoftmaxState {
     return merge;
   }
 
-  // Within a segment, in base 2: before a tile whose largest score is `largest`. Returns the factor for the sums so
-  // far.
+  // Within a segment, in base 2. The maximum stays until a weight would pass 256, which fp16 still holds. Sums then
+  // seldom need scaling after a segment's first tile.
+  __device__ bool must_rise_for(float score) const { return score > __fadd_rn(maximum, 8); }
+  // Before a tile whose largest score is `largest`. Returns the factor for the sums so far.
   __device__ float raise_to(float largest) {
-    largest = fmaxf(maximum, largest);
+    largest = must_rise_for(largest) ? largest : maximum;
     const float decay = power_of_two(maximum - largest);
     *this = {largest, __fmul_rn(total, decay)};
     return decay;

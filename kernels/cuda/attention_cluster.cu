@@ -285,7 +285,7 @@ class ClusterAttention {
       SoftmaxState state;
 #pragma unroll
       for (int before = 0; before < kTiles - 1; ++before)
-        state.maximum = fmaxf(state.maximum, before < tile ? largest[before] : kNoScore);
+        state.maximum = before < tile && state.must_rise_for(largest[before]) ? largest[before] : state.maximum;
       memory_.decays[tile][row] = state.raise_to(memory_.largest[row][tile]);
       if (tile == tiles_ - 1) memory_.maxima[row] = state.maximum;
 #pragma unroll

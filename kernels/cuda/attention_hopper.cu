@@ -196,7 +196,7 @@ __device__ inline void attend_tile(const AttentionOp& op, Shared<kPanels>& share
   EarlierSegments < kPanels, kPanels<4> earlier;
   int first_key = own.first + kSide;
   bool has_sums = false;  // in this segment
-  // Adds the last weights' values, and makes the next weights. Returns the factors for the sums.
+  // Adds the last weights' values, and makes the next weights.
   const auto take_step = [&] {
     const unsigned of_values = turn - 1;
     const bool takes_turn = kTakesTurns<kPanels> && common.holds(first_key);
@@ -206,7 +206,7 @@ __device__ inline void attend_tile(const AttentionOp& op, Shared<kPanels>& share
     start_adding<T>(results.sums, weights, shared.slots[of_values % shared.kSlots], has_sums);
     if (takes_turn) signal(kFirstTurn + (group + 1) % shared.kGroups, 2 * kThreads);
     finish_products<1>(scores);
-    const float2 decay = weigh(first_key);
+    const Decay decay = weigh(first_key);
     pin(scores);
     // This only ends a basic block. Within one, ptxas would move the next wait ahead of the softmax.
     shared.ring.await_full(of_values);
@@ -218,7 +218,7 @@ __device__ inline void attend_tile(const AttentionOp& op, Shared<kPanels>& share
   };
   while (true) {
 #pragma unroll 1
-    for (; first_key < own.end && first_key % kSegmentKeys != 0; has_sums = true) scale_rows(results.sums, take_step());
+    for (; first_key < own.end && first_key % kSegmentKeys != 0; has_sums = true) take_step().apply(results.sums);
     results.states.end_segment();
     if (first_key >= own.end) break;
     const SoftmaxStates ended = results.states;

@@ -162,8 +162,9 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 4 / kPanels)
 template <typename T, int kPanels>
 void launch_pass(Queue& queue, const BackwardPass& pass) {
   for (int first = 0; first < kPanels; first += summed_panels(kPanels)) {
-    launch_tiles<Tile>(queue, memory_gradient_mma_kernel<T, kPanels>, pass.forward, kThreads,
-                       shared_bytes<T, Shared<kPanels>, kBackwardPanels * kPanels>(pass.forward.bias), pass, first);
+    launch_spread_tiles<Tile>(queue, memory_gradient_mma_kernel<T, kPanels>, pass.forward, kThreads,
+                              shared_bytes<T, Shared<kPanels>, kBackwardPanels * kPanels>(pass.forward.bias), pass,
+                              first);
   }
 }
 

@@ -106,7 +106,7 @@ __device__ inline void attend_block(const Op& op, const Block& block, const Head
       stream.fetch(first_key + kSide);
       finish_products(scores);
       adjust_scores<Side::queries>(scores, block, rows, first_key, block.key_end(), bias, inverse_scale, op.heads.cap);
-      scale_rows(results.sums, results.states.weigh(scores, op.heads.score_scale * kLog2E));
+      results.states.weigh(scores, op.heads.score_scale * kLog2E).apply(results.sums);
       if constexpr (kIsWhole) {
         if (op.dropout.exists()) dropout.apply(scores, first_key);
       }
@@ -167,8 +167,8 @@ __global__ void __launch_bounds__(kThreads, 4 / kPanels)
 
 template <typename T, int kPanels>
 void launch_attention(Queue& queue, const AttentionOp& op) {
-  launch_blocks<kSide>(queue, attention_mma_kernel<T, kPanels>, op, kThreads,
-                       shared_bytes<T, Shared<T, kPanels>, kForwardPanels * kPanels>(op.bias));
+  launch_spread_tiles<QueryTile>(queue, attention_mma_kernel<T, kPanels>, op, kThreads,
+                                 shared_bytes<T, Shared<T, kPanels>, kForwardPanels * kPanels>(op.bias), op);
 }
 
 // The deep ring takes half of a multiprocessor. Heads of one panel need more blocks than that allows, unless blocks are

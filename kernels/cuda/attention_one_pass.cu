@@ -7,6 +7,10 @@
 //
 // Blocks draw their keys from a counter in that same order, so a block waits only for blocks that are already running.
 // All go from the last queries to the first, and so follow each other at a steady distance.
+//
+// With a window, the queries may be cut into bands of its length, counted from the last. A block begins at the top of
+// the band that holds its first query, and takes those in the next band last. Blocks then still read the same queries
+// at the same time.
 #include "kernels/cuda/attention_softmaxes.cuh"
 
 namespace partita::cuda {
@@ -31,6 +35,7 @@ struct Arguments {
   BackwardPass pass;
   unsigned tiles;
   unsigned wave;
+  int band;  // in tiles of queries; without bands, at least a sequence
 };
 
 struct Step {
@@ -87,8 +92,12 @@ __device__ inline void copy_steps(const Arguments& arguments, Shared<kPanels>& s
     const Tile tile = Tile::numbered(op, number, arguments.wave);
     if (tile.empty()) continue;
     const Range seeing = tile.partners_of_any();
-    const int end = (seeing.end - tile.skipped + kQueries - 1) / kQueries;  // in tiles of queries
-    const int steps = seeing.first < seeing.end ? (end - (seeing.first - tile.skipped) / kQueries) * op.heads.group : 0;
+    // In tiles of queries.
+    const int begin = (seeing.first - tile.skipped) / kQueries;
+    const int count = seeing.first < seeing.end ? (seeing.end - tile.skipped + kQueries - 1) / kQueries - begin : 0;
+    const int in_band = ((tile.queries.count - tile.skipped - 1) / kQueries - begin) % arguments.band + 1;
+    const int steps = count * op.heads.group;
+    int query_tile = begin + min(in_band, count);
     const int key_row = tile.keys.start + tile.first;
     for (int panel = 0; leads && panel < kPanels; ++panel) {
       prefetch_box(arguments.keys, {panel * kSide, tile.head, key_row});
@@ -96,7 +105,7 @@ __device__ inline void copy_steps(const Arguments& arguments, Shared<kPanels>& s
     }
 
     const auto copy_step = [&](int index) {
-      const int query_tile = end - 1 - index / op.heads.group;
+      if (index % op.heads.group == 0) query_tile += query_tile == begin ? count - 1 : -1;
       const int first = tile.skipped + query_tile * kQueries;
       const int head = tile.head * op.heads.group + index % op.heads.group;
       typename ColumnSoftmaxes<kParts>::OfLane softmaxes;
@@ -378,13 +387,19 @@ void launch_pass(Queue& queue, const BackwardPass& pass) {
   // Blocks follow each other closely, so only about half of a head's queries and their sums need be in the cache.
   const unsigned wave =
       2 * count_cached_heads(op.query_sequences, op.heads.group * op.heads.size * (2 * sizeof(T) + sizeof(float)));
+  // Without bands, a block reads what another read some steps ago. That spares it waiting, while the cache holds them.
+  constexpr int kMostCachedSteps = 4;
+  const bool has_bands = op.heads.window > 0 && op.heads.group * kKeys / queries > kMostCachedSteps;
+  const int64_t longest = op.query_sequences.longest;
+  const int64_t reach = has_bands ? std::min<int64_t>(op.heads.window, longest) : longest;
   const Arguments arguments{map(op.queries, queries),
                             map(pass.output_gradient, queries),
                             map(op.memory.keys, kKeys),
                             map(op.memory.values, kKeys),
                             pass,
                             Tile::grid(op).x,
-                            wave};
+                            wave,
+                            static_cast<int>(ceil_div(reach + kKeys - 1, queries))};
   reserve_shared(attention_one_pass_kernel<T, kPanels>, sizeof(Shared<kPanels>));
   launch(queue, attention_one_pass_kernel<T, kPanels>, std::min<int64_t>(arguments.tiles, queue.gpu.multiprocessors),
          (kGroups + 1) * kThreads, sizeof(Shared<kPanels>), arguments);

@@ -141,8 +141,9 @@ __global__ void __launch_bounds__(kThreads, kPanels == 1 ? 3 : 4 / kPanels)
 
 template <typename T, int kPanels>
 void launch_pass(Queue& queue, const BackwardPass& pass) {
-  launch_tiles<QueryTile>(queue, query_gradient_mma_kernel<T, kPanels>, pass.forward, kThreads,
-                          shared_bytes<T, Shared<T, kPanels>, kBackwardPanels * kPanels>(pass.forward.bias), pass);
+  launch_spread_tiles<QueryTile>(queue, query_gradient_mma_kernel<T, kPanels>, pass.forward, kThreads,
+                                 shared_bytes<T, Shared<T, kPanels>, kBackwardPanels * kPanels>(pass.forward.bias),
+                                 pass);
 }
 
 }  // namespace

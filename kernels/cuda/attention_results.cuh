@@ -6,18 +6,33 @@
 
 namespace partita::cuda::warpgroup {
 
+// What brings the sums of a thread's two queries to new maxima.
+struct Decay {
+  template <int kPanels>
+  __device__ void apply(Sums (&sums)[kPanels]) const {
+    if (!is_needed) return;
+#pragma unroll
+    for (int i = 0; i < kPanels * Sums::kCount; ++i) sums[i / Sums::kCount][i % Sums::kCount] *= factors[Sums::half(i)];
+  }
+
+  bool is_needed;  // by any query of the warp; the others' factors are 1
+  float factors[2] = {1, 1};
+};
+
 // Those of a thread's two queries, in base 2.
 struct SoftmaxStates {
-  // Turns scores into weights, and returns the factors that bring the sums so far to the same maxima. Totals are of
-  // this thread's columns.
-  __device__ float2 weigh(Sums& scores, float scale) {
+  // Turns scores into weights. Totals are of this thread's columns.
+  __device__ Decay weigh(Sums& scores, float scale) {
     float largest[2] = {scores[0], scores[2]};
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) largest[Sums::half(i)] = fmaxf(largest[Sums::half(i)], scores[i]);
-    const auto raise = [&](int half) {
-      return halves[half].raise_to(__fmul_rn(reduce_lanes<4>(largest[half], Maximum()), scale));
-    };
-    const float2 decay{raise(0), raise(1)};
+    const auto must_rise = [&](int half) { return halves[half].must_rise_for(__fmul_rn(largest[half], scale)); };
+    Decay decay{__any_sync(kAllLanes, must_rise(0) || must_rise(1)) != 0};
+    if (decay.is_needed) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        decay.factors[half] = halves[half].raise_to(__fmul_rn(reduce_lanes<4>(largest[half], Maximum()), scale));
+    }
 #pragma unroll
     for (int i = 0; i < Sums::kCount; ++i) scores[i] = halves[Sums::half(i)].weigh(scores[i], scale);
     return decay;
@@ -30,13 +45,6 @@ struct SoftmaxStates {
 
   SoftmaxState halves[2];
 };
-
-template <int kPanels>
-__device__ inline void scale_rows(Sums (&sums)[kPanels], float2 factors) {
-#pragma unroll
-  for (int i = 0; i < kPanels * Sums::kCount; ++i)
-    sums[i / Sums::kCount][i % Sums::kCount] *= Sums::half(i) == 0 ? factors.x : factors.y;
-}
 
 // A thread's two queries over some keys.
 template <int kPanels>

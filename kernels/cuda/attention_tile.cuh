@@ -173,4 +173,12 @@ void launch_tiles(Queue& queue, void (*kernel)(Parameters...), const AttentionOp
   launch(queue, kernel, Tile::grid(op), threads, shared_bytes, arguments...);
 }
 
+// The same for a kernel that `spread_by_shared` suits.
+template <typename Tile, typename Kernel, typename... Arguments>
+void launch_spread_tiles(Queue& queue, Kernel kernel, const AttentionOp& op, int threads, size_t shared_bytes,
+                         const Arguments&... arguments) {
+  launch_tiles<Tile>(queue, kernel, op, threads, spread_by_shared(queue.gpu, Tile::grid(op), shared_bytes),
+                     arguments...);
+}
+
 }  // namespace partita::cuda

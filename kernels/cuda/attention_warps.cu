@@ -219,13 +219,14 @@ template <typename T, int kPanels>
 bool try_launch(Queue& queue, const CachedAttentionOp& op) {
   constexpr int kWarps = Shared<kPanels>::kWarps;
   dim3 grid = grid_of(op);
-  const size_t bytes = HeadBias<T>::shared_bytes(op.bias) + alignof(Panel) + sizeof(Shared<kPanels>);
+  size_t bytes = HeadBias<T>::shared_bytes(op.bias) + alignof(Panel) + sizeof(Shared<kPanels>);
   if (int64_t{grid.x} * grid.y < kFewestWarpsOfProcessor * queue.gpu.multiprocessors || bytes > queue.gpu.shared_bytes)
     return false;
   grid.y = ceil_div(grid.y, kWarps);
   // With wider heads, a block holds too few of a search's beams.
   const auto kernel =
       op.work.has_beams ? warp_attention_kernel<T, kPanels, kPanels == 1> : warp_attention_kernel<T, kPanels, false>;
+  bytes = spread_by_shared(queue.gpu, grid, bytes);
   reserve_shared(kernel, bytes);
   launch(queue, kernel, grid, kWarps * kWarp, bytes, op);
   return true;

@@ -196,6 +196,11 @@ TEST_P(AttentionBackwardTest, WithinLongSequences) {
          {Heads{2, 64, 1, 2}, Heads{2, 40, 1}, Heads{2, 128, 1, 2}, Heads{1, 72, 0.25F}, Heads{2, 256, 0.5F, 2}})
       check(test, heads);
   }
+  // Large groups take a window's queries in bands.
+  for (const Heads& heads : {Heads{5, 64, 1, 5}, Heads{3, 128, 1, 3}}) {
+    check({"bands", {900, 385}, {900, 385}, true, Bias::none, 0, 200}, heads);
+    check({"bands of last queries", {650, 300}, {837, 300}, true, Bias::none, 0, 129}, heads);
+  }
   check({"one long among short", {1, 1600, 2, 1, 3, 1}, {1, 1600, 2, 1, 3, 1}, true}, {1, 64, 1});
 }
 

@@ -15,7 +15,9 @@ inline const std::vector<Heads> kHeads{{3, 64, 1},     {4, 8, 0.5F, 2}, {2, 13, 
 constexpr int kReach = 20;
 constexpr int kLongest = 1700;
 
-enum class Bias { none, by_distance, by_key, sinks, cap };
+// `growing_keys` has no bias. Its scores grow so fast that a GPU's running maximum rises at some tiles, and not at
+// others.
+enum class Bias { none, by_distance, by_key, sinks, cap, growing_keys };
 constexpr float kCap = 1.5F;
 
 // In reverse. Each distance within reach has a bucket of its own, except for two that share one.
@@ -104,16 +106,19 @@ class AttentionFixture : public KernelTest {
   Problem make_problem(Heads heads, int window, int64_t queries, int64_t keys, Bias kind) {
     heads.window = window;
     heads.cap = kind == Bias::cap ? kCap : 0;
-    return {heads,
-            random(queries, heads.width(), 2 / std::sqrt(heads.size)),
-            random(keys, heads.key_width()),
-            random(keys, heads.key_width()),
-            kind,
-            kind == Bias::by_key ? random(heads.count, kLongest, 2) : random(2 * kReach + 1, heads.count, 2)};
+    Problem problem{heads,
+                    random(queries, heads.width(), 2 / std::sqrt(heads.size)),
+                    random(keys, heads.key_width()),
+                    random(keys, heads.key_width()),
+                    kind,
+                    kind == Bias::by_key ? random(heads.count, kLongest, 2) : random(2 * kReach + 1, heads.count, 2)};
+    for (int64_t i = 0; kind == Bias::growing_keys && i < std::ssize(problem.keys.values); ++i)
+      problem.keys.values[i] *= 1 << (i / heads.key_width() / 150 % 3);
+    return problem;
   }
 
   PositionBias bias_of(const Problem& problem) {
-    if (problem.kind == Bias::none || problem.kind == Bias::cap) return {};
+    if (problem.kind == Bias::none || problem.kind == Bias::cap || problem.kind == Bias::growing_keys) return {};
     if (problem.kind == Bias::sinks) return {.sinks = put(problem.bias, dtype()).slice_rows(0, 1)};
     if (problem.kind == Bias::by_key) return {.by_key = put(problem.bias, DType::f32)};
     std::vector<int32_t> buckets(2 * kReach + 1);

@@ -53,6 +53,7 @@ TEST_P(AttentionTest, WithinLongSequencesBesideOneThatIsNotFinite) {
   const std::vector<int32_t> lengths{1100, 1, 0, 577, 600, 70};
   for (const Case& test :
        {Case{"decoder", lengths, lengths, true}, Case{"window", lengths, lengths, true, Bias::none, 0, 150},
+        Case{"growing keys", lengths, lengths, true, Bias::growing_keys},
         Case{"last queries", lengths, {1137, 700, 4, 577, 1115, 70}, true},
         Case{"cross", lengths, {3, 64, 9, 130, 520, 70}, false}}) {
     check(test, {2, 128, 1, 2}, 5);
@@ -66,7 +67,8 @@ TEST_P(AttentionTest, GivesLongSequencesTheSameBitsAmongShortOnes) {
   std::vector<int32_t> with_empty_ones = lengths;
   with_empty_ones.resize(40);
   for (const Heads& heads : kHeads) {
-    for (const auto& [kind, window] : {std::pair{Bias::none, 0}, {Bias::cap, 700}, {Bias::sinks, 128}}) {
+    for (const auto& [kind, window] :
+         {std::pair{Bias::none, 0}, {Bias::cap, 700}, {Bias::sinks, 128}, {Bias::growing_keys, 0}}) {
       const Problem problem = make_problem(heads, window, offsets_of(lengths).back(), offsets_of(lengths).back(), kind);
       const auto attend = [&](const Sequences& all) {
         const Tensor output = poisoned(problem.queries.rows, heads.width(), dtype());

@@ -176,7 +176,8 @@ TEST_P(CachedAttentionTest, InADecoder) {
        {Case{"plain", {}, {1601}, true, Bias::none}, Case{"buckets", {}, {1601}, true, Bias::by_distance},
         Case{"ALiBi", {}, {1601}, true, Bias::by_key}, Case{"short window", {}, {1601}, true, Bias::none, 0, 20},
         Case{"long window", {}, {1601}, true, Bias::by_key, 0, 700},
-        Case{"sinks", {}, {1601}, true, Bias::sinks, 0, 600}, Case{"cap", {}, {1601}, true, Bias::cap, 0, 100}}) {
+        Case{"sinks", {}, {1601}, true, Bias::sinks, 0, 600}, Case{"cap", {}, {1601}, true, Bias::cap, 0, 100},
+        Case{"growing keys", {}, {1601}, true, Bias::growing_keys}}) {
     for (const Heads& heads : kHeads) {
       SCOPED_TRACE(fmt::format("{}, head size {}", test.name, heads.size));
       prepare(heads, test);
