@@ -22,6 +22,8 @@ KINDS = {
 }
 # A longer pause between kernels is the host's, and a shorter one is part of starting the next kernel.
 LONGEST_START_NS = 10_000
+# The timeline of trace.json slows the first three passes of each kind.
+WARMUP_STEPS = 3
 
 
 def build_tracer(folder: Path) -> Path:
@@ -34,19 +36,28 @@ def build_tracer(folder: Path) -> Path:
     return library
 
 
-def milliseconds_by_kind(trace: str, steps: int) -> dict[str, float]:
-    """Of the last step. Kernels overlap, so each gets the time from the previous one's end to its own."""
-    kernels = sorted((int(end), int(start), name) for start, end, _, name in map(str.split, trace.splitlines()))
+def trace_step(tracer: Path, workload: str) -> list[tuple[int, int, str]]:
+    """The end, start and name of each kernel of a step, in the order of their ends."""
+    trace = tracer.with_name("trace")
+    environment = {"CUDA_INJECTION64_PATH": str(tracer), "KERNEL_TRACE": str(trace)}
+    partita("bench", workload, keys={"num_ranks": 1, "warmup": WARMUP_STEPS, "steps": 1}, environment=environment)
+    lines = map(str.split, trace.read_text().splitlines())
+    kernels = sorted((int(end), int(start), name) for start, end, _, name in lines)
+    return kernels[-(len(kernels) // (WARMUP_STEPS + 1)) :]
+
+
+def milliseconds_by_kind(kernels: list[tuple[int, int, str]], kinds: dict[str, str]) -> dict[str, float]:
+    """Kernels overlap, so each gets the time from the previous one's end to its own."""
     kind_of = {
-        name: next(kind for kind, pattern in KINDS.items() if re.search(pattern, name))
+        name: next(kind for kind, pattern in kinds.items() if re.search(pattern, name))
         for name in {name for *_, name in kernels}
     }
     totals: dict[str, int] = defaultdict(int)
-    for (previous_end, *_), (end, start, name) in pairwise(kernels[-(len(kernels) // steps) :]):
+    for (previous_end, *_), (end, start, name) in pairwise(kernels):
         idle = start - previous_end if start - previous_end > LONGEST_START_NS else 0
         totals["idle"] += idle
         totals[kind_of[name]] += end - previous_end - idle
-    return {kind: round(total / 1e6, 1) for kind, total in sorted(totals.items())}
+    return {kind: round(total / 1e6, 2) for kind, total in sorted(totals.items())}
 
 
 def main() -> None:
@@ -54,11 +65,9 @@ def main() -> None:
     parser.add_argument("workloads", nargs="+")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        trace = Path(folder) / "trace"
-        environment = {"CUDA_INJECTION64_PATH": str(build_tracer(Path(folder))), "KERNEL_TRACE": str(trace)}
+        tracer = build_tracer(Path(folder))
         for name in options.workloads:
-            partita("bench", name, keys={"num_ranks": 1, "warmup": 2, "steps": 1}, environment=environment)
-            print(json.dumps({"workload": name} | milliseconds_by_kind(trace.read_text(), steps=3)), flush=True)
+            print(json.dumps({"workload": name} | milliseconds_by_kind(trace_step(tracer, name), KINDS)), flush=True)
 
 
 if __name__ == "__main__":
