@@ -216,8 +216,13 @@ void apply_mask(const DropoutRow& mask, int64_t first, float* values, int64_t co
 
 float maximum(const float* values, int64_t count) { return HWY_DYNAMIC_DISPATCH(Maximum)(values, count); }
 
+// In runs, since a lane's fp32 sum drifts over a whole vocabulary or a long row's keys.
 float exponentiate(float* values, int64_t count, float shift) {
-  return HWY_DYNAMIC_DISPATCH(Exponentiate)(values, count, shift);
+  constexpr int64_t kRun = 4096;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kRun)
+    total += HWY_DYNAMIC_DISPATCH(Exponentiate)(values + first, std::min(kRun, count - first), shift);
+  return static_cast<float>(total);
 }
 
 float sum_of(const float* values, int64_t count) { return HWY_DYNAMIC_DISPATCH(SumOf)(values, count); }
