@@ -82,7 +82,11 @@ def test_a_small_llama(tmp_path, num_beams):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("num_beams", [1, 2])
-def test_pythia(tmp_path, num_beams):
+def test_pythia(tmp_path, monkeypatch, num_beams):
+    # generate() takes even an fp64 model's softmax in fp32, where the sum over the vocabulary drifts.
+    monkeypatch.setattr(
+        torch.nn.functional, "log_softmax", lambda logits, dim: logits.double().log_softmax(dim).float()
+    )
     check_texts(tmp_path, PYTHIA, PROMPTS, 3, num_beams=num_beams, max_new_tokens=24)
 
 
